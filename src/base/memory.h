@@ -1,0 +1,50 @@
+// Every host allocation of the core passes through here.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { CACHE_LINE = 64 };
+
+#define LENGTH_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int64_t divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
+static inline int64_t round_up(int64_t n, int64_t unit) { return divide_up(n, unit) * unit; }
+
+// Uninitialized memory that starts on a cache line, or NULL and a failure.
+void *memory_allocate(size_t bytes);
+void *memory_zeroed(size_t count, size_t item_bytes);
+void memory_free(void *memory);
+
+// How many allocations there have been. Tests use it to show that a replay makes none.
+uint64_t memory_allocation_count(void);
+
+// A growable array. It starts zeroed.
+#define ARRAY(type)                                                                                \
+  struct {                                                                                         \
+    type *items;                                                                                   \
+    int count, capacity;                                                                           \
+  }
+
+// Makes room for `extra` more items, so that `items[count++] = item` cannot fail.
+#define ARRAY_RESERVE(array, extra)                                                                \
+  ((array).capacity - (array).count >= (extra) ||                                                  \
+   array_grow(&(array).items, &(array).capacity, (int64_t)(array).count + (extra),                 \
+              sizeof *(array).items))
+
+#define ARRAY_APPEND(array, item)                                                                  \
+  (ARRAY_RESERVE(array, 1) && ((array).items[(array).count++] = (item), true))
+
+bool array_grow(void *items_pointer, int *capacity, int64_t needed, size_t item_bytes);
+
+// Many small allocations that end together. It starts zeroed.
+typedef struct {
+  struct RegionChunk *chunk;
+  size_t used;
+} Region;
+
+void *region_zeroed(Region *region, size_t count, size_t item_bytes);
+void region_free(Region *region);

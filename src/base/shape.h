@@ -1,0 +1,47 @@
+// Shapes. Axis 0 varies fastest, as in R, and unused axes have size 1, so there is no rank.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+enum { MAX_AXES = 6 };
+
+typedef struct {
+  int64_t size[MAX_AXES];
+} Shape;
+
+static inline Shape shape_matrix(int64_t rows, int64_t columns) {
+  return (Shape){{rows, columns, 1, 1, 1, 1}};
+}
+
+static inline Shape shape_scalar(void) { return shape_matrix(1, 1); }
+
+// The product of the sizes of axes `first` up to, but not including, `end`.
+static inline int64_t shape_span(const Shape *shape, int first, int end) {
+  int64_t count = 1;
+  for (int axis = first; axis < end; axis++) count *= shape->size[axis];
+  return count;
+}
+
+static inline int64_t shape_count(const Shape *shape) { return shape_span(shape, 0, MAX_AXES); }
+
+static inline bool shape_equal(const Shape *a, const Shape *b) {
+  return memcmp(a, b, sizeof *a) == 0;
+}
+
+// Fails unless every size is non-negative and no product of them passes 2^48.
+bool shape_check(const Shape *shape);
+
+// Stretches the axes of `shape` that have size 1 to `other`'s. False if another axis differs.
+bool shape_broadcast(Shape *shape, const Shape *other);
+
+// The strides of dense storage. An axis of size 1 gets stride 0, which also broadcasts it.
+void shape_strides(const Shape *shape, int64_t strides[MAX_AXES]);
+
+// "2 x 3", for messages.
+typedef struct {
+  char text[MAX_AXES * 24];
+} ShapeText;
+
+ShapeText shape_text(const Shape *shape);

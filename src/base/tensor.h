@@ -1,0 +1,79 @@
+// A tensor: a shape and dense storage. Views exist only inside plans, so no two tensors overlap.
+#pragma once
+
+#include "base/device.h"
+#include "base/shape.h"
+
+// Saved tensors hold these numbers: add to the end.
+typedef enum {
+  ROLE_VALUE,     // copied for an op that runs elsewhere
+  ROLE_PARAMETER, // moved to it instead; so is an optimizer's state
+  ROLE_BUFFER,    // a table that lives on the current device
+  ROLE_COUNT,
+} TensorRole;
+
+typedef enum {
+  TENSOR_READY,    // its storage holds the value, once queued work has run
+  TENSOR_SYMBOLIC, // a result inside a recording: it has a shape and never a value
+  TENSOR_FREED,
+  TENSOR_FAILED, // the work that should have computed it failed
+} TensorState;
+
+typedef struct {
+  Shape shape;
+  Storage storage;
+  DType dtype; // of the storage
+  DType label; // the precision that the user asked for; only a GPU stores it
+  TensorRole role;
+  TensorState state;
+  uint64_t serial;     // identifies the tensor to tapes and traces
+  uint32_t generation; // grows when the storage is replaced, which outdates recordings
+  uint32_t placed_at;  // a parameter's: how many device switches there had been when it was placed
+  int references;      // 0 for a borrowed tensor, whose memory is its creator's concern
+  bool requires_grad;
+  bool is_leaf;
+  void *owner; // the front end's object for this tensor
+  int id;      // the front end's name for it
+} Tensor;
+
+// The dtype of the storage of a tensor labelled `label` at `place`.
+static inline DType stored_dtype(Place place, DType label) {
+  return place.device->is_host ? place.dtype : label;
+}
+
+static inline size_t tensor_bytes(const Tensor *tensor) {
+  return (size_t)shape_count(&tensor->shape) * dtype_bytes(tensor->dtype);
+}
+
+static inline bool tensor_is_at(const Tensor *tensor, Place place) {
+  return tensor->storage.device == place.device &&
+         (!place.device->is_host || tensor->dtype == place.dtype);
+}
+
+// The place where ops on `tensor` alone would run without a conversion.
+static inline Place tensor_place(const Tensor *tensor) {
+  Device *device = tensor->storage.device;
+  return (Place){device, device->is_host ? tensor->dtype : DTYPE_F32};
+}
+
+// Makes `tensor` a borrowed tensor over host memory that the caller keeps alive.
+void tensor_borrow(Tensor *tensor, Place place, const Shape *shape, DType label, void *data);
+
+// New tensors with one reference. The values of the first are undefined.
+Tensor *tensor_new(Place place, const Shape *shape, DType label, MemoryUse use);
+Tensor *tensor_new_symbolic(Place place, const Shape *shape, DType label);
+
+Tensor *tensor_retain(Tensor *tensor);
+void tensor_release(Tensor *tensor);
+
+// Fails, saying why, unless the tensor has a value.
+bool tensor_check_ready(const Tensor *tensor);
+
+// These reach the storage directly. Queued work and tapes are the caller's concern: front ends use
+// the functions of graph/values.h.
+bool tensor_upload(Tensor *tensor, int64_t first, int64_t count, const void *data, DType dtype);
+bool tensor_download(const Tensor *tensor, int64_t first, int64_t count, void *data, DType dtype);
+bool tensor_transfer(Tensor *target, const Tensor *source);
+
+// Gives `tensor` the storage, shape and dtype of `donor`, and releases `donor`.
+void tensor_adopt(Tensor *tensor, Tensor *donor);
