@@ -1,0 +1,97 @@
+// Composites: activations, layers and losses, each written once in other ops.
+#include <math.h>
+
+#include "ops/build.h"
+#include "ops/rules.h"
+
+// Defines a composite as a function of its operands `x[0]`, `x[1]`, ...
+#define EXPANSION(name)                                                                            \
+  Node *name(Node **x, __attribute__((unused)) int count,                                          \
+             __attribute__((unused)) const Attributes *attributes)
+
+EXPANSION(expand_silu) { return multiply(x[0], unary(OP_SIGMOID, x[0])); }
+
+// Where x is neither positive nor negative it is its own sign: 0 or NaN.
+EXPANSION(expand_sign) {
+  Node *zero = number(x[0], 0);
+  Node *not_positive = choose(greater(zero, x[0]), number(zero, -1), unary(OP_DETACH, x[0]));
+  return choose(greater(x[0], zero), number(zero, 1), not_positive);
+}
+
+// The gradient passes only strictly between the limits.
+EXPANSION(expand_clamp) {
+  Node *inside = multiply(greater(x[0], x[1]), greater(x[2], x[0]));
+  Node *limited = binary(OP_MINIMUM, binary(OP_MAXIMUM, x[0], x[1]), x[2]);
+  return choose(inside, x[0], unary(OP_DETACH, limited));
+}
+
+EXPANSION(expand_mean) {
+  int first = (int)attributes->at[0], end = first + (int)attributes->at[1];
+  double terms = (double)shape_span(&x[0]->shape, first, end);
+  return divide(build(OP_SUM, x, 1, *attributes), number(x[0], terms));
+}
+
+EXPANSION(expand_max) { return gather(x[0], unary(OP_ARGMAX, x[0]), 0); }
+
+EXPANSION(expand_softmax) { return unary(OP_EXP, unary(OP_LOG_SOFTMAX, x[0])); }
+
+EXPANSION(expand_is_finite) { return greater(number(x[0], INFINITY), unary(OP_ABS, x[0])); }
+
+EXPANSION(expand_log_sum_exp) {
+  Node *largest = unary(OP_DETACH, unary(OP_MAX, x[0]));
+  Node *offset = only_if(unary(OP_IS_FINITE, largest), largest);
+  return add(unary(OP_LOG, sum_columns(unary(OP_EXP, subtract(x[0], offset)))), offset);
+}
+
+EXPANSION(expand_dense) {
+  Node *affine = add(binary(OP_MATMUL, x[0], x[1]), x[2]);
+  Op activation = (Op)attributes->at[0];
+  return activation == OP_COPY ? affine : unary(activation, affine);
+}
+
+EXPANSION(expand_mse_loss) {
+  Node *error = subtract(x[0], unary(OP_DETACH, x[1]));
+  double terms = (double)shape_count(&x[0]->shape);
+  Node *loss = divide(build(OP_SQUARE_SUM, &error, 1, NO_ATTRIBUTES), number(error, terms));
+  return ternary(OP_WITH_DERIVATIVE, loss, x[0], scale(error, 2 / terms));
+}
+
+// -sum(target * log_p) / batch, with `slope` / batch as its derivative. A class that the target
+// rules out costs nothing, even at a log-probability of -Inf.
+static Node *mean_surprise(Node *prediction, Node *target, Node *log_p, Node *slope) {
+  double batch = (double)shape_span(&prediction->shape, 1, MAX_AXES);
+  Node *total = sum_all(unless(is_zero(target), multiply(target, log_p)));
+  return ternary(OP_WITH_DERIVATIVE, divide(total, number(total, -batch)), prediction,
+                 scale(slope, 1 / batch));
+}
+
+EXPANSION(expand_cross_entropy) {
+  const double margin = 1e-7;
+  Node *p = ternary(OP_CLAMP, x[0], number(x[0], margin), number(x[0], 1 - margin));
+  return mean_surprise(x[0], x[1], unary(OP_LOG, p), negate(divide(x[1], p)));
+}
+
+EXPANSION(expand_softmax_cross_entropy) {
+  Node *log_p = unary(OP_LOG_SOFTMAX, x[0]);
+  return mean_surprise(x[0], x[1], log_p, subtract(unary(OP_EXP, log_p), x[1]));
+}
+
+EXPANSION(expand_class_cross_entropy) {
+  Node *ones = expand(number(x[0], 1), &x[1]->shape);
+  return binary(OP_SOFTMAX_CROSS_ENTROPY, x[0], scatter_add(ones, x[1], 0, x[0]->shape.size[0]));
+}
+
+EXPANSION(expand_norm) { return unary(OP_SQRT, build(OP_SQUARE_SUM, x, count, NO_ATTRIBUTES)); }
+
+EXPANSION(expand_clip_factor) {
+  return binary(OP_MINIMUM, number(x[0], 1), divide(x[1], shift(x[0], 1e-6)));
+}
+
+EXPANSION(expand_assign) { return x[0] = x[1]; }
+
+EXPANSION(expand_set_slices) { return x[2] = build(OP_SCATTER_INTO, x, 3, *attributes); }
+
+EXPANSION(expand_refresh_master) {
+  Node *rounded = cast(cast(x[0], (DType)attributes->at[0]), x[0]->dtype);
+  return x[0] = choose(binary(OP_EQUAL, rounded, x[1]), x[0], x[1]);
+}

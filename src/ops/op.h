@@ -1,0 +1,85 @@
+// Ops, as ops/table.def lists them. A primitive has kernels and a gradient rule; a composite has
+// an expansion into other ops and needs neither.
+#pragma once
+
+#include "base/shape.h"
+
+typedef enum {
+#define ELEMENTWISE(op, ...) op,
+#define PRIMITIVE(op, ...) op,
+#define COMPOSITE(op, ...) op,
+#include "ops/table.def"
+#undef ELEMENTWISE
+#undef PRIMITIVE
+#undef COMPOSITE
+  OP_COUNT
+} Op;
+
+typedef enum {
+  KIND_SOURCE, // has its value from outside the plan
+  KIND_ALIAS,  // its first operand, with another gradient
+  KIND_VIEW,   // its operand's memory, with other strides
+  KIND_COMPOSITE,
+  // Each remaining kind is a kind of kernel.
+  KIND_ELEMENTWISE,
+  KIND_PRODUCT,
+  KIND_AXIS,
+  KIND_SQUARE_SUM,
+  KIND_CAST,
+} OpKind;
+
+// An op's whole-number settings. They are part of a plan's structure; scalars are operands.
+typedef struct {
+  int64_t at[MAX_AXES];
+} Attributes;
+
+static inline Attributes attributes_of_shape(const Shape *shape) {
+  Attributes attributes;
+  memcpy(attributes.at, shape->size, sizeof attributes.at);
+  return attributes;
+}
+
+#define NO_ATTRIBUTES ((Attributes){{0}})
+
+// The attributes of OP_PERMUTE that transpose matrices, and of OP_SUM that add up everything.
+#define TRANSPOSED ((Attributes){{1, 0, 2, 3, 4, 5}})
+#define ALL_AXES ((Attributes){{0, MAX_AXES}})
+
+// What a shape rule sees. It has the first MAX_OPERANDS of an op that takes any number.
+enum { MAX_OPERANDS = 3, ANY_NUMBER = -1 };
+typedef struct {
+  const Shape *operands[MAX_OPERANDS];
+  int count;
+  const Attributes *attributes;
+} Signature;
+
+typedef struct Node Node;
+
+// Checks the operands and gives the result's shape.
+typedef bool ShapeRule(const Signature *signature, Shape *result);
+
+// The gradient for operand `operand` of `node`, given the gradient `g` of its result. It may be
+// left broadcast: the caller sums it to the operand's shape.
+typedef Node *GradientRule(Node *node, Node *g, int operand);
+
+// Builds a composite's result. To write to an operand, it replaces that entry of `operands`.
+typedef Node *Expansion(Node **operands, int count, const Attributes *attributes);
+
+enum { NO_OPERAND = 0, FIRST = 1, SECOND = 2, THIRD = 4, ALL = 7 };
+
+typedef struct {
+  const char *name;
+  OpKind kind;
+  int operand_count;
+  unsigned differentiable;
+  ShapeRule *shape;
+  GradientRule *gradient;
+  Expansion *expand;
+} OpRow;
+
+extern const OpRow op_table[OP_COUNT];
+
+static inline bool op_is_differentiable(Op op, int operand) {
+  unsigned mask = op_table[op].differentiable;
+  return mask == ALL || (operand < MAX_OPERANDS && ((mask >> operand) & 1));
+}

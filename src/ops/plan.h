@@ -1,0 +1,79 @@
+// A plan: what the compiler hands to a back end. It is a list of kernels over numbered slots of
+// memory, and owns none of that memory, so one plan serves every call with the same structure.
+#pragma once
+
+#include "base/device.h"
+#include "base/memory.h"
+#include "ops/op.h"
+
+enum {
+  SLOT_ARENA,   // every intermediate value
+  SLOT_SCALARS, // the caller's scalars, then the plan's constants
+  FIRST_TENSOR_SLOT,
+};
+
+// An operand of a kernel. Only elementwise kernels and products follow the strides; the others
+// get dense operands.
+typedef struct {
+  int slot;
+  DType dtype;
+  size_t offset;             // in bytes
+  int64_t count;             // of the node's elements
+  int64_t strides[MAX_AXES]; // in elements
+} Access;
+
+enum { MAX_INPUTS = 16, MAX_OUTPUTS = 8, MAX_INSTRUCTIONS = 32 };
+enum { MAX_REGISTERS = MAX_INPUTS + MAX_INSTRUCTIONS };
+
+typedef struct {
+  uint8_t op, result, operands[MAX_OPERANDS];
+} Instruction;
+
+// Fused elementwise ops. The registers are the inputs, then the outputs, then temporaries.
+typedef struct {
+  int axis_count; // after merging the axes that every input crosses evenly
+  int64_t sizes[MAX_AXES];
+  int length;
+  Instruction code[MAX_INSTRUCTIONS];
+  unsigned late_outputs; // bit i: output i overwrites an input that a later instruction reads
+} Program;
+
+// result = epilogue(a b + bias, other). The inputs are a, b, then those of the other two in use.
+typedef struct {
+  int64_t rows, columns, depth;
+  int64_t batches[2];
+  bool has_bias, has_other;
+  Op epilogue; // OP_COPY for none
+} Product;
+
+// An op along one axis. Its first input is [inner, length, outer], its output [inner,
+// result_length, outer].
+typedef struct {
+  int64_t inner, length, result_length, outer;
+  int64_t start;        // of the first input in the result of OP_PAD and OP_CONCAT
+  int64_t index_stride; // between the indices of successive outer positions; 0 if they share them
+} AxisWork;
+
+typedef struct Kernel {
+  OpKind kind;
+  Op op;
+  int level; // kernels of one level do not depend on each other
+  Access *inputs, *outputs;
+  int input_count, output_count;
+  size_t scratch; // where in the arena its working memory starts
+  union {
+    Program program;
+    Product product;
+    AxisWork axis;
+  };
+} Kernel;
+
+typedef struct Plan {
+  Region region;
+  Place place;
+  Kernel *kernels; // ordered by level
+  int kernel_count;
+  size_t arena_bytes;
+  double *constants;
+  int scalar_count, constant_count;
+} Plan;

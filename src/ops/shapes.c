@@ -1,0 +1,201 @@
+// Shape rules. Their messages reach the user behind the name of the function that was called.
+#include "base/failure.h"
+#include "ops/rules.h"
+
+static bool mismatch(const char *problem, const Shape *a, const Shape *b) {
+  return FAIL(FAILURE_SHAPE, "%s: %s and %s", problem, shape_text(a).text, shape_text(b).text);
+}
+
+// Most ops that work along an axis have it as their first attribute.
+static int axis_of(const Signature *signature) { return (int)signature->attributes->at[0]; }
+
+static Shape resized(const Shape *shape, int axis, int64_t size) {
+  Shape result = *shape;
+  result.size[axis] = size;
+  return result;
+}
+
+bool shape_of_scalar(const Signature *signature, Shape *result) {
+  (void)signature;
+  *result = shape_scalar();
+  return true;
+}
+
+bool shape_of_first(const Signature *signature, Shape *result) {
+  *result = *signature->operands[0];
+  return true;
+}
+
+bool shape_given(const Signature *signature, Shape *result) {
+  memcpy(result->size, signature->attributes->at, sizeof result->size);
+  return shape_check(result);
+}
+
+bool shape_of_equals(const Signature *signature, Shape *result) {
+  *result = *signature->operands[0];
+  return shape_equal(result, signature->operands[1]) ||
+         mismatch("the shapes differ", result, signature->operands[1]);
+}
+
+bool shape_of_broadcast(const Signature *signature, Shape *result) {
+  *result = *signature->operands[0];
+  for (int i = 1; i < signature->count; i++) {
+    Shape so_far = *result;
+    const Shape *next = signature->operands[i];
+    if (shape_equal(result, next)) continue;
+    if (!shape_broadcast(result, next)) return mismatch("the shapes do not broadcast", &so_far, next);
+    if (!shape_check(result)) return false;
+  }
+  return true;
+}
+
+static bool stretches_to(const Shape *shape, const Shape *target) {
+  Shape stretched = *shape;
+  return shape_broadcast(&stretched, target) && shape_equal(&stretched, target);
+}
+
+bool shape_of_reshape(const Signature *signature, Shape *result) {
+  const Shape *x = signature->operands[0];
+  if (!shape_given(signature, result)) return false;
+  return shape_count(result) == shape_count(x) ||
+         FAIL(FAILURE_SHAPE, "%s does not hold the %.0f elements of x, which is %s",
+              shape_text(result).text, (double)shape_count(x), shape_text(x).text);
+}
+
+bool shape_of_expand(const Signature *signature, Shape *result) {
+  if (!shape_given(signature, result)) return false;
+  return stretches_to(signature->operands[0], result) ||
+         mismatch("the shapes do not broadcast", signature->operands[0], result);
+}
+
+bool shape_of_permute(const Signature *signature, Shape *result) {
+  unsigned taken = 0;
+  for (int axis = 0; axis < MAX_AXES; axis++) {
+    int64_t source = signature->attributes->at[axis];
+    if (source < 0 || source >= MAX_AXES || (taken >> source) & 1) {
+      return FAIL(FAILURE_ARGUMENT, "the axes are not a permutation");
+    }
+    taken |= 1U << source;
+    result->size[axis] = signature->operands[0]->size[source];
+  }
+  return true;
+}
+
+static bool check_window(int axis, int64_t start, int64_t length, const Shape *whole) {
+  if (start >= 0 && length >= 0 && length <= whole->size[axis] - start) return true;
+  const char *unit = axis == 0 ? "rows" : axis == 1 ? "columns" : "positions";
+  return FAIL(FAILURE_SHAPE, "%s %.0f..%.0f (from 0) are outside x, which is %s", unit,
+              (double)start, (double)start + (double)length - 1, shape_text(whole).text);
+}
+
+bool shape_of_slice(const Signature *signature, Shape *result) {
+  const int64_t *at = signature->attributes->at;
+  *result = resized(signature->operands[0], axis_of(signature), at[2]);
+  return check_window(axis_of(signature), at[1], at[2], signature->operands[0]);
+}
+
+bool shape_of_pad(const Signature *signature, Shape *result) {
+  const Shape *x = signature->operands[0];
+  int axis = axis_of(signature);
+  *result = resized(x, axis, signature->attributes->at[2]);
+  return shape_check(result) &&
+         check_window(axis, signature->attributes->at[1], x->size[axis], result);
+}
+
+bool shape_of_matmul(const Signature *signature, Shape *result) {
+  const Shape *a = signature->operands[0], *b = signature->operands[1];
+  if (a->size[1] != b->size[0]) return mismatch("the inner sizes differ", a, b);
+  Shape other = resized(b, 0, 1);
+  *result = resized(a, 1, 1);
+  if (!shape_broadcast(result, &other) || shape_span(result, 4, MAX_AXES) != 1) {
+    return mismatch("the batch sizes do not broadcast", a, b);
+  }
+  return shape_check(result);
+}
+
+bool shape_of_dense(const Signature *signature, Shape *result) {
+  if (!shape_of_matmul(signature, result)) return false;
+  return stretches_to(signature->operands[2], result) ||
+         mismatch("the bias does not fit the product", signature->operands[2], result);
+}
+
+bool shape_of_sum(const Signature *signature, Shape *result) {
+  *result = *signature->operands[0];
+  for (int i = 0; i < signature->attributes->at[1]; i++) result->size[axis_of(signature) + i] = 1;
+  return true;
+}
+
+static bool check_not_empty(const Shape *x, int axis) {
+  return x->size[axis] > 0 ||
+         FAIL(FAILURE_SHAPE, "x is %s: there is nothing to pick", shape_text(x).text);
+}
+
+bool shape_of_argmax(const Signature *signature, Shape *result) {
+  *result = resized(signature->operands[0], axis_of(signature), 1);
+  return check_not_empty(signature->operands[0], axis_of(signature));
+}
+
+bool shape_of_concat(const Signature *signature, Shape *result) {
+  const Shape *a = signature->operands[0], *b = signature->operands[1];
+  int axis = axis_of(signature);
+  *result = resized(a, axis, a->size[axis] + b->size[axis]);
+  Shape other = resized(b, axis, result->size[axis]);
+  if (shape_equal(result, &other)) return shape_check(result);
+  if (axis != 0 || a->size[1] == b->size[1]) return mismatch("the other sizes differ", a, b);
+  return FAIL(FAILURE_SHAPE, "a has %.0f columns, b has %.0f (they are %s and %s)",
+              (double)a->size[1], (double)b->size[1], shape_text(a).text, shape_text(b).text);
+}
+
+// An index has no axes before `axis`; after it, it has those of `x` or none.
+static bool check_index(const Shape *index, const Shape *x, int axis) {
+  Shape shared = shape_scalar(), separate = *x;
+  for (int i = 0; i < axis; i++) separate.size[i] = 1;
+  shared.size[axis] = separate.size[axis] = index->size[axis];
+  return shape_equal(index, &shared) || shape_equal(index, &separate) ||
+         mismatch("the index does not fit x", index, x);
+}
+
+bool shape_of_gather(const Signature *signature, Shape *result) {
+  const Shape *x = signature->operands[0], *index = signature->operands[1];
+  int axis = axis_of(signature);
+  *result = resized(x, axis, index->size[axis]);
+  return check_index(index, x, axis) && check_not_empty(x, axis) && shape_check(result);
+}
+
+// Scattering is gathering backwards: x must be what a gather from `table` would give.
+static bool check_scatter(const Signature *signature, const Shape *table) {
+  Signature gather = {{table, signature->operands[1]}, 2, signature->attributes};
+  Shape expected;
+  if (!shape_of_gather(&gather, &expected)) return false;
+  return shape_equal(&expected, signature->operands[0]) ||
+         FAIL(FAILURE_SHAPE, "x is %s, expected %s", shape_text(signature->operands[0]).text,
+              shape_text(&expected).text);
+}
+
+bool shape_of_scatter_add(const Signature *signature, Shape *result) {
+  *result = resized(signature->operands[0], axis_of(signature), signature->attributes->at[1]);
+  return shape_check(result) && check_scatter(signature, result);
+}
+
+bool shape_of_scatter_into(const Signature *signature, Shape *result) {
+  *result = *signature->operands[2];
+  return check_scatter(signature, result);
+}
+
+// The target may stretch to the prediction, but not the other way: a row against a column would
+// silently average over every pair.
+bool shape_of_loss(const Signature *signature, Shape *result) {
+  const Shape *prediction = signature->operands[0], *target = signature->operands[1];
+  *result = shape_scalar();
+  return stretches_to(target, prediction) ||
+         mismatch("the prediction and the target differ in shape", prediction, target);
+}
+
+bool shape_of_class_loss(const Signature *signature, Shape *result) {
+  const Shape *logits = signature->operands[0], *classes = signature->operands[1];
+  Shape expected = resized(logits, 0, 1);
+  *result = shape_scalar();
+  return check_not_empty(logits, 0) &&
+         (shape_equal(classes, &expected) ||
+          mismatch("the logits and the classes differ in number", logits, classes));
+}
