@@ -1,0 +1,112 @@
+#include "cpu/cpu.h"
+
+#include "base/failure.h"
+#include "base/system.h"
+#include "cpu/kernels.h"
+#include "cpu/threads.h"
+
+typedef struct {
+  const char *name;
+  bool (*is_available)(void);
+  KernelSet *f32, *f64;
+} InstructionSet;
+
+static bool always(void) { return true; }
+
+#ifdef __x86_64__
+static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+
+static bool has_avx512(void) {
+  return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+}
+#endif
+
+static const InstructionSet instruction_sets[] = {
+#if defined(__x86_64__)
+    {"avx512", has_avx512, kernels_avx512_f32, kernels_avx512_f64},
+    {"avx2", has_avx2, kernels_avx2_f32, kernels_avx2_f64},
+#elif defined(__aarch64__)
+    {"neon", always, kernels_neon_f32, kernels_neon_f64},
+#endif
+    {"generic", always, kernels_generic_f32, kernels_generic_f64},
+};
+
+static const InstructionSet *in_use = &instruction_sets[LENGTH_OF(instruction_sets) - 1];
+
+const char *cpu_instruction_set(void) { return in_use->name; }
+
+const char *cpu_available_instruction_set(int index) {
+  for (int i = 0; i < LENGTH_OF(instruction_sets); i++) {
+    if (instruction_sets[i].is_available() && index-- == 0) return instruction_sets[i].name;
+  }
+  return NULL;
+}
+
+bool cpu_use_instruction_set(const char *name) {
+  for (int i = 0; i < LENGTH_OF(instruction_sets); i++) {
+    if (strcmp(instruction_sets[i].name, name) != 0 || !instruction_sets[i].is_available()) continue;
+    in_use = &instruction_sets[i];
+    return true;
+  }
+  return FAIL(FAILURE_ARGUMENT, "this processor has no instruction set \"%s\"", name);
+}
+
+void cpu_start(void) {
+  cpu_use_instruction_set(cpu_available_instruction_set(0));
+  cpu_set_thread_count(system_processor_count());
+}
+
+void cpu_stop(void) { threads_stop(); }
+
+static bool allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use) {
+  (void)device, (void)use;
+  storage->host = storage->block = memory_allocate(bytes);
+  return storage->block != NULL;
+}
+
+static void release(Storage *storage) { memory_free(storage->block); }
+
+static void *stored_at(const Transfer *transfer) {
+  return (char *)transfer->storage->host + (size_t)transfer->first * dtype_bytes(transfer->dtype);
+}
+
+static bool upload(const Transfer *transfer) {
+  dtype_convert(stored_at(transfer), transfer->dtype, transfer->host, transfer->host_dtype, transfer->count);
+  return true;
+}
+
+static bool download(const Transfer *transfer) {
+  dtype_convert(transfer->host, transfer->host_dtype, stored_at(transfer), transfer->dtype, transfer->count);
+  return true;
+}
+
+static bool report_memory(Device *device, MemoryReport *report) {
+  (void)device;
+  *report = (MemoryReport){system_free_memory(), system_total_memory()};
+  return true;
+}
+
+static bool launch(Device *device, const Plan *plan, const Storage *slots) {
+  (void)device;
+  if (!threads_prepare()) return false;
+  KernelSet *run = plan->place.dtype == DTYPE_F32 ? in_use->f32 : in_use->f64;
+  // The moments of a dead unit decay into subnormal numbers, on which some processors are a
+  // hundred times slower. So f32 results are flushed to zero there, as on a GPU.
+  FloatMode before = float_mode();
+  if (plan->place.dtype == DTYPE_F32) float_mode_set(float_mode_flushing(before));
+  for (int i = 0; i < plan->kernel_count; i++) run(&(Work){&plan->kernels[i], slots});
+  if (plan->place.dtype == DTYPE_F32) float_mode_set(before);
+  return true;
+}
+
+Device *cpu_device(void) {
+  static Device device = {.name = "CPU",
+                          .is_host = true,
+                          .allocate = allocate,
+                          .release = release,
+                          .upload = upload,
+                          .download = download,
+                          .report_memory = report_memory,
+                          .launch = launch};
+  return &device;
+}

@@ -1,0 +1,22 @@
+// The CPU back end.
+#pragma once
+
+#include "base/device.h"
+
+// Picks the best instruction set that the processor has.
+void cpu_start(void);
+void cpu_stop(void);
+
+Device *cpu_device(void);
+
+// "avx512", "avx2", "neon" or "generic".
+const char *cpu_instruction_set(void);
+
+// The name of each instruction set that this processor can run, best first; NULL past the last.
+const char *cpu_available_instruction_set(int index);
+bool cpu_use_instruction_set(const char *name);
+
+// The most threads that a kernel uses. Results do not depend on it. A forked child starts with one.
+enum { MAX_THREADS = 256 };
+int cpu_thread_count(void);
+void cpu_set_thread_count(int count);

@@ -1,0 +1,18 @@
+// Any processor: 128-bit vectors, which every 64-bit one has.
+#pragma once
+
+#include <math.h>
+
+#define VECTOR_BYTES 16
+#define TARGET
+#include "cpu/isa/lanewise.h"
+
+enum { TILE_VECTORS = 2 };
+
+INLINED Vector splat(Real x) { return x - (Vector){0}; }
+INLINED Vector fused(Vector a, Vector b, Vector c) { return a * b + c; }
+
+INLINED Vector square_root(Vector x) {
+  UNROLLED for (int i = 0; i < LANES; i++) x[i] = BY_DTYPE(sqrtf, sqrt)(x[i]);
+  return x;
+}

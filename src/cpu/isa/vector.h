@@ -1,0 +1,35 @@
+// The types that kernels are written in. Define REAL_BITS, VECTOR_BYTES and TARGET first.
+//
+// Arithmetic, comparisons and bit operations are the compiler's vector extensions. An instruction
+// set adds only what those lack: splat(), fused(), square_root(), load_first() and store_first().
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+#if REAL_BITS == 32
+typedef float Real;
+typedef uint32_t Word;
+#define BY_DTYPE(f32, f64) f32
+#else
+typedef double Real;
+typedef uint64_t Word;
+#define BY_DTYPE(f32, f64) f64
+#endif
+
+typedef Real Vector __attribute__((vector_size(VECTOR_BYTES)));
+typedef Word Bits __attribute__((vector_size(VECTOR_BYTES)));
+enum { LANES = VECTOR_BYTES / sizeof(Real) };
+
+// Each function names its instruction set, so that the build needs no -m flag.
+#define KERNEL static inline TARGET
+#define INLINED KERNEL __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+INLINED Vector load(const Real *from) {
+  Vector x;
+  memcpy(&x, from, sizeof x);
+  return x;
+}
+
+INLINED void store(Real *to, Vector x) { memcpy(to, &x, sizeof x); }

@@ -1,0 +1,28 @@
+// The kernels are written once, in cpu/kernels/, and compiled for each instruction set and dtype by
+// the files of cpu/isa/.
+#pragma once
+
+#include "ops/plan.h"
+
+// A kernel and the memory that it runs on.
+typedef struct {
+  const Kernel *kernel;
+  const Storage *slots;
+} Work;
+
+typedef void KernelSet(const Work *work);
+
+KernelSet kernels_generic_f32, kernels_generic_f64, kernels_avx2_f32, kernels_avx2_f64,
+    kernels_avx512_f32, kernels_avx512_f64, kernels_neon_f32, kernels_neon_f64;
+
+static inline void *address_of(const Work *work, const Access *access) {
+  return (char *)work->slots[access->slot].host + access->offset;
+}
+
+static inline const void *input_of(const Work *work, int index) {
+  return address_of(work, &work->kernel->inputs[index]);
+}
+
+static inline void *output_of(const Work *work, int index) {
+  return address_of(work, &work->kernel->outputs[index]);
+}

@@ -1,0 +1,24 @@
+// Defines KERNEL_SET for the instruction set whose header was included before this one.
+#pragma once
+
+#include "cpu/kernels/indexing.h"
+#include "cpu/kernels/product.h"
+#include "cpu/kernels/program.h"
+#include "cpu/kernels/reductions.h"
+
+TARGET void KERNEL_SET(const Work *work) {
+  switch (work->kernel->op) {
+  case OP_MATMUL: run_product(work); break;
+  case OP_SUM: run_sum(work); break;
+  case OP_SQUARE_SUM: run_square_sum(work); break;
+  case OP_ARGMAX: run_argmax(work); break;
+  case OP_LOG_SOFTMAX: run_log_softmax(work); break;
+  case OP_LOG_SOFTMAX_BACKWARD: run_log_softmax_backward(work); break;
+  case OP_CONCAT:
+  case OP_PAD: run_concat(work); break;
+  case OP_GATHER: run_gather(work); break;
+  case OP_SCATTER_ADD:
+  case OP_SCATTER_INTO: run_scatter(work); break;
+  default: run_program(work); // there is no OP_CAST here: the CPU stores what it computes in
+  }
+}

@@ -1,0 +1,118 @@
+// Vector exp, log and their relatives, to a few units in the last place. NaN gives NaN.
+#pragma once
+
+#include <float.h>
+#include <math.h>
+
+#include "cpu/isa/vector.h"
+
+enum { FRACTION_BITS = BY_DTYPE(23, 52), EXPONENT_BIAS = BY_DTYPE(127, 1023) };
+
+// From here up every number is whole. Adding 1.5 times it rounds to a whole number in the low bits.
+#define ALL_WHOLE BY_DTYPE(0x1p23F, 0x1p52)
+#define ROUNDER (ALL_WHOLE * (Real)1.5)
+#define SIGN_BIT ((Word)1 << (REAL_BITS - 1))
+
+// log(2) in two parts, the first short enough that its product with an exponent is exact.
+#define LOG2_HIGH BY_DTYPE(0x1.62e4p-1F, 0x1.62e42feep-1)
+#define LOG2_LOW BY_DTYPE(0x1.7f7d1cp-20F, 0x1.a39ef35793c76p-33)
+
+#define WHERE(comparison, yes, no) blend((Bits)(comparison), yes, no)
+
+INLINED Vector blend(Bits mask, Vector yes, Vector no) {
+  return (Vector)((mask & (Bits)yes) | (~mask & (Bits)no));
+}
+
+INLINED Vector magnitude(Vector x) { return (Vector)((Bits)x & ~SIGN_BIT); }
+INLINED Vector with_sign_of(Vector size, Vector x) { return (Vector)((Bits)size | ((Bits)x & SIGN_BIT)); }
+INLINED Vector at_most(Vector x, Real limit) { return WHERE(x > limit, splat(limit), x); }
+INLINED Vector at_least(Vector x, Real limit) { return WHERE(x < limit, splat(limit), x); }
+
+// Ties go to the even neighbour.
+INLINED Vector vector_round(Vector x) {
+  Vector size = magnitude(x);
+  return WHERE(size < ALL_WHOLE, with_sign_of(size + ALL_WHOLE - ALL_WHOLE, x), x);
+}
+
+INLINED Vector vector_floor(Vector x) {
+  Vector nearest = vector_round(x);
+  return WHERE(nearest > x, nearest - 1, nearest);
+}
+
+INLINED Vector power_of_two(Vector whole) {
+  return (Vector)(((Bits)(whole + ROUNDER) + EXPONENT_BIAS) << FRACTION_BITS);
+}
+
+// Splits x into n log(2) + r with |r| <= log(2) / 2, and gives exp(r) - 1 by its Taylor series.
+INLINED Vector reduced_expm1(Vector x, Vector *n) {
+  static const double inverse_factorials[] = {
+      1.0 / 2,     1.0 / 6,      1.0 / 24,      1.0 / 120,      1.0 / 720,       1.0 / 5040,
+      1.0 / 40320, 1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800};
+  enum { LAST = BY_DTYPE(5, 11) };
+  *n = fused(x, splat((Real)1.4426950408889634), splat(ROUNDER)) - ROUNDER;
+  Vector r = fused(*n, splat(-LOG2_LOW), fused(*n, splat(-LOG2_HIGH), x));
+  Vector series = splat((Real)inverse_factorials[LAST]);
+  UNROLLED for (int i = LAST - 1; i >= 0; i--) series = fused(series, r, splat((Real)inverse_factorials[i]));
+  return fused(series, r * r, r);
+}
+
+// 2^n is applied in halves, so that results overflow and underflow where they should.
+INLINED Vector vector_exp(Vector x) {
+  Vector n, small = reduced_expm1(at_least(at_most(x, BY_DTYPE(89, 710)), BY_DTYPE(-104, -746)), &n);
+  Vector half = fused(n, splat((Real)0.5), splat(ROUNDER)) - ROUNDER;
+  return (small + 1) * power_of_two(half) * power_of_two(n - half);
+}
+
+// For |x| <= 40, past which 1 and exp(x) are too far apart to add.
+INLINED Vector moderate_expm1(Vector x) {
+  Vector n, small = reduced_expm1(x, &n);
+  Vector scale = power_of_two(n);
+  return fused(scale, small, scale - 1);
+}
+
+INLINED Vector vector_expm1(Vector x) {
+  return WHERE(magnitude(x) > 40, vector_exp(x) - 1, moderate_expm1(x));
+}
+
+INLINED Vector vector_tanh(Vector x) {
+  Vector e = moderate_expm1(at_most(magnitude(x + x), 40));
+  return with_sign_of(e / (e + 2), x);
+}
+
+INLINED Vector vector_sigmoid(Vector x) { return 1 / (1 + vector_exp(-x)); }
+
+// With x = m 2^e and m within a factor sqrt(2) of 1, log(m) = 2 atanh((m - 1) / (m + 1)).
+INLINED Vector vector_log(Vector x) {
+  Bits is_subnormal = (Bits)(x < BY_DTYPE(FLT_MIN, DBL_MIN));
+  Bits bits = (Bits)blend(is_subnormal, x * ALL_WHOLE, x);
+  Bits biased = (bits + ((Bits)splat(1) - (Bits)splat((Real)0.7071067811865476))) >> FRACTION_BITS;
+  Vector m = (Vector)(bits - ((biased - EXPONENT_BIAS) << FRACTION_BITS));
+  Vector e = (Vector)(biased | (Bits)splat(ALL_WHOLE)) - (ALL_WHOLE + EXPONENT_BIAS);
+  e = blend(is_subnormal, e - (Real)FRACTION_BITS, e);
+
+  Vector s = (m - 1) / (m + 1), series = splat(0);
+  UNROLLED for (int odd = BY_DTYPE(9, 21); odd > 1; odd -= 2) series = fused(series, s * s, splat((Real)(2.0 / odd)));
+  Vector small = fused(series * s, s * s, fused(e, splat(LOG2_LOW), s + s));
+  Vector ordinary = fused(e, splat(LOG2_HIGH), small);
+  Vector special = WHERE(x == 0, splat(-(Real)INFINITY), WHERE(x < 0, splat((Real)NAN), x));
+  return WHERE((x > 0) & (x < (Real)INFINITY), ordinary, special);
+}
+
+// The second term puts back what rounding 1 + x lost.
+INLINED Vector vector_log1p(Vector x) {
+  Vector sum = 1 + x, lost = (x - (sum - 1)) / sum;
+  return vector_log(sum) + WHERE((sum > 0) & (sum < (Real)INFINITY), lost, splat(0));
+}
+
+INLINED Vector vector_softplus(Vector x) { return at_least(x, 0) + vector_log1p(vector_exp(-magnitude(x))); }
+
+// The C library's functions, lane by lane, for ops that are rare in training.
+INLINED Vector each_lane(Real (*function)(Real), Vector x) {
+  for (int i = 0; i < LANES; i++) x[i] = function(x[i]);
+  return x;
+}
+
+INLINED Vector vector_power(Vector x, Vector p) {
+  for (int i = 0; i < LANES; i++) x[i] = BY_DTYPE(powf, pow)(x[i], p[i]);
+  return x;
+}

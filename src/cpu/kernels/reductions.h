@@ -1,0 +1,144 @@
+// Sums, argmax and log-softmax. Long sums are taken in pieces, which bounds their rounding error.
+#pragma once
+
+#include "cpu/kernels/elementwise.h"
+
+enum { PIECE = 1024 };
+
+INLINED Real sum_of_piece(const Real *x, int64_t count, bool squares) {
+  enum { CHAINS = 4, STRIDE = CHAINS * LANES }; // independent sums hide the latency of an addition
+  Real total = 0;
+  int64_t i = 0;
+  if (count >= LANES) {
+    Vector sums[CHAINS] = {{0}};
+    for (; i + STRIDE <= count; i += STRIDE) {
+      UNROLLED for (int64_t chain = 0; chain < CHAINS; chain++) {
+        Vector term = load(x + i + chain * LANES);
+        sums[chain] = squares ? fused(term, term, sums[chain]) : sums[chain] + term;
+      }
+    }
+    for (; i + LANES <= count; i += LANES) sums[0] += squares ? load(x + i) * load(x + i) : load(x + i);
+    Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    UNROLLED for (int lane = 0; lane < LANES; lane++) total += sum[lane];
+  }
+  for (; i < count; i++) total += squares ? x[i] * x[i] : x[i];
+  return total;
+}
+
+INLINED double sum_of_run(const Real *x, int64_t count, bool squares) {
+  double total = 0;
+  for (int64_t i = 0; i < count; i += PIECE) total += sum_of_piece(x + i, smaller(PIECE, count - i), squares);
+  return total;
+}
+
+// Adds up `count` columns of `rows` elements, `vectors` vectors of rows at a time.
+INLINED void sum_across(Real *sums, const Real *x, int64_t rows, int64_t count, int vectors, int last_count,
+                        bool accumulates) {
+  Vector totals[4] = {{0}};
+  for (int64_t j = 0; j < count; j++, x += rows) {
+    UNROLLED for (int64_t v = 0; v < vectors; v++) {
+      totals[v] += last_count == LANES ? load(x + v * LANES) : load_first(x, last_count);
+    }
+  }
+  UNROLLED for (int64_t v = 0; v < vectors; v++) {
+    Real *to = sums + v * LANES;
+    store_first(to, accumulates ? totals[v] + load_first(to, last_count) : totals[v], last_count);
+  }
+}
+
+KERNEL void sum_rows(Real *sums, const Real *x, int64_t rows, int64_t columns) {
+  int64_t at_once = larger(64, (int64_t)sqrt((double)columns));
+  for (int64_t j = 0; j < larger(columns, 1); j += at_once, x += at_once * rows) {
+    int64_t count = smaller(at_once, columns - j), i = 0;
+    for (; i + 4 * (int64_t)LANES <= rows; i += 4 * (int64_t)LANES) sum_across(sums + i, x + i, rows, count, 4, LANES, j > 0);
+    for (; i < rows; i += LANES) sum_across(sums + i, x + i, rows, count, 1, (int)smaller(LANES, rows - i), j > 0);
+  }
+}
+
+KERNEL void run_sum(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *x = input_of(work, 0);
+  Real *sums = output_of(work, 0);
+  for (int64_t o = 0; o < axis->outer; o++, x += axis->inner * axis->length) {
+    if (axis->inner == 1) {
+      sums[o] = (Real)sum_of_run(x, axis->length, false);
+    } else {
+      sum_rows(sums + o * axis->inner, x, axis->inner, axis->length);
+    }
+  }
+}
+
+KERNEL void run_square_sum(const Work *work) {
+  double total = 0;
+  for (int i = 0; i < work->kernel->input_count; i++) {
+    total += sum_of_run(input_of(work, i), work->kernel->inputs[i].count, true);
+  }
+  *(Real *)output_of(work, 0) = (Real)total;
+}
+
+// NaN never wins a comparison, so it counts as -Inf.
+INLINED Real find_largest(const Real *x, int64_t count, int64_t step, int64_t *position) {
+  Real largest = -(Real)INFINITY;
+  *position = 0;
+  for (int64_t i = 0; i < count; i++) {
+    *position = x[i * step] > largest ? i : *position;
+    largest = x[i * step] > largest ? x[i * step] : largest;
+  }
+  return largest;
+}
+
+KERNEL void run_argmax(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *x = input_of(work, 0);
+  Real *result = output_of(work, 0);
+  for (int64_t o = 0; o < axis->outer; o++, x += axis->inner * axis->length) {
+    for (int64_t i = 0, position; i < axis->inner; i++) {
+      find_largest(x + i, axis->length, axis->inner, &position);
+      *result++ = (Real)position;
+    }
+  }
+}
+
+// A policy's columns are shorter than a vector, so exp and log run over groups of whole columns.
+INLINED int64_t columns_per_piece(int64_t length) { return larger(1, PIECE / length); }
+
+KERNEL void log_softmax_of_group(Real *y, const Real *x, int64_t length, int64_t columns) {
+  Real powers[PIECE], sums[PIECE];
+  for (int64_t j = 0, position; j < columns; j++) {
+    Real largest = find_largest(x + j * length, length, 1, &position);
+    // The test keeps an infinite maximum from giving NaN: a column of -Inf is uniform.
+    for (int64_t i = j * length; i < (j + 1) * length; i++) y[i] = x[i] == largest ? 0 : x[i] - largest;
+    sums[j] = 0;
+  }
+  for (int64_t first = 0; first < length; first += PIECE) { // once, unless there is one long column
+    int64_t count = smaller(PIECE, length - first);
+    apply(OP_EXP, powers, count * columns, (Stream[]){run_of(y + first), run_of(y), run_of(y)});
+    for (int64_t j = 0; j < columns; j++) sums[j] += sum_of_piece(powers + j * count, count, false);
+  }
+  apply_in_place(OP_LOG, sums, sums, columns);
+  for (int64_t j = 0; j < columns; j++) {
+    for (int64_t i = j * length; i < (j + 1) * length; i++) y[i] -= sums[j];
+  }
+}
+
+KERNEL void run_log_softmax(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *x = input_of(work, 0);
+  Real *y = output_of(work, 0);
+  int64_t group = columns_per_piece(axis->length);
+  for (int64_t j = 0; j < axis->outer; j += group) {
+    log_softmax_of_group(y + j * axis->length, x + j * axis->length, axis->length, smaller(group, axis->outer - j));
+  }
+}
+
+// g - exp(y) * sum(g), for each column.
+KERNEL void run_log_softmax_backward(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *g = input_of(work, 0), *y = input_of(work, 1);
+  Real *result = output_of(work, 0);
+  apply(OP_EXP, result, axis->length * axis->outer, (Stream[]){run_of(y), run_of(y), run_of(y)});
+  for (int64_t j = 0; j < axis->outer; j++, g += axis->length, result += axis->length) {
+    Real total = (Real)sum_of_run(g, axis->length, false);
+    for (int64_t i = 0; i < axis->length; i++) result[i] = g[i] - result[i] * total;
+  }
+}
