@@ -1,0 +1,31 @@
+// The back end of a build that found no Vulkan headers or no shader compiler.
+#include "base/failure.h"
+#include "vulkan/gpu.h"
+
+bool vulkan_is_built(void) { return false; }
+
+int vulkan_device_count(void) {
+  failure_record(FAILURE_DEVICE, "Vulkan support was not compiled: install the Vulkan headers and "
+                 "glslc (Debian: libvulkan-dev glslc), then install ggmlR again");
+  return 0;
+}
+
+const char *vulkan_device_description(int index) {
+  (void)index;
+  return "";
+}
+
+bool vulkan_device_is_software(int index) {
+  (void)index;
+  return false;
+}
+
+Device *vulkan_device(int index) {
+  (void)index;
+  vulkan_device_count();
+  return NULL;
+}
+
+double vulkan_submit_count(void) { return 0; }
+
+void vulkan_stop(void) {}

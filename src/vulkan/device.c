@@ -1,0 +1,168 @@
+// Finding, opening and closing devices.
+#include <stdio.h>
+
+#include "base/system.h"
+#include "vulkan/gpu.h"
+#include "vulkan/state.h"
+
+enum { MAX_GPUS = 16 };
+
+static Gpu gpus[MAX_GPUS];
+static int gpu_count;
+static int64_t owning_process; // that searched for devices; 0 before the search
+static Failure why_none;
+
+bool vulkan_is_built(void) { return true; }
+
+bool gpu_is_ours(const Gpu *gpu) { return gpu->handle && owning_process == system_process_id(); }
+
+static bool check_process(void) {
+  return owning_process == system_process_id() ||
+         FAIL(FAILURE_DEVICE, "the GPU cannot be used after a fork: use the CPU in forked workers, "
+              "or start them as new processes");
+}
+
+bool gpu_check_usable(const Gpu *gpu) {
+  if (!check_process()) return false;
+  if (!gpu->handle) return FAIL(FAILURE_DEVICE, "the GPU has been closed");
+  return !gpu->is_lost || FAIL(FAILURE_DEVICE, "the GPU was lost; restart the process to use it again");
+}
+
+bool gpu_check(Gpu *gpu, VkResult result, const char *action) {
+  if (result == VK_ERROR_DEVICE_LOST) gpu->is_lost = true;
+  return api_check(result, action);
+}
+
+// ---- Finding ----
+
+static bool find_compute_queue(Gpu *gpu) {
+  VkQueueFamilyProperties families[16];
+  uint32_t count = LENGTH_OF(families);
+  vk.GetPhysicalDeviceQueueFamilyProperties(gpu->physical, &count, families);
+  for (gpu->queue_family = 0; gpu->queue_family < count; gpu->queue_family++) {
+    if (families[gpu->queue_family].queueFlags & VK_QUEUE_COMPUTE_BIT) return true;
+  }
+  return false;
+}
+
+static bool is_suitable(Gpu *gpu) {
+  vk.GetPhysicalDeviceProperties(gpu->physical, &gpu->properties);
+  if (gpu->properties.apiVersion < VK_API_VERSION_1_2) return false;
+  VkPhysicalDeviceMaintenance3Properties limits = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  vk.GetPhysicalDeviceProperties2(gpu->physical, &(VkPhysicalDeviceProperties2){
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &limits});
+  gpu->largest_allocation = limits.maxMemoryAllocationSize;
+  VkPhysicalDeviceVulkan12Features features = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  vk.GetPhysicalDeviceFeatures2(gpu->physical, &(VkPhysicalDeviceFeatures2){
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, .pNext = &features});
+  return features.bufferDeviceAddress && find_compute_queue(gpu);
+}
+
+static bool search(void) {
+  static const VkPhysicalDeviceType preference[] = {
+      VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
+      VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU, VK_PHYSICAL_DEVICE_TYPE_OTHER, VK_PHYSICAL_DEVICE_TYPE_CPU};
+  if (!api_open()) return false;
+  VkPhysicalDevice found[MAX_GPUS];
+  uint32_t count = MAX_GPUS;
+  if (vk.EnumeratePhysicalDevices(vk.instance, &count, found) < 0) count = 0;
+  for (int rank = 0; rank < LENGTH_OF(preference); rank++) {
+    if (preference[rank] == VK_PHYSICAL_DEVICE_TYPE_CPU && gpu_count > 0) break;
+    for (uint32_t i = 0; i < count; i++) {
+      Gpu gpu = {.physical = found[i]};
+      if (is_suitable(&gpu) && gpu.properties.deviceType == preference[rank]) gpus[gpu_count++] = gpu;
+    }
+  }
+  return gpu_count > 0 || FAIL(FAILURE_DEVICE, "no Vulkan 1.2 device with buffer device addresses "
+                               "was found: install or update your GPU's driver");
+}
+
+int vulkan_device_count(void) {
+  if (!owning_process) {
+    owning_process = system_process_id();
+    if (!search()) why_none = *last_failure();
+  }
+  if (gpu_count == 0) failure_record(why_none.kind, "%s", why_none.message);
+  return gpu_count;
+}
+
+const char *vulkan_device_description(int index) { return gpus[index].properties.deviceName; }
+
+bool vulkan_device_is_software(int index) { return gpu_is_software(&gpus[index]); }
+
+// ---- Opening and closing ----
+
+static bool create_device(Gpu *gpu) {
+  uint32_t count = 0, enabled_count = 0;
+  vk.EnumerateDeviceExtensionProperties(gpu->physical, NULL, &count, NULL);
+  VkExtensionProperties *offered = memory_zeroed(count, sizeof *offered);
+  if (!offered) return false;
+  vk.EnumerateDeviceExtensionProperties(gpu->physical, NULL, &count, offered);
+  const char *wanted[] = {VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, "VK_KHR_portability_subset"};
+  const char *enabled[LENGTH_OF(wanted)];
+  for (int i = 0; i < LENGTH_OF(wanted); i++) {
+    if (has_extension(offered, count, wanted[i])) enabled[enabled_count++] = wanted[i];
+  }
+  gpu->has_budget = has_extension(offered, count, wanted[0]);
+  memory_free(offered);
+
+  VkPhysicalDeviceVulkan12Features features = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+                                               .bufferDeviceAddress = VK_TRUE};
+  VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                   .queueFamilyIndex = gpu->queue_family,
+                                   .queueCount = 1,
+                                   .pQueuePriorities = (float[]){1}};
+  VkDeviceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                             .pNext = &features,
+                             .queueCreateInfoCount = 1,
+                             .pQueueCreateInfos = &queue,
+                             .enabledExtensionCount = enabled_count,
+                             .ppEnabledExtensionNames = enabled};
+  VkDevice handle;
+  if (!api_check(vk.CreateDevice(gpu->physical, &info, NULL, &handle), "open the device")) return false;
+  gpu->handle = handle;
+  vk.GetDeviceQueue(handle, gpu->queue_family, 0, &gpu->queue);
+  return true;
+}
+
+static void close_device(Gpu *gpu) {
+  if (!gpu_is_ours(gpu)) return;
+  vk.DeviceWaitIdle(gpu->handle);
+  stream_close(gpu);
+  pipelines_close(gpu);
+  gpu_free_blocks(gpu);
+  vk.DestroyDevice(gpu->handle, NULL);
+  gpu->handle = NULL;
+}
+
+Device *vulkan_device(int index) {
+  if (vulkan_device_count() == 0 || !check_process()) return NULL;
+  if (index < 0 || index >= gpu_count) {
+    failure_record(FAILURE_ARGUMENT, "Invalid device index %d: it must be in 0..%d", index, gpu_count - 1);
+    return NULL;
+  }
+  Gpu *gpu = &gpus[index];
+  if (gpu->handle) return &gpu->device;
+  snprintf(gpu->name, sizeof gpu->name, "Vulkan%d", index);
+  gpu->device = (Device){.name = gpu->name,
+                         .allocate = gpu_allocate,
+                         .release = gpu_release,
+                         .upload = gpu_upload,
+                         .download = gpu_download,
+                         .report_memory = gpu_report_memory,
+                         .scratch_bytes = gpu_scratch_bytes,
+                         .launch = gpu_launch,
+                         .record = gpu_record,
+                         .replay = gpu_replay,
+                         .forget = gpu_forget};
+  if (create_device(gpu) && pipelines_open(gpu) && stream_open(gpu)) return &gpu->device;
+  close_device(gpu);
+  return NULL;
+}
+
+void vulkan_stop(void) {
+  while (gpu_count > 0) close_device(&gpus[--gpu_count]);
+  if (vk.instance && owning_process == system_process_id()) vk.DestroyInstance(vk.instance, NULL);
+  vk.instance = NULL;
+  why_none = (Failure){FAILURE_DEVICE, "the GPU has been closed"};
+}

@@ -1,0 +1,51 @@
+// Turning kernels into dispatches. Each argument struct in these files mirrors a shader's push
+// constants, field for field.
+#pragma once
+
+#include "vulkan/state.h"
+
+// The workgroup size of every shader but the product's: the least that Vulkan guarantees.
+enum { GROUP = 128 };
+
+// lavapipe silently ends an invocation's loops after 65,535 iterations in all.
+enum { SOFTWARE_LOOP_LIMIT = 60000 };
+
+typedef struct {
+  Gpu *gpu;
+  VkCommandBuffer commands;
+  VkPipeline bound;
+  const Storage *slots;
+  uint64_t scalars;  // the address of SLOT_SCALARS
+  Storage tables;    // the unused rest of the mapped memory for arguments too long to push
+  bool specializes;  // elementwise programs; each costs a pipeline, so only recordings do
+} Encoder;
+
+// What a kernel needs. The dispatches of one phase depend on those of the one before.
+typedef struct {
+  int phases;
+  size_t scratch_bytes, table_bytes;
+} Needs;
+
+// Encodes one phase of `kernels[0]`, and maybe of the kernels after it: `count` says how many the
+// level has left. Gives how many it took, or 0 on failure.
+typedef int Encode(Encoder *encoder, const Kernel *kernels, int count, int phase);
+typedef Needs Measure(const Gpu *gpu, const Kernel *kernel);
+
+Encode encode_elementwise, encode_product, encode_axis, encode_square_sum, encode_cast;
+Measure measure_elementwise, measure_product, measure_axis, measure_square_sum;
+
+static inline uint64_t address_of(const Encoder *encoder, const Access *access) {
+  uint64_t start = access->slot == SLOT_SCALARS ? encoder->scalars : encoder->slots[access->slot].address;
+  return start + access->offset;
+}
+
+static inline uint64_t scratch_of(const Encoder *encoder, const Kernel *kernel) {
+  return encoder->slots[SLOT_ARENA].address + kernel->scratch;
+}
+
+// Copies `bytes`, a multiple of 16, to the tables and gives their address.
+uint64_t add_table(Encoder *encoder, const void *data, size_t bytes);
+
+// Runs `groups` workgroups in each of `layers`. There may be a few more: shaders check.
+bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes, int64_t groups,
+              int layers);

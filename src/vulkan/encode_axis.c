@@ -1,0 +1,147 @@
+// Ops along an axis, and the sum of squares. A line is the run of elements along that axis.
+#include "vulkan/dispatch.h"
+
+typedef struct {
+  uint64_t x, second, result;
+  uint32_t op, inner, length, result_length, outer, start, index_stride;
+  uint32_t lanes;      // invocations that share a line: a power of two
+  uint32_t first, end; // the part of the line that this dispatch covers, or each piece's length
+} Arguments;
+
+// Indices per phase of a scatter, and elements per invocation of a long sum.
+enum { SCATTER_RUN = 16384, SUM_RUN = 64, MOST_PIECES = 4096 };
+
+static uint32_t lanes_for(int64_t inner, int64_t length) {
+  // With neighbouring lines next to each other in memory, a group reads at least 8 of them.
+  uint32_t most = inner == 1 ? GROUP : GROUP / 8, lanes = 1;
+  while (lanes < most && 2 * (int64_t)lanes < length) lanes *= 2;
+  return lanes;
+}
+
+static int64_t pieces_of_sum(const AxisWork *axis) {
+  int64_t per_lane = axis->length / lanes_for(axis->inner, axis->length);
+  return per_lane <= 2 * (int64_t)SUM_RUN ? 1 : smaller(per_lane / SUM_RUN, MOST_PIECES);
+}
+
+Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
+  (void)gpu;
+  const AxisWork *axis = &kernel->axis;
+  if (kernel->op == OP_SCATTER_ADD) return (Needs){.phases = (int)larger(1, divide_up(axis->length, SCATTER_RUN))};
+  int64_t pieces = kernel->op == OP_SUM ? pieces_of_sum(axis) : 1;
+  if (pieces == 1) return (Needs){.phases = 1};
+  return (Needs){.phases = 2, .scratch_bytes = (size_t)(pieces * kernel->outputs->count) * sizeof(float)};
+}
+
+// Each line gives `result_length` results, one for each piece of it.
+static bool dispatch_lines(Encoder *encoder, Shader shader, Arguments arguments, int64_t pieces) {
+  arguments.lanes = lanes_for(arguments.inner, arguments.length);
+  arguments.result_length = (uint32_t)pieces;
+  arguments.end = (uint32_t)divide_up(arguments.length, pieces);
+  int64_t loops = (shader == SHADER_LOG_SOFTMAX ? 3 : 1) * (int64_t)(arguments.end / arguments.lanes);
+  if (gpu_is_software(encoder->gpu) && loops > SOFTWARE_LOOP_LIMIT) {
+    return FAIL(FAILURE_DEVICE, "an axis of %u elements is too long for a software GPU", arguments.length);
+  }
+  int64_t lines = (int64_t)arguments.inner * arguments.outer * pieces;
+  return dispatch(encoder, &(Variant){.shader = shader}, &arguments, sizeof arguments,
+                  divide_up(lines, GROUP / arguments.lanes), 1);
+}
+
+static bool encode_sum(Encoder *encoder, const Kernel *kernel, Arguments arguments, int phase) {
+  int64_t pieces = pieces_of_sum(&kernel->axis);
+  if (phase == 1) {
+    arguments.x = scratch_of(encoder, kernel);
+    arguments.length = (uint32_t)pieces;
+  } else if (pieces > 1) {
+    arguments.result = scratch_of(encoder, kernel);
+  }
+  return dispatch_lines(encoder, SHADER_REDUCE, arguments, phase == 1 ? 1 : pieces);
+}
+
+// Without atomics, so that the order of the additions is fixed: every lane reads all the indices,
+// and takes those of the result's slices that it owns.
+static bool encode_scatter_add(Encoder *encoder, Arguments arguments, int phase) {
+  enum { ENOUGH_INVOCATIONS = 1 << 16, MOST_OWNED = 4096 };
+  int64_t lines = (int64_t)arguments.inner * arguments.outer;
+  arguments.lanes = 1;
+  while (arguments.lanes < arguments.result_length &&
+         (lines * arguments.lanes < ENOUGH_INVOCATIONS || arguments.result_length / arguments.lanes > MOST_OWNED)) {
+    arguments.lanes *= 2;
+  }
+  arguments.first = (uint32_t)phase * SCATTER_RUN;
+  arguments.end = (uint32_t)smaller(arguments.length, arguments.first + (int64_t)SCATTER_RUN);
+  return dispatch(encoder, &(Variant){.shader = SHADER_SCATTER_ADD}, &arguments, sizeof arguments,
+                  divide_up(lines * arguments.lanes, GROUP), 1);
+}
+
+int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  (void)count;
+  const AxisWork *axis = &kernels->axis;
+  Arguments arguments = {.x = address_of(encoder, &kernels->inputs[0]),
+                         .second = address_of(encoder, &kernels->inputs[kernels->input_count > 1]),
+                         .result = address_of(encoder, kernels->outputs),
+                         .op = kernels->op,
+                         .inner = (uint32_t)axis->inner,
+                         .length = (uint32_t)axis->length,
+                         .result_length = (uint32_t)axis->result_length,
+                         .outer = (uint32_t)axis->outer,
+                         .start = (uint32_t)axis->start,
+                         .index_stride = (uint32_t)axis->index_stride};
+  switch (kernels->op) {
+  case OP_SUM: return encode_sum(encoder, kernels, arguments, phase);
+  case OP_ARGMAX: return dispatch_lines(encoder, SHADER_REDUCE, arguments, 1);
+  case OP_LOG_SOFTMAX:
+  case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
+  case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments, phase);
+  default: { // an invocation for each element that moves
+    int64_t moved = kernels->op == OP_SCATTER_INTO ? kernels->inputs->count : kernels->outputs->count;
+    return dispatch(encoder, &(Variant){.shader = SHADER_SLICES}, &arguments, sizeof arguments,
+                    divide_up(moved, GROUP), 1);
+  }
+  }
+}
+
+// ---- The sum of squares: a workgroup for each piece of each operand, then a sum of theirs ----
+
+typedef struct {
+  uint64_t address, count;
+} Piece;
+
+static int64_t piece_length(const Kernel *kernel) {
+  enum { SHORTEST = 16 * GROUP, ENOUGH_PIECES = 1024 };
+  int64_t total = 0;
+  for (int i = 0; i < kernel->input_count; i++) total += kernel->inputs[i].count;
+  return larger(SHORTEST, divide_up(total, ENOUGH_PIECES));
+}
+
+static int64_t piece_count(const Kernel *kernel) {
+  int64_t length = piece_length(kernel), count = 0;
+  for (int i = 0; i < kernel->input_count; i++) count += divide_up(kernel->inputs[i].count, length);
+  return count;
+}
+
+Needs measure_square_sum(const Gpu *gpu, const Kernel *kernel) {
+  (void)gpu;
+  size_t pieces = (size_t)piece_count(kernel);
+  return (Needs){pieces == 1 ? 1 : 2, pieces * sizeof(float), pieces * sizeof(Piece)};
+}
+
+int encode_square_sum(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  (void)count;
+  int64_t length = piece_length(kernels), pieces = piece_count(kernels);
+  uint64_t result = address_of(encoder, kernels->outputs);
+  uint64_t partial = pieces == 1 ? result : scratch_of(encoder, kernels);
+  if (phase == 1) {
+    Arguments total = {.x = partial, .result = result, .op = OP_SUM, .inner = 1, .length = (uint32_t)pieces, .outer = 1};
+    return dispatch_lines(encoder, SHADER_REDUCE, total, 1);
+  }
+  uint64_t arguments[] = {encoder->tables.address, partial};
+  for (int i = 0; i < kernels->input_count; i++) {
+    const Access *input = &kernels->inputs[i];
+    for (int64_t first = 0; first < input->count; first += length) {
+      Piece piece = {address_of(encoder, input) + (uint64_t)first * sizeof(float),
+                     (uint64_t)smaller(length, input->count - first)};
+      add_table(encoder, &piece, sizeof piece);
+    }
+  }
+  return dispatch(encoder, &(Variant){.shader = SHADER_SQUARE_SUM}, arguments, sizeof arguments, pieces, 1);
+}

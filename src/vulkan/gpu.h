@@ -1,0 +1,23 @@
+// The Vulkan back end. A build without Vulkan has absent.c in place of the other sources.
+#pragma once
+
+#include "base/device.h"
+
+bool vulkan_is_built(void);
+
+// The usable devices, discrete ones first. A software device, such as lavapipe, counts only where
+// there is no hardware one. With none, last_failure() says why and what to install.
+int vulkan_device_count(void);
+
+// `index` must be below the count.
+const char *vulkan_device_description(int index);
+bool vulkan_device_is_software(int index);
+
+// Opens the device on first use.
+Device *vulkan_device(int index);
+
+// How many times work has been submitted to a queue. Tests use it to show that a replay is one.
+double vulkan_submit_count(void);
+
+// Closes every device for good. Call it before the process exits, while the driver is still there.
+void vulkan_stop(void);

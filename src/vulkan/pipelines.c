@@ -1,0 +1,100 @@
+// Pipelines, made on first use from the shaders that the build compiled.
+#include "vulkan/state.h"
+
+// clang-format off
+static const uint32_t elementwise[] =
+#include "generated/elementwise.inc"
+, product[] =
+#include "generated/product.inc"
+, product_finish[] =
+#include "generated/product_finish.inc"
+, reduce[] =
+#include "generated/reduce.inc"
+, square_sum[] =
+#include "generated/square_sum.inc"
+, log_softmax[] =
+#include "generated/log_softmax.inc"
+, slices[] =
+#include "generated/slices.inc"
+, scatter_add[] =
+#include "generated/scatter_add.inc"
+, cast[] =
+#include "generated/cast.inc"
+;
+// clang-format on
+
+static const struct {
+  const uint32_t *words;
+  size_t bytes;
+} shaders[SHADER_COUNT] = {
+    [SHADER_ELEMENTWISE] = {elementwise, sizeof elementwise},
+    [SHADER_PRODUCT] = {product, sizeof product},
+    [SHADER_PRODUCT_FINISH] = {product_finish, sizeof product_finish},
+    [SHADER_REDUCE] = {reduce, sizeof reduce},
+    [SHADER_SQUARE_SUM] = {square_sum, sizeof square_sum},
+    [SHADER_LOG_SOFTMAX] = {log_softmax, sizeof log_softmax},
+    [SHADER_SLICES] = {slices, sizeof slices},
+    [SHADER_SCATTER_ADD] = {scatter_add, sizeof scatter_add},
+    [SHADER_CAST] = {cast, sizeof cast},
+};
+
+// Shaders reach memory by address, so one layout with no descriptors serves them all.
+bool pipelines_open(Gpu *gpu) {
+  VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES};
+  VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                     .pushConstantRangeCount = 1,
+                                     .pPushConstantRanges = &range};
+  return gpu_check(gpu, vk.CreatePipelineLayout(gpu->handle, &info, NULL, &gpu->layout), "load a shader");
+}
+
+void pipelines_close(Gpu *gpu) {
+  for (int i = 0; i < gpu->pipelines.count; i++) vk.DestroyPipeline(gpu->handle, gpu->pipelines.items[i].handle, NULL);
+  for (int i = 0; i < SHADER_COUNT; i++) {
+    vk.DestroyShaderModule(gpu->handle, gpu->modules[i], NULL);
+    gpu->modules[i] = VK_NULL_HANDLE;
+  }
+  vk.DestroyPipelineLayout(gpu->handle, gpu->layout, NULL);
+  gpu->layout = VK_NULL_HANDLE;
+  memory_free(gpu->pipelines.items);
+  memset(&gpu->pipelines, 0, sizeof gpu->pipelines);
+  index_map_free(&gpu->pipeline_of);
+}
+
+static bool load_module(Gpu *gpu, uint32_t shader) {
+  VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                   .codeSize = shaders[shader].bytes,
+                                   .pCode = shaders[shader].words};
+  return gpu->modules[shader] ||
+         gpu_check(gpu, vk.CreateShaderModule(gpu->handle, &info, NULL, &gpu->modules[shader]), "load a shader");
+}
+
+static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
+  const Variant *variant = &pipeline->variant;
+  if (!load_module(gpu, variant->shader)) return false;
+  VkSpecializationMapEntry entries[MAX_CONSTANTS];
+  for (uint32_t i = 0; i < MAX_CONSTANTS; i++) {
+    entries[i] = (VkSpecializationMapEntry){i, i * (uint32_t)sizeof(uint32_t), sizeof(uint32_t)};
+  }
+  VkSpecializationInfo constants = {MAX_CONSTANTS, entries, sizeof variant->constants, variant->constants};
+  VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+                                      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                                                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                                                .module = gpu->modules[variant->shader],
+                                                .pName = "main",
+                                                .pSpecializationInfo = &constants},
+                                      .layout = gpu->layout};
+  VkResult result = vk.CreateComputePipelines(gpu->handle, VK_NULL_HANDLE, 1, &info, NULL, &pipeline->handle);
+  return gpu_check(gpu, result, "compile a shader");
+}
+
+VkPipeline pipeline_for(Gpu *gpu, const Variant *variant) {
+  uint64_t hash = hash_bytes(0, variant, sizeof *variant);
+  int found = index_map_get(&gpu->pipeline_of, hash);
+  if (found != NONE && memcmp(&gpu->pipelines.items[found].variant, variant, sizeof *variant) == 0) {
+    return gpu->pipelines.items[found].handle;
+  }
+  Pipeline pipeline = {.variant = *variant};
+  if (!ARRAY_RESERVE(gpu->pipelines, 1) || !create_pipeline(gpu, &pipeline)) return VK_NULL_HANDLE;
+  gpu->pipelines.items[gpu->pipelines.count++] = pipeline;
+  return index_map_set(&gpu->pipeline_of, hash, gpu->pipelines.count - 1) ? pipeline.handle : VK_NULL_HANDLE;
+}

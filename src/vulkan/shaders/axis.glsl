@@ -1,0 +1,14 @@
+// The arguments of every op along an axis; ops/plan.h explains them.
+layout(local_size_x = GROUP) in;
+
+layout(push_constant) uniform Arguments {
+  Floats x, second, result;
+  uint op, inner, length, result_length, outer, start, index_stride;
+  uint lanes, first, end;
+};
+
+// The index for position `j` of outer position `o`, clamped to `0..limit - 1`.
+uint clamped_index(uint j, uint o, uint limit) {
+  float index = second.at[o * index_stride + j];
+  return !is_greater(index, 0) ? 0 : index >= float(limit) ? limit - 1 : min(uint(index), limit - 1);
+}

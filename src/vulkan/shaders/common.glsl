@@ -1,0 +1,24 @@
+// What every shader starts with. Memory is reached by address; there are no descriptor sets.
+#extension GL_EXT_buffer_reference : require
+#extension GL_EXT_control_flow_attributes : require
+
+#include "generated/op_codes.glsl"
+
+layout(buffer_reference, std430, buffer_reference_align = 4) buffer Floats { float at[]; };
+
+const uint GROUP = 128;
+
+// A dispatch is two-dimensional only because each dimension is limited.
+uint group_index() { return gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x; }
+uint invocation_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
+
+// Compilers may assume that there is no NaN or infinity, so both are made and tested as bits.
+#define INFINITY uintBitsToFloat(0x7f800000u)
+#define MINUS_INFINITY uintBitsToFloat(0xff800000u)
+#define NAN uintBitsToFloat(0x7fc00000u)
+
+uint magnitude_bits(float x) { return floatBitsToUint(x) & 0x7fffffffu; }
+bool is_nan(float x) { return magnitude_bits(x) > 0x7f800000u; }
+bool is_finite(float x) { return magnitude_bits(x) < 0x7f800000u; }
+bool is_greater(float a, float b) { return !is_nan(a) && !is_nan(b) && a > b; }
+bool is_equal(float a, float b) { return !is_nan(a) && !is_nan(b) && a == b; }

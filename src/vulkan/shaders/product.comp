@@ -1,0 +1,127 @@
+#version 460
+// A workgroup computes one square tile of the product. It goes through the depth a step at a time:
+// while it multiplies one step out of shared memory, the next is on its way into registers.
+#include "common.glsl"
+#include "product.glsl"
+
+layout(local_size_x_id = 1) in;
+layout(constant_id = 2) const uint SIDE = 1;    // invocations along each side of the tile
+layout(constant_id = 3) const uint VECTORS = 1; // of four, that each computes along each side
+layout(constant_id = 4) const uint SLICES = 1;  // copies of that square, which share the depth
+layout(constant_id = 5) const uint STEP = 1;
+// Whether an operand's memory runs along the depth. Neighbouring invocations read along it then.
+layout(constant_id = 6) const uint A_RUNS_DEEP = 0;
+layout(constant_id = 7) const uint B_RUNS_DEEP = 0;
+
+const uint INVOCATIONS = SIDE * SIDE * SLICES;
+const uint WIDTH = 4 * SIDE * VECTORS;
+const uint LOADS = WIDTH * STEP / INVOCATIONS;
+const uint PITCH = WIDTH / 4 + 1; // the spare vector spreads a column over the memory banks
+const uint B_START = STEP * PITCH;
+
+// The steps of both operands. It then holds the sums of all slices, for which it is large enough.
+shared vec4 stage[2 * B_START];
+
+// The part of one operand that this workgroup reads, as [across the tile, along the depth].
+struct Panel {
+  uint start;
+  uvec2 strides, size;
+};
+
+uvec2 position_of_load(uint load, uint runs_deep) {
+  uint i = gl_LocalInvocationID.x + load * INVOCATIONS;
+  return runs_deep != 0 ? uvec2(i / STEP, i % STEP) : uvec2(i % WIDTH, i / WIDTH);
+}
+
+float fetch(Floats source, Panel panel, uvec2 at) {
+  bool is_inside = at.x < panel.size.x && at.y < panel.size.y;
+  return is_inside ? source.at[panel.start + at.x * panel.strides.x + at.y * panel.strides.y] : 0;
+}
+
+float next_a[LOADS], next_b[LOADS];
+vec4 sums[VECTORS * VECTORS * 4]; // by the vector down, the vector across, and the column in that
+
+void fetch_step(Panel panel_a, Panel panel_b, uint first) {
+  [[unroll]] for (uint i = 0; i < LOADS; i++) {
+    next_a[i] = fetch(a, panel_a, position_of_load(i, A_RUNS_DEEP) + uvec2(0, first));
+    next_b[i] = fetch(b, panel_b, position_of_load(i, B_RUNS_DEEP) + uvec2(0, first));
+  }
+}
+
+void share_step() {
+  [[unroll]] for (uint i = 0; i < LOADS; i++) {
+    uvec2 at = position_of_load(i, A_RUNS_DEEP);
+    stage[at.y * PITCH + at.x / 4][at.x % 4] = next_a[i];
+    at = position_of_load(i, B_RUNS_DEEP);
+    stage[B_START + at.y * PITCH + at.x / 4][at.x % 4] = next_b[i];
+  }
+}
+
+void multiply_step(uvec3 own) {
+  [[unroll]] for (uint i = 0; i < STEP / SLICES; i++) {
+    uint line = (i * SLICES + own.z) * PITCH;
+    [[unroll]] for (uint across = 0; across < VECTORS; across++) {
+      vec4 factors = stage[B_START + line + across * SIDE + own.y];
+      [[unroll]] for (uint down = 0; down < VECTORS; down++) {
+        vec4 column = stage[line + down * SIDE + own.x];
+        [[unroll]] for (uint j = 0; j < 4; j++) {
+          sums[(down * VECTORS + across) * 4 + j] += column * factors[j];
+        }
+      }
+    }
+  }
+}
+
+// Passes one square of sums through shared memory, which adds up the slices and lets neighbouring
+// invocations write neighbouring elements.
+void write_square(uint square, uvec3 own, uvec2 corner, uint batch, uint split) {
+  const uint EDGE = 4 * SIDE;
+  [[unroll]] for (uint j = 0; j < 4; j++) {
+    stage[(own.z * EDGE + own.y * 4 + j) * SIDE + own.x] = sums[square * 4 + j];
+  }
+  barrier();
+  [[dont_unroll]] for (uint i = gl_LocalInvocationID.x; i < EDGE * EDGE; i += INVOCATIONS) {
+    float sum = 0;
+    [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
+      sum += stage[slice * EDGE * SIDE + i / 4][i % 4];
+    }
+    uvec2 at = corner + EDGE * uvec2(square / VECTORS, square % VECTORS) + uvec2(i % EDGE, i / EDGE);
+    if (at.x >= rows || at.y >= columns) continue;
+    uint element = (batch * columns + at.y) * rows + at.x;
+    if (splits == 1) {
+      finish(element, at.x, sum);
+    } else {
+      partial.at[split * count + element] = sum;
+    }
+  }
+  barrier();
+}
+
+void main() {
+  uint split = group_index() / tiles, tile = group_index() % tiles;
+  if (split >= splits) return;
+  uvec2 grid = (uvec2(rows, columns) + WIDTH - 1) / WIDTH;
+  uvec2 corner = WIDTH * uvec2(tile % grid.x, tile / grid.x % grid.y);
+  uint batch = tile / (grid.x * grid.y);
+  uint first = min(split * split_depth, depth), length = min(split_depth, depth - first);
+
+  uvec4 a_at = a_strides * uvec4(corner.x, first, batch % inner_batches, batch / inner_batches);
+  uvec4 b_at = b_strides * uvec4(first, corner.y, batch % inner_batches, batch / inner_batches);
+  Panel panel_a = Panel(a_at.x + a_at.y + a_at.z + a_at.w, a_strides.xy, uvec2(rows - corner.x, length));
+  Panel panel_b = Panel(b_at.x + b_at.y + b_at.z + b_at.w, b_strides.yx, uvec2(columns - corner.y, length));
+
+  uint id = gl_LocalInvocationID.x;
+  uvec3 own = uvec3(id % SIDE, id / SIDE % SIDE, id / (SIDE * SIDE));
+  [[unroll]] for (uint i = 0; i < VECTORS * VECTORS * 4; i++) sums[i] = vec4(0);
+  fetch_step(panel_a, panel_b, 0);
+  [[dont_unroll]] for (uint done = 0; done < length; done += STEP) {
+    share_step();
+    barrier();
+    fetch_step(panel_a, panel_b, done + STEP);
+    multiply_step(own);
+    barrier();
+  }
+  [[unroll]] for (uint square = 0; square < VECTORS * VECTORS; square++) {
+    write_square(square, own, corner, batch, split);
+  }
+}

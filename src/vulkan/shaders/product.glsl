@@ -1,0 +1,16 @@
+// What the two phases of a product share.
+#include "elementwise.glsl"
+
+layout(constant_id = 0) const uint EPILOGUE = 0;
+
+layout(push_constant) uniform Arguments {
+  Floats a, b, result, bias, other, partial;
+  uvec4 a_strides, b_strides;
+  uint rows, columns, depth, inner_batches, count;
+  uint tiles, splits, split_depth, has_bias, has_other;
+};
+
+void finish(uint element, uint row, float sum) {
+  if (has_bias != 0) sum += bias.at[row];
+  result.at[element] = apply(EPILOGUE, sum, has_other != 0 ? other.at[element] : 0, 0);
+}

@@ -1,0 +1,18 @@
+#version 460
+// Adds slices `first` to `end - 1` at their indices. A lane owns every `lanes`-th result slice.
+#include "common.glsl"
+#include "axis.glsl"
+
+void main() {
+  uint id = invocation_index();
+  uint i = id % inner, lane = id / inner % lanes, o = id / inner / lanes;
+  if (o >= outer) return;
+  uint line = o * result_length * inner + i;
+  if (first == 0) {
+    for (uint j = lane; j < result_length; j += lanes) result.at[line + j * inner] = 0;
+  }
+  for (uint j = first; j < end; j++) {
+    uint target = clamped_index(j, o, result_length);
+    if ((target & (lanes - 1)) == lane) result.at[line + target * inner] += x.at[(o * length + j) * inner + i];
+  }
+}

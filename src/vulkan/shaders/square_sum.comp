@@ -1,0 +1,27 @@
+#version 460
+// Each workgroup sums the squares of one piece of memory.
+#include "common.glsl"
+#include "lanes.glsl"
+
+layout(local_size_x = GROUP) in;
+
+struct Piece {
+  Floats values;
+  uint count, unused;
+};
+
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Pieces { Piece at[]; };
+
+layout(push_constant) uniform Arguments {
+  Pieces pieces;
+  Floats partial;
+};
+
+void main() {
+  Floats values = pieces.at[group_index()].values;
+  uint count = pieces.at[group_index()].count, lane = gl_LocalInvocationID.x;
+  float total = 0;
+  for (uint i = lane; i < count; i += GROUP) total += values.at[i] * values.at[i];
+  total = sum_over_lanes(total, lane, GROUP);
+  if (lane == 0) partial.at[group_index()] = total;
+}

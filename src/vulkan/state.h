@@ -1,0 +1,128 @@
+// One open GPU, and what the files of the back end ask of each other.
+#pragma once
+
+#include "base/failure.h"
+#include "base/ranges.h"
+#include "ops/plan.h"
+#include "vulkan/api.h"
+
+// One Vulkan allocation with one buffer over it, divided among storages.
+typedef struct Block {
+  struct Block *next;
+  VkDeviceMemory memory;
+  VkBuffer buffer;
+  uint64_t address;
+  char *host;
+  size_t bytes, used;
+  MemoryUse use;
+  Ranges ranges;
+} Block;
+
+// A command buffer of queued work, with the mapped memory that its commands read.
+typedef struct {
+  VkCommandBuffer commands;
+  VkFence fence;
+  Storage inbound;
+  size_t used;
+  int launches;
+  enum { FRAME_IDLE, FRAME_OPEN, FRAME_SUBMITTED } state;
+} Frame;
+
+typedef enum {
+  SHADER_ELEMENTWISE,
+  SHADER_PRODUCT,
+  SHADER_PRODUCT_FINISH,
+  SHADER_REDUCE,
+  SHADER_SQUARE_SUM,
+  SHADER_LOG_SOFTMAX,
+  SHADER_SLICES,
+  SHADER_SCATTER_ADD,
+  SHADER_CAST,
+  SHADER_COUNT,
+} Shader;
+
+enum { MAX_CONSTANTS = 4 + MAX_INSTRUCTIONS, PUSH_BYTES = 128, FRAME_COUNT = 3 };
+
+// A shader and its specialization constants, numbered from 0. Unused ones are 0.
+typedef struct {
+  uint32_t shader;
+  uint32_t constants[MAX_CONSTANTS];
+} Variant;
+
+typedef struct {
+  Variant variant;
+  VkPipeline handle;
+} Pipeline;
+
+typedef struct {
+  Device device; // first, so that a Device pointer is a Gpu pointer
+  char name[24];
+  VkPhysicalDevice physical;
+  VkPhysicalDeviceProperties properties;
+  VkDeviceSize largest_allocation;
+  uint32_t queue_family;
+  bool has_budget, is_lost;
+
+  VkDevice handle; // NULL while closed
+  VkQueue queue;
+  VkCommandPool pool;
+  VkFence replay_fence;
+  Frame frames[FRAME_COUNT];
+  int frame; // the one that is filled next
+  Storage outbound;
+  Block *blocks;
+
+  VkPipelineLayout layout;
+  VkShaderModule modules[SHADER_COUNT];
+  ARRAY(Pipeline) pipelines;
+  IndexMap pipeline_of;
+} Gpu;
+
+static inline bool gpu_is_software(const Gpu *gpu) {
+  return gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
+// device.c. A closed device, or one inherited through fork(), must see no Vulkan call at all.
+bool gpu_is_ours(const Gpu *gpu);
+bool gpu_check_usable(const Gpu *gpu);
+bool gpu_check(Gpu *gpu, VkResult result, const char *action);
+
+// memory.c
+bool gpu_allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use);
+void gpu_release(Storage *storage);
+bool gpu_report_memory(Device *device, MemoryReport *report);
+void gpu_free_blocks(Gpu *gpu);
+
+// stream.c: work that is queued without waiting.
+bool stream_open(Gpu *gpu);
+void stream_close(Gpu *gpu);
+bool gpu_upload(const Transfer *transfer);
+bool gpu_download(const Transfer *transfer);
+bool stream_submit(Gpu *gpu);
+bool stream_finish(Gpu *gpu);
+
+// The command buffer for one more piece of work, which will run after all before it, with `bytes`
+// of mapped memory for it to read. NULL on failure.
+VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound);
+
+// commands.c
+typedef enum { BARRIER_BETWEEN_KERNELS, BARRIER_AFTER_EVERYTHING, BARRIER_BEFORE_HOST } Barrier;
+void command_barrier(VkCommandBuffer commands, Barrier barrier);
+bool commands_allocate(Gpu *gpu, VkCommandBuffer *commands);
+bool commands_begin(Gpu *gpu, VkCommandBuffer commands, VkCommandBufferUsageFlags usage);
+bool commands_end(Gpu *gpu, VkCommandBuffer commands);
+bool commands_submit(Gpu *gpu, VkCommandBuffer commands, VkFence fence);
+bool fence_create(Gpu *gpu, VkFence *fence);
+bool fence_wait(Gpu *gpu, VkFence fence);
+
+// pipelines.c
+bool pipelines_open(Gpu *gpu);
+void pipelines_close(Gpu *gpu);
+VkPipeline pipeline_for(Gpu *gpu, const Variant *variant);
+
+// plans.c
+size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel);
+bool gpu_launch(Device *device, const Plan *plan, const Storage *slots);
+void *gpu_record(Device *device, const Plan *plan, const Storage *slots);
+bool gpu_replay(Device *device, void *recorded);
+void gpu_forget(Device *device, void *recorded);

@@ -1,0 +1,138 @@
+// Eager work and transfers. They collect in a ring of frames; a frame is submitted when it is full
+// or a result is read, and is waited for only then or when the ring comes round.
+#include "vulkan/state.h"
+
+enum { STAGING_BYTES = 4 << 20, LAUNCHES_PER_FRAME = 64 };
+
+bool stream_open(Gpu *gpu) {
+  VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                  .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                  .queueFamilyIndex = gpu->queue_family};
+  bool done = gpu_check(gpu, vk.CreateCommandPool(gpu->handle, &info, NULL, &gpu->pool), "record commands") &&
+              fence_create(gpu, &gpu->replay_fence) &&
+              storage_allocate(&gpu->outbound, &gpu->device, STAGING_BYTES, MEMORY_OUTBOUND);
+  for (int i = 0; done && i < FRAME_COUNT; i++) {
+    done = commands_allocate(gpu, &gpu->frames[i].commands) && fence_create(gpu, &gpu->frames[i].fence);
+  }
+  return done;
+}
+
+void stream_close(Gpu *gpu) {
+  for (int i = 0; i < FRAME_COUNT; i++) {
+    vk.DestroyFence(gpu->handle, gpu->frames[i].fence, NULL);
+    storage_release(&gpu->frames[i].inbound);
+    gpu->frames[i] = (Frame){0};
+  }
+  storage_release(&gpu->outbound);
+  vk.DestroyFence(gpu->handle, gpu->replay_fence, NULL);
+  vk.DestroyCommandPool(gpu->handle, gpu->pool, NULL);
+  gpu->replay_fence = VK_NULL_HANDLE;
+  gpu->pool = VK_NULL_HANDLE;
+}
+
+bool stream_submit(Gpu *gpu) {
+  Frame *frame = &gpu->frames[gpu->frame];
+  if (frame->state != FRAME_OPEN) return true;
+  if (!commands_end(gpu, frame->commands) || !commands_submit(gpu, frame->commands, frame->fence)) {
+    gpu->is_lost = true; // work that callers took as done is gone
+    return false;
+  }
+  frame->state = FRAME_SUBMITTED;
+  gpu->frame = (gpu->frame + 1) % FRAME_COUNT;
+  return true;
+}
+
+static bool await_frame(Gpu *gpu, Frame *frame) {
+  if (frame->state != FRAME_SUBMITTED) return true;
+  if (!fence_wait(gpu, frame->fence)) return false;
+  frame->state = FRAME_IDLE;
+  return true;
+}
+
+bool stream_finish(Gpu *gpu) {
+  bool done = stream_submit(gpu);
+  for (int i = 0; done && i < FRAME_COUNT; i++) done = await_frame(gpu, &gpu->frames[(gpu->frame + i) % FRAME_COUNT]);
+  return done;
+}
+
+static bool open_frame(Gpu *gpu, Frame *frame, size_t bytes) {
+  if (!await_frame(gpu, frame)) return false;
+  if (!frame->inbound.block || frame->inbound.bytes < bytes) {
+    storage_release(&frame->inbound);
+    size_t wanted = (size_t)larger((int64_t)bytes, STAGING_BYTES);
+    if (!storage_allocate(&frame->inbound, &gpu->device, wanted, MEMORY_INBOUND)) return false;
+  }
+  if (!commands_begin(gpu, frame->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)) return false;
+  frame->state = FRAME_OPEN;
+  frame->used = 0;
+  frame->launches = 0;
+  return true;
+}
+
+VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound) {
+  if (!gpu_check_usable(gpu)) return NULL;
+  bytes = (size_t)round_up((int64_t)bytes, CACHE_LINE);
+  Frame *frame = &gpu->frames[gpu->frame];
+  bool is_full = frame->launches == LAUNCHES_PER_FRAME || frame->used + bytes > frame->inbound.bytes;
+  if (is_full && !stream_submit(gpu)) return NULL;
+  frame = &gpu->frames[gpu->frame];
+  if (frame->state != FRAME_OPEN && !open_frame(gpu, frame, bytes)) return NULL;
+  *inbound = frame->inbound;
+  inbound->host = (char *)inbound->host + frame->used;
+  inbound->address += frame->used;
+  frame->used += bytes;
+  frame->launches++;
+  command_barrier(frame->commands, BARRIER_AFTER_EVERYTHING);
+  return frame->commands;
+}
+
+// ---- Transfers, in pieces that fit the staging memory ----
+
+static VkBuffer buffer_of(const Storage *storage) { return ((Block *)storage->block)->buffer; }
+
+static VkDeviceSize offset_of(const Storage *storage) { return storage->address - ((Block *)storage->block)->address; }
+
+static bool move_piece(const Transfer *transfer, int64_t done, int64_t count, bool uploads) {
+  Gpu *gpu = (Gpu *)transfer->storage->device;
+  size_t element = dtype_bytes(transfer->dtype), bytes = (size_t)count * element;
+  char *host = (char *)transfer->host + (size_t)done * dtype_bytes(transfer->host_dtype);
+  VkDeviceSize stored = offset_of(transfer->storage) + (size_t)(transfer->first + done) * element;
+  Storage inbound;
+  VkCommandBuffer commands = stream_next(gpu, uploads ? bytes : 0, &inbound);
+  if (!commands) return false;
+  if (uploads) {
+    dtype_convert(inbound.host, transfer->dtype, host, transfer->host_dtype, count);
+    VkBufferCopy region = {offset_of(&inbound), stored, bytes};
+    vk.CmdCopyBuffer(commands, buffer_of(&inbound), buffer_of(transfer->storage), 1, &region);
+    return true;
+  }
+  VkBufferCopy region = {stored, offset_of(&gpu->outbound), bytes};
+  vk.CmdCopyBuffer(commands, buffer_of(transfer->storage), buffer_of(&gpu->outbound), 1, &region);
+  if (!stream_finish(gpu)) return false;
+  dtype_convert(host, transfer->host_dtype, gpu->outbound.host, transfer->dtype, count);
+  return true;
+}
+
+static bool move_all(const Transfer *transfer, bool uploads) {
+  int64_t piece = STAGING_BYTES / (int64_t)dtype_bytes(transfer->dtype);
+  if (!gpu_check_usable((Gpu *)transfer->storage->device)) return false;
+  for (int64_t done = 0; done < transfer->count; done += piece) {
+    if (!move_piece(transfer, done, smaller(piece, transfer->count - done), uploads)) return false;
+  }
+  return true;
+}
+
+static bool fill_zeros(const Storage *storage) {
+  Storage unused;
+  VkCommandBuffer commands = stream_next((Gpu *)storage->device, 0, &unused);
+  if (!commands) return false;
+  VkDeviceSize bytes = (VkDeviceSize)round_up(larger((int64_t)storage->bytes, 1), sizeof(uint32_t));
+  vk.CmdFillBuffer(commands, buffer_of(storage), offset_of(storage), bytes, 0);
+  return true;
+}
+
+bool gpu_upload(const Transfer *transfer) {
+  return transfer->host ? move_all(transfer, true) : fill_zeros(transfer->storage);
+}
+
+bool gpu_download(const Transfer *transfer) { return move_all(transfer, false); }
