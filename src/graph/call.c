@@ -1,0 +1,69 @@
+#include "graph/call.h"
+
+#include "graph/tape.h"
+
+bool call_check(Call *call) {
+  static const Shape scalar = {{1, 1, 1, 1, 1, 1}};
+  Signature signature = {.count = (int)smaller(call->count, MAX_OPERANDS),
+                         .attributes = &call->attributes};
+  Place voted = {0};
+  unsigned labels = 0;
+  for (int i = 0; i < call->count; i++) {
+    const Tensor *tensor = call->operands[i].tensor;
+    if (i < MAX_OPERANDS) signature.operands[i] = tensor ? &tensor->shape : &scalar;
+    if (!tensor) continue;
+    place_vote(&voted, tensor);
+    // Indices, conditions and targets do not decide the result's precision.
+    if (op_is_differentiable(call->op, i) || call->op == OP_DETACH) labels |= 1U << tensor->label;
+  }
+  if (!call->place.device) call->place = place_settle(voted);
+  call->result_label = labels == 1U << DTYPE_F16    ? DTYPE_F16
+                       : labels == 1U << DTYPE_BF16 ? DTYPE_BF16
+                                                    : DTYPE_F32;
+  return op_table[call->op].shape(&signature, &call->shape);
+}
+
+static int add_call(Batch *batch, const Call *call, int target) {
+  int few[MAX_OPERANDS] = {0};
+  int *arguments = call->count <= MAX_OPERANDS ? few : memory_zeroed((size_t)call->count, sizeof(int));
+  if (!arguments) return trace_fail(batch->trace);
+  for (int i = 0; i < call->count; i++) {
+    Tensor *tensor = call->operands[i].tensor;
+    arguments[i] = !tensor       ? batch_number(batch, call->operands[i].number)
+                   : i == target ? batch_target(batch, tensor)
+                                 : batch_operand(batch, tensor);
+  }
+  int entry = trace_call(batch->trace, (int)call->op, arguments, call->count, call->attributes);
+  if (arguments != few) memory_free(arguments);
+  return entry;
+}
+
+bool call_run(const Call *call, Tensor *result) {
+  for (int i = 0; i < call->count; i++) {
+    const Tensor *tensor = call->operands[i].tensor;
+    result->requires_grad |= tensor && tensor->requires_grad && op_is_differentiable(call->op, i);
+  }
+  result->is_leaf = !result->requires_grad;
+  Batch batch;
+  if (!batch_open(&batch, call->place, false)) return false;
+  trace_result(batch.trace, add_call(&batch, call, NONE), result);
+  return batch_close(&batch, call->label) && tape_note(call, result);
+}
+
+Tensor *call_op(Call *call) {
+  if (!call_check(call)) return NULL;
+  Tensor *result = result_new(call->place, &call->shape, call->result_label);
+  if (!result || call_run(call, result)) return result;
+  tensor_release(result);
+  return NULL;
+}
+
+bool call_write(Call *call, int target) {
+  Batch batch;
+  if (!call_check(call) || !tape_before_write(call->operands[target].tensor) ||
+      !batch_open(&batch, call->place, true)) {
+    return false;
+  }
+  add_call(&batch, call, target);
+  return batch_close(&batch, call->label);
+}

@@ -1,0 +1,35 @@
+// Calling one op on tensors. Checking and running are separate so that, between them, a front end
+// can give the result memory of its own.
+#pragma once
+
+#include "graph/queue.h"
+
+// A tensor, or a plain number where that is NULL.
+typedef struct {
+  Tensor *tensor;
+  double number;
+} Operand;
+
+typedef struct {
+  Op op;
+  const Operand *operands;
+  int count;
+  Attributes attributes;
+  const char *label; // static text that names the call in the queue
+
+  // Set by call_check(). A caller may choose the place beforehand.
+  Place place;
+  Shape shape;
+  DType result_label;
+} Call;
+
+bool call_check(Call *call);
+
+// Computes or queues the call into `result`, and notes it on the tape.
+bool call_run(const Call *call, Tensor *result);
+
+// Both of the above, into a new tensor.
+Tensor *call_op(Call *call);
+
+// Runs a composite that writes to its operand `target`.
+bool call_write(Call *call, int target);

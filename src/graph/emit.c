@@ -1,0 +1,159 @@
+// Describes each step as a kernel, in terms that need no graph.
+#include "graph/passes.h"
+
+static Access access_of(const Compilation *compilation, const Node *node) {
+  Home home = compilation->homes[node->layout.base->index];
+  Access access = {.slot = home.slot,
+                   .dtype = node->dtype,
+                   .offset = home.offset + (size_t)node->layout.offset * dtype_bytes(node->dtype),
+                   .count = shape_count(&node->shape)};
+  memcpy(access.strides, node->layout.strides, sizeof access.strides);
+  return access;
+}
+
+static int position_of(Node *const *nodes, int count, const Node *node) {
+  for (int i = 0; i < count; i++) {
+    if (nodes[i] == node) return i;
+  }
+  return NONE;
+}
+
+// Leaves as few axes as the inputs' strides allow; dense inputs need only one.
+static void merge_axes(Kernel *kernel, const Shape *shape) {
+  Program *program = &kernel->program;
+  int kept = 0;
+  for (int axis = 0; axis < MAX_AXES; axis++) {
+    if (shape->size[axis] == 1) continue;
+    bool continues = kept > 0;
+    for (int i = 0; continues && i < kernel->input_count; i++) {
+      const int64_t *strides = kernel->inputs[i].strides;
+      continues = strides[axis] == strides[kept - 1] * program->sizes[kept - 1];
+    }
+    if (continues) {
+      program->sizes[kept - 1] *= shape->size[axis];
+      continue;
+    }
+    for (int i = 0; i < kernel->input_count; i++) {
+      kernel->inputs[i].strides[kept] = kernel->inputs[i].strides[axis];
+    }
+    program->sizes[kept++] = shape->size[axis];
+  }
+  program->axis_count = (int)larger(kept, 1);
+  for (int axis = kept; axis < MAX_AXES; axis++) {
+    program->sizes[axis] = 1;
+    for (int i = 0; i < kernel->input_count; i++) kernel->inputs[i].strides[axis] = 0;
+  }
+}
+
+static bool is_read_after(const Step *step, int member, const Node *node) {
+  for (int later = member + 1; later < step->member_count; later++) {
+    const Node *reader = step->members[later];
+    if (position_of(reader->operands, reader->operand_count, node) != NONE) return true;
+  }
+  return false;
+}
+
+static bool overwrites_live_input(const Kernel *kernel, const Step *step, int member, int output) {
+  int slot = kernel->outputs[output].slot;
+  for (int i = 0; slot != SLOT_ARENA && i < step->input_count; i++) {
+    if (kernel->inputs[i].slot == slot && is_read_after(step, member, step->inputs[i])) return true;
+  }
+  return false;
+}
+
+// Temporaries share registers, so that a chain's working set stays small.
+static void emit_program(Kernel *kernel, const Step *step) {
+  Program *program = &kernel->program;
+  Node *held[MAX_REGISTERS] = {0};
+  for (int i = 0; i < step->input_count; i++) held[i] = step->inputs[i];
+  for (int at = 0; at < step->member_count; at++) {
+    Node *node = step->members[at];
+    Instruction *instruction = &program->code[program->length++];
+    for (int i = 0; i < MAX_OPERANDS; i++) { // unused operands repeat the first
+      const Node *operand = node->operands[i < node->operand_count ? i : 0];
+      instruction->operands[i] = (uint8_t)position_of(held, MAX_REGISTERS, operand);
+    }
+    int output = position_of(step->outputs, step->output_count, node);
+    int target = step->input_count + (output == NONE ? step->output_count : output);
+    while (output == NONE && held[target] && is_read_after(step, at, held[target])) target++;
+    if (output != NONE && overwrites_live_input(kernel, step, at, output)) {
+      program->late_outputs |= 1U << output;
+    }
+    held[target] = node;
+    instruction->op = (uint8_t)node->op;
+    instruction->result = (uint8_t)target;
+  }
+  merge_axes(kernel, &step->members[0]->shape);
+}
+
+static Product product_of(const Step *step) {
+  const Node *node = step->members[0];
+  const int64_t *size = node->shape.size;
+  Product product = {size[0], size[1], node->operands[0]->shape.size[1], {size[2], size[3]}, .epilogue = OP_COPY};
+  // The first addition is a bias if it adds one column.
+  product.has_bias = step->member_count > 1 && step->members[1]->op == OP_ADD &&
+                     shape_span(&step->inputs[2]->shape, 1, MAX_AXES) == 1;
+  if (step->member_count > 1 + product.has_bias) product.epilogue = step->outputs[0]->op;
+  product.has_other = step->input_count > 2 + product.has_bias;
+  return product;
+}
+
+static AxisWork axis_work_of(const Node *node) {
+  const Shape *x = &node->operands[0]->shape;
+  int first = (int)node->attributes.at[0];
+  int end = first + (node->op == OP_SUM ? (int)node->attributes.at[1] : 1);
+  AxisWork work = {shape_span(x, 0, first), shape_span(x, first, end),
+                   shape_span(&node->shape, first, end), shape_span(x, end, MAX_AXES), 0, 0};
+  if (node->op == OP_PAD) work.start = node->attributes.at[1];
+  if (node->op == OP_GATHER || node->op == OP_SCATTER_ADD || node->op == OP_SCATTER_INTO) {
+    const Shape *index = &node->operands[1]->shape;
+    work.index_stride = shape_span(index, end, MAX_AXES) > 1 ? index->size[first] : 0;
+  }
+  return work;
+}
+
+static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kernel) {
+  const Node *node = step->members[0];
+  size_t count = (size_t)step->input_count + (size_t)step->output_count;
+  Access *accesses = region_zeroed(&compilation->plan->region, count, sizeof(Access));
+  if (!accesses) return false;
+  kernel->kind = node_kind(node);
+  kernel->op = node->op;
+  kernel->level = step->level;
+  kernel->inputs = accesses;
+  kernel->outputs = accesses + step->input_count;
+  kernel->input_count = step->input_count;
+  kernel->output_count = step->output_count;
+  for (int i = 0; i < step->input_count; i++) *accesses++ = access_of(compilation, step->inputs[i]);
+  for (int i = 0; i < step->output_count; i++) *accesses++ = access_of(compilation, step->outputs[i]);
+  if (kernel->kind == KIND_ELEMENTWISE) emit_program(kernel, step);
+  if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step);
+  if (kernel->kind == KIND_AXIS) kernel->axis = axis_work_of(node);
+  return true;
+}
+
+// Working memory lies after the values. Levels take turns with it.
+static void place_scratch(Plan *plan) {
+  const Device *device = plan->place.device;
+  size_t start = plan->arena_bytes, next = start;
+  for (int i = 0; device->scratch_bytes && i < plan->kernel_count; i++) {
+    Kernel *kernel = &plan->kernels[i];
+    if (i > 0 && kernel->level != kernel[-1].level) next = start;
+    kernel->scratch = next;
+    next += (size_t)round_up((int64_t)device->scratch_bytes(device, kernel), CACHE_LINE);
+    if (next > plan->arena_bytes) plan->arena_bytes = next;
+  }
+}
+
+bool pass_emit(Compilation *compilation) {
+  Plan *plan = compilation->plan;
+  plan->kernels = region_zeroed(&plan->region, (size_t)compilation->steps.count, sizeof(Kernel));
+  if (!plan->kernels) return false;
+  for (int i = 0; i < compilation->steps.count; i++) {
+    const Step *step = compilation->steps.items[i];
+    if (shape_count(&step->outputs[0]->shape) == 0) continue;
+    if (!emit_kernel(compilation, step, &plan->kernels[plan->kernel_count++])) return false;
+  }
+  place_scratch(plan);
+  return true;
+}

@@ -1,0 +1,60 @@
+// Where and when work runs. All work is a batch of entries added to a trace. The CPU runs a batch
+// at once, and so does a GPU unless graph mode defers it; a recording keeps it.
+#pragma once
+
+#include "graph/trace.h"
+
+typedef struct {
+  Place place;       // of new tensors
+  uint32_t switches; // how often that has changed
+  bool graph_mode;
+  bool check_mode; // graph mode runs each op as soon as it is queued
+  bool precise_products; // rules out f16 inside an f32 product; no kernel uses it there so far
+  double launches; // plans handed to a GPU
+} Modes;
+
+extern Modes modes;
+
+// Finds the place of an op: begin with the zero Place, let each tensor operand vote, then settle.
+// A GPU operand wins, unless it is a buffer or parameter that a switch to the CPU has left behind.
+void place_vote(Place *place, const Tensor *tensor);
+Place place_settle(Place voted);
+
+typedef struct {
+  Trace *trace;
+  TraceMark start;
+  bool writes;
+} Batch;
+
+// A batch that `writes` first runs the ops queued before it.
+bool batch_open(Batch *batch, Place place, bool writes);
+
+// Runs or keeps the batch; `label` names it while it is queued. After a failure it leaves the trace
+// as it was before the batch.
+bool batch_close(Batch *batch, const char *label);
+
+// The entry for `tensor`, brought to the batch's place; for one that will be written; for a number.
+int batch_operand(Batch *batch, Tensor *tensor);
+int batch_target(Batch *batch, Tensor *tensor);
+int batch_number(Batch *batch, double value);
+
+// A tensor to hold a result at `place`; a symbolic one while recording.
+Tensor *result_new(Place place, const Shape *shape, DType label);
+
+// Runs the queued ops.
+bool queue_flush(void);
+bool queue_holds(const Tensor *tensor);
+
+// The labels of the queued batches, and the tensors they hold, in order; NULL past the last.
+const char *queue_label(int index);
+const Tensor *queue_tensor(int index);
+
+// Sends every batch to `trace` until called with NULL. Tensors that are neither parameters nor
+// buffers enter it only if their serial is a key of `admitted`.
+void queue_divert(Trace *trace, const IndexMap *admitted);
+bool queue_is_diverted(void);
+
+// Moves a tensor to `place` for good.
+bool tensor_move(Tensor *tensor, Place place);
+
+void queue_shut_down(void);

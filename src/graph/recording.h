@@ -1,0 +1,36 @@
+// A recording: a trace compiled once and bound to fixed memory. A replay allocates nothing.
+#pragma once
+
+#include "graph/trace.h"
+
+typedef struct Recording Recording;
+
+// Sends every op to a new recording on the current device, until it is finished or freed.
+Recording *recording_begin(void);
+
+// Adds an argument. Before each replay the caller fills its `storage.host`.
+Tensor *recording_add_input(Recording *recording, const Shape *shape, DType label);
+
+// Lets ops use an engine-owned tensor that is neither a parameter nor a buffer.
+bool recording_admit(Recording *recording, const Tensor *tensor);
+
+// Adds a result. After each replay its value is in the `storage.host` of recording_output().
+bool recording_add_output(Recording *recording, Tensor *value);
+
+bool recording_writes(const Recording *recording);
+bool recording_finish(Recording *recording);
+void recording_free(Recording *recording);
+
+// False once the device has been switched, or a tensor that it uses has been moved, frozen, thawed
+// or freed.
+bool recording_is_current(const Recording *recording);
+
+// `scalars` replaces the values of the recorded scalars, unless it is NULL.
+bool recording_replay(Recording *recording, const double *scalars);
+
+Tensor *recording_input(const Recording *recording, int index);
+const Tensor *recording_output(const Recording *recording, int index);
+const Plan *recording_plan(const Recording *recording);
+
+// Frees what every recording holds. They stay valid objects, and are no longer current.
+void recordings_release_all(void);

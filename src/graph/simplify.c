@@ -1,0 +1,145 @@
+// Rebuilds the graph without dead nodes, repeated nodes or ops that do nothing.
+#include "graph/passes.h"
+
+typedef struct {
+  Compilation *compilation;
+  Node **image; // by node of the old graph
+  IndexMap by_hash;
+} Rebuild;
+
+// An earlier node with the same value, or NULL.
+static Node *stand_in(const Node *node) {
+  if (node->known) return node->known;
+  if (node->op == OP_COPY || node_kind(node) == KIND_ALIAS) return node->operands[0];
+  bool only_resizes = node->op == OP_SUM || (node_kind(node) == KIND_VIEW && node->op != OP_PERMUTE);
+  bool is_idle = only_resizes && shape_equal(&node->shape, &node->operands[0]->shape);
+  return is_idle ? node->operands[0] : NULL;
+}
+
+static bool *find_live(Compilation *compilation) {
+  const Graph *old = &compilation->lowered;
+  bool *live = SCRATCH(compilation, bool, old->nodes.count);
+  if (!live) return NULL;
+  for (int i = 0; i < compilation->results.count; i++) {
+    live[compilation->results.items[i].node->index] = true;
+  }
+  for (int index = old->nodes.count - 1; index >= 0; index--) {
+    if (!live[index]) continue;
+    const Node *node = old->nodes.items[index], *other = stand_in(node);
+    if (other) live[other->index] = true;
+    for (int i = 0; !other && i < node->operand_count; i++) live[node->operands[i]->index] = true;
+  }
+  return live;
+}
+
+static uint64_t hash_of(const Node *node) {
+  uint64_t hash = hash_bytes((uint64_t)node->position << 8 | node->op, &node->attributes,
+                             sizeof node->attributes);
+  hash = hash_bytes(hash, &node->number, sizeof node->number);
+  return hash_bytes(hash, node->operands, (size_t)node->operand_count * sizeof(Node *));
+}
+
+static bool same_value(const Node *a, const Node *b) {
+  bool same = a->op == b->op && a->position == b->position && a->number == b->number &&
+              a->operand_count == b->operand_count &&
+              memcmp(&a->attributes, &b->attributes, sizeof a->attributes) == 0;
+  for (int i = 0; same && i < a->operand_count; i++) same = a->operands[i] == b->operands[i];
+  return same;
+}
+
+// The node of the new graph that is like `pattern`, added if there is none yet.
+static Node *intern(Rebuild *rebuild, const Node *pattern) {
+  Graph *graph = &rebuild->compilation->graph;
+  uint64_t hash = hash_of(pattern);
+  int found = index_map_get(&rebuild->by_hash, hash);
+  if (found != NONE && same_value(graph->nodes.items[found], pattern)) {
+    return graph->nodes.items[found];
+  }
+  Node *node = simplified_add(graph, pattern->op, pattern->operands, pattern->operand_count,
+                              &pattern->attributes);
+  if (!node || !index_map_set(&rebuild->by_hash, hash, node->index)) return NULL;
+  node->dtype = pattern->dtype;
+  node->position = pattern->position;
+  node->number = pattern->number;
+  return node;
+}
+
+static Node *intern_unary(Rebuild *rebuild, Op op, Node *x, Attributes attributes) {
+  Node pattern = {
+      .op = op, .dtype = x->dtype, .attributes = attributes, .operands = &x, .operand_count = 1};
+  return intern(rebuild, &pattern);
+}
+
+static bool follows_strides(const Node *node) {
+  OpKind kind = node_kind(node);
+  return kind == KIND_ELEMENTWISE || kind == KIND_PRODUCT ||
+         (kind == KIND_VIEW && node->op != OP_RESHAPE);
+}
+
+static bool is_one(const Node *node) {
+  return node->layout.base->op == OP_CONSTANT && node->layout.base->number == 1;
+}
+
+static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
+  const Node *other = stand_in(old);
+  if (other) return rebuild->image[other->index];
+
+  Node pattern = *old;
+  pattern.operands = SCRATCH(rebuild->compilation, Node *, old->operand_count);
+  if (!pattern.operands) return NULL;
+  for (int i = 0; i < old->operand_count; i++) {
+    Node *operand = rebuild->image[old->operands[i]->index];
+    if (!follows_strides(old) && !layout_is_dense(operand)) {
+      operand = intern_unary(rebuild, OP_COPY, operand, NO_ATTRIBUTES);
+    }
+    if (!operand) return NULL;
+    pattern.operands[i] = operand;
+  }
+  // Every backward pass starts with a product by its seed of 1.
+  for (int i = 0; old->op == OP_MULTIPLY && i < 2; i++) {
+    if (!is_one(pattern.operands[i])) continue;
+    Node *kept = pattern.operands[1 - i];
+    if (shape_equal(&kept->shape, &old->shape)) return kept;
+    return intern_unary(rebuild, OP_EXPAND, kept, attributes_of_shape(&old->shape));
+  }
+  return intern(rebuild, &pattern);
+}
+
+// A result needs a computed node of its own, which a kernel can write straight to its slot.
+static Node *node_for_result(Graph *graph, Node *node, bool *is_taken, int shared_count) {
+  Node *base = node->layout.base;
+  bool is_computed = node_kind(base) != KIND_SOURCE && base->index < shared_count;
+  if (is_computed && layout_is_whole(node) && !is_taken[base->index]) {
+    is_taken[base->index] = true;
+    return base;
+  }
+  if (node->op == OP_CAST) return simplified_add(graph, OP_CAST, node->operands, 1, &node->attributes);
+  return simplified_add(graph, OP_COPY, &node, 1, &NO_ATTRIBUTES);
+}
+
+static bool rebuild_all(Rebuild *rebuild, const bool *live) {
+  Compilation *compilation = rebuild->compilation;
+  for (int i = 0; i < compilation->lowered.nodes.count; i++) {
+    if (!live[i]) continue;
+    rebuild->image[i] = rebuild_node(rebuild, compilation->lowered.nodes.items[i]);
+    if (!rebuild->image[i]) return false;
+  }
+  int shared_count = compilation->graph.nodes.count;
+  bool *is_taken = SCRATCH(compilation, bool, shared_count);
+  for (int i = 0; is_taken && i < compilation->results.count; i++) {
+    Result *result = &compilation->results.items[i];
+    Node *image = rebuild->image[result->node->index];
+    result->node = node_for_result(&compilation->graph, image, is_taken, shared_count);
+    if (result->overwrites) result->overwrites = rebuild->image[result->overwrites->index];
+    if (!result->node) return false;
+  }
+  return is_taken != NULL;
+}
+
+bool pass_simplify(Compilation *compilation) {
+  Rebuild rebuild = {compilation, SCRATCH(compilation, Node *, compilation->lowered.nodes.count), {0}};
+  const bool *live = find_live(compilation);
+  bool done = live && rebuild.image && rebuild_all(&rebuild, live);
+  index_map_free(&rebuild.by_hash);
+  return done;
+}
