@@ -1,0 +1,29 @@
+# Builds the core without R and runs its tests.
+#   make                  under ASan and UBSan, on every back end here
+#   make BUILD=... CC=... RUN=... GLSLC= SANITIZE=     another compiler, or under an emulator
+SOURCE := ../../src
+BUILD ?= build/native
+GLSLC ?= glslc
+SANITIZE ?= -fsanitize=address,undefined -fno-sanitize-recover=all
+WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Werror
+CFLAGS := -std=c11 -O2 -g -pthread -I$(SOURCE) -I$(BUILD) $(WARNINGS) $(SANITIZE)
+
+test: $(BUILD)/tests
+	LSAN_OPTIONS=suppressions=leaks.txt:print_suppressions=0 $(RUN) $(BUILD)/tests $(ONLY)
+
+include $(SOURCE)/core.mk
+
+OBJECTS := $(CORE_SOURCES:$(SOURCE)/%.c=$(BUILD)/%.o) $(patsubst %.c,$(BUILD)/%.o,$(wildcard *.c))
+
+$(BUILD)/tests: $(OBJECTS)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm -ldl
+
+$(BUILD)/%.o: $(SOURCE)/%.c $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -c $< -o $@
+
+$(BUILD)/%.o: %.c $(HEADERS) $(wildcard *.h)
+	@mkdir -p $(@D)
+	$(CC) $(CFLAGS) -c $< -o $@
+
+.PHONY: test

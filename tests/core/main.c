@@ -1,0 +1,61 @@
+// Runs the tests on every instruction set in both dtypes, and on Vulkan if it was built.
+// An argument picks one of those by name.
+#include <stdarg.h>
+
+#include "support.h"
+
+static int passed, failed;
+
+bool check_that(bool holds, const char *file, int line, const char *format, ...) {
+  passed += holds;
+  failed += !holds;
+  if (holds) return true;
+  const Device *device = modes.place.device;
+  printf("%s:%d: on %s in %s: ", file, line, device->is_host ? cpu_instruction_set() : device->name,
+         dtype_name(modes.place.dtype));
+  va_list arguments;
+  va_start(arguments, format);
+  vprintf(format, arguments);
+  va_end(arguments);
+  printf("\n");
+  return false;
+}
+
+void give_up(const char *file, int line) {
+  printf("%s:%d: %s\n", file, line, last_failure()->message);
+  exit(EXIT_FAILURE);
+}
+
+static void test_place(const char *name, Place place) {
+  printf("testing %s in %s\n", name, dtype_name(place.dtype));
+  fflush(stdout);
+  MUST(place.device && engine_switch(place));
+  test_ops();
+  test_random_graphs();
+  test_recordings();
+}
+
+int main(int count, char **arguments) {
+  const char *only = count > 1 ? arguments[1] : NULL, *name;
+  engine_start();
+  test_base();
+  int places = 0;
+  for (int i = 0; (name = cpu_available_instruction_set(i)); i++) {
+    if (only && strcmp(only, name) != 0) continue;
+    MUST(cpu_use_instruction_set(name));
+    for (DType dtype = DTYPE_F32; dtype <= DTYPE_F64; dtype++, places++) {
+      test_place(name, (Place){cpu_device(), dtype});
+      test_threads();
+    }
+  }
+  if (vulkan_is_built() && (!only || strcmp(only, "vulkan") == 0)) {
+    Device *gpu = vulkan_device(0);
+    test_place(gpu ? vulkan_device_description(0) : "Vulkan", (Place){gpu, DTYPE_F32});
+    places++;
+  }
+  CHECK(places > 0, "%s is not available here", only ? only : "a back end");
+  engine_stop();
+  CHECK(storage_bytes_in_use() == 0, "%zu bytes of tensors leaked", storage_bytes_in_use());
+  printf("%d passed, %d failed\n", passed, failed);
+  return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}

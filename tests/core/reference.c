@@ -1,0 +1,174 @@
+#include "reference.h"
+
+// `at` is a position, kept in a Shape. An axis of size 1 broadcasts.
+static double get(const Array *x, Shape at) {
+  int64_t strides[MAX_AXES], offset = 0;
+  shape_strides(&x->shape, strides);
+  for (int axis = 0; axis < MAX_AXES; axis++) offset += at.size[axis] * strides[axis];
+  return x->data[offset];
+}
+
+static Shape with(Shape at, int64_t axis, int64_t position) {
+  at.size[axis] = position;
+  return at;
+}
+
+// Position number `index` within `count` axes of `shape` from `first`.
+static Shape unravel(Shape at, const Shape *shape, int64_t first, int64_t count, int64_t index) {
+  for (int64_t axis = first; axis < first + count; axis++) {
+    at.size[axis] = index % shape->size[axis];
+    index /= shape->size[axis];
+  }
+  return at;
+}
+
+static double sigmoid(double a) { return 1 / (1 + exp(-a)); }
+static double least(double a, double b) { return isnan(a) || isnan(b) ? NAN : fmin(a, b); }
+static double most(double a, double b) { return -least(-a, -b); }
+
+static double elementwise(Op op, double a, double b, double c) {
+  switch (op) {
+  case OP_COPY:
+  case OP_DETACH:
+  case OP_EXPAND: return a;
+  case OP_NEGATE: return -a;
+  case OP_ABS: return fabs(a);
+  case OP_FLOOR: return floor(a);
+  case OP_ROUND: return nearbyint(a);
+  case OP_SQRT: return sqrt(a);
+  case OP_EXP: return exp(a);
+  case OP_EXPM1: return expm1(a);
+  case OP_LOG: return log(a);
+  case OP_LOG1P: return log1p(a);
+  case OP_SIN: return sin(a);
+  case OP_COS: return cos(a);
+  case OP_ATAN: return atan(a);
+  case OP_RELU: return most(a, 0);
+  case OP_TANH: return tanh(a);
+  case OP_SIGMOID: return sigmoid(a);
+  case OP_SOFTPLUS: return most(a, 0) + log1p(exp(-fabs(a)));
+  case OP_ADD: return a + b;
+  case OP_SUBTRACT: return a - b;
+  case OP_MULTIPLY: return a * b;
+  case OP_DIVIDE: return a / b;
+  case OP_POWER: return pow(a, b);
+  case OP_MINIMUM: return least(a, b);
+  case OP_MAXIMUM: return most(a, b);
+  case OP_GREATER: return a > b;
+  case OP_GREATER_EQUAL: return a >= b;
+  case OP_EQUAL: return a == b;
+  case OP_RELU_BACKWARD: return b > 0 ? a : 0;
+  case OP_TANH_BACKWARD: return a * (1 - b * b);
+  case OP_SIGMOID_BACKWARD: return a * (b * (1 - b));
+  case OP_MULTIPLY_ADD: return a * b + c;
+  case OP_CHOOSE: return a != 0 ? b : c;
+  case OP_SILU: return a * sigmoid(a);
+  case OP_SIGN: return a > 0 ? 1 : a < 0 ? -1 : a;
+  case OP_CLAMP: return least(most(a, b), c);
+  case OP_CLIP_FACTOR: return least(1, b / (a + 1e-6));
+  case OP_IS_FINITE: return isfinite(a);
+  default: return -12345; // no reference: the comparison fails
+  }
+}
+
+static double sum_over(const Array *x, Shape at, int64_t first, int64_t axes, double (*term)(double)) {
+  double total = 0;
+  for (int64_t i = 0; i < shape_span(&x->shape, (int)first, (int)(first + axes)); i++) {
+    double value = get(x, unravel(at, &x->shape, first, axes, i));
+    total += term ? term(value) : value;
+  }
+  return total;
+}
+
+static double square(double a) { return a * a; }
+static double log_sum_exp(const Array *x, Shape at) { return log(sum_over(x, at, 0, 1, exp)); }
+
+static int64_t first_maximum(const Array *x, Shape at, int64_t axis) {
+  int64_t best = 0;
+  for (int64_t i = 0; i < x->shape.size[axis]; i++) {
+    if (get(x, with(at, axis, i)) > get(x, with(at, axis, best))) best = i;
+  }
+  return best;
+}
+
+static double product(const Array *x, Shape at) {
+  long double total = 0; // wider than the sums that it judges
+  for (int64_t k = 0; k < x[0].shape.size[1]; k++) total += get(&x[0], with(at, 1, k)) * get(&x[1], with(at, 0, k));
+  return (double)total;
+}
+
+static int64_t index_at(const Array *index, Shape at, int64_t length) {
+  return smaller(larger((int64_t)get(index, at), 0), length - 1);
+}
+
+static double scattered(const Array *x, Shape at, int64_t axis, int64_t length) {
+  double total = 0;
+  for (int64_t j = 0; j < x[0].shape.size[axis]; j++) {
+    if (index_at(&x[1], with(at, axis, j), length) == at.size[axis]) total += get(&x[0], with(at, axis, j));
+  }
+  return total;
+}
+
+static double loss(Op op, const Array *x) {
+  double total = 0, count = (double)shape_count(&x->shape), batch = (double)x->shape.size[1];
+  for (int64_t i = 0; i < shape_count(&x->shape); i++) {
+    Shape at = unravel(x->shape, &x->shape, 0, MAX_AXES, i);
+    double prediction = get(&x[0], at), target = get(&x[1], at);
+    if (op == OP_CLASS_CROSS_ENTROPY) target = target == (double)at.size[0];
+    total += op == OP_MSE_LOSS        ? square(prediction - target) / count
+             : op == OP_CROSS_ENTROPY ? -target * log(prediction) / batch
+                                      : -target * (prediction - log_sum_exp(x, at)) / batch;
+  }
+  return total;
+}
+
+static double reshaped(const Array *x, const Attributes *sizes, Shape at) {
+  int64_t offset = 0;
+  for (int axis = MAX_AXES - 1; axis >= 0; axis--) offset = offset * sizes->at[axis] + at.size[axis];
+  return x->data[offset];
+}
+
+static double permuted(const Array *x, const Attributes *axes, Shape at) {
+  Shape from = at;
+  for (int axis = 0; axis < MAX_AXES; axis++) from.size[axes->at[axis]] = at.size[axis];
+  return get(x, from);
+}
+
+static double joined(const Array *a, const Array *b, int64_t axis, int64_t start, Shape at) {
+  int64_t j = at.size[axis] - start, length = a->shape.size[axis];
+  if (j >= 0 && j < length) return get(a, with(at, axis, j));
+  return b ? get(b, with(at, axis, j - length)) : 0;
+}
+
+double reference_element(Op op, const Attributes *attributes, const Array *x, Shape at) {
+  const int64_t axis = attributes->at[0], second = attributes->at[1];
+  switch (op) {
+  case OP_RESHAPE: return reshaped(x, attributes, at);
+  case OP_PERMUTE: return permuted(x, attributes, at);
+  case OP_SLICE: return get(x, with(at, axis, at.size[axis] + second));
+  case OP_PAD: return joined(x, NULL, axis, second, at);
+  case OP_CONCAT: return joined(x, &x[1], axis, 0, at);
+  case OP_MATMUL: return product(x, at);
+  case OP_DENSE: return elementwise((Op)axis, product(x, at) + get(&x[2], at), 0, 0);
+  case OP_SUM: return sum_over(x, at, axis, second, NULL);
+  case OP_MEAN: return sum_over(x, at, axis, second, NULL) / (double)shape_span(&x->shape, (int)axis, (int)(axis + second));
+  case OP_ARGMAX: return (double)first_maximum(x, at, axis);
+  case OP_MAX: return get(x, with(at, 0, first_maximum(x, at, 0)));
+  case OP_LOG_SUM_EXP: return log_sum_exp(x, at);
+  case OP_LOG_SOFTMAX: return get(x, at) - log_sum_exp(x, at);
+  case OP_SOFTMAX: return exp(get(x, at) - log_sum_exp(x, at));
+  case OP_LOG_SOFTMAX_BACKWARD: return get(x, at) - exp(get(&x[1], at)) * sum_over(x, at, 0, 1, NULL);
+  case OP_GATHER: return get(x, with(at, axis, index_at(&x[1], at, x->shape.size[axis])));
+  case OP_SCATTER_ADD: return scattered(x, at, axis, second);
+  case OP_SQUARE_SUM:
+  case OP_NORM: {
+    double total = sum_over(x, at, 0, MAX_AXES, square) + sum_over(&x[1], at, 0, MAX_AXES, square);
+    return op == OP_NORM ? sqrt(total) : total;
+  }
+  case OP_MSE_LOSS:
+  case OP_CROSS_ENTROPY:
+  case OP_SOFTMAX_CROSS_ENTROPY:
+  case OP_CLASS_CROSS_ENTROPY: return loss(op, x);
+  default: return elementwise(op, get(x, at), x[1].data ? get(&x[1], at) : 0, x[2].data ? get(&x[2], at) : 0);
+  }
+}

@@ -1,0 +1,91 @@
+#include "base/ranges.h"
+#include "support.h"
+
+static double through(DType dtype, double value) {
+  uint16_t half;
+  dtype_convert(&half, dtype, &value, DTYPE_F64, 1);
+  dtype_convert(&value, DTYPE_F64, &half, dtype, 1);
+  return value;
+}
+
+static void test_half_precision(void) {
+  for (DType dtype = DTYPE_F16; dtype <= DTYPE_BF16; dtype++) {
+    int changed = 0;
+    for (uint32_t bits = 0; bits <= UINT16_MAX; bits++) {
+      uint16_t half = (uint16_t)bits, again;
+      double value;
+      dtype_convert(&value, DTYPE_F64, &half, dtype, 1);
+      dtype_convert(&again, dtype, &value, DTYPE_F64, 1);
+      changed += again != half && !isnan(value);
+    }
+    CHECK(changed == 0, "%d %s values change on a round trip", changed, dtype_name(dtype));
+  }
+  CHECK(through(DTYPE_F16, 2049) == 2048 && through(DTYPE_F16, 2051) == 2052, "f16 ties go to even");
+  CHECK(through(DTYPE_F16, 65519) == 65504 && isinf(through(DTYPE_F16, 65520)), "f16 overflows");
+  CHECK(through(DTYPE_F16, 4e-8) == 0x1p-24 && through(DTYPE_F16, 2e-8) == 0, "f16 underflows");
+  CHECK(through(DTYPE_BF16, 257) == 256 && isnan(through(DTYPE_BF16, NAN)), "bf16 rounds");
+}
+
+static void test_ranges(void) {
+  enum { SPAN = 1000, HELD = 40 };
+  Ranges ranges;
+  Range held[HELD] = {{0}};
+  int users[SPAN] = {0}, overlaps = 0;
+  seed_random(1);
+  MUST(ranges_open(&ranges, SPAN));
+  for (int round = 0; round < 5000 + HELD; round++) {
+    Range *range = &held[round % HELD];
+    if (round < 5000 && random_below(2)) continue;
+    for (int64_t i = 0; i < range->length; i++) users[range->start + i]--;
+    if (range->length) ranges_give_back(&ranges, *range);
+    range->length = round < 5000 ? 1 + random_below(50) : 0;
+    if (range->length) MUST(ranges_take(&ranges, range->length, &range->start));
+    if (range->start == NONE) range->length = 0;
+    for (int64_t i = 0; i < range->length; i++) overlaps += users[range->start + i]++;
+  }
+  CHECK(overlaps == 0, "ranges overlap");
+  CHECK(ranges.gaps.count == 1 && ranges.gaps.items[0].length == SPAN, "gaps do not merge again");
+  ranges_close(&ranges);
+}
+
+static void test_index_map(void) {
+  IndexMap map = {0};
+  int wrong = 0;
+  for (int i = 0; i < 1000; i++) MUST(index_map_set(&map, (uint64_t)i << 20, i));
+  for (int i = 0; i < 1000; i++) wrong += index_map_get(&map, (uint64_t)i << 20) != i;
+  CHECK(wrong == 0 && index_map_get(&map, 1) == NONE, "the map loses keys as it grows");
+  index_map_clear(&map);
+  MUST(index_map_set(&map, 1, 1));
+  CHECK(index_map_get(&map, 1 << 20) == NONE, "clearing leaves keys");
+  index_map_free(&map);
+}
+
+void test_base(void) {
+  test_half_precision();
+  test_ranges();
+  test_index_map();
+  Shape huge = SHAPE(1 << 30, 1 << 30, 0);
+  CHECK(!shape_check(&huge), "a shape whose strides overflow is accepted");
+}
+
+// Large enough that every kernel here is shared out.
+void test_threads(void) {
+  seed_random(2);
+  Tensor *a = tensor_random(SHAPE(301, 270), false), *b = tensor_random(SHAPE(270, 77), false);
+  Tensor *x = tensor_random(SHAPE(700, 601), false), *column = tensor_random(SHAPE(700), false);
+  int before = cpu_thread_count();
+  Array first[2];
+  for (int threads = 1; threads <= 6; threads += threads < 3 ? 1 : 3) {
+    cpu_set_thread_count(threads);
+    Array got[] = {array_of(make(OP_MATMUL, NO_ATTRIBUTES, a, b, NULL)), array_of(make(OP_ADD, NO_ATTRIBUTES, x, column, NULL))};
+    for (int i = 0; i < 2; i++) {
+      if (threads == 1) first[i] = got[i];
+      if (threads == 1) continue;
+      CHECK(difference(&got[i], &first[i], 1) == 0, "%d threads change a result", threads);
+      free(got[i].data);
+    }
+  }
+  for (int i = 0; i < 2; i++) free(first[i].data);
+  cpu_set_thread_count(before);
+  release_made();
+}
