@@ -10,8 +10,8 @@ bool shape_check(const Shape *shape) {
     if (shape->size[axis] < 0) return FAIL(FAILURE_SHAPE, "a size is negative");
     if (shape->size[axis] > 0) count *= (double)shape->size[axis];
   }
-  return count <= 0x1p48 || FAIL(FAILURE_SHAPE, "%s is more than the limit of 2^48 elements",
-                                 shape_text(shape).text);
+  return count <= 0x1p48 ||
+         FAIL(FAILURE_SHAPE, "%s is more than the limit of 2^48 elements", shape_text(shape).text);
 }
 
 bool shape_broadcast(Shape *shape, const Shape *other) {

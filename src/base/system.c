@@ -18,7 +18,9 @@ int system_processor_count(void) {
   return online > 0 ? (int)online : 1;
 }
 
-static double page_bytes(int which) { return (double)sysconf(which) * (double)sysconf(_SC_PAGESIZE); }
+static double page_bytes(int which) {
+  return (double)sysconf(which) * (double)sysconf(_SC_PAGESIZE);
+}
 
 double system_total_memory(void) { return page_bytes(_SC_PHYS_PAGES); }
 

@@ -14,7 +14,9 @@ typedef struct {
 static bool always(void) { return true; }
 
 #ifdef __x86_64__
-static bool has_avx2(void) { return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"); }
+static bool has_avx2(void) {
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
 
 static bool has_avx512(void) {
   return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
@@ -44,7 +46,8 @@ const char *cpu_available_instruction_set(int index) {
 
 bool cpu_use_instruction_set(const char *name) {
   for (int i = 0; i < LENGTH_OF(instruction_sets); i++) {
-    if (strcmp(instruction_sets[i].name, name) != 0 || !instruction_sets[i].is_available()) continue;
+    if (strcmp(instruction_sets[i].name, name) != 0 || !instruction_sets[i].is_available())
+      continue;
     in_use = &instruction_sets[i];
     return true;
   }
@@ -71,12 +74,14 @@ static void *stored_at(const Transfer *transfer) {
 }
 
 static bool upload(const Transfer *transfer) {
-  dtype_convert(stored_at(transfer), transfer->dtype, transfer->host, transfer->host_dtype, transfer->count);
+  dtype_convert(stored_at(transfer), transfer->dtype, transfer->host, transfer->host_dtype,
+                transfer->count);
   return true;
 }
 
 static bool download(const Transfer *transfer) {
-  dtype_convert(transfer->host, transfer->host_dtype, stored_at(transfer), transfer->dtype, transfer->count);
+  dtype_convert(transfer->host, transfer->host_dtype, stored_at(transfer), transfer->dtype,
+                transfer->count);
   return true;
 }
 

@@ -40,7 +40,8 @@ static void release_inputs(Allocation *allocation, const Step *step) {
 bool pass_allocate(Compilation *compilation) {
   Step **steps = compilation->steps.items;
   int count = compilation->steps.count;
-  Allocation allocation = {compilation, .unread = SCRATCH(compilation, int, compilation->graph.nodes.count)};
+  Allocation allocation = {compilation,
+                           .unread = SCRATCH(compilation, int, compilation->graph.nodes.count)};
   if (!allocation.unread || !ranges_open(&allocation.arena, INT64_MAX)) return false;
   for (int at = 0; at < count; at++) {
     for (int i = 0; i < steps[at]->input_count; i++) {
@@ -49,7 +50,8 @@ bool pass_allocate(Compilation *compilation) {
   }
   bool done = true;
   for (int at = 0, released = 0; done && at < count; at++) {
-    while (steps[released]->level < steps[at]->level) release_inputs(&allocation, steps[released++]);
+    while (steps[released]->level < steps[at]->level)
+      release_inputs(&allocation, steps[released++]);
     done = place_outputs(&allocation, steps[at]);
   }
   ranges_close(&allocation.arena);

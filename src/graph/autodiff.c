@@ -49,7 +49,8 @@ bool differentiate(Node *loss, Node *const *leaves, int count, Node **gradients)
   for (int i = 0; i < count; i++) sweep.varies[leaves[i]->index - sweep.first] = true;
   for (int at = 0; at < length; at++) {
     const Node *node = graph->nodes.items[sweep.first + at];
-    for (int i = 0; i < node->operand_count; i++) sweep.varies[at] |= operand_varies(&sweep, node, i);
+    for (int i = 0; i < node->operand_count; i++)
+      sweep.varies[at] |= operand_varies(&sweep, node, i);
   }
 
   Node *seed = number(loss, 1);

@@ -22,14 +22,18 @@ void plan_cache_clear(void) {
   total_entries = 0;
 }
 
-static size_t entry_bytes(const Trace *trace) { return (size_t)trace->entries.count * sizeof(Entry); }
+static size_t entry_bytes(const Trace *trace) {
+  return (size_t)trace->entries.count * sizeof(Entry);
+}
 
-static size_t argument_bytes(const Trace *trace) { return (size_t)trace->arguments.count * sizeof(int); }
+static size_t argument_bytes(const Trace *trace) {
+  return (size_t)trace->arguments.count * sizeof(int);
+}
 
 static bool matches(const Cached *cached, const Trace *trace) {
   return cached->plan->place.device == trace->place.device &&
-         cached->plan->place.dtype == trace->place.dtype && cached->is_unfused == trace->is_unfused &&
-         cached->entry_count == trace->entries.count &&
+         cached->plan->place.dtype == trace->place.dtype &&
+         cached->is_unfused == trace->is_unfused && cached->entry_count == trace->entries.count &&
          memcmp(cached->entries, trace->entries.items, entry_bytes(trace)) == 0 &&
          memcmp(cached->arguments, trace->arguments.items, argument_bytes(trace)) == 0;
 }

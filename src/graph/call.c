@@ -25,7 +25,8 @@ bool call_check(Call *call) {
 
 static int add_call(Batch *batch, const Call *call, int target) {
   int few[MAX_OPERANDS] = {0};
-  int *arguments = call->count <= MAX_OPERANDS ? few : memory_zeroed((size_t)call->count, sizeof(int));
+  int *arguments =
+      call->count <= MAX_OPERANDS ? few : memory_zeroed((size_t)call->count, sizeof(int));
   if (!arguments) return trace_fail(batch->trace);
   for (int i = 0; i < call->count; i++) {
     Tensor *tensor = call->operands[i].tensor;
@@ -38,11 +39,16 @@ static int add_call(Batch *batch, const Call *call, int target) {
   return entry;
 }
 
-bool call_run(const Call *call, Tensor *result) {
+bool call_needs_gradient(const Call *call) {
   for (int i = 0; i < call->count; i++) {
     const Tensor *tensor = call->operands[i].tensor;
-    result->requires_grad |= tensor && tensor->requires_grad && op_is_differentiable(call->op, i);
+    if (tensor && tensor->requires_grad && op_is_differentiable(call->op, i)) return true;
   }
+  return false;
+}
+
+bool call_run(const Call *call, Tensor *result) {
+  result->requires_grad = call_needs_gradient(call);
   result->is_leaf = !result->requires_grad;
   Batch batch;
   if (!batch_open(&batch, call->place, false)) return false;

@@ -25,6 +25,8 @@ typedef struct {
 
 bool call_check(Call *call);
 
+bool call_needs_gradient(const Call *call);
+
 // Computes or queues the call into `result`, and notes it on the tape.
 bool call_run(const Call *call, Tensor *result);
 

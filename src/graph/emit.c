@@ -89,7 +89,8 @@ static void emit_program(Kernel *kernel, const Step *step) {
 static Product product_of(const Step *step) {
   const Node *node = step->members[0];
   const int64_t *size = node->shape.size;
-  Product product = {size[0], size[1], node->operands[0]->shape.size[1], {size[2], size[3]}, .epilogue = OP_COPY};
+  Product product = {
+      size[0], size[1], node->operands[0]->shape.size[1], {size[2], size[3]}, .epilogue = OP_COPY};
   // The first addition is a bias if it adds one column.
   product.has_bias = step->member_count > 1 && step->members[1]->op == OP_ADD &&
                      shape_span(&step->inputs[2]->shape, 1, MAX_AXES) == 1;
@@ -102,8 +103,12 @@ static AxisWork axis_work_of(const Node *node) {
   const Shape *x = &node->operands[0]->shape;
   int first = (int)node->attributes.at[0];
   int end = first + (node->op == OP_SUM ? (int)node->attributes.at[1] : 1);
-  AxisWork work = {shape_span(x, 0, first), shape_span(x, first, end),
-                   shape_span(&node->shape, first, end), shape_span(x, end, MAX_AXES), 0, 0};
+  AxisWork work = {shape_span(x, 0, first),
+                   shape_span(x, first, end),
+                   shape_span(&node->shape, first, end),
+                   shape_span(x, end, MAX_AXES),
+                   0,
+                   0};
   if (node->op == OP_PAD) work.start = node->attributes.at[1];
   if (node->op == OP_GATHER || node->op == OP_SCATTER_ADD || node->op == OP_SCATTER_INTO) {
     const Shape *index = &node->operands[1]->shape;
@@ -125,7 +130,8 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   kernel->input_count = step->input_count;
   kernel->output_count = step->output_count;
   for (int i = 0; i < step->input_count; i++) *accesses++ = access_of(compilation, step->inputs[i]);
-  for (int i = 0; i < step->output_count; i++) *accesses++ = access_of(compilation, step->outputs[i]);
+  for (int i = 0; i < step->output_count; i++)
+    *accesses++ = access_of(compilation, step->outputs[i]);
   if (kernel->kind == KIND_ELEMENTWISE) emit_program(kernel, step);
   if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step);
   if (kernel->kind == KIND_AXIS) kernel->axis = axis_work_of(node);

@@ -44,7 +44,8 @@ static Node *sole_reader(const Fusion *fusion, const Node *node) {
   const Readers *readers = &fusion->readers[node->index];
   Node *reader = readers->last;
   if (readers->count != 1 || readers->escapes || fusion->step_of[reader->index]) return NULL;
-  bool is_direct = reader->operands[0] == node || (reader->op == OP_ADD && reader->operands[1] == node);
+  bool is_direct =
+      reader->operands[0] == node || (reader->op == OP_ADD && reader->operands[1] == node);
   return is_direct && shape_equal(&reader->shape, &node->shape) ? reader : NULL;
 }
 
@@ -142,7 +143,9 @@ static bool is_computed(const Node *node) { return node_kind(node) >= KIND_ELEME
 static bool shares_an_input(const Step *step, const Node *node) {
   for (int i = 0; i < step->input_count; i++) {
     for (int j = 0; j < node->operand_count; j++) {
-      if (step->inputs[i] == node->operands[j] && shape_equal(&step->inputs[i]->shape, &node->shape)) return true;
+      if (step->inputs[i] == node->operands[j] &&
+          shape_equal(&step->inputs[i]->shape, &node->shape))
+        return true;
     }
   }
   return false;
@@ -150,7 +153,8 @@ static bool shares_an_input(const Step *step, const Node *node) {
 
 // The first step that reads `node`; or else `newest`, the first after it, if they share an input.
 static Step *chain_for(Node *node, const Readers *readers, Step *newest) {
-  if (readers->first_step && join(readers->first_step, node, readers->escapes)) return readers->first_step;
+  if (readers->first_step && join(readers->first_step, node, readers->escapes))
+    return readers->first_step;
   bool is_sibling = newest && newest != readers->first_step && shares_an_input(newest, node);
   return is_sibling && join(newest, node, true) ? newest : NULL;
 }
@@ -198,7 +202,8 @@ bool pass_fuse(Compilation *compilation) {
   if ((may_fuse && !fuse_products(&fusion)) || !fuse_chains(&fusion, may_fuse)) return false;
   for (int i = 0; i < count; i++) {
     Step *step = fusion.step_of[i];
-    if (step && last_member(step)->index == i && !ARRAY_APPEND(compilation->steps, step)) return false;
+    if (step && last_member(step)->index == i && !ARRAY_APPEND(compilation->steps, step))
+      return false;
   }
   return true;
 }

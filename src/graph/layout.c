@@ -32,7 +32,8 @@ static Layout layout_of(Node *node) {
   return layout;
 }
 
-Node *simplified_add(Graph *graph, Op op, Node **operands, int count, const Attributes *attributes) {
+Node *simplified_add(Graph *graph, Op op, Node **operands, int count,
+                     const Attributes *attributes) {
   Node *node = graph_add(graph, op, operands, count, attributes);
   if (node) node->layout = layout_of(node);
   return node;

@@ -43,7 +43,8 @@ static bool launch(Trace *trace) {
   }
   plan_fill_scalars(plan, trace->scalars.items, scalar_memory.items);
   slots.items[SLOT_ARENA] = arena;
-  slots.items[SLOT_SCALARS] = (Storage){.host = scalar_memory.items, .bytes = plan_scalar_bytes(plan)};
+  slots.items[SLOT_SCALARS] =
+      (Storage){.host = scalar_memory.items, .bytes = plan_scalar_bytes(plan)};
   trace_fill_slots(trace, slots.items);
   modes.launches += !device->is_host;
   bool done = device->launch(device, plan, slots.items);
@@ -118,6 +119,7 @@ bool batch_close(Batch *batch, const char *label) {
     trace_rewind(trace, batch->start);
     return false;
   }
+  modes.writes += batch->writes;
   if (trace == diverted) return true;
   if (trace == &host_trace) return run(trace);
   bool waits = modes.graph_mode && !modes.check_mode && !batch->writes;
@@ -146,8 +148,10 @@ bool tensor_move(Tensor *tensor, Place place) {
 static bool check_recordable(const Tensor *tensor) {
   bool is_listed = index_map_get(admitted_tensors, tensor->serial) != NONE;
   return (tensor->references > 0 && (is_listed || tensor->role != ROLE_VALUE)) ||
-         FAIL(FAILURE_CAPTURE, "a %s tensor comes from outside the graph; pass it as an argument "
-              "or list it in `params`", shape_text(&tensor->shape).text);
+         FAIL(FAILURE_CAPTURE,
+              "a %s tensor comes from outside the graph; pass it as an argument "
+              "or list it in `params`",
+              shape_text(&tensor->shape).text);
 }
 
 static int bind(Batch *batch, Tensor *tensor, bool must_move) {
@@ -168,7 +172,9 @@ static int bind(Batch *batch, Tensor *tensor, bool must_move) {
 }
 
 // A replay must see the tensor itself, not a copy.
-int batch_operand(Batch *batch, Tensor *tensor) { return bind(batch, tensor, batch->trace == diverted); }
+int batch_operand(Batch *batch, Tensor *tensor) {
+  return bind(batch, tensor, batch->trace == diverted);
+}
 
 int batch_target(Batch *batch, Tensor *tensor) {
   int entry = bind(batch, tensor, true);

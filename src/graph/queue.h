@@ -8,9 +8,10 @@ typedef struct {
   Place place;       // of new tensors
   uint32_t switches; // how often that has changed
   bool graph_mode;
-  bool check_mode; // graph mode runs each op as soon as it is queued
+  bool check_mode;       // graph mode runs each op as soon as it is queued
   bool precise_products; // rules out f16 inside an f32 product; no kernel uses it there so far
-  double launches; // plans handed to a GPU
+  double writes;         // to tensors, done or recorded
+  double launches;       // plans handed to a GPU
 } Modes;
 
 extern Modes modes;

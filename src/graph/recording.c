@@ -1,8 +1,8 @@
 #include "graph/recording.h"
 
-#include "base/failure.h"
 #include "graph/compile.h"
 #include "graph/tape.h"
+#include "graph/values.h"
 
 // A tensor of the user's that replays read or write, and how it was when it was recorded.
 typedef struct {
@@ -30,21 +30,21 @@ struct Recording {
 
 static Recording *all_recordings, *in_progress;
 
-Recording *recording_begin(void) {
-  if (in_progress) {
-    failure_record(FAILURE_CAPTURE, "a captured function runs outside the graph of the one that is "
-                   "being recorded; call the plain function there");
-    return NULL;
-  }
-  Recording *recording = queue_flush() ? memory_zeroed(1, sizeof *recording) : NULL;
+Recording *recording_new(void) {
+  Recording *recording = memory_zeroed(1, sizeof *recording);
   if (!recording) return NULL;
   recording->next = all_recordings;
   recording->link = &all_recordings;
   if (all_recordings) all_recordings->link = &recording->next;
-  all_recordings = in_progress = recording;
   recording->contents.trace.place = modes.place;
+  return all_recordings = recording;
+}
+
+bool recording_begin(Recording *recording) {
+  if (!check_not_recording("calling another captured function") || !queue_flush()) return false;
+  in_progress = recording;
   queue_divert(&recording->contents.trace, &recording->contents.admitted);
-  return recording;
+  return true;
 }
 
 bool recording_admit(Recording *recording, const Tensor *tensor) {
@@ -73,14 +73,6 @@ bool recording_add_output(Recording *recording, Tensor *value) {
   int source = batch_operand(&batch, value);
   trace_result(batch.trace, trace_call(batch.trace, OP_COPY, &source, 1, NO_ATTRIBUTES), output);
   return batch_close(&batch, "output");
-}
-
-bool recording_writes(const Recording *recording) {
-  const Trace *trace = &recording->contents.trace;
-  for (int i = 0; i < trace->bindings.count; i++) {
-    if (trace->bindings.items[i].is_written) return true;
-  }
-  return false;
 }
 
 static void stop_diverting(const Recording *recording) {

@@ -5,8 +5,11 @@
 
 typedef struct Recording Recording;
 
-// Sends every op to a new recording on the current device, until it is finished or freed.
-Recording *recording_begin(void);
+// An empty recording for the current device.
+Recording *recording_new(void);
+
+// Sends every op to it, until it is finished or freed.
+bool recording_begin(Recording *recording);
 
 // Adds an argument. Before each replay the caller fills its `storage.host`.
 Tensor *recording_add_input(Recording *recording, const Shape *shape, DType label);
@@ -17,7 +20,6 @@ bool recording_admit(Recording *recording, const Tensor *tensor);
 // Adds a result. After each replay its value is in the `storage.host` of recording_output().
 bool recording_add_output(Recording *recording, Tensor *value);
 
-bool recording_writes(const Recording *recording);
 bool recording_finish(Recording *recording);
 void recording_free(Recording *recording);
 

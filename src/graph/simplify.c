@@ -11,7 +11,8 @@ typedef struct {
 static Node *stand_in(const Node *node) {
   if (node->known) return node->known;
   if (node->op == OP_COPY || node_kind(node) == KIND_ALIAS) return node->operands[0];
-  bool only_resizes = node->op == OP_SUM || (node_kind(node) == KIND_VIEW && node->op != OP_PERMUTE);
+  bool only_resizes =
+      node->op == OP_SUM || (node_kind(node) == KIND_VIEW && node->op != OP_PERMUTE);
   bool is_idle = only_resizes && shape_equal(&node->shape, &node->operands[0]->shape);
   return is_idle ? node->operands[0] : NULL;
 }
@@ -113,7 +114,8 @@ static Node *node_for_result(Graph *graph, Node *node, bool *is_taken, int share
     is_taken[base->index] = true;
     return base;
   }
-  if (node->op == OP_CAST) return simplified_add(graph, OP_CAST, node->operands, 1, &node->attributes);
+  if (node->op == OP_CAST)
+    return simplified_add(graph, OP_CAST, node->operands, 1, &node->attributes);
   return simplified_add(graph, OP_COPY, &node, 1, &NO_ATTRIBUTES);
 }
 
@@ -137,7 +139,8 @@ static bool rebuild_all(Rebuild *rebuild, const bool *live) {
 }
 
 bool pass_simplify(Compilation *compilation) {
-  Rebuild rebuild = {compilation, SCRATCH(compilation, Node *, compilation->lowered.nodes.count), {0}};
+  Rebuild rebuild = {
+      compilation, SCRATCH(compilation, Node *, compilation->lowered.nodes.count), {0}};
   const bool *live = find_live(compilation);
   bool done = live && rebuild.image && rebuild_all(&rebuild, live);
   index_map_free(&rebuild.by_hash);

@@ -39,7 +39,8 @@ void tape_set_recording(bool on) { tape->is_recording = on; }
 bool tape_is_recording(void) { return tape->is_recording; }
 
 void tape_clear(void) {
-  while (tape->values.count > 0) tensor_release(tape->values.items[--tape->values.count].held.tensor);
+  while (tape->values.count > 0)
+    tensor_release(tape->values.items[--tape->values.count].held.tensor);
   index_map_clear(&tape->value_of);
 }
 
@@ -77,7 +78,8 @@ void tape_shut_down(void) {
 static int append(Value value, Tensor *tensor) {
   if (!ARRAY_RESERVE(tape->values, 1)) return NONE;
   if (tensor) {
-    if (!index_map_set(&tape->value_of, key_of(tensor, tensor->requires_grad), tape->values.count)) {
+    if (!index_map_set(&tape->value_of, key_of(tensor, tensor->requires_grad),
+                       tape->values.count)) {
       return NONE;
     }
     value.held.tensor = tensor_retain(tensor);
@@ -99,7 +101,8 @@ static int value_of(Operand operand) {
   // The tensor has a new value, but its gradient still adds to that of the old one.
   bool continues = tensor->requires_grad && shape_equal(&tensor->shape, &old->held.tensor->shape);
   return append(continues ? (Value){.op = OP_COPY, .operands = {found}, .count = 1}
-                          : (Value){.op = OP_INPUT}, tensor);
+                          : (Value){.op = OP_INPUT},
+                tensor);
 }
 
 bool tape_note(const Call *call, Tensor *result) {
@@ -182,10 +185,11 @@ static int replay_value(Batch *batch, const Value *value) {
   int known = batch_operand(batch, value->held.tensor);
   if (!value->is_reached) return known;
   int arguments[MAX_OPERANDS] = {known};
-  for (int i = 0; i < value->count; i++) arguments[i] = tape->values.items[value->operands[i]].entry;
-  int entry = value->op == OP_INPUT
-                  ? trace_call(batch->trace, OP_COPY, arguments, 1, NO_ATTRIBUTES)
-                  : trace_call(batch->trace, (int)value->op, arguments, value->count, value->attributes);
+  for (int i = 0; i < value->count; i++)
+    arguments[i] = tape->values.items[value->operands[i]].entry;
+  int entry = value->op == OP_INPUT ? trace_call(batch->trace, OP_COPY, arguments, 1, NO_ATTRIBUTES)
+                                    : trace_call(batch->trace, (int)value->op, arguments,
+                                                 value->count, value->attributes);
   return trace_known(batch->trace, entry, known);
 }
 

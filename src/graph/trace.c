@@ -45,8 +45,8 @@ int trace_call(Trace *trace, int op, const int *arguments, int count, Attributes
       !ARRAY_RESERVE(trace->arguments, count)) {
     return trace_fail(trace);
   }
-  trace->entries.items[trace->entries.count] = (Entry){
-      op, trace->arguments.count, count, NONE, NONE, (int)trace->place.dtype, attributes};
+  trace->entries.items[trace->entries.count] =
+      (Entry){op, trace->arguments.count, count, NONE, NONE, (int)trace->place.dtype, attributes};
   for (int i = 0; i < count; i++) trace->arguments.items[trace->arguments.count++] = arguments[i];
   return trace->entries.count++;
 }

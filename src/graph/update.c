@@ -29,7 +29,8 @@ typedef struct {
 
 static int call(Builder *builder, Op op, int a, int b, int c) {
   int arguments[] = {a, b, c};
-  return trace_call(builder->batch.trace, (int)op, arguments, op_table[op].operand_count, NO_ATTRIBUTES);
+  return trace_call(builder->batch.trace, (int)op, arguments, op_table[op].operand_count,
+                    NO_ATTRIBUTES);
 }
 
 // The gradient summed over the window so far.
@@ -59,12 +60,15 @@ static void add_update(Builder *builder, const Trainee *trainee, int gradient) {
     trace_call(batch->trace, OP_REFRESH_MASTER, (int[]){updated, weight}, 2,
                (Attributes){{trainee->weight->dtype}});
   }
-  if (builder->clip_factor != NONE) gradient = call(builder, OP_MULTIPLY, gradient, builder->clip_factor, NONE);
+  if (builder->clip_factor != NONE)
+    gradient = call(builder, OP_MULTIPLY, gradient, builder->clip_factor, NONE);
 
   int unused = builder->scalars[0];
-  int operands[UPDATE_OPERAND_COUNT] = {updated, gradient, builder->guard == NONE ? unused : builder->guard};
+  int operands[UPDATE_OPERAND_COUNT] = {updated, gradient,
+                                        builder->guard == NONE ? unused : builder->guard};
   for (int i = 0; i < MAX_STATES; i++) {
-    operands[UPDATE_STATES + i] = builder->rule.uses_state[i] ? batch_target(batch, trainee->states[i]) : unused;
+    operands[UPDATE_STATES + i] =
+        builder->rule.uses_state[i] ? batch_target(batch, trainee->states[i]) : unused;
   }
   memcpy(&operands[UPDATE_COEFFICIENTS], builder->scalars, MAX_COEFFICIENTS * sizeof(int));
   Attributes terms = {{builder->rule.terms | (builder->guard == NONE ? 0U : WITH_GUARD)}};
@@ -75,22 +79,26 @@ static void add_update(Builder *builder, const Trainee *trainee, int gradient) {
 // The call that ends a window leaves zeros for the next.
 static void keep_total(Builder *builder, Tensor *sum, int total) {
   int kept = batch_target(&builder->batch, sum);
-  total = call(builder, OP_CHOOSE, builder->scalars[APPLIES], trace_constant(builder->batch.trace, 0), total);
+  total = call(builder, OP_CHOOSE, builder->scalars[APPLIES],
+               trace_constant(builder->batch.trace, 0), total);
   if (builder->is_finite != NONE) total = call(builder, OP_CHOOSE, builder->is_finite, total, kept);
   call(builder, OP_ASSIGN, kept, total, NONE);
 }
 
-static void add_step(Builder *builder, const Trainee *trainees, int count, int *entries, Tensor *norm) {
+static void add_step(Builder *builder, const Trainee *trainees, int count, int *entries,
+                     Tensor *norm) {
   double scalars[STEP_SCALAR_COUNT];
   step_scalars(builder->step, scalars);
-  for (int i = 0; i < STEP_SCALAR_COUNT; i++) builder->scalars[i] = trace_scalar(builder->batch.trace, scalars[i]);
+  for (int i = 0; i < STEP_SCALAR_COUNT; i++)
+    builder->scalars[i] = trace_scalar(builder->batch.trace, scalars[i]);
 
   bool accumulates = builder->step->window > 1;
   int *totals = entries, *gradients = entries + count;
   if (accumulates) builder->guard = builder->scalars[APPLIES];
   for (int i = 0; i < count; i++) {
     gradients[i] = totals[i] = window_total(builder, &trainees[i]);
-    if (accumulates) gradients[i] = call(builder, OP_MULTIPLY, totals[i], builder->scalars[SUM_FACTOR], NONE);
+    if (accumulates)
+      gradients[i] = call(builder, OP_MULTIPLY, totals[i], builder->scalars[SUM_FACTOR], NONE);
   }
   if (builder->step->max_norm > 0) add_clipping(builder, gradients, count, norm);
   for (int i = 0; i < count; i++) {

@@ -7,11 +7,11 @@
 typedef struct {
   Op op; // OP_SGD, OP_ADAM or OP_RMSPROP
   double settings[SETTING_COUNT];
-  int64_t step;    // the number of this update, from 1
-  double max_norm; // 0 for no clipping. With it, a norm that is not finite cancels the step
-  int window;      // how many calls make one update
+  int64_t step;     // the number of this update, from 1
+  double max_norm;  // 0 for no clipping. With it, a norm that is not finite cancels the step
+  int window;       // how many calls make one update
   int calls_before; // in this window
-  bool averages;   // over the window
+  bool averages;    // over the window
 } StepSettings;
 
 // A parameter and what its optimizer keeps for it. What a step does not use may be NULL.

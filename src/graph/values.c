@@ -5,8 +5,10 @@
 
 bool check_not_recording(const char *what) {
   return !queue_is_diverted() ||
-         FAIL(FAILURE_CAPTURE, "%s happens outside the graph, so a replay would not repeat it; "
-              "data must come as an argument or through `params`", what);
+         FAIL(FAILURE_CAPTURE,
+              "%s happens outside the graph, so a replay would not repeat it; "
+              "data must come as an argument or through `params`",
+              what);
 }
 
 bool tensor_read(const Tensor *tensor, int64_t first, int64_t count, void *data, DType dtype) {
@@ -20,6 +22,7 @@ static bool prepare_write(Tensor *tensor) {
 }
 
 bool tensor_write(Tensor *tensor, int64_t first, int64_t count, const void *data, DType dtype) {
+  modes.writes++;
   return prepare_write(tensor) && tensor_upload(tensor, first, count, data, dtype);
 }
 

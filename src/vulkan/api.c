@@ -12,11 +12,13 @@ bool api_check(VkResult result, const char *action) {
   switch (result) {
   case VK_SUCCESS: return true;
   case VK_ERROR_OUT_OF_HOST_MEMORY:
-  case VK_ERROR_OUT_OF_DEVICE_MEMORY: return FAIL(FAILURE_MEMORY, "the GPU has no free memory to %s", action);
-  case VK_ERROR_DEVICE_LOST: return FAIL(FAILURE_DEVICE, "the GPU was lost while trying to %s", action);
+  case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+    return FAIL(FAILURE_MEMORY, "the GPU has no free memory to %s", action);
+  case VK_ERROR_DEVICE_LOST:
+    return FAIL(FAILURE_DEVICE, "the GPU was lost while trying to %s", action);
   case VK_ERROR_INCOMPATIBLE_DRIVER:
     return FAIL(FAILURE_DEVICE, "no Vulkan driver was found: install your GPU's (Debian: "
-                "mesa-vulkan-drivers or nvidia-vulkan-icd)");
+                                "mesa-vulkan-drivers or nvidia-vulkan-icd)");
   default: return FAIL(FAILURE_DEVICE, "Vulkan could not %s (error %d)", action, (int)result);
   }
 }
@@ -29,11 +31,13 @@ bool has_extension(const VkExtensionProperties *extensions, uint32_t count, cons
 }
 
 static PFN_vkGetInstanceProcAddr open_loader(void) {
-  static const char *const names[] = {"libvulkan.so.1", "libvulkan.1.dylib", "/usr/local/lib/libvulkan.1.dylib",
+  static const char *const names[] = {"libvulkan.so.1", "libvulkan.1.dylib",
+                                      "/usr/local/lib/libvulkan.1.dylib",
                                       "/opt/homebrew/lib/libvulkan.1.dylib", "libMoltenVK.dylib"};
   for (int i = 0; i < LENGTH_OF(names); i++) {
     void *library = system_open_library(names[i]);
-    if (library) return (PFN_vkGetInstanceProcAddr)system_find_function(library, "vkGetInstanceProcAddr");
+    if (library)
+      return (PFN_vkGetInstanceProcAddr)system_find_function(library, "vkGetInstanceProcAddr");
   }
   return NULL;
 }
@@ -42,7 +46,8 @@ static bool create_instance(PFN_vkGetInstanceProcAddr find) {
   VkExtensionProperties offered[64];
   uint32_t count = LENGTH_OF(offered);
   PFN_vkEnumerateInstanceExtensionProperties enumerate =
-      (PFN_vkEnumerateInstanceExtensionProperties)find(NULL, "vkEnumerateInstanceExtensionProperties");
+      (PFN_vkEnumerateInstanceExtensionProperties)find(NULL,
+                                                       "vkEnumerateInstanceExtensionProperties");
   if (enumerate(NULL, &count, offered) < 0) count = 0;
 
   // MoltenVK is hidden without this extension and its flag, which older headers do not name.
@@ -65,7 +70,8 @@ static bool create_instance(PFN_vkGetInstanceProcAddr find) {
 
 bool api_open(void) {
   PFN_vkGetInstanceProcAddr find = open_loader();
-  if (!find) return FAIL(FAILURE_DEVICE, "the Vulkan loader was not found: install it (Debian: libvulkan1)");
+  if (!find)
+    return FAIL(FAILURE_DEVICE, "the Vulkan loader was not found: install it (Debian: libvulkan1)");
   if (!create_instance(find)) return false;
   bool is_complete = true;
 #define FIND(name)                                                                                 \
@@ -73,5 +79,6 @@ bool api_open(void) {
   is_complete &= vk.name != NULL;
   VULKAN_FUNCTIONS(FIND)
 #undef FIND
-  return is_complete || FAIL(FAILURE_DEVICE, "the Vulkan loader is older than version 1.2: update it");
+  return is_complete ||
+         FAIL(FAILURE_DEVICE, "the Vulkan loader is older than version 1.2: update it");
 }

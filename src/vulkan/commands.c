@@ -23,10 +23,13 @@ void command_barrier(VkCommandBuffer commands, Barrier barrier) {
   } scopes[] = {
       [BARRIER_BETWEEN_KERNELS] = {KERNELS, KERNELS, VK_ACCESS_SHADER_WRITE_BIT, KERNEL_ACCESS},
       [BARRIER_AFTER_EVERYTHING] = {ALL_WORK, ALL_WORK, ALL_WRITES, ALL_ACCESS},
-      [BARRIER_BEFORE_HOST] = {ALL_WORK, VK_PIPELINE_STAGE_HOST_BIT, ALL_WRITES, VK_ACCESS_HOST_READ_BIT},
+      [BARRIER_BEFORE_HOST] = {ALL_WORK, VK_PIPELINE_STAGE_HOST_BIT, ALL_WRITES,
+                               VK_ACCESS_HOST_READ_BIT},
   };
-  VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, scopes[barrier].written, scopes[barrier].accessed};
-  vk.CmdPipelineBarrier(commands, scopes[barrier].earlier, scopes[barrier].later, 0, 1, &memory, 0, NULL, 0, NULL);
+  VkMemoryBarrier memory = {VK_STRUCTURE_TYPE_MEMORY_BARRIER, NULL, scopes[barrier].written,
+                            scopes[barrier].accessed};
+  vk.CmdPipelineBarrier(commands, scopes[barrier].earlier, scopes[barrier].later, 0, 1, &memory, 0,
+                        NULL, 0, NULL);
 }
 
 bool commands_allocate(Gpu *gpu, VkCommandBuffer *commands) {
@@ -37,7 +40,8 @@ bool commands_allocate(Gpu *gpu, VkCommandBuffer *commands) {
 }
 
 bool commands_begin(Gpu *gpu, VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
-  VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
+  VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                   .flags = usage};
   return gpu_check(gpu, vk.BeginCommandBuffer(commands, &info), "record commands");
 }
 
@@ -48,7 +52,9 @@ bool commands_end(Gpu *gpu, VkCommandBuffer commands) {
 }
 
 bool commands_submit(Gpu *gpu, VkCommandBuffer commands, VkFence fence) {
-  VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+  VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                       .commandBufferCount = 1,
+                       .pCommandBuffers = &commands};
   submit_count++;
   return gpu_check(gpu, vk.QueueSubmit(gpu->queue, 1, &info, fence), "submit work");
 }
@@ -62,8 +68,10 @@ bool fence_create(Gpu *gpu, VkFence *fence) {
 bool fence_wait(Gpu *gpu, VkFence fence) {
   double end = gpu_is_software(gpu) ? 0 : system_seconds() + POLL_SECONDS;
   VkResult status = vk.GetFenceStatus(gpu->handle, fence);
-  while (status == VK_NOT_READY && system_seconds() < end) status = vk.GetFenceStatus(gpu->handle, fence);
-  if (status == VK_NOT_READY) status = vk.WaitForFences(gpu->handle, 1, &fence, VK_TRUE, UINT64_MAX);
+  while (status == VK_NOT_READY && system_seconds() < end)
+    status = vk.GetFenceStatus(gpu->handle, fence);
+  if (status == VK_NOT_READY)
+    status = vk.WaitForFences(gpu->handle, 1, &fence, VK_TRUE, UINT64_MAX);
   if (status == VK_SUCCESS) status = vk.ResetFences(gpu->handle, 1, &fence);
   return gpu_check(gpu, status, "finish its work");
 }

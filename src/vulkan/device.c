@@ -19,13 +19,14 @@ bool gpu_is_ours(const Gpu *gpu) { return gpu->handle && owning_process == syste
 static bool check_process(void) {
   return owning_process == system_process_id() ||
          FAIL(FAILURE_DEVICE, "the GPU cannot be used after a fork: use the CPU in forked workers, "
-              "or start them as new processes");
+                              "or start them as new processes");
 }
 
 bool gpu_check_usable(const Gpu *gpu) {
   if (!check_process()) return false;
   if (!gpu->handle) return FAIL(FAILURE_DEVICE, "the GPU has been closed");
-  return !gpu->is_lost || FAIL(FAILURE_DEVICE, "the GPU was lost; restart the process to use it again");
+  return !gpu->is_lost ||
+         FAIL(FAILURE_DEVICE, "the GPU was lost; restart the process to use it again");
 }
 
 bool gpu_check(Gpu *gpu, VkResult result, const char *action) {
@@ -48,20 +49,27 @@ static bool find_compute_queue(Gpu *gpu) {
 static bool is_suitable(Gpu *gpu) {
   vk.GetPhysicalDeviceProperties(gpu->physical, &gpu->properties);
   if (gpu->properties.apiVersion < VK_API_VERSION_1_2) return false;
-  VkPhysicalDeviceMaintenance3Properties limits = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
-  vk.GetPhysicalDeviceProperties2(gpu->physical, &(VkPhysicalDeviceProperties2){
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &limits});
+  VkPhysicalDeviceMaintenance3Properties limits = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  vk.GetPhysicalDeviceProperties2(
+      gpu->physical,
+      &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                     .pNext = &limits});
   gpu->largest_allocation = limits.maxMemoryAllocationSize;
-  VkPhysicalDeviceVulkan12Features features = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
-  vk.GetPhysicalDeviceFeatures2(gpu->physical, &(VkPhysicalDeviceFeatures2){
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, .pNext = &features});
+  VkPhysicalDeviceVulkan12Features features = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  vk.GetPhysicalDeviceFeatures2(
+      gpu->physical,
+      &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                   .pNext = &features});
   return features.bufferDeviceAddress && find_compute_queue(gpu);
 }
 
 static bool search(void) {
   static const VkPhysicalDeviceType preference[] = {
       VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
-      VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU, VK_PHYSICAL_DEVICE_TYPE_OTHER, VK_PHYSICAL_DEVICE_TYPE_CPU};
+      VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU, VK_PHYSICAL_DEVICE_TYPE_OTHER,
+      VK_PHYSICAL_DEVICE_TYPE_CPU};
   if (!api_open()) return false;
   VkPhysicalDevice found[MAX_GPUS];
   uint32_t count = MAX_GPUS;
@@ -70,11 +78,12 @@ static bool search(void) {
     if (preference[rank] == VK_PHYSICAL_DEVICE_TYPE_CPU && gpu_count > 0) break;
     for (uint32_t i = 0; i < count; i++) {
       Gpu gpu = {.physical = found[i]};
-      if (is_suitable(&gpu) && gpu.properties.deviceType == preference[rank]) gpus[gpu_count++] = gpu;
+      if (is_suitable(&gpu) && gpu.properties.deviceType == preference[rank])
+        gpus[gpu_count++] = gpu;
     }
   }
   return gpu_count > 0 || FAIL(FAILURE_DEVICE, "no Vulkan 1.2 device with buffer device addresses "
-                               "was found: install or update your GPU's driver");
+                                               "was found: install or update your GPU's driver");
 }
 
 int vulkan_device_count(void) {
@@ -106,8 +115,9 @@ static bool create_device(Gpu *gpu) {
   gpu->has_budget = has_extension(offered, count, wanted[0]);
   memory_free(offered);
 
-  VkPhysicalDeviceVulkan12Features features = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                               .bufferDeviceAddress = VK_TRUE};
+  VkPhysicalDeviceVulkan12Features features = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
+      .bufferDeviceAddress = VK_TRUE};
   VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                    .queueFamilyIndex = gpu->queue_family,
                                    .queueCount = 1,
@@ -119,7 +129,8 @@ static bool create_device(Gpu *gpu) {
                              .enabledExtensionCount = enabled_count,
                              .ppEnabledExtensionNames = enabled};
   VkDevice handle;
-  if (!api_check(vk.CreateDevice(gpu->physical, &info, NULL, &handle), "open the device")) return false;
+  if (!api_check(vk.CreateDevice(gpu->physical, &info, NULL, &handle), "open the device"))
+    return false;
   gpu->handle = handle;
   vk.GetDeviceQueue(handle, gpu->queue_family, 0, &gpu->queue);
   return true;
@@ -138,7 +149,8 @@ static void close_device(Gpu *gpu) {
 Device *vulkan_device(int index) {
   if (vulkan_device_count() == 0 || !check_process()) return NULL;
   if (index < 0 || index >= gpu_count) {
-    failure_record(FAILURE_ARGUMENT, "Invalid device index %d: it must be in 0..%d", index, gpu_count - 1);
+    failure_record(FAILURE_ARGUMENT, "Invalid device index %d: it must be in 0..%d", index,
+                   gpu_count - 1);
     return NULL;
   }
   Gpu *gpu = &gpus[index];

@@ -15,9 +15,9 @@ typedef struct {
   VkCommandBuffer commands;
   VkPipeline bound;
   const Storage *slots;
-  uint64_t scalars;  // the address of SLOT_SCALARS
-  Storage tables;    // the unused rest of the mapped memory for arguments too long to push
-  bool specializes;  // elementwise programs; each costs a pipeline, so only recordings do
+  uint64_t scalars; // the address of SLOT_SCALARS
+  Storage tables;   // the unused rest of the mapped memory for arguments too long to push
+  bool specializes; // elementwise programs; each costs a pipeline, so only recordings do
 } Encoder;
 
 // What a kernel needs. The dispatches of one phase depend on those of the one before.
@@ -35,7 +35,8 @@ Encode encode_elementwise, encode_product, encode_axis, encode_square_sum, encod
 Measure measure_elementwise, measure_product, measure_axis, measure_square_sum;
 
 static inline uint64_t address_of(const Encoder *encoder, const Access *access) {
-  uint64_t start = access->slot == SLOT_SCALARS ? encoder->scalars : encoder->slots[access->slot].address;
+  uint64_t start =
+      access->slot == SLOT_SCALARS ? encoder->scalars : encoder->slots[access->slot].address;
   return start + access->offset;
 }
 
@@ -47,5 +48,5 @@ static inline uint64_t scratch_of(const Encoder *encoder, const Kernel *kernel) 
 uint64_t add_table(Encoder *encoder, const void *data, size_t bytes);
 
 // Runs `groups` workgroups in each of `layers`. There may be a few more: shaders check.
-bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes, int64_t groups,
-              int layers);
+bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
+              int64_t groups, int layers);

@@ -26,10 +26,12 @@ static int64_t pieces_of_sum(const AxisWork *axis) {
 Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
   const AxisWork *axis = &kernel->axis;
-  if (kernel->op == OP_SCATTER_ADD) return (Needs){.phases = (int)larger(1, divide_up(axis->length, SCATTER_RUN))};
+  if (kernel->op == OP_SCATTER_ADD)
+    return (Needs){.phases = (int)larger(1, divide_up(axis->length, SCATTER_RUN))};
   int64_t pieces = kernel->op == OP_SUM ? pieces_of_sum(axis) : 1;
   if (pieces == 1) return (Needs){.phases = 1};
-  return (Needs){.phases = 2, .scratch_bytes = (size_t)(pieces * kernel->outputs->count) * sizeof(float)};
+  return (Needs){.phases = 2,
+                 .scratch_bytes = (size_t)(pieces * kernel->outputs->count) * sizeof(float)};
 }
 
 // Each line gives `result_length` results, one for each piece of it.
@@ -37,9 +39,11 @@ static bool dispatch_lines(Encoder *encoder, Shader shader, Arguments arguments,
   arguments.lanes = lanes_for(arguments.inner, arguments.length);
   arguments.result_length = (uint32_t)pieces;
   arguments.end = (uint32_t)divide_up(arguments.length, pieces);
-  int64_t loops = (shader == SHADER_LOG_SOFTMAX ? 3 : 1) * (int64_t)(arguments.end / arguments.lanes);
+  int64_t loops =
+      (shader == SHADER_LOG_SOFTMAX ? 3 : 1) * (int64_t)(arguments.end / arguments.lanes);
   if (gpu_is_software(encoder->gpu) && loops > SOFTWARE_LOOP_LIMIT) {
-    return FAIL(FAILURE_DEVICE, "an axis of %u elements is too long for a software GPU", arguments.length);
+    return FAIL(FAILURE_DEVICE, "an axis of %u elements is too long for a software GPU",
+                arguments.length);
   }
   int64_t lines = (int64_t)arguments.inner * arguments.outer * pieces;
   return dispatch(encoder, &(Variant){.shader = shader}, &arguments, sizeof arguments,
@@ -64,7 +68,8 @@ static bool encode_scatter_add(Encoder *encoder, Arguments arguments, int phase)
   int64_t lines = (int64_t)arguments.inner * arguments.outer;
   arguments.lanes = 1;
   while (arguments.lanes < arguments.result_length &&
-         (lines * arguments.lanes < ENOUGH_INVOCATIONS || arguments.result_length / arguments.lanes > MOST_OWNED)) {
+         (lines * arguments.lanes < ENOUGH_INVOCATIONS ||
+          arguments.result_length / arguments.lanes > MOST_OWNED)) {
     arguments.lanes *= 2;
   }
   arguments.first = (uint32_t)phase * SCATTER_RUN;
@@ -93,7 +98,8 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
   case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments, phase);
   default: { // an invocation for each element that moves
-    int64_t moved = kernels->op == OP_SCATTER_INTO ? kernels->inputs->count : kernels->outputs->count;
+    int64_t moved =
+        kernels->op == OP_SCATTER_INTO ? kernels->inputs->count : kernels->outputs->count;
     return dispatch(encoder, &(Variant){.shader = SHADER_SLICES}, &arguments, sizeof arguments,
                     divide_up(moved, GROUP), 1);
   }
@@ -131,7 +137,12 @@ int encode_square_sum(Encoder *encoder, const Kernel *kernels, int count, int ph
   uint64_t result = address_of(encoder, kernels->outputs);
   uint64_t partial = pieces == 1 ? result : scratch_of(encoder, kernels);
   if (phase == 1) {
-    Arguments total = {.x = partial, .result = result, .op = OP_SUM, .inner = 1, .length = (uint32_t)pieces, .outer = 1};
+    Arguments total = {.x = partial,
+                       .result = result,
+                       .op = OP_SUM,
+                       .inner = 1,
+                       .length = (uint32_t)pieces,
+                       .outer = 1};
     return dispatch_lines(encoder, SHADER_REDUCE, total, 1);
   }
   uint64_t arguments[] = {encoder->tables.address, partial};
@@ -143,5 +154,6 @@ int encode_square_sum(Encoder *encoder, const Kernel *kernels, int count, int ph
       add_table(encoder, &piece, sizeof piece);
     }
   }
-  return dispatch(encoder, &(Variant){.shader = SHADER_SQUARE_SUM}, arguments, sizeof arguments, pieces, 1);
+  return dispatch(encoder, &(Variant){.shader = SHADER_SQUARE_SUM}, arguments, sizeof arguments,
+                  pieces, 1);
 }

@@ -23,24 +23,31 @@ Needs measure_elementwise(const Gpu *gpu, const Kernel *kernel) {
 
 static Code code_of(const Kernel *kernel) {
   const Program *program = &kernel->program;
-  Code code = {(uint32_t)program->length, (uint32_t)kernel->input_count, (uint32_t)kernel->output_count,
-               (uint32_t)program->axis_count, {0}};
+  Code code = {(uint32_t)program->length,
+               (uint32_t)kernel->input_count,
+               (uint32_t)kernel->output_count,
+               (uint32_t)program->axis_count,
+               {0}};
   for (int at = 0; at < program->length; at++) {
     const Instruction *step = &program->code[at];
     code.code[at] = step->op | (uint32_t)step->result << 8;
-    for (int i = 0; i < MAX_OPERANDS; i++) code.code[at] |= (uint32_t)step->operands[i] << (14 + 6 * i);
+    for (int i = 0; i < MAX_OPERANDS; i++)
+      code.code[at] |= (uint32_t)step->operands[i] << (14 + 6 * i);
   }
   return code;
 }
 
 static uint64_t add_layer(Encoder *encoder, const Kernel *kernel) {
   Layer layer = {.count = (uint32_t)kernel->outputs[0].count};
-  for (int axis = 0; axis < MAX_AXES; axis++) layer.sizes[axis] = (uint32_t)kernel->program.sizes[axis];
+  for (int axis = 0; axis < MAX_AXES; axis++)
+    layer.sizes[axis] = (uint32_t)kernel->program.sizes[axis];
   for (int i = 0; i < kernel->input_count; i++) {
     layer.inputs[i] = address_of(encoder, &kernel->inputs[i]);
-    for (int axis = 0; axis < MAX_AXES; axis++) layer.strides[i][axis] = (uint32_t)kernel->inputs[i].strides[axis];
+    for (int axis = 0; axis < MAX_AXES; axis++)
+      layer.strides[i][axis] = (uint32_t)kernel->inputs[i].strides[axis];
   }
-  for (int i = 0; i < kernel->output_count; i++) layer.outputs[i] = address_of(encoder, &kernel->outputs[i]);
+  for (int i = 0; i < kernel->output_count; i++)
+    layer.outputs[i] = address_of(encoder, &kernel->outputs[i]);
   return add_table(encoder, &layer, sizeof layer);
 }
 
@@ -70,7 +77,10 @@ int encode_elementwise(Encoder *encoder, const Kernel *kernels, int count, int p
     add_layer(encoder, &kernels[layers]);
     largest = larger(largest, kernels[layers].outputs[0].count);
   }
-  return dispatch(encoder, &variant, &arguments, sizeof arguments, divide_up(largest, GROUP), layers) ? layers : 0;
+  return dispatch(encoder, &variant, &arguments, sizeof arguments, divide_up(largest, GROUP),
+                  layers)
+             ? layers
+             : 0;
 }
 
 // An invocation converts two elements, which make one word in half precision.
@@ -80,8 +90,12 @@ int encode_cast(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   struct {
     uint64_t source, target;
     uint32_t count, narrows, is_bf16, unused;
-  } arguments = {address_of(encoder, source), address_of(encoder, target), (uint32_t)target->count,
-                 source->dtype == DTYPE_F32, source->dtype == DTYPE_BF16 || target->dtype == DTYPE_BF16, 0};
+  } arguments = {address_of(encoder, source),
+                 address_of(encoder, target),
+                 (uint32_t)target->count,
+                 source->dtype == DTYPE_F32,
+                 source->dtype == DTYPE_BF16 || target->dtype == DTYPE_BF16,
+                 0};
   return dispatch(encoder, &(Variant){.shader = SHADER_CAST}, &arguments, sizeof arguments,
                   divide_up(target->count, 2 * (int64_t)GROUP), 1);
 }

@@ -11,7 +11,9 @@ typedef struct {
 } Tiling;
 
 static const Tiling tilings[] = {
-    {16, 2, 1, 16, 240}, {8, 2, 4, 32, 120}, {8, 1, 4, 64, 120},
+    {16, 2, 1, 16, 240},
+    {8, 2, 4, 32, 120},
+    {8, 1, 4, 64, 120},
     {4, 1, 8, 64, 0}, // within Vulkan's guaranteed limits
 };
 
@@ -25,28 +27,32 @@ typedef struct {
 static Schedule schedule_of(const Gpu *gpu, const Product *product) {
   enum { ENOUGH_GROUPS = 256, SHORTEST_SPLIT = 512, LONGEST_SOFTWARE_SPLIT = 2048 };
   const VkPhysicalDeviceLimits *limits = &gpu->properties.limits;
-  bool is_roomy = limits->maxComputeWorkGroupInvocations >= 256 && limits->maxComputeWorkGroupSize[0] >= 256 &&
+  bool is_roomy = limits->maxComputeWorkGroupInvocations >= 256 &&
+                  limits->maxComputeWorkGroupSize[0] >= 256 &&
                   limits->maxComputeSharedMemorySize >= 32768;
   Schedule schedule = {.tiling = &tilings[is_roomy ? 0 : LENGTH_OF(tilings) - 1]};
   for (;; schedule.tiling++) {
     int64_t width = 4 * (int64_t)schedule.tiling->side * schedule.tiling->vectors;
-    schedule.tiles = divide_up(product->rows, width) * divide_up(product->columns, width) * product->batches[0] *
-                     product->batches[1];
+    schedule.tiles = divide_up(product->rows, width) * divide_up(product->columns, width) *
+                     product->batches[0] * product->batches[1];
     bool is_half_empty = 2 * smaller(product->rows, product->columns) <= width;
     if (schedule.tiling->fewest_groups == 0) break;
     if (schedule.tiles >= schedule.tiling->fewest_groups && !is_half_empty) break;
   }
   int64_t splits = smaller(ENOUGH_GROUPS / schedule.tiles, product->depth / SHORTEST_SPLIT);
-  if (gpu_is_software(gpu)) splits = larger(splits, divide_up(product->depth, LONGEST_SOFTWARE_SPLIT));
+  if (gpu_is_software(gpu))
+    splits = larger(splits, divide_up(product->depth, LONGEST_SOFTWARE_SPLIT));
   schedule.splits = larger(splits, 1);
-  schedule.split_depth = round_up(divide_up(product->depth, schedule.splits), schedule.tiling->step);
+  schedule.split_depth =
+      round_up(divide_up(product->depth, schedule.splits), schedule.tiling->step);
   return schedule;
 }
 
 Needs measure_product(const Gpu *gpu, const Kernel *kernel) {
   int64_t splits = schedule_of(gpu, &kernel->product).splits;
   if (splits == 1) return (Needs){.phases = 1};
-  return (Needs){.phases = 2, .scratch_bytes = (size_t)(splits * kernel->outputs[0].count) * sizeof(float)};
+  return (Needs){.phases = 2,
+                 .scratch_bytes = (size_t)(splits * kernel->outputs[0].count) * sizeof(float)};
 }
 
 typedef struct {
@@ -85,11 +91,14 @@ int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase
   }
   if (phase == 1) {
     Variant finish = {SHADER_PRODUCT_FINISH, {product->epilogue}};
-    return dispatch(encoder, &finish, &arguments, sizeof arguments, divide_up(arguments.count, GROUP), 1);
+    return dispatch(encoder, &finish, &arguments, sizeof arguments,
+                    divide_up(arguments.count, GROUP), 1);
   }
   const Tiling *tiling = schedule.tiling;
   Variant variant = {SHADER_PRODUCT,
-                     {product->epilogue, tiling->side * tiling->side * tiling->slices, tiling->side, tiling->vectors,
-                      tiling->slices, tiling->step, inputs[0].strides[0] != 1, inputs[1].strides[1] != 1}};
-  return dispatch(encoder, &variant, &arguments, sizeof arguments, schedule.tiles * schedule.splits, 1);
+                     {product->epilogue, tiling->side * tiling->side * tiling->slices, tiling->side,
+                      tiling->vectors, tiling->slices, tiling->step, inputs[0].strides[0] != 1,
+                      inputs[1].strides[1] != 1}};
+  return dispatch(encoder, &variant, &arguments, sizeof arguments, schedule.tiles * schedule.splits,
+                  1);
 }

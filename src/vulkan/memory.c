@@ -18,9 +18,13 @@ static const struct {
   size_t block_bytes;
   VkMemoryPropertyFlags flags[2]; // the best, and what Vulkan guarantees
 } kinds[MEMORY_USE_COUNT] = {
-    [MEMORY_RESIDENT] = {(size_t)64 * MEGABYTE, {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT}},
-    [MEMORY_INBOUND] = {(size_t)16 * MEGABYTE, {MAPPED | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, MAPPED}},
-    [MEMORY_OUTBOUND] = {(size_t)16 * MEGABYTE, {MAPPED | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, MAPPED}},
+    [MEMORY_RESIDENT] = {(size_t)64 * MEGABYTE,
+                         {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
+                          VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT}},
+    [MEMORY_INBOUND] = {(size_t)16 * MEGABYTE,
+                        {MAPPED | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, MAPPED}},
+    [MEMORY_OUTBOUND] = {(size_t)16 * MEGABYTE,
+                         {MAPPED | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, MAPPED}},
 };
 
 typedef struct {
@@ -29,14 +33,17 @@ typedef struct {
 } Heaps;
 
 static Heaps query_heaps(const Gpu *gpu) {
-  VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
-  VkPhysicalDeviceMemoryProperties2 properties = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
-                                                  .pNext = gpu->has_budget ? &budget : NULL};
+  VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT};
+  VkPhysicalDeviceMemoryProperties2 properties = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2,
+      .pNext = gpu->has_budget ? &budget : NULL};
   vk.GetPhysicalDeviceMemoryProperties2(gpu->physical, &properties);
   const VkMemoryType *type = properties.memoryProperties.memoryTypes;
   while (!(type->propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)) type++;
   uint32_t heap = type->heapIndex;
-  return (Heaps){properties.memoryProperties, (double)properties.memoryProperties.memoryHeaps[heap].size,
+  return (Heaps){properties.memoryProperties,
+                 (double)properties.memoryProperties.memoryHeaps[heap].size,
                  (double)budget.heapBudget[heap] - (double)budget.heapUsage[heap]};
 }
 
@@ -87,7 +94,8 @@ static void trim_blocks(Gpu *gpu, double spare) {
   }
 }
 
-static VkResult allocate_memory(const Gpu *gpu, Block *block, const VkPhysicalDeviceMemoryProperties *types) {
+static VkResult allocate_memory(const Gpu *gpu, Block *block,
+                                const VkPhysicalDeviceMemoryProperties *types) {
   VkMemoryRequirements needs;
   vk.GetBufferMemoryRequirements(gpu->handle, block->buffer, &needs);
   VkMemoryAllocateFlagsInfo addressable = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
@@ -96,7 +104,9 @@ static VkResult allocate_memory(const Gpu *gpu, Block *block, const VkPhysicalDe
   for (int choice = 0; choice < 2; choice++) {
     VkMemoryPropertyFlags flags = kinds[block->use].flags[choice];
     for (uint32_t type = 0; type < types->memoryTypeCount; type++) {
-      if (!((needs.memoryTypeBits >> type) & 1) || (types->memoryTypes[type].propertyFlags & flags) != flags) continue;
+      if (!((needs.memoryTypeBits >> type) & 1) ||
+          (types->memoryTypes[type].propertyFlags & flags) != flags)
+        continue;
       info.memoryTypeIndex = type;
       VkDeviceMemory memory;
       if (vk.AllocateMemory(gpu->handle, &info, NULL, &memory) != VK_SUCCESS) break;
@@ -107,11 +117,13 @@ static VkResult allocate_memory(const Gpu *gpu, Block *block, const VkPhysicalDe
   return VK_ERROR_OUT_OF_DEVICE_MEMORY;
 }
 
-static VkResult create_block(const Gpu *gpu, Block *block, const VkPhysicalDeviceMemoryProperties *types) {
-  VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                             .size = block->bytes,
-                             .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
-                                      VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+static VkResult create_block(const Gpu *gpu, Block *block,
+                             const VkPhysicalDeviceMemoryProperties *types) {
+  VkBufferCreateInfo info = {
+      .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+      .size = block->bytes,
+      .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
+               VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
   VkBuffer buffer;
   VkResult result = vk.CreateBuffer(gpu->handle, &info, NULL, &buffer);
   if (result != VK_SUCCESS) return result;
@@ -119,7 +131,8 @@ static VkResult create_block(const Gpu *gpu, Block *block, const VkPhysicalDevic
   result = allocate_memory(gpu, block, types);
   if (result != VK_SUCCESS) return result;
   block->address = vk.GetBufferDeviceAddress(
-      gpu->handle, &(VkBufferDeviceAddressInfo){VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, NULL, buffer});
+      gpu->handle,
+      &(VkBufferDeviceAddressInfo){VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, NULL, buffer});
   if (block->use == MEMORY_RESIDENT) return VK_SUCCESS;
   return vk.MapMemory(gpu->handle, block->memory, 0, VK_WHOLE_SIZE, 0, (void **)&block->host);
 }
@@ -139,7 +152,9 @@ static Block *add_block(Gpu *gpu, size_t bytes, MemoryUse use, const Heaps *heap
   return *last = block;
 }
 
-static size_t padded(size_t bytes) { return (size_t)round_up(larger((int64_t)bytes, 1), ALIGNMENT); }
+static size_t padded(size_t bytes) {
+  return (size_t)round_up(larger((int64_t)bytes, 1), ALIGNMENT);
+}
 
 static bool take_from(Block *block, Storage *storage, size_t bytes) {
   int64_t start;
@@ -155,13 +170,16 @@ bool gpu_allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use)
   Gpu *gpu = (Gpu *)device;
   if (!gpu_check_usable(gpu)) return false;
   bytes = padded(bytes);
-  VkDeviceSize limit = gpu->largest_allocation < LARGEST_STORAGE ? gpu->largest_allocation : LARGEST_STORAGE;
+  VkDeviceSize limit =
+      gpu->largest_allocation < LARGEST_STORAGE ? gpu->largest_allocation : LARGEST_STORAGE;
   if (bytes > limit) {
     return FAIL(FAILURE_MEMORY, "%.0f MB is more than this GPU's limit of %.0f MB in one piece",
                 (double)bytes / 1e6, (double)limit / 1e6);
   }
   for (Block *block = gpu->blocks; block; block = block->next) {
-    if (block->use == use && block->bytes - block->used >= bytes && take_from(block, storage, bytes)) return true;
+    if (block->use == use && block->bytes - block->used >= bytes &&
+        take_from(block, storage, bytes))
+      return true;
   }
   Heaps heaps = query_heaps(gpu);
   trim_blocks(gpu, SPARE_SHARE * heaps.total);
@@ -177,6 +195,7 @@ void gpu_release(Storage *storage) {
   if (!((Gpu *)storage->device)->handle) return; // the blocks went with the device
   Block *block = storage->block;
   size_t bytes = padded(storage->bytes);
-  ranges_give_back(&block->ranges, (Range){(int64_t)(storage->address - block->address), (int64_t)bytes});
+  ranges_give_back(&block->ranges,
+                   (Range){(int64_t)(storage->address - block->address), (int64_t)bytes});
   block->used -= bytes;
 }

@@ -44,11 +44,13 @@ bool pipelines_open(Gpu *gpu) {
   VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                      .pushConstantRangeCount = 1,
                                      .pPushConstantRanges = &range};
-  return gpu_check(gpu, vk.CreatePipelineLayout(gpu->handle, &info, NULL, &gpu->layout), "load a shader");
+  return gpu_check(gpu, vk.CreatePipelineLayout(gpu->handle, &info, NULL, &gpu->layout),
+                   "load a shader");
 }
 
 void pipelines_close(Gpu *gpu) {
-  for (int i = 0; i < gpu->pipelines.count; i++) vk.DestroyPipeline(gpu->handle, gpu->pipelines.items[i].handle, NULL);
+  for (int i = 0; i < gpu->pipelines.count; i++)
+    vk.DestroyPipeline(gpu->handle, gpu->pipelines.items[i].handle, NULL);
   for (int i = 0; i < SHADER_COUNT; i++) {
     vk.DestroyShaderModule(gpu->handle, gpu->modules[i], NULL);
     gpu->modules[i] = VK_NULL_HANDLE;
@@ -65,7 +67,8 @@ static bool load_module(Gpu *gpu, uint32_t shader) {
                                    .codeSize = shaders[shader].bytes,
                                    .pCode = shaders[shader].words};
   return gpu->modules[shader] ||
-         gpu_check(gpu, vk.CreateShaderModule(gpu->handle, &info, NULL, &gpu->modules[shader]), "load a shader");
+         gpu_check(gpu, vk.CreateShaderModule(gpu->handle, &info, NULL, &gpu->modules[shader]),
+                   "load a shader");
 }
 
 static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
@@ -75,26 +78,31 @@ static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
   for (uint32_t i = 0; i < MAX_CONSTANTS; i++) {
     entries[i] = (VkSpecializationMapEntry){i, i * (uint32_t)sizeof(uint32_t), sizeof(uint32_t)};
   }
-  VkSpecializationInfo constants = {MAX_CONSTANTS, entries, sizeof variant->constants, variant->constants};
-  VkComputePipelineCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
-                                      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                                                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                                                .module = gpu->modules[variant->shader],
-                                                .pName = "main",
-                                                .pSpecializationInfo = &constants},
-                                      .layout = gpu->layout};
-  VkResult result = vk.CreateComputePipelines(gpu->handle, VK_NULL_HANDLE, 1, &info, NULL, &pipeline->handle);
+  VkSpecializationInfo constants = {MAX_CONSTANTS, entries, sizeof variant->constants,
+                                    variant->constants};
+  VkComputePipelineCreateInfo info = {
+      .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+      .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                .module = gpu->modules[variant->shader],
+                .pName = "main",
+                .pSpecializationInfo = &constants},
+      .layout = gpu->layout};
+  VkResult result =
+      vk.CreateComputePipelines(gpu->handle, VK_NULL_HANDLE, 1, &info, NULL, &pipeline->handle);
   return gpu_check(gpu, result, "compile a shader");
 }
 
 VkPipeline pipeline_for(Gpu *gpu, const Variant *variant) {
   uint64_t hash = hash_bytes(0, variant, sizeof *variant);
   int found = index_map_get(&gpu->pipeline_of, hash);
-  if (found != NONE && memcmp(&gpu->pipelines.items[found].variant, variant, sizeof *variant) == 0) {
+  if (found != NONE &&
+      memcmp(&gpu->pipelines.items[found].variant, variant, sizeof *variant) == 0) {
     return gpu->pipelines.items[found].handle;
   }
   Pipeline pipeline = {.variant = *variant};
   if (!ARRAY_RESERVE(gpu->pipelines, 1) || !create_pipeline(gpu, &pipeline)) return VK_NULL_HANDLE;
   gpu->pipelines.items[gpu->pipelines.count++] = pipeline;
-  return index_map_set(&gpu->pipeline_of, hash, gpu->pipelines.count - 1) ? pipeline.handle : VK_NULL_HANDLE;
+  return index_map_set(&gpu->pipeline_of, hash, gpu->pipelines.count - 1) ? pipeline.handle
+                                                                          : VK_NULL_HANDLE;
 }

@@ -23,7 +23,8 @@ size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel) {
 
 static size_t table_bytes(const Gpu *gpu, const Plan *plan) {
   size_t bytes = 0;
-  for (int i = 0; i < plan->kernel_count; i++) bytes += needs_of(gpu, &plan->kernels[i]).table_bytes;
+  for (int i = 0; i < plan->kernel_count; i++)
+    bytes += needs_of(gpu, &plan->kernels[i]).table_bytes;
   return bytes;
 }
 
@@ -33,18 +34,20 @@ uint64_t add_table(Encoder *encoder, const void *data, size_t bytes) {
   return encoder->tables.address - bytes;
 }
 
-bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes, int64_t groups,
-              int layers) {
+bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
+              int64_t groups, int layers) {
   enum { MOST_GROUPS_PER_AXIS = 65535 };
   if (groups == 0) return true;
   VkPipeline pipeline = pipeline_for(encoder->gpu, variant);
   if (!pipeline) return false;
-  if (pipeline != encoder->bound) vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  if (pipeline != encoder->bound)
+    vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   encoder->bound = pipeline;
-  vk.CmdPushConstants(encoder->commands, encoder->gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0, (uint32_t)bytes,
-                      arguments);
+  vk.CmdPushConstants(encoder->commands, encoder->gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                      (uint32_t)bytes, arguments);
   int64_t height = divide_up(groups, MOST_GROUPS_PER_AXIS);
-  vk.CmdDispatch(encoder->commands, (uint32_t)divide_up(groups, height), (uint32_t)height, (uint32_t)layers);
+  vk.CmdDispatch(encoder->commands, (uint32_t)divide_up(groups, height), (uint32_t)height,
+                 (uint32_t)layers);
   return true;
 }
 
@@ -54,7 +57,9 @@ static bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
     for (int at = 0, taken; at < count; at += taken) {
       int own_phases = needs_of(encoder->gpu, &kernels[at]).phases;
       phases = (int)larger(phases, own_phases);
-      taken = phase < own_phases ? encoders[kernels[at].kind].encode(encoder, &kernels[at], count - at, phase) : 1;
+      taken = phase < own_phases
+                  ? encoders[kernels[at].kind].encode(encoder, &kernels[at], count - at, phase)
+                  : 1;
       if (taken == 0) return false;
     }
   }
@@ -63,7 +68,8 @@ static bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
 
 static bool encode_plan(Encoder *encoder, const Plan *plan) {
   for (int first = 0, end = 0; first < plan->kernel_count; first = end) {
-    while (end < plan->kernel_count && plan->kernels[end].level == plan->kernels[first].level) end++;
+    while (end < plan->kernel_count && plan->kernels[end].level == plan->kernels[first].level)
+      end++;
     if (first > 0) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
     if (!encode_level(encoder, &plan->kernels[first], end - first)) return false;
   }
@@ -119,7 +125,8 @@ bool gpu_replay(Device *device, void *recorded) {
 void gpu_forget(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   Recorded *own = recorded;
-  if (own->commands && gpu_is_ours(gpu)) vk.FreeCommandBuffers(gpu->handle, gpu->pool, 1, &own->commands);
+  if (own->commands && gpu_is_ours(gpu))
+    vk.FreeCommandBuffers(gpu->handle, gpu->pool, 1, &own->commands);
   storage_release(&own->tables);
   memory_free(own);
 }

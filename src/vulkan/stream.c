@@ -8,11 +8,13 @@ bool stream_open(Gpu *gpu) {
   VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                   .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                   .queueFamilyIndex = gpu->queue_family};
-  bool done = gpu_check(gpu, vk.CreateCommandPool(gpu->handle, &info, NULL, &gpu->pool), "record commands") &&
+  bool done = gpu_check(gpu, vk.CreateCommandPool(gpu->handle, &info, NULL, &gpu->pool),
+                        "record commands") &&
               fence_create(gpu, &gpu->replay_fence) &&
               storage_allocate(&gpu->outbound, &gpu->device, STAGING_BYTES, MEMORY_OUTBOUND);
   for (int i = 0; done && i < FRAME_COUNT; i++) {
-    done = commands_allocate(gpu, &gpu->frames[i].commands) && fence_create(gpu, &gpu->frames[i].fence);
+    done = commands_allocate(gpu, &gpu->frames[i].commands) &&
+           fence_create(gpu, &gpu->frames[i].fence);
   }
   return done;
 }
@@ -51,7 +53,8 @@ static bool await_frame(Gpu *gpu, Frame *frame) {
 
 bool stream_finish(Gpu *gpu) {
   bool done = stream_submit(gpu);
-  for (int i = 0; done && i < FRAME_COUNT; i++) done = await_frame(gpu, &gpu->frames[(gpu->frame + i) % FRAME_COUNT]);
+  for (int i = 0; done && i < FRAME_COUNT; i++)
+    done = await_frame(gpu, &gpu->frames[(gpu->frame + i) % FRAME_COUNT]);
   return done;
 }
 
@@ -62,7 +65,8 @@ static bool open_frame(Gpu *gpu, Frame *frame, size_t bytes) {
     size_t wanted = (size_t)larger((int64_t)bytes, STAGING_BYTES);
     if (!storage_allocate(&frame->inbound, &gpu->device, wanted, MEMORY_INBOUND)) return false;
   }
-  if (!commands_begin(gpu, frame->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)) return false;
+  if (!commands_begin(gpu, frame->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT))
+    return false;
   frame->state = FRAME_OPEN;
   frame->used = 0;
   frame->launches = 0;
@@ -73,7 +77,8 @@ VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound) {
   if (!gpu_check_usable(gpu)) return NULL;
   bytes = (size_t)round_up((int64_t)bytes, CACHE_LINE);
   Frame *frame = &gpu->frames[gpu->frame];
-  bool is_full = frame->launches == LAUNCHES_PER_FRAME || frame->used + bytes > frame->inbound.bytes;
+  bool is_full =
+      frame->launches == LAUNCHES_PER_FRAME || frame->used + bytes > frame->inbound.bytes;
   if (is_full && !stream_submit(gpu)) return NULL;
   frame = &gpu->frames[gpu->frame];
   if (frame->state != FRAME_OPEN && !open_frame(gpu, frame, bytes)) return NULL;
@@ -90,7 +95,9 @@ VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound) {
 
 static VkBuffer buffer_of(const Storage *storage) { return ((Block *)storage->block)->buffer; }
 
-static VkDeviceSize offset_of(const Storage *storage) { return storage->address - ((Block *)storage->block)->address; }
+static VkDeviceSize offset_of(const Storage *storage) {
+  return storage->address - ((Block *)storage->block)->address;
+}
 
 static bool move_piece(const Transfer *transfer, int64_t done, int64_t count, bool uploads) {
   Gpu *gpu = (Gpu *)transfer->storage->device;

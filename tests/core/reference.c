@@ -71,7 +71,8 @@ static double elementwise(Op op, double a, double b, double c) {
   }
 }
 
-static double sum_over(const Array *x, Shape at, int64_t first, int64_t axes, double (*term)(double)) {
+static double sum_over(const Array *x, Shape at, int64_t first, int64_t axes,
+                       double (*term)(double)) {
   double total = 0;
   for (int64_t i = 0; i < shape_span(&x->shape, (int)first, (int)(first + axes)); i++) {
     double value = get(x, unravel(at, &x->shape, first, axes, i));
@@ -93,7 +94,8 @@ static int64_t first_maximum(const Array *x, Shape at, int64_t axis) {
 
 static double product(const Array *x, Shape at) {
   long double total = 0; // wider than the sums that it judges
-  for (int64_t k = 0; k < x[0].shape.size[1]; k++) total += get(&x[0], with(at, 1, k)) * get(&x[1], with(at, 0, k));
+  for (int64_t k = 0; k < x[0].shape.size[1]; k++)
+    total += get(&x[0], with(at, 1, k)) * get(&x[1], with(at, 0, k));
   return (double)total;
 }
 
@@ -104,7 +106,8 @@ static int64_t index_at(const Array *index, Shape at, int64_t length) {
 static double scattered(const Array *x, Shape at, int64_t axis, int64_t length) {
   double total = 0;
   for (int64_t j = 0; j < x[0].shape.size[axis]; j++) {
-    if (index_at(&x[1], with(at, axis, j), length) == at.size[axis]) total += get(&x[0], with(at, axis, j));
+    if (index_at(&x[1], with(at, axis, j), length) == at.size[axis])
+      total += get(&x[0], with(at, axis, j));
   }
   return total;
 }
@@ -124,7 +127,8 @@ static double loss(Op op, const Array *x) {
 
 static double reshaped(const Array *x, const Attributes *sizes, Shape at) {
   int64_t offset = 0;
-  for (int axis = MAX_AXES - 1; axis >= 0; axis--) offset = offset * sizes->at[axis] + at.size[axis];
+  for (int axis = MAX_AXES - 1; axis >= 0; axis--)
+    offset = offset * sizes->at[axis] + at.size[axis];
   return x->data[offset];
 }
 
@@ -151,13 +155,16 @@ double reference_element(Op op, const Attributes *attributes, const Array *x, Sh
   case OP_MATMUL: return product(x, at);
   case OP_DENSE: return elementwise((Op)axis, product(x, at) + get(&x[2], at), 0, 0);
   case OP_SUM: return sum_over(x, at, axis, second, NULL);
-  case OP_MEAN: return sum_over(x, at, axis, second, NULL) / (double)shape_span(&x->shape, (int)axis, (int)(axis + second));
+  case OP_MEAN:
+    return sum_over(x, at, axis, second, NULL) /
+           (double)shape_span(&x->shape, (int)axis, (int)(axis + second));
   case OP_ARGMAX: return (double)first_maximum(x, at, axis);
   case OP_MAX: return get(x, with(at, 0, first_maximum(x, at, 0)));
   case OP_LOG_SUM_EXP: return log_sum_exp(x, at);
   case OP_LOG_SOFTMAX: return get(x, at) - log_sum_exp(x, at);
   case OP_SOFTMAX: return exp(get(x, at) - log_sum_exp(x, at));
-  case OP_LOG_SOFTMAX_BACKWARD: return get(x, at) - exp(get(&x[1], at)) * sum_over(x, at, 0, 1, NULL);
+  case OP_LOG_SOFTMAX_BACKWARD:
+    return get(x, at) - exp(get(&x[1], at)) * sum_over(x, at, 0, 1, NULL);
   case OP_GATHER: return get(x, with(at, axis, index_at(&x[1], at, x->shape.size[axis])));
   case OP_SCATTER_ADD: return scattered(x, at, axis, second);
   case OP_SQUARE_SUM:
@@ -169,6 +176,8 @@ double reference_element(Op op, const Attributes *attributes, const Array *x, Sh
   case OP_CROSS_ENTROPY:
   case OP_SOFTMAX_CROSS_ENTROPY:
   case OP_CLASS_CROSS_ENTROPY: return loss(op, x);
-  default: return elementwise(op, get(x, at), x[1].data ? get(&x[1], at) : 0, x[2].data ? get(&x[2], at) : 0);
+  default:
+    return elementwise(op, get(x, at), x[1].data ? get(&x[1], at) : 0,
+                       x[2].data ? get(&x[2], at) : 0);
   }
 }

@@ -11,7 +11,9 @@ static uint32_t random_bits(void) {
 
 int random_below(int limit) { return (int)(random_bits() % (uint32_t)limit); }
 
-double random_between(double low, double high) { return (float)(low + (high - low) * random_bits() * 0x1p-31); }
+double random_between(double low, double high) {
+  return (float)(low + (high - low) * random_bits() * 0x1p-31);
+}
 
 Shape shape_of_list(const int64_t *sizes) {
   Shape shape = shape_scalar();
@@ -85,7 +87,8 @@ Tensor *make(Op op, Attributes attributes, Tensor *a, Tensor *b, Tensor *c) {
   return keep(call_op(&call));
 }
 
-void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor **gradients, bool fuses) {
+void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor **gradients,
+                  bool fuses) {
   Leaves leaves;
   MUST(tape_find_leaves(loss, &leaves));
   for (int i = 0; i < count; i++) {
@@ -96,4 +99,10 @@ void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor 
     }
   }
   MUST(tape_backward(&leaves, fuses));
+}
+
+Recording *start_recording(void) {
+  Recording *recording = recording_new();
+  MUST(recording && recording_begin(recording));
+  return recording;
 }

@@ -47,7 +47,10 @@ Tensor *keep(Tensor *tensor);
 void release_made(void);
 
 // Sets `gradients[i]`, which lasts until release_made(), for each of `tensors` that `loss` reaches.
-void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor **gradients, bool fuses);
+void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor **gradients,
+                  bool fuses);
+
+Recording *start_recording(void);
 
 // Tests of no particular place, then tests that run at every place.
 void test_base(void);

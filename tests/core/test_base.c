@@ -20,7 +20,8 @@ static void test_half_precision(void) {
     }
     CHECK(changed == 0, "%d %s values change on a round trip", changed, dtype_name(dtype));
   }
-  CHECK(through(DTYPE_F16, 2049) == 2048 && through(DTYPE_F16, 2051) == 2052, "f16 ties go to even");
+  CHECK(through(DTYPE_F16, 2049) == 2048 && through(DTYPE_F16, 2051) == 2052,
+        "f16 ties go to even");
   CHECK(through(DTYPE_F16, 65519) == 65504 && isinf(through(DTYPE_F16, 65520)), "f16 overflows");
   CHECK(through(DTYPE_F16, 4e-8) == 0x1p-24 && through(DTYPE_F16, 2e-8) == 0, "f16 underflows");
   CHECK(through(DTYPE_BF16, 257) == 256 && isnan(through(DTYPE_BF16, NAN)), "bf16 rounds");
@@ -77,7 +78,8 @@ void test_threads(void) {
   Array first[2];
   for (int threads = 1; threads <= 6; threads += threads < 3 ? 1 : 3) {
     cpu_set_thread_count(threads);
-    Array got[] = {array_of(make(OP_MATMUL, NO_ATTRIBUTES, a, b, NULL)), array_of(make(OP_ADD, NO_ATTRIBUTES, x, column, NULL))};
+    Array got[] = {array_of(make(OP_MATMUL, NO_ATTRIBUTES, a, b, NULL)),
+                   array_of(make(OP_ADD, NO_ATTRIBUTES, x, column, NULL))};
     for (int i = 0; i < 2; i++) {
       if (threads == 1) first[i] = got[i];
       if (threads == 1) continue;

@@ -11,8 +11,9 @@ typedef struct {
   Fill fills[MAX_OPERANDS];
 } Case;
 
-static const double special_values[] = {0,  1,   -1,   2,   -2,   0.5,  2.5,      -3.5,      1e-6F, -1e-20F,
-                                        20, -20, 80.5, -80, 200, -200, INFINITY, -INFINITY, NAN};
+static const double special_values[] = {0,    1,     -1,       2,         -2,  0.5,  2.5,
+                                        -3.5, 1e-6F, -1e-20F,  20,        -20, 80.5, -80,
+                                        200,  -200,  INFINITY, -INFINITY, NAN};
 enum { SPECIALS = LENGTH_OF(special_values) };
 
 static bool is_tested[OP_COUNT];
@@ -35,14 +36,15 @@ static Array reference(const Case *test, const Array *x, Shape shape) {
     double value = reference_element(test->op, &test->attributes, x, at);
     bool overflows = modes.place.dtype == DTYPE_F32 && fabs(value) > 3.4e38;
     y.data[i] = overflows ? value * INFINITY : value;
-    for (int axis = 0; axis < MAX_AXES && ++at.size[axis] == shape.size[axis]; axis++) at.size[axis] = 0;
+    for (int axis = 0; axis < MAX_AXES && ++at.size[axis] == shape.size[axis]; axis++)
+      at.size[axis] = 0;
   }
   return y;
 }
 
 // The reference's weighted sum, with operand `moved` displaced along `direction`.
-static double displaced_loss(const Case *test, const Array *x, int moved, const Array *direction, double step,
-                             const Array *weights) {
+static double displaced_loss(const Case *test, const Array *x, int moved, const Array *direction,
+                             double step, const Array *weights) {
   Array displaced[MAX_OPERANDS] = {x[0], x[1], x[2]};
   displaced[moved] = array_random(x[moved].shape, 0, 0);
   for (int64_t i = 0; i < shape_count(&direction->shape); i++) {
@@ -56,9 +58,11 @@ static double displaced_loss(const Case *test, const Array *x, int moved, const 
   return total;
 }
 
-static void check_gradient(const Case *test, const Array *x, int operand, const Tensor *gradient, const Array *weights) {
+static void check_gradient(const Case *test, const Array *x, int operand, const Tensor *gradient,
+                           const Array *weights) {
   const double step = 1e-7;
-  if (!CHECK(gradient != NULL, "%s: operand %d has no gradient", op_table[test->op].name, operand)) return;
+  if (!CHECK(gradient != NULL, "%s: operand %d has no gradient", op_table[test->op].name, operand))
+    return;
   Array direction = array_random(x[operand].shape, -1, 1), got = array_of(gradient);
   double slope = 0, size = 1;
   for (int64_t i = 0; i < shape_count(&got.shape); i++) {
@@ -66,7 +70,8 @@ static void check_gradient(const Case *test, const Array *x, int operand, const 
     size = hypot(size, got.data[i]);
   }
   double expected = (displaced_loss(test, x, operand, &direction, step, weights) -
-                     displaced_loss(test, x, operand, &direction, -step, weights)) / (2 * step);
+                     displaced_loss(test, x, operand, &direction, -step, weights)) /
+                    (2 * step);
   CHECK(fabs(slope - expected) < 2e-5 * size, "%s on %s: the slope for operand %d is %g, not %g",
         op_table[test->op].name, shape_text(&x[0].shape).text, operand, slope, expected);
   free(direction.data);
@@ -87,7 +92,8 @@ static void run(Case test) {
   }
   tape_set_recording(true);
   Tensor *y = make(test.op, test.attributes, operands[0], operands[1], operands[2]);
-  Array got = array_of(y), expected = reference(&test, x, y->shape), weights = array_random(y->shape, -1, 1);
+  Array got = array_of(y), expected = reference(&test, x, y->shape),
+        weights = array_random(y->shape, -1, 1);
   // Special values are held to relative accuracy. A sum may lose what its terms cancel.
   bool is_elementwise = op_table[test.op].kind == KIND_ELEMENTWISE;
   double floor = is_special ? 1e-30 : is_elementwise ? 1 : 1 + sqrt((double)largest) / 4;
@@ -95,7 +101,8 @@ static void run(Case test) {
   CHECK(error < (is_special ? 400 : 64), "%s on %s is off by %g roundings", op_table[test.op].name,
         shape_text(&x[0].shape).text, error);
 
-  Tensor *loss = make(OP_SUM, ALL_AXES, make(OP_MULTIPLY, NO_ATTRIBUTES, y, tensor_of(&weights), NULL), NULL, NULL);
+  Tensor *loss = make(OP_SUM, ALL_AXES,
+                      make(OP_MULTIPLY, NO_ATTRIBUTES, y, tensor_of(&weights), NULL), NULL, NULL);
   tape_set_recording(false);
   gradients_of(loss, operands, count, gradients, true);
   for (int i = 0; i < count; i++) {
@@ -115,25 +122,33 @@ static void test_elementwise(Op op, Fill first) {
                                         {SHAPE(37, 29), SHAPE(37, 29), SHAPE(1)},
                                         {SHAPE(1, 131), SHAPE(5), SHAPE(5, 131)},
                                         {SHAPE(3, 1, 17, 2), SHAPE(3, 19, 1, 2), SHAPE(1, 19, 17)}};
-  for (int i = 0; i < LENGTH_OF(shapes); i++) run((Case){op, NO_ATTRIBUTES, {shapes[i][0], shapes[i][1], shapes[i][2]}, {first}});
+  for (int i = 0; i < LENGTH_OF(shapes); i++)
+    run((Case){op, NO_ATTRIBUTES, {shapes[i][0], shapes[i][1], shapes[i][2]}, {first}});
   if (op_table[op].kind != KIND_ELEMENTWISE) return;
   // Every special value against every other.
-  run((Case){op, NO_ATTRIBUTES, {SHAPE(SPECIALS), SHAPE(1, SPECIALS), SHAPE(1)}, {SPECIAL, SPECIAL, SPECIAL}});
+  run((Case){op,
+             NO_ATTRIBUTES,
+             {SHAPE(SPECIALS), SHAPE(1, SPECIALS), SHAPE(1)},
+             {SPECIAL, SPECIAL, SPECIAL}});
 }
 
 static void test_products(void) {
   // rows, depth, columns: empty, thin, one past each tile and block, and deep enough to be split
-  static const int64_t sizes[][3] = {{1, 1, 1},    {3, 0, 2},    {0, 4, 2},    {64, 64, 1},  {1, 67, 13},
-                                     {17, 5, 7},   {65, 33, 25}, {33, 257, 11}, {257, 40, 14}, {2, 3, 1153},
-                                     {47, 130, 70}, {4, 70001, 1}};
+  static const int64_t sizes[][3] = {{1, 1, 1},     {3, 0, 2},    {0, 4, 2},     {64, 64, 1},
+                                     {1, 67, 13},   {17, 5, 7},   {65, 33, 25},  {33, 257, 11},
+                                     {257, 40, 14}, {2, 3, 1153}, {47, 130, 70}, {4, 70001, 1}};
   for (int i = 0; i < LENGTH_OF(sizes); i++) {
-    run((Case){OP_MATMUL, NO_ATTRIBUTES, {SHAPE(sizes[i][0], sizes[i][1]), SHAPE(sizes[i][1], sizes[i][2])}, {SIGNED}});
+    run((Case){OP_MATMUL,
+               NO_ATTRIBUTES,
+               {SHAPE(sizes[i][0], sizes[i][1]), SHAPE(sizes[i][1], sizes[i][2])},
+               {SIGNED}});
   }
   run((Case){OP_MATMUL, NO_ATTRIBUTES, {SHAPE(5, 7, 3, 1), SHAPE(7, 4, 3, 2)}, {SIGNED}});
   const Op activations[] = {OP_COPY, OP_RELU, OP_TANH, OP_SIGMOID};
   for (int i = 0; i < LENGTH_OF(activations); i++) {
     run((Case){OP_DENSE, {{activations[i]}}, {SHAPE(19, 8), SHAPE(8, 13), SHAPE(19)}, {SIGNED}});
-    run((Case){OP_DENSE, {{activations[i]}}, {SHAPE(260, 259), SHAPE(259, 2), SHAPE(260)}, {SIGNED}});
+    run((Case){
+        OP_DENSE, {{activations[i]}}, {SHAPE(260, 259), SHAPE(259, 2), SHAPE(260)}, {SIGNED}});
   }
   // Enough tiles for each of a GPU's larger tilings; a shallow depth keeps the reference quick.
   for (int64_t side = 350; !modes.place.device->is_host && side < 2100; side = side * 12 / 5) {
@@ -142,11 +157,14 @@ static void test_products(void) {
 }
 
 static void test_axes(void) {
-  const Shape shapes[] = {SHAPE(1), SHAPE(4, 0), SHAPE(4, 301), SHAPE(67, 5), SHAPE(1031, 2), SHAPE(7, 6, 5)};
-  const Op of_columns[] = {OP_MAX, OP_LOG_SOFTMAX, OP_LOG_SOFTMAX_BACKWARD, OP_SOFTMAX, OP_LOG_SUM_EXP, OP_SQUARE_SUM};
+  const Shape shapes[] = {SHAPE(1),     SHAPE(4, 0),    SHAPE(4, 301),
+                          SHAPE(67, 5), SHAPE(1031, 2), SHAPE(7, 6, 5)};
+  const Op of_columns[] = {OP_MAX,     OP_LOG_SOFTMAX, OP_LOG_SOFTMAX_BACKWARD,
+                           OP_SOFTMAX, OP_LOG_SUM_EXP, OP_SQUARE_SUM};
   for (int i = 0; i < LENGTH_OF(shapes); i++) {
     Shape x = shapes[i];
-    for (int j = 0; j < LENGTH_OF(of_columns); j++) run((Case){of_columns[j], NO_ATTRIBUTES, {x, x}, {SIGNED}});
+    for (int j = 0; j < LENGTH_OF(of_columns); j++)
+      run((Case){of_columns[j], NO_ATTRIBUTES, {x, x}, {SIGNED}});
     run((Case){OP_SUM, ALL_AXES, {x}, {SIGNED}});
     run((Case){OP_PERMUTE, {{2, 0, 1, 3, 4, 5}}, {x}, {SIGNED}});
     run((Case){OP_RESHAPE, {{1, shape_count(&x), 1, 1, 1, 1}}, {x}, {SIGNED}});
@@ -177,26 +195,30 @@ static void test_losses(void) {
   run((Case){OP_MSE_LOSS, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5, 13)}, {SIGNED}});
   run((Case){OP_MSE_LOSS, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(1)}, {SIGNED}});
   run((Case){OP_CROSS_ENTROPY, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5, 13)}, {POSITIVE, POSITIVE}});
-  run((Case){OP_SOFTMAX_CROSS_ENTROPY, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5, 13)}, {SIGNED, ONE_HOT}});
+  run((Case){
+      OP_SOFTMAX_CROSS_ENTROPY, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5, 13)}, {SIGNED, ONE_HOT}});
   run((Case){OP_CLASS_CROSS_ENTROPY, NO_ATTRIBUTES, {SHAPE(3, 13), SHAPE(1, 13)}, {SIGNED, WHOLE}});
 }
 
 // The rest are sources, or are tested where they are used: in recordings and in the R suite.
 static bool needs_a_case(Op op) {
-  return op_table[op].kind != KIND_SOURCE && op != OP_WITH_DERIVATIVE && op != OP_CAST && op != OP_SCATTER_INTO &&
-         op < OP_ASSIGN;
+  return op_table[op].kind != KIND_SOURCE && op != OP_WITH_DERIVATIVE && op != OP_CAST &&
+         op != OP_SCATTER_INTO && op < OP_ASSIGN;
 }
 
 void test_ops(void) {
   seed_random(3);
   for (Op op = 0; op_table[op].kind == KIND_ELEMENTWISE; op++) {
     bool is_positive = op == OP_SQRT || op == OP_LOG || op == OP_LOG1P || op == OP_POWER;
-    test_elementwise(op, op == OP_CHOOSE || op == OP_EQUAL ? WHOLE : is_positive ? POSITIVE : SIGNED);
+    test_elementwise(op, op == OP_CHOOSE || op == OP_EQUAL ? WHOLE
+                         : is_positive                     ? POSITIVE
+                                                           : SIGNED);
   }
   const Op composites[] = {OP_DETACH, OP_SILU, OP_SIGN, OP_CLAMP, OP_CLIP_FACTOR, OP_IS_FINITE};
   for (int i = 0; i < LENGTH_OF(composites); i++) test_elementwise(composites[i], SIGNED);
   test_products();
   test_axes();
   test_losses();
-  for (Op op = 0; op < OP_COUNT; op++) CHECK(is_tested[op] || !needs_a_case(op), "%s has no test", op_table[op].name);
+  for (Op op = 0; op < OP_COUNT; op++)
+    CHECK(is_tested[op] || !needs_a_case(op), "%s has no test", op_table[op].name);
 }

@@ -24,7 +24,8 @@ static void record_training_step(Recording *recording, const StepSettings *step)
   tape_set_recording(true);
   Tensor *hidden = make(OP_DENSE, (Attributes){{OP_TANH}}, weights[0], x, weights[1]);
   Tensor *y = make(OP_DENSE, (Attributes){{OP_COPY}}, weights[2], hidden, weights[3]);
-  Tensor *loss = make(OP_MSE_LOSS, NO_ATTRIBUTES, y, make(OP_SLICE, (Attributes){{0, 1, 2}}, x, NULL, NULL), NULL);
+  Tensor *loss = make(OP_MSE_LOSS, NO_ATTRIBUTES, y,
+                      make(OP_SLICE, (Attributes){{0, 1, 2}}, x, NULL, NULL), NULL);
   tape_set_recording(false);
   gradients_of(loss, weights, PARAMETERS, gradients, true);
   tape_clear();
@@ -33,28 +34,35 @@ static void record_training_step(Recording *recording, const StepSettings *step)
     trainees[i].gradient = gradients[i];
   }
   Tensor *norm = keep(result_new(modes.place, &scalar, DTYPE_F32));
-  MUST(update_parameters(step, trainees, PARAMETERS, modes.place, norm) && recording_add_output(recording, loss) &&
-       recording_finish(recording));
+  MUST(update_parameters(step, trainees, PARAMETERS, modes.place, norm) &&
+       recording_add_output(recording, loss) && recording_finish(recording));
 }
 
 static double replay_step(Recording *recording, StepSettings *step) {
   Array x = array_random(SHAPE(3, BATCH), -1, 1);
-  dtype_convert(recording_input(recording, 0)->storage.host, modes.place.dtype, x.data, DTYPE_F64, shape_count(&x.shape));
+  dtype_convert(recording_input(recording, 0)->storage.host, modes.place.dtype, x.data, DTYPE_F64,
+                shape_count(&x.shape));
   free(x.data);
   double scalars[STEP_SCALAR_COUNT], loss;
   step_scalars(step, scalars);
   MUST(recording_replay(recording, scalars));
   step->step++;
-  dtype_convert(&loss, DTYPE_F64, recording_output(recording, 0)->storage.host, modes.place.dtype, 1);
+  dtype_convert(&loss, DTYPE_F64, recording_output(recording, 0)->storage.host, modes.place.dtype,
+                1);
   return loss;
 }
 
 static void test_training(void) {
   enum { REPLAYS = 200 };
   StepSettings step = {OP_ADAM,
-                       {[SETTING_RATE] = 0.02, [SETTING_BETA1] = 0.9, [SETTING_BETA2] = 0.999, [SETTING_EPSILON] = 1e-8},
-                       .step = 1, .max_norm = 1, .window = 1};
-  Recording *recording = recording_begin();
+                       {[SETTING_RATE] = 0.02,
+                        [SETTING_BETA1] = 0.9,
+                        [SETTING_BETA2] = 0.999,
+                        [SETTING_EPSILON] = 1e-8},
+                       .step = 1,
+                       .max_norm = 1,
+                       .window = 1};
+  Recording *recording = start_recording();
   record_training_step(recording, &step);
   // 5 products; the error, its sum and the loss; the error's scale; 2 bias gradients; the norm's
   // sum and its factor; 4 updates.
@@ -67,12 +75,14 @@ static void test_training(void) {
   CHECK(last < first / 50, "training takes the loss only from %g to %g", first, last);
   CHECK(memory_allocation_count() == allocations, "a replay allocates");
   submits = vulkan_submit_count() - submits;
-  CHECK(submits == (modes.place.device->is_host ? 0 : REPLAYS), "%d replays take %g submits", REPLAYS, submits);
+  CHECK(submits == (modes.place.device->is_host ? 0 : REPLAYS), "%d replays take %g submits",
+        REPLAYS, submits);
   recording_free(recording);
 }
 
 static void assign(Tensor *target, Tensor *value) {
-  MUST(call_write(&(Call){OP_ASSIGN, (Operand[]){{target, 0}, {value, 0}}, 2, .label = "assign"}, 0));
+  MUST(call_write(&(Call){OP_ASSIGN, (Operand[]){{target, 0}, {value, 0}}, 2, .label = "assign"},
+                  0));
 }
 
 // a, b, c <- b, a + t(b), t(c), where each right side reads the old values.
@@ -84,8 +94,9 @@ static void test_overlapping_writes(void) {
     x[i] = tensor_random(SHAPE(SIDE, SIDE), true);
     old[i] = array_of(x[i]);
   }
-  Recording *recording = recording_begin();
-  Tensor *sum = make(OP_ADD, NO_ATTRIBUTES, x[0], make(OP_PERMUTE, TRANSPOSED, x[1], NULL, NULL), NULL);
+  Recording *recording = start_recording();
+  Tensor *sum =
+      make(OP_ADD, NO_ATTRIBUTES, x[0], make(OP_PERMUTE, TRANSPOSED, x[1], NULL, NULL), NULL);
   assign(x[0], x[1]);
   assign(x[1], sum);
   assign(x[2], make(OP_PERMUTE, TRANSPOSED, x[2], NULL, NULL));
@@ -94,7 +105,9 @@ static void test_overlapping_writes(void) {
     Array got = array_of(x[i]), expected = array_random(got.shape, 0, 0);
     for (int at = 0; at < SIDE * SIDE; at++) {
       int mirror = at % SIDE * SIDE + at / SIDE;
-      expected.data[at] = i == 0 ? old[1].data[at] : i == 1 ? old[0].data[at] + old[1].data[mirror] : old[2].data[mirror];
+      expected.data[at] = i == 0   ? old[1].data[at]
+                          : i == 1 ? old[0].data[at] + old[1].data[mirror]
+                                   : old[2].data[mirror];
     }
     CHECK(difference(&got, &expected, 1) <= precision(), "write %d saw a new value", i);
     free(got.data);

@@ -9,7 +9,9 @@
 enum { TILE_VECTORS = 2 }; // 12 of the 16 registers hold sums
 
 INLINED Vector splat(Real x) { return BY_DTYPE(_mm256_set1_ps, _mm256_set1_pd)(x); }
-INLINED Vector fused(Vector a, Vector b, Vector c) { return BY_DTYPE(_mm256_fmadd_ps, _mm256_fmadd_pd)(a, b, c); }
+INLINED Vector fused(Vector a, Vector b, Vector c) {
+  return BY_DTYPE(_mm256_fmadd_ps, _mm256_fmadd_pd)(a, b, c);
+}
 INLINED Vector square_root(Vector x) { return BY_DTYPE(_mm256_sqrt_ps, _mm256_sqrt_pd)(x); }
 
 INLINED __m256i first_lanes(int count) {

@@ -11,7 +11,9 @@ enum { TILE_VECTORS = 4 }; // 24 of the 32 registers hold sums
 typedef BY_DTYPE(__mmask16, __mmask8) LaneMask;
 
 INLINED Vector splat(Real x) { return BY_DTYPE(_mm512_set1_ps, _mm512_set1_pd)(x); }
-INLINED Vector fused(Vector a, Vector b, Vector c) { return BY_DTYPE(_mm512_fmadd_ps, _mm512_fmadd_pd)(a, b, c); }
+INLINED Vector fused(Vector a, Vector b, Vector c) {
+  return BY_DTYPE(_mm512_fmadd_ps, _mm512_fmadd_pd)(a, b, c);
+}
 INLINED Vector square_root(Vector x) { return BY_DTYPE(_mm512_sqrt_ps, _mm512_sqrt_pd)(x); }
 INLINED LaneMask first_lanes(int count) { return (LaneMask)((1U << count) - 1); }
 

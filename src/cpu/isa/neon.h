@@ -9,5 +9,7 @@
 enum { TILE_VECTORS = 4 }; // 24 of the 32 registers hold sums
 
 INLINED Vector splat(Real x) { return BY_DTYPE(vdupq_n_f32, vdupq_n_f64)(x); }
-INLINED Vector fused(Vector a, Vector b, Vector c) { return BY_DTYPE(vfmaq_f32, vfmaq_f64)(c, a, b); }
+INLINED Vector fused(Vector a, Vector b, Vector c) {
+  return BY_DTYPE(vfmaq_f32, vfmaq_f64)(c, a, b);
+}
 INLINED Vector square_root(Vector x) { return BY_DTYPE(vsqrtq_f32, vsqrtq_f64)(x); }

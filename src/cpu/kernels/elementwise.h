@@ -82,7 +82,8 @@ KERNEL void apply(Op op, Real *result, int64_t count, const Stream *operands) {
   for (int i = 0; i < MAX_OPERANDS; i++) {
     store(last[i], load_first(operands[i].data + (operands[i].step ? whole : 0), rest));
   }
-  apply_to_vectors(op, last[0], last[0] + LANES, (Stream[]){run_of(last[0]), run_of(last[1]), run_of(last[2])});
+  apply_to_vectors(op, last[0], last[0] + LANES,
+                   (Stream[]){run_of(last[0]), run_of(last[1]), run_of(last[2])});
   store_first(result + whole, load(last[0]), rest);
 }
 

@@ -30,7 +30,9 @@ KERNEL void run_concat(const Work *work) {
 }
 
 INLINED int64_t clamped_index(Real index, int64_t length) {
-  return !(index > 0) ? 0 : index >= (Real)length ? length - 1 : smaller((int64_t)index, length - 1);
+  return !(index > 0)            ? 0
+         : index >= (Real)length ? length - 1
+                                 : smaller((int64_t)index, length - 1);
 }
 
 KERNEL void run_gather(const Work *work) {

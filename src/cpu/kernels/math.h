@@ -24,7 +24,9 @@ INLINED Vector blend(Bits mask, Vector yes, Vector no) {
 }
 
 INLINED Vector magnitude(Vector x) { return (Vector)((Bits)x & ~SIGN_BIT); }
-INLINED Vector with_sign_of(Vector size, Vector x) { return (Vector)((Bits)size | ((Bits)x & SIGN_BIT)); }
+INLINED Vector with_sign_of(Vector size, Vector x) {
+  return (Vector)((Bits)size | ((Bits)x & SIGN_BIT));
+}
 INLINED Vector at_most(Vector x, Real limit) { return WHERE(x > limit, splat(limit), x); }
 INLINED Vector at_least(Vector x, Real limit) { return WHERE(x < limit, splat(limit), x); }
 
@@ -52,13 +54,15 @@ INLINED Vector reduced_expm1(Vector x, Vector *n) {
   *n = fused(x, splat((Real)1.4426950408889634), splat(ROUNDER)) - ROUNDER;
   Vector r = fused(*n, splat(-LOG2_LOW), fused(*n, splat(-LOG2_HIGH), x));
   Vector series = splat((Real)inverse_factorials[LAST]);
-  UNROLLED for (int i = LAST - 1; i >= 0; i--) series = fused(series, r, splat((Real)inverse_factorials[i]));
+  UNROLLED for (int i = LAST - 1; i >= 0; i--) series =
+      fused(series, r, splat((Real)inverse_factorials[i]));
   return fused(series, r * r, r);
 }
 
 // 2^n is applied in halves, so that results overflow and underflow where they should.
 INLINED Vector vector_exp(Vector x) {
-  Vector n, small = reduced_expm1(at_least(at_most(x, BY_DTYPE(89, 710)), BY_DTYPE(-104, -746)), &n);
+  Vector n,
+      small = reduced_expm1(at_least(at_most(x, BY_DTYPE(89, 710)), BY_DTYPE(-104, -746)), &n);
   Vector half = fused(n, splat((Real)0.5), splat(ROUNDER)) - ROUNDER;
   return (small + 1) * power_of_two(half) * power_of_two(n - half);
 }
@@ -91,7 +95,8 @@ INLINED Vector vector_log(Vector x) {
   e = blend(is_subnormal, e - (Real)FRACTION_BITS, e);
 
   Vector s = (m - 1) / (m + 1), series = splat(0);
-  UNROLLED for (int odd = BY_DTYPE(9, 21); odd > 1; odd -= 2) series = fused(series, s * s, splat((Real)(2.0 / odd)));
+  UNROLLED for (int odd = BY_DTYPE(9, 21); odd > 1; odd -= 2) series =
+      fused(series, s * s, splat((Real)(2.0 / odd)));
   Vector small = fused(series * s, s * s, fused(e, splat(LOG2_LOW), s + s));
   Vector ordinary = fused(e, splat(LOG2_HIGH), small);
   Vector special = WHERE(x == 0, splat(-(Real)INFINITY), WHERE(x < 0, splat((Real)NAN), x));
@@ -104,7 +109,9 @@ INLINED Vector vector_log1p(Vector x) {
   return vector_log(sum) + WHERE((sum > 0) & (sum < (Real)INFINITY), lost, splat(0));
 }
 
-INLINED Vector vector_softplus(Vector x) { return at_least(x, 0) + vector_log1p(vector_exp(-magnitude(x))); }
+INLINED Vector vector_softplus(Vector x) {
+  return at_least(x, 0) + vector_log1p(vector_exp(-magnitude(x)));
+}
 
 // The C library's functions, lane by lane, for ops that are rare in training.
 INLINED Vector each_lane(Real (*function)(Real), Vector x) {

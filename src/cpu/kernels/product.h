@@ -65,9 +65,11 @@ KERNEL void pack_a(Real *panels, Matrix a, int64_t rows, int64_t depth) {
   for (int64_t i = 0; i < rows; i += LANES) {
     Real *to = panels + (i - i % TILE_ROWS) * depth + i % TILE_ROWS;
     const Real *lanes[LANES];
-    for (int lane = 0; lane < LANES; lane++) lanes[lane] = a.data + smaller(i + lane, rows - 1) * a.row_step;
+    for (int lane = 0; lane < LANES; lane++)
+      lanes[lane] = a.data + smaller(i + lane, rows - 1) * a.row_step;
     for (int64_t k = 0; k < depth; k++) {
-      UNROLLED for (int lane = 0; lane < LANES; lane++) to[k * TILE_ROWS + lane] = lanes[lane][k * a.column_step];
+      UNROLLED for (int lane = 0; lane < LANES; lane++) to[k * TILE_ROWS + lane] =
+          lanes[lane][k * a.column_step];
     }
   }
 }
@@ -105,12 +107,14 @@ KERNEL void run_epilogue(const Block *strip) {
 
 // One block of rows, against `b` as it is or, unless that is NULL, as packed in `strips`.
 KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips) {
-  bool is_read_often = block->columns > 2 * (int64_t)TILE_COLUMNS && block->a.column_step * block->depth > L1_ELEMENTS;
+  bool is_read_often = block->columns > 2 * (int64_t)TILE_COLUMNS &&
+                       block->a.column_step * block->depth > L1_ELEMENTS;
   // Rows before `direct` are read where they are. A last, partial vector cannot be.
   int64_t direct = block->a.row_step != 1 || is_read_often ? 0
                    : block->rows % LANES == 0              ? block->rows
                                                            : block->rows - block->rows % TILE_ROWS;
-  if (direct < block->rows) pack_a(panels, from_corner(block->a, direct, 0), block->rows - direct, block->depth);
+  if (direct < block->rows)
+    pack_a(panels, from_corner(block->a, direct, 0), block->rows - direct, block->depth);
 
   Tile tile = {.b_step = strips ? TILE_COLUMNS : block->b.row_step,
                .b_column_step = strips ? 1 : block->b.column_step,
@@ -213,7 +217,8 @@ KERNEL void run_product(const Work *work) {
   const double WORTH_A_THREAD = 6e5; // multiply-adds
   const Product *product = &work->kernel->product;
   int64_t batches = product->batches[0] * product->batches[1];
-  int tasks = threads_share((double)work->kernel->outputs[0].count * (double)product->depth, WORTH_A_THREAD);
+  int tasks = threads_share((double)work->kernel->outputs[0].count * (double)product->depth,
+                            WORTH_A_THREAD);
   int64_t groups = smaller(batches, tasks), cells = tasks / groups;
   // The squarest cells pack the least. Columns win a tie: they keep a batch with one thread.
   int64_t row_parts = 1;

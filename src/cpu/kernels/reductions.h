@@ -17,7 +17,8 @@ INLINED Real sum_of_piece(const Real *x, int64_t count, bool squares) {
         sums[chain] = squares ? fused(term, term, sums[chain]) : sums[chain] + term;
       }
     }
-    for (; i + LANES <= count; i += LANES) sums[0] += squares ? load(x + i) * load(x + i) : load(x + i);
+    for (; i + LANES <= count; i += LANES)
+      sums[0] += squares ? load(x + i) * load(x + i) : load(x + i);
     Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     UNROLLED for (int lane = 0; lane < LANES; lane++) total += sum[lane];
   }
@@ -27,13 +28,14 @@ INLINED Real sum_of_piece(const Real *x, int64_t count, bool squares) {
 
 INLINED double sum_of_run(const Real *x, int64_t count, bool squares) {
   double total = 0;
-  for (int64_t i = 0; i < count; i += PIECE) total += sum_of_piece(x + i, smaller(PIECE, count - i), squares);
+  for (int64_t i = 0; i < count; i += PIECE)
+    total += sum_of_piece(x + i, smaller(PIECE, count - i), squares);
   return total;
 }
 
 // Adds up `count` columns of `rows` elements, `vectors` vectors of rows at a time.
-INLINED void sum_across(Real *sums, const Real *x, int64_t rows, int64_t count, int vectors, int last_count,
-                        bool accumulates) {
+INLINED void sum_across(Real *sums, const Real *x, int64_t rows, int64_t count, int vectors,
+                        int last_count, bool accumulates) {
   Vector totals[4] = {{0}};
   for (int64_t j = 0; j < count; j++, x += rows) {
     UNROLLED for (int64_t v = 0; v < vectors; v++) {
@@ -50,8 +52,10 @@ KERNEL void sum_rows(Real *sums, const Real *x, int64_t rows, int64_t columns) {
   int64_t at_once = larger(64, (int64_t)sqrt((double)columns));
   for (int64_t j = 0; j < larger(columns, 1); j += at_once, x += at_once * rows) {
     int64_t count = smaller(at_once, columns - j), i = 0;
-    for (; i + 4 * (int64_t)LANES <= rows; i += 4 * (int64_t)LANES) sum_across(sums + i, x + i, rows, count, 4, LANES, j > 0);
-    for (; i < rows; i += LANES) sum_across(sums + i, x + i, rows, count, 1, (int)smaller(LANES, rows - i), j > 0);
+    for (; i + 4 * (int64_t)LANES <= rows; i += 4 * (int64_t)LANES)
+      sum_across(sums + i, x + i, rows, count, 4, LANES, j > 0);
+    for (; i < rows; i += LANES)
+      sum_across(sums + i, x + i, rows, count, 1, (int)smaller(LANES, rows - i), j > 0);
   }
 }
 
@@ -107,7 +111,8 @@ KERNEL void log_softmax_of_group(Real *y, const Real *x, int64_t length, int64_t
   for (int64_t j = 0, position; j < columns; j++) {
     Real largest = find_largest(x + j * length, length, 1, &position);
     // The test keeps an infinite maximum from giving NaN: a column of -Inf is uniform.
-    for (int64_t i = j * length; i < (j + 1) * length; i++) y[i] = x[i] == largest ? 0 : x[i] - largest;
+    for (int64_t i = j * length; i < (j + 1) * length; i++)
+      y[i] = x[i] == largest ? 0 : x[i] - largest;
     sums[j] = 0;
   }
   for (int64_t first = 0; first < length; first += PIECE) { // once, unless there is one long column
@@ -127,7 +132,8 @@ KERNEL void run_log_softmax(const Work *work) {
   Real *y = output_of(work, 0);
   int64_t group = columns_per_piece(axis->length);
   for (int64_t j = 0; j < axis->outer; j += group) {
-    log_softmax_of_group(y + j * axis->length, x + j * axis->length, axis->length, smaller(group, axis->outer - j));
+    log_softmax_of_group(y + j * axis->length, x + j * axis->length, axis->length,
+                         smaller(group, axis->outer - j));
   }
 }
 

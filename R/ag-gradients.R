@@ -1,0 +1,132 @@
+#' Clip and inspect gradients
+#'
+#' These work on the environment `grads`, for the listed parameters only; `$grad` is not changed.
+#' `clip_grad_norm()` multiplies every gradient by `max_norm / (N + 1e-6)` if their joint L2 norm
+#' `N` is above `max_norm`. `clip_grad_value()` clamps each element.
+#'
+#' @param params A list of tensors.
+#' @param grads The result of [backward()].
+#' @param max_norm The largest joint norm.
+#' @param clip_value The largest magnitude of an element.
+#' @param action What to do if a gradient has `NaN`, infinite or large entries.
+#' @param max_abs The magnitude above which an entry is large, or `NULL`.
+#' @return Invisibly: `N`; the largest finite magnitude before clipping; or a data frame with a row
+#'   for each parameter and the columns `param`, `n_nan`, `n_inf`, `max_abs` and `status`.
+#' @examples
+#' w <- ag_param(c(3, 4))
+#' grads <- backward(with_grad_tape(ag_sum(w^2)))
+#' print(clip_grad_norm(list(w), grads, 1))
+#' print(check_grad_anomaly(list(w = w), grads))
+#' @export
+clip_grad_norm <- function(params, grads, max_norm) {
+  invisible(.Call(ffi_clip_grad_norm, params, grads, max_norm))
+}
+
+#' @rdname clip_grad_norm
+#' @export
+clip_grad_value <- function(params, grads, clip_value) {
+  check(is_positive(clip_value), clip_value, "a single positive finite number")
+  gradients <- gradients_in(params, grads)
+  for (i in which(!vapply(gradients, is.null, NA))) {
+    grads[[gradient_key(params[[i]])]] <- pmin(pmax(gradients[[i]], -clip_value), clip_value)
+  }
+  invisible(largest_finite(unlist(gradients, use.names = FALSE)))
+}
+
+#' @rdname clip_grad_norm
+#' @export
+check_grad_anomaly <- function(params, grads, action = c("warn", "stop", "silent"),
+                               max_abs = NULL) {
+  action <- one_of(action, c("warn", "stop", "silent"))
+  check(is.null(max_abs) || is_number(max_abs), max_abs, "NULL or a single number")
+  gradients <- unname(gradients_in(params, grads))
+  measure <- function(f, missing) vapply(gradients, \(g) if (is.null(g)) missing else f(g), missing)
+  report <- data.frame(
+    param = parameter_labels(params),
+    n_nan = measure(\(g) sum(is.na(g)), NA_integer_),
+    n_inf = measure(\(g) sum(is.infinite(g)), NA_integer_),
+    max_abs = measure(largest_finite, NA_real_)
+  )
+  report$status <- c("ok", "nan", "inf", "nan+inf")[1 + (report$n_nan > 0) + 2 * (report$n_inf > 0)]
+  report$status[which(report$status == "ok" & report$max_abs > max_abs %||% Inf)] <- "large"
+  report$status[is.na(report$status)] <- "missing"
+
+  bad <- report[!report$status %in% c("ok", "missing"), ]
+  if (nrow(bad) > 0L && action != "silent") {
+    message <- paste("gradient anomaly detected:", toString(paste0(bad$param, " (", bad$status, ")")))
+    if (action == "stop") stop_argument("%s", message) else warning(message, call. = FALSE)
+  }
+  invisible(report)
+}
+
+gradient_key <- function(tensor) as.character(tensor$id)
+
+gradients_in <- function(params, grads) {
+  check_parameters(params)
+  check(is.environment(grads), grads, "the environment that backward() returns")
+  lapply(params, function(parameter) {
+    gradient <- grads[[gradient_key(parameter)]]
+    if (is.numeric(gradient) || is.null(gradient)) gradient else as_plain_matrix(gradient, "a gradient")
+  })
+}
+
+largest_finite <- function(x) max(0, abs(as.double(x[is.finite(x)])))
+
+# Each element's name, or else its position.
+parameter_labels <- function(params) {
+  labels <- names(params) %||% character(length(params))
+  ifelse(nzchar(labels), labels, as.character(seq_along(params)))[seq_along(params)]
+}
+
+#' Check gradients against finite differences
+#'
+#' Compares [backward()] with central differences for each input that needs a gradient. The inputs
+#' are changed in place and restored, so `fn` may also reach them by closure. The default `eps`
+#' suits the double precision of the default CPU device.
+#'
+#' @param fn A function of `inputs` that gives a scalar tensor.
+#' @param inputs A named list of tensors.
+#' @param eps The step.
+#' @param atol The largest absolute difference that passes.
+#' @param verbose Whether to print both gradients.
+#' @param quiet Whether to print nothing.
+#' @return Whether every input passed, invisibly. One that got no gradient fails.
+#' @examples
+#' ag_gradcheck(function(x) ag_sum(ag_tanh(x$w)), list(w = ag_param(c(0.3, -1))))
+#' @export
+ag_gradcheck <- function(fn, inputs, eps = 1e-5, atol = 1e-4, verbose = FALSE, quiet = FALSE) {
+  check(is.function(fn), fn, "a function")
+  check(is.list(inputs), inputs, "a named list")
+  check(is_positive(eps), eps, "a positive number")
+  check(is_positive(atol), atol, "a positive number")
+  say <- function(...) if (!isTRUE(quiet)) cat("[gradcheck] ", ..., "\n", sep = "")
+  verdict <- function(passes) if (passes) "PASS" else "FAIL"
+  checked <- which(vapply(inputs, \(x) is_tensor(x) && x$requires_grad, NA))
+  earlier <- lapply(inputs[checked], \(x) x$grad)
+  on.exit(Map(function(x, gradient) x$grad <- gradient, inputs[checked], earlier))
+  grads <- with_own_tape(backward(with_grad_tape(fn(inputs))))
+
+  all_pass <- TRUE
+  for (i in checked) {
+    analytic <- grads[[gradient_key(inputs[[i]])]]
+    numeric <- central_differences(\() fn(inputs), inputs[[i]], eps)
+    gap <- if (is.null(analytic)) NA else max(0, abs(analytic - numeric))
+    all_pass <- all_pass && isTRUE(gap < atol)
+    finding <- if (is.null(analytic)) "no gradient" else sprintf("largest difference %.2e", gap)
+    say(parameter_labels(inputs)[i], ": ", verdict(isTRUE(gap < atol)), " (", finding, ")")
+    if (isTRUE(verbose) && !isTRUE(quiet)) print(list(analytic = analytic, numeric = numeric))
+  }
+  say("overall: ", verdict(all_pass))
+  invisible(all_pass)
+}
+
+central_differences <- function(loss, tensor, eps) {
+  original <- slopes <- tensor$data
+  on.exit(tensor$data <- original)
+  loss_at <- function(i, step) {
+    tensor$data <- replace(original, i, original[i] + step)
+    as.double(with_own_tape(loss()))
+  }
+  for (i in seq_along(original)) slopes[i] <- (loss_at(i, eps) - loss_at(i, -eps)) / (2 * eps)
+  slopes
+}

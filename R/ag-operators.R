@@ -1,0 +1,172 @@
+#' R's operators and functions on tensors
+#'
+#' These give tensors, and are differentiable wherever R's function is:
+#' * `+ - * / ^ %% %/%`, which broadcast an axis of size 1; comparisons and `& | !`, which give 0
+#'   and 1; and `%*%` from R 4.3, which first allows a method for it. Before that use [ag_matmul()].
+#' * The Math group, except for the gamma functions, `signif()`, `cumprod()`, `cummax()` and
+#'   `cummin()`, which have no kernel: apply those to `as.matrix(x)`.
+#' * `sum()`, `mean()` and `t()`.
+#' * `x[i, j]` and `x[i]`, counted from 1 as for a matrix. The result always stays a matrix. A
+#'   captured function can record ranges such as `x[2:3, ]`.
+#'
+#' `dim()`, `length()`, `as.matrix()` and `as.numeric()` give plain R values.
+#'
+#' @name tensor_operators
+#' @examples
+#' w <- ag_param(matrix(1:4, 2))
+#' with_grad_tape(loss <- mean((2 * w[, 1] - 1)^2))
+#' backward(loss)
+#' ag_grad(w)
+NULL
+
+# S3 dispatch defines this in a group method's frame.
+utils::globalVariables(".Generic")
+
+is_equal <- function(a, b) .Call(ffi_binary, "==", a, b)
+
+is_true <- function(x) ag_sub(1, is_equal(x, 0))
+
+binary_operators <- list(
+  `+` = function(a, b) ag_add(a, b),
+  `-` = function(a, b) ag_sub(a, b),
+  `*` = function(a, b) ag_mul(a, b),
+  `/` = function(a, b) ag_div(a, b),
+  `^` = function(a, b) .Call(ffi_binary, "^", a, b),
+  `%/%` = function(a, b) floor(a / b),
+  `%%` = function(a, b) a - floor(a / b) * b,
+  `>` = function(a, b) .Call(ffi_binary, ">", a, b),
+  `<` = function(a, b) .Call(ffi_binary, ">", b, a),
+  `>=` = function(a, b) .Call(ffi_binary, ">=", a, b),
+  `<=` = function(a, b) .Call(ffi_binary, ">=", b, a),
+  `==` = is_equal,
+  `!=` = function(a, b) 1 - is_equal(a, b),
+  `&` = function(a, b) is_true(a) * is_true(b),
+  `|` = function(a, b) ag_maximum(is_true(a), is_true(b))
+)
+
+unary_operators <- list(
+  `+` = identity,
+  `-` = function(x) .Call(ffi_unary, "-", x),
+  `!` = function(x) is_equal(x, 0)
+)
+
+#' @export
+Ops.ag_tensor <- function(e1, e2) {
+  if (missing(e2)) unary_operators[[.Generic]](e1) else binary_operators[[.Generic]](e1, e2)
+}
+
+multiply_matrices <- function(x, y) ag_matmul(x, y)
+
+# A sum of ever longer shifts of itself: log2(n) steps, each an op with a gradient.
+running_sum <- function(x) {
+  x <- ag_reshape(x, -1, 1)
+  shift <- 1
+  while (shift < nrow(x)) {
+    rest <- nrow(x) - shift
+    later <- ag_slice_rows(x, shift, rest) + ag_slice_rows(x, 0, rest)
+    x <- ag_concat_rows(ag_slice_rows(x, 0, shift), later)
+    shift <- 2 * shift
+  }
+  x
+}
+
+# The formulas keep their digits near 0, and their gradients there.
+math_functions <- list(
+  abs = function(x) ag_abs(x),
+  sqrt = function(x) ag_sqrt(x),
+  exp = function(x) ag_exp(x),
+  sin = function(x) ag_sin(x),
+  cos = function(x) ag_cos(x),
+  tanh = function(x) ag_tanh(x),
+  sign = function(x) .Call(ffi_unary, "sign", x),
+  floor = function(x) .Call(ffi_unary, "floor", x),
+  expm1 = function(x) .Call(ffi_unary, "expm1", x),
+  log1p = function(x) .Call(ffi_unary, "log1p", x),
+  atan = function(x) .Call(ffi_unary, "atan", x),
+  round = function(x, digits = 0) .Call(ffi_unary, "round", x * 10^digits) / 10^digits,
+  ceiling = function(x) -floor(-x),
+  trunc = function(x) sign(x) * floor(abs(x)),
+  log = function(x, base) if (missing(base)) ag_log(x) else ag_log(x) / log(base),
+  log2 = function(x) log(x, 2),
+  log10 = function(x) log(x, 10),
+  tan = function(x) sin(x) / cos(x),
+  sinpi = function(x) sin(pi * x),
+  cospi = function(x) cos(pi * x),
+  tanpi = function(x) tan(pi * x),
+  sinh = function(x) (expm1(x) - expm1(-x)) / 2,
+  cosh = function(x) (exp(x) + exp(-x)) / 2,
+  asin = function(x) 2 * atan(x / (1 + sqrt((1 - x) * (1 + x)))),
+  acos = function(x) 2 * atan(sqrt((1 - x) / (1 + x))),
+  acosh = function(x) log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)),
+  atanh = function(x) (log1p(x) - log1p(-x)) / 2,
+  asinh = function(x) {
+    side <- 2 * (x >= 0) - 1
+    side * log1p(side * x + x^2 / (1 + sqrt(1 + x^2)))
+  },
+  cumsum = running_sum
+)
+
+stop_no_kernel <- function(name) {
+  stop_argument("%s() has no kernel for tensors; apply it to as.matrix(x)", name)
+}
+
+#' @export
+Math.ag_tensor <- function(x, ...) (math_functions[[.Generic]] %||% stop_no_kernel(.Generic))(x, ...)
+
+#' @export
+Summary.ag_tensor <- function(..., na.rm = FALSE) { # nolint: object_name_linter.
+  if (.Generic != "sum") stop_no_kernel(.Generic)
+  check(isFALSE(na.rm), na.rm, "FALSE for tensors")
+  Reduce(ag_add, lapply(list(...), ag_sum))
+}
+
+#' @export
+mean.ag_tensor <- function(x, ...) {
+  if (...length() > 0L) stop_argument("mean() of a tensor takes no other argument; see ag_mean()")
+  ag_mean(x)
+}
+
+#' @export
+t.ag_tensor <- function(x) ag_transpose(x)
+
+#' @export
+`[.ag_tensor` <- function(x, i, j, ..., drop = FALSE) {
+  if (...length() > 0L) stop_argument("a tensor has two dimensions, but more indices were given")
+  if (nargs() - !missing(drop) > 2L) {
+    if (!missing(j)) x <- select_along(x, 2L, j)
+    return(if (missing(i)) x else select_along(x, 1L, i))
+  }
+  if (missing(i)) {
+    return(x)
+  }
+  if (is.numeric(i) && is.matrix(i) && ncol(i) == 2L) {
+    i <- positions_of(i[, 1L], nrow(x)) + nrow(x) * (positions_of(i[, 2L], ncol(x)) - 1)
+  }
+  select_along(ag_reshape(x, -1, 1), 1L, i)
+}
+
+#' @export
+`[<-.ag_tensor` <- function(x, ..., value) { # nolint: object_name_linter.
+  stop_argument("a tensor cannot be assigned to by parts; use x$data[i, j] <- value")
+}
+
+positions_of <- function(index, size) {
+  is_usable <- is_numeric_data(index) && !(any(index < 0, na.rm = TRUE) && any(index > 0))
+  check(is_usable, index, "positions, negated positions or logical", "an index")
+  positions <- seq_len(size)[index]
+  if (anyNA(positions)) {
+    bad <- if (is.logical(index)) NA else index[is.na(index) | abs(index) > size][1L]
+    stop_argument("subscript out of bounds: %s is not in 1..%.0f", format(bad), size)
+  }
+  positions
+}
+
+select_along <- function(x, dimension, index) {
+  positions <- positions_of(index, dim(x)[dimension])
+  count <- length(positions)
+  if (count == 0L || all(positions == positions[1L] + seq_len(count) - 1L)) {
+    .Call(ffi_slice, x, dimension - 1L, if (count > 0L) positions[1L] - 1 else 0, count, TRUE)
+  } else {
+    .Call(ffi_select, x, dimension - 1L, positions - 1)
+  }
+}

@@ -1,0 +1,128 @@
+# An optimizer's state as a plain list, which users keep in their files.
+
+optimizer_state_format <- "ggmlR.ag_opt_state"
+
+state_column <- function(optimizer, name) match(name, optimizer_types[[optimizer$.type]]$states)
+
+states_in_use <- function(optimizer) {
+  states <- optimizer_types[[optimizer$.type]]$states
+  if (optimizer$.type == "rmsprop") states[c(TRUE, optimizer$momentum > 0, optimizer$centered)] else states
+}
+
+# One matrix for each parameter. The engine makes a state's tensor only when it first needs it.
+state_values <- function(optimizer, name) {
+  Map(
+    \(parameter, kept) if (is.null(kept)) array(0, dim(parameter)) else as.matrix(kept),
+    optimizer$params, optimizer$.kept[, state_column(optimizer, name)]
+  )
+}
+
+# The f32 copy of a weight in half precision, except where the weight has been written since.
+master_value <- function(parameter, master) {
+  if (is.null(master) || parameter$device != "gpu" || parameter$dtype == "f32") {
+    return(NULL)
+  }
+  weight <- as.matrix(parameter)
+  rounded <- as.matrix(ag_tensor(master, "gpu", parameter$dtype))
+  ifelse(rounded == weight, as.matrix(master), weight)
+}
+
+optimizer_state <- function(optimizer) {
+  if (optimizer$accum_count > 0L) {
+    warning("the state is taken mid-accumulation, without the gradients so far", call. = FALSE)
+  }
+  masters <- optimizer$.kept[, kept_columns[["master"]]]
+  list(
+    format = optimizer_state_format,
+    version = 1L,
+    type = optimizer$.type,
+    t = as.integer(optimizer$t),
+    accum_count = as.integer(optimizer$accum_count),
+    names = names(optimizer$params),
+    slots = sapply(states_in_use(optimizer), state_values, optimizer = optimizer, simplify = FALSE),
+    master = if (optimizer$.type != "sgd") Map(master_value, optimizer$params, masters),
+    hyper = hyperparameters(optimizer)
+  )
+}
+
+check_state_header <- function(optimizer, state) {
+  if (!is.list(state) || !identical(state[["format"]], optimizer_state_format)) {
+    stop_argument("state is not an optimizer state, but %s", describe(state))
+  }
+  if (!isTRUE(state[["version"]] == 1)) {
+    stop_argument("unsupported state version %s", describe(state[["version"]]))
+  }
+  if (!identical(state[["type"]], optimizer$.type)) {
+    stop_argument("state is for a %s optimizer, not %s", toString(state[["type"]]), optimizer$.type)
+  }
+  if (!is_count(state[["t"]], 0) || !is_count(state[["accum_count"]], 0)) {
+    stop_argument("the state's t and accum_count are not counts")
+  }
+}
+
+check_state_values <- function(values, name, params, may_lack = FALSE) {
+  if (length(values) != length(params)) {
+    stop_argument("state has %s for %d parameters, optimizer has %d", name, length(values), length(params))
+  }
+  for (i in seq_along(params)) {
+    value <- values[[i]]
+    if (may_lack && is.null(value)) next
+    label <- sprintf("%s of parameter %s", name, parameter_labels(params)[i])
+    if (shape_text(value) != shape_text(params[[i]])) {
+      stop_shape("%s has shape %s, not %s", label, shape_text(value), shape_text(params[[i]]))
+    }
+    if (!is.numeric(value) || !all(is.finite(value))) stop_argument("%s is not finite", label)
+  }
+}
+
+warn_of_hyperparameters <- function(optimizer, saved) {
+  current <- hyperparameters(optimizer)
+  names <- union(names(current), names(saved))
+  pairs <- sapply(names, \(name) list(current = current[[name]] %||% 0, state = saved[[name]] %||% 0), simplify = FALSE)
+  changed <- Filter(\(pair) !isTRUE(all.equal(pair$current, pair$state)), pairs)
+  if (length(saved) > 0L && length(changed) > 0L) {
+    warning(warningCondition(
+      paste("these hyperparameters differ from the state's and are NOT restored:", toString(names(changed))),
+      changed = changed, class = "ggmlR_opt_hyper_warning"
+    ))
+  }
+}
+
+# In place where the tensor exists, so that recordings stay valid.
+set_kept <- function(optimizer, i, column, value) {
+  kept <- optimizer$.kept[[i, column]]
+  if (is.null(kept)) {
+    optimizer$.kept[[i, column]] <- ag_tensor(value, optimizer$params[[i]]$device, "f32")
+  } else {
+    kept$data <- value
+  }
+}
+
+load_optimizer_state <- function(optimizer, state) {
+  check_state_header(optimizer, state)
+  params <- optimizer$params
+  check(is.list(state[["slots"]]), state[["slots"]], "a list", "the state's slots")
+  states <- optimizer_types[[optimizer$.type]]$states
+  # A state that was not in use when the list was made starts at zero.
+  given <- union(if (optimizer$.type == "rmsprop") states[1L] else states, intersect(states, names(state$slots)))
+  for (name in given) check_state_values(state$slots[[name]], name, params)
+  if (!is.null(state[["names"]]) && !is.null(names(params)) && !identical(state$names, names(params))) {
+    stop_argument("names differ: the state has %s, the optimizer %s", toString(state$names), toString(names(params)))
+  }
+  masters <- if (length(state[["master"]]) > 0L) state$master else vector("list", length(params))
+  check_state_values(masters, "master", params, may_lack = TRUE)
+  warn_of_hyperparameters(optimizer, as.list(state[["hyper"]]))
+
+  for (i in seq_along(params)) {
+    parameter <- params[[i]]
+    for (kept in Filter(is_tensor, optimizer$.kept[i, ])) kept$data <- array(0, dim(parameter))
+    for (name in given) set_kept(optimizer, i, state_column(optimizer, name), state$slots[[name]][[i]])
+    if (is.null(masters[[i]])) next
+    parameter$data <- masters[[i]]
+    set_kept(optimizer, i, kept_columns[["master"]], masters[[i]])
+  }
+  optimizer$.kept[, kept_columns[["in_window"]]] <- list(NULL)
+  optimizer$t <- as.integer(state$t)
+  optimizer$accum_count <- as.integer(state$accum_count)
+  invisible(TRUE)
+}

@@ -1,0 +1,148 @@
+#' Optimizers
+#'
+#' An optimizer is an environment. Every hyperparameter is a field that can be assigned, and is read
+#' at each step, also by a step from [ag_capture_step()]. With weights stored in half precision,
+#' Adam and RMSprop keep an f32 copy of each, so that small steps add up.
+#'
+#' @section Methods:
+#' * `$step(grads = NULL)` updates from the result of [backward()], or else from each `$grad`. It
+#'   skips a parameter that has no gradient, and invisibly gives whether it updated.
+#' * `$zero_grad()` clears every `$grad` and drops the tape.
+#' * `$state()` gives a plain list, and `$load_state(state)` restores it, so that training continues
+#'   exactly. Hyperparameters are not restored: if they differ, it warns with the class
+#'   `ggmlR_opt_hyper_warning`.
+#'
+#' `$params`, `$t`, `$accum_count` and the state (`$velocity`; `$m`, `$v`; `$square_avg`,
+#' `$momentum_buffer`, `$grad_avg`) can be read.
+#'
+#' @param params A list of tensors.
+#' @param lr The learning rate.
+#' @param momentum The share of the previous direction that is kept.
+#' @param beta1,beta2,alpha The shares that the running means keep.
+#' @param eps Added to the denominator.
+#' @param weight_decay AdamW shrinks each weight by `lr * weight_decay`; RMSprop adds
+#'   `weight_decay * weight` to its gradient.
+#' @param centered Whether RMSprop divides by the gradient's standard deviation.
+#' @param accumulate_steps How many calls of `$step()` make one update.
+#' @param average Whether that update takes the mean of their gradients, or the sum.
+#' @return An optimizer.
+#' @examples
+#' w <- ag_param(c(0, 0))
+#' optimizer <- optimizer_adam(list(w), lr = 0.1)
+#' for (i in 1:200) {
+#'   optimizer$step(backward(with_grad_tape(ag_mse_loss(w, c(1, 2)))))
+#'   optimizer$zero_grad()
+#' }
+#' w
+#' @export
+optimizer_sgd <- function(params, lr = 0.01, momentum = 0.0, accumulate_steps = 1L, average = TRUE) {
+  new_optimizer("sgd", params, list(lr = lr, momentum = momentum), accumulate_steps, average)
+}
+
+#' @rdname optimizer_sgd
+#' @export
+optimizer_adam <- function(params, lr = 1e-3, beta1 = 0.9, beta2 = 0.999, eps = 1e-8,
+                           accumulate_steps = 1L, average = TRUE) {
+  settings <- list(lr = lr, beta1 = beta1, beta2 = beta2, eps = eps, weight_decay = 0)
+  new_optimizer("adam", params, settings, accumulate_steps, average)
+}
+
+#' @rdname optimizer_sgd
+#' @export
+optimizer_adamw <- function(params, lr = 1e-3, beta1 = 0.9, beta2 = 0.999, eps = 1e-8,
+                            weight_decay = 0.01, accumulate_steps = 1L, average = TRUE) {
+  settings <- list(lr = lr, beta1 = beta1, beta2 = beta2, eps = eps, weight_decay = weight_decay)
+  new_optimizer("adamw", params, settings, accumulate_steps, average)
+}
+
+#' @rdname optimizer_sgd
+#' @export
+optimizer_rmsprop <- function(params, lr = 0.01, alpha = 0.99, eps = 1e-8, weight_decay = 0,
+                              momentum = 0, centered = FALSE, accumulate_steps = 1L,
+                              average = TRUE) {
+  settings <- list(
+    lr = lr, alpha = alpha, eps = eps, weight_decay = weight_decay, momentum = momentum,
+    centered = centered
+  )
+  new_optimizer("rmsprop", params, settings, accumulate_steps, average)
+}
+
+# The states are in the order that src/ops/optimizers.c gives them.
+optimizer_types <- list(
+  sgd = list(title = "SGD", states = "velocity"),
+  adam = list(title = "Adam", states = c("m", "v")),
+  adamw = list(title = "AdamW", states = c("m", "v"), parent = "ag_optimizer_adam"),
+  rmsprop = list(title = "RMSprop", states = c("square_avg", "momentum_buffer", "grad_avg"))
+)
+
+# The columns of `.kept` after the three states: see src/r/optimizer.c.
+kept_columns <- c(master = 4L, sum = 5L, in_window = 6L)
+
+check_setting <- function(value, name) {
+  is_share <- is_number(value) && value >= 0 && value <= 1
+  switch(name,
+    centered = check(is_flag(value), value, "TRUE or FALSE", name),
+    alpha = check(is_share, value, "in [0, 1]", name),
+    beta1 = ,
+    beta2 = check(is_share && value < 1, value, "in [0, 1)", name),
+    check(is_number(value) && is.finite(value) && value >= 0, value, "non-negative and finite", name)
+  )
+}
+
+new_optimizer <- function(type, params, settings, accumulate_steps, average) {
+  check_parameters(params)
+  Map(check_setting, settings, names(settings))
+  check(is_count(accumulate_steps), accumulate_steps, "a positive integer")
+  check(is_flag(average), average, "TRUE or FALSE")
+  repeated <- duplicated(vapply(params, \(parameter) parameter$id, 1L))
+  if (any(repeated)) {
+    labels <- toString(parameter_labels(params)[repeated])
+    warning("a parameter is listed more than once, and is kept once: ", labels, call. = FALSE)
+    params <- params[!repeated]
+  }
+
+  self <- list2env(settings, parent = emptyenv())
+  self$params <- params
+  self$t <- self$accum_count <- 0L
+  self$accumulate_steps <- as.integer(accumulate_steps)
+  self$average <- average
+  self$.type <- type
+  self$.settings <- names(settings)
+  self$.kept <- matrix(list(), length(params), max(kept_columns))
+  self$step <- function(grads = NULL) invisible(.Call(ffi_optimizer_step, self, grads))
+  self$zero_grad <- function() invisible(.Call(ffi_zero_grad, self$params))
+  self$state <- function() optimizer_state(self)
+  self$load_state <- function(state) load_optimizer_state(self, state)
+  lapply(optimizer_types[[type]]$states, function(name) {
+    makeActiveBinding(name, \() state_values(self, name), self)
+  })
+  class(self) <- c(paste0("ag_optimizer_", type), optimizer_types[[type]]$parent)
+  self
+}
+
+is_optimizer <- function(x) is.environment(x) && isTRUE(x[[".type"]] %in% names(optimizer_types))
+
+hyperparameters <- function(optimizer) {
+  settings <- mget(optimizer$.settings, optimizer)
+  if (optimizer$.type != "rmsprop" && isTRUE(settings$weight_decay == 0)) settings$weight_decay <- NULL
+  settings
+}
+
+print_optimizer <- function(x, ...) {
+  settings <- vapply(hyperparameters(x), format, "")
+  cat(
+    paste(optimizer_types[[x$.type]]$title, "optimizer"), paste(names(settings), "=", settings),
+    sprintf("params: %d\n", length(x$params)),
+    sep = " | "
+  )
+  invisible(x)
+}
+
+#' @export
+print.ag_optimizer_sgd <- print_optimizer
+
+#' @export
+print.ag_optimizer_adam <- print_optimizer
+
+#' @export
+print.ag_optimizer_rmsprop <- print_optimizer

@@ -1,0 +1,75 @@
+#' A model's values as a plain list
+#'
+#' `ag_load_state_dict()` checks everything before it writes anything, and writes in place, so
+#' optimizers and captured functions stay valid.
+#'
+#' @param model A list or environment with a function `parameters` or `params`.
+#' @param state A result of `ag_state_dict()`. Only its `parameters` are needed.
+#' @param strict If `FALSE`, names found on one side only are skipped.
+#' @return `ag_state_dict()` gives a list of `format`, `version`, `parameters` (named matrices),
+#'   `param_dtypes` and `buffers`. `ag_load_state_dict()` gives `model` invisibly.
+#' @examples
+#' online <- ag_linear(3, 2)
+#' target <- ag_linear(3, 2)
+#' ag_load_state_dict(target, ag_state_dict(online))
+#' @export
+ag_state_dict <- function(model) {
+  params <- named_parameters(model)
+  list(
+    format = "ggmlR.ag_state_dict",
+    version = 1L,
+    parameters = lapply(params, as.matrix),
+    param_dtypes = vapply(params, \(parameter) parameter$dtype, ""),
+    buffers = list()
+  )
+}
+
+#' @rdname ag_state_dict
+#' @export
+ag_load_state_dict <- function(model, state, strict = TRUE) {
+  params <- named_parameters(model)
+  check(is_flag(strict), strict, "TRUE or FALSE")
+  if (!is.list(state) || !is.list(state[["parameters"]])) {
+    stop_argument("state is not a state dict: it has no list `parameters`")
+  }
+  if (isTRUE(state[["version"]] > 1)) {
+    stop_argument("state has version %s, from a newer ggmlR", describe(state[["version"]]))
+  }
+  values <- matched_values(params, state$parameters, strict)
+  for (name in names(values)) params[[name]]$data <- values[[name]]
+  invisible(model)
+}
+
+named_parameters <- function(model) {
+  if (is.null(parameter_lister(model))) {
+    stop_argument("model has no parameters() or params() function; it is %s", describe(model))
+  }
+  params <- check_parameters(parameters_of(model))
+  labels <- as.character(parameter_labels(params))
+  if (anyDuplicated(labels)) {
+    stop_argument("the model has two parameters named %s", quoted(labels[anyDuplicated(labels)]))
+  }
+  stats::setNames(params, labels)
+}
+
+# The checked matrices in `values` that have a target of the same name.
+matched_values <- function(targets, values, strict) {
+  names(values) <- parameter_labels(values)
+  if (strict && !setequal(names(targets), names(values))) {
+    stop_argument(
+      "names differ: only the model has {%s}, only the state has {%s}",
+      toString(setdiff(names(targets), names(values))), toString(setdiff(names(values), names(targets)))
+    )
+  }
+  sapply(intersect(names(targets), names(values)), simplify = FALSE, function(name) {
+    value <- as_plain_matrix(values[[name]], name)
+    if (shape_text(value) != shape_text(targets[[name]])) {
+      stop_shape(
+        "shape mismatch for %s: the state has %s, the model %s",
+        name, shape_text(value), shape_text(targets[[name]])
+      )
+    }
+    if (!all(is.finite(value))) stop_argument("%s contains NA, NaN or Inf", name)
+    value
+  })
+}

@@ -1,0 +1,129 @@
+#' Tensors
+#'
+#' `ag_tensor()` makes a constant and `ag_param()` a parameter, which gets a gradient. A tensor is a
+#' matrix with one sample in each column. It has reference semantics: every name for it sees an
+#' update. It survives [saveRDS()], and comes back on the CPU as a separate tensor.
+#'
+#' @section Fields:
+#' * `$data`: the value as a matrix. Assigning writes in place.
+#' * `$grad`: `NULL`, or the gradient that [backward()] has accumulated. Can be assigned.
+#' * `$requires_grad`: assign `FALSE` to freeze a parameter.
+#' * `$dtype`: `"f32"`, `"f16"` or `"bf16"`. Can be assigned.
+#' * `$device`, `$id`, and `$grad_fn`, which is `NULL` unless an op made the tensor and it needs a
+#'   gradient.
+#'
+#' @param data A numeric or logical matrix, a data frame of such columns, or a vector, which becomes
+#'   one column.
+#' @param device,dtype See [ag_device()]. `NULL` is the current setting.
+#' @param x,tensor A tensor.
+#' @return A tensor; `ag_grad()` gives a matrix or `NULL`. `ag_detach()` gives a copy that needs no
+#'   gradient. `ag_to_device()` gives `tensor` if it is on `device`, and else a new leaf there.
+#' @seealso [tensor_operators] for arithmetic and `[`.
+#' @examples
+#' w <- ag_param(matrix(1:6, 2))
+#' w$data <- w$data / 2
+#' w
+#' @export
+ag_tensor <- function(data, device = NULL, dtype = NULL) {
+  .Call(ffi_tensor, data, if (!is.null(device)) place_for(device), dtype, FALSE)
+}
+
+#' @rdname ag_tensor
+#' @export
+ag_param <- function(data, device = NULL, dtype = NULL) {
+  .Call(ffi_tensor, data, if (!is.null(device)) place_for(device), dtype, TRUE)
+}
+
+#' @rdname ag_tensor
+#' @export
+ag_grad <- function(x) {
+  gradient <- .Call(ffi_field, x, "grad")
+  if (!is.null(gradient)) matrix(gradient, nrow(gradient), ncol(gradient))
+}
+
+#' @rdname ag_tensor
+#' @export
+ag_detach <- function(x) .Call(ffi_unary, "ag_detach", x)
+
+#' @rdname ag_tensor
+#' @export
+ag_to_device <- function(tensor, device) {
+  check(is_tensor(tensor), tensor, "an ag_tensor")
+  if (tensor$device == one_of(device, c("cpu", "gpu"))) {
+    return(tensor)
+  }
+  .Call(ffi_tensor, tensor, place_for(device), tensor$dtype, tensor$requires_grad)
+}
+
+#' Seed the random numbers
+#'
+#' The same as [set.seed()]: R's generator is the package's only random state.
+#'
+#' @param seed One whole number. `NULL` does nothing.
+#' @return The seed as an integer, invisibly.
+#' @examples
+#' ggml_set_seed(1)
+#' @export
+ggml_set_seed <- function(seed) {
+  if (is.null(seed)) {
+    return(invisible())
+  }
+  check(is_number(seed) && abs(seed) <= .Machine$integer.max, seed, "a single integer")
+  set.seed(seed)
+  invisible(as.integer(seed))
+}
+
+#' @export
+`$.ag_tensor` <- function(x, name) .Call(ffi_field, x, name)
+
+#' @export
+`[[.ag_tensor` <- function(x, i, ...) {
+  if (is.character(i)) .Call(ffi_field, x, i) else as.matrix(x)[[i, ...]]
+}
+
+#' @export
+`$<-.ag_tensor` <- function(x, name, value) .Call(ffi_set_field, x, name, value) # nolint
+
+#' @export
+`[[<-.ag_tensor` <- function(x, i, value) .Call(ffi_set_field, x, i, value) # nolint
+
+#' @export
+as.matrix.ag_tensor <- function(x, ...) .Call(ffi_as_matrix, x)
+
+#' @export
+as.double.ag_tensor <- function(x, ...) as.double(.Call(ffi_as_matrix, x))
+
+#' @export
+as.integer.ag_tensor <- function(x, ...) as.integer(.Call(ffi_as_matrix, x))
+
+#' @export
+dim.ag_tensor <- function(x) .Call(ffi_dim, x)
+
+#' @export
+length.ag_tensor <- function(x) prod(.Call(ffi_dim, x))
+
+#' @export
+format.ag_tensor <- function(x, ...) {
+  paste0(
+    "ag_tensor [", shape_text(x), "]",
+    if (x$device == "gpu") " [gpu]",
+    if (x$dtype != "f32") paste0(" [", x$dtype, "]"),
+    if (x$requires_grad) " (requires_grad)"
+  )
+}
+
+#' @export
+print.ag_tensor <- function(x, ...) {
+  cat(format(x), "\n", sep = "")
+  print(as.matrix(x), ...)
+  gradient <- ag_grad(x)
+  if (!is.null(gradient)) {
+    cat("  grad:\n")
+    print(gradient, ...)
+  }
+  invisible(x)
+}
+
+#' @importFrom utils str
+#' @export
+str.ag_tensor <- function(object, ...) cat(" ", format(object), "\n", sep = "")

@@ -1,0 +1,64 @@
+is_number <- function(x) is.numeric(x) && length(x) == 1L && !is.na(x)
+
+is_flag <- function(x) is.logical(x) && length(x) == 1L && !is.na(x)
+
+is_count <- function(x, least = 1) {
+  is_number(x) && x >= least && x <= .Machine$integer.max && x == trunc(x)
+}
+
+is_positive <- function(x) is_number(x) && is.finite(x) && x > 0
+
+is_tensor <- function(x) inherits(x, "ag_tensor")
+
+has_all_names <- function(x) !is.null(names(x)) && all(nzchar(names(x)) & !is.na(names(x)))
+
+# Stops with "<name> must be <what>, not <value>" unless `holds`.
+check <- function(holds, value, what, name = deparse(substitute(value))) {
+  if (!isTRUE(holds)) stop_argument("%s must be %s, not %s", name, what, describe(value))
+  invisible(value)
+}
+
+# As match.arg(), with a classed error that names the argument.
+one_of <- function(value, choices, name = deparse(substitute(value))) {
+  if (identical(value, choices)) {
+    return(choices[1L])
+  }
+  found <- if (is.character(value) && length(value) == 1L) pmatch(value, choices) else NA
+  if (is.na(found)) {
+    stop_argument("%s should be one of %s, not %s", name, quoted(choices), describe(value))
+  }
+  choices[found]
+}
+
+check_parameters <- function(params) {
+  holds <- is.list(params) && all(vapply(params, is_tensor, NA))
+  check(holds, params, "a list of ag_tensors")
+}
+
+is_numeric_data <- function(x) is.numeric(x) || is.logical(x)
+
+# Users' data as a double matrix with no class. `name` says whose it is, for the error. The engine
+# calls this for anything but a plain vector or matrix.
+as_plain_matrix <- function(x, name) {
+  if (is.data.frame(x)) {
+    return(data_frame_as_matrix(x, name))
+  }
+  if (is_tensor(x) || inherits(x, "Matrix")) x <- as.matrix(x)
+  if (is.factor(x)) {
+    stop_argument("%s is a factor; for its classes as numbers from 0, use as.integer(x) - 1", name)
+  }
+  check(is_numeric_data(x) && length(dim(x)) <= 2L, x, "a numeric matrix or vector", name)
+  matrix(as.double(x), NROW(x), NCOL(x))
+}
+
+data_frame_as_matrix <- function(x, name) {
+  bad <- which(!vapply(x, is_numeric_data, NA))
+  if (length(bad) > 0L) {
+    stop_argument(
+      "%s must be a numeric matrix or data frame, but its column %s is of class %s",
+      name, quoted(names(x)[bad[1L]]), class(x[[bad[1L]]])[1L]
+    )
+  }
+  columns <- sum(vapply(x, NCOL, 1L))
+  matrix(as.double(unlist(lapply(x, as.double), use.names = FALSE)), nrow(x), columns)
+}

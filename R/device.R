@@ -1,0 +1,126 @@
+#' Choose the device and the precision
+#'
+#' `ag_device()` sets where new tensors live and how captured functions run:
+#'
+#' | | arithmetic | a captured function |
+#' |---|---|---|
+#' | `"cpu"`, the default | double | is called afresh each time |
+#' | `"cpu", fast = TRUE` | single | is recorded once and replayed |
+#' | `"gpu"` | single, stored in the dtype | is recorded once and replayed |
+#'
+#' Small networks train faster on the fast CPU than on a GPU, where each replay costs a round trip
+#' of some tens of microseconds. Without a GPU, `"gpu"` warns, says why, and uses the fast CPU.
+#'
+#' An op runs on the GPU if one of its operands is there. Parameters, optimizer state and buffers
+#' move to where they are next used, so a switch loses nothing but the digits that single precision
+#' cannot hold. Other tensors stay where they were made.
+#'
+#' @param device `"cpu"` or `"gpu"`.
+#' @param fast Whether the CPU computes in single precision and records captures. `NULL` follows
+#'   `options(ggmlR.fast = )`, which gives the fast CPU to scripts that do not ask for it.
+#' @param dtype How a GPU stores new tensors: `"f32"`, `"f16"` or `"bf16"`. Sums, gradients and
+#'   optimizer state are always f32. The CPU keeps the dtype only as a label.
+#' @return `ag_device()` and `ag_dtype()` return the previous setting invisibly; passing it back
+#'   restores it. `ag_default_device()` and `ag_default_dtype()` return the current one.
+#'   `ag_device_name()` describes what is in use, in one line.
+#' @examples
+#' old <- ag_device("cpu", fast = TRUE)
+#' ag_device_name()
+#' ag_device(old)
+#' @export
+ag_device <- function(device, fast = NULL) {
+  fast <- fast %||% attr(device, "fast", exact = TRUE)
+  check(is.null(fast) || is_flag(fast), fast, "TRUE, FALSE or NULL")
+  device <- one_of(as.vector(device), c("cpu", "gpu"), "device")
+  before <- modes()
+  place <- if (device == "gpu") gpu_place() else cpu_place(fast %||% fast_option())
+  .Call(ffi_switch_device, place, device == "cpu" && is.null(fast))
+  was_told <- before$device == "cpu" && !before$by_option && before$fast != fast_option()
+  invisible(structure(before$device, fast = if (was_told) before$fast))
+}
+
+#' @rdname ag_device
+#' @export
+ag_default_device <- function() modes()$device
+
+#' @rdname ag_device
+#' @export
+ag_dtype <- function(dtype) {
+  before <- modes()$dtype
+  .Call(ffi_set_mode, "ag_dtype", one_of(dtype, c("f32", "f16", "bf16")))
+  invisible(before)
+}
+
+#' @rdname ag_device
+#' @export
+ag_default_dtype <- function() modes()$dtype
+
+#' @rdname ag_device
+#' @export
+ag_device_name <- function() {
+  now <- modes()
+  if (now$device == "gpu") {
+    return(sprintf("GPU (%s, Vulkan, %s)", vulkan_devices()$description[1L], now$dtype))
+  }
+  cpu <- cpu_settings()
+  sprintf(
+    "CPU (%s, %s, %d thread%s)",
+    cpu$instruction_set, cpu_place(now$fast), cpu$threads, if (cpu$threads > 1L) "s" else ""
+  )
+}
+
+#' The number of CPU threads
+#'
+#' Threads are used only where the work pays for them, and their number never changes a result.
+#' It starts as the number of processors that R may run on, and as 1 in a forked worker.
+#'
+#' @param n_threads The most threads to use, up to 256.
+#' @return The number of threads.
+#' @examples
+#' ggml_set_n_threads(ggml_get_n_threads())
+#' @export
+ggml_set_n_threads <- function(n_threads) {
+  check(is_count(n_threads), n_threads, "a whole number of at least 1")
+  invisible(cpu_settings(threads = n_threads)$threads)
+}
+
+#' @rdname ggml_set_n_threads
+#' @export
+ggml_get_n_threads <- function() cpu_settings()$threads
+
+modes <- function() .Call(ffi_modes)
+
+cpu_settings <- function(instruction_set = NULL, threads = NULL) {
+  .Call(ffi_cpu_settings, instruction_set, threads)
+}
+
+vulkan_devices <- function() .Call(ffi_vulkan_devices)
+
+fast_option <- function() isTRUE(getOption("ggmlR.fast"))
+
+# A place, as the engine takes it: "f32" or "f64" for the CPU, or the number of a GPU.
+cpu_place <- function(fast) if (fast) "f32" else "f64"
+
+gpu_place <- function() {
+  why_none <- vulkan_devices()$why_none
+  if (is.null(why_none)) {
+    return(0L)
+  }
+  warning(warningCondition(
+    paste0("No GPU, so the fast CPU is used: ", why_none),
+    class = "ggmlR_warning_no_gpu"
+  ))
+  cpu_place(TRUE)
+}
+
+# The place of a tensor that is asked for on `device`; NULL is the current one.
+place_for <- function(device) {
+  device <- one_of(as.vector(device), c("cpu", "gpu"), "device")
+  if (device == ag_default_device()) {
+    NULL
+  } else if (device == "gpu") {
+    gpu_place()
+  } else {
+    cpu_place(fast_option())
+  }
+}

@@ -1,0 +1,42 @@
+#' ggmlR: neural networks on tuned CPU kernels and on Vulkan
+#'
+#' Start with [ag_device()], [ag_tensor()], [with_grad_tape()] and [optimizer_adam()]. For speed,
+#' record a whole training step with [ag_capture_step()].
+#'
+#' @section Conventions:
+#' A tensor is a matrix `[features, batch]`: one sample in each column. Indices given to or by
+#' `ag_*` functions count from 0; `dim` and `[` count from 1, as in R. Random numbers come from R's
+#' generator, so [set.seed()] fixes every result.
+#'
+#' @section Errors:
+#' Errors inherit from `ggmlR_error`, and from one of `ggmlR_error_argument`, `_shape`, `_memory`,
+#' `_device`, `_freed` and `_capture`.
+#'
+#' @section Environment variables:
+#' They are read when the package loads.
+#' * `GGMLR_ISA`: `avx512`, `avx2`, `neon` or `generic` forces that instruction set.
+#' * `GGMLR_AG_DEFER=1` and `GGMLR_AG_GRAPH_CHECK=1` set [ag_graph_mode()] and its check mode.
+#' * `OMP_THREAD_LIMIT` caps the initial [ggml_get_n_threads()].
+#'
+#' @useDynLib ggmlR, .registration = TRUE
+#' @keywords internal
+"_PACKAGE"
+
+.onLoad <- function(libname, pkgname) {
+  is_on <- function(variable) tolower(Sys.getenv(variable)) %in% c("1", "true")
+  ag_graph_mode(is_on("GGMLR_AG_DEFER"), check = is_on("GGMLR_AG_GRAPH_CHECK"))
+
+  instruction_set <- Sys.getenv("GGMLR_ISA")
+  if (nzchar(instruction_set)) cpu_settings(instruction_set = instruction_set)
+
+  limit <- suppressWarnings(as.integer(Sys.getenv("OMP_THREAD_LIMIT")))
+  if (nzchar(Sys.getenv("_R_CHECK_LIMIT_CORES_"))) limit <- c(limit, 2L)
+  cpu_settings(threads = min(cpu_settings()$threads, limit, na.rm = TRUE))
+
+  if (getRversion() >= "4.3.0") registerS3method("%*%", "ag_tensor", multiply_matrices)
+}
+
+`%||%` <- function(x, fallback) if (is.null(x)) fallback else x
+
+# The engine calls this as its tensors pile up: R cannot see how large they are.
+collect_garbage <- function(fully, unused) gc(verbose = FALSE, full = fully)

@@ -1,0 +1,85 @@
+#include <limits.h>
+#include <math.h>
+
+#include "r/glue.h"
+
+const char *describe(SEXP x) {
+  static char text[128];
+  snprintf(text, sizeof text, "%s", CHAR(STRING_ELT(call_package("describe", x, R_NilValue), 0)));
+  return text;
+}
+
+bool is_plain_numeric(SEXP x) {
+  bool is_numeric = TYPEOF(x) == REALSXP || TYPEOF(x) == INTSXP || TYPEOF(x) == LGLSXP;
+  return is_numeric && !Rf_isObject(x) && Rf_length(Rf_getAttrib(x, R_DimSymbol)) <= 2;
+}
+
+Shape shape_of_numeric(SEXP x) {
+  SEXP sizes = Rf_getAttrib(x, R_DimSymbol);
+  return Rf_length(sizes) == 2 ? shape_matrix(INTEGER(sizes)[0], INTEGER(sizes)[1])
+                               : shape_matrix(XLENGTH(x), 1);
+}
+
+void copy_numeric(void *target, DType dtype, SEXP x) {
+  R_xlen_t count = XLENGTH(x);
+  if (TYPEOF(x) == REALSXP) {
+    dtype_convert(target, dtype, REAL_RO(x), DTYPE_F64, count);
+    return;
+  }
+  const int *whole = TYPEOF(x) == INTSXP ? INTEGER_RO(x) : LOGICAL_RO(x);
+  double piece[256];
+  for (R_xlen_t done = 0; done < count; done += LENGTH_OF(piece)) {
+    int64_t length = smaller(LENGTH_OF(piece), count - done);
+    for (int64_t i = 0; i < length; i++)
+      piece[i] = whole[done + i] == NA_INTEGER ? NA_REAL : whole[done + i];
+    dtype_convert((char *)target + (size_t)done * dtype_bytes(dtype), dtype, piece, DTYPE_F64,
+                  length);
+  }
+}
+
+SEXP as_plain_numeric(SEXP x, const char *argument) {
+  if (is_plain_numeric(x)) return x;
+  char name[128];
+  snprintf(name, sizeof name, "%s: %s", caller, argument);
+  SEXP plain = call_package("as_plain_matrix", x, PROTECT(Rf_mkString(name)));
+  UNPROTECT(1);
+  return plain;
+}
+
+// NaN unless `x` is one number.
+static double single_number(SEXP x) {
+  bool is_single =
+      (TYPEOF(x) == REALSXP || TYPEOF(x) == INTSXP) && XLENGTH(x) == 1 && !Rf_isFactor(x);
+  return is_single ? Rf_asReal(x) : NAN;
+}
+
+double as_number(SEXP x, const char *argument) {
+  double number = single_number(x);
+  if (isnan(number))
+    stop(FAILURE_ARGUMENT, "%s must be a single number, not %s", argument, describe(x));
+  return number;
+}
+
+int64_t as_count(SEXP x, const char *argument, int64_t least) {
+  double number = single_number(x);
+  if (!(number >= (double)least && number == floor(number))) {
+    stop(FAILURE_ARGUMENT, "%s must be a %s whole number, not %s", argument,
+         least > 0 ? "positive" : "non-negative", describe(x));
+  }
+  if (number > 0x1p48) stop(FAILURE_ARGUMENT, "%s is too large: %s", argument, describe(x));
+  return (int64_t)number;
+}
+
+bool as_flag(SEXP x, const char *argument) {
+  if (TYPEOF(x) != LGLSXP || XLENGTH(x) != 1 || LOGICAL(x)[0] == NA_LOGICAL) {
+    stop(FAILURE_ARGUMENT, "%s must be TRUE or FALSE, not %s", argument, describe(x));
+  }
+  return LOGICAL(x)[0];
+}
+
+SEXP new_matrix(const Shape *shape) {
+  int64_t rows = shape->size[0], columns = shape_span(shape, 1, MAX_AXES);
+  if (rows > INT_MAX || columns > INT_MAX)
+    stop(FAILURE_SHAPE, "an R matrix cannot be %s", shape_text(shape).text);
+  return Rf_allocMatrix(REALSXP, (int)rows, (int)columns);
+}

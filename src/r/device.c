@@ -1,0 +1,155 @@
+// The device, the modes, and what R can ask about them.
+#include "r/glue.h"
+
+static DType current_label = DTYPE_F32;
+static bool follows_option = true; // ag_device() has not been told whether to be fast
+
+Place as_place(SEXP place) {
+  if (place == R_NilValue) return modes.place;
+  if (TYPEOF(place) == STRSXP) {
+    return (Place){cpu_device(),
+                   strcmp(CHAR(STRING_ELT(place, 0)), "f32") == 0 ? DTYPE_F32 : DTYPE_F64};
+  }
+  Device *gpu = vulkan_device(Rf_asInteger(place));
+  must(gpu);
+  return (Place){gpu, DTYPE_F32};
+}
+
+DType as_label(SEXP dtype) {
+  if (dtype == R_NilValue) return current_label;
+  for (DType label = 0; TYPEOF(dtype) == STRSXP && XLENGTH(dtype) == 1 && label < DTYPE_COUNT;
+       label++) {
+    if (label != DTYPE_F64 && strcmp(CHAR(STRING_ELT(dtype, 0)), dtype_name(label)) == 0)
+      return label;
+  }
+  stop(FAILURE_ARGUMENT, "dtype should be one of \"f32\", \"f16\", \"bf16\", not %s",
+       describe(dtype));
+}
+
+Place host_place(void) {
+  return modes.place.device->is_host ? modes.place : (Place){cpu_device(), DTYPE_F64};
+}
+
+// Called where data enters, so that the option also works when it is set after loading.
+void follow_fast_option(void) {
+  if (!follows_option || !modes.place.device->is_host || queue_is_diverted()) return;
+  static SEXP name;
+  if (!name) name = Rf_install("ggmlR.fast");
+  SEXP option = Rf_GetOption1(name);
+  bool is_fast = option != R_NilValue && as_flag(option, "the option ggmlR.fast");
+  must(engine_switch((Place){cpu_device(), is_fast ? DTYPE_F32 : DTYPE_F64}));
+}
+
+SEXP ffi_switch_device(SEXP place, SEXP by_option) {
+  caller = "ag_device";
+  must(engine_switch(as_place(place)));
+  follows_option = Rf_asLogical(by_option);
+  return R_NilValue;
+}
+
+SEXP ffi_set_mode(SEXP name, SEXP value) {
+  caller = CHAR(STRING_ELT(name, 0));
+  if (strcmp(caller, "ag_dtype") == 0) {
+    current_label = as_label(value);
+  } else if (strcmp(caller, "ag_matmul_precision") == 0) {
+    modes.precise_products = Rf_asLogical(value);
+  } else { // c(on, check)
+    bool on = LOGICAL(value)[0], check = LOGICAL(value)[1];
+    must((on && !check) || queue_flush());
+    modes.graph_mode = on;
+    modes.check_mode = check;
+  }
+  return R_NilValue;
+}
+
+SEXP ffi_modes(void) {
+  caller = "ag_device";
+  follow_fast_option();
+  const char *names[] = {"device", "fast",    "by_option", "dtype",  "graph",
+                         "check",  "precise", "recording", "writes", ""};
+  SEXP result = PROTECT(Rf_mkNamed(VECSXP, names));
+  bool is_host = modes.place.device->is_host;
+  SET_VECTOR_ELT(result, 0, Rf_mkString(is_host ? "cpu" : "gpu"));
+  SET_VECTOR_ELT(result, 1, Rf_ScalarLogical(modes.place.dtype == DTYPE_F32));
+  SET_VECTOR_ELT(result, 2, Rf_ScalarLogical(follows_option));
+  SET_VECTOR_ELT(result, 3, Rf_mkString(dtype_name(current_label)));
+  SET_VECTOR_ELT(result, 4, Rf_ScalarLogical(modes.graph_mode));
+  SET_VECTOR_ELT(result, 5, Rf_ScalarLogical(modes.check_mode));
+  SET_VECTOR_ELT(result, 6, Rf_ScalarLogical(modes.precise_products));
+  SET_VECTOR_ELT(result, 7, Rf_ScalarLogical(queue_is_diverted()));
+  SET_VECTOR_ELT(result, 8, Rf_ScalarReal(modes.writes));
+  UNPROTECT(1);
+  return result;
+}
+
+static SEXP strings_from(const char *(*string_at)(int)) {
+  int count = 0;
+  while (string_at(count)) count++;
+  SEXP strings = PROTECT(Rf_allocVector(STRSXP, count));
+  for (int i = 0; i < count; i++) SET_STRING_ELT(strings, i, Rf_mkChar(string_at(i)));
+  UNPROTECT(1);
+  return strings;
+}
+
+// Sets what is not NULL, and gives the settings.
+SEXP ffi_cpu_settings(SEXP instruction_set, SEXP threads) {
+  caller = "GGMLR_ISA";
+  must(instruction_set == R_NilValue ||
+       cpu_use_instruction_set(CHAR(STRING_ELT(instruction_set, 0))));
+  if (threads != R_NilValue) cpu_set_thread_count(Rf_asInteger(threads));
+  SEXP result =
+      PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"instruction_set", "available", "threads", ""}));
+  SET_VECTOR_ELT(result, 0, Rf_mkString(cpu_instruction_set()));
+  SET_VECTOR_ELT(result, 1, strings_from(cpu_available_instruction_set));
+  SET_VECTOR_ELT(result, 2, Rf_ScalarInteger(cpu_thread_count()));
+  UNPROTECT(1);
+  return result;
+}
+
+SEXP ffi_vulkan_is_built(void) { return Rf_ScalarLogical(vulkan_is_built()); }
+
+SEXP ffi_vulkan_devices(void) {
+  int count = vulkan_device_count();
+  SEXP result =
+      PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"description", "is_software", "why_none", ""}));
+  SET_VECTOR_ELT(result, 0, Rf_allocVector(STRSXP, count));
+  SET_VECTOR_ELT(result, 1, Rf_allocVector(LGLSXP, count));
+  if (count == 0) SET_VECTOR_ELT(result, 2, Rf_mkString(last_failure()->message));
+  for (int i = 0; i < count; i++) {
+    SET_STRING_ELT(VECTOR_ELT(result, 0), i, Rf_mkCharCE(vulkan_device_description(i), CE_UTF8));
+    LOGICAL(VECTOR_ELT(result, 1))[i] = vulkan_device_is_software(i);
+  }
+  UNPROTECT(1);
+  return result;
+}
+
+SEXP ffi_device_memory(SEXP place) {
+  caller = "opening a device";
+  Device *device = as_place(place).device;
+  MemoryReport report;
+  must(device->report_memory(device, &report));
+  SEXP result = Rf_mkNamed(REALSXP, (const char *[]){"free", "total", ""});
+  REAL(result)[0] = report.free;
+  REAL(result)[1] = report.total;
+  return result;
+}
+
+// The queued ops, and how many buffers only they still hold.
+SEXP ffi_queue(void) {
+  int orphans = 0;
+  const Tensor *tensor;
+  for (int i = 0; (tensor = queue_tensor(i)); i++) {
+    orphans += tensor->role == ROLE_BUFFER && (tensor->state == TENSOR_FREED || !tensor->owner);
+  }
+  SEXP result = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"labels", "orphans", ""}));
+  SET_VECTOR_ELT(result, 0, strings_from(queue_label));
+  SET_VECTOR_ELT(result, 1, Rf_ScalarInteger(orphans));
+  UNPROTECT(1);
+  return result;
+}
+
+SEXP ffi_launch_count(SEXP reset) {
+  double count = modes.launches;
+  if (Rf_asLogical(reset) == TRUE) modes.launches = 0;
+  return Rf_ScalarReal(count);
+}

@@ -1,0 +1,178 @@
+// What the files between R and the engine share.
+//
+// Anything that allocates in R or raises a condition can jump. So the glue makes an R object first
+// and attaches the engine's resource after, and never calls R in the middle of an engine call.
+#pragma once
+
+#define R_NO_REMAP
+#define STRICT_R_HEADERS
+#include <Rinternals.h>
+
+#include <R_ext/Rdynload.h>
+
+#include "engine.h"
+
+#define PARAMETERS_0 void
+#define PARAMETERS_1 SEXP
+#define PARAMETERS_2 PARAMETERS_1, SEXP
+#define PARAMETERS_3 PARAMETERS_2, SEXP
+#define PARAMETERS_4 PARAMETERS_3, SEXP
+#define PARAMETERS_5 PARAMETERS_4, SEXP
+#define ROUTINE(name, count) SEXP name(PARAMETERS_##count);
+#include "r/routines.def"
+#undef ROUTINE
+
+// ---- conditions.c ----
+
+// The R function being served. Every entry point sets it, and error messages begin with it.
+extern const char *caller;
+
+_Noreturn void stop(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
+
+// Raises the engine's last failure unless `succeeded`.
+static inline void must(bool succeeded) {
+  if (!succeeded) stop(last_failure()->kind, "%s", last_failure()->message);
+}
+
+// Calls one of the package's R functions.
+SEXP call_package(const char *function, SEXP first, SEXP second);
+
+// ---- arguments.c ----
+
+// A double, integer or logical vector or matrix without a class. A vector is one column.
+bool is_plain_numeric(SEXP x);
+Shape shape_of_numeric(SEXP x);
+void copy_numeric(void *target, DType dtype, SEXP x);
+
+// `x` as plain numeric data, or an error that says why it cannot be.
+SEXP as_plain_numeric(SEXP x, const char *argument);
+
+double as_number(SEXP x, const char *argument);
+int64_t as_count(SEXP x, const char *argument, int64_t least);
+bool as_flag(SEXP x, const char *argument);
+
+// A short description of a value, for "not ...". It lasts until the next call.
+const char *describe(SEXP x);
+
+SEXP new_matrix(const Shape *shape);
+
+// ---- device.c ----
+
+// NULL is the current place, "f32" and "f64" are the CPU, and a number is a GPU.
+Place as_place(SEXP place);
+
+// NULL is the current dtype.
+DType as_label(SEXP dtype);
+
+// Where R's own data goes when no device was asked for.
+Place host_place(void);
+
+void follow_fast_option(void);
+
+// ---- handles.c: a tensor's R object ----
+
+void handles_start(DllInfo *library);
+bool is_tensor(SEXP x);
+bool is_buffer(SEXP x);
+
+// The tensor of a handle, which may have just been read from a file.
+Tensor *tensor_in(SEXP handle);
+
+// The same after checking the class.
+Tensor *as_tensor(SEXP x, const char *argument);
+
+// A tensor whose values are undefined; a symbolic one if it is a result while recording.
+SEXP handle_new(Place place, const Shape *shape, DType label, TensorRole role);
+SEXP handle_for_result(Place place, const Shape *shape, DType label);
+SEXP handle_of_numeric(SEXP x, const Shape *shape, Place place, DType label, TensorRole role);
+
+// Takes a reference of its own.
+SEXP handle_sharing(Tensor *tensor);
+
+// Moves a tensor out of R's memory, if it is there, so that the engine can keep or move it.
+Tensor *handle_to_engine(SEXP handle);
+Tensor *handle_to_parameter(SEXP handle);
+
+// Call after changing a field that a saved tensor holds.
+void handle_changed(SEXP handle);
+
+SEXP matrix_of(const Tensor *tensor);
+
+// ---- saved.c: a tensor as bytes ----
+
+void saved_start(DllInfo *library);
+
+// Bytes that hold a tensor of R's own, with its value.
+SEXP saved_with_tensor(Place place, const Shape *shape, DType label, Tensor **tensor);
+void saved_describe(SEXP bytes, const Tensor *tensor);
+
+// Stands in for those bytes in the handle of an engine-owned tensor.
+SEXP saved_on_demand(SEXP handle);
+
+// Checks bytes that came from a file, and views them as a borrowed tensor.
+void saved_read(SEXP bytes, Tensor *tensor);
+
+// ---- ops.c ----
+
+void ops_start(void);
+
+// Sets `operand` from a tensor, a number or numeric data, and gives the handle to protect. A plain
+// vector takes `vector_shape` if that is given and has as many elements.
+SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand *operand);
+
+// Runs a call and gives its result's handle.
+SEXP run_call(Call *call);
+
+// The same for an op on one tensor.
+SEXP run_on(SEXP handle, Op op, Attributes attributes);
+
+// ---- indices.c ----
+
+typedef enum { INDICES_VALID, INDICES_NA, INDICES_FRACTIONAL, INDICES_OUT_OF_RANGE } IndexProblem;
+
+// The handle of a tensor with the elements of `x` along `axis`.
+SEXP as_indices(SEXP x, const char *argument, int axis);
+
+// Looks for the first index outside 0..limit - 1, where the host has the values.
+IndexProblem find_bad_index(const Tensor *indices, int64_t limit, double *value);
+void check_indices_fit(Place place, int64_t limit);
+
+// ---- tape.c ----
+
+// Keeps R's memory of a tensor alive for as long as the tape may need it.
+void keep_for_tape(SEXP handle);
+
+void clear_tape(void);
+
+// Computes the gradients that have been given tensors, and notes how for ag_backward_path().
+void run_backward(const Leaves *leaves);
+
+// A tensor's number for `$id`, given on first use so that eager results do not use them up.
+int tensor_id(Tensor *tensor);
+
+// ---- gradients.c ----
+
+void gradients_start(DllInfo *library);
+
+// A matrix that is downloaded when it is first read.
+SEXP lazy_matrix(SEXP handle);
+
+// The handle of a parameter's gradient, or NULL: from backward()'s environment, else its `$grad`.
+SEXP gradient_of(SEXP parameter, SEXP grads);
+SEXP gradient_key(Tensor *parameter);
+SEXP as_gradient(SEXP x, const Tensor *parameter);
+
+void clear_gradients(SEXP params);
+
+// Checks that `params` is a list of tensors, and gives its length.
+int count_parameters(SEXP params);
+
+// ---- optimizer.c ----
+
+void optimizers_start(void);
+StepSettings optimizer_settings(SEXP optimizer, SEXP max_grad_norm);
+
+void optimizer_clear_gradients(SEXP optimizer);
+
+// Counts a step that has run. `norm` is its gradients' norm, or 0 if it did not clip.
+bool optimizer_advance(SEXP optimizer, const StepSettings *step, double norm);

@@ -1,0 +1,130 @@
+// Gradients as R sees them: matrices that stay on their device until R reads them. An optimizer
+// takes the tensor behind one that was never read, and the numbers of any other.
+#include <math.h>
+
+#include "r/glue.h"
+
+#include <R_ext/Altrep.h>
+
+static R_altrep_class_t lazy_class;
+
+static R_xlen_t lazy_length(SEXP x) { return shape_count(&tensor_in(R_altrep_data1(x))->shape); }
+
+static const void *lazy_data_if_read(SEXP x) {
+  return R_altrep_data2(x) == R_NilValue ? NULL : REAL(R_altrep_data2(x));
+}
+
+static void *lazy_data(SEXP x, Rboolean writable) {
+  (void)writable;
+  if (R_altrep_data2(x) == R_NilValue)
+    R_set_altrep_data2(x, matrix_of(tensor_in(R_altrep_data1(x))));
+  return REAL(R_altrep_data2(x));
+}
+
+void gradients_start(DllInfo *library) {
+  lazy_class = R_make_altreal_class("lazy_matrix", "ggmlR", library);
+  R_set_altrep_Length_method(lazy_class, lazy_length);
+  R_set_altvec_Dataptr_method(lazy_class, lazy_data);
+  R_set_altvec_Dataptr_or_null_method(lazy_class, lazy_data_if_read);
+}
+
+SEXP lazy_matrix(SEXP handle) {
+  SEXP matrix = PROTECT(R_new_altrep(lazy_class, handle, R_NilValue));
+  const char *before = caller;
+  Rf_setAttrib(matrix, R_DimSymbol, PROTECT(ffi_dim(handle)));
+  caller = before;
+  UNPROTECT(2);
+  return matrix;
+}
+
+SEXP gradient_key(Tensor *parameter) {
+  char text[16];
+  snprintf(text, sizeof text, "%d", tensor_id(parameter));
+  return Rf_install(text);
+}
+
+// Always a tensor that no R name refers to, so that nothing can write to it.
+SEXP as_gradient(SEXP x, const Tensor *parameter) {
+  bool is_unread = ALTREP(x) && R_altrep_inherits(x, lazy_class) && !lazy_data_if_read(x);
+  x = PROTECT(is_unread ? R_altrep_data1(x) : as_plain_numeric(x, "a gradient"));
+  Shape shape = is_unread ? tensor_in(x)->shape : shape_of_numeric(x);
+  bool fills = !is_unread && !Rf_isMatrix(x) && XLENGTH(x) == shape_count(&parameter->shape);
+  if (!fills && !shape_equal(&shape, &parameter->shape)) {
+    stop(FAILURE_SHAPE, "a gradient is %s, but its parameter is %s", shape_text(&shape).text,
+         shape_text(&parameter->shape).text);
+  }
+  if (!is_unread)
+    x = handle_of_numeric(x, &parameter->shape, tensor_place(parameter), DTYPE_F32, ROLE_VALUE);
+  UNPROTECT(1);
+  return x;
+}
+
+SEXP gradient_of(SEXP parameter, SEXP grads) {
+  Tensor *tensor = tensor_in(parameter);
+  if (grads == R_NilValue) return R_ExternalPtrTag(parameter);
+  if (TYPEOF(grads) != ENVSXP) {
+    stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not %s",
+         describe(grads));
+  }
+  SEXP key = gradient_key(tensor);
+  SEXP entry = R_existsVarInFrame(grads, key) ? Rf_eval(key, grads) : R_NilValue;
+  if (entry == R_NilValue) return entry;
+  entry = as_gradient(PROTECT(entry), tensor);
+  UNPROTECT(1);
+  return entry;
+}
+
+int count_parameters(SEXP params) {
+  if (TYPEOF(params) != VECSXP)
+    stop(FAILURE_ARGUMENT, "params must be a list of ag_tensors, not %s", describe(params));
+  for (int i = 0; i < Rf_length(params); i++) {
+    if (is_tensor(VECTOR_ELT(params, i))) continue;
+    stop(FAILURE_ARGUMENT, "params must be a list of ag_tensors, but element %d is %s", i + 1,
+         describe(VECTOR_ELT(params, i)));
+  }
+  return Rf_length(params);
+}
+
+void clear_gradients(SEXP params) {
+  for (int i = 0, count = count_parameters(params); i < count; i++)
+    R_SetExternalPtrTag(VECTOR_ELT(params, i), R_NilValue);
+}
+
+static bool is_repeated(SEXP params, int index) {
+  for (int i = 0; i < index; i++) {
+    if (VECTOR_ELT(params, i) == VECTOR_ELT(params, index)) return true;
+  }
+  return false;
+}
+
+SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
+  caller = "clip_grad_norm";
+  int count = count_parameters(params), found = 0;
+  double limit = as_number(max_norm, "max_norm"), norm = 0;
+  if (limit < 0) stop(FAILURE_ARGUMENT, "max_norm must not be negative, but is %g", limit);
+  if (grads == R_NilValue)
+    stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not NULL");
+  SEXP gradients = PROTECT(Rf_allocVector(VECSXP, count));
+  Operand *operands = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
+  for (int i = 0; i < count; i++) {
+    if (!is_repeated(params, i))
+      SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(params, i), grads));
+    if (VECTOR_ELT(gradients, i) != R_NilValue)
+      operands[found++] = (Operand){tensor_in(VECTOR_ELT(gradients, i)), 0};
+  }
+  if (found > 0)
+    must(tensor_read(tensor_in(run_call(&(Call){OP_NORM, operands, .count = found})), 0, 1, &norm,
+                     DTYPE_F64));
+  if (isnan(norm))
+    stop(FAILURE_ARGUMENT, "the gradients' norm is NaN; check_grad_anomaly() tells which are");
+  for (int i = 0; norm > limit && i < count; i++) {
+    if (VECTOR_ELT(gradients, i) == R_NilValue) continue;
+    Operand factors[] = {{tensor_in(VECTOR_ELT(gradients, i)), 0}, {NULL, limit / (norm + 1e-6)}};
+    SET_VECTOR_ELT(gradients, i, run_call(&(Call){OP_MULTIPLY, factors, .count = 2}));
+    SEXP key = gradient_key(tensor_in(VECTOR_ELT(params, i)));
+    Rf_defineVar(key, PROTECT(lazy_matrix(VECTOR_ELT(gradients, i))), grads);
+    UNPROTECT(1);
+  }
+  UNPROTECT(1);
+  return Rf_ScalarReal(norm);
+}

@@ -1,0 +1,160 @@
+// Ops that take or give indices. The host checks those that it has; the kernels clamp the rest.
+#include <math.h>
+
+#include "r/glue.h"
+
+SEXP as_indices(SEXP x, const char *argument, int axis) {
+  Shape shape = shape_scalar();
+  if (is_tensor(x)) {
+    const Tensor *tensor = tensor_in(x);
+    shape.size[axis] = shape_count(&tensor->shape);
+    return shape_equal(&shape, &tensor->shape) ? x
+                                               : run_on(x, OP_RESHAPE, attributes_of_shape(&shape));
+  }
+  if (TYPEOF(x) == LGLSXP && Rf_asLogical(x) != NA_LOGICAL) {
+    stop(FAILURE_ARGUMENT, "%s must be numeric positions from 0, not logical", argument);
+  }
+  x = PROTECT(as_plain_numeric(x, argument));
+  shape.size[axis] = XLENGTH(x);
+  // In f64, so that the checks see the numbers that were given.
+  SEXP handle =
+      handle_of_numeric(x, &shape, (Place){cpu_device(), DTYPE_F64}, DTYPE_F32, ROLE_VALUE);
+  UNPROTECT(1);
+  return handle;
+}
+
+IndexProblem find_bad_index(const Tensor *indices, int64_t limit, double *value) {
+  if (!indices->storage.device->is_host || indices->state != TENSOR_READY || queue_is_diverted())
+    return INDICES_VALID;
+  IndexProblem worst = INDICES_VALID;
+  const void *data = indices->storage.host;
+  for (int64_t i = 0, count = shape_count(&indices->shape); i < count; i++) {
+    double index =
+        indices->dtype == DTYPE_F64 ? ((const double *)data)[i] : ((const float *)data)[i];
+    if (index >= 0 && index < (double)limit && index == (double)(int64_t)index) continue;
+    IndexProblem problem = isnan(index)            ? INDICES_NA
+                           : index != floor(index) ? INDICES_FRACTIONAL
+                                                   : INDICES_OUT_OF_RANGE;
+    if (worst != INDICES_VALID && problem >= worst) continue;
+    worst = problem;
+    *value = index;
+  }
+  return worst;
+}
+
+void check_indices_fit(Place place, int64_t limit) {
+  if (place.dtype == DTYPE_F64 || limit <= 1 << 24) return;
+  stop(FAILURE_SHAPE, "indices up to %.0f do not fit in f32, which is exact up to 2^24",
+       (double)limit - 1);
+}
+
+static void check_indices(const Tensor *indices, const char *argument, int64_t limit) {
+  double value = 0;
+  switch (find_bad_index(indices, limit, &value)) {
+  case INDICES_NA: stop(FAILURE_ARGUMENT, "%s contains NA", argument);
+  case INDICES_FRACTIONAL:
+    stop(FAILURE_ARGUMENT, "%s must be whole numbers, not %.15g", argument, value);
+  case INDICES_OUT_OF_RANGE:
+    stop(FAILURE_ARGUMENT, "%s %.15g is out of range 0..%.0f (indices count from 0)", argument,
+         value, (double)limit - 1);
+  default: break;
+  }
+}
+
+// Gives the handle to protect. Even one number becomes a tensor, so that it has a shape to ask for.
+static SEXP as_matrix_operand(SEXP x, const char *argument, Operand *operand) {
+  SEXP handle = as_operand(x, argument, NULL, operand);
+  if (operand->tensor) return handle;
+  handle = run_call(&(Call){OP_COPY, operand, .count = 1});
+  *operand = (Operand){tensor_in(handle), 0};
+  return handle;
+}
+
+// Runs a call whose indices lie below `limit`.
+static SEXP run_with_indices(Call *call, int64_t limit) {
+  must(call_check(call));
+  check_indices_fit(call->place, limit);
+  return run_call(call);
+}
+
+SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
+  caller = "ag_argmax";
+  bool keeps_tensor = as_flag(as_tensor, "as_tensor");
+  Operand operand;
+  PROTECT(as_matrix_operand(x, "x", &operand));
+  SEXP result = PROTECT(
+      run_with_indices(&(Call){OP_ARGMAX, &operand, .count = 1}, operand.tensor->shape.size[0]));
+  if (!keeps_tensor) {
+    const double *positions = REAL(PROTECT(matrix_of(tensor_in(result))));
+    result = Rf_allocVector(INTSXP, operand.tensor->shape.size[1]);
+    for (R_xlen_t i = 0; i < XLENGTH(result); i++) INTEGER(result)[i] = (int)positions[i];
+    UNPROTECT(1);
+  }
+  UNPROTECT(2);
+  return result;
+}
+
+// Runs `op` on `x` and one row index for each of its columns.
+static SEXP run_per_column(Op op, Operand x, SEXP index, const char *argument) {
+  const Tensor *indices = tensor_in(PROTECT(as_indices(index, argument, 1)));
+  const Shape *shape = &x.tensor->shape;
+  if (indices->shape.size[1] != shape->size[1]) {
+    stop(FAILURE_SHAPE,
+         is_tensor(index) ? "%s has %.0f elements, but needs one for each column of %s"
+                          : "%s has length %.0f, but needs one for each column of %s",
+         argument, (double)indices->shape.size[1], shape_text(shape).text);
+  }
+  check_indices(indices, argument, shape->size[0]);
+  SEXP result = run_with_indices(&(Call){op, (Operand[]){x, {(Tensor *)indices, 0}}, .count = 2},
+                                 shape->size[0]);
+  UNPROTECT(1);
+  return result;
+}
+
+SEXP ffi_gather(SEXP x, SEXP index) {
+  caller = "ag_gather";
+  Operand operand;
+  PROTECT(as_matrix_operand(x, "x", &operand));
+  SEXP result = run_per_column(OP_GATHER, operand, index, "index");
+  UNPROTECT(1);
+  return result;
+}
+
+// For `[`, which has checked the positions.
+SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
+  caller = "[";
+  int along = Rf_asInteger(axis);
+  Operand operands[] = {{as_tensor(x, "x"), 0},
+                        {tensor_in(PROTECT(as_indices(positions, "the index", along))), 0}};
+  SEXP result = run_with_indices(&(Call){OP_GATHER, operands, 2, .attributes = {{along}}},
+                                 operands[0].tensor->shape.size[along]);
+  UNPROTECT(1);
+  return result;
+}
+
+// Labels shaped like the logits are weights; anything else holds one class for each column.
+SEXP ffi_softmax_cross_entropy(SEXP logits, SEXP target) {
+  caller = "ag_softmax_cross_entropy_loss";
+  Operand operands[2];
+  PROTECT(as_matrix_operand(logits, "logits", &operands[0]));
+  target = PROTECT(is_tensor(target) ? target : as_plain_numeric(target, "target"));
+  const Shape *shape = &operands[0].tensor->shape;
+  Shape given = is_tensor(target) ? tensor_in(target)->shape : shape_of_numeric(target);
+  bool is_vector = !is_tensor(target) && !Rf_isMatrix(target);
+  bool has_classes = (is_vector || shape->size[0] > 1) && shape_count(&given) == shape->size[1];
+  SEXP result;
+  if (has_classes || (is_vector && !shape_equal(&given, shape))) {
+    result = run_per_column(OP_CLASS_CROSS_ENTROPY, operands[0], target, "target");
+  } else {
+    if (!shape_equal(&given, shape)) {
+      stop(FAILURE_SHAPE,
+           "target is %s, but must be %s like the logits, or one class for each column",
+           shape_text(&given).text, shape_text(shape).text);
+    }
+    PROTECT(as_operand(target, "target", NULL, &operands[1]));
+    result = run_call(&(Call){OP_SOFTMAX_CROSS_ENTROPY, operands, .count = 2});
+    UNPROTECT(1);
+  }
+  UNPROTECT(2);
+  return result;
+}

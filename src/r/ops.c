@@ -1,0 +1,228 @@
+// The ag_* ops. Each is one call from R: the checks, the result's handle and the launch are here.
+#include "r/glue.h"
+
+// How an argument that is not a tensor is read.
+typedef enum {
+  AS_COLUMN, // a plain vector is one column
+  AS_ROW,
+  AS_TARGET, // a plain vector takes the first operand's shape
+  AS_NUMBER, // it must be one plain number
+} Reading;
+
+typedef struct {
+  const char *name;
+  Op op;
+  const char *arguments[MAX_OPERANDS];
+  Reading readings[MAX_OPERANDS];
+} Front;
+
+// clang-format off
+static const Front fronts[] = {
+    {"ag_add",         OP_ADD,           {"A", "B"}, {0}},
+    {"ag_sub",         OP_SUBTRACT,      {"A", "B"}, {0}},
+    {"ag_mul",         OP_MULTIPLY,      {"A", "B"}, {0}},
+    {"ag_div",         OP_DIVIDE,        {"A", "B"}, {0}},
+    {"ag_matmul",      OP_MATMUL,        {"A", "B"}, {0}},
+    {"ag_minimum",     OP_MINIMUM,       {"A", "B"}, {0}},
+    {"ag_maximum",     OP_MAXIMUM,       {"A", "B"}, {0}},
+    {"ag_concat_rows", OP_CONCAT,        {"a", "b"}, {0}},
+    {"ag_scale",       OP_MULTIPLY,      {"x", "scalar"}, {AS_COLUMN, AS_NUMBER}},
+    {"ag_pow",         OP_POWER,         {"x", "p"}, {AS_COLUMN, AS_NUMBER}},
+    {"ag_clamp",       OP_CLAMP,         {"x", "lo", "hi"}, {AS_COLUMN, AS_NUMBER, AS_NUMBER}},
+    {"ag_where",       OP_CHOOSE,        {"cond", "A", "B"}, {AS_ROW}},
+    {"ag_mse_loss",    OP_MSE_LOSS,      {"pred", "target"}, {AS_COLUMN, AS_TARGET}},
+    {"ag_cross_entropy_loss", OP_CROSS_ENTROPY, {"pred", "target"}, {AS_COLUMN, AS_TARGET}},
+    {"ag_sum",         OP_SUM,           {"x"}, {0}},
+    {"ag_mean",        OP_MEAN,          {"x"}, {0}},
+    {"ag_relu",        OP_RELU,          {"x"}, {0}},
+    {"ag_tanh",        OP_TANH,          {"x"}, {0}},
+    {"ag_sigmoid",     OP_SIGMOID,       {"x"}, {0}},
+    {"ag_silu",        OP_SILU,          {"x"}, {0}},
+    {"ag_softplus",    OP_SOFTPLUS,      {"x"}, {0}},
+    {"ag_exp",         OP_EXP,           {"x"}, {0}},
+    {"ag_log",         OP_LOG,           {"x"}, {0}},
+    {"ag_sqrt",        OP_SQRT,          {"x"}, {0}},
+    {"ag_abs",         OP_ABS,           {"x"}, {0}},
+    {"ag_sin",         OP_SIN,           {"x"}, {0}},
+    {"ag_cos",         OP_COS,           {"x"}, {0}},
+    {"ag_softmax",     OP_SOFTMAX,       {"x"}, {0}},
+    {"ag_log_softmax", OP_LOG_SOFTMAX,   {"x"}, {0}},
+    {"ag_logsumexp",   OP_LOG_SUM_EXP,   {"x"}, {0}},
+    {"ag_max",         OP_MAX,           {"x"}, {0}},
+    {"ag_transpose",   OP_PERMUTE,       {"x"}, {0}},
+    {"ag_detach",      OP_DETACH,        {"x"}, {0}},
+    // R's own operators and functions, where no ag_* function does their job.
+    {"-",              OP_NEGATE,        {"the operand"}, {0}},
+    {"^",              OP_POWER,         {"the base", "the exponent"}, {0}},
+    {">",              OP_GREATER,       {"an operand", "an operand"}, {0}},
+    {">=",             OP_GREATER_EQUAL, {"an operand", "an operand"}, {0}},
+    {"==",             OP_EQUAL,         {"an operand", "an operand"}, {0}},
+    {"sign",           OP_SIGN,          {"x"}, {0}},
+    {"floor",          OP_FLOOR,         {"x"}, {0}},
+    {"round",          OP_ROUND,         {"x"}, {0}},
+    {"expm1",          OP_EXPM1,         {"x"}, {0}},
+    {"log1p",          OP_LOG1P,         {"x"}, {0}},
+    {"atan",           OP_ATAN,          {"x"}, {0}},
+};
+// clang-format on
+
+// R keeps one copy of each string, so a name is found by its address.
+static SEXP front_names[LENGTH_OF(fronts)];
+
+void ops_start(void) {
+  for (int i = 0; i < LENGTH_OF(fronts); i++)
+    front_names[i] = PRINTNAME(Rf_install(fronts[i].name));
+}
+
+static const Front *front_named(SEXP name) {
+  SEXP wanted = STRING_ELT(name, 0);
+  for (int i = 0; i < LENGTH_OF(fronts); i++) {
+    if (front_names[i] != wanted) continue;
+    caller = fronts[i].name;
+    return &fronts[i];
+  }
+  stop(FAILURE_ARGUMENT, "there is no op %s", CHAR(wanted));
+}
+
+SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand *operand) {
+  if (is_tensor(x)) {
+    *operand = (Operand){tensor_in(x), 0};
+    return x;
+  }
+  x = PROTECT(as_plain_numeric(x, argument));
+  SEXP handle = R_NilValue;
+  if (XLENGTH(x) == 1 && !Rf_isMatrix(x)) {
+    *operand = (Operand){NULL, Rf_asReal(x)};
+  } else {
+    bool is_reshaped = vector_shape && !Rf_isMatrix(x) && XLENGTH(x) == shape_count(vector_shape);
+    Shape shape = is_reshaped ? *vector_shape : shape_of_numeric(x);
+    follow_fast_option();
+    handle = handle_of_numeric(x, &shape, host_place(), as_label(R_NilValue), ROLE_VALUE);
+    *operand = (Operand){tensor_in(handle), 0};
+  }
+  UNPROTECT(1);
+  return handle;
+}
+
+SEXP run_call(Call *call) {
+  call->label = caller;
+  must(call_check(call));
+  SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
+  caller = call->label;
+  if (tape_is_recording() && call_needs_gradient(call)) {
+    for (int i = 0; i < call->count; i++) {
+      if (call->operands[i].tensor) keep_for_tape(call->operands[i].tensor->owner);
+    }
+    keep_for_tape(result);
+  }
+  must(call_run(call, tensor_in(result)));
+  if (tensor_in(result)->requires_grad) handle_changed(result);
+  UNPROTECT(1);
+  return result;
+}
+
+SEXP run_on(SEXP handle, Op op, Attributes attributes) {
+  return run_call(&(Call){op, &(Operand){tensor_in(handle), 0}, 1, .attributes = attributes});
+}
+
+static void check_same_dtype(const Operand *operands, const SEXP *given) {
+  if (!is_tensor(given[0]) || !is_tensor(given[1]) ||
+      operands[0].tensor->label == operands[1].tensor->label)
+    return;
+  stop(FAILURE_ARGUMENT, "dtypes must match, but a is %s and b is %s",
+       dtype_name(operands[0].tensor->label), dtype_name(operands[1].tensor->label));
+}
+
+static SEXP run_front(const Front *front, const SEXP *given, Attributes attributes) {
+  Operand operands[MAX_OPERANDS] = {{0}};
+  Call call = {front->op, operands, op_table[front->op].operand_count, .attributes = attributes};
+  for (int i = 0; i < call.count; i++) {
+    Reading reading = front->readings[i];
+    Shape shape = reading == AS_ROW ? shape_matrix(1, Rf_xlength(given[i])) : shape_scalar();
+    if (reading == AS_TARGET && operands[0].tensor) shape = operands[0].tensor->shape;
+    if (reading == AS_NUMBER) operands[i].number = as_number(given[i], front->arguments[i]);
+    PROTECT(reading == AS_NUMBER ? R_NilValue
+                                 : as_operand(given[i], front->arguments[i], &shape, &operands[i]));
+  }
+  if (call.op == OP_POWER && !operands[1].tensor && operands[1].number == 2) {
+    call.op = OP_MULTIPLY;
+    operands[1] = operands[0];
+  } else if (call.op == OP_CLAMP && operands[1].number > operands[2].number) {
+    stop(FAILURE_ARGUMENT, "lo must not be above hi, but they are %g and %g", operands[1].number,
+         operands[2].number);
+  } else if (call.op == OP_CONCAT) {
+    check_same_dtype(operands, given);
+  } else if (call.op == OP_PERMUTE) {
+    call.attributes = TRANSPOSED;
+  }
+  SEXP result = run_call(&call);
+  UNPROTECT(call.count);
+  return result;
+}
+
+SEXP ffi_unary(SEXP name, SEXP x) {
+  return run_front(front_named(name), (SEXP[MAX_OPERANDS]){x}, NO_ATTRIBUTES);
+}
+
+SEXP ffi_binary(SEXP name, SEXP a, SEXP b) {
+  return run_front(front_named(name), (SEXP[MAX_OPERANDS]){a, b}, NO_ATTRIBUTES);
+}
+
+SEXP ffi_ternary(SEXP name, SEXP a, SEXP b, SEXP c) {
+  return run_front(front_named(name), (SEXP[]){a, b, c}, NO_ATTRIBUTES);
+}
+
+// `dim` names the axis that is kept, counted from 1.
+SEXP ffi_reduce(SEXP name, SEXP x, SEXP dim) {
+  const Front *front = front_named(name);
+  Attributes axes = ALL_AXES;
+  if (dim != R_NilValue) {
+    double kept = Rf_isNumeric(dim) && XLENGTH(dim) == 1 ? Rf_asReal(dim) : 0;
+    if (kept != 1 && kept != 2)
+      stop(FAILURE_ARGUMENT, "dim must be NULL, 1 or 2, not %s", describe(dim));
+    axes = (Attributes){{kept == 1, 1}};
+  }
+  return run_front(front, (SEXP[MAX_OPERANDS]){x}, axes);
+}
+
+// `activation` is NULL or the name of an elementwise op.
+SEXP ffi_dense(SEXP weight, SEXP x, SEXP bias, SEXP activation) {
+  static const Front dense = {"ag_linear", OP_DENSE, {"W", "x", "b"}, {0}};
+  Op op = activation == R_NilValue ? OP_COPY : front_named(activation)->op;
+  caller = dense.name;
+  return run_front(&dense, (SEXP[]){weight, x, bias}, (Attributes){{op}});
+}
+
+static int64_t as_size(SEXP size, const char *argument) {
+  return as_number(size, argument) == -1 ? -1 : as_count(size, argument, 0);
+}
+
+SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
+  caller = "ag_reshape";
+  Operand operand;
+  PROTECT(as_operand(x, "x", NULL, &operand));
+  Shape from = operand.tensor ? operand.tensor->shape : shape_scalar();
+  Shape shape = shape_matrix(as_size(nrow, "nrow"), as_size(ncol, "ncol"));
+  for (int axis = 0; axis < 2; axis++) {
+    int64_t other = shape.size[1 - axis];
+    if (shape.size[axis] != -1) continue;
+    if (other <= 0 || shape_count(&from) % other != 0) {
+      stop(FAILURE_SHAPE, "%s does not hold the elements of x, which is %s",
+           shape_text(&shape).text, shape_text(&from).text);
+    }
+    shape.size[axis] = shape_count(&from) / other;
+  }
+  SEXP result =
+      run_call(&(Call){OP_RESHAPE, &operand, 1, .attributes = attributes_of_shape(&shape)});
+  UNPROTECT(1);
+  return result;
+}
+
+// `[` also slices columns, and may take none.
+SEXP ffi_slice(SEXP x, SEXP axis, SEXP from, SEXP n, SEXP for_brackets) {
+  bool is_brackets = LOGICAL(for_brackets)[0];
+  caller = is_brackets ? "[" : "ag_slice_rows";
+  Attributes window = {
+      {Rf_asInteger(axis), as_count(from, "from", 0), as_count(n, "n", !is_brackets)}};
+  return run_front(&(Front){caller, OP_SLICE, {"x"}, {0}}, (SEXP[MAX_OPERANDS]){x}, window);
+}

@@ -1,0 +1,239 @@
+// Optimizer steps. An optimizer is an R environment, read afresh at each step.
+#include <limits.h>
+#include <math.h>
+
+#include "r/glue.h"
+
+// The columns of an optimizer's `.kept`, a list matrix with a row for each parameter. A tensor in
+// it is made, as zeros, when it is first needed.
+enum { KEPT_MASTER = MAX_STATES, KEPT_SUM, KEPT_IN_WINDOW, KEPT_COLUMNS };
+
+#define USES(setting) (1U << SETTING_##setting)
+
+static const struct {
+  const char *type;
+  Op op;
+  unsigned settings;
+} types[] = {
+    {"adam", OP_ADAM, USES(RATE) | USES(BETA1) | USES(BETA2) | USES(EPSILON) | USES(WEIGHT_DECAY)},
+    {"adamw", OP_ADAM, USES(RATE) | USES(BETA1) | USES(BETA2) | USES(EPSILON) | USES(WEIGHT_DECAY)},
+    {"sgd", OP_SGD, USES(RATE) | USES(MOMENTUM)},
+    {"rmsprop", OP_RMSPROP,
+     USES(RATE) | USES(ALPHA) | USES(EPSILON) | USES(WEIGHT_DECAY) | USES(MOMENTUM) |
+         USES(CENTERED)},
+};
+
+// The fields: first those of the settings, in their order.
+enum { TYPE = SETTING_COUNT, PARAMS, KEPT, STEPS, WINDOW, CALLS, AVERAGE, FIELD_COUNT };
+static const char *const field_names[FIELD_COUNT] = {"lr",
+                                                     "momentum",
+                                                     "beta1",
+                                                     "beta2",
+                                                     "alpha",
+                                                     "eps",
+                                                     "weight_decay",
+                                                     "centered",
+                                                     ".type",
+                                                     "params",
+                                                     ".kept",
+                                                     "t",
+                                                     "accumulate_steps",
+                                                     "accum_count",
+                                                     "average"};
+static SEXP fields[FIELD_COUNT];
+
+void optimizers_start(void) {
+  for (int i = 0; i < FIELD_COUNT; i++) fields[i] = Rf_install(field_names[i]);
+}
+
+static SEXP field_of(SEXP optimizer, int field) { return Rf_eval(fields[field], optimizer); }
+
+static int count_in(SEXP optimizer, int field, int least) {
+  return (int)smaller(as_count(field_of(optimizer, field), field_names[field], least), INT_MAX - 1);
+}
+
+static void set_count(SEXP optimizer, int field, int count) {
+  Rf_defineVar(fields[field], PROTECT(Rf_ScalarInteger(count)), optimizer);
+  UNPROTECT(1);
+}
+
+static double setting_of(SEXP optimizer, Setting setting) {
+  SEXP value = field_of(optimizer, (int)setting);
+  if (setting == SETTING_CENTERED) return as_flag(value, field_names[setting]);
+  double number = as_number(value, field_names[setting]);
+  bool is_beta = setting == SETTING_BETA1 || setting == SETTING_BETA2;
+  if (!isfinite(number) || number < 0 || (is_beta && number >= 1)) {
+    stop(FAILURE_ARGUMENT, "%s must be %s, not %g", field_names[setting],
+         is_beta ? "in [0, 1)" : "non-negative and finite", number);
+  }
+  return number;
+}
+
+StepSettings optimizer_settings(SEXP optimizer, SEXP max_grad_norm) {
+  const char *type = CHAR(Rf_asChar(field_of(optimizer, TYPE)));
+  int at = 0;
+  while (at + 1 < LENGTH_OF(types) && strcmp(types[at].type, type) != 0) at++;
+  StepSettings step = {.op = types[at].op,
+                       .step = count_in(optimizer, STEPS, 0) + 1,
+                       .max_norm = max_grad_norm == R_NilValue ? 0 : Rf_asReal(max_grad_norm),
+                       .window = count_in(optimizer, WINDOW, 1),
+                       .calls_before = count_in(optimizer, CALLS, 0),
+                       .averages = as_flag(field_of(optimizer, AVERAGE), "average")};
+  for (Setting setting = 0; setting < SETTING_COUNT; setting++) {
+    if ((types[at].settings >> setting) & 1)
+      step.settings[setting] = setting_of(optimizer, setting);
+  }
+  return step;
+}
+
+void optimizer_clear_gradients(SEXP optimizer) { clear_gradients(field_of(optimizer, PARAMS)); }
+
+static bool ends_window(const StepSettings *step) { return step->calls_before + 1 >= step->window; }
+
+bool optimizer_advance(SEXP optimizer, const StepSettings *step, double norm) {
+  if (!isfinite(norm)) {
+    stop(FAILURE_ARGUMENT, "the gradients' norm is %s, so the update was not applied",
+         isnan(norm) ? "NaN" : "infinite");
+  }
+  if (step->window > 1 || step->calls_before > 0)
+    set_count(optimizer, CALLS, ends_window(step) ? 0 : step->calls_before + 1);
+  if (ends_window(step) && step->op == OP_ADAM) set_count(optimizer, STEPS, (int)step->step);
+  return ends_window(step);
+}
+
+// ---- One step ----
+
+typedef struct {
+  StepSettings step;
+  SEXP params, kept;
+  int count;
+  Place place;
+} Optimizer;
+
+static Optimizer open_optimizer(SEXP optimizer, SEXP max_grad_norm) {
+  Optimizer opened = {optimizer_settings(optimizer, max_grad_norm),
+                      field_of(optimizer, PARAMS),
+                      field_of(optimizer, KEPT),
+                      0,
+                      {0}};
+  opened.count = count_parameters(opened.params);
+  if (TYPEOF(opened.kept) != VECSXP ||
+      XLENGTH(opened.kept) != (R_xlen_t)opened.count * KEPT_COLUMNS) {
+    stop(FAILURE_ARGUMENT, "an optimizer's params cannot be changed; make a new optimizer");
+  }
+  for (int i = 0; i < opened.count; i++)
+    place_vote(&opened.place, handle_to_parameter(VECTOR_ELT(opened.params, i)));
+  opened.place = place_settle(opened.place);
+  return opened;
+}
+
+static R_xlen_t cell(const Optimizer *optimizer, int index, int column) {
+  return index + (R_xlen_t)column * optimizer->count;
+}
+
+static Tensor *kept_tensor(const Optimizer *optimizer, int index, int column) {
+  const Shape *shape = &tensor_in(VECTOR_ELT(optimizer->params, index))->shape;
+  SEXP handle = VECTOR_ELT(optimizer->kept, cell(optimizer, index, column));
+  if (handle == R_NilValue) {
+    handle = handle_new(optimizer->place, shape, DTYPE_F32, ROLE_PARAMETER);
+    must(tensor_fill_zeros(tensor_in(handle)));
+    SET_VECTOR_ELT(optimizer->kept, cell(optimizer, index, column), handle);
+  }
+  if (!shape_equal(&as_tensor(handle, "the optimizer's state")->shape, shape)) {
+    stop(FAILURE_SHAPE, "parameter %d is now %s, but its optimizer state is %s", index + 1,
+         shape_text(shape).text, shape_text(&tensor_in(handle)->shape).text);
+  }
+  return handle_to_parameter(handle);
+}
+
+static bool is_in_window(const Optimizer *optimizer, int index) {
+  return VECTOR_ELT(optimizer->kept, cell(optimizer, index, KEPT_IN_WINDOW)) != R_NilValue;
+}
+
+// Updates the parameters that have a handle in `gradients`. If it `sums`, the optimizer adds up the
+// window's gradients itself, and a parameter counts that had one earlier in the window.
+static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor *norm) {
+  UpdateRule rule = update_rule(optimizer->step.op, optimizer->step.settings, 1);
+  Trainee *trainees = (Trainee *)(void *)R_alloc((size_t)optimizer->count + 1, sizeof(Trainee));
+  int count = 0;
+  for (int i = 0; i < optimizer->count; i++) {
+    SEXP gradient = VECTOR_ELT(gradients, i);
+    if (gradient == R_NilValue && !(sums && is_in_window(optimizer, i))) continue;
+    Trainee trainee = {.weight = tensor_in(VECTOR_ELT(optimizer->params, i)),
+                       .gradient = gradient == R_NilValue ? NULL : tensor_in(gradient),
+                       .sum = sums ? kept_tensor(optimizer, i, KEPT_SUM) : NULL};
+    for (int state = 0; state < MAX_STATES; state++) {
+      if (rule.uses_state[state]) trainee.states[state] = kept_tensor(optimizer, i, state);
+    }
+    bool is_half = stored_dtype(optimizer->place, trainee.weight->label) != optimizer->place.dtype;
+    if (is_half && optimizer->step.op != OP_SGD)
+      trainee.master = kept_tensor(optimizer, i, KEPT_MASTER);
+    trainees[count++] = trainee;
+  }
+  must(update_parameters(&optimizer->step, trainees, count, optimizer->place, norm));
+  for (int i = 0; !queue_is_diverted() && i < optimizer->count; i++) {
+    // `$grad` has ended a window that the optimizer was summing.
+    if (!sums && is_in_window(optimizer, i))
+      must(tensor_fill_zeros(kept_tensor(optimizer, i, KEPT_SUM)));
+    bool stays = !ends_window(&optimizer->step) &&
+                 (is_in_window(optimizer, i) || VECTOR_ELT(gradients, i) != R_NilValue);
+    SET_VECTOR_ELT(optimizer->kept, cell(optimizer, i, KEPT_IN_WINDOW),
+                   stays ? Rf_ScalarLogical(TRUE) : R_NilValue);
+  }
+}
+
+SEXP ffi_optimizer_step(SEXP optimizer, SEXP grads) {
+  caller = "$step";
+  must(check_not_recording("$step(), unlike ag_capture_step(),"));
+  Optimizer opened = open_optimizer(optimizer, R_NilValue);
+  // Without `grads`, the window's sum builds up in `$grad`, and only its last call has work to do.
+  if (grads != R_NilValue || ends_window(&opened.step)) {
+    SEXP gradients = PROTECT(Rf_allocVector(VECSXP, opened.count));
+    for (int i = 0; i < opened.count; i++)
+      SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(opened.params, i), grads));
+    update(&opened, gradients, grads != R_NilValue && opened.step.window > 1, NULL);
+    UNPROTECT(1);
+  }
+  return Rf_ScalarLogical(optimizer_advance(optimizer, &opened.step, 0));
+}
+
+// The gradients of `loss` for the optimizer's parameters alone.
+static SEXP differentiate_for(const Optimizer *optimizer, const Tensor *loss) {
+  SEXP gradients = PROTECT(Rf_allocVector(VECSXP, optimizer->count));
+  Leaves leaves;
+  must(tape_find_leaves(loss, &leaves));
+  bool reaches_any = false;
+  for (int i = 0; i < optimizer->count; i++) {
+    for (Leaf *leaf = leaves.items; leaf < leaves.items + leaves.count; leaf++) {
+      if (leaf->owner != VECTOR_ELT(optimizer->params, i) || leaf->gradient) continue;
+      SET_VECTOR_ELT(gradients, i, handle_for_result(leaves.place, &leaf->shape, DTYPE_F32));
+      leaf->gradient = tensor_in(VECTOR_ELT(gradients, i));
+      reaches_any = true;
+    }
+  }
+  if (!reaches_any)
+    stop(FAILURE_ARGUMENT, "the loss depends on none of the optimizer's parameters");
+  run_backward(&leaves);
+  UNPROTECT(1);
+  return gradients;
+}
+
+// The rest of a captured step once its function has run. Gives the norm's handle when clipping.
+SEXP ffi_train_step(SEXP loss, SEXP optimizer, SEXP max_grad_norm) {
+  caller = "ag_capture_step";
+  Optimizer opened = open_optimizer(optimizer, max_grad_norm);
+  clear_gradients(opened.params);
+  SEXP gradients = PROTECT(differentiate_for(&opened, as_tensor(loss, "the loss")));
+  clear_tape(); // so that the update need not copy the weights for it
+  Shape scalar = shape_scalar();
+  bool clips = max_grad_norm != R_NilValue;
+  SEXP norm = PROTECT(clips ? handle_for_result(opened.place, &scalar, DTYPE_F32) : R_NilValue);
+  update(&opened, gradients, opened.step.window > 1, clips ? tensor_in(norm) : NULL);
+  if (!queue_is_diverted()) {
+    double value = 0;
+    must(!clips || tensor_read(tensor_in(norm), 0, 1, &value, DTYPE_F64));
+    optimizer_advance(optimizer, &opened.step, value);
+  }
+  UNPROTECT(2);
+  return norm;
+}

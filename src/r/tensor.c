@@ -1,0 +1,137 @@
+// Making tensors, and their fields.
+#include <limits.h>
+
+#include "r/glue.h"
+
+SEXP ffi_tensor(SEXP data, SEXP place, SEXP dtype, SEXP as_parameter) {
+  bool is_parameter = LOGICAL(as_parameter)[0];
+  caller = is_parameter ? "ag_param" : "ag_tensor";
+  follow_fast_option();
+  DType label = as_label(dtype);
+  data = PROTECT(as_plain_numeric(data, "data"));
+  Shape shape = shape_of_numeric(data);
+  SEXP handle = handle_of_numeric(data, &shape, as_place(place), label,
+                                  is_parameter ? ROLE_PARAMETER : ROLE_VALUE);
+  tensor_in(handle)->requires_grad = is_parameter;
+  UNPROTECT(1);
+  return handle;
+}
+
+SEXP ffi_as_matrix(SEXP x) {
+  caller = "as.matrix";
+  return matrix_of(as_tensor(x, "x"));
+}
+
+SEXP ffi_dim(SEXP x) {
+  caller = "dim";
+  const Shape *shape = &(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape;
+  SEXP sizes = Rf_allocVector(REALSXP, 2);
+  REAL(sizes)[0] = (double)shape->size[0];
+  REAL(sizes)[1] = (double)shape->size[1];
+  if (shape->size[0] > INT_MAX || shape->size[1] > INT_MAX) return sizes;
+  sizes = Rf_coerceVector(PROTECT(sizes), INTSXP);
+  UNPROTECT(1);
+  return sizes;
+}
+
+static bool is_named(SEXP name, const char *field) {
+  return TYPEOF(name) == STRSXP && XLENGTH(name) == 1 &&
+         strcmp(CHAR(STRING_ELT(name, 0)), field) == 0;
+}
+
+// Any other field is NULL, as in an environment.
+SEXP ffi_field(SEXP x, SEXP name) {
+  caller = "ag_tensor";
+  Tensor *tensor = as_tensor(x, "x");
+  SEXP gradient = R_ExternalPtrTag(x);
+  if (is_named(name, "data")) return matrix_of(tensor);
+  if (is_named(name, "id")) return Rf_ScalarInteger(tensor_id(tensor));
+  if (is_named(name, "grad")) return gradient == R_NilValue ? gradient : lazy_matrix(gradient);
+  if (is_named(name, "requires_grad")) return Rf_ScalarLogical(tensor->requires_grad);
+  if (is_named(name, "device")) return Rf_mkString(tensor->storage.device->is_host ? "cpu" : "gpu");
+  if (is_named(name, "dtype")) return Rf_mkString(dtype_name(tensor->label));
+  if (is_named(name, "grad_fn") && !tensor->is_leaf) return Rf_mkString("tape");
+  return R_NilValue;
+}
+
+static void write_numeric(Tensor *tensor, int64_t first, SEXP values) {
+  const double *data = REAL_RO(PROTECT(Rf_coerceVector(values, REALSXP)));
+  must(tensor_write(tensor, first, XLENGTH(values), data, DTYPE_F64));
+  UNPROTECT(1);
+}
+
+// For a new shape or precision. Recordings that use the tensor are made again.
+static void replace_storage(SEXP handle, SEXP values, const Shape *shape, DType label) {
+  must(check_not_recording("writing host data"));
+  Tensor *tensor = handle_to_engine(handle);
+  SEXP fresh =
+      PROTECT(handle_of_numeric(values, shape, tensor_place(tensor), label, ROLE_PARAMETER));
+  must(tensor_replace(tensor, tensor_retain(tensor_in(fresh))));
+  UNPROTECT(1);
+}
+
+static void set_data(SEXP handle, SEXP value) {
+  value = PROTECT(as_plain_numeric(value, "$data"));
+  Tensor *tensor = tensor_in(handle);
+  Shape shape = shape_of_numeric(value);
+  bool fills = !Rf_isMatrix(value) && XLENGTH(value) == shape_count(&tensor->shape);
+  if (fills || shape_equal(&shape, &tensor->shape)) {
+    write_numeric(tensor, 0, value);
+  } else {
+    replace_storage(handle, value, &shape, tensor->label);
+    R_SetExternalPtrTag(handle, R_NilValue);
+  }
+  UNPROTECT(1);
+}
+
+static void set_dtype(SEXP handle, DType label) {
+  Tensor *tensor = tensor_in(handle);
+  if (tensor->storage.device->is_host || label == tensor->label) {
+    tensor->generation += label != tensor->label;
+    tensor->label = label;
+    return;
+  }
+  Shape shape = tensor->shape;
+  replace_storage(handle, PROTECT(matrix_of(tensor)), &shape, label);
+  UNPROTECT(1);
+}
+
+static void set_requires_grad(SEXP handle, bool on) {
+  Tensor *tensor = tensor_in(handle);
+  if (on && tensor->is_leaf && tensor->state == TENSOR_READY) tensor = handle_to_parameter(handle);
+  tensor->requires_grad = on;
+}
+
+SEXP ffi_set_field(SEXP x, SEXP name, SEXP value) {
+  caller = "ag_tensor";
+  const Tensor *tensor = as_tensor(x, "x");
+  if (is_named(name, "data")) {
+    set_data(x, value);
+  } else if (is_named(name, "grad")) {
+    R_SetExternalPtrTag(x, value == R_NilValue ? value : as_gradient(value, tensor));
+  } else if (is_named(name, "requires_grad")) {
+    set_requires_grad(x, as_flag(value, "$requires_grad"));
+  } else if (is_named(name, "dtype")) {
+    set_dtype(x, as_label(value));
+  } else {
+    stop(FAILURE_ARGUMENT, "the field %s cannot be set; data, grad, requires_grad and dtype can",
+         describe(name));
+  }
+  handle_changed(x);
+  return x;
+}
+
+// For the ggml_* front, which has checked the range.
+SEXP ffi_write_elements(SEXP x, SEXP first, SEXP values) {
+  caller = "ggml_backend_tensor_set_data";
+  write_numeric(as_tensor(x, "tensor"), as_count(first, "offset", 0), values);
+  return R_NilValue;
+}
+
+// The ggml_* interface has classless external pointers where ours has environments.
+SEXP ffi_wrap(SEXP object) { return R_MakeExternalPtr(object, R_NilValue, object); }
+
+SEXP ffi_unwrap(SEXP pointer) {
+  bool is_ours = TYPEOF(pointer) == EXTPTRSXP && TYPEOF(R_ExternalPtrProtected(pointer)) == ENVSXP;
+  return is_ours ? R_ExternalPtrProtected(pointer) : R_NilValue;
+}
