@@ -64,6 +64,18 @@ typedef struct {
 
 _Static_assert(sizeof(Arguments) <= PUSH_BYTES, "the arguments must fit the push constants");
 
+// See A_READING in the shader. The operand's axis `side` is `width` long; the other is the depth.
+static uint32_t reading_of(uint64_t address, const Access *operand, int side, int64_t width,
+                           int64_t depth) {
+  enum { RUNS_DEEP = 1, ALIGNED = 2 };
+  const int64_t *strides = operand->strides;
+  bool runs_deep = strides[side] != 1;
+  int run = runs_deep ? 1 - side : side;
+  int64_t steps = (runs_deep ? depth : width) | strides[1 - run] | strides[2] | strides[3];
+  bool is_aligned = strides[run] == 1 && steps % 4 == 0 && address % (4 * sizeof(float)) == 0;
+  return (runs_deep ? RUNS_DEEP : 0U) | (is_aligned ? ALIGNED : 0U);
+}
+
 int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   (void)count;
   const Product *product = &kernels->product;
@@ -97,8 +109,9 @@ int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase
   const Tiling *tiling = schedule.tiling;
   Variant variant = {SHADER_PRODUCT,
                      {product->epilogue, tiling->side * tiling->side * tiling->slices, tiling->side,
-                      tiling->vectors, tiling->slices, tiling->step, inputs[0].strides[0] != 1,
-                      inputs[1].strides[1] != 1}};
+                      tiling->vectors, tiling->slices, tiling->step,
+                      reading_of(arguments.a, &inputs[0], 0, product->rows, product->depth),
+                      reading_of(arguments.b, &inputs[1], 1, product->columns, product->depth)}};
   return dispatch(encoder, &variant, &arguments, sizeof arguments, schedule.tiles * schedule.splits,
                   1);
 }

@@ -9,13 +9,17 @@ layout(constant_id = 2) const uint SIDE = 1;    // invocations along each side o
 layout(constant_id = 3) const uint VECTORS = 1; // of four, that each computes along each side
 layout(constant_id = 4) const uint SLICES = 1;  // copies of that square, which share the depth
 layout(constant_id = 5) const uint STEP = 1;
-// Whether an operand's memory runs along the depth. Neighbouring invocations read along it then.
-layout(constant_id = 6) const uint A_RUNS_DEEP = 0;
-layout(constant_id = 7) const uint B_RUNS_DEEP = 0;
+// How to read each operand: in fours along the tile's side, unless its memory RUNS_DEEP; and each
+// four as one vector if they are ALIGNED.
+layout(constant_id = 6) const uint A_READING = 0;
+layout(constant_id = 7) const uint B_READING = 0;
+const uint RUNS_DEEP = 1, ALIGNED = 2;
+
+layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Vectors { vec4 at[]; };
 
 const uint INVOCATIONS = SIDE * SIDE * SLICES;
 const uint WIDTH = 4 * SIDE * VECTORS;
-const uint LOADS = WIDTH * STEP / INVOCATIONS;
+const uint LOADS = WIDTH * STEP / (4 * INVOCATIONS);
 const uint PITCH = WIDTH / 4 + 1; // the spare vector spreads a column over the memory banks
 const uint B_START = STEP * PITCH;
 
@@ -28,32 +32,48 @@ struct Panel {
   uvec2 strides, size;
 };
 
-uvec2 position_of_load(uint load, uint runs_deep) {
-  uint i = gl_LocalInvocationID.x + load * INVOCATIONS;
-  return runs_deep != 0 ? uvec2(i / STEP, i % STEP) : uvec2(i % WIDTH, i / WIDTH);
+uvec2 position_of_load(uint load, uint reading) {
+  uint i = 4 * (gl_LocalInvocationID.x + load * INVOCATIONS);
+  return (reading & RUNS_DEEP) != 0 ? uvec2(i / STEP, i % STEP) : uvec2(i % WIDTH, i / WIDTH);
 }
 
-float fetch(Floats source, Panel panel, uvec2 at) {
-  bool is_inside = at.x < panel.size.x && at.y < panel.size.y;
-  return is_inside ? source.at[panel.start + at.x * panel.strides.x + at.y * panel.strides.y] : 0;
+vec4 fetch(Floats source, Panel panel, uint reading, uint load, uint first) {
+  uvec2 at = position_of_load(load, reading) + uvec2(0, first);
+  uint offset = panel.start + at.x * panel.strides.x + at.y * panel.strides.y;
+  if (at.x >= panel.size.x || at.y >= panel.size.y) return vec4(0);
+  if ((reading & ALIGNED) != 0) return Vectors(source).at[offset / 4];
+  bool runs_deep = (reading & RUNS_DEEP) != 0;
+  uint stride = runs_deep ? panel.strides.y : panel.strides.x;
+  uint left = runs_deep ? panel.size.y - at.y : panel.size.x - at.x;
+  return vec4(source.at[offset], left > 1 ? source.at[offset + stride] : 0,
+              left > 2 ? source.at[offset + 2 * stride] : 0,
+              left > 3 ? source.at[offset + 3 * stride] : 0);
 }
 
-float next_a[LOADS], next_b[LOADS];
+void share(uint start, uint reading, uint load, vec4 four) {
+  uvec2 at = position_of_load(load, reading);
+  uint first = start + at.y * PITCH + at.x / 4;
+  if ((reading & RUNS_DEEP) == 0) {
+    stage[first] = four;
+  } else {
+    [[unroll]] for (uint i = 0; i < 4; i++) stage[first + i * PITCH][at.x % 4] = four[i];
+  }
+}
+
+vec4 next_a[LOADS], next_b[LOADS];
 vec4 sums[VECTORS * VECTORS * 4]; // by the vector down, the vector across, and the column in that
 
 void fetch_step(Panel panel_a, Panel panel_b, uint first) {
   [[unroll]] for (uint i = 0; i < LOADS; i++) {
-    next_a[i] = fetch(a, panel_a, position_of_load(i, A_RUNS_DEEP) + uvec2(0, first));
-    next_b[i] = fetch(b, panel_b, position_of_load(i, B_RUNS_DEEP) + uvec2(0, first));
+    next_a[i] = fetch(a, panel_a, A_READING, i, first);
+    next_b[i] = fetch(b, panel_b, B_READING, i, first);
   }
 }
 
 void share_step() {
   [[unroll]] for (uint i = 0; i < LOADS; i++) {
-    uvec2 at = position_of_load(i, A_RUNS_DEEP);
-    stage[at.y * PITCH + at.x / 4][at.x % 4] = next_a[i];
-    at = position_of_load(i, B_RUNS_DEEP);
-    stage[B_START + at.y * PITCH + at.x / 4][at.x % 4] = next_b[i];
+    share(0, A_READING, i, next_a[i]);
+    share(B_START, B_READING, i, next_b[i]);
   }
 }
 
@@ -76,8 +96,9 @@ void multiply_step(uvec3 own) {
 // invocations write neighbouring elements.
 void write_square(uint square, uvec3 own, uvec2 corner, uint batch, uint split) {
   const uint EDGE = 4 * SIDE;
-  [[unroll]] for (uint j = 0; j < 4; j++) {
-    stage[(own.z * EDGE + own.y * 4 + j) * SIDE + own.x] = sums[square * 4 + j];
+  // One index into `sums` that is not a constant would move them all from registers to memory.
+  [[unroll]] for (uint i = 0; i < VECTORS * VECTORS * 4; i++) {
+    if (i / 4 == square) stage[(own.z * EDGE + own.y * 4 + i % 4) * SIDE + own.x] = sums[i];
   }
   barrier();
   [[dont_unroll]] for (uint i = gl_LocalInvocationID.x; i < EDGE * EDGE; i += INVOCATIONS) {
@@ -121,7 +142,7 @@ void main() {
     multiply_step(own);
     barrier();
   }
-  [[unroll]] for (uint square = 0; square < VECTORS * VECTORS; square++) {
+  [[dont_unroll]] for (uint square = 0; square < VECTORS * VECTORS; square++) {
     write_square(square, own, corner, batch, split);
   }
 }
