@@ -1,6 +1,53 @@
 // Reverse-mode differentiation: one sweep back over the graph, with no recursion.
+//
+// A value that is used many times in the same way, as in an unrolled recurrence, gets its gradient
+// in one piece: its slices' gradients are concatenated rather than each padded to full size, and
+// the thin products for a shared weight become one deep product.
+#include <stdlib.h>
+
 #include "graph/passes.h"
 #include "ops/build.h"
+
+typedef enum { USE_SLICE, USE_WEIGHT, USE_BIAS, USE_OTHER } Use;
+
+// The gradient `g` of `user`, put aside until the sweep reaches the value that it used.
+typedef struct {
+  Node *user, *g;
+} Share;
+
+typedef struct {
+  bool varies; // with some leaf
+  Node *gradient;
+  int uses[USE_OTHER], share_count[USE_OTHER];
+  Share *shares[USE_OTHER];
+} Progress;
+
+typedef struct {
+  Graph *graph;
+  int first;
+  Progress *progress; // of the nodes from `first` on
+} Sweep;
+
+static Progress *progress_of(const Sweep *sweep, const Node *node) {
+  return &sweep->progress[node->index - sweep->first];
+}
+
+static bool operand_varies(const Sweep *sweep, const Node *node, int operand) {
+  const Node *x = node->operands[operand];
+  return x->index >= sweep->first && progress_of(sweep, x)->varies &&
+         op_is_differentiable(node->op, operand);
+}
+
+static Use use_of(const Node *user, int operand) {
+  enum { THIN = 64 };
+  if (user->op == OP_SLICE) return USE_SLICE;
+  const Shape *x = &user->operands[operand]->shape, *y = &user->shape;
+  if (y->size[1] > THIN || shape_span(y, 2, MAX_AXES) != 1) return USE_OTHER;
+  if (user->op == OP_MATMUL && operand == 0) return USE_WEIGHT;
+  return user->op == OP_ADD && x->size[0] == y->size[0] && x->size[1] == 1 && y->size[1] > 1
+             ? USE_BIAS
+             : USE_OTHER;
+}
 
 // Undoes broadcasting, with one sum for each run of axes that were stretched.
 static Node *sum_to_shape(Node *g, const Shape *shape) {
@@ -13,56 +60,123 @@ static Node *sum_to_shape(Node *g, const Shape *shape) {
   return g;
 }
 
-// Of the nodes from `first` on, by `index - first`.
-typedef struct {
-  int first;
-  bool *varies; // with some leaf
-  Node **gradient;
-} Sweep;
-
-static bool operand_varies(const Sweep *sweep, const Node *node, int operand) {
-  int at = node->operands[operand]->index - sweep->first;
-  return at >= 0 && sweep->varies[at] && op_is_differentiable(node->op, operand);
+static bool accumulate(const Sweep *sweep, const Node *node, Node *g) {
+  Node **total = &progress_of(sweep, node)->gradient;
+  g = sum_to_shape(g, &node->shape);
+  *total = *total ? add(*total, g) : g;
+  return *total != NULL;
 }
 
-static bool pass_back(Sweep *sweep, Node *node, Node *g) {
-  for (int i = 0; i < node->operand_count; i++) {
-    if (!operand_varies(sweep, node, i)) continue;
-    Node *operand = node->operands[i];
-    Node *share = sum_to_shape(op_table[node->op].gradient(node, g, i), &operand->shape);
-    Node **total = &sweep->gradient[operand->index - sweep->first];
-    *total = *total ? add(*total, share) : share;
-    if (!*total) return false;
+// ---- Gradients in one piece ----
+
+// Joins pairs, then pairs of those, so that each element is copied only log2(count) times.
+static Node *concatenate(Node **parts, int count, int64_t axis) {
+  for (; count > 1; count = (count + 1) / 2) {
+    for (int i = 0; i < count; i += 2) {
+      parts[i / 2] =
+          i + 1 < count ? build(OP_CONCAT, &parts[i], 2, (Attributes){{axis}}) : parts[i];
+    }
+  }
+  return parts[0];
+}
+
+static int by_window(const void *a, const void *b) {
+  const Node *first = ((const Share *)a)->user, *second = ((const Share *)b)->user;
+  for (int i = 0; i < 3; i++) {
+    int64_t gap = first->attributes.at[i] - second->attributes.at[i];
+    if (gap != 0) return gap < 0 ? -1 : 1;
+  }
+  return first->index - second->index;
+}
+
+// Each run of slices that follow one another without a gap is padded once.
+static bool merge_slices(const Sweep *sweep, Node *x, Share *shares, int count, Node **parts) {
+  qsort(shares, (size_t)count, sizeof *shares, by_window);
+  for (int next = 0; next < count;) {
+    const int64_t *run = shares[next].user->attributes.at;
+    int part_count = 0;
+    for (int64_t end = run[1]; next < count; next++) {
+      const int64_t *at = shares[next].user->attributes.at;
+      if (at[0] != run[0] || at[1] != end) break;
+      parts[part_count++] = shares[next].g;
+      end += at[2];
+    }
+    Node *joined = concatenate(parts, part_count, run[0]);
+    if (!accumulate(
+            sweep, x,
+            build(OP_PAD, &joined, 1, (Attributes){{run[0], run[1], x->shape.size[run[0]]}})))
+      return false;
   }
   return true;
 }
 
+static bool merge_shares(const Sweep *sweep, Node *x, Use use) {
+  Share *shares = progress_of(sweep, x)->shares[use];
+  int count = progress_of(sweep, x)->share_count[use];
+  Node **parts = region_zeroed(&sweep->graph->region, (size_t)count, sizeof(Node *));
+  if (!parts) return false;
+  if (use == USE_SLICE) return merge_slices(sweep, x, shares, count, parts);
+  for (int i = 0; i < count; i++) parts[i] = shares[i].g;
+  Node *g = concatenate(parts, count, 1);
+  if (use == USE_BIAS) return accumulate(sweep, x, g);
+  for (int i = 0; i < count; i++) parts[i] = shares[i].user->operands[1];
+  return accumulate(sweep, x, binary(OP_MATMUL, g, transpose(concatenate(parts, count, 1))));
+}
+
+// ---- The sweep ----
+
+static bool pass_to(const Sweep *sweep, Node *user, int operand, Node *g) {
+  static const int fewest_to_merge[USE_OTHER] = {[USE_SLICE] = 2, [USE_WEIGHT] = 4, [USE_BIAS] = 4};
+  Progress *x = progress_of(sweep, user->operands[operand]);
+  Use use = use_of(user, operand);
+  if (use == USE_OTHER || x->uses[use] < fewest_to_merge[use]) {
+    return accumulate(sweep, user->operands[operand],
+                      op_table[user->op].gradient(user, g, operand));
+  }
+  if (!x->shares[use])
+    x->shares[use] = region_zeroed(&sweep->graph->region, (size_t)x->uses[use], sizeof(Share));
+  if (x->shares[use]) x->shares[use][x->share_count[use]++] = (Share){user, g};
+  return x->shares[use] != NULL;
+}
+
+static bool pass_back(const Sweep *sweep, Node *node) {
+  const Progress *progress = progress_of(sweep, node);
+  for (Use use = 0; use < USE_OTHER; use++) {
+    if (progress->share_count[use] > 0 && !merge_shares(sweep, node, use)) return false;
+  }
+  for (int i = 0; progress->gradient && i < node->operand_count; i++) {
+    if (operand_varies(sweep, node, i) && !pass_to(sweep, node, i, progress->gradient))
+      return false;
+  }
+  return true;
+}
+
+static void look_forward(const Sweep *sweep, const Node *node) {
+  for (int i = 0; i < node->operand_count; i++) {
+    if (!operand_varies(sweep, node, i)) continue;
+    progress_of(sweep, node)->varies = true;
+    Use use = use_of(node, i);
+    if (use != USE_OTHER) progress_of(sweep, node->operands[i])->uses[use]++;
+  }
+}
+
 bool differentiate(Node *loss, Node *const *leaves, int count, Node **gradients) {
   Graph *graph = loss->graph;
-  Sweep sweep = {.first = loss->index};
+  Sweep sweep = {graph, loss->index, NULL};
   for (int i = 0; i < count; i++) sweep.first = (int)smaller(sweep.first, leaves[i]->index);
-  int length = graph->nodes.count - sweep.first;
-  sweep.varies = region_zeroed(&graph->region, (size_t)length, sizeof(bool));
-  sweep.gradient = region_zeroed(&graph->region, (size_t)length, sizeof(Node *));
-  if (!sweep.varies || !sweep.gradient) return false;
+  sweep.progress =
+      region_zeroed(&graph->region, (size_t)(graph->nodes.count - sweep.first), sizeof(Progress));
+  if (!sweep.progress) return false;
 
-  for (int i = 0; i < count; i++) sweep.varies[leaves[i]->index - sweep.first] = true;
-  for (int at = 0; at < length; at++) {
-    const Node *node = graph->nodes.items[sweep.first + at];
-    for (int i = 0; i < node->operand_count; i++)
-      sweep.varies[at] |= operand_varies(&sweep, node, i);
-  }
-
-  Node *seed = number(loss, 1);
-  if (!seed) return false;
-  sweep.gradient[loss->index - sweep.first] = seed;
-  for (int at = loss->index - sweep.first; at >= 0; at--) {
-    Node *g = sweep.gradient[at];
-    if (g && !pass_back(&sweep, graph->nodes.items[sweep.first + at], g)) return false;
+  for (int i = 0; i < count; i++) progress_of(&sweep, leaves[i])->varies = true;
+  for (int at = sweep.first; at <= loss->index; at++) look_forward(&sweep, graph->nodes.items[at]);
+  if (!accumulate(&sweep, loss, number(loss, 1))) return false;
+  for (int at = loss->index; at >= sweep.first; at--) {
+    if (!pass_back(&sweep, graph->nodes.items[at])) return false;
   }
 
   for (int i = 0; i < count; i++) {
-    Node *g = sweep.gradient[leaves[i]->index - sweep.first];
+    Node *g = progress_of(&sweep, leaves[i])->gradient;
     gradients[i] = g ? g : expand(number(loss, 0), &leaves[i]->shape);
     if (!gradients[i]) return false;
   }

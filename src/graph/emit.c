@@ -109,7 +109,7 @@ static AxisWork axis_work_of(const Node *node) {
                    shape_span(x, end, MAX_AXES),
                    0,
                    0};
-  if (node->op == OP_PAD) work.start = node->attributes.at[1];
+  if (node->op == OP_PAD || node->op == OP_UNIFORM) work.start = node->attributes.at[1];
   if (node->op == OP_GATHER || node->op == OP_SCATTER_ADD || node->op == OP_SCATTER_INTO) {
     const Shape *index = &node->operands[1]->shape;
     work.index_stride = shape_span(index, end, MAX_AXES) > 1 ? index->size[first] : 0;
@@ -134,6 +134,7 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
     *accesses++ = access_of(compilation, step->outputs[i]);
   if (kernel->kind == KIND_ELEMENTWISE) emit_program(kernel, step);
   if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step);
+  if (kernel->kind == KIND_WINDOW) kernel->window = node->attributes.window;
   if (kernel->kind == KIND_AXIS) kernel->axis = axis_work_of(node);
   return true;
 }

@@ -5,14 +5,15 @@ typedef struct {
   Compilation *compilation;
   Node **image; // by node of the old graph
   IndexMap by_hash;
+  IndexMap products_of; // how many products a transposed view has been the left operand of
 } Rebuild;
 
 // An earlier node with the same value, or NULL.
 static Node *stand_in(const Node *node) {
   if (node->known) return node->known;
   if (node->op == OP_COPY || node_kind(node) == KIND_ALIAS) return node->operands[0];
-  bool only_resizes =
-      node->op == OP_SUM || (node_kind(node) == KIND_VIEW && node->op != OP_PERMUTE);
+  bool only_resizes = node->op == OP_SUM || node->op == OP_PAD ||
+                      (node_kind(node) == KIND_VIEW && node->op != OP_PERMUTE);
   bool is_idle = only_resizes && shape_equal(&node->shape, &node->operands[0]->shape);
   return is_idle ? node->operands[0] : NULL;
 }
@@ -77,6 +78,15 @@ static bool follows_strides(const Node *node) {
          (kind == KIND_VIEW && node->op != OP_RESHAPE);
 }
 
+// A product packs a transposed left operand. One that many share, such as a recurrent layer's
+// weight in the backward pass, is copied once instead.
+static bool is_packed_often(Rebuild *rebuild, const Node *operand) {
+  enum { OFTEN = 3 };
+  if (operand->layout.strides[0] <= 1) return false;
+  int count = (int)larger(index_map_get(&rebuild->products_of, (uint64_t)operand->index), 0) + 1;
+  return count >= OFTEN || !index_map_set(&rebuild->products_of, (uint64_t)operand->index, count);
+}
+
 static bool is_one(const Node *node) {
   return node->layout.base->op == OP_CONSTANT && node->layout.base->number == 1;
 }
@@ -90,7 +100,9 @@ static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
   if (!pattern.operands) return NULL;
   for (int i = 0; i < old->operand_count; i++) {
     Node *operand = rebuild->image[old->operands[i]->index];
-    if (!follows_strides(old) && !layout_is_dense(operand)) {
+    bool wants_dense = !follows_strides(old) ||
+                       (old->op == OP_MATMUL && i == 0 && is_packed_often(rebuild, operand));
+    if (wants_dense && !layout_is_dense(operand)) {
       operand = intern_unary(rebuild, OP_COPY, operand, NO_ATTRIBUTES);
     }
     if (!operand) return NULL;
@@ -140,9 +152,10 @@ static bool rebuild_all(Rebuild *rebuild, const bool *live) {
 
 bool pass_simplify(Compilation *compilation) {
   Rebuild rebuild = {
-      compilation, SCRATCH(compilation, Node *, compilation->lowered.nodes.count), {0}};
+      compilation, SCRATCH(compilation, Node *, compilation->lowered.nodes.count), {0}, {0}};
   const bool *live = find_live(compilation);
   bool done = live && rebuild.image && rebuild_all(&rebuild, live);
   index_map_free(&rebuild.by_hash);
+  index_map_free(&rebuild.products_of);
   return done;
 }

@@ -19,6 +19,10 @@ static Node *to_winner(Node *first_won, Node *g, int operand) {
   return operand == 0 ? only_if(first_won, g) : unless(first_won, g);
 }
 
+static Node *windowed(const Node *like, Op op, Node *a, Node *b) {
+  return build(op, (Node *[]){a, b}, 2, like->attributes);
+}
+
 // clang-format off
 RULE(gradient_zero,        expand(number(y, 0), &y->shape))
 RULE(gradient_unchanged,   g)
@@ -68,6 +72,13 @@ RULE(gradient_of_matmul,
 RULE(gradient_of_sum,         expand(g, &a->shape))
 RULE(gradient_of_reshape,     reshape(g, &a->shape))
 RULE(gradient_of_scatter_add, gather(g, b, y->attributes.at[0]))
+
+RULE(gradient_of_convolve, operand == 0 ? windowed(y, OP_CONVOLVE_TO_INPUT, g, b)
+                                        : windowed(y, OP_CONVOLVE_TO_WEIGHT, g, a))
+RULE(gradient_of_to_input, operand == 0 ? windowed(y, OP_CONVOLVE, g, b)
+                                        : windowed(y, OP_CONVOLVE_TO_WEIGHT, a, g))
+RULE(gradient_of_to_weight, operand == 0 ? windowed(y, OP_CONVOLVE, b, g)
+                                         : windowed(y, OP_CONVOLVE_TO_INPUT, a, g))
 // clang-format on
 
 static int64_t operand_length(const Node *node, int operand) {

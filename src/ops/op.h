@@ -24,18 +24,31 @@ typedef enum {
   KIND_ELEMENTWISE,
   KIND_PRODUCT,
   KIND_AXIS,
+  KIND_WINDOW,
   KIND_SQUARE_SUM,
   KIND_CAST,
 } OpKind;
 
-// An op's whole-number settings. They are part of a plan's structure; scalars are operands.
+// How a window slides over images. A tensor has one image in each column, with the width varying
+// fastest, then the height, then the channel. Pairs are (width, height).
 typedef struct {
-  int64_t at[MAX_AXES];
+  int32_t channels, filters;
+  int32_t size[2], result[2]; // of an image, and of the grid of the window's positions
+  int32_t kernel[2], stride[2], dilation[2];
+  int32_t padding[2]; // zeros in front; those behind follow from `result`
+} Window;
+
+static inline int64_t area_of(const int32_t sides[2]) { return (int64_t)sides[0] * sides[1]; }
+
+// An op's whole-number settings. They are part of a plan's structure; scalars are operands.
+typedef union {
+  int64_t at[sizeof(Window) / sizeof(int64_t)];
+  Window window;
 } Attributes;
 
 static inline Attributes attributes_of_shape(const Shape *shape) {
-  Attributes attributes;
-  memcpy(attributes.at, shape->size, sizeof attributes.at);
+  Attributes attributes = {{0}};
+  memcpy(attributes.at, shape->size, sizeof shape->size);
   return attributes;
 }
 

@@ -50,7 +50,7 @@ typedef struct {
 // result_length, outer].
 typedef struct {
   int64_t inner, length, result_length, outer;
-  int64_t start;        // of the first input in the result of OP_PAD and OP_CONCAT
+  int64_t start;        // of the first input in OP_PAD's result; OP_UNIFORM's stream
   int64_t index_stride; // between the indices of successive outer positions; 0 if they share them
 } AxisWork;
 
@@ -65,6 +65,7 @@ typedef struct Kernel {
     Program program;
     Product product;
     AxisWork axis;
+    Window window;
   };
 } Kernel;
 

@@ -200,3 +200,74 @@ bool shape_of_class_loss(const Signature *signature, Shape *result) {
          (shape_equal(classes, &expected) ||
           mismatch("the logits and the classes differ in number", logits, classes));
 }
+
+bool shape_of_uniform(const Signature *signature, Shape *result) {
+  *result = shape_matrix(signature->attributes->at[2], signature->attributes->at[3]);
+  return shape_count(signature->operands[0]) == 2 ? shape_check(result)
+                                                  : FAIL(FAILURE_SHAPE, "key must be two numbers");
+}
+
+// ---- Windows ----
+
+static const Window *window_of(const Signature *signature) {
+  return &signature->attributes->window;
+}
+
+// A batch of the images that go into a window op, or of those that come out.
+static Shape images(const Signature *signature, bool are_results) {
+  const Window *window = window_of(signature);
+  int64_t rows = are_results ? area_of(window->result) * window->filters
+                             : area_of(window->size) * window->channels;
+  return shape_matrix(rows, signature->operands[0]->size[1]);
+}
+
+static Shape filters(const Window *window) {
+  return shape_matrix(window->filters, area_of(window->kernel) * window->channels);
+}
+
+static bool check_is(const char *name, const Shape *shape, Shape expected) {
+  if (shape_equal(shape, &expected)) return true;
+  int axis = shape->size[0] == expected.size[0];
+  return FAIL(FAILURE_SHAPE, "%s has %.0f %s: it is %s, but must be %s", name,
+              (double)shape->size[axis], axis ? "columns" : "rows", shape_text(shape).text,
+              shape_text(&expected).text);
+}
+
+bool shape_of_convolve(const Signature *signature, Shape *result) {
+  *result = images(signature, true);
+  return check_is("x", signature->operands[0], images(signature, false)) &&
+         check_is("weight", signature->operands[1], filters(window_of(signature))) &&
+         shape_check(result);
+}
+
+bool shape_of_to_input(const Signature *signature, Shape *result) {
+  *result = images(signature, false);
+  return check_is("the gradient", signature->operands[0], images(signature, true)) &&
+         check_is("weight", signature->operands[1], filters(window_of(signature)));
+}
+
+bool shape_of_to_weight(const Signature *signature, Shape *result) {
+  *result = filters(window_of(signature));
+  return check_is("the gradient", signature->operands[0], images(signature, true)) &&
+         check_is("x", signature->operands[1], images(signature, false));
+}
+
+bool shape_of_convolution(const Signature *signature, Shape *result) {
+  Shape bias = shape_matrix(window_of(signature)->filters, 1);
+  if (!shape_of_convolve(signature, result)) return false;
+  return shape_equal(signature->operands[2], &bias) ||
+         FAIL(FAILURE_SHAPE, "bias must be %s, not %s", shape_text(&bias).text,
+              shape_text(signature->operands[2]).text);
+}
+
+bool shape_of_max_pool(const Signature *signature, Shape *result) {
+  *result = images(signature, true);
+  return check_is("x", signature->operands[0], images(signature, false));
+}
+
+bool shape_of_window_argmax(const Signature *signature, Shape *result) {
+  const Window *window = window_of(signature);
+  *result =
+      shape_matrix(area_of(window->result), window->channels * signature->operands[0]->size[1]);
+  return check_is("x", signature->operands[0], images(signature, false));
+}

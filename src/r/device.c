@@ -47,6 +47,33 @@ SEXP ffi_switch_device(SEXP place, SEXP by_option) {
   return R_NilValue;
 }
 
+// A visit to a place, which unlike a switch leaves the recordings and the queue alone.
+typedef struct {
+  Place place;
+  DType label;
+  bool follows_option;
+} Visit;
+
+SEXP ffi_enter_place(SEXP place) {
+  caller = "choosing a back end";
+  Place there = as_place(place);
+  SEXP before = Rf_allocVector(RAWSXP, sizeof(Visit));
+  memcpy(RAW(before), &(Visit){modes.place, current_label, follows_option}, sizeof(Visit));
+  modes.place = there;
+  current_label = DTYPE_F32;
+  follows_option = false;
+  return before;
+}
+
+SEXP ffi_leave_place(SEXP before) {
+  Visit visit;
+  memcpy(&visit, RAW(before), sizeof visit);
+  modes.place = visit.place;
+  current_label = visit.label;
+  follows_option = visit.follows_option;
+  return R_NilValue;
+}
+
 SEXP ffi_set_mode(SEXP name, SEXP value) {
   caller = CHAR(STRING_ELT(name, 0));
   if (strcmp(caller, "ag_dtype") == 0) {

@@ -132,6 +132,17 @@ SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
   return result;
 }
 
+SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {
+  caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(name, 0))));
+  Operand operands[] = {{as_tensor(table, "the table"), 0},
+                        {tensor_in(PROTECT(as_indices(index, "index", 1))), 0}};
+  int64_t limit = operands[0].tensor->shape.size[1];
+  check_indices(operands[1].tensor, "index", limit);
+  SEXP result = run_with_indices(&(Call){OP_GATHER, operands, 2, .attributes = {{1}}}, limit);
+  UNPROTECT(1);
+  return result;
+}
+
 // Labels shaped like the logits are weights; anything else holds one class for each column.
 SEXP ffi_softmax_cross_entropy(SEXP logits, SEXP target) {
   caller = "ag_softmax_cross_entropy_loss";

@@ -152,8 +152,6 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
          operands[2].number);
   } else if (call.op == OP_CONCAT) {
     check_same_dtype(operands, given);
-  } else if (call.op == OP_PERMUTE) {
-    call.attributes = TRANSPOSED;
   }
   SEXP result = run_call(&call);
   UNPROTECT(call.count);
@@ -161,7 +159,9 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
 }
 
 SEXP ffi_unary(SEXP name, SEXP x) {
-  return run_front(front_named(name), (SEXP[MAX_OPERANDS]){x}, NO_ATTRIBUTES);
+  const Front *front = front_named(name);
+  return run_front(front, (SEXP[MAX_OPERANDS]){x},
+                   front->op == OP_PERMUTE ? TRANSPOSED : NO_ATTRIBUTES);
 }
 
 SEXP ffi_binary(SEXP name, SEXP a, SEXP b) {
@@ -225,4 +225,31 @@ SEXP ffi_slice(SEXP x, SEXP axis, SEXP from, SEXP n, SEXP for_brackets) {
   Attributes window = {
       {Rf_asInteger(axis), as_count(from, "from", 0), as_count(n, "n", !is_brackets)}};
   return run_front(&(Front){caller, OP_SLICE, {"x"}, {0}}, (SEXP[MAX_OPERANDS]){x}, window);
+}
+
+// Any row of the op table, for the package's own layers, which have checked the attributes. They
+// are doubles, or the integers of a Window. `name` is the function that the user called.
+SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP operands, SEXP attributes) {
+  caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(name, 0)))); // a symbol's text is never freed
+  Front front = {caller, 0, {"x", "weight", "bias"}, {0}};
+  while (front.op + 1 < OP_COUNT &&
+         strcmp(op_table[front.op].name, CHAR(STRING_ELT(op_name, 0))) != 0)
+    front.op++;
+  Attributes given = NO_ATTRIBUTES;
+  if (TYPEOF(attributes) == INTSXP) memcpy(&given.window, INTEGER(attributes), sizeof given.window);
+  for (int i = 0; TYPEOF(attributes) == REALSXP && i < Rf_length(attributes); i++)
+    given.at[i] = (int64_t)REAL(attributes)[i];
+  SEXP arguments[MAX_OPERANDS] = {0};
+  for (int i = 0; i < Rf_length(operands); i++) arguments[i] = VECTOR_ELT(operands, i);
+  return run_front(&front, arguments, given);
+}
+
+SEXP ffi_assign(SEXP target, SEXP value) {
+  caller = "assigning to a tensor";
+  as_tensor(target, "the target");
+  Operand operands[] = {{handle_to_parameter(target), 0}, {0}};
+  PROTECT(as_operand(value, "the value", &operands[0].tensor->shape, &operands[1]));
+  must(call_write(&(Call){OP_ASSIGN, operands, 2, .label = caller}, 0));
+  UNPROTECT(1);
+  return target;
 }

@@ -97,11 +97,12 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_LOG_SOFTMAX:
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
   case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments, phase);
-  default: { // an invocation for each element that moves
+  default: { // an invocation for each element that is written
     int64_t moved =
         kernels->op == OP_SCATTER_INTO ? kernels->inputs->count : kernels->outputs->count;
-    return dispatch(encoder, &(Variant){.shader = SHADER_SLICES}, &arguments, sizeof arguments,
-                    divide_up(moved, GROUP), 1);
+    Variant variant = {.shader = kernels->op == OP_UNIFORM ? SHADER_UNIFORM : SHADER_SLICES};
+    arguments.end = (uint32_t)moved;
+    return dispatch(encoder, &variant, &arguments, sizeof arguments, divide_up(moved, GROUP), 1);
   }
   }
 }

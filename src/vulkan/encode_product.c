@@ -64,10 +64,14 @@ typedef struct {
 
 _Static_assert(sizeof(Arguments) <= PUSH_BYTES, "the arguments must fit the push constants");
 
-// See A_READING in the shader. The operand's axis `side` is `width` long; the other is the depth.
+enum { FIRST_READING = 6, FIRST_OF_WINDOW = 8 }; // among the shader's constants
+
+// See A_READING in the shader.
+enum { RUNS_DEEP = 1, ALIGNED = 2, AS_PATCHES = 4, AS_SPREAD = 8, AS_POSITIONS = 12 };
+
+// The operand's axis `side` is `width` long; the other is the depth.
 static uint32_t reading_of(uint64_t address, const Access *operand, int side, int64_t width,
                            int64_t depth) {
-  enum { RUNS_DEEP = 1, ALIGNED = 2 };
   const int64_t *strides = operand->strides;
   bool runs_deep = strides[side] != 1;
   int run = runs_deep ? 1 - side : side;
@@ -76,8 +80,9 @@ static uint32_t reading_of(uint64_t address, const Access *operand, int side, in
   return (runs_deep ? RUNS_DEEP : 0U) | (is_aligned ? ALIGNED : 0U);
 }
 
-int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase) {
-  (void)count;
+// `windowed` says how to read an operand that is seen through `window`; it is 0 for a matrix.
+static bool dispatch_product(Encoder *encoder, const Kernel *kernels, int phase,
+                             const uint32_t windowed[2], const Window *window) {
   const Product *product = &kernels->product;
   const Access *inputs = kernels->inputs;
   Schedule schedule = schedule_of(encoder->gpu, product);
@@ -112,6 +117,73 @@ int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase
                       tiling->vectors, tiling->slices, tiling->step,
                       reading_of(arguments.a, &inputs[0], 0, product->rows, product->depth),
                       reading_of(arguments.b, &inputs[1], 1, product->columns, product->depth)}};
+  for (int i = 0; i < 2; i++) {
+    if (windowed[i]) variant.constants[FIRST_READING + i] = windowed[i];
+  }
+  memcpy(&variant.constants[FIRST_OF_WINDOW], window, sizeof *window);
   return dispatch(encoder, &variant, &arguments, sizeof arguments, schedule.tiles * schedule.splits,
                   1);
+}
+
+int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  (void)count;
+  static const Window unused = {1,      1,      {1, 1}, {1, 1},
+                                {1, 1}, {1, 1}, {1, 1}, {0, 0}}; // never divide by 0
+  return dispatch_product(encoder, kernels, phase, (uint32_t[]){0, 0}, &unused);
+}
+
+// ---- Convolutions: products whose operands are gathered as they are read ----
+
+typedef struct {
+  Kernel kernel;
+  Access inputs[2];
+  uint32_t windowed[2];
+} Convolution;
+
+static void describe_convolution(const Kernel *kernel, Convolution *as) {
+  const Window *window = &kernel->window;
+  int64_t filters = window->filters, taps = area_of(window->kernel),
+          patch = taps * window->channels;
+  int64_t positions = area_of(window->result), pixels = area_of(window->size);
+  int64_t batch = kernel->inputs[0].count /
+                  (kernel->op == OP_CONVOLVE ? pixels * window->channels : positions * filters);
+  *as = (Convolution){*kernel, {kernel->inputs[0], kernel->inputs[1]}, {0}};
+  as->kernel.inputs = as->inputs;
+  int64_t *weight = as->inputs[1].strides;
+  if (kernel->op == OP_CONVOLVE) {
+    as->kernel.product = (Product){positions, filters, patch, {batch, 1}, .epilogue = OP_COPY};
+    as->windowed[0] = AS_PATCHES;
+    weight[0] = filters, weight[1] = 1;
+  } else if (kernel->op == OP_CONVOLVE_TO_INPUT) {
+    as->kernel.product =
+        (Product){pixels, window->channels, filters * taps, {batch, 1}, .epilogue = OP_COPY};
+    as->windowed[0] = AS_SPREAD;
+    weight[0] = 1, weight[1] = filters * taps;
+  } else {
+    as->kernel.product = (Product){filters, patch, positions * batch, {1, 1}, .epilogue = OP_COPY};
+    as->windowed[0] = AS_POSITIONS | RUNS_DEEP;
+    as->windowed[1] = AS_PATCHES | RUNS_DEEP;
+  }
+}
+
+Needs measure_window(const Gpu *gpu, const Kernel *kernel) {
+  if (kernel->op == OP_WINDOW_ARGMAX) return (Needs){.phases = 1};
+  Convolution as;
+  describe_convolution(kernel, &as);
+  return measure_product(gpu, &as.kernel);
+}
+
+int encode_window(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  (void)count;
+  if (kernels->op != OP_WINDOW_ARGMAX) {
+    Convolution as;
+    describe_convolution(kernels, &as);
+    return dispatch_product(encoder, &as.kernel, phase, as.windowed, &kernels->window);
+  }
+  Variant variant = {.shader = SHADER_WINDOW_ARGMAX};
+  memcpy(&variant.constants[FIRST_OF_WINDOW], &kernels->window, sizeof(Window));
+  uint64_t arguments[] = {address_of(encoder, kernels->inputs),
+                          address_of(encoder, kernels->outputs), (uint64_t)kernels->outputs->count};
+  return dispatch(encoder, &variant, arguments, sizeof arguments,
+                  divide_up(kernels->outputs->count, GROUP), 1);
 }

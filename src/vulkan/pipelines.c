@@ -20,6 +20,10 @@ static const uint32_t elementwise[] =
 #include "generated/scatter_add.inc"
 , cast[] =
 #include "generated/cast.inc"
+, uniform[] =
+#include "generated/uniform.inc"
+, window_argmax[] =
+#include "generated/window_argmax.inc"
 ;
 // clang-format on
 
@@ -36,6 +40,8 @@ static const struct {
     [SHADER_SLICES] = {slices, sizeof slices},
     [SHADER_SCATTER_ADD] = {scatter_add, sizeof scatter_add},
     [SHADER_CAST] = {cast, sizeof cast},
+    [SHADER_UNIFORM] = {uniform, sizeof uniform},
+    [SHADER_WINDOW_ARGMAX] = {window_argmax, sizeof window_argmax},
 };
 
 // Shaders reach memory by address, so one layout with no descriptors serves them all.

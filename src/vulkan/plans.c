@@ -8,6 +8,7 @@ static const struct {
     [KIND_ELEMENTWISE] = {encode_elementwise, measure_elementwise},
     [KIND_PRODUCT] = {encode_product, measure_product},
     [KIND_AXIS] = {encode_axis, measure_axis},
+    [KIND_WINDOW] = {encode_window, measure_window},
     [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum},
     [KIND_CAST] = {encode_cast, NULL},
 };

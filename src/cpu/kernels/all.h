@@ -4,7 +4,9 @@
 #include "cpu/kernels/indexing.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/program.h"
+#include "cpu/kernels/random.h"
 #include "cpu/kernels/reductions.h"
+#include "cpu/kernels/windows.h"
 
 TARGET void KERNEL_SET(const Work *work) {
   switch (work->kernel->op) {
@@ -19,6 +21,11 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_GATHER: run_gather(work); break;
   case OP_SCATTER_ADD:
   case OP_SCATTER_INTO: run_scatter(work); break;
+  case OP_UNIFORM: run_uniform(work); break;
+  case OP_CONVOLVE:
+  case OP_CONVOLVE_TO_INPUT:
+  case OP_CONVOLVE_TO_WEIGHT: run_convolution(work); break;
+  case OP_WINDOW_ARGMAX: run_window_argmax(work); break;
   default: run_program(work); // there is no OP_CAST here: the CPU stores what it computes in
   }
 }

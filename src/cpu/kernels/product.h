@@ -16,8 +16,10 @@ enum {
   L1_ELEMENTS = 24576 / sizeof(Real), // an operand this small stays in L1 whatever its strides
 };
 
-_Static_assert((BLOCK_ROWS + BLOCK_COLUMNS) * sizeof(Real) * BLOCK_DEPTH <= WORKSPACE_BYTES,
-               "the packed blocks must fit a thread's workspace");
+#define PRODUCT_WORTH_A_THREAD 6e5 // multiply-adds
+
+// What a product uses of a thread's workspace.
+enum { PACKING_ELEMENTS = (BLOCK_ROWS + BLOCK_COLUMNS) * BLOCK_DEPTH };
 
 typedef struct {
   const Real *data;
@@ -121,8 +123,11 @@ KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips)
                .c_column_step = block->c_column_step,
                .depth = block->depth,
                .accumulates = block->accumulates};
-  for (int64_t j = 0; j < block->columns; j += TILE_COLUMNS) {
-    Block strip = part_of(*block, 0, block->rows, j, TILE_COLUMNS);
+  for (int64_t j = 0; j < block->columns; j += tile.columns) {
+    // A strip of one or two columns has too few sums to keep the processor busy: 8 is 4 + 4.
+    int64_t left = block->columns - j;
+    bool splits_evenly = !strips && left > TILE_COLUMNS && left <= TILE_COLUMNS + 3;
+    Block strip = part_of(*block, 0, block->rows, j, splits_evenly ? left / 2 : TILE_COLUMNS);
     tile.b = strips ? strips + j * block->depth : strip.b.data;
     tile.columns = (int)strip.columns;
     for (int64_t i = 0; i < block->rows; i += TILE_ROWS) {
@@ -146,7 +151,7 @@ INLINED Block layer_of(Block block, int64_t first, int64_t depth) {
   block.a = from_corner(block.a, 0, first);
   block.b = from_corner(block.b, first, 0);
   block.depth = smaller(depth, block.depth - first);
-  block.accumulates = first > 0;
+  block.accumulates |= first > 0;
   return block;
 }
 
@@ -214,11 +219,10 @@ KERNEL void run_product_part(const void *context, int task, void *workspace) {
 }
 
 KERNEL void run_product(const Work *work) {
-  const double WORTH_A_THREAD = 6e5; // multiply-adds
   const Product *product = &work->kernel->product;
   int64_t batches = product->batches[0] * product->batches[1];
   int tasks = threads_share((double)work->kernel->outputs[0].count * (double)product->depth,
-                            WORTH_A_THREAD);
+                            PRODUCT_WORTH_A_THREAD);
   int64_t groups = smaller(batches, tasks), cells = tasks / groups;
   // The squarest cells pack the least. Columns win a tie: they keep a batch with one thread.
   int64_t row_parts = 1;

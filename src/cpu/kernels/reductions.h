@@ -106,13 +106,31 @@ KERNEL void run_argmax(const Work *work) {
 // A policy's columns are shorter than a vector, so exp and log run over groups of whole columns.
 INLINED int64_t columns_per_piece(int64_t length) { return larger(1, PIECE / length); }
 
+// The test keeps an infinite maximum from giving NaN: a column of -Inf is uniform.
+INLINED void subtract_largest(Real *y, const Real *x, int64_t length) {
+  int64_t whole = length - length % LANES, position;
+  Real largest = find_largest(x + whole, length - whole, 1, &position);
+  if (whole > 0) {
+    Vector best = splat(largest);
+    for (int64_t i = 0; i < whole; i += LANES) best = WHERE(load(x + i) > best, load(x + i), best);
+    UNROLLED for (int lane = 0; lane < LANES; lane++) largest =
+        best[lane] > largest ? best[lane] : largest;
+  }
+  for (int64_t i = 0; i < whole; i += LANES)
+    store(y + i, WHERE(load(x + i) == largest, splat(0), load(x + i) - largest));
+  for (int64_t i = whole; i < length; i++) y[i] = x[i] == largest ? 0 : x[i] - largest;
+}
+
+INLINED void subtract_from_each(Real *y, Real amount, int64_t length) {
+  int64_t i = 0;
+  for (; i + LANES <= length; i += LANES) store(y + i, load(y + i) - amount);
+  for (; i < length; i++) y[i] -= amount;
+}
+
 KERNEL void log_softmax_of_group(Real *y, const Real *x, int64_t length, int64_t columns) {
   Real powers[PIECE], sums[PIECE];
-  for (int64_t j = 0, position; j < columns; j++) {
-    Real largest = find_largest(x + j * length, length, 1, &position);
-    // The test keeps an infinite maximum from giving NaN: a column of -Inf is uniform.
-    for (int64_t i = j * length; i < (j + 1) * length; i++)
-      y[i] = x[i] == largest ? 0 : x[i] - largest;
+  for (int64_t j = 0; j < columns; j++) {
+    subtract_largest(y + j * length, x + j * length, length);
     sums[j] = 0;
   }
   for (int64_t first = 0; first < length; first += PIECE) { // once, unless there is one long column
@@ -121,9 +139,7 @@ KERNEL void log_softmax_of_group(Real *y, const Real *x, int64_t length, int64_t
     for (int64_t j = 0; j < columns; j++) sums[j] += sum_of_piece(powers + j * count, count, false);
   }
   apply_in_place(OP_LOG, sums, sums, columns);
-  for (int64_t j = 0; j < columns; j++) {
-    for (int64_t i = j * length; i < (j + 1) * length; i++) y[i] -= sums[j];
-  }
+  for (int64_t j = 0; j < columns; j++) subtract_from_each(y + j * length, sums[j], length);
 }
 
 KERNEL void run_log_softmax(const Work *work) {
@@ -145,6 +161,9 @@ KERNEL void run_log_softmax_backward(const Work *work) {
   apply(OP_EXP, result, axis->length * axis->outer, (Stream[]){run_of(y), run_of(y), run_of(y)});
   for (int64_t j = 0; j < axis->outer; j++, g += axis->length, result += axis->length) {
     Real total = (Real)sum_of_run(g, axis->length, false);
-    for (int64_t i = 0; i < axis->length; i++) result[i] = g[i] - result[i] * total;
+    int64_t i = 0;
+    for (; i + LANES <= axis->length; i += LANES)
+      store(result + i, load(g + i) - load(result + i) * total);
+    for (; i < axis->length; i++) result[i] = g[i] - result[i] * total;
   }
 }

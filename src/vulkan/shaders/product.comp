@@ -3,6 +3,7 @@
 // while it multiplies one step out of shared memory, the next is on its way into registers.
 #include "common.glsl"
 #include "product.glsl"
+#include "window.glsl"
 
 layout(local_size_x_id = 1) in;
 layout(constant_id = 2) const uint SIDE = 1;    // invocations along each side of the tile
@@ -10,10 +11,10 @@ layout(constant_id = 3) const uint VECTORS = 1; // of four, that each computes a
 layout(constant_id = 4) const uint SLICES = 1;  // copies of that square, which share the depth
 layout(constant_id = 5) const uint STEP = 1;
 // How to read each operand: in fours along the tile's side, unless its memory RUNS_DEEP; and each
-// four as one vector if they are ALIGNED.
+// four as one vector if they are ALIGNED. A convolution's operands are gathered instead.
 layout(constant_id = 6) const uint A_READING = 0;
 layout(constant_id = 7) const uint B_READING = 0;
-const uint RUNS_DEEP = 1, ALIGNED = 2;
+const uint RUNS_DEEP = 1, ALIGNED = 2, AS_PATCHES = 4, AS_SPREAD = 8, AS_POSITIONS = 12;
 
 layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Vectors { vec4 at[]; };
 
@@ -30,7 +31,24 @@ shared vec4 stage[2 * B_START];
 struct Panel {
   uint start;
   uvec2 strides, size;
+  uvec3 corner; // where it starts in the whole operand, and in which batch
 };
+
+float gather(Floats source, Panel panel, uint reading, uvec2 at) {
+  if (at.x >= panel.size.x || at.y >= panel.size.y) return 0;
+  at += panel.corner.xy;
+  uint way = reading & AS_POSITIONS, offset;
+  if (way == AS_SPREAD) {
+    offset = reader_of_pixel(at.x, at.y, panel.corner.z);
+  } else if (way == AS_POSITIONS) { // the depth runs over the positions of all images, as next
+    offset = (at.y / POSITIONS * FILTERS + at.x) * POSITIONS + at.y % POSITIONS;
+  } else if ((reading & RUNS_DEEP) != 0) {
+    offset = pixel_of_patch(at.y % POSITIONS, at.x, at.y / POSITIONS);
+  } else {
+    offset = pixel_of_patch(at.x, at.y, panel.corner.z);
+  }
+  return offset == OUTSIDE ? 0 : source.at[offset];
+}
 
 uvec2 position_of_load(uint load, uint reading) {
   uint i = 4 * (gl_LocalInvocationID.x + load * INVOCATIONS);
@@ -43,6 +61,13 @@ vec4 fetch(Floats source, Panel panel, uint reading, uint load, uint first) {
   if (at.x >= panel.size.x || at.y >= panel.size.y) return vec4(0);
   if ((reading & ALIGNED) != 0) return Vectors(source).at[offset / 4];
   bool runs_deep = (reading & RUNS_DEEP) != 0;
+  if (reading >= AS_PATCHES) {
+    vec4 four;
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+      four[i] = gather(source, panel, reading, at + (runs_deep ? uvec2(0, i) : uvec2(i, 0)));
+    }
+    return four;
+  }
   uint stride = runs_deep ? panel.strides.y : panel.strides.x;
   uint left = runs_deep ? panel.size.y - at.y : panel.size.x - at.x;
   return vec4(source.at[offset], left > 1 ? source.at[offset + stride] : 0,
@@ -128,8 +153,10 @@ void main() {
 
   uvec4 a_at = a_strides * uvec4(corner.x, first, batch % inner_batches, batch / inner_batches);
   uvec4 b_at = b_strides * uvec4(first, corner.y, batch % inner_batches, batch / inner_batches);
-  Panel panel_a = Panel(a_at.x + a_at.y + a_at.z + a_at.w, a_strides.xy, uvec2(rows - corner.x, length));
-  Panel panel_b = Panel(b_at.x + b_at.y + b_at.z + b_at.w, b_strides.yx, uvec2(columns - corner.y, length));
+  Panel panel_a = Panel(a_at.x + a_at.y + a_at.z + a_at.w, a_strides.xy,
+                        uvec2(rows - corner.x, length), uvec3(corner.x, first, batch));
+  Panel panel_b = Panel(b_at.x + b_at.y + b_at.z + b_at.w, b_strides.yx,
+                        uvec2(columns - corner.y, length), uvec3(corner.y, first, batch));
 
   uint id = gl_LocalInvocationID.x;
   uvec3 own = uvec3(id % SIDE, id / SIDE % SIDE, id / (SIDE * SIDE));

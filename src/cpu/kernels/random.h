@@ -1,0 +1,39 @@
+// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Element i has the counter (i, 0, stream, 0).
+#pragma once
+
+#include "cpu/isa/vector.h"
+#include "cpu/kernels.h"
+
+enum { COUNTERS = 32 }; // at a time, in loops of a fixed length that the compiler vectorizes
+
+KERNEL void philox(uint32_t words[4][COUNTERS], uint32_t key_low, uint32_t key_high) {
+  for (int round = 0; round < 10; round++, key_low += 0x9e3779b9U, key_high += 0xbb67ae85U) {
+    for (int i = 0; i < COUNTERS; i++) {
+      uint64_t first = (uint64_t)0xd2511f53U * words[0][i],
+               second = (uint64_t)0xcd9e8d57U * words[2][i];
+      words[0][i] = (uint32_t)(second >> 32) ^ words[1][i] ^ key_low;
+      words[1][i] = (uint32_t)second;
+      words[2][i] = (uint32_t)(first >> 32) ^ words[3][i] ^ key_high;
+      words[3][i] = (uint32_t)first;
+    }
+  }
+}
+
+KERNEL void run_uniform(const Work *work) {
+  const Real *given = input_of(work, 0);
+  uint32_t key[2];
+  memcpy(key, (float[]){(float)given[0], (float)given[1]}, sizeof key);
+  Real *result = output_of(work, 0);
+  int64_t count = work->kernel->outputs[0].count;
+  for (int64_t first = 0; first < count; first += COUNTERS) {
+    uint32_t words[4][COUNTERS] = {{0}};
+    for (int i = 0; i < COUNTERS; i++) {
+      words[0][i] = (uint32_t)(first + i);
+      words[2][i] = (uint32_t)work->kernel->axis.start;
+    }
+    philox(words, key[0], key[1]);
+    for (int i = 0; i < smaller(COUNTERS, count - first); i++) {
+      result[first + i] = ((Real)(words[0][i] >> 9) + (Real)0.5) * (Real)0x1p-23;
+    }
+  }
+}

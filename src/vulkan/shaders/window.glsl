@@ -1,0 +1,31 @@
+// A Window of ops/op.h. As constants, its divisions become multiplications.
+#define SETTING(id, name) layout(constant_id = id) const uint name = 1;
+SETTING(8, CHANNELS)    SETTING(9, FILTERS)
+SETTING(10, SIZE_X)     SETTING(11, SIZE_Y)     SETTING(12, RESULT_X)  SETTING(13, RESULT_Y)
+SETTING(14, KERNEL_X)   SETTING(15, KERNEL_Y)   SETTING(16, STRIDE_X)  SETTING(17, STRIDE_Y)
+SETTING(18, DILATION_X) SETTING(19, DILATION_Y) SETTING(20, PADDING_X) SETTING(21, PADDING_Y)
+
+const uint POSITIONS = RESULT_X * RESULT_Y, OUTSIDE = 0xffffffffu;
+
+// Coordinates are unsigned, so one comparison also rules out those that would be negative.
+uvec2 reach_of(uint tap) {
+  uvec2 in_kernel = uvec2(tap % KERNEL_X, tap / KERNEL_X % KERNEL_Y);
+  return in_kernel * uvec2(DILATION_X, DILATION_Y) - uvec2(PADDING_X, PADDING_Y);
+}
+
+// The element of the images that a tap reads at a position of the window.
+uint pixel_of_patch(uint position, uint tap, uint image) {
+  uvec2 at = uvec2(position % RESULT_X, position / RESULT_X) * uvec2(STRIDE_X, STRIDE_Y);
+  at += reach_of(tap);
+  uint plane = image * CHANNELS + tap / (KERNEL_X * KERNEL_Y);
+  return at.x < SIZE_X && at.y < SIZE_Y ? (plane * SIZE_Y + at.y) * SIZE_X + at.x : OUTSIDE;
+}
+
+// The element of the results that read a pixel through `weight`, which counts filters, then taps.
+uint reader_of_pixel(uint pixel, uint weight, uint image) {
+  uvec2 from = uvec2(pixel % SIZE_X, pixel / SIZE_X) - reach_of(weight / FILTERS);
+  uvec2 at = from / uvec2(STRIDE_X, STRIDE_Y);
+  bool is_inside = at * uvec2(STRIDE_X, STRIDE_Y) == from && at.x < RESULT_X && at.y < RESULT_Y;
+  uint plane = image * FILTERS + weight % FILTERS;
+  return is_inside ? (plane * RESULT_Y + at.y) * RESULT_X + at.x : OUTSIDE;
+}
