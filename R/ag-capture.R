@@ -9,9 +9,10 @@
 #'
 #' @section What a recording keeps:
 #' A replay sees its new arguments, and the current values of parameters, buffers, the tensors in
-#' `params`, and the optimizer's fields. Plain numbers given to ops and R's control flow are fixed
-#' when it is recorded. What would be frozen wrongly is refused with the words "outside the graph":
-#' reading a value, R matrices and vectors, unlisted constants, and R's random numbers.
+#' `params`, the optimizer's fields, and the layers' `$training`. Dropout draws a new mask each
+#' time. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
+#' be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
+#' vectors, unlisted constants, and R's random numbers.
 #'
 #' A switch of device releases every recording; the next call records again.
 #'
@@ -67,7 +68,7 @@ ag_capture_set <- function(f, max_grad_norm) {
 #' @rdname ag_capture
 #' @export
 ag_capture_free <- function(f) {
-  if (!inherits(f, "ag_captured")) stop_argument("f is not a captured function, but %s", describe(f))
+  if (!inherits(f, "ag_captured")) stop_argument("f is not a captured function: %s", describe(f))
   drop_recordings(environment(f), ls(attr(f, "captures")))
   invisible(f)
 }
@@ -86,13 +87,14 @@ check_norm_limit <- function(max_grad_norm) {
 }
 
 # This call's frame is the capture's state; the functions below get it as `capture`.
-new_capture <- function(fn, params, optimizer, max_grad_norm) {
+new_capture <- function(fn, params, optimizer, max_grad_norm, fixes_shapes = !is.null(optimizer)) {
   check(is.function(fn), fn, "a function")
   is_listable <- function(x) is_tensor(x) || inherits(x, "ag_buffer")
   are_listable <- is.null(params) || (is.list(params) && all(vapply(params, is_listable, NA)))
   check(are_listable, params, "a list of ag_tensors or ag_buffers")
   force(optimizer)
   force(max_grad_norm)
+  force(fixes_shapes)
   capture <- environment()
   captures <- new.env(parent = emptyenv()) # the recordings by name; `recordings` lists them for C
   recordings <- list()
@@ -123,7 +125,7 @@ call_unrecorded <- function(capture, inputs) {
   if (now$recording) {
     stop_engine("a captured function runs outside the graph that is being recorded", "capture")
   }
-  inputs <- Map(\(x, name) if (is.double(x) && is.matrix(x) && !is.object(x)) x else as_plain_matrix(x, name), inputs, names(inputs))
+  inputs <- Map(as_plain_matrix, inputs, names(inputs))
   shapes <- lapply(inputs, dim)
   if (!is.null(capture$fixed_shapes) && !identical(shapes, capture$fixed_shapes)) {
     stop_shape(
@@ -131,7 +133,9 @@ call_unrecorded <- function(capture, inputs) {
       signature_text(capture$fixed_shapes), signature_text(shapes)
     )
   }
-  replay <- \() .Call(ffi_replay, capture$recordings, inputs, capture$optimizer, capture$max_grad_norm)
+  replay <- function() {
+    .Call(ffi_replay, capture$recordings, inputs, capture$optimizer, capture$max_grad_norm)
+  }
   if (!now$fast) {
     outputs <- lapply(run_body(capture, lapply(inputs, ag_tensor)), as.matrix)
     result <- if (!is.null(names(outputs))) outputs else if (length(outputs) > 0L) outputs[[1L]]
@@ -139,7 +143,7 @@ call_unrecorded <- function(capture, inputs) {
     record(capture, inputs, signature_text(shapes))
     result <- replay()
   }
-  if (!is.null(capture$optimizer)) capture$fixed_shapes <- shapes
+  if (capture$fixes_shapes) capture$fixed_shapes <- shapes
   result
 }
 
@@ -149,7 +153,10 @@ signature_text <- function(shapes) {
 
 record <- function(capture, inputs, signature) {
   kernels <- kernel_counts(capture)
-  drop_recordings(capture, as.character(names(kernels)[is.na(kernels)]))
+  # Recordings for the same shapes differ in a mode or a layer's field, which may never come back.
+  are_variants <- startsWith(as.character(names(kernels)), signature)
+  is_dropped <- is.na(kernels) | (are_variants & sum(are_variants) >= 8L)
+  drop_recordings(capture, as.character(names(kernels)[is_dropped]))
   seed <- globalenv()$.Random.seed
   begun <- NULL
   on.exit(if (!is.null(begun)) .Call(ffi_record_free, begun$recording))
@@ -206,7 +213,7 @@ run_step <- function(capture, tensors) {
   value <- with_grad_tape(call_fn(capture, tensors))
   loss <- if (is.list(value)) value[["loss"]] else value
   if (!is_tensor(loss) || length(loss) != 1L) {
-    stop_argument("fn must return the loss as a scalar ag_tensor, or a named list with an element `loss`")
+    stop_argument("fn must return the loss, a scalar ag_tensor, or a list with an element `loss`")
   }
   outputs <- as_outputs(value)
   clips <- !is.null(capture$max_grad_norm)
@@ -216,5 +223,7 @@ run_step <- function(capture, tensors) {
   # A parameter that is returned must show its value from before the update.
   outputs <- lapply(outputs, \(x) if (is.null(x$grad_fn)) ag_detach(x) else x)
   norm <- .Call(ffi_train_step, loss, capture$optimizer, capture$max_grad_norm)
-  if (clips) c(stats::setNames(outputs, names(outputs) %||% "loss"), list(grad_norm = norm)) else outputs
+  if (clips && is.null(names(outputs))) names(outputs) <- "loss"
+  outputs$grad_norm <- norm
+  outputs
 }

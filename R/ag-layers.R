@@ -17,7 +17,8 @@ ag_linear <- function(in_features, out_features, activation = NULL, init = "glor
                       gain = 1) {
   check(is_count(in_features), in_features, "a positive whole number")
   check(is_count(out_features), out_features, "a positive whole number")
-  activation <- one_of(activation %||% "none", c("none", "relu", "sigmoid", "tanh", "softmax"), "activation")
+  activations <- c("none", "relu", "sigmoid", "tanh", "softmax")
+  activation <- one_of(activation %||% "none", activations, "activation")
   weight <- ag_param(initial_weights(out_features, in_features, init, gain))
   linear_layer(weight, ag_param(matrix(0, out_features, 1L)), activation)
 }
@@ -25,11 +26,11 @@ ag_linear <- function(in_features, out_features, activation = NULL, init = "glor
 # Apart from ag_linear(), so that a saved layer does not also hold its `init`.
 linear_layer <- function(weight, bias, activation) {
   fused <- if (!activation %in% c("none", "softmax")) paste0("ag_", activation)
-  dense <- function(x) .Call(ffi_dense, weight, x, bias, fused)
+  affine <- function(x) .Call(ffi_dense, weight, x, bias, fused)
   list(
     W = weight,
     b = bias,
-    forward = if (activation == "softmax") function(x) ag_softmax(dense(x)) else dense,
+    forward = if (activation == "softmax") function(x) ag_softmax(affine(x)) else affine,
     params = function() list(W = weight, b = bias)
   )
 }
@@ -52,19 +53,28 @@ linear_layer <- function(weight, bias, activation) {
 #' @export
 ag_sequential <- function(...) {
   layers <- list(...)
-  if (length(layers) == 1L && is.list(layers[[1L]]) && !is_layer(layers[[1L]])) layers <- layers[[1L]]
+  if (length(layers) == 1L && is.list(..1) && !is_layer(..1)) layers <- ..1
   for (i in seq_along(layers)) {
-    check(is_layer(layers[[i]]), layers[[i]], "a list or environment with a function `forward`", paste("layer", i))
+    what <- "a list or environment with a function `forward`"
+    check(is_layer(layers[[i]]), layers[[i]], what, paste("layer", i))
   }
-  self <- structure(new.env(parent = emptyenv()), class = c("ag_sequential", "ag_layer"))
-  self$layers <- layers
-  self$training <- TRUE
+  self <- new_layer("ag_sequential", list(layers = layers))
   self$forward <- function(x) {
     for (layer in self$layers) x <- layer$forward(x)
     x
   }
   self$parameters <- function() numbered(lapply(self$layers, parameters_of))
+  self$.buffers <- function() numbered(lapply(self$layers, buffers_of))
   self
+}
+
+# A layer as an environment. `params` become fields too; a NULL one is left out of $parameters().
+new_layer <- function(class, fields = list(), params = list()) {
+  self <- list2env(c(fields, params), parent = emptyenv())
+  names <- names(Filter(Negate(is.null), params))
+  self$training <- TRUE
+  self$parameters <- function() if (length(names) > 0L) mget(names, self) else list()
+  structure(self, class = c(class, "ag_layer"))
 }
 
 is_layer <- function(x) (is.list(x) || is.environment(x)) && is.function(x[["forward"]])
@@ -77,6 +87,9 @@ parameter_lister <- function(model) {
 }
 
 parameters_of <- function(model) (parameter_lister(model) %||% list)()
+
+# The tensors of a model that are state but not parameters, such as running statistics.
+buffers_of <- function(model) (model[[".buffers"]] %||% list)()
 
 # Joins the layers' named lists into one, with the names layer<i>_<name>.
 numbered <- function(by_layer) {
@@ -92,8 +105,9 @@ print.ag_sequential <- function(x, ...) {
   cat(sprintf("ag_sequential (%d layers, %s mode)\n", length(x$layers), mode))
   for (i in seq_along(x$layers)) {
     layer <- x$layers[[i]]
-    kind <- if (is.object(layer)) class(layer)[1L] else if (is_tensor(layer[["W"]])) "ag_linear" else "layer"
-    cat(sprintf("  [%d] %s, %.0f parameters\n", i, kind, sum(vapply(parameters_of(layer), length, 0))))
+    kind <- oldClass(layer)[1L] %||% if (is_tensor(layer[["W"]])) "ag_linear" else "layer"
+    size <- sum(vapply(parameters_of(layer), length, 0))
+    cat(sprintf("  [%d] %s, %.0f parameters\n", i, kind, size))
   }
   invisible(x)
 }

@@ -7,7 +7,8 @@
 #' @param state A result of `ag_state_dict()`. Only its `parameters` are needed.
 #' @param strict If `FALSE`, names found on one side only are skipped.
 #' @return `ag_state_dict()` gives a list of `format`, `version`, `parameters` (named matrices),
-#'   `param_dtypes` and `buffers`. `ag_load_state_dict()` gives `model` invisibly.
+#'   `param_dtypes` and `buffers` (running statistics). `ag_load_state_dict()` gives `model`
+#'   invisibly.
 #' @examples
 #' online <- ag_linear(3, 2)
 #' target <- ag_linear(3, 2)
@@ -20,7 +21,7 @@ ag_state_dict <- function(model) {
     version = 1L,
     parameters = lapply(params, as.matrix),
     param_dtypes = vapply(params, \(parameter) parameter$dtype, ""),
-    buffers = list()
+    buffers = lapply(buffers_of(model), as.matrix)
   )
 }
 
@@ -36,7 +37,10 @@ ag_load_state_dict <- function(model, state, strict = TRUE) {
     stop_argument("state has version %s, from a newer ggmlR", describe(state[["version"]]))
   }
   values <- matched_values(params, state$parameters, strict)
+  buffers <- buffers_of(model)
+  statistics <- matched_values(buffers, as.list(state[["buffers"]]), strict = FALSE)
   for (name in names(values)) params[[name]]$data <- values[[name]]
+  for (name in names(statistics)) buffers[[name]]$data <- statistics[[name]]
   invisible(model)
 }
 
@@ -58,7 +62,8 @@ matched_values <- function(targets, values, strict) {
   if (strict && !setequal(names(targets), names(values))) {
     stop_argument(
       "names differ: only the model has {%s}, only the state has {%s}",
-      toString(setdiff(names(targets), names(values))), toString(setdiff(names(values), names(targets)))
+      toString(setdiff(names(targets), names(values))),
+      toString(setdiff(names(values), names(targets)))
     )
   }
   sapply(intersect(names(targets), names(values)), simplify = FALSE, function(name) {

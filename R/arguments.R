@@ -40,6 +40,9 @@ is_numeric_data <- function(x) is.numeric(x) || is.logical(x)
 # Users' data as a double matrix with no class. `name` says whose it is, for the error. The engine
 # calls this for anything but a plain vector or matrix.
 as_plain_matrix <- function(x, name) {
+  if (is.double(x) && is.matrix(x) && length(attributes(x)) == 1L) {
+    return(x)
+  }
   if (is.data.frame(x)) {
     return(data_frame_as_matrix(x, name))
   }

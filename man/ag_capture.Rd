@@ -49,9 +49,10 @@ no R code of \code{fn}. On the default CPU device it calls \code{fn} afresh each
 \section{What a recording keeps}{
 
 A replay sees its new arguments, and the current values of parameters, buffers, the tensors in
-\code{params}, and the optimizer's fields. Plain numbers given to ops and R's control flow are fixed
-when it is recorded. What would be frozen wrongly is refused with the words "outside the graph":
-reading a value, R matrices and vectors, unlisted constants, and R's random numbers.
+\code{params}, the optimizer's fields, and the layers' \verb{$training}. Dropout draws a new mask each
+time. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
+be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
+vectors, unlisted constants, and R's random numbers.
 
 A switch of device releases every recording; the next call records again.
 }

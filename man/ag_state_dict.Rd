@@ -18,7 +18,8 @@ ag_load_state_dict(model, state, strict = TRUE)
 }
 \value{
 \code{ag_state_dict()} gives a list of \code{format}, \code{version}, \code{parameters} (named matrices),
-\code{param_dtypes} and \code{buffers}. \code{ag_load_state_dict()} gives \code{model} invisibly.
+\code{param_dtypes} and \code{buffers} (running statistics). \code{ag_load_state_dict()} gives \code{model}
+invisibly.
 }
 \description{
 \code{ag_load_state_dict()} checks everything before it writes anything, and writes in place, so

@@ -1,0 +1,124 @@
+#' Attention
+#'
+#' `ag_flash_attention()` computes `V %*% softmax(scale * t(K) %*% Q + mask)` for every head and
+#' sample at once, with no projections. A sample is a run of adjacent columns, and a head a run of
+#' adjacent rows. It holds the scores, `Skv * Sq` for each head and sample, in memory.
+#'
+#' `ag_multihead_attention()` is a layer that adds the projections. Its
+#' `$forward(q, k = q, v = k, causal_mask = FALSE)` takes one sequence, `[d_model, S]`.
+#'
+#' @param q Queries, `[d, batch * Sq]`.
+#' @param k,v Keys and values, `[d, batch * Skv]`.
+#' @param n_heads The number of heads, which must divide `d`.
+#' @param scale By default, `1 / sqrt(d / n_heads)`.
+#' @param mask `[Skv, Sq]`, with keys in rows: logical (`TRUE` may attend) or added to the scores.
+#' @param causal Whether query `j` sees only keys 1 to `j`.
+#' @param batch The number of samples.
+#' @param d_model The number of rows of the layer's inputs and result.
+#' @param dropout The rate of dropout on the attention weights while training.
+#' @param bias Whether the output projection has a bias.
+#' @return A tensor shaped like `q`; or a layer.
+#' @examples
+#' x <- matrix(rnorm(8 * 5), 8)
+#' dim(ag_flash_attention(x, x, x, n_heads = 2, causal = TRUE))
+#' dim(ag_multihead_attention(8, 2)$forward(x))
+#' @export
+ag_flash_attention <- function(q, k, v, n_heads, scale = NULL, mask = NULL, causal = FALSE,
+                               batch = 1L) {
+  check(is_count(batch), batch, "a positive whole number")
+  check(is_flag(causal), causal, "TRUE or FALSE")
+  check(is.null(scale) || is_number(scale), scale, "NULL or a single number")
+  if (causal && !is.null(mask)) stop_argument("give mask or causal = TRUE, not both")
+  q <- as_tensor(q)
+  k <- as_tensor(k)
+  v <- as_tensor(v)
+  check_attention_shapes(q, k, v, n_heads, batch)
+  if (!is.null(mask)) mask <- additive_mask(mask, c(ncol(k), ncol(q)) / batch)
+  attend(q, k, v, n_heads, batch, scale %||% sqrt(n_heads / nrow(q)), mask, causal)
+}
+
+#' @rdname ag_flash_attention
+#' @export
+ag_multihead_attention <- function(d_model, n_heads, dropout = 0.0, bias = TRUE) {
+  check(is_count(d_model), d_model, "a positive whole number")
+  check_heads(n_heads, d_model)
+  check_rate(dropout, "dropout")
+  check(is_flag(bias), bias, "TRUE or FALSE")
+  size <- as.integer(d_model / n_heads)
+  fields <- list(
+    d_model = d_model, n_heads = n_heads, dropout = dropout, d_k = size, d_v = size,
+    scale = 1 / sqrt(size)
+  )
+  projection <- function(name) ag_param(glorot_weights(d_model, d_model))
+  params <- sapply(c("W_q", "W_k", "W_v", "W_o"), projection, simplify = FALSE)
+  if (bias) params$b_o <- ag_param(rep(0, d_model))
+  self <- new_layer("ag_multihead_attention", fields, params)
+  self$forward <- function(q, k = q, v = k, causal_mask = FALSE) {
+    check(is_flag(causal_mask), causal_mask, "TRUE or FALSE")
+    queries <- ag_matmul(self$W_q, q)
+    keys <- ag_matmul(self$W_k, k)
+    values <- ag_matmul(self$W_v, v)
+    check_attention_shapes(queries, keys, values, n_heads, 1L)
+    rate <- if (watched(self, "training")) watched(self, "dropout") else 0
+    scale <- watched(self, "scale")
+    mixed <- attend(queries, keys, values, n_heads, 1L, scale, NULL, causal_mask, rate)
+    if (bias) dense(self$W_o, mixed, self$b_o) else ag_matmul(self$W_o, mixed)
+  }
+  self
+}
+
+check_heads <- function(n_heads, d_model) {
+  check(is_count(n_heads), n_heads, "a positive whole number")
+  if (d_model %% n_heads != 0) stop_shape("n_heads (%d) must divide d_model (%d)", n_heads, d_model)
+}
+
+check_attention_shapes <- function(q, k, v, n_heads, batch) {
+  check_heads(n_heads, nrow(q))
+  problem <- if (nrow(k) != nrow(q) || nrow(v) != nrow(q)) {
+    "q, k and v must share d_model"
+  } else if (ncol(k) != ncol(v)) {
+    "k and v must share a sequence length"
+  } else if (ncol(q) %% batch != 0 || ncol(k) %% batch != 0) {
+    sprintf("the numbers of columns must be multiples of batch (%d)", batch)
+  }
+  if (!is.null(problem)) {
+    stop_shape("%s, but q is %s, k %s and v %s", problem, shape_text(q), shape_text(k), shape_text(v))
+  }
+}
+
+additive_mask <- function(mask, sizes) {
+  if (is.data.frame(mask)) mask <- as.matrix(mask)
+  if (!is_tensor(mask) && !is.matrix(mask)) {
+    stop_argument("expected mask to be a matrix, not %s", describe(mask))
+  }
+  if (any(dim(mask) != sizes)) {
+    stop_shape("mask must be [seq_kv, seq_q], %dx%d, not %s", sizes[1L], sizes[2L], shape_text(mask))
+  }
+  if (is.logical(mask)) ifelse(mask, 0, -Inf) else mask
+}
+
+# A column of 0, 1, ..., count - 1, made with ops alone so that a recording can hold it.
+counting_up <- function(count) {
+  numbers <- ag_sum(0)
+  while (nrow(numbers) < count) numbers <- ag_concat_rows(numbers, ag_add(numbers, nrow(numbers)))
+  ag_slice_rows(numbers, 0, count)
+}
+
+# Heads and samples become the batch axes of two products, which read the operands where they are.
+attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, dropout = 0) {
+  queries <- ncol(q) / batch
+  keys <- ncol(k) / batch
+  by_head <- function(x, order) {
+    permuted(reshaped(x, c(nrow(x) / n_heads, n_heads, ncol(x) / batch, batch)), order)
+  }
+  scores <- ag_matmul(by_head(k, c(3L, 1L, 2L)), by_head(ag_scale(q, scale), c(1L, 3L, 2L)))
+  if (!is.null(mask)) scores <- scores + reshaped(mask, c(keys, queries, 1, ncol(mask) / queries))
+  if (causal) scores <- ag_where(counting_up(keys) > t(counting_up(queries)), -Inf, scores)
+  weights <- ag_softmax(scores)
+  if (dropout > 0) { # the interface draws each head's mask with the queries in rows
+    uniform <- uniform_like(q, queries, keys * n_heads * batch)
+    weights <- drop_out(weights, dropout, t(reshaped(uniform, c(queries, keys, n_heads, batch))))
+  }
+  mixed <- ag_matmul(by_head(v, c(1L, 3L, 2L)), weights)
+  ag_reshape(permuted(mixed, c(1L, 3L, 2L)), nrow(q), ncol(q))
+}

@@ -1,0 +1,36 @@
+#' Dropout
+#'
+#' While training, zeroes each element with probability `rate` and divides the rest by `1 - rate`.
+#' After [ag_eval()] it passes its input through. The mask comes from R's generator; in a recording,
+#' each replay draws a key from it and makes the mask on the device.
+#'
+#' @param rate A number in `[0, 1)`. The field `$rate` can be assigned.
+#' @return A layer.
+#' @examples
+#' ag_dropout(0.5)$forward(matrix(1, 2, 4))
+#' @export
+ag_dropout <- function(rate) {
+  self <- new_layer("ag_dropout", list(rate = check_rate(rate)))
+  self$forward <- function(x) if (watched(self, "training")) drop_out(x, watched(self, "rate")) else x
+  self
+}
+
+check_rate <- function(rate, name = "rate") {
+  check(is_number(rate) && rate >= 0 && rate < 1, rate, "in [0, 1)", name)
+}
+
+# Uniform numbers, on the device of the tensor `like`.
+uniform_like <- function(like, rows = nrow(like), columns = ncol(like)) {
+  if (modes()$recording) {
+    return(.Call(ffi_record_uniform, rows, columns))
+  }
+  ag_tensor(matrix(stats::runif(rows * as.double(columns)), rows, columns), like$device, "f32")
+}
+
+drop_out <- function(x, rate, uniform = uniform_like(x)) {
+  if (check_rate(rate) == 0) {
+    return(x)
+  }
+  x <- as_tensor(x)
+  ag_where(uniform > rate, ag_scale(x, 1 / (1 - rate)), 0)
+}

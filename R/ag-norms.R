@@ -1,0 +1,118 @@
+#' Normalization layers
+#'
+#' Each computes `gamma * (x - mean) / sqrt(variance + eps) + beta`, with the biased variance.
+#' `ag_layer_norm()` takes the statistics down each column, and `ag_rms_norm()` does so without
+#' subtracting the mean. `ag_batch_norm()` takes them along each row while training, and moves
+#' `$running_mean` and `$running_var` towards them; after [ag_eval()] it uses those two matrices,
+#' which can be assigned.
+#'
+#' @param num_features,normalized_shape The number of rows of the input.
+#' @param eps Added to the variance.
+#' @param momentum The share of the running statistics that each batch replaces.
+#' @param elementwise_affine Whether the layer has `gamma` and `beta`.
+#' @return A layer: an environment with `$forward(x)`, `$parameters()` and `$training`.
+#' @examples
+#' ag_layer_norm(3)$forward(matrix(c(1, 2, 3, 0, 10, 20), 3))
+#' @export
+ag_batch_norm <- function(num_features, eps = 1e-5, momentum = 0.1) {
+  check(is_count(num_features), num_features, "a single positive integer")
+  check_epsilon(eps)
+  check(is_number(momentum) && momentum >= 0 && momentum <= 1, momentum, "in [0, 1]")
+  fields <- list(num_features = num_features, eps = eps, momentum = momentum)
+  self <- new_layer("ag_batch_norm", fields, affine_parameters(num_features))
+  running <- list(
+    running_mean = state_tensor(rep(0, num_features)),
+    running_var = state_tensor(rep(1, num_features))
+  )
+  Map(bind_as_matrix, list(self), names(running), running)
+  self$.buffers <- function() running
+  self$forward <- function(x) {
+    x <- check_features(x, num_features, "ag_batch_norm")
+    moments <- running
+    if (watched(self, "training")) {
+      moments <- row_moments(x)
+      share <- watched(self, "momentum")
+      Map(\(old, new) assign_tensor(old, old * (1 - share) + ag_detach(new) * share), running, moments)
+    }
+    scale_and_shift(self, normalize_rows(x, moments[[1L]], moments[[2L]], watched(self, "eps")))
+  }
+  self
+}
+
+#' @rdname ag_batch_norm
+#' @export
+ag_layer_norm <- function(normalized_shape, eps = 1e-5, elementwise_affine = TRUE) {
+  column_norm("ag_layer_norm", normalized_shape, eps, elementwise_affine, centered = TRUE)
+}
+
+#' @rdname ag_batch_norm
+#' @export
+ag_rms_norm <- function(normalized_shape, eps = 1e-5, elementwise_affine = TRUE) {
+  column_norm("ag_rms_norm", normalized_shape, eps, elementwise_affine, centered = FALSE)
+}
+
+column_norm <- function(class, normalized_shape, eps, elementwise_affine, centered) {
+  check(is_count(normalized_shape), normalized_shape, "a single positive integer")
+  check_epsilon(eps)
+  check(is_flag(elementwise_affine), elementwise_affine, "TRUE or FALSE")
+  fields <- mget(c("normalized_shape", "eps", "elementwise_affine"))
+  self <- new_layer(class, fields, if (elementwise_affine) affine_parameters(normalized_shape))
+  self$forward <- function(x) {
+    x <- check_features(x, normalized_shape, class)
+    scale_and_shift(self, normalize_columns(x, watched(self, "eps"), centered))
+  }
+  self
+}
+
+print_column_norm <- function(x, ...) {
+  cat(sprintf("%s(%d)\n", class(x)[1L], x$normalized_shape))
+  invisible(x)
+}
+
+#' @export
+print.ag_layer_norm <- print_column_norm
+
+#' @export
+print.ag_rms_norm <- print_column_norm
+
+check_epsilon <- function(eps) check(is_number(eps) && eps >= 0, eps, "a non-negative number")
+
+check_features <- function(x, count, name) {
+  x <- as_tensor(x)
+  if (nrow(x) != count) stop_shape("%s: expected %d features, got %d", name, count, nrow(x))
+  x
+}
+
+affine_parameters <- function(count) {
+  list(gamma = ag_param(rep(1, count)), beta = ag_param(rep(0, count)))
+}
+
+scale_and_shift <- function(layer, x) {
+  if (is.null(layer$gamma)) x else engine_op("norm", "OP_MULTIPLY_ADD", x, layer$gamma, layer$beta)
+}
+
+# A field that reads and writes a tensor as a plain matrix.
+bind_as_matrix <- function(layer, name, tensor) {
+  makeActiveBinding(name, env = layer, function(value) {
+    if (missing(value)) {
+      return(as.matrix(tensor))
+    }
+    if (length(value) != length(tensor)) {
+      stop_shape("%s must be %s, not %s", name, shape_text(tensor), shape_text(value))
+    }
+    tensor$data <- c(as_plain_matrix(value, name))
+  })
+}
+
+normalize_columns <- function(x, eps, centered) {
+  engine_op("norm", "OP_NORMALIZE", x, eps, attributes = as.double(centered))
+}
+
+row_moments <- function(x) {
+  mean <- ag_mean(x, dim = 1L)
+  list(mean = mean, variance = ag_mean(ag_pow(ag_sub(x, mean), 2), dim = 1L))
+}
+
+normalize_rows <- function(x, mean, variance, eps) {
+  ag_mul(ag_sub(x, mean), ag_div(1, ag_sqrt(ag_add(variance, eps))))
+}

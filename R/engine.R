@@ -1,0 +1,47 @@
+# The engine as the package's own layers and models use it. All of this can be differentiated and
+# recorded.
+
+# Evaluates `expr` with `place` as the current device. Unlike ag_device(), it keeps the recordings.
+with_place <- function(place, expr) {
+  before <- .Call(ffi_enter_place, place)
+  on.exit(.Call(ffi_leave_place, before))
+  expr
+}
+
+# A row of src/ops/table.def. `name` is the function that errors should blame.
+engine_op <- function(name, op, ..., attributes = NULL) {
+  .Call(ffi_engine_op, name, op, list(...), attributes)
+}
+
+# A layer's field that shapes what it computes: a recording is used only while it keeps its value.
+watched <- function(layer, field) .Call(ffi_record_watch, layer, field)
+
+# A tensor that lives and moves as a parameter does, but gets no gradient.
+state_tensor <- function(value) {
+  tensor <- ag_param(value, dtype = "f32")
+  tensor$requires_grad <- FALSE
+  tensor
+}
+
+assign_tensor <- function(target, value) invisible(.Call(ffi_assign, target, value))
+
+take_columns <- function(table, index, name = "embedding") .Call(ffi_take_columns, name, table, index)
+
+dense <- function(weight, x, bias, activation = NULL) {
+  .Call(ffi_dense, weight, x, bias, if (!is.null(activation)) paste0("ag_", activation))
+}
+
+gelu <- function(x) engine_op("gelu", "OP_GELU", x)
+
+as_tensor <- function(x) if (is_tensor(x)) x else ag_tensor(x)
+
+# Tensors of up to six axes exist only between these calls; users see matrices.
+reshaped <- function(x, sizes) {
+  engine_op("reshape", "OP_RESHAPE", x, attributes = c(sizes, rep(1, 6L - length(sizes))))
+}
+
+permuted <- function(x, order) {
+  engine_op("permute", "OP_PERMUTE", x, attributes = union(order, 1:6) - 1)
+}
+
+permute_axes <- function(x, sizes, order, nrow) ag_reshape(permuted(reshaped(x, sizes), order), nrow, -1)
