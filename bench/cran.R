@@ -1,7 +1,7 @@
-# The ppo workload on the CRAN package, in the ops that its release 0.8.2 has.
+# The ppo workload on the CRAN package, in ops that all its releases have.
 suppressMessages(library(ggmlR))
 source("bench/timing.R")
-stopifnot(packageVersion("ggmlR") < "0.9.0" || !exists("ag_device_name"))
+stopifnot("this is not the CRAN package" = !exists("ag_device_name"))
 
 set.seed(1)
 mlp <- function(outputs) {

@@ -11,6 +11,9 @@ cpu,    dqn,           dqn,      torch|jax,  0.8,   1.2
 cpu,    wide,          wide,     torch|jax,  0.7,   1
 cpu,    gemm-f32,      gemm-f32, torch,      0.7,   1
 cpu,    gemm-f64,      gemm-f64, torch,      0.7,   1
+cpu,    lstm,          lstm,     torch,      2,     NA
+cpu,    conv,          conv,     torch,      0.8,   NA
+cpu,    transformer,   transformer, torch,   0.8,   NA
 gpu,    op,            op,       torch|jax,  0.5,   2
 gpu,    act,           act,      torch|jax,  0.4,   1
 gpu,    ppo,           ppo,      torch|jax,  0.7,   2.5

@@ -151,11 +151,13 @@ static bool shares_an_input(const Step *step, const Node *node) {
   return false;
 }
 
-// The first step that reads `node`; or else `newest`, the first after it, if they share an input.
+// The first step that reads `node`; or else `newest`, the first after it, if they share an input or
+// are too small to be worth two kernels.
 static Step *chain_for(Node *node, const Readers *readers, Step *newest) {
   if (readers->first_step && join(readers->first_step, node, readers->escapes))
     return readers->first_step;
-  bool is_sibling = newest && newest != readers->first_step && shares_an_input(newest, node);
+  bool is_sibling = newest && newest != readers->first_step &&
+                    (shape_count(&node->shape) == 1 || shares_an_input(newest, node));
   return is_sibling && join(newest, node, true) ? newest : NULL;
 }
 

@@ -6,13 +6,14 @@
 #include "graph/compile.h"
 
 // A queue that nobody reads still runs, so that what it holds is freed.
-enum { LONGEST_QUEUE = 4096 };
+enum { LONGEST_QUEUE = 4096, MOST_QUEUED_BYTES = 256 << 20 };
 
 Modes modes;
 
 static Trace host_trace, gpu_trace, *diverted;
 static const IndexMap *admitted_tensors;
 static ARRAY(const char *) labels; // of the batches in `gpu_trace`
+static size_t queued_bytes;        // of the tensors that it holds
 static ARRAY(Storage) slots;
 static ARRAY(double) scalar_memory;
 
@@ -67,6 +68,7 @@ static bool run(Trace *trace) {
 bool queue_flush(void) {
   int count = labels.count;
   labels.count = 0;
+  queued_bytes = 0;
   if (count == 0 || run(&gpu_trace)) return true;
   char names[256] = "";
   for (int i = 0; i < count; i++) {
@@ -123,7 +125,11 @@ bool batch_close(Batch *batch, const char *label) {
   if (trace == diverted) return true;
   if (trace == &host_trace) return run(trace);
   bool waits = modes.graph_mode && !modes.check_mode && !batch->writes;
-  return (waits && labels.count < LONGEST_QUEUE) || queue_flush();
+  for (int i = batch->start.bindings; i < trace->bindings.count; i++) {
+    queued_bytes += trace->bindings.items[i].tensor->storage.bytes;
+  }
+  return (waits && labels.count < LONGEST_QUEUE && queued_bytes < MOST_QUEUED_BYTES) ||
+         queue_flush();
 }
 
 static Tensor *copy_to(const Tensor *tensor, Place place) {

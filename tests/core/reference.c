@@ -63,6 +63,7 @@ static double elementwise(Op op, double a, double b, double c) {
   case OP_MULTIPLY_ADD: return a * b + c;
   case OP_CHOOSE: return a != 0 ? b : c;
   case OP_SILU: return a * sigmoid(a);
+  case OP_GELU: return a / 2 * (1 + tanh(0.7978845608028654 * (a + 0.044715 * a * a * a)));
   case OP_SIGN: return a > 0 ? 1 : a < 0 ? -1 : a;
   case OP_CLAMP: return least(most(a, b), c);
   case OP_CLIP_FACTOR: return least(1, b / (a + 1e-6));
@@ -144,9 +145,85 @@ static double joined(const Array *a, const Array *b, int64_t axis, int64_t start
   return b ? get(b, with(at, axis, j - length)) : 0;
 }
 
+static double normalized(const Array *x, bool is_centered, Shape at) {
+  double count = (double)x->shape.size[0],
+         mean = is_centered ? sum_over(x, at, 0, 1, NULL) / count : 0;
+  return (get(x, at) - mean) /
+         sqrt(sum_over(x, at, 0, 1, square) / count - mean * mean + x[1].data[0]);
+}
+
+// Where in an image the window's tap number `tap` reads at position number `position`, or NONE.
+static int64_t pixel_of(const Window *window, int64_t position, int64_t tap) {
+  int64_t grid[] = {position % window->result[0], position / window->result[0]};
+  int64_t in_kernel[] = {tap % window->kernel[0], tap / window->kernel[0] % window->kernel[1]},
+          at[2];
+  for (int i = 0; i < 2; i++) {
+    at[i] = grid[i] * window->stride[i] + in_kernel[i] * window->dilation[i] - window->padding[i];
+    if (at[i] < 0 || at[i] >= window->size[i]) return NONE;
+  }
+  return (tap / area_of(window->kernel) * window->size[1] + at[1]) * window->size[0] + at[0];
+}
+
+// All three are sums of terms that join one result, one pixel and one weight; each fixes one of
+// them.
+static double convolved(Op op, const Window *window, const Array *x, Shape at) {
+  int64_t positions = area_of(window->result), taps = area_of(window->kernel) * window->channels;
+  int64_t row = at.size[0], column = at.size[1];
+  double total = 0;
+  for (int64_t tap = 0; op == OP_CONVOLVE && tap < taps; tap++) {
+    int64_t pixel = pixel_of(window, row % positions, tap);
+    if (pixel != NONE)
+      total += get(x, shape_matrix(pixel, column)) * get(&x[1], shape_matrix(row / positions, tap));
+  }
+  for (int64_t position = 0; op != OP_CONVOLVE && position < positions; position++) {
+    for (int64_t image = 0; op == OP_CONVOLVE_TO_WEIGHT && image < x->shape.size[1]; image++) {
+      int64_t pixel = pixel_of(window, position, column);
+      if (pixel != NONE)
+        total += get(x, shape_matrix(row * positions + position, image)) *
+                 get(&x[1], shape_matrix(pixel, image));
+    }
+    for (int64_t i = 0; op == OP_CONVOLVE_TO_INPUT && i < area_of(window->kernel); i++) {
+      int64_t tap = row / area_of(window->size) * area_of(window->kernel) + i;
+      for (int64_t filter = 0; filter < window->filters && pixel_of(window, position, tap) == row;
+           filter++) {
+        total += get(x, shape_matrix(filter * positions + position, column)) *
+                 get(&x[1], shape_matrix(filter, tap));
+      }
+    }
+  }
+  return total;
+}
+
+static int64_t largest_in_window(const Window *window, const double *plane, int64_t position) {
+  int64_t best = pixel_of(window, position, 0);
+  for (int64_t tap = 1; tap < area_of(window->kernel); tap++) {
+    if (plane[pixel_of(window, position, tap)] > plane[best])
+      best = pixel_of(window, position, tap);
+  }
+  return best;
+}
+
+static double pooled(const Window *window, const Array *x, Shape at) {
+  int64_t positions = area_of(window->result);
+  const double *plane =
+      x->data + (at.size[1] * window->channels + at.size[0] / positions) * area_of(window->size);
+  return plane[largest_in_window(window, plane, at.size[0] % positions)];
+}
+
 double reference_element(Op op, const Attributes *attributes, const Array *x, Shape at) {
   const int64_t axis = attributes->at[0], second = attributes->at[1];
+  const Window *window = &attributes->window;
   switch (op) {
+  case OP_CONVOLVE:
+  case OP_CONVOLVE_TO_INPUT:
+  case OP_CONVOLVE_TO_WEIGHT: return convolved(op, window, x, at);
+  case OP_CONVOLUTION:
+    return convolved(OP_CONVOLVE, window, x, at) + x[2].data[at.size[0] / area_of(window->result)];
+  case OP_WINDOW_ARGMAX:
+    return (double)largest_in_window(window, x->data + at.size[1] * area_of(window->size),
+                                     at.size[0]);
+  case OP_MAX_POOL: return pooled(window, x, at);
+  case OP_NORMALIZE: return normalized(x, axis, at);
   case OP_RESHAPE: return reshaped(x, attributes, at);
   case OP_PERMUTE: return permuted(x, attributes, at);
   case OP_SLICE: return get(x, with(at, axis, at.size[axis] + second));

@@ -187,8 +187,61 @@ static void test_axes(void) {
   run((Case){OP_SCATTER_ADD, {{1, 5}}, {SHAPE(2, 20000), SHAPE(1, 20000)}, {WHOLE, INDEX}});
   run((Case){OP_SUM, ALL_AXES, {SHAPE(100003)}, {WHOLE}});
   run((Case){OP_SUM, {{1, 1}}, {SHAPE(3, 70001)}, {WHOLE}});
+  for (int centered = 0; centered < 2; centered++) {
+    run((Case){OP_NORMALIZE, {{centered}}, {SHAPE(19, 5), SHAPE(1)}, {SIGNED, POSITIVE}});
+  }
   run((Case){OP_NORM, NO_ATTRIBUTES, {SHAPE(5000), SHAPE(3, 7)}, {SIGNED}});
   run((Case){OP_EXPAND, {{3, 4, 5, 1, 1, 1}}, {SHAPE(3, 1, 5)}, {SIGNED}});
+}
+
+static void test_windows(void) {
+  // channels, filters, size, result, kernel, stride, dilation, padding
+  static const Window windows[] = {
+      {2, 3, {7, 6}, {3, 4}, {3, 2}, {2, 1}, {1, 2}, {0, 0}},
+      {3, 5, {5, 4}, {5, 3}, {2, 3}, {1, 2}, {3, 1}, {1, 2}},
+      {1, 2, {19, 13}, {19, 13}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, // two tiles of positions
+      {29, 2, {4, 3}, {2, 1}, {3, 3}, {1, 1}, {1, 1}, {0, 0}}};   // and of taps
+  for (int i = 0; i < LENGTH_OF(windows); i++) {
+    const Window *window = &windows[i];
+    Attributes attributes = {.window = *window};
+    Shape x = SHAPE(area_of(window->size) * window->channels, 3),
+          y = SHAPE(area_of(window->result) * window->filters, 3);
+    Shape weight = SHAPE(window->filters, area_of(window->kernel) * window->channels);
+    run((Case){OP_CONVOLVE, attributes, {x, weight}, {SIGNED}});
+    run((Case){OP_CONVOLVE_TO_INPUT, attributes, {y, weight}, {SIGNED}});
+    run((Case){OP_CONVOLVE_TO_WEIGHT, attributes, {y, x}, {SIGNED}});
+    run((Case){OP_CONVOLUTION, attributes, {x, weight, SHAPE(window->filters)}, {SIGNED}});
+  }
+  Attributes pool = {.window = {2, 2, {7, 6}, {3, 4}, {2, 3}, {2, 1}, {1, 1}, {0, 0}}};
+  run((Case){OP_WINDOW_ARGMAX, pool, {SHAPE(84, 3)}, {WHOLE}});
+  run((Case){OP_MAX_POOL, pool, {SHAPE(84, 3)}, {SIGNED}});
+}
+
+// The generator's published answer for a zero key and counter starts with 0x6627e8d5. The other
+// figures pin the rest of the stream to be the same on every back end.
+static void test_uniform(void) {
+  Array zeros = array_random(SHAPE(2), 0, 0);
+  Array first =
+      array_of(make(OP_UNIFORM, (Attributes){{0, 0, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
+  Array second =
+      array_of(make(OP_UNIFORM, (Attributes){{0, 1, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
+  CHECK(first.data[0] == ((0x6627e8d5 >> 9) + 0.5) * 0x1p-23, "Philox starts with %g",
+        first.data[0]);
+  static double earlier_mean;
+  double mean = 0, covariance = 0;
+  for (int i = 0; i < 7007; i++) {
+    mean += first.data[i] / 7007;
+    covariance += (first.data[i] - 0.5) * (second.data[i] - 0.5) / 7007;
+  }
+  CHECK(fabs(mean - 0.5) < 0.015 && fabs(covariance) < 0.004,
+        "the mean is %g, the streams' covariance %g", mean, covariance);
+  CHECK(earlier_mean == 0 || mean == earlier_mean, "the numbers differ between back ends");
+  earlier_mean = mean;
+  free(zeros.data);
+  free(first.data);
+  free(second.data);
+  release_made();
+  is_tested[OP_UNIFORM] = true;
 }
 
 static void test_losses(void) {
@@ -214,10 +267,13 @@ void test_ops(void) {
                          : is_positive                     ? POSITIVE
                                                            : SIGNED);
   }
-  const Op composites[] = {OP_DETACH, OP_SILU, OP_SIGN, OP_CLAMP, OP_CLIP_FACTOR, OP_IS_FINITE};
+  const Op composites[] = {OP_DETACH, OP_SILU,        OP_GELU,     OP_SIGN,
+                           OP_CLAMP,  OP_CLIP_FACTOR, OP_IS_FINITE};
   for (int i = 0; i < LENGTH_OF(composites); i++) test_elementwise(composites[i], SIGNED);
   test_products();
   test_axes();
+  test_windows();
+  test_uniform();
   test_losses();
   for (Op op = 0; op < OP_COUNT; op++)
     CHECK(is_tested[op] || !needs_a_case(op), "%s has no test", op_table[op].name);

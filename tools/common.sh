@@ -1,0 +1,54 @@
+# Shared by the scripts here. Source it; it moves to the repository's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+export MAKEFLAGS=${MAKEFLAGS:--j$(getconf _NPROCESSORS_ONLN)}
+
+# Installs those of these Debian packages that are missing. Elsewhere it only names them.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    echo "Not Debian: continuing as if the equivalents of these are installed: $*"
+    return
+  fi
+  local missing=() as_root=() package
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  echo "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs ggmlR in the user's R library, with all that it and its examples need.
+install_package() {
+  need_packages r-base-dev libvulkan-dev glslc mesa-vulkan-drivers \
+    r-cran-cli r-cran-generics r-cran-mlbench
+  local library log
+  library=$(Rscript -e 'cat(path.expand(strsplit(Sys.getenv("R_LIBS_USER"), ":")[[1]][1]))')
+  log=$(mktemp)
+  mkdir -p "$library"
+  echo "Installing ggmlR in $library"
+  R CMD INSTALL --library="$library" . >"$log" 2>&1 || { cat "$log"; exit 1; }
+  grep -E '^(Building|\(Debian)' "$log"
+  rm "$log"
+  export R_LIBS=$library${R_LIBS:+:$R_LIBS}
+}
+
+# Runs a command under Vulkan's validation layer, and fails unless that was loaded and silent.
+validated() {
+  local log status=0
+  log=$(mktemp)
+  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LOADER_DEBUG=layer "$@" 2>"$log.err" | tee "$log" || status=$?
+  grep -v -e '^LAYER' -e '^$' "$log.err" >&2 || true
+  if ! grep -q 'Insert instance layer.*KHRONOS_validation' "$log.err"; then
+    echo "The validation layer was not loaded." >&2
+    status=1
+  elif grep -qE 'Validation (Error|Warning|Performance)' "$log" "$log.err"; then
+    echo "The validation layer was not silent." >&2
+    status=1
+  fi
+  rm -f "$log" "$log.err"
+  return $status
+}

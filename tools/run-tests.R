@@ -1,0 +1,19 @@
+# Runs the testthat files in the given folders against the installed package. A skip is a failure:
+# the scripts that call this have installed a Vulkan device and all else that a test can ask for.
+library(ggmlR)
+
+run_folder <- function(folder) {
+  results <- as.data.frame(testthat::test_dir(
+    folder,
+    reporter = "summary", package = "ggmlR", load_package = "installed", stop_on_failure = FALSE
+  ))
+  failed <- results$failed > 0L | results$error | results$warning > 0L
+  c(passed = sum(!failed & !results$skipped), failed = sum(failed), skipped = sum(results$skipped))
+}
+
+folders <- Filter(dir.exists, commandArgs(trailingOnly = TRUE))
+counts <- vapply(folders, run_folder, integer(3L))
+print(t(counts))
+total <- rowSums(counts)
+cat(sprintf("%d passed, %d failed, %d skipped\n", total[1L], total[2L], total[3L]))
+quit(status = as.integer(total[["passed"]] == 0L || total[["failed"]] + total[["skipped"]] > 0L))
