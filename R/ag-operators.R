@@ -132,7 +132,7 @@ t.ag_tensor <- function(x) ag_transpose(x)
 #' @export
 `[.ag_tensor` <- function(x, i, j, ..., drop = FALSE) {
   if (...length() > 0L) stop_argument("a tensor has two dimensions, but more indices were given")
-  if (nargs() - !missing(drop) > 2L) {
+  if (nargs() - (!missing(drop)) > 2L) {
     if (!missing(j)) x <- select_along(x, 2L, j)
     return(if (missing(i)) x else select_along(x, 1L, i))
   }
