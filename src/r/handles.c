@@ -53,9 +53,17 @@ static void finalize(SEXP handle) {
   tensor_release(tensor);
 }
 
+// A handle that outlives one minor collection is old, and only a full one finds it dead. So that
+// follows once the survivors have grown by half.
 static void collect(bool fully) {
+  static size_t live_after_full;
   call_package("collect_garbage", Rf_ScalarLogical(fully), R_NilValue);
   size_t live = storage_bytes_in_use();
+  if (fully || live < live_after_full) live_after_full = live;
+  if (live - live_after_full > (live_after_full + LEAST_BETWEEN_COLLECTIONS) / 2) {
+    collect(true);
+    return;
+  }
   collect_at = live + (live > LEAST_BETWEEN_COLLECTIONS ? live : LEAST_BETWEEN_COLLECTIONS);
 }
 
