@@ -1,0 +1,65 @@
+# Graph mode counts as a device of its own here, since it changes how the GPU runs every op.
+devices <- list(
+  cpu = list(device = "cpu", fast = FALSE, graph = FALSE, tolerance = 1e-12),
+  fast = list(device = "cpu", fast = TRUE, graph = FALSE, tolerance = 2e-5),
+  gpu = list(device = "gpu", fast = NULL, graph = FALSE, tolerance = 2e-5),
+  graph = list(device = "gpu", fast = NULL, graph = TRUE, tolerance = 2e-5)
+)
+
+all_devices <- names(devices)
+real_devices <- c("cpu", "fast", "gpu")
+recording_devices <- c("fast", "gpu")
+
+has_gpu <- function() ggml_vulkan_device_count() > 0L
+
+skip_without_gpu <- function() skip_if_not(has_gpu(), "no Vulkan device")
+
+use_device <- function(name) {
+  ag_device(devices[[name]]$device, fast = devices[[name]]$fast)
+  ag_graph_mode(devices[[name]]$graph, check = FALSE)
+}
+
+# Until the calling test ends, whatever it switches in between.
+local_device <- function(name, envir = parent.frame()) {
+  if (devices[[name]]$device == "gpu") skip_without_gpu()
+  withr::local_seed(1, .local_envir = envir)
+  withr::defer(envir = envir, {
+    ag_graph_mode(FALSE, check = FALSE)
+    ag_matmul_precision("default")
+    ag_dtype("f32")
+    ag_device("cpu")
+  })
+  use_device(name)
+  ag_matmul_precision("f32")
+}
+
+# One test for each device in `on`. The code finds the device's name in `device`.
+test_on <- function(on, description, code) {
+  for (device in on) {
+    test <- bquote(test_that(.(sprintf("%s [%s]", description, device)), {
+      local_device(device)
+      .(substitute(code))
+    }))
+    eval(test, list(device = device), parent.frame())
+  }
+}
+
+is_double_precision <- function() grepl("f64", ag_device_name(), fixed = TRUE)
+
+device_tolerance <- function() devices[[if (is_double_precision()) "cpu" else "fast"]]$tolerance
+
+# Gives `fn(...)` from a new R process that has the package attached.
+in_new_process <- function(fn, ..., variables = character()) {
+  skip_if_not_installed("callr")
+  environment(fn) <- globalenv()
+  run <- function(fn, arguments) {
+    library(ggmlR)
+    do.call(fn, arguments)
+  }
+  callr::r(run, list(fn, list(...)), env = c(callr::rcmd_safe_env(), variables), timeout = 120)
+}
+
+no_driver <- function() {
+  absent <- file.path(tempdir(), "no-such-driver.json")
+  c(VK_ICD_FILENAMES = absent, VK_DRIVER_FILES = absent)
+}

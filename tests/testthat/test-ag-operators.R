@@ -1,0 +1,79 @@
+# The same R code runs on tensors and on matrices.
+test_as_in_r <- function(name, code, ...) test_op(name, code, code, ...)
+
+test_as_in_r("arithmetic", \(a, b) (a + b) * (a - 2) / b - (-a) + (+b), draw, positive())
+test_as_in_r("a number on the left", \(x) 1 - 2 / x + 3 * 2^x, positive())
+test_as_in_r("a power of tensors", `^`, positive(), draw)
+test_as_in_r("a remainder", \(x) x %% 0.75 + x %/% 0.75)
+test_as_in_r("sum, mean and t", \(x) t(x) * sum(x) + mean(x) + sum(x, 2 * x))
+test_as_in_r("cumsum", cumsum)
+test_as_in_r("a logarithm to a base", \(x) log(x, 3), positive())
+
+math_domains <- list(
+  abs = draw, exp = draw, expm1 = draw, sin = draw, cos = draw, atan = draw, sinpi = draw,
+  cospi = draw, sinh = draw, cosh = draw, tanh = draw, asinh = draw,
+  sqrt = positive(), log = positive(), log2 = positive(), log10 = positive(), log1p = positive(),
+  tan = between(-1, 1), tanpi = between(-0.25, 0.25), acosh = between(1.25, 3),
+  asin = between(-0.75, 0.75), acos = between(-0.75, 0.75), atanh = between(-0.75, 0.75)
+)
+for (name in names(math_domains)) test_as_in_r(name, match.fun(name), math_domains[[name]])
+
+test_as_in_r("a range of rows", \(x) x[2:3, , drop = FALSE])
+test_as_in_r("a block", \(x) x[-1, 2:4])
+test_as_in_r("scattered rows and columns", \(x) x[c(3, 1, 3), c(TRUE, FALSE)], captured = "cpu")
+test_as_in_r("single elements", \(x) x[c(12, 1, 1)], captured = "cpu")
+test_as_in_r("a matrix of positions", \(x) x[cbind(c(1, 3), c(4, 2))], captured = "cpu")
+
+test_on(all_devices, "rounding follows R", {
+  x <- matrix(c(-2.5, -1.75, -0.5, 0, 0.5, 1.5, 2.25, 3), 2)
+  for (f in list(sign, floor, ceiling, trunc, round, \(x) round(x, 1))) {
+    expect_close(f(ag_tensor(x)), f(x))
+  }
+})
+
+test_on(all_devices, "comparisons and logic give 0 and 1", {
+  a <- matrix(c(-1, 0, 0, 2, 3, Inf), 2)
+  b <- matrix(c(0, 0, 1, 2, 0, Inf), 2)
+  for (operator in list(`<`, `<=`, `>`, `>=`, `==`, `!=`, `&`, `|`)) {
+    expect_close(operator(ag_tensor(a), ag_tensor(b)), operator(a, b), 0)
+    expect_close(operator(2, ag_tensor(b)), operator(2, b), 0)
+  }
+  expect_close(!ag_tensor(a), !a, 0)
+})
+
+test_on(real_devices, "functions that pass through 0 keep their digits near it", {
+  for (f in list(expm1, log1p, sinh, asinh, atanh, asin, atan, tan)) {
+    expect_close(as.double(f(ag_tensor(c(-1e-7, 1e-7)))) * 1e7, c(-1, 1), 1e-5)
+    expect_close(gradient_at(f, 0), 1)
+  }
+})
+
+test_on("cpu", "%*% multiplies where R allows a method", {
+  skip_if(getRversion() < "4.3.0", "%*% is not generic")
+  expect_op(`%*%`, `%*%`, list(draw(2, 3), draw(3, 4)))
+})
+
+test_on(real_devices, "indexing always gives a matrix", {
+  x <- ag_tensor(matrix(1:12, 3))
+  expect_close(x[2, ], t(c(2, 5, 8, 11)))
+  expect_close(x[, 2], matrix(4:6))
+  expect_close(x[2, 3], matrix(8))
+  expect_close(x[], x)
+  expect_identical(dim(x[0, ]), c(0L, 4L))
+  expect_identical(x[[2, 3]], 8)
+})
+
+test_on("cpu", "what tensors cannot do is an error that says what to do", {
+  x <- ag_tensor(matrix(1:12, 3))
+  expect_refusal(x[4, ], "out of bounds", "4")
+  expect_refusal(x[, NA], "out of bounds")
+  expect_refusal(x[13], "out of bounds")
+  expect_refusal(x[c(-1, 1), ], "an index")
+  expect_refusal(x["a", ], "an index")
+  expect_refusal(x[1, 1, 1], "two dimensions")
+  expect_refusal(x[1, 1] <- 0, "x$data")
+  expect_refusal(gamma(x), "as.matrix")
+  expect_refusal(max(x), "as.matrix")
+  expect_refusal(sum(x, na.rm = TRUE), "na.rm")
+  expect_refusal(mean(x, trim = 0.1), "ag_mean")
+})

@@ -1,0 +1,15 @@
+test_that("an error has the package's classes and the user's call", {
+  from_engine <- expect_error(ag_matmul(diag(2), diag(3)))
+  expect_s3_class(from_engine, c("ggmlR_error_shape", "ggmlR_error", "error", "condition"), TRUE)
+  expect_identical(conditionCall(from_engine), quote(ag_matmul(diag(2), diag(3))))
+  from_r <- expect_error(ag_linear(0, 1), class = "ggmlR_error_argument")
+  expect_identical(conditionCall(from_r), quote(ag_linear(0, 1)))
+})
+
+test_that("an error describes the bad value", {
+  described <- list(
+    "not NULL" = NULL, "not 0.5" = 0.5, "not \"a\"" = "a", "vector of length 2" = 1:2,
+    "2x2 numeric matrix" = diag(2), "class factor" = factor(1), "type symbol" = quote(a)
+  )
+  for (text in names(described)) expect_refusal(ag_buffer(described[[text]], 1), text)
+})
