@@ -19,7 +19,7 @@ generator, so \code{\link[=set.seed]{set.seed()}} fixes every result.
 \section{Errors}{
 
 Errors inherit from \code{ggmlR_error}, and from one of \code{ggmlR_error_argument}, \verb{_shape}, \verb{_memory},
-\verb{_device}, \verb{_freed} and \verb{_capture}.
+\verb{_device}, \verb{_freed}, \verb{_capture} and \verb{_file}.
 }
 
 \section{Environment variables}{

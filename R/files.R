@@ -1,0 +1,53 @@
+# The package's files, written so that a failure never leaves half of one at the user's path.
+
+check_path <- function(path) {
+  is_path <- is.character(path) && length(path) == 1L && !is.na(path) && nzchar(path)
+  check(is_path, path, "a single file name")
+}
+
+# Gives `expr`, or stops with "cannot <verb> <path>: <why>". R reports a failed rename or a wrong
+# checksum only in a warning.
+with_file_errors <- function(expr, verb, path) {
+  outcome <- tryCatch(list(expr), warning = identity, error = identity)
+  if (inherits(outcome, "condition")) {
+    stop_engine(sprintf("cannot %s %s: %s", verb, quoted(path), conditionMessage(outcome)), "file")
+  }
+  outcome[[1L]]
+}
+
+# As saveRDS(), but what is at `path` stays there until the new file is whole.
+save_atomically <- function(object, path) {
+  check_path(path)
+  force(object)
+  target <- normalizePath(path, mustWork = FALSE) # a link stays a link
+  partial <- tempfile(".ggmlR-", dirname(target))
+  on.exit(unlink(partial))
+  with_file_errors(verb = "write", path = path, {
+    file.create(partial)
+    if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
+    # These warn only of packages that a closure may need.
+    suppressWarnings({
+      saveRDS(object, partial)
+      readRDS(partial) # R does not report a disk that fills up at the last block
+    })
+    file.rename(partial, target)
+  })
+  invisible(path)
+}
+
+# As readRDS(), which accepts many damaged files because it stops before their checksum.
+read_saved <- function(path) {
+  check_path(path)
+  with_file_errors(verb = "read", path = path, {
+    if (!utils::file_test("-f", path)) stop("there is no such file")
+    read_to_end(path)
+    suppressWarnings(readRDS(path))
+  })
+}
+
+read_to_end <- function(path) {
+  connection <- gzfile(path)
+  on.exit(close(connection))
+  open(connection, "rb")
+  while (length(readBin(connection, "raw", 2^20)) > 0L) next
+}

@@ -1,0 +1,71 @@
+files_in <- function(folder) list.files(folder, all.files = TRUE, no.. = TRUE)
+
+test_that("a file is replaced whole, and keeps its permissions and links", {
+  folder <- withr::local_tempdir()
+  path <- file.path(folder, "model.rds")
+  link <- file.path(folder, "latest.rds")
+  expect_identical(expect_invisible(save_atomically(1, path)), path)
+  Sys.chmod(path, "600")
+  file.symlink(path, link)
+  save_atomically(list(a = 2), link)
+  expect_identical(readRDS(path), list(a = 2))
+  expect_identical(read_saved(link), list(a = 2))
+  expect_identical(format(file.mode(path)), "600")
+  expect_setequal(files_in(folder), c("model.rds", "latest.rds"))
+})
+
+test_that("a path that cannot be written is an error that leaves nothing behind", {
+  folder <- withr::local_tempdir()
+  dir.create(file.path(folder, "taken"))
+  for (path in file.path(folder, c("taken", "absent/model.rds"))) {
+    expect_refusal(save_atomically(1, path), "cannot write", path, class = "ggmlR_error_file")
+  }
+  expect_identical(files_in(folder), "taken")
+  for (bad in list(NULL, NA_character_, "", c("a", "b"), 1)) {
+    expect_refusal(save_atomically(1, bad), "path must be")
+    expect_refusal(read_saved(bad), "path must be")
+  }
+})
+
+test_that("the old file survives a write that fails halfway", {
+  folder <- withr::local_tempdir()
+  path <- save_atomically("old", file.path(folder, "model.rds"))
+  failures <- list(
+    loud = \(object, file) stop("error writing to connection"),
+    silent = \(object, file) writeBin(utils::head(serialize(object, NULL), -2L), file)
+  )
+  for (failure in failures) {
+    failing_save <- save_atomically
+    environment(failing_save) <- list2env(list(saveRDS = failure), parent = asNamespace("ggmlR"))
+    expect_refusal(failing_save("new", path), "cannot write")
+    expect_identical(read_saved(path), "old")
+    expect_identical(files_in(folder), "model.rds")
+  }
+})
+
+test_that("a missing, truncated or damaged file is an error", {
+  path <- withr::local_tempfile()
+  expect_unreadable <- function(path) {
+    expect_silent(expect_refusal(read_saved(path), "cannot read", path, class = "ggmlR_error_file"))
+  }
+  expect_unreadable(path)
+  expect_unreadable(tempdir())
+  save_atomically(sqrt(1:2000), path)
+  bytes <- readBin(path, "raw", file.size(path))
+  middle <- length(bytes) %/% 2L
+  connections <- nrow(showConnections(all = TRUE))
+  flipped <- replace(bytes, middle, xor(bytes[middle], as.raw(4)))
+  for (damaged in list(raw(), bytes[1:middle], flipped, charToRaw("x,y\n1,2\n"))) {
+    writeBin(damaged, path)
+    expect_unreadable(path)
+  }
+  expect_identical(nrow(showConnections(all = TRUE)), connections)
+})
+
+test_that("files of every compression are read", {
+  path <- withr::local_tempfile()
+  for (compress in list(FALSE, "gzip", "bzip2", "xz")) {
+    saveRDS(1:3, path, compress = compress)
+    expect_identical(read_saved(path), 1:3)
+  }
+})
