@@ -1,0 +1,87 @@
+#' Batches from a data set
+#'
+#' Cuts the samples into batches of constant tensors `[features, batch_size]`, made on the device
+#' that is current when they are asked for. An incomplete last batch is dropped, so every batch fits
+#' one recording of [ag_capture_step()].
+#'
+#' @section Methods:
+#' * `$has_next()` says whether a batch is left, and `$next_batch()` gives it as `list(x =, y =)`.
+#' * `$reset()` rewinds, and shuffles anew. A new loader is ready without it.
+#' * `$epoch()` resets, and gives all the batches as a list.
+#' * `$n_batches()` counts them.
+#'
+#' @param x A numeric matrix or data frame. A plain vector has one value for each sample.
+#' @param y The labels, in the same layout, or `NULL`. Without labels a batch has no `y`.
+#' @param batch_size The number of samples in a batch.
+#' @param shuffle Whether each pass takes the samples in a new random order.
+#' @param col_major Whether samples are the columns of `x` and `y`. Give `FALSE` if they are the
+#'   rows, as in most data frames.
+#' @return An environment with the methods below, and the fields `$n` (the number of samples),
+#'   `$batch_size` and `$shuffle`.
+#' @examples
+#' loader <- ag_dataloader(iris[1:4], as.integer(iris$Species) - 1, 50, col_major = FALSE)
+#' net <- ag_linear(4, 3)
+#' step <- ag_capture_step(
+#'   function(x, y) ag_softmax_cross_entropy_loss(net$forward(x), y),
+#'   optimizer = optimizer_adam(net$params(), lr = 0.05)
+#' )
+#' for (epoch in 1:50) for (batch in loader$epoch()) loss <- step(x = batch$x, y = batch$y)
+#' loss
+#' @export
+ag_dataloader <- function(x, y = NULL, batch_size = 32L, shuffle = TRUE, col_major = TRUE) {
+  check(is_count(batch_size), batch_size, "a positive whole number")
+  check(is_flag(shuffle), shuffle, "TRUE or FALSE")
+  check(is_flag(col_major), col_major, "TRUE or FALSE")
+  data <- list(x = samples_as_columns(x, "x", col_major))
+  if (!is.null(y)) data$y <- samples_as_columns(y, "y", col_major)
+  if (!is.null(y) && ncol(data$y) != ncol(data$x)) {
+    stop_shape(
+      "x and y must have the same number of samples, but have %d and %d %s",
+      ncol(data$x), ncol(data$y), if (col_major) "columns (see col_major)" else "rows"
+    )
+  }
+  new_dataloader(data, as.integer(batch_size), shuffle)
+}
+
+samples_as_columns <- function(data, name, col_major) {
+  values <- as_plain_matrix(data, name)
+  if (col_major && length(dim(data)) == 2L) values else t(values)
+}
+
+# Apart from ag_dataloader(), so that a loader does not also hold its data as it was given.
+new_dataloader <- function(data, batch_size, shuffle) {
+  self <- structure(new.env(parent = emptyenv()), class = "ag_dataloader")
+  self$n <- ncol(data$x)
+  self$batch_size <- batch_size
+  self$shuffle <- shuffle
+  order <- taken <- NULL
+  self$reset <- function() {
+    order <<- if (self$shuffle) sample.int(self$n) else seq_len(self$n)
+    taken <<- 0L
+    invisible(self)
+  }
+  self$n_batches <- function() self$n %/% self$batch_size
+  self$has_next <- function() self$n - taken >= self$batch_size
+  self$next_batch <- function() {
+    if (!self$has_next()) stop_argument("No more batches; call $reset() to start again")
+    samples <- order[taken + seq_len(self$batch_size)]
+    batch <- lapply(data, \(values) ag_tensor(values[, samples, drop = FALSE]))
+    taken <<- taken + self$batch_size
+    batch
+  }
+  self$epoch <- function() {
+    self$reset()
+    lapply(seq_len(self$n_batches()), \(i) self$next_batch())
+  }
+  self$reset()
+  self
+}
+
+#' @export
+print.ag_dataloader <- function(x, ...) {
+  cat(sprintf(
+    "ag_dataloader | n=%d | batch_size=%d | n_batches=%d | shuffle=%s\n",
+    x$n, x$batch_size, x$n_batches(), x$shuffle
+  ))
+  invisible(x)
+}
