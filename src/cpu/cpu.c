@@ -46,8 +46,9 @@ const char *cpu_available_instruction_set(int index) {
 
 bool cpu_use_instruction_set(const char *name) {
   for (int i = 0; i < LENGTH_OF(instruction_sets); i++) {
-    if (strcmp(instruction_sets[i].name, name) != 0 || !instruction_sets[i].is_available())
+    if (strcmp(instruction_sets[i].name, name) != 0 || !instruction_sets[i].is_available()) {
       continue;
+    }
     in_use = &instruction_sets[i];
     return true;
   }

@@ -50,8 +50,9 @@ bool pass_allocate(Compilation *compilation) {
   }
   bool done = true;
   for (int at = 0, released = 0; done && at < count; at++) {
-    while (steps[released]->level < steps[at]->level)
+    while (steps[released]->level < steps[at]->level) {
       release_inputs(&allocation, steps[released++]);
+    }
     done = place_outputs(&allocation, steps[at]);
   }
   ranges_close(&allocation.arena);

@@ -104,8 +104,9 @@ static bool merge_slices(const Sweep *sweep, Node *x, Share *shares, int count, 
     Node *joined = concatenate(parts, part_count, run[0]);
     if (!accumulate(
             sweep, x,
-            build(OP_PAD, &joined, 1, (Attributes){{run[0], run[1], x->shape.size[run[0]]}})))
+            build(OP_PAD, &joined, 1, (Attributes){{run[0], run[1], x->shape.size[run[0]]}}))) {
       return false;
+    }
   }
   return true;
 }
@@ -133,8 +134,9 @@ static bool pass_to(const Sweep *sweep, Node *user, int operand, Node *g) {
     return accumulate(sweep, user->operands[operand],
                       op_table[user->op].gradient(user, g, operand));
   }
-  if (!x->shares[use])
+  if (!x->shares[use]) {
     x->shares[use] = region_zeroed(&sweep->graph->region, (size_t)x->uses[use], sizeof(Share));
+  }
   if (x->shares[use]) x->shares[use][x->share_count[use]++] = (Share){user, g};
   return x->shares[use] != NULL;
 }
@@ -145,8 +147,9 @@ static bool pass_back(const Sweep *sweep, Node *node) {
     if (progress->share_count[use] > 0 && !merge_shares(sweep, node, use)) return false;
   }
   for (int i = 0; progress->gradient && i < node->operand_count; i++) {
-    if (operand_varies(sweep, node, i) && !pass_to(sweep, node, i, progress->gradient))
+    if (operand_varies(sweep, node, i) && !pass_to(sweep, node, i, progress->gradient)) {
       return false;
+    }
   }
   return true;
 }

@@ -130,8 +130,9 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   kernel->input_count = step->input_count;
   kernel->output_count = step->output_count;
   for (int i = 0; i < step->input_count; i++) *accesses++ = access_of(compilation, step->inputs[i]);
-  for (int i = 0; i < step->output_count; i++)
+  for (int i = 0; i < step->output_count; i++) {
     *accesses++ = access_of(compilation, step->outputs[i]);
+  }
   if (kernel->kind == KIND_ELEMENTWISE) emit_program(kernel, step);
   if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step);
   if (kernel->kind == KIND_WINDOW) kernel->window = node->attributes.window;

@@ -144,8 +144,9 @@ static bool shares_an_input(const Step *step, const Node *node) {
   for (int i = 0; i < step->input_count; i++) {
     for (int j = 0; j < node->operand_count; j++) {
       if (step->inputs[i] == node->operands[j] &&
-          shape_equal(&step->inputs[i]->shape, &node->shape))
+          shape_equal(&step->inputs[i]->shape, &node->shape)) {
         return true;
+      }
     }
   }
   return false;
@@ -154,8 +155,9 @@ static bool shares_an_input(const Step *step, const Node *node) {
 // The first step that reads `node`; or else `newest`, the first after it, if they share an input or
 // are too small to be worth two kernels.
 static Step *chain_for(Node *node, const Readers *readers, Step *newest) {
-  if (readers->first_step && join(readers->first_step, node, readers->escapes))
+  if (readers->first_step && join(readers->first_step, node, readers->escapes)) {
     return readers->first_step;
+  }
   bool is_sibling = newest && newest != readers->first_step &&
                     (shape_count(&node->shape) == 1 || shares_an_input(newest, node));
   return is_sibling && join(newest, node, true) ? newest : NULL;
@@ -204,8 +206,9 @@ bool pass_fuse(Compilation *compilation) {
   if ((may_fuse && !fuse_products(&fusion)) || !fuse_chains(&fusion, may_fuse)) return false;
   for (int i = 0; i < count; i++) {
     Step *step = fusion.step_of[i];
-    if (step && last_member(step)->index == i && !ARRAY_APPEND(compilation->steps, step))
+    if (step && last_member(step)->index == i && !ARRAY_APPEND(compilation->steps, step)) {
       return false;
+    }
   }
   return true;
 }

@@ -13,8 +13,9 @@ static bool can_overwrite(const Step *step, const Node *input) {
   for (int i = 0; i < step->input_count; i++) {
     const Node *read = step->inputs[i];
     if (read->layout.base != input) continue;
-    if (!layout_is_whole(read) || !shape_equal(&read->shape, &step->members[0]->shape))
+    if (!layout_is_whole(read) || !shape_equal(&read->shape, &step->members[0]->shape)) {
       return false;
+    }
   }
   return true;
 }
@@ -52,8 +53,9 @@ static bool place_sources(Compilation *compilation) {
   Plan *plan = compilation->plan;
   const Graph *graph = &compilation->graph;
   int constants = 0;
-  for (int i = 0; i < graph->nodes.count; i++)
+  for (int i = 0; i < graph->nodes.count; i++) {
     constants += graph->nodes.items[i]->op == OP_CONSTANT;
+  }
   plan->constants = region_zeroed(&plan->region, (size_t)constants, sizeof(double));
   if (!plan->constants) return false;
   for (int i = 0; i < graph->nodes.count; i++) {
@@ -118,8 +120,9 @@ bool pass_schedule(Compilation *compilation) {
   // Each result may add one copy to the graph.
   int most_nodes = compilation->graph.nodes.count + compilation->results.count;
   compilation->homes = SCRATCH(compilation, Home, most_nodes);
-  if (!compilation->homes || !place_results(compilation) || !place_sources(compilation))
+  if (!compilation->homes || !place_results(compilation) || !place_sources(compilation)) {
     return false;
+  }
   if (compilation->trace->place.device->is_host) {
     // Program order reads a value soon after it is written, while it is still in the cache.
     for (int i = 0; i < compilation->steps.count; i++) compilation->steps.items[i]->level = i;

@@ -8,15 +8,15 @@ typedef struct {
   IndexMap products_of; // how many products a transposed view has been the left operand of
 } Rebuild;
 
-// An earlier node with the same value, or NULL.
-static Node *stand_in(const Node *node) {
-  if (node->known) return node->known;
-  if (node->op == OP_COPY || node_kind(node) == KIND_ALIAS) return node->operands[0];
+static bool has_stand_in(const Node *node) {
+  if (node->known || node->op == OP_COPY || node_kind(node) == KIND_ALIAS) return true;
   bool only_resizes = node->op == OP_SUM || node->op == OP_PAD ||
                       (node_kind(node) == KIND_VIEW && node->op != OP_PERMUTE);
-  bool is_idle = only_resizes && shape_equal(&node->shape, &node->operands[0]->shape);
-  return is_idle ? node->operands[0] : NULL;
+  return only_resizes && shape_equal(&node->shape, &node->operands[0]->shape);
 }
+
+// An earlier node with the same value.
+static Node *stand_in(const Node *node) { return node->known ? node->known : node->operands[0]; }
 
 static bool *find_live(Compilation *compilation) {
   const Graph *old = &compilation->lowered;
@@ -27,9 +27,12 @@ static bool *find_live(Compilation *compilation) {
   }
   for (int index = old->nodes.count - 1; index >= 0; index--) {
     if (!live[index]) continue;
-    const Node *node = old->nodes.items[index], *other = stand_in(node);
-    if (other) live[other->index] = true;
-    for (int i = 0; !other && i < node->operand_count; i++) live[node->operands[i]->index] = true;
+    const Node *node = old->nodes.items[index];
+    if (has_stand_in(node)) {
+      live[stand_in(node)->index] = true;
+    } else {
+      for (int i = 0; i < node->operand_count; i++) live[node->operands[i]->index] = true;
+    }
   }
   return live;
 }
@@ -92,8 +95,7 @@ static bool is_one(const Node *node) {
 }
 
 static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
-  const Node *other = stand_in(old);
-  if (other) return rebuild->image[other->index];
+  if (has_stand_in(old)) return rebuild->image[stand_in(old)->index];
 
   Node pattern = *old;
   pattern.operands = SCRATCH(rebuild->compilation, Node *, old->operand_count);
@@ -126,8 +128,9 @@ static Node *node_for_result(Graph *graph, Node *node, bool *is_taken, int share
     is_taken[base->index] = true;
     return base;
   }
-  if (node->op == OP_CAST)
+  if (node->op == OP_CAST) {
     return simplified_add(graph, OP_CAST, node->operands, 1, &node->attributes);
+  }
   return simplified_add(graph, OP_COPY, &node, 1, &NO_ATTRIBUTES);
 }
 

@@ -39,8 +39,9 @@ void tape_set_recording(bool on) { tape->is_recording = on; }
 bool tape_is_recording(void) { return tape->is_recording; }
 
 void tape_clear(void) {
-  while (tape->values.count > 0)
+  while (tape->values.count > 0) {
     tensor_release(tape->values.items[--tape->values.count].held.tensor);
+  }
   index_map_clear(&tape->value_of);
 }
 
@@ -185,8 +186,9 @@ static int replay_value(Batch *batch, const Value *value) {
   int known = batch_operand(batch, value->held.tensor);
   if (!value->is_reached) return known;
   int arguments[MAX_OPERANDS] = {known};
-  for (int i = 0; i < value->count; i++)
+  for (int i = 0; i < value->count; i++) {
     arguments[i] = tape->values.items[value->operands[i]].entry;
+  }
   int entry = value->op == OP_INPUT ? trace_call(batch->trace, OP_COPY, arguments, 1, NO_ATTRIBUTES)
                                     : trace_call(batch->trace, (int)value->op, arguments,
                                                  value->count, value->attributes);

@@ -60,8 +60,9 @@ static void add_update(Builder *builder, const Trainee *trainee, int gradient) {
     trace_call(batch->trace, OP_REFRESH_MASTER, (int[]){updated, weight}, 2,
                (Attributes){{trainee->weight->dtype}});
   }
-  if (builder->clip_factor != NONE)
+  if (builder->clip_factor != NONE) {
     gradient = call(builder, OP_MULTIPLY, gradient, builder->clip_factor, NONE);
+  }
 
   int unused = builder->scalars[0];
   int operands[UPDATE_OPERAND_COUNT] = {updated, gradient,
@@ -89,16 +90,18 @@ static void add_step(Builder *builder, const Trainee *trainees, int count, int *
                      Tensor *norm) {
   double scalars[STEP_SCALAR_COUNT];
   step_scalars(builder->step, scalars);
-  for (int i = 0; i < STEP_SCALAR_COUNT; i++)
+  for (int i = 0; i < STEP_SCALAR_COUNT; i++) {
     builder->scalars[i] = trace_scalar(builder->batch.trace, scalars[i]);
+  }
 
   bool accumulates = builder->step->window > 1;
   int *totals = entries, *gradients = entries + count;
   if (accumulates) builder->guard = builder->scalars[APPLIES];
   for (int i = 0; i < count; i++) {
     gradients[i] = totals[i] = window_total(builder, &trainees[i]);
-    if (accumulates)
+    if (accumulates) {
       gradients[i] = call(builder, OP_MULTIPLY, totals[i], builder->scalars[SUM_FACTOR], NONE);
+    }
   }
   if (builder->step->max_norm > 0) add_clipping(builder, gradients, count, norm);
   for (int i = 0; i < count; i++) {

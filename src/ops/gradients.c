@@ -8,8 +8,8 @@
 // gradient of the result and `operand` says whose gradient is wanted.
 #define RULE(name, expression)                                                                     \
   Node *name(Node *y, Node *g, int operand) {                                                      \
-    Node *a = y->operand_count > 0 ? y->operands[0] : NULL;                                        \
-    Node *b = y->operand_count > 1 ? y->operands[1] : NULL;                                        \
+    Node *a = y->operands[0];                                                                      \
+    Node *b = y->operands[y->operand_count > 1];                                                   \
     (void)a, (void)b, (void)g, (void)operand;                                                      \
     return expression;                                                                             \
   }

@@ -43,8 +43,9 @@ bool shape_of_broadcast(const Signature *signature, Shape *result) {
     Shape so_far = *result;
     const Shape *next = signature->operands[i];
     if (shape_equal(result, next)) continue;
-    if (!shape_broadcast(result, next))
+    if (!shape_broadcast(result, next)) {
       return mismatch("the shapes do not broadcast", &so_far, next);
+    }
     if (!shape_check(result)) return false;
   }
   return true;

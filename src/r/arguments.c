@@ -30,8 +30,9 @@ void copy_numeric(void *target, DType dtype, SEXP x) {
   double piece[256];
   for (R_xlen_t done = 0; done < count; done += LENGTH_OF(piece)) {
     int64_t length = smaller(LENGTH_OF(piece), count - done);
-    for (int64_t i = 0; i < length; i++)
+    for (int64_t i = 0; i < length; i++) {
       piece[i] = whole[done + i] == NA_INTEGER ? NA_REAL : whole[done + i];
+    }
     dtype_convert((char *)target + (size_t)done * dtype_bytes(dtype), dtype, piece, DTYPE_F64,
                   length);
   }
@@ -55,8 +56,9 @@ static double single_number(SEXP x) {
 
 double as_number(SEXP x, const char *argument) {
   double number = single_number(x);
-  if (isnan(number))
+  if (isnan(number)) {
     stop(FAILURE_ARGUMENT, "%s must be a single number, not %s", argument, describe(x));
+  }
   return number;
 }
 
@@ -79,7 +81,8 @@ bool as_flag(SEXP x, const char *argument) {
 
 SEXP new_matrix(const Shape *shape) {
   int64_t rows = shape->size[0], columns = shape_span(shape, 1, MAX_AXES);
-  if (rows > INT_MAX || columns > INT_MAX)
+  if (rows > INT_MAX || columns > INT_MAX) {
     stop(FAILURE_SHAPE, "an R matrix cannot be %s", shape_text(shape).text);
+  }
   return Rf_allocMatrix(REALSXP, (int)rows, (int)columns);
 }

@@ -35,8 +35,9 @@ SEXP ffi_buffer(SEXP rows, SEXP capacity) {
   Shape shape = shape_matrix(as_count(rows, "rows", 1), as_count(capacity, "capacity", 1));
   must(check_not_recording("making a buffer"));
   check_room((double)shape.size[0] * (double)shape.size[1] * sizeof(float));
-  if (larger(shape.size[0], shape.size[1]) > INT_MAX)
+  if (larger(shape.size[0], shape.size[1]) > INT_MAX) {
     stop(FAILURE_ARGUMENT, "rows and capacity must be below 2^31");
+  }
   SEXP handle = handle_new(modes.place, &shape, DTYPE_F32, ROLE_BUFFER);
   must(tensor_fill_zeros(tensor_in(handle)));
   return handle;
@@ -50,8 +51,9 @@ SEXP ffi_buffer_state(SEXP buf, SEXP as_a_use) {
       PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"is_freed", "generation", "address", ""}));
   SET_VECTOR_ELT(result, 0, Rf_ScalarLogical(buffer->state == TENSOR_FREED));
   SET_VECTOR_ELT(result, 1, Rf_ScalarReal(buffer->generation));
-  if (buffer->storage.address)
+  if (buffer->storage.address) {
     SET_VECTOR_ELT(result, 2, Rf_ScalarReal((double)buffer->storage.address));
+  }
   UNPROTECT(1);
   return result;
 }

@@ -60,8 +60,9 @@ SEXP ffi_record_begin(SEXP inputs, SEXP params) {
   Recording *recording = recording_new();
   must(recording);
   R_SetExternalPtrAddr(pointer, recording);
-  for (R_xlen_t i = 0; i < Rf_xlength(params); i++)
+  for (R_xlen_t i = 0; i < Rf_xlength(params); i++) {
     must(recording_admit(recording, tensor_in(VECTOR_ELT(params, i))));
+  }
   for (R_xlen_t i = 0; i < XLENGTH(inputs); i++) {
     Shape shape = shape_of_numeric(VECTOR_ELT(inputs, i));
     Tensor *input = recording_add_input(recording, &shape, as_label(R_NilValue));
@@ -127,8 +128,9 @@ SEXP ffi_record_finish(SEXP pointer, SEXP outputs, SEXP optimizer, SEXP max_grad
   key_of(pointer)->output_count = Rf_length(outputs);
   SET_VECTOR_ELT(R_ExternalPtrProtected(pointer), OUTPUT_NAMES,
                  Rf_getAttrib(outputs, R_NamesSymbol));
-  for (int i = 0; i < Rf_length(outputs); i++)
+  for (int i = 0; i < Rf_length(outputs); i++) {
     must(recording_add_output(recording, tensor_in(VECTOR_ELT(outputs, i))));
+  }
   must(recording_finish(recording));
   return R_NilValue;
 }
@@ -152,8 +154,9 @@ static bool fits(SEXP pointer, SEXP inputs, SEXP names, const Assumptions *now) 
   for (int i = 0; i < Rf_length(names); i++) {
     SEXP input = VECTOR_ELT(inputs, i), name = STRING_ELT(names, i),
          recorded = STRING_ELT(recorded_names, i);
-    if ((name != recorded && strcmp(CHAR(name), CHAR(recorded)) != 0) || !is_plain_numeric(input))
+    if ((name != recorded && strcmp(CHAR(name), CHAR(recorded)) != 0) || !is_plain_numeric(input)) {
       return false;
+    }
     Shape shape = shape_of_numeric(input);
     if (!shape_equal(&shape, &recording_input(recording, i)->shape)) return false;
   }

@@ -19,8 +19,9 @@ DType as_label(SEXP dtype) {
   if (dtype == R_NilValue) return current_label;
   for (DType label = 0; TYPEOF(dtype) == STRSXP && XLENGTH(dtype) == 1 && label < DTYPE_COUNT;
        label++) {
-    if (label != DTYPE_F64 && strcmp(CHAR(STRING_ELT(dtype, 0)), dtype_name(label)) == 0)
+    if (label != DTYPE_F64 && strcmp(CHAR(STRING_ELT(dtype, 0)), dtype_name(label)) == 0) {
       return label;
+    }
   }
   stop(FAILURE_ARGUMENT, "dtype should be one of \"f32\", \"f16\", \"bf16\", not %s",
        describe(dtype));

@@ -16,8 +16,9 @@ static const void *lazy_data_if_read(SEXP x) {
 
 static void *lazy_data(SEXP x, Rboolean writable) {
   (void)writable;
-  if (R_altrep_data2(x) == R_NilValue)
+  if (R_altrep_data2(x) == R_NilValue) {
     R_set_altrep_data2(x, matrix_of(tensor_in(R_altrep_data1(x))));
+  }
   return REAL(R_altrep_data2(x));
 }
 
@@ -53,8 +54,9 @@ SEXP as_gradient(SEXP x, const Tensor *parameter) {
     stop(FAILURE_SHAPE, "a gradient is %s, but its parameter is %s", shape_text(&shape).text,
          shape_text(&parameter->shape).text);
   }
-  if (!is_unread)
+  if (!is_unread) {
     x = handle_of_numeric(x, &parameter->shape, tensor_place(parameter), DTYPE_F32, ROLE_VALUE);
+  }
   UNPROTECT(1);
   return x;
 }
@@ -75,8 +77,9 @@ SEXP gradient_of(SEXP parameter, SEXP grads) {
 }
 
 int count_parameters(SEXP params) {
-  if (TYPEOF(params) != VECSXP)
+  if (TYPEOF(params) != VECSXP) {
     stop(FAILURE_ARGUMENT, "params must be a list of ag_tensors, not %s", describe(params));
+  }
   for (int i = 0; i < Rf_length(params); i++) {
     if (is_tensor(VECTOR_ELT(params, i))) continue;
     stop(FAILURE_ARGUMENT, "params must be a list of ag_tensors, but element %d is %s", i + 1,
@@ -86,8 +89,9 @@ int count_parameters(SEXP params) {
 }
 
 void clear_gradients(SEXP params) {
-  for (int i = 0, count = count_parameters(params); i < count; i++)
+  for (int i = 0, count = count_parameters(params); i < count; i++) {
     R_SetExternalPtrTag(VECTOR_ELT(params, i), R_NilValue);
+  }
 }
 
 static bool is_repeated(SEXP params, int index) {
@@ -102,21 +106,26 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   int count = count_parameters(params), found = 0;
   double limit = as_number(max_norm, "max_norm"), norm = 0;
   if (limit < 0) stop(FAILURE_ARGUMENT, "max_norm must not be negative, but is %g", limit);
-  if (grads == R_NilValue)
+  if (grads == R_NilValue) {
     stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not NULL");
+  }
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, count));
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
   for (int i = 0; i < count; i++) {
-    if (!is_repeated(params, i))
+    if (!is_repeated(params, i)) {
       SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(params, i), grads));
-    if (VECTOR_ELT(gradients, i) != R_NilValue)
+    }
+    if (VECTOR_ELT(gradients, i) != R_NilValue) {
       operands[found++] = (Operand){tensor_in(VECTOR_ELT(gradients, i)), 0};
+    }
   }
-  if (found > 0)
+  if (found > 0) {
     must(tensor_read(tensor_in(run_call(&(Call){OP_NORM, operands, .count = found})), 0, 1, &norm,
                      DTYPE_F64));
-  if (isnan(norm))
+  }
+  if (isnan(norm)) {
     stop(FAILURE_ARGUMENT, "the gradients' norm is NaN; check_grad_anomaly() tells which are");
+  }
   for (int i = 0; norm > limit && i < count; i++) {
     if (VECTOR_ELT(gradients, i) == R_NilValue) continue;
     Operand factors[] = {{tensor_in(VECTOR_ELT(gradients, i)), 0}, {NULL, limit / (norm + 1e-6)}};

@@ -57,13 +57,12 @@ static void finalize(SEXP handle) {
 // follows once the survivors have grown by half.
 static void collect(bool fully) {
   static size_t live_after_full;
-  call_package("collect_garbage", Rf_ScalarLogical(fully), R_NilValue);
+  if (!fully) call_package("collect_garbage", Rf_ScalarLogical(FALSE), R_NilValue);
+  fully |=
+      storage_bytes_in_use() > live_after_full + (live_after_full + LEAST_BETWEEN_COLLECTIONS) / 2;
+  if (fully) call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
   size_t live = storage_bytes_in_use();
   if (fully || live < live_after_full) live_after_full = live;
-  if (live - live_after_full > (live_after_full + LEAST_BETWEEN_COLLECTIONS) / 2) {
-    collect(true);
-    return;
-  }
   collect_at = live + (live > LEAST_BETWEEN_COLLECTIONS ? live : LEAST_BETWEEN_COLLECTIONS);
 }
 
@@ -141,8 +140,9 @@ Tensor *tensor_in(SEXP handle) {
 }
 
 Tensor *as_tensor(SEXP x, const char *argument) {
-  if (!is_tensor(x))
+  if (!is_tensor(x)) {
     stop(FAILURE_ARGUMENT, "%s must be an ag_tensor, not %s", argument, describe(x));
+  }
   return tensor_in(x);
 }
 

@@ -24,8 +24,9 @@ SEXP as_indices(SEXP x, const char *argument, int axis) {
 }
 
 IndexProblem find_bad_index(const Tensor *indices, int64_t limit, double *value) {
-  if (!indices->storage.device->is_host || indices->state != TENSOR_READY || queue_is_diverted())
+  if (!indices->storage.device->is_host || indices->state != TENSOR_READY || queue_is_diverted()) {
     return INDICES_VALID;
+  }
   IndexProblem worst = INDICES_VALID;
   const void *data = indices->storage.host;
   for (int64_t i = 0, count = shape_count(&indices->shape); i < count; i++) {

@@ -70,8 +70,9 @@ static const Front fronts[] = {
 static SEXP front_names[LENGTH_OF(fronts)];
 
 void ops_start(void) {
-  for (int i = 0; i < LENGTH_OF(fronts); i++)
+  for (int i = 0; i < LENGTH_OF(fronts); i++) {
     front_names[i] = PRINTNAME(Rf_install(fronts[i].name));
+  }
 }
 
 static const Front *front_named(SEXP name) {
@@ -127,8 +128,9 @@ SEXP run_on(SEXP handle, Op op, Attributes attributes) {
 
 static void check_same_dtype(const Operand *operands, const SEXP *given) {
   if (!is_tensor(given[0]) || !is_tensor(given[1]) ||
-      operands[0].tensor->label == operands[1].tensor->label)
+      operands[0].tensor->label == operands[1].tensor->label) {
     return;
+  }
   stop(FAILURE_ARGUMENT, "dtypes must match, but a is %s and b is %s",
        dtype_name(operands[0].tensor->label), dtype_name(operands[1].tensor->label));
 }
@@ -178,8 +180,9 @@ SEXP ffi_reduce(SEXP name, SEXP x, SEXP dim) {
   Attributes axes = ALL_AXES;
   if (dim != R_NilValue) {
     double kept = Rf_isNumeric(dim) && XLENGTH(dim) == 1 ? Rf_asReal(dim) : 0;
-    if (kept != 1 && kept != 2)
+    if (kept != 1 && kept != 2) {
       stop(FAILURE_ARGUMENT, "dim must be NULL, 1 or 2, not %s", describe(dim));
+    }
     axes = (Attributes){{kept == 1, 1}};
   }
   return run_front(front, (SEXP[MAX_OPERANDS]){x}, axes);
@@ -233,12 +236,14 @@ SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP operands, SEXP attributes) {
   caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(name, 0)))); // a symbol's text is never freed
   Front front = {caller, 0, {"x", "weight", "bias"}, {0}};
   while (front.op + 1 < OP_COUNT &&
-         strcmp(op_table[front.op].name, CHAR(STRING_ELT(op_name, 0))) != 0)
+         strcmp(op_table[front.op].name, CHAR(STRING_ELT(op_name, 0))) != 0) {
     front.op++;
+  }
   Attributes given = NO_ATTRIBUTES;
   if (TYPEOF(attributes) == INTSXP) memcpy(&given.window, INTEGER(attributes), sizeof given.window);
-  for (int i = 0; TYPEOF(attributes) == REALSXP && i < Rf_length(attributes); i++)
+  for (int i = 0; TYPEOF(attributes) == REALSXP && i < Rf_length(attributes); i++) {
     given.at[i] = (int64_t)REAL(attributes)[i];
+  }
   SEXP arguments[MAX_OPERANDS] = {0};
   for (int i = 0; i < Rf_length(operands); i++) arguments[i] = VECTOR_ELT(operands, i);
   return run_front(&front, arguments, given);

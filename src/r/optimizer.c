@@ -80,8 +80,9 @@ StepSettings optimizer_settings(SEXP optimizer, SEXP max_grad_norm) {
                        .calls_before = count_in(optimizer, CALLS, 0),
                        .averages = as_flag(field_of(optimizer, AVERAGE), "average")};
   for (Setting setting = 0; setting < SETTING_COUNT; setting++) {
-    if ((types[at].settings >> setting) & 1)
+    if ((types[at].settings >> setting) & 1) {
       step.settings[setting] = setting_of(optimizer, setting);
+    }
   }
   return step;
 }
@@ -95,8 +96,9 @@ bool optimizer_advance(SEXP optimizer, const StepSettings *step, double norm) {
     stop(FAILURE_ARGUMENT, "the gradients' norm is %s, so the update was not applied",
          isnan(norm) ? "NaN" : "infinite");
   }
-  if (step->window > 1 || step->calls_before > 0)
+  if (step->window > 1 || step->calls_before > 0) {
     set_count(optimizer, CALLS, ends_window(step) ? 0 : step->calls_before + 1);
+  }
   if (ends_window(step) && step->op == OP_ADAM) set_count(optimizer, STEPS, (int)step->step);
   return ends_window(step);
 }
@@ -121,8 +123,9 @@ static Optimizer open_optimizer(SEXP optimizer, SEXP max_grad_norm) {
       XLENGTH(opened.kept) != (R_xlen_t)opened.count * KEPT_COLUMNS) {
     stop(FAILURE_ARGUMENT, "an optimizer's params cannot be changed; make a new optimizer");
   }
-  for (int i = 0; i < opened.count; i++)
+  for (int i = 0; i < opened.count; i++) {
     place_vote(&opened.place, handle_to_parameter(VECTOR_ELT(opened.params, i)));
+  }
   opened.place = place_settle(opened.place);
   return opened;
 }
@@ -166,15 +169,17 @@ static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor
       if (rule.uses_state[state]) trainee.states[state] = kept_tensor(optimizer, i, state);
     }
     bool is_half = stored_dtype(optimizer->place, trainee.weight->label) != optimizer->place.dtype;
-    if (is_half && optimizer->step.op != OP_SGD)
+    if (is_half && optimizer->step.op != OP_SGD) {
       trainee.master = kept_tensor(optimizer, i, KEPT_MASTER);
+    }
     trainees[count++] = trainee;
   }
   must(update_parameters(&optimizer->step, trainees, count, optimizer->place, norm));
   for (int i = 0; !queue_is_diverted() && i < optimizer->count; i++) {
     // `$grad` has ended a window that the optimizer was summing.
-    if (!sums && is_in_window(optimizer, i))
+    if (!sums && is_in_window(optimizer, i)) {
       must(tensor_fill_zeros(kept_tensor(optimizer, i, KEPT_SUM)));
+    }
     bool stays = !ends_window(&optimizer->step) &&
                  (is_in_window(optimizer, i) || VECTOR_ELT(gradients, i) != R_NilValue);
     SET_VECTOR_ELT(optimizer->kept, cell(optimizer, i, KEPT_IN_WINDOW),
@@ -189,8 +194,9 @@ SEXP ffi_optimizer_step(SEXP optimizer, SEXP grads) {
   // Without `grads`, the window's sum builds up in `$grad`, and only its last call has work to do.
   if (grads != R_NilValue || ends_window(&opened.step)) {
     SEXP gradients = PROTECT(Rf_allocVector(VECSXP, opened.count));
-    for (int i = 0; i < opened.count; i++)
+    for (int i = 0; i < opened.count; i++) {
       SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(opened.params, i), grads));
+    }
     update(&opened, gradients, grads != R_NilValue && opened.step.window > 1, NULL);
     UNPROTECT(1);
   }
@@ -211,8 +217,9 @@ static SEXP differentiate_for(const Optimizer *optimizer, const Tensor *loss) {
       reaches_any = true;
     }
   }
-  if (!reaches_any)
+  if (!reaches_any) {
     stop(FAILURE_ARGUMENT, "the loss depends on none of the optimizer's parameters");
+  }
   run_backward(&leaves);
   UNPROTECT(1);
   return gradients;

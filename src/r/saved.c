@@ -79,8 +79,9 @@ void saved_read(SEXP bytes, Tensor *tensor) {
   tensor->role = (TensorRole)header.role;
   tensor->requires_grad = header.requires_grad;
   tensor->is_leaf = header.is_leaf;
-  if (!header.has_value)
+  if (!header.has_value) {
     tensor->state = tensor->role == ROLE_BUFFER ? TENSOR_FREED : TENSOR_SYMBOLIC;
+  }
 }
 
 // ---- On demand ----

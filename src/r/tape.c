@@ -63,8 +63,9 @@ SEXP ffi_zero_grad(SEXP params) {
 
 int tensor_id(Tensor *tensor) {
   static int last_id;
-  if (tensor->id == 0 && last_id == INT_MAX)
+  if (tensor->id == 0 && last_id == INT_MAX) {
     stop(FAILURE_MEMORY, "this process has used up its 2^31 tensor ids");
+  }
   if (tensor->id == 0) tensor->id = ++last_id;
   return tensor->id;
 }
@@ -84,16 +85,18 @@ static SEXP accumulated(SEXP leaf, SEXP gradient) {
 
 SEXP ffi_backward(SEXP loss) {
   caller = "backward";
-  if (!is_tensor(loss))
+  if (!is_tensor(loss)) {
     stop(FAILURE_ARGUMENT, "backward() requires an ag_tensor, not %s", describe(loss));
+  }
   must(check_not_recording("backward()"));
   Leaves leaves;
   must(tape_find_leaves(tensor_in(loss), &leaves));
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, leaves.count));
   for (int i = 0; i < leaves.count; i++) {
     Leaf *leaf = &leaves.items[i];
-    if (!shape_equal(&leaf->shape, &tensor_in(leaf->owner)->shape))
+    if (!shape_equal(&leaf->shape, &tensor_in(leaf->owner)->shape)) {
       continue; // `$data` was replaced
+    }
     SET_VECTOR_ELT(gradients, i, handle_for_result(leaves.place, &leaf->shape, DTYPE_F32));
     leaf->gradient = tensor_in(VECTOR_ELT(gradients, i));
   }
@@ -109,8 +112,9 @@ SEXP ffi_backward(SEXP loss) {
     UNPROTECT(1);
   }
   for (int i = 0; i < leaves.count; i++) { // last, so that a failure leaves every `$grad` as it was
-    if (VECTOR_ELT(gradients, i) != R_NilValue)
+    if (VECTOR_ELT(gradients, i) != R_NilValue) {
       R_SetExternalPtrTag(leaves.items[i].owner, VECTOR_ELT(gradients, i));
+    }
   }
   UNPROTECT(2);
   return grads;

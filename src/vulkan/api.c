@@ -36,8 +36,9 @@ static PFN_vkGetInstanceProcAddr open_loader(void) {
                                       "/opt/homebrew/lib/libvulkan.1.dylib", "libMoltenVK.dylib"};
   for (int i = 0; i < LENGTH_OF(names); i++) {
     void *library = system_open_library(names[i]);
-    if (library)
+    if (library) {
       return (PFN_vkGetInstanceProcAddr)system_find_function(library, "vkGetInstanceProcAddr");
+    }
   }
   return NULL;
 }
@@ -70,8 +71,9 @@ static bool create_instance(PFN_vkGetInstanceProcAddr find) {
 
 bool api_open(void) {
   PFN_vkGetInstanceProcAddr find = open_loader();
-  if (!find)
+  if (!find) {
     return FAIL(FAILURE_DEVICE, "the Vulkan loader was not found: install it (Debian: libvulkan1)");
+  }
   if (!create_instance(find)) return false;
   bool is_complete = true;
 #define FIND(name)                                                                                 \

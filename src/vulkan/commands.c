@@ -68,10 +68,12 @@ bool fence_create(Gpu *gpu, VkFence *fence) {
 bool fence_wait(Gpu *gpu, VkFence fence) {
   double end = gpu_is_software(gpu) ? 0 : system_seconds() + POLL_SECONDS;
   VkResult status = vk.GetFenceStatus(gpu->handle, fence);
-  while (status == VK_NOT_READY && system_seconds() < end)
+  while (status == VK_NOT_READY && system_seconds() < end) {
     status = vk.GetFenceStatus(gpu->handle, fence);
-  if (status == VK_NOT_READY)
+  }
+  if (status == VK_NOT_READY) {
     status = vk.WaitForFences(gpu->handle, 1, &fence, VK_TRUE, UINT64_MAX);
+  }
   if (status == VK_SUCCESS) status = vk.ResetFences(gpu->handle, 1, &fence);
   return gpu_check(gpu, status, "finish its work");
 }

@@ -78,8 +78,9 @@ static bool search(void) {
     if (preference[rank] == VK_PHYSICAL_DEVICE_TYPE_CPU && gpu_count > 0) break;
     for (uint32_t i = 0; i < count; i++) {
       Gpu gpu = {.physical = found[i]};
-      if (is_suitable(&gpu) && gpu.properties.deviceType == preference[rank])
+      if (is_suitable(&gpu) && gpu.properties.deviceType == preference[rank]) {
         gpus[gpu_count++] = gpu;
+      }
     }
   }
   return gpu_count > 0 || FAIL(FAILURE_DEVICE, "no Vulkan 1.2 device with buffer device addresses "
@@ -129,8 +130,9 @@ static bool create_device(Gpu *gpu) {
                              .enabledExtensionCount = enabled_count,
                              .ppEnabledExtensionNames = enabled};
   VkDevice handle;
-  if (!api_check(vk.CreateDevice(gpu->physical, &info, NULL, &handle), "open the device"))
+  if (!api_check(vk.CreateDevice(gpu->physical, &info, NULL, &handle), "open the device")) {
     return false;
+  }
   gpu->handle = handle;
   vk.GetDeviceQueue(handle, gpu->queue_family, 0, &gpu->queue);
   return true;

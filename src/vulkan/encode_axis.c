@@ -26,8 +26,9 @@ static int64_t pieces_of_sum(const AxisWork *axis) {
 Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
   const AxisWork *axis = &kernel->axis;
-  if (kernel->op == OP_SCATTER_ADD)
+  if (kernel->op == OP_SCATTER_ADD) {
     return (Needs){.phases = (int)larger(1, divide_up(axis->length, SCATTER_RUN))};
+  }
   int64_t pieces = kernel->op == OP_SUM ? pieces_of_sum(axis) : 1;
   if (pieces == 1) return (Needs){.phases = 1};
   return (Needs){.phases = 2,

@@ -31,23 +31,27 @@ static Code code_of(const Kernel *kernel) {
   for (int at = 0; at < program->length; at++) {
     const Instruction *step = &program->code[at];
     code.code[at] = step->op | (uint32_t)step->result << 8;
-    for (int i = 0; i < MAX_OPERANDS; i++)
+    for (int i = 0; i < MAX_OPERANDS; i++) {
       code.code[at] |= (uint32_t)step->operands[i] << (14 + 6 * i);
+    }
   }
   return code;
 }
 
 static uint64_t add_layer(Encoder *encoder, const Kernel *kernel) {
   Layer layer = {.count = (uint32_t)kernel->outputs[0].count};
-  for (int axis = 0; axis < MAX_AXES; axis++)
+  for (int axis = 0; axis < MAX_AXES; axis++) {
     layer.sizes[axis] = (uint32_t)kernel->program.sizes[axis];
+  }
   for (int i = 0; i < kernel->input_count; i++) {
     layer.inputs[i] = address_of(encoder, &kernel->inputs[i]);
-    for (int axis = 0; axis < MAX_AXES; axis++)
+    for (int axis = 0; axis < MAX_AXES; axis++) {
       layer.strides[i][axis] = (uint32_t)kernel->inputs[i].strides[axis];
+    }
   }
-  for (int i = 0; i < kernel->output_count; i++)
+  for (int i = 0; i < kernel->output_count; i++) {
     layer.outputs[i] = address_of(encoder, &kernel->outputs[i]);
+  }
   return add_table(encoder, &layer, sizeof layer);
 }
 

@@ -40,8 +40,9 @@ static Schedule schedule_of(const Gpu *gpu, const Product *product) {
     if (schedule.tiles >= schedule.tiling->fewest_groups && !is_half_empty) break;
   }
   int64_t splits = smaller(ENOUGH_GROUPS / schedule.tiles, product->depth / SHORTEST_SPLIT);
-  if (gpu_is_software(gpu))
+  if (gpu_is_software(gpu)) {
     splits = larger(splits, divide_up(product->depth, LONGEST_SOFTWARE_SPLIT));
+  }
   schedule.splits = larger(splits, 1);
   schedule.split_depth =
       round_up(divide_up(product->depth, schedule.splits), schedule.tiling->step);

@@ -105,8 +105,9 @@ static VkResult allocate_memory(const Gpu *gpu, Block *block,
     VkMemoryPropertyFlags flags = kinds[block->use].flags[choice];
     for (uint32_t type = 0; type < types->memoryTypeCount; type++) {
       if (!((needs.memoryTypeBits >> type) & 1) ||
-          (types->memoryTypes[type].propertyFlags & flags) != flags)
+          (types->memoryTypes[type].propertyFlags & flags) != flags) {
         continue;
+      }
       info.memoryTypeIndex = type;
       VkDeviceMemory memory;
       if (vk.AllocateMemory(gpu->handle, &info, NULL, &memory) != VK_SUCCESS) break;
@@ -178,8 +179,9 @@ bool gpu_allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use)
   }
   for (Block *block = gpu->blocks; block; block = block->next) {
     if (block->use == use && block->bytes - block->used >= bytes &&
-        take_from(block, storage, bytes))
+        take_from(block, storage, bytes)) {
       return true;
+    }
   }
   Heaps heaps = query_heaps(gpu);
   trim_blocks(gpu, SPARE_SHARE * heaps.total);

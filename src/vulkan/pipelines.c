@@ -55,8 +55,9 @@ bool pipelines_open(Gpu *gpu) {
 }
 
 void pipelines_close(Gpu *gpu) {
-  for (int i = 0; i < gpu->pipelines.count; i++)
+  for (int i = 0; i < gpu->pipelines.count; i++) {
     vk.DestroyPipeline(gpu->handle, gpu->pipelines.items[i].handle, NULL);
+  }
   for (int i = 0; i < SHADER_COUNT; i++) {
     vk.DestroyShaderModule(gpu->handle, gpu->modules[i], NULL);
     gpu->modules[i] = VK_NULL_HANDLE;

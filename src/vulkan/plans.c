@@ -24,8 +24,9 @@ size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel) {
 
 static size_t table_bytes(const Gpu *gpu, const Plan *plan) {
   size_t bytes = 0;
-  for (int i = 0; i < plan->kernel_count; i++)
+  for (int i = 0; i < plan->kernel_count; i++) {
     bytes += needs_of(gpu, &plan->kernels[i]).table_bytes;
+  }
   return bytes;
 }
 
@@ -41,8 +42,9 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
   if (groups == 0) return true;
   VkPipeline pipeline = pipeline_for(encoder->gpu, variant);
   if (!pipeline) return false;
-  if (pipeline != encoder->bound)
+  if (pipeline != encoder->bound) {
     vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  }
   encoder->bound = pipeline;
   vk.CmdPushConstants(encoder->commands, encoder->gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                       (uint32_t)bytes, arguments);
@@ -69,8 +71,9 @@ static bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
 
 static bool encode_plan(Encoder *encoder, const Plan *plan) {
   for (int first = 0, end = 0; first < plan->kernel_count; first = end) {
-    while (end < plan->kernel_count && plan->kernels[end].level == plan->kernels[first].level)
+    while (end < plan->kernel_count && plan->kernels[end].level == plan->kernels[first].level) {
       end++;
+    }
     if (first > 0) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
     if (!encode_level(encoder, &plan->kernels[first], end - first)) return false;
   }
@@ -126,8 +129,9 @@ bool gpu_replay(Device *device, void *recorded) {
 void gpu_forget(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   Recorded *own = recorded;
-  if (own->commands && gpu_is_ours(gpu))
+  if (own->commands && gpu_is_ours(gpu)) {
     vk.FreeCommandBuffers(gpu->handle, gpu->pool, 1, &own->commands);
+  }
   storage_release(&own->tables);
   memory_free(own);
 }

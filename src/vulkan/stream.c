@@ -53,8 +53,9 @@ static bool await_frame(Gpu *gpu, Frame *frame) {
 
 bool stream_finish(Gpu *gpu) {
   bool done = stream_submit(gpu);
-  for (int i = 0; done && i < FRAME_COUNT; i++)
+  for (int i = 0; done && i < FRAME_COUNT; i++) {
     done = await_frame(gpu, &gpu->frames[(gpu->frame + i) % FRAME_COUNT]);
+  }
   return done;
 }
 
@@ -65,8 +66,9 @@ static bool open_frame(Gpu *gpu, Frame *frame, size_t bytes) {
     size_t wanted = (size_t)larger((int64_t)bytes, STAGING_BYTES);
     if (!storage_allocate(&frame->inbound, &gpu->device, wanted, MEMORY_INBOUND)) return false;
   }
-  if (!commands_begin(gpu, frame->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT))
+  if (!commands_begin(gpu, frame->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)) {
     return false;
+  }
   frame->state = FRAME_OPEN;
   frame->used = 0;
   frame->launches = 0;

@@ -95,8 +95,9 @@ static int64_t first_maximum(const Array *x, Shape at, int64_t axis) {
 
 static double product(const Array *x, Shape at) {
   long double total = 0; // wider than the sums that it judges
-  for (int64_t k = 0; k < x[0].shape.size[1]; k++)
+  for (int64_t k = 0; k < x[0].shape.size[1]; k++) {
     total += get(&x[0], with(at, 1, k)) * get(&x[1], with(at, 0, k));
+  }
   return (double)total;
 }
 
@@ -107,8 +108,9 @@ static int64_t index_at(const Array *index, Shape at, int64_t length) {
 static double scattered(const Array *x, Shape at, int64_t axis, int64_t length) {
   double total = 0;
   for (int64_t j = 0; j < x[0].shape.size[axis]; j++) {
-    if (index_at(&x[1], with(at, axis, j), length) == at.size[axis])
+    if (index_at(&x[1], with(at, axis, j), length) == at.size[axis]) {
       total += get(&x[0], with(at, axis, j));
+    }
   }
   return total;
 }
@@ -128,8 +130,9 @@ static double loss(Op op, const Array *x) {
 
 static double reshaped(const Array *x, const Attributes *sizes, Shape at) {
   int64_t offset = 0;
-  for (int axis = MAX_AXES - 1; axis >= 0; axis--)
+  for (int axis = MAX_AXES - 1; axis >= 0; axis--) {
     offset = offset * sizes->at[axis] + at.size[axis];
+  }
   return x->data[offset];
 }
 
@@ -172,15 +175,17 @@ static double convolved(Op op, const Window *window, const Array *x, Shape at) {
   double total = 0;
   for (int64_t tap = 0; op == OP_CONVOLVE && tap < taps; tap++) {
     int64_t pixel = pixel_of(window, row % positions, tap);
-    if (pixel != NONE)
+    if (pixel != NONE) {
       total += get(x, shape_matrix(pixel, column)) * get(&x[1], shape_matrix(row / positions, tap));
+    }
   }
   for (int64_t position = 0; op != OP_CONVOLVE && position < positions; position++) {
     for (int64_t image = 0; op == OP_CONVOLVE_TO_WEIGHT && image < x->shape.size[1]; image++) {
       int64_t pixel = pixel_of(window, position, column);
-      if (pixel != NONE)
+      if (pixel != NONE) {
         total += get(x, shape_matrix(row * positions + position, image)) *
                  get(&x[1], shape_matrix(pixel, image));
+      }
     }
     for (int64_t i = 0; op == OP_CONVOLVE_TO_INPUT && i < area_of(window->kernel); i++) {
       int64_t tap = row / area_of(window->size) * area_of(window->kernel) + i;
@@ -197,8 +202,9 @@ static double convolved(Op op, const Window *window, const Array *x, Shape at) {
 static int64_t largest_in_window(const Window *window, const double *plane, int64_t position) {
   int64_t best = pixel_of(window, position, 0);
   for (int64_t tap = 1; tap < area_of(window->kernel); tap++) {
-    if (plane[pixel_of(window, position, tap)] > plane[best])
+    if (plane[pixel_of(window, position, tap)] > plane[best]) {
       best = pixel_of(window, position, tap);
+    }
   }
   return best;
 }

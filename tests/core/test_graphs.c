@@ -22,8 +22,9 @@ static Tensor *random_step(Tensor *a, Tensor *b, Tensor *c) {
   case 5:
     return make(OP_TANH, NO_ATTRIBUTES, make(OP_MULTIPLY_ADD, NO_ATTRIBUTES, a, b, c), NULL, NULL);
   case 6:
-    if (is_square(a) && is_square(b))
+    if (is_square(a) && is_square(b)) {
       return make(OP_DENSE, (Attributes){{axis ? OP_TANH : OP_SIGMOID}}, a, b, c);
+    }
     return make(OP_ADD, NO_ATTRIBUTES, a, b, NULL);
   default: return make(binary[random_below(LENGTH_OF(binary))], NO_ATTRIBUTES, a, b, NULL);
   }
@@ -41,8 +42,9 @@ static void build(uint64_t seed, Tensor *const *leaves, Tensor **results, bool f
     values[count] = random_step(a, b, values[random_below(count)]);
   }
   Tensor *total = values[LEAVES + STEPS - 1];
-  for (int i = 0; i < LEAVES + STEPS; i += i < LEAVES ? 1 : 5)
+  for (int i = 0; i < LEAVES + STEPS; i += i < LEAVES ? 1 : 5) {
     total = make(OP_ADD, NO_ATTRIBUTES, total, values[i], NULL);
+  }
   results[0] = make(OP_MEAN, ALL_AXES, total, NULL, NULL);
   results[1] = values[LEAVES + STEPS / 2];
   tape_set_recording(false);
@@ -58,8 +60,9 @@ static void run(Way way, uint64_t seed, Tensor *const *leaves, Array *values) {
     for (int i = 0; i < RESULTS; i++) MUST(recording_add_output(recording, results[i]));
     MUST(recording_finish(recording) && recording_replay(recording, NULL));
   }
-  for (int i = 0; i < RESULTS; i++)
+  for (int i = 0; i < RESULTS; i++) {
     values[i] = array_of(recording ? recording_output(recording, i) : results[i]);
+  }
   recording_free(recording);
   modes.graph_mode = false;
 }

@@ -36,8 +36,9 @@ static Array reference(const Case *test, const Array *x, Shape shape) {
     double value = reference_element(test->op, &test->attributes, x, at);
     bool overflows = modes.place.dtype == DTYPE_F32 && fabs(value) > 3.4e38;
     y.data[i] = overflows ? value * INFINITY : value;
-    for (int axis = 0; axis < MAX_AXES && ++at.size[axis] == shape.size[axis]; axis++)
+    for (int axis = 0; axis < MAX_AXES && ++at.size[axis] == shape.size[axis]; axis++) {
       at.size[axis] = 0;
+    }
   }
   return y;
 }
@@ -61,8 +62,10 @@ static double displaced_loss(const Case *test, const Array *x, int moved, const 
 static void check_gradient(const Case *test, const Array *x, int operand, const Tensor *gradient,
                            const Array *weights) {
   const double step = 1e-7;
-  if (!CHECK(gradient != NULL, "%s: operand %d has no gradient", op_table[test->op].name, operand))
+  if (!CHECK(gradient != NULL, "%s: operand %d has no gradient", op_table[test->op].name,
+             operand)) {
     return;
+  }
   Array direction = array_random(x[operand].shape, -1, 1), got = array_of(gradient);
   double slope = 0, size = 1;
   for (int64_t i = 0; i < shape_count(&got.shape); i++) {
@@ -122,8 +125,9 @@ static void test_elementwise(Op op, Fill first) {
                                         {SHAPE(37, 29), SHAPE(37, 29), SHAPE(1)},
                                         {SHAPE(1, 131), SHAPE(5), SHAPE(5, 131)},
                                         {SHAPE(3, 1, 17, 2), SHAPE(3, 19, 1, 2), SHAPE(1, 19, 17)}};
-  for (int i = 0; i < LENGTH_OF(shapes); i++)
+  for (int i = 0; i < LENGTH_OF(shapes); i++) {
     run((Case){op, NO_ATTRIBUTES, {shapes[i][0], shapes[i][1], shapes[i][2]}, {first}});
+  }
   if (op_table[op].kind != KIND_ELEMENTWISE) return;
   // Every special value against every other.
   run((Case){op,
@@ -163,8 +167,9 @@ static void test_axes(void) {
                            OP_SOFTMAX, OP_LOG_SUM_EXP, OP_SQUARE_SUM};
   for (int i = 0; i < LENGTH_OF(shapes); i++) {
     Shape x = shapes[i];
-    for (int j = 0; j < LENGTH_OF(of_columns); j++)
+    for (int j = 0; j < LENGTH_OF(of_columns); j++) {
       run((Case){of_columns[j], NO_ATTRIBUTES, {x, x}, {SIGNED}});
+    }
     run((Case){OP_SUM, ALL_AXES, {x}, {SIGNED}});
     run((Case){OP_PERMUTE, {{2, 0, 1, 3, 4, 5}}, {x}, {SIGNED}});
     run((Case){OP_RESHAPE, {{1, shape_count(&x), 1, 1, 1, 1}}, {x}, {SIGNED}});
@@ -275,6 +280,7 @@ void test_ops(void) {
   test_windows();
   test_uniform();
   test_losses();
-  for (Op op = 0; op < OP_COUNT; op++)
+  for (Op op = 0; op < OP_COUNT; op++) {
     CHECK(is_tested[op] || !needs_a_case(op), "%s has no test", op_table[op].name);
+  }
 }

@@ -67,8 +67,9 @@ KERNEL void pack_a(Real *panels, Matrix a, int64_t rows, int64_t depth) {
   for (int64_t i = 0; i < rows; i += LANES) {
     Real *to = panels + (i - i % TILE_ROWS) * depth + i % TILE_ROWS;
     const Real *lanes[LANES];
-    for (int lane = 0; lane < LANES; lane++)
+    for (int lane = 0; lane < LANES; lane++) {
       lanes[lane] = a.data + smaller(i + lane, rows - 1) * a.row_step;
+    }
     for (int64_t k = 0; k < depth; k++) {
       UNROLLED for (int lane = 0; lane < LANES; lane++) to[k * TILE_ROWS + lane] =
           lanes[lane][k * a.column_step];
@@ -115,8 +116,9 @@ KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips)
   int64_t direct = block->a.row_step != 1 || is_read_often ? 0
                    : block->rows % LANES == 0              ? block->rows
                                                            : block->rows - block->rows % TILE_ROWS;
-  if (direct < block->rows)
+  if (direct < block->rows) {
     pack_a(panels, from_corner(block->a, direct, 0), block->rows - direct, block->depth);
+  }
 
   Tile tile = {.b_step = strips ? TILE_COLUMNS : block->b.row_step,
                .b_column_step = strips ? 1 : block->b.column_step,

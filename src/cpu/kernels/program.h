@@ -47,8 +47,9 @@ KERNEL void collect(Real *to, const Real *from, const Program *program, const in
     int64_t step = -at[0] * strides[0];
     at[0] = 0;
     int axis = 1;
-    for (; ++at[axis] == program->sizes[axis]; at[axis++] = 0)
+    for (; ++at[axis] == program->sizes[axis]; at[axis++] = 0) {
       step -= (at[axis] - 1) * strides[axis];
+    }
     from += step + strides[axis];
   }
 }
@@ -81,12 +82,14 @@ KERNEL void run_program_part(const void *context, int task, void *workspace) {
     for (int i = 0; i < kernel->input_count; i++) {
       const Real *input = input_of(work, i);
       if (kinds[i] == INPUT_DENSE) registers[i].data = input + first;
-      if (kinds[i] == INPUT_STRIDED)
+      if (kinds[i] == INPUT_STRIDED) {
         collect(memory[i], input, program, kernel->inputs[i].strides, first, count);
+      }
     }
     for (int i = 0; i < kernel->output_count; i++) {
-      if (!((program->late_outputs >> i) & 1))
+      if (!((program->late_outputs >> i) & 1)) {
         registers[outputs + i].data = (Real *)output_of(work, i) + first;
+      }
     }
     for (int at = 0; at < program->length; at++) {
       const Instruction *step = &program->code[at];

@@ -17,8 +17,9 @@ INLINED Real sum_of_piece(const Real *x, int64_t count, bool squares) {
         sums[chain] = squares ? fused(term, term, sums[chain]) : sums[chain] + term;
       }
     }
-    for (; i + LANES <= count; i += LANES)
+    for (; i + LANES <= count; i += LANES) {
       sums[0] += squares ? load(x + i) * load(x + i) : load(x + i);
+    }
     Vector sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     UNROLLED for (int lane = 0; lane < LANES; lane++) total += sum[lane];
   }
@@ -28,8 +29,9 @@ INLINED Real sum_of_piece(const Real *x, int64_t count, bool squares) {
 
 INLINED double sum_of_run(const Real *x, int64_t count, bool squares) {
   double total = 0;
-  for (int64_t i = 0; i < count; i += PIECE)
+  for (int64_t i = 0; i < count; i += PIECE) {
     total += sum_of_piece(x + i, smaller(PIECE, count - i), squares);
+  }
   return total;
 }
 
@@ -52,10 +54,12 @@ KERNEL void sum_rows(Real *sums, const Real *x, int64_t rows, int64_t columns) {
   int64_t at_once = larger(64, (int64_t)sqrt((double)columns));
   for (int64_t j = 0; j < larger(columns, 1); j += at_once, x += at_once * rows) {
     int64_t count = smaller(at_once, columns - j), i = 0;
-    for (; i + 4 * (int64_t)LANES <= rows; i += 4 * (int64_t)LANES)
+    for (; i + 4 * (int64_t)LANES <= rows; i += 4 * (int64_t)LANES) {
       sum_across(sums + i, x + i, rows, count, 4, LANES, j > 0);
-    for (; i < rows; i += LANES)
+    }
+    for (; i < rows; i += LANES) {
       sum_across(sums + i, x + i, rows, count, 1, (int)smaller(LANES, rows - i), j > 0);
+    }
   }
 }
 
@@ -116,8 +120,9 @@ INLINED void subtract_largest(Real *y, const Real *x, int64_t length) {
     UNROLLED for (int lane = 0; lane < LANES; lane++) largest =
         best[lane] > largest ? best[lane] : largest;
   }
-  for (int64_t i = 0; i < whole; i += LANES)
+  for (int64_t i = 0; i < whole; i += LANES) {
     store(y + i, WHERE(load(x + i) == largest, splat(0), load(x + i) - largest));
+  }
   for (int64_t i = whole; i < length; i++) y[i] = x[i] == largest ? 0 : x[i] - largest;
 }
 
@@ -162,8 +167,9 @@ KERNEL void run_log_softmax_backward(const Work *work) {
   for (int64_t j = 0; j < axis->outer; j++, g += axis->length, result += axis->length) {
     Real total = (Real)sum_of_run(g, axis->length, false);
     int64_t i = 0;
-    for (; i + LANES <= axis->length; i += LANES)
+    for (; i + LANES <= axis->length; i += LANES) {
       store(result + i, load(g + i) - load(result + i) * total);
+    }
     for (; i < axis->length; i++) result[i] = g[i] - result[i] * total;
   }
 }

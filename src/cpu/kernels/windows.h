@@ -52,9 +52,10 @@ INLINED void move_patches(const Window *window, const Patches *tile, Real *image
       int64_t start = larger(x, low),
               count = y < 0 || y >= window->size[1] ? 0 : smaller(x + run, high) - start;
       if (!adds_back && count < run) memset(patch, 0, (size_t)run * sizeof(Real));
-      if (count > 0)
+      if (count > 0) {
         move_run(patch + (start - x), plane + y * window->size[0] + start * stride + left, stride,
                  count, adds_back);
+      }
     }
   }
 }
@@ -100,8 +101,9 @@ KERNEL void convolve_tile(const Work *work, int64_t image, const Patches *tile, 
   }
   block.epilogue = OP_COPY;
   multiply_part(&block, workspace);
-  if (work->kernel->op == OP_CONVOLVE_TO_INPUT)
+  if (work->kernel->op == OP_CONVOLVE_TO_INPUT) {
     move_patches(window, tile, output + pixels_at, true);
+  }
 }
 
 typedef struct {
@@ -136,8 +138,9 @@ KERNEL void run_convolution(const Work *work) {
   const Kernel *kernel = work->kernel;
   const Window *window = &kernel->window;
   int64_t results = kernel->op == OP_CONVOLVE ? kernel->outputs[0].count : kernel->inputs[0].count;
-  if (kernel->op != OP_CONVOLVE)
+  if (kernel->op != OP_CONVOLVE) {
     memset(output_of(work, 0), 0, (size_t)kernel->outputs[0].count * sizeof(Real));
+  }
   double cost = (double)results * (double)(area_of(window->kernel) * window->channels);
   int tasks = threads_share(cost, PRODUCT_WORTH_A_THREAD);
   threads_run(run_convolution_part,
