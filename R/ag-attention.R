@@ -82,7 +82,7 @@ check_attention_shapes <- function(q, k, v, n_heads, batch) {
     sprintf("the numbers of columns must be multiples of batch (%d)", batch)
   }
   if (!is.null(problem)) {
-    stop_shape("%s, but q is %s, k %s and v %s", problem, shape_text(q), shape_text(k), shape_text(v))
+    stop_shape("%s, but they are %s", problem, toString(vapply(list(q, k, v), shape_text, "")))
   }
 }
 
@@ -92,7 +92,7 @@ additive_mask <- function(mask, sizes) {
     stop_argument("expected mask to be a matrix, not %s", describe(mask))
   }
   if (any(dim(mask) != sizes)) {
-    stop_shape("mask must be [seq_kv, seq_q], %dx%d, not %s", sizes[1L], sizes[2L], shape_text(mask))
+    stop_shape("mask is %s, not [seq_kv, seq_q], %dx%d", shape_text(mask), sizes[1L], sizes[2L])
   }
   if (is.logical(mask)) ifelse(mask, 0, -Inf) else mask
 }

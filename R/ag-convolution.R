@@ -21,8 +21,8 @@
 ag_conv2d <- function(x, weight, bias = NULL, in_shape, kernel_size, stride = 1L, padding = 0L,
                       dilation = 1L) {
   check(are_counts(in_shape, 3L), in_shape, "three positive whole numbers, c(C, H, W)")
-  window <- sliding_window(in_shape, kernel_size, stride, padding, dilation)
-  with(window, convolve(x, weight, bias, in_shape, kernel_size, stride, padding, dilation, out_size))
+  w <- sliding_window(in_shape, kernel_size, stride, padding, dilation)
+  convolve(x, weight, bias, in_shape, w$kernel_size, w$stride, w$padding, w$dilation, w$out_size)
 }
 
 #' @rdname ag_conv2d
@@ -62,8 +62,8 @@ ag_conv2d_layer <- function(in_channels, out_channels, kernel_size, in_hw, strid
 
 #' @export
 print.ag_conv2d_layer <- function(x, ...) {
-  pairs <- vapply(mget(c("kernel_size", "stride", "padding", "in_hw"), x), paste, "", collapse = "x")
-  settings <- toString(paste(names(pairs), pairs))
+  pairs <- mget(c("kernel_size", "stride", "padding", "in_hw"), x)
+  settings <- toString(paste(names(pairs), vapply(pairs, paste, "", collapse = "x")))
   cat(sprintf("ag_conv2d_layer(%d -> %d, %s)\n", x$in_channels, x$out_channels, settings))
   invisible(x)
 }

@@ -11,7 +11,9 @@
 #' @export
 ag_dropout <- function(rate) {
   self <- new_layer("ag_dropout", list(rate = check_rate(rate)))
-  self$forward <- function(x) if (watched(self, "training")) drop_out(x, watched(self, "rate")) else x
+  self$forward <- function(x) {
+    if (watched(self, "training")) drop_out(x, watched(self, "rate")) else x
+  }
   self
 }
 

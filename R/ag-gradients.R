@@ -53,7 +53,8 @@ check_grad_anomaly <- function(params, grads, action = c("warn", "stop", "silent
 
   bad <- report[!report$status %in% c("ok", "missing"), ]
   if (nrow(bad) > 0L && action != "silent") {
-    message <- paste("gradient anomaly detected:", toString(paste0(bad$param, " (", bad$status, ")")))
+    findings <- toString(paste0(bad$param, " (", bad$status, ")"))
+    message <- paste("gradient anomaly detected:", findings)
     if (action == "stop") stop_argument("%s", message) else warning(message, call. = FALSE)
   }
   invisible(report)
@@ -66,7 +67,7 @@ gradients_in <- function(params, grads) {
   check(is.environment(grads), grads, "the environment that backward() returns")
   lapply(params, function(parameter) {
     gradient <- grads[[gradient_key(parameter)]]
-    if (is.numeric(gradient) || is.null(gradient)) gradient else as_plain_matrix(gradient, "a gradient")
+    if (!is.null(gradient)) as_plain_matrix(gradient, "a gradient")
   })
 }
 

@@ -32,7 +32,7 @@ ag_batch_norm <- function(num_features, eps = 1e-5, momentum = 0.1) {
     if (watched(self, "training")) {
       moments <- row_moments(x)
       share <- watched(self, "momentum")
-      Map(\(old, new) assign_tensor(old, old * (1 - share) + ag_detach(new) * share), running, moments)
+      Map(move_towards, running, moments, share)
     }
     scale_and_shift(self, normalize_rows(x, moments[[1L]], moments[[2L]], watched(self, "eps")))
   }
@@ -91,6 +91,13 @@ scale_and_shift <- function(layer, x) {
   if (is.null(layer$gamma)) x else engine_op("norm", "OP_MULTIPLY_ADD", x, layer$gamma, layer$beta)
 }
 
+# A batch that is not finite leaves the statistic as it was: no later one could mend it.
+move_towards <- function(statistic, target, share) {
+  moved <- statistic * (1 - share) + ag_detach(target) * share
+  is_finite <- engine_op("ag_batch_norm", "OP_IS_FINITE", moved)
+  assign_tensor(statistic, ag_where(is_finite, moved, statistic))
+}
+
 # A field that reads and writes a tensor as a plain matrix.
 bind_as_matrix <- function(layer, name, tensor) {
   makeActiveBinding(name, env = layer, function(value) {
@@ -109,6 +116,7 @@ normalize_columns <- function(x, eps, centered) {
 }
 
 row_moments <- function(x) {
+  if (x$dtype != "f32") x <- ag_add(x, ag_sum(0)) # an f32 operand: squares overflow in f16
   mean <- ag_mean(x, dim = 1L)
   list(mean = mean, variance = ag_mean(ag_pow(ag_sub(x, mean), 2), dim = 1L))
 }

@@ -111,7 +111,9 @@ stop_no_kernel <- function(name) {
 }
 
 #' @export
-Math.ag_tensor <- function(x, ...) (math_functions[[.Generic]] %||% stop_no_kernel(.Generic))(x, ...)
+Math.ag_tensor <- function(x, ...) {
+  (math_functions[[.Generic]] %||% stop_no_kernel(.Generic))(x, ...)
+}
 
 #' @export
 Summary.ag_tensor <- function(..., na.rm = FALSE) { # nolint: object_name_linter.

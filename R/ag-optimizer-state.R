@@ -6,7 +6,8 @@ state_column <- function(optimizer, name) match(name, optimizer_types[[optimizer
 
 states_in_use <- function(optimizer) {
   states <- optimizer_types[[optimizer$.type]]$states
-  if (optimizer$.type == "rmsprop") states[c(TRUE, optimizer$momentum > 0, optimizer$centered)] else states
+  has_options <- optimizer$.type == "rmsprop"
+  if (has_options) states[c(TRUE, optimizer$momentum > 0, optimizer$centered)] else states
 }
 
 # One matrix for each parameter. The engine makes a state's tensor only when it first needs it.
@@ -62,7 +63,9 @@ check_state_header <- function(optimizer, state) {
 
 check_state_values <- function(values, name, params, may_lack = FALSE) {
   if (length(values) != length(params)) {
-    stop_argument("state has %s for %d parameters, optimizer has %d", name, length(values), length(params))
+    stop_argument(
+      "state has %s for %d parameters, optimizer has %d", name, length(values), length(params)
+    )
   }
   for (i in seq_along(params)) {
     value <- values[[i]]
@@ -78,11 +81,13 @@ check_state_values <- function(values, name, params, may_lack = FALSE) {
 warn_of_hyperparameters <- function(optimizer, saved) {
   current <- hyperparameters(optimizer)
   names <- union(names(current), names(saved))
-  pairs <- sapply(names, \(name) list(current = current[[name]] %||% 0, state = saved[[name]] %||% 0), simplify = FALSE)
+  pairs <- sapply(names, simplify = FALSE, function(name) {
+    list(current = current[[name]] %||% 0, state = saved[[name]] %||% 0)
+  })
   changed <- Filter(\(pair) !isTRUE(all.equal(pair$current, pair$state)), pairs)
   if (length(saved) > 0L && length(changed) > 0L) {
     warning(warningCondition(
-      paste("these hyperparameters differ from the state's and are NOT restored:", toString(names(changed))),
+      paste("hyperparameters that differ are NOT restored:", toString(names(changed))),
       changed = changed, class = "ggmlR_opt_hyper_warning"
     ))
   }
@@ -104,10 +109,13 @@ load_optimizer_state <- function(optimizer, state) {
   check(is.list(state[["slots"]]), state[["slots"]], "a list", "the state's slots")
   states <- optimizer_types[[optimizer$.type]]$states
   # A state that was not in use when the list was made starts at zero.
-  given <- union(if (optimizer$.type == "rmsprop") states[1L] else states, intersect(states, names(state$slots)))
+  required <- if (optimizer$.type == "rmsprop") states[1L] else states
+  given <- union(required, intersect(states, names(state$slots)))
   for (name in given) check_state_values(state$slots[[name]], name, params)
-  if (!is.null(state[["names"]]) && !is.null(names(params)) && !identical(state$names, names(params))) {
-    stop_argument("names differ: the state has %s, the optimizer %s", toString(state$names), toString(names(params)))
+  sides <- list(state[["names"]], names(params))
+  if (all(lengths(sides) > 0L) && !identical(sides[[1L]], sides[[2L]])) {
+    sides <- vapply(sides, toString, "")
+    stop_argument("names differ: the state has %s, the optimizer %s", sides[1L], sides[2L])
   }
   masters <- if (length(state[["master"]]) > 0L) state$master else vector("list", length(params))
   check_state_values(masters, "master", params, may_lack = TRUE)
@@ -116,7 +124,7 @@ load_optimizer_state <- function(optimizer, state) {
   for (i in seq_along(params)) {
     parameter <- params[[i]]
     for (kept in Filter(is_tensor, optimizer$.kept[i, ])) kept$data <- array(0, dim(parameter))
-    for (name in given) set_kept(optimizer, i, state_column(optimizer, name), state$slots[[name]][[i]])
+    for (name in given) set_kept(optimizer, i, match(name, states), state$slots[[name]][[i]])
     if (is.null(masters[[i]])) next
     parameter$data <- masters[[i]]
     set_kept(optimizer, i, kept_columns[["master"]], masters[[i]])

@@ -35,7 +35,8 @@
 #' }
 #' w
 #' @export
-optimizer_sgd <- function(params, lr = 0.01, momentum = 0.0, accumulate_steps = 1L, average = TRUE) {
+optimizer_sgd <- function(params, lr = 0.01, momentum = 0.0, accumulate_steps = 1L,
+                          average = TRUE) {
   new_optimizer("sgd", params, list(lr = lr, momentum = momentum), accumulate_steps, average)
 }
 
@@ -85,7 +86,7 @@ check_setting <- function(value, name) {
     alpha = check(is_share, value, "in [0, 1]", name),
     beta1 = ,
     beta2 = check(is_share && value < 1, value, "in [0, 1)", name),
-    check(is_number(value) && is.finite(value) && value >= 0, value, "non-negative and finite", name)
+    check(is_share || is_positive(value), value, "non-negative and finite", name)
   )
 }
 
@@ -124,7 +125,8 @@ is_optimizer <- function(x) is.environment(x) && isTRUE(x[[".type"]] %in% names(
 
 hyperparameters <- function(optimizer) {
   settings <- mget(optimizer$.settings, optimizer)
-  if (optimizer$.type != "rmsprop" && isTRUE(settings$weight_decay == 0)) settings$weight_decay <- NULL
+  is_unused <- optimizer$.type != "rmsprop" && isTRUE(settings$weight_decay == 0)
+  if (is_unused) settings$weight_decay <- NULL
   settings
 }
 

@@ -61,7 +61,7 @@ gru_step <- function(from_input, from_state, h) {
 cell_types <- list(
   lstm = list(
     gates = 4L, state = c("h", "c"), bias = c(0, 1, 0, 0),
-    step = function(from_input, from_state, state) lstm_step(ag_add(from_input, from_state), state$c)
+    step = function(from_input, from_state, state) lstm_step(from_input + from_state, state$c)
   ),
   gru = list(
     gates = 3L, state = "h", bias = c(0, 0, 0),
@@ -88,12 +88,13 @@ new_cell <- function(kind, input_size, hidden_size, init) {
   }
   type <- cell_types[[kind]]
   values <- recurrent_weights(type, input_size, hidden_size, one_of(init, c("rl", "torch")))
-  params <- stats::setNames(lapply(values, ag_param), c("weight_ih", "weight_hh", "bias_ih", "bias_hh"))
+  params <- lapply(values, ag_param)
+  names(params) <- c("weight_ih", "weight_hh", "bias_ih", "bias_hh")
   sizes <- list(input_size = as.integer(input_size), hidden_size = as.integer(hidden_size))
   self <- new_layer(paste0("ag_", kind, "_cell"), sizes, params)
   self$forward <- function(x, state = NULL, starts = NULL) {
     x <- as_tensor(x)
-    if (nrow(x) != input_size) stop_shape("expected input_size %d, got %d rows", input_size, nrow(x))
+    if (nrow(x) != input_size) stop_shape("expected input_size %d, got %d", input_size, nrow(x))
     state <- checked_state(state, type$state, hidden_size, ncol(x))
     if (!is.null(starts)) {
       keep <- ag_sub(1, checked_starts(starts, ncol(x)))
@@ -129,7 +130,8 @@ checked_starts <- function(starts, batch) {
 }
 
 new_sequence_layer <- function(class, cell) {
-  self <- new_layer(class, c(mget(c("input_size", "hidden_size"), cell), cell = cell), cell$parameters())
+  sizes <- mget(c("input_size", "hidden_size"), cell)
+  self <- new_layer(class, c(sizes, cell = cell), cell$parameters())
   self$forward <- function(xs, state = NULL, starts = NULL) {
     check(is.list(xs) && !is.data.frame(xs) && length(xs) > 0L, xs, "a non-empty list of steps")
     if (is.data.frame(starts)) starts <- as_plain_matrix(starts, "starts")

@@ -25,7 +25,9 @@ state_tensor <- function(value) {
 
 assign_tensor <- function(target, value) invisible(.Call(ffi_assign, target, value))
 
-take_columns <- function(table, index, name = "embedding") .Call(ffi_take_columns, name, table, index)
+take_columns <- function(table, index, name = "embedding") {
+  .Call(ffi_take_columns, name, table, index)
+}
 
 dense <- function(weight, x, bias, activation = NULL) {
   .Call(ffi_dense, weight, x, bias, if (!is.null(activation)) paste0("ag_", activation))
@@ -44,4 +46,6 @@ permuted <- function(x, order) {
   engine_op("permute", "OP_PERMUTE", x, attributes = union(order, 1:6) - 1)
 }
 
-permute_axes <- function(x, sizes, order, nrow) ag_reshape(permuted(reshaped(x, sizes), order), nrow, -1)
+permute_axes <- function(x, sizes, order, nrow) {
+  ag_reshape(permuted(reshaped(x, sizes), order), nrow, -1)
+}

@@ -53,4 +53,6 @@ ggml_backend_get_device <- function(backend) {
 
 #' @rdname ggml_vulkan_available
 #' @export
-ggml_backend_dev_memory <- function(device) .Call(ffi_device_memory, object_in(device, "device")$place)
+ggml_backend_dev_memory <- function(device) {
+  .Call(ffi_device_memory, object_in(device, "device")$place)
+}

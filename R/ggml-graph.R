@@ -24,7 +24,8 @@
 #' @export
 ggml_build_forward_expand <- function(ctx, tensor) {
   needed <- function(tensor) c(unlist(lapply(tensor$sources, needed)), tensor)
-  new_handle("graph", owner = object_in(ctx, "context"), nodes = unique(needed(object_in(tensor, "tensor"))))
+  nodes <- unique(needed(object_in(tensor, "tensor")))
+  new_handle("graph", owner = object_in(ctx, "context"), nodes = nodes)
 }
 
 #' @rdname ggml_build_forward_expand

@@ -10,7 +10,8 @@ is_alive <- function(object) !object$is_freed && (is.null(object$owner) || is_al
 object_in <- function(handle, kind, may_be_freed = FALSE) {
   object <- .Call(ffi_unwrap, handle)
   if (!identical(object$kind, kind)) {
-    stop_argument("Invalid %s pointer: it is %s", kind, if (is.null(object)) describe(handle) else paste("a", object$kind))
+    found <- if (is.null(object)) describe(handle) else paste("a", object$kind)
+    stop_argument("Invalid %s pointer: it is %s", kind, found)
   }
   if (!may_be_freed && !is_alive(object)) {
     stop_engine(sprintf("Invalid %s pointer: it has been freed", kind), "freed")

@@ -90,7 +90,8 @@ value_of <- function(tensor) {
 elements_before <- function(tensor, offset, count) {
   check(is_number(offset) && offset >= 0 && offset %% 4 == 0, offset, "a multiple of 4 bytes")
   if (offset / 4 + count > prod(tensor$sizes)) {
-    stop_shape("%.0f elements from byte %.0f do not fit a tensor of %.0f", count, offset, prod(tensor$sizes))
+    size <- prod(tensor$sizes)
+    stop_shape("%.0f elements from byte %.0f do not fit a tensor of %.0f", count, offset, size)
   }
   offset / 4
 }
@@ -110,6 +111,7 @@ ggml_backend_tensor_get_data <- function(tensor, offset = 0, n_elements = NULL) 
   tensor <- object_in(tensor, "tensor")
   check(is.null(n_elements) || is_count(n_elements, 0), n_elements, "NULL or a whole number")
   first <- elements_before(tensor, offset, n_elements %||% 0)
-  values <- as.double(value_of(tensor))[first + seq_len(n_elements %||% (prod(tensor$sizes) - first))]
+  count <- n_elements %||% (prod(tensor$sizes) - first)
+  values <- as.double(value_of(tensor))[first + seq_len(count)]
   if (tensor$is_integer) as.integer(values) else values
 }

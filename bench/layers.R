@@ -52,13 +52,14 @@ transformer <- function() {
 
 for (name in c("lstm", "conv", "transformer")) report("ggmlR", "cpu", name, get(name)())
 
-first_call <- function(steps) min(replicate(7L, with(list(step = lstm(steps)), {
+first_call <- function(steps) {
+  step <- lstm(steps)
   gc()
   start <- Sys.time()
   step()
   as.double(Sys.time() - start, units = "secs")
-})))
-seconds <- c(first_call(32L), first_call(256L))
+}
+seconds <- c(min(replicate(7L, first_call(32L))), min(replicate(7L, first_call(256L))))
 message(sprintf(
   "recording an LSTM: %.1f ms for 32 steps, %.1f ms for 256; %.1f times (target: at most 10)",
   1e3 * seconds[1L], 1e3 * seconds[2L], seconds[2L] / seconds[1L]

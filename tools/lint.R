@@ -10,5 +10,12 @@ codetools::checkUsageEnv(
   suppressLocalUnused = TRUE, # closures and the engine read a frame's variables
   skipWith = TRUE
 )
+
+# Of two definitions of one name, the later would win in silence.
+assigned <- function(code) if (identical(code[[1L]], quote(`<-`))) deparse(code[[2L]])
+code <- unlist(lapply(list.files("R", full.names = TRUE), \(file) as.list(parse(file))))
+names <- unlist(lapply(Filter(is.call, code), assigned))
+problems <- c(problems, sprintf("%s is defined twice\n", names[duplicated(names)]))
+
 cat(problems, sep = "")
 quit(status = as.integer(length(lints) + length(problems) > 0L))

@@ -69,15 +69,8 @@ static bool accumulate(const Sweep *sweep, const Node *node, Node *g) {
 
 // ---- Gradients in one piece ----
 
-// Joins pairs, then pairs of those, so that each element is copied only log2(count) times.
 static Node *concatenate(Node **parts, int count, int64_t axis) {
-  for (; count > 1; count = (count + 1) / 2) {
-    for (int i = 0; i < count; i += 2) {
-      parts[i / 2] =
-          i + 1 < count ? build(OP_CONCAT, &parts[i], 2, (Attributes){{axis}}) : parts[i];
-    }
-  }
-  return parts[0];
+  return count == 1 ? parts[0] : build(OP_CONCAT, parts, count, (Attributes){{axis}});
 }
 
 static int by_window(const void *a, const void *b) {

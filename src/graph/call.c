@@ -4,13 +4,15 @@
 
 bool call_check(Call *call) {
   static const Shape scalar = {{1, 1, 1, 1, 1, 1}};
-  Signature signature = {.count = (int)smaller(call->count, MAX_OPERANDS),
-                         .attributes = &call->attributes};
+  const Shape *few[MAX_OPERANDS];
+  const Shape **shapes =
+      call->count <= MAX_OPERANDS ? few : memory_zeroed((size_t)call->count, sizeof(Shape *));
+  if (!shapes) return false;
   Place voted = {0};
   unsigned labels = 0;
   for (int i = 0; i < call->count; i++) {
     const Tensor *tensor = call->operands[i].tensor;
-    if (i < MAX_OPERANDS) signature.operands[i] = tensor ? &tensor->shape : &scalar;
+    shapes[i] = tensor ? &tensor->shape : &scalar;
     if (!tensor) continue;
     place_vote(&voted, tensor);
     // Indices, conditions and targets do not decide the result's precision.
@@ -20,7 +22,10 @@ bool call_check(Call *call) {
   call->result_label = labels == 1U << DTYPE_F16    ? DTYPE_F16
                        : labels == 1U << DTYPE_BF16 ? DTYPE_BF16
                                                     : DTYPE_F32;
-  return op_table[call->op].shape(&signature, &call->shape);
+  bool fits =
+      op_table[call->op].shape(&(Signature){shapes, call->count, &call->attributes}, &call->shape);
+  if (shapes != few) memory_free((void *)shapes);
+  return fits;
 }
 
 static int add_call(Batch *batch, const Call *call, int target) {

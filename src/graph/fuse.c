@@ -30,9 +30,10 @@ Step *step_of_node(Node *node) {
   step->members[step->member_count++] = step->outputs[step->output_count++] = node;
   for (int i = 0; i < node->operand_count; i++) {
     bool repeats = false;
-    for (int j = 0; j < i; j++) repeats |= node->operands[j] == node->operands[i];
-    if (repeats && node_kind(node) == KIND_ELEMENTWISE) continue;
-    step->inputs[step->input_count++] = node->operands[i];
+    for (int j = 0; node_kind(node) == KIND_ELEMENTWISE && j < i; j++) {
+      repeats |= node->operands[j] == node->operands[i];
+    }
+    if (!repeats) step->inputs[step->input_count++] = node->operands[i];
   }
   return step;
 }

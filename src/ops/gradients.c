@@ -87,8 +87,12 @@ static int64_t operand_length(const Node *node, int operand) {
 
 RULE(gradient_of_gather, scatter_add(g, b, y->attributes.at[0], operand_length(y, 0)))
 RULE(gradient_of_pad, slice(g, y->attributes.at[0], y->attributes.at[1], operand_length(y, 0)))
-RULE(gradient_of_concat, slice(g, y->attributes.at[0], operand == 0 ? 0 : operand_length(y, 0),
-                               operand_length(y, operand)))
+
+Node *gradient_of_concat(Node *y, Node *g, int operand) {
+  int64_t start = 0;
+  for (int i = 0; i < operand; i++) start += operand_length(y, i);
+  return slice(g, y->attributes.at[0], start, operand_length(y, operand));
+}
 
 Node *gradient_of_slice(Node *y, Node *g, int operand) {
   Attributes padded = y->attributes;

@@ -7,13 +7,13 @@ void graph_free(Graph *graph) {
 }
 
 Node *graph_add(Graph *graph, Op op, Node **operands, int count, const Attributes *attributes) {
-  Signature signature = {.count = (int)smaller(count, MAX_OPERANDS), .attributes = attributes};
-  for (int i = 0; i < count; i++) {
+  const Shape **shapes = region_zeroed(&graph->region, (size_t)count, sizeof(Shape *));
+  for (int i = 0; shapes && i < count; i++) {
     if (!operands[i]) return NULL;
-    if (i < MAX_OPERANDS) signature.operands[i] = &operands[i]->shape;
+    shapes[i] = &operands[i]->shape;
   }
   Shape shape;
-  if (!op_table[op].shape(&signature, &shape)) return NULL;
+  if (!shapes || !op_table[op].shape(&(Signature){shapes, count, attributes}, &shape)) return NULL;
   if (op_table[op].expand) return op_table[op].expand(operands, count, attributes);
 
   Node *node = region_zeroed(&graph->region, 1, sizeof *node + (size_t)count * sizeof(Node *));

@@ -58,10 +58,12 @@ static inline Attributes attributes_of_shape(const Shape *shape) {
 #define TRANSPOSED ((Attributes){{1, 0, 2, 3, 4, 5}})
 #define ALL_AXES ((Attributes){{0, MAX_AXES}})
 
-// What a shape rule sees. It has the first MAX_OPERANDS of an op that takes any number.
+// Ops that take ANY_NUMBER of operands may have more than MAX_OPERANDS.
 enum { MAX_OPERANDS = 3, ANY_NUMBER = -1 };
+
+// What a shape rule sees.
 typedef struct {
-  const Shape *operands[MAX_OPERANDS];
+  const Shape *const *operands;
   int count;
   const Attributes *attributes;
 } Signature;

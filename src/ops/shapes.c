@@ -138,14 +138,19 @@ bool shape_of_argmax(const Signature *signature, Shape *result) {
 }
 
 bool shape_of_concat(const Signature *signature, Shape *result) {
-  const Shape *a = signature->operands[0], *b = signature->operands[1];
+  const Shape *a = signature->operands[0];
   int axis = axis_of(signature);
-  *result = resized(a, axis, a->size[axis] + b->size[axis]);
-  Shape other = resized(b, axis, result->size[axis]);
-  if (shape_equal(result, &other)) return shape_check(result);
-  if (axis != 0 || a->size[1] == b->size[1]) return mismatch("the other sizes differ", a, b);
-  return FAIL(FAILURE_SHAPE, "a has %.0f columns, b has %.0f (they are %s and %s)",
-              (double)a->size[1], (double)b->size[1], shape_text(a).text, shape_text(b).text);
+  *result = *a;
+  for (int i = 1; i < signature->count; i++) {
+    const Shape *b = signature->operands[i];
+    Shape others = resized(b, axis, a->size[axis]);
+    result->size[axis] += b->size[axis];
+    if (shape_equal(a, &others)) continue;
+    if (axis != 0 || a->size[1] == b->size[1]) return mismatch("the other sizes differ", a, b);
+    return FAIL(FAILURE_SHAPE, "a has %.0f columns, b has %.0f (they are %s and %s)",
+                (double)a->size[1], (double)b->size[1], shape_text(a).text, shape_text(b).text);
+  }
+  return shape_check(result);
 }
 
 // An index has no axes before `axis`; after it, it has those of `x` or none.
@@ -166,7 +171,7 @@ bool shape_of_gather(const Signature *signature, Shape *result) {
 
 // Scattering is gathering backwards: x must be what a gather from `table` would give.
 static bool check_scatter(const Signature *signature, const Shape *table) {
-  Signature gather = {{table, signature->operands[1]}, 2, signature->attributes};
+  Signature gather = {(const Shape *[]){table, signature->operands[1]}, 2, signature->attributes};
   Shape expected;
   if (!shape_of_gather(&gather, &expected)) return false;
   return shape_equal(&expected, signature->operands[0]) ||

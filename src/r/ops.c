@@ -135,9 +135,11 @@ static void check_same_dtype(const Operand *operands, const SEXP *given) {
        dtype_name(operands[0].tensor->label), dtype_name(operands[1].tensor->label));
 }
 
+// `given` has MAX_OPERANDS entries; those past the last operand are null pointers.
 static SEXP run_front(const Front *front, const SEXP *given, Attributes attributes) {
   Operand operands[MAX_OPERANDS] = {{0}};
-  Call call = {front->op, operands, op_table[front->op].operand_count, .attributes = attributes};
+  Call call = {front->op, operands, 1, .attributes = attributes};
+  while (call.count < MAX_OPERANDS && given[call.count]) call.count++;
   for (int i = 0; i < call.count; i++) {
     Reading reading = front->readings[i];
     Shape shape = reading == AS_ROW ? shape_matrix(1, Rf_xlength(given[i])) : shape_scalar();

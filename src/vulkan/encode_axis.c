@@ -79,6 +79,20 @@ static bool encode_scatter_add(Encoder *encoder, Arguments arguments, int phase)
                   divide_up(lines * arguments.lanes, GROUP), 1);
 }
 
+// A dispatch for each part. They write different elements, so no barrier parts them.
+static bool encode_concat(Encoder *encoder, const Kernel *kernel, Arguments arguments) {
+  for (int i = 0; i < kernel->input_count; i++, arguments.start += arguments.length) {
+    const Access *part = &kernel->inputs[i];
+    arguments.x = address_of(encoder, part);
+    arguments.length = (uint32_t)(part->count / (kernel->axis.inner * kernel->axis.outer));
+    if (!dispatch(encoder, &(Variant){.shader = SHADER_SLICES}, &arguments, sizeof arguments,
+                  divide_up(part->count, GROUP), 1)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   (void)count;
   const AxisWork *axis = &kernels->axis;
@@ -97,6 +111,7 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_ARGMAX: return dispatch_lines(encoder, SHADER_REDUCE, arguments, 1);
   case OP_LOG_SOFTMAX:
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
+  case OP_CONCAT: return encode_concat(encoder, kernels, arguments);
   case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments, phase);
   default: { // an invocation for each element that is written
     int64_t moved =

@@ -16,16 +16,19 @@ KERNEL void clear_output(const Work *work) {
   memset(output_of(work, 0), 0, (size_t)work->kernel->outputs[0].count * sizeof(Real));
 }
 
-// Padding is a concatenation with zeros.
+// Padding is a concatenation of one part, onto zeros.
 KERNEL void run_concat(const Work *work) {
-  const AxisWork *axis = &work->kernel->axis;
-  const Real *a = input_of(work, 0), *b = work->kernel->op == OP_CONCAT ? input_of(work, 1) : NULL;
-  int64_t first = axis->inner * axis->length, both = axis->inner * axis->result_length;
-  Real *result = output_of(work, 0);
-  if (!b) clear_output(work);
-  for (int64_t o = 0; o < axis->outer; o++, result += both) {
-    copy_slice(result + axis->start * axis->inner, a + o * first, first);
-    if (b) copy_slice(result + first, b + o * (both - first), both - first);
+  const Kernel *kernel = work->kernel;
+  const AxisWork *axis = &kernel->axis;
+  Real *result = (Real *)output_of(work, 0) + axis->start * axis->inner;
+  if (kernel->op == OP_PAD) clear_output(work);
+  for (int i = 0; i < kernel->input_count; i++) {
+    const Real *part = input_of(work, i);
+    int64_t run = kernel->inputs[i].count / axis->outer;
+    for (int64_t o = 0; o < axis->outer; o++) {
+      copy_slice(result + o * axis->inner * axis->result_length, part + o * run, run);
+    }
+    result += run;
   }
 }
 

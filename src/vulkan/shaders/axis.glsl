@@ -10,5 +10,5 @@ layout(push_constant) uniform Arguments {
 // The index for position `j` of outer position `o`, clamped to `0..limit - 1`.
 uint clamped_index(uint j, uint o, uint limit) {
   float index = second.at[o * index_stride + j];
-  return !is_greater(index, 0) ? 0 : index >= float(limit) ? limit - 1 : min(uint(index), limit - 1);
+  return is_greater(index, 0) ? min(uint(min(index, float(limit))), limit - 1) : 0;
 }

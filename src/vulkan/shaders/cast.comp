@@ -5,7 +5,7 @@
 
 layout(local_size_x = GROUP) in;
 
-layout(buffer_reference, std430, buffer_reference_align = 4) buffer Words { uint at[]; };
+BY_ADDRESS(4) buffer Words { uint at[]; };
 
 layout(push_constant) uniform Arguments {
   Words source, target;

@@ -4,7 +4,9 @@
 
 #include "generated/op_codes.glsl"
 
-layout(buffer_reference, std430, buffer_reference_align = 4) buffer Floats { float at[]; };
+#define BY_ADDRESS(alignment) layout(buffer_reference, std430, buffer_reference_align = alignment)
+
+BY_ADDRESS(4) buffer Floats { float at[]; };
 
 const uint GROUP = 128;
 

@@ -19,7 +19,7 @@ WORD(24, W20) WORD(25, W21) WORD(26, W22) WORD(27, W23)
 WORD(28, W24) WORD(29, W25) WORD(30, W26) WORD(31, W27)
 WORD(32, W28) WORD(33, W29) WORD(34, W30) WORD(35, W31)
 
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Code {
+BY_ADDRESS(16) readonly buffer Code {
   uint word_count, input_count, output_count, axis_count;
   uint words[MAX_INSTRUCTIONS];
 };
@@ -30,7 +30,7 @@ struct Layer {
   uint strides[MAX_INPUTS * MAX_AXES];
 };
 
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Layers { Layer at[]; };
+BY_ADDRESS(16) readonly buffer Layers { Layer at[]; };
 
 layout(push_constant) uniform Arguments {
   Code code;

@@ -4,7 +4,8 @@ shared float lane_values[GROUP];
 shared uint lane_positions[GROUP];
 
 // Gives every lane the sum, or the largest value and the first position that holds it.
-void combine(bool sums, uint lane, uint lanes, uint spacing, inout float value, inout uint position) {
+void combine(bool sums, uint lane, uint lanes, uint spacing, inout float value,
+             inout uint position) {
   uint id = gl_LocalInvocationID.x;
   lane_values[id] = value;
   lane_positions[id] = position;

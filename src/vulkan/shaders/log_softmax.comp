@@ -16,12 +16,16 @@ void main() {
   if (op == OP_LOG_SOFTMAX_BACKWARD) {
     for (uint i = own; i < stop; i += lanes) total += x.at[i];
     total = sum_over_lanes(total, lane, lanes);
-    for (uint i = own; i < stop; i += lanes) result.at[i] = x.at[i] - exact_exp(second.at[i]) * total;
+    for (uint i = own; i < stop; i += lanes) {
+      result.at[i] = x.at[i] - exact_exp(second.at[i]) * total;
+    }
     return;
   }
   float largest = MINUS_INFINITY;
   uint unused = 0;
-  for (uint i = own; i < stop; i += lanes) largest = is_greater(x.at[i], largest) ? x.at[i] : largest;
+  for (uint i = own; i < stop; i += lanes) {
+    if (is_greater(x.at[i], largest)) largest = x.at[i];
+  }
   combine(false, lane, lanes, 1, largest, unused);
   for (uint i = own; i < stop; i += lanes) total += exact_exp(shifted(x.at[i], largest));
   float log_total = exact_log(sum_over_lanes(total, lane, lanes));

@@ -58,7 +58,8 @@ float relu(float x) { return is_greater(0, x) ? 0 : x; }
 float exact_atan(float x) {
   if (is_nan(x)) return x;
   float t = !is_finite(x) ? 0 : abs(x) > 1 ? 1 / abs(x) : abs(x);
-  float angle = t > 0.41421356 ? 0.78539816340 + odd_series((t - 1) / (t + 1), -1) : odd_series(t, -1);
+  float angle = t > 0.41421356 ? 0.78539816340 + odd_series((t - 1) / (t + 1), -1)
+                               : odd_series(t, -1);
   return with_sign_of(abs(x) > 1 ? 1.57079632679 - angle : angle, x);
 }
 

@@ -16,7 +16,7 @@ layout(constant_id = 6) const uint A_READING = 0;
 layout(constant_id = 7) const uint B_READING = 0;
 const uint RUNS_DEEP = 1, ALIGNED = 2, AS_PATCHES = 4, AS_SPREAD = 8, AS_POSITIONS = 12;
 
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Vectors { vec4 at[]; };
+BY_ADDRESS(16) readonly buffer Vectors { vec4 at[]; };
 
 const uint INVOCATIONS = SIDE * SIDE * SLICES;
 const uint WIDTH = 4 * SIDE * VECTORS;
@@ -131,7 +131,8 @@ void write_square(uint square, uvec3 own, uvec2 corner, uint batch, uint split) 
     [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
       sum += stage[slice * EDGE * SIDE + i / 4][i % 4];
     }
-    uvec2 at = corner + EDGE * uvec2(square / VECTORS, square % VECTORS) + uvec2(i % EDGE, i / EDGE);
+    uvec2 at = corner + EDGE * uvec2(square / VECTORS, square % VECTORS);
+    at += uvec2(i % EDGE, i / EDGE);
     if (at.x >= rows || at.y >= columns) continue;
     uint element = (batch * columns + at.y) * rows + at.x;
     if (splits == 1) {

@@ -13,6 +13,7 @@ void main() {
   }
   for (uint j = first; j < end; j++) {
     uint target = clamped_index(j, o, result_length);
-    if ((target & (lanes - 1)) == lane) result.at[line + target * inner] += x.at[(o * length + j) * inner + i];
+    if ((target & (lanes - 1)) != lane) continue;
+    result.at[line + target * inner] += x.at[(o * length + j) * inner + i];
   }
 }

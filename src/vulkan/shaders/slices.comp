@@ -4,18 +4,19 @@
 #include "axis.glsl"
 
 void main() {
-  uint element = invocation_index(), moved = op == OP_SCATTER_INTO ? length : result_length;
+  // There is an invocation for each element of `x`, or else for each of the result.
+  uint element = invocation_index();
+  uint moved = op == OP_SCATTER_INTO || op == OP_CONCAT ? length : result_length;
   uint i = element % inner, j = element / inner % moved, o = element / inner / moved;
   if (o >= outer) return;
   if (op == OP_SCATTER_INTO) {
     result.at[(o * result_length + clamped_index(j, o, result_length)) * inner + i] = x.at[element];
+  } else if (op == OP_CONCAT) {
+    result.at[(o * result_length + start + j) * inner + i] = x.at[element];
   } else if (op == OP_GATHER) {
     result.at[element] = x.at[(o * length + clamped_index(j, o, length)) * inner + i];
-  } else if (j >= start && j < start + length) {
-    result.at[element] = x.at[(o * length + j - start) * inner + i];
-  } else if (op == OP_CONCAT) {
-    result.at[element] = second.at[(o * (result_length - length) + j - length) * inner + i];
   } else {
-    result.at[element] = 0;
+    bool is_padding = j < start || j >= start + length;
+    result.at[element] = is_padding ? 0 : x.at[(o * length + j - start) * inner + i];
   }
 }

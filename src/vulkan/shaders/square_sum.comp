@@ -10,7 +10,7 @@ struct Piece {
   uint count, unused;
 };
 
-layout(buffer_reference, std430, buffer_reference_align = 16) readonly buffer Pieces { Piece at[]; };
+BY_ADDRESS(16) readonly buffer Pieces { Piece at[]; };
 
 layout(push_constant) uniform Arguments {
   Pieces pieces;
