@@ -47,7 +47,7 @@
 #' @export
 lr_scheduler_step <- function(optimizer, step_size, gamma = 0.1) {
   check_steps(step_size, 1)
-  check_rate(gamma)
+  check_non_negative(gamma)
   new_scheduler("step", optimizer, list(step_size = step_size, gamma = gamma))
 }
 
@@ -56,7 +56,7 @@ lr_scheduler_step <- function(optimizer, step_size, gamma = 0.1) {
 #' @export
 lr_scheduler_cosine <- function(optimizer, T_max, lr_min = 0, restart = FALSE, T_mult = 1) {
   check_steps(T_max, 1)
-  check_rate(lr_min)
+  check_non_negative(lr_min)
   check(is_flag(restart), restart, "TRUE or FALSE")
   check(is_positive(T_mult) && T_mult >= 1, T_mult, "a number of at least 1")
   settings <- list(T_max = T_max, lr_min = lr_min, restart = restart, T_mult = T_mult)
@@ -69,8 +69,8 @@ lr_scheduler_cosine <- function(optimizer, T_max, lr_min = 0, restart = FALSE, T
 lr_scheduler_cyclic <- function(optimizer, base_lr, max_lr, step_size_up = 2000L,
                                 step_size_down = NULL,
                                 mode = c("triangular", "triangular2", "exp_range"), gamma = 1.0) {
-  check_rate(base_lr)
-  check_rate(max_lr)
+  check_non_negative(base_lr)
+  check_non_negative(max_lr)
   check(max_lr >= base_lr, max_lr, ">= base_lr")
   new_scheduler("cyclic", optimizer, list(
     base_lr = base_lr,
@@ -78,7 +78,7 @@ lr_scheduler_cyclic <- function(optimizer, base_lr, max_lr, step_size_up = 2000L
     step_size_up = check_steps(step_size_up, 1),
     step_size_down = check_steps(step_size_down %||% step_size_up, 1, "step_size_down"),
     mode = one_of(mode, c("triangular", "triangular2", "exp_range")),
-    gamma = check_rate(gamma)
+    gamma = check_non_negative(gamma)
   ))
 }
 
@@ -93,7 +93,7 @@ lr_scheduler_onecycle <- function(optimizer, max_lr, total_steps, pct_start = 0.
   check(is_positive(final_div_factor), final_div_factor, "a positive number")
   check(is_flag(cycle_momentum), cycle_momentum, "TRUE or FALSE")
   new_scheduler("onecycle", optimizer, list(
-    max_lr = check_rate(max_lr),
+    max_lr = check_non_negative(max_lr),
     total_steps = check_steps(total_steps, 2),
     pct_start = pct_start,
     div_factor = div_factor,
@@ -115,8 +115,8 @@ lr_scheduler_warmup_cosine <- function(optimizer, warmup_steps, total_steps, lr_
   new_scheduler("warmup_cosine", optimizer, list(
     warmup_steps = warmup_steps,
     total_steps = total_steps,
-    lr_min = check_rate(lr_min),
-    warmup_start_lr = check_rate(warmup_start_lr)
+    lr_min = check_non_negative(lr_min),
+    warmup_start_lr = check_non_negative(warmup_start_lr)
   ))
 }
 
@@ -124,7 +124,7 @@ check_steps <- function(value, least, name = deparse(substitute(value))) {
   check(is_count(value, least), value, sprintf(">= %d and a whole number", least), name)
 }
 
-check_rate <- function(value, name = deparse(substitute(value))) {
+check_non_negative <- function(value, name = deparse(substitute(value))) {
   check(is_number(value) && is.finite(value) && value >= 0, value, "non-negative and finite", name)
 }
 
