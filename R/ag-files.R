@@ -12,7 +12,7 @@
 #' @param model_fn A function of no arguments that builds a new model of the same architecture.
 #'   Loading needs one: this one, or else the one in the file.
 #' @param device Where to build the model, `"cpu"` or `"gpu"`; by default on the current device,
-#'   which is the same afterwards either way. See [ag_device()] for when parameters move.
+#'   which is the same afterwards either way.
 #' @param dtype The dtype of every parameter; by default the one that it was saved with.
 #' @return `ag_save_model()` gives `path` invisibly. `ag_load_model()` gives the model, in eval
 #'   mode: call [ag_train()] to train it further.
@@ -44,17 +44,13 @@ ag_save_model <- function(model, path, model_fn = NULL) {
 #' @export
 ag_load_model <- function(path, model_fn = NULL, device = NULL, dtype = NULL) {
   check_builder(model_fn)
-  device <- one_of(as.vector(device %||% ag_default_device()), c("cpu", "gpu"), "device")
   if (!is.null(dtype)) dtype <- one_of(dtype, c("f32", "f16", "bf16"))
   saved <- read_model_file(path)
   model_fn <- model_fn %||% saved[["model_fn"]]
   if (!is.function(model_fn)) stop_argument("the file has no model_fn, so give one")
 
-  if (device != ag_default_device()) {
-    previous <- ag_device(device)
-    on.exit(ag_device(previous))
-  }
-  model <- model_fn()
+  place <- if (!is.null(device)) place_for(device)
+  model <- if (is.null(place)) model_fn() else with_place(place, model_fn())
   check(is_model(model), model, "an ag_sequential or a layer", "the result of model_fn")
   params <- named_parameters(model)
   if (!setequal(names(params), names(saved$parameters))) {

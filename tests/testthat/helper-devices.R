@@ -33,6 +33,12 @@ local_device <- function(name, envir = parent.frame()) {
   ag_matmul_precision("f32")
 }
 
+local_threads <- function(count, envir = parent.frame()) {
+  before <- ggml_get_n_threads()
+  withr::defer(ggml_set_n_threads(before), envir)
+  ggml_set_n_threads(count)
+}
+
 # One test for each device in `on`. The code finds the device's name in `device`.
 test_on <- function(on, description, code) {
   for (device in on) {

@@ -56,8 +56,8 @@ test_on(real_devices, "a model is built on the other device, and the current one
   before <- ag_device_name()
   other <- if (device == "gpu") "cpu" else "gpu"
   loaded <- ag_load_model(path, device = other)
-  expect_identical(loaded$layers[[1L]]$W$device, other)
   expect_close(loaded$forward(diag(3)), net$forward(diag(3)), 2e-5)
+  expect_identical(loaded$layers[[1L]]$W$device, other)
   expect_error(ag_load_model(path, \() stop("broken"), device = other), "broken")
   expect_identical(ag_device_name(), before)
 })
@@ -86,7 +86,27 @@ test_on("cpu", "bad models and files are refused", {
   expect_refusal(ag_load_model(path, build), "cannot read")
 })
 
-test_on(real_devices, "a file of the CRAN package opens, and gives the values that it gave there", {
+test_on(real_devices, "files of the CRAN package open, and give the values that they gave there", {
   net <- ag_load_model(test_path("fixtures", "model-0.8.8.1.rds"))
   expect_close(net$forward(matrix(1:3)), c(-0.537637204, 0.073437362), 2e-5)
+  net <- ag_load_model(test_path("fixtures", "batch-norm-0.8.8.1.rds"))
+  expect_close(net$forward(matrix(1:3)), c(-2.49535328, -0.562808486), 2e-5)
+})
+
+test_on("cpu", "every kind of layer survives a model file and saveRDS", {
+  builders <- list(
+    \() ag_dropout(0.5), \() ag_layer_norm(4), \() ag_rms_norm(4), \() ag_embedding(2, 3),
+    \() ag_multihead_attention(4, 2), \() ag_conv2d_layer(1, 2, 1, c(2, 2)),
+    \() ag_lstm_cell(4, 2), \() ag_gru(4, 2)
+  )
+  for (builder in builders) {
+    layer <- ag_eval(randomized(builder()))
+    run <- function(layer) {
+      if (inherits(layer, "ag_gru")) layer <- layer$cell
+      y <- layer$forward(diag(4))
+      if (is.list(y)) y$h else y
+    }
+    expect_close(run(ag_load_model(local_model_file(layer), builder)), run(layer), 0)
+    expect_close(run(unserialize(serialize(layer, NULL))), run(layer), 0)
+  }
 })

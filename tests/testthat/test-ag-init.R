@@ -1,8 +1,3 @@
-glorot <- function(rows, columns) {
-  limit <- sqrt(6 / (rows + columns))
-  matrix(runif(rows * columns, -limit, limit), rows, columns)
-}
-
 test_on(real_devices, "Glorot weights are one uniform draw for each layer, in order", {
   expected <- withr::with_preserve_seed(list(glorot(4, 3), 2 * glorot(2, 4), runif(1)))
   actual <- list(ag_linear(3, 4)$W, ag_linear(4, 2, gain = 2)$W, runif(1))
@@ -10,13 +5,9 @@ test_on(real_devices, "Glorot weights are one uniform draw for each layer, in or
 })
 
 test_on("cpu", "orthogonal weights are the Q of one normal draw, with R's diagonal positive", {
-  # Cholesky's factor is that R, found without a QR decomposition.
-  normal <- withr::with_preserve_seed(rnorm(16))
-  tall <- matrix(normal[1:15], 5, 3)
-  q <- tall %*% solve(chol(crossprod(tall)))
-  expect_close(withr::with_preserve_seed(ag_linear(3, 5, init = "orthogonal", gain = 2)$W), 2 * q)
-  expect_close(ag_linear(5, 3, init = "orthogonal")$W, t(q))
-  expect_identical(rnorm(1), normal[16])
+  expected <- withr::with_preserve_seed(list(2 * orthogonal(5, 3), orthogonal(3, 5), runif(1)))
+  tall <- ag_linear(3, 5, init = "orthogonal", gain = 2)
+  expect_all_close(list(tall$W, ag_linear(5, 3, init = "orthogonal")$W, runif(1)), expected)
 })
 
 test_on("cpu", "given weights are taken as they are", {

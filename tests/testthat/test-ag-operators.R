@@ -6,6 +6,7 @@ test_as_in_r("a number on the left", \(x) 1 - 2 / x + 3 * 2^x, positive())
 test_as_in_r("a power of tensors", `^`, positive(), draw)
 test_as_in_r("a remainder", \(x) x %% 0.75 + x %/% 0.75)
 test_as_in_r("sum, mean and t", \(x) t(x) * sum(x) + mean(x) + sum(x, 2 * x))
+if (getRversion() >= "4.3.0") test_as_in_r("a product", `%*%`, any_values(2, 3), draw)
 test_as_in_r("cumsum", cumsum)
 test_as_in_r("a logarithm to a base", \(x) log(x, 3), positive())
 
@@ -46,11 +47,6 @@ test_on(real_devices, "functions that pass through 0 keep their digits near it",
     expect_close(as.double(f(ag_tensor(c(-1e-7, 1e-7)))) * 1e7, c(-1, 1), 1e-5)
     expect_close(gradient_at(f, 0), 1)
   }
-})
-
-test_on("cpu", "%*% multiplies where R allows a method", {
-  skip_if(getRversion() < "4.3.0", "%*% is not generic")
-  expect_op(`%*%`, `%*%`, list(draw(2, 3), draw(3, 4)))
 })
 
 test_on(real_devices, "indexing always gives a matrix", {

@@ -116,12 +116,6 @@ for (instruction_set in ggmlR:::cpu_settings()$available) {
   })
 }
 
-local_threads <- function(count, envir = parent.frame()) {
-  before <- ggml_get_n_threads()
-  withr::defer(ggml_set_n_threads(before), envir)
-  ggml_set_n_threads(count)
-}
-
 test_on(c("cpu", "fast"), "results do not depend on the number of threads", {
   x <- draw(400, 400) / 7
   run <- function(count) {
