@@ -41,7 +41,7 @@ validated() {
   local log status=0
   log=$(mktemp)
   VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LOADER_DEBUG=layer "$@" 2>"$log.err" | tee "$log" || status=$?
-  grep -v -e '^LAYER' -e '^$' "$log.err" >&2 || true
+  grep -v 'LAYER:' "$log.err" >&2 || true
   if ! grep -q 'Insert instance layer.*KHRONOS_validation' "$log.err"; then
     echo "The validation layer was not loaded." >&2
     status=1
