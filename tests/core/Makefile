@@ -6,10 +6,10 @@ BUILD ?= build/native
 GLSLC ?= glslc
 SANITIZE ?= -fsanitize=address,undefined -fno-sanitize-recover=all
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Werror
-CFLAGS := -std=c11 -O2 -g -pthread -I$(SOURCE) -I$(BUILD) $(WARNINGS) $(SANITIZE)
+CFLAGS := -std=c11 $(if $(SANITIZE),-O1,-O2) -g -pthread -I$(SOURCE) -I$(BUILD) $(WARNINGS) $(SANITIZE)
 
 test: $(BUILD)/tests
-	LSAN_OPTIONS=suppressions=leaks.txt:print_suppressions=0 $(RUN) $(BUILD)/tests $(ONLY)
+	$(RUN) $(BUILD)/tests $(ONLY)
 
 include $(SOURCE)/core.mk
 

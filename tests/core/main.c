@@ -4,6 +4,10 @@
 
 #include "support.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 static int passed, failed;
 
 bool check_that(bool holds, const char *file, int line, const char *format, ...) {
@@ -54,6 +58,9 @@ int main(int count, char **arguments) {
     places++;
   }
   CHECK(places > 0, "%s is not available here", only ? only : "a back end");
+#ifdef __SANITIZE_ADDRESS__
+  __lsan_do_leak_check(); // now: what a driver keeps looks leaked once it has been unloaded
+#endif
   engine_stop();
   CHECK(storage_bytes_in_use() == 0, "%zu bytes of tensors leaked", storage_bytes_in_use());
   printf("%d passed, %d failed\n", passed, failed);

@@ -154,9 +154,32 @@ static void test_products(void) {
     run((Case){
         OP_DENSE, {{activations[i]}}, {SHAPE(260, 259), SHAPE(259, 2), SHAPE(260)}, {SIGNED}});
   }
-  // Enough tiles for each of a GPU's larger tilings; a shallow depth keeps the reference quick.
-  for (int64_t side = 350; !modes.place.device->is_host && side < 2100; side = side * 12 / 5) {
-    run((Case){OP_MATMUL, NO_ATTRIBUTES, {SHAPE(side + 1, 3), SHAPE(3, side)}, {WHOLE, WHOLE}});
+}
+
+static Tensor *transposed(Tensor *x) { return make(OP_PERMUTE, TRANSPOSED, x, NULL, NULL); }
+
+// Enough batches for each of a GPU's larger tilings, read as vectors and not. In graph mode a
+// product reads transposed operands in place; with whole numbers it must give the same exactly.
+static void test_tilings(void) {
+  static const int64_t sizes[][3] = {
+      {17, 67, 120}, {36, 36, 120}, {68, 4, 240}}; // side, depth, batches
+  for (int i = 0; i < LENGTH_OF(sizes); i++) {
+    Shape shapes[] = {SHAPE(sizes[i][0], sizes[i][1], sizes[i][2]),
+                      SHAPE(sizes[i][1], sizes[i][0])};
+    Array x[MAX_OPERANDS] = {filled(shapes[0], WHOLE), filled(shapes[1], WHOLE)};
+    Tensor *a = tensor_of(&x[0]), *b = tensor_of(&x[1]), *a_across = transposed(a),
+           *b_across = transposed(b);
+    Array direct = array_of(make(OP_MATMUL, NO_ATTRIBUTES, a, b, NULL));
+    modes.graph_mode = true;
+    Array across =
+        array_of(make(OP_MATMUL, NO_ATTRIBUTES, transposed(a_across), transposed(b_across), NULL));
+    modes.graph_mode = false;
+    Array expected = reference(&(Case){.op = OP_MATMUL}, x, direct.shape);
+    CHECK(difference(&direct, &expected, 1) == 0 && difference(&across, &expected, 1) == 0,
+          "a product of %s is wrong", shape_text(&shapes[0]).text);
+    double *all[] = {x[0].data, x[1].data, direct.data, across.data, expected.data};
+    for (int j = 0; j < LENGTH_OF(all); j++) free(all[j]);
+    release_made();
   }
 }
 
@@ -276,6 +299,7 @@ void test_ops(void) {
                            OP_CLAMP,  OP_CLIP_FACTOR, OP_IS_FINITE};
   for (int i = 0; i < LENGTH_OF(composites); i++) test_elementwise(composites[i], SIGNED);
   test_products();
+  if (!modes.place.device->is_host) test_tilings();
   test_axes();
   test_windows();
   test_uniform();
