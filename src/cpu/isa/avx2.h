@@ -26,3 +26,11 @@ INLINED Vector load_first(const Real *from, int count) {
 INLINED void store_first(Real *to, Vector x, int count) {
   BY_DTYPE(_mm256_maskstore_ps, _mm256_maskstore_pd)(to, first_lanes(count), x);
 }
+
+INLINED Vector at_most(Vector x, Real limit) {
+  return BY_DTYPE(_mm256_min_ps, _mm256_min_pd)(splat(limit), x);
+}
+
+INLINED Vector at_least(Vector x, Real limit) {
+  return BY_DTYPE(_mm256_max_ps, _mm256_max_pd)(splat(limit), x);
+}

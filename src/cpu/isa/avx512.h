@@ -24,3 +24,11 @@ INLINED Vector load_first(const Real *from, int count) {
 INLINED void store_first(Real *to, Vector x, int count) {
   BY_DTYPE(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, first_lanes(count), x);
 }
+
+INLINED Vector at_most(Vector x, Real limit) {
+  return BY_DTYPE(_mm512_min_ps, _mm512_min_pd)(splat(limit), x);
+}
+
+INLINED Vector at_least(Vector x, Real limit) {
+  return BY_DTYPE(_mm512_max_ps, _mm512_max_pd)(splat(limit), x);
+}

@@ -16,3 +16,6 @@ INLINED Vector square_root(Vector x) {
   UNROLLED for (int i = 0; i < LANES; i++) x[i] = BY_DTYPE(sqrtf, sqrt)(x[i]);
   return x;
 }
+
+INLINED Vector at_most(Vector x, Real limit) { return WHERE(x > limit, splat(limit), x); }
+INLINED Vector at_least(Vector x, Real limit) { return WHERE(x < limit, splat(limit), x); }

@@ -13,3 +13,11 @@ INLINED Vector fused(Vector a, Vector b, Vector c) {
   return BY_DTYPE(vfmaq_f32, vfmaq_f64)(c, a, b);
 }
 INLINED Vector square_root(Vector x) { return BY_DTYPE(vsqrtq_f32, vsqrtq_f64)(x); }
+
+INLINED Vector at_most(Vector x, Real limit) {
+  return BY_DTYPE(vminq_f32, vminq_f64)(splat(limit), x);
+}
+
+INLINED Vector at_least(Vector x, Real limit) {
+  return BY_DTYPE(vmaxq_f32, vmaxq_f64)(splat(limit), x);
+}

@@ -1,7 +1,8 @@
 // The types that kernels are written in. Define REAL_BITS, VECTOR_BYTES and TARGET first.
 //
 // Arithmetic, comparisons and bit operations are the compiler's vector extensions. An instruction
-// set adds only what those lack: splat(), fused(), square_root(), load_first() and store_first().
+// set adds only what those lack: splat(), fused(), square_root(), load_first(), store_first(), and
+// at_most() and at_least(), which keep a NaN.
 #pragma once
 
 #include <stdint.h>
@@ -33,3 +34,9 @@ INLINED Vector load(const Real *from) {
 }
 
 INLINED void store(Real *to, Vector x) { memcpy(to, &x, sizeof x); }
+
+#define WHERE(comparison, yes, no) blend((Bits)(comparison), yes, no)
+
+INLINED Vector blend(Bits mask, Vector yes, Vector no) {
+  return (Vector)((mask & (Bits)yes) | (~mask & (Bits)no));
+}

@@ -17,18 +17,10 @@ enum { FRACTION_BITS = BY_DTYPE(23, 52), EXPONENT_BIAS = BY_DTYPE(127, 1023) };
 #define LOG2_HIGH BY_DTYPE(0x1.62e4p-1F, 0x1.62e42feep-1)
 #define LOG2_LOW BY_DTYPE(0x1.7f7d1cp-20F, 0x1.a39ef35793c76p-33)
 
-#define WHERE(comparison, yes, no) blend((Bits)(comparison), yes, no)
-
-INLINED Vector blend(Bits mask, Vector yes, Vector no) {
-  return (Vector)((mask & (Bits)yes) | (~mask & (Bits)no));
-}
-
 INLINED Vector magnitude(Vector x) { return (Vector)((Bits)x & ~SIGN_BIT); }
 INLINED Vector with_sign_of(Vector size, Vector x) {
   return (Vector)((Bits)size | ((Bits)x & SIGN_BIT));
 }
-INLINED Vector at_most(Vector x, Real limit) { return WHERE(x > limit, splat(limit), x); }
-INLINED Vector at_least(Vector x, Real limit) { return WHERE(x < limit, splat(limit), x); }
 
 // Ties go to the even neighbour.
 INLINED Vector vector_round(Vector x) {
@@ -50,12 +42,15 @@ INLINED Vector reduced_expm1(Vector x, Vector *n) {
   static const double inverse_factorials[] = {
       1.0 / 2,     1.0 / 6,      1.0 / 24,      1.0 / 120,      1.0 / 720,       1.0 / 5040,
       1.0 / 40320, 1.0 / 362880, 1.0 / 3628800, 1.0 / 39916800, 1.0 / 479001600, 1.0 / 6227020800};
-  enum { LAST = BY_DTYPE(5, 11) };
   *n = fused(x, splat((Real)1.4426950408889634), splat(ROUNDER)) - ROUNDER;
-  Vector r = fused(*n, splat(-LOG2_LOW), fused(*n, splat(-LOG2_HIGH), x));
-  Vector series = splat((Real)inverse_factorials[LAST]);
-  UNROLLED for (int i = LAST - 1; i >= 0; i--) series =
-      fused(series, r, splat((Real)inverse_factorials[i]));
+  Vector r = fused(*n, splat(-LOG2_LOW), fused(*n, splat(-LOG2_HIGH), x)), series = splat(0);
+  // Two terms at a time: the pairs do not wait for each other, which halves the latency.
+  enum { LAST_PAIR = BY_DTYPE(4, 10) };
+  UNROLLED for (int i = LAST_PAIR; i >= 0; i -= 2) {
+    Vector pair =
+        fused(splat((Real)inverse_factorials[i + 1]), r, splat((Real)inverse_factorials[i]));
+    series = i == LAST_PAIR ? pair : fused(series, r * r, pair);
+  }
   return fused(series, r * r, r);
 }
 
@@ -83,7 +78,11 @@ INLINED Vector vector_tanh(Vector x) {
   return with_sign_of(e / (e + 2), x);
 }
 
-INLINED Vector vector_sigmoid(Vector x) { return 1 / (1 + vector_exp(-x)); }
+// At the upper limit 2^n is infinite, and the result 0.
+INLINED Vector vector_sigmoid(Vector x) {
+  Vector n, small = reduced_expm1(at_least(at_most(-x, BY_DTYPE(89, 710)), -40), &n);
+  return 1 / fused(power_of_two(n), small + 1, splat(1));
+}
 
 // With x = m 2^e and m within a factor sqrt(2) of 1, log(m) = 2 atanh((m - 1) / (m + 1)).
 INLINED Vector vector_log(Vector x) {
