@@ -8,6 +8,7 @@ devices <- list(
 
 all_devices <- names(devices)
 real_devices <- c("cpu", "fast", "gpu")
+cpu_devices <- c("cpu", "fast")
 recording_devices <- c("fast", "gpu")
 
 has_gpu <- function() ggml_vulkan_device_count() > 0L

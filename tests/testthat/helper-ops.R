@@ -80,7 +80,7 @@ expect_differentiable <- function(compute, reference, params, differentiable = s
 # One line tests an op on every device: eager, in graph mode and captured. `...` describes the
 # operands. A GPU compiles pipelines for each capture, so only some ops are captured there.
 test_op <- function(name, op, reference, ..., differentiable = NULL, on = all_devices,
-                    captured = c("cpu", "fast")) {
+                    captured = cpu_devices) {
   operands <- if (...length() > 0L) list(...) else list(any_values())
   if (is.null(differentiable)) differentiable <- seq_along(operands)
   test_on(on, paste(name, "matches plain R"), {

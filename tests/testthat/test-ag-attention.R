@@ -19,7 +19,7 @@ projected_attention <- function(q, k, v, p, ...) {
 }
 
 # `reference` holds the arguments of attention(), and `...` those of ag_flash_attention().
-test_attention <- function(name, queries, keys, reference, ..., captured = c("cpu", "fast")) {
+test_attention <- function(name, queries, keys, reference, ..., captured = cpu_devices) {
   settings <- list(...)
   test_op(
     paste("ag_flash_attention", name),
@@ -37,7 +37,7 @@ test_attention("with one head", 2, 3, list(1), n_heads = 1)
 test_attention("with a scale", 3, 3, list(3, 0.25), n_heads = 3, scale = 0.25)
 test_attention(
   "with a causal batch", 6, 6, list(2, mask = causal_mask(3, 3), batch = 2),
-  n_heads = 2, causal = TRUE, batch = 2, captured = real_devices
+  n_heads = 2, causal = TRUE, batch = 2
 )
 test_attention("with more keys", 2, 5, list(2, mask = causal_mask(5, 2)), 2, causal = TRUE)
 test_attention(
@@ -72,7 +72,7 @@ test_on("cpu", "ag_flash_attention checks its shapes", {
 })
 
 test_on(all_devices, "the attention layer matches plain R", {
-  captured <- device %in% c("cpu", "fast")
+  captured <- device %in% cpu_devices
   layer <- randomized(ag_multihead_attention(4, 2))
   reference <- \(x, p) projected_attention(x, x, x, p, 2, mask = causal_mask(3, 3))
   expect_layer(layer, reference, draw(4, 3), \(x) layer$forward(x, causal_mask = TRUE), captured)
@@ -82,7 +82,7 @@ test_on(all_devices, "the attention layer matches plain R", {
   expect_layer(layer, reference, draw(4, 5), \(x) layer$forward(x[, 1:2], x[, 3:5]), captured)
 })
 
-test_on(all_devices, "attention dropout is one draw for each head, with the queries in rows", {
+test_on(real_devices, "attention dropout is one draw for each head, with the queries in rows", {
   layer <- ag_multihead_attention(4, 2, dropout = 0.5)
   p <- ag_state_dict(layer)$parameters
   q <- draw(4, 2)

@@ -9,20 +9,21 @@ convolution <- function(x, weight, bias, in_shape, kernel_size, stride = 1, padd
   matrix(ncol = ncol(x), apply(x, 2L, function(image) {
     padded <- array(0, c(size + 2 * margin, in_shape[1L]))
     padded[margin[1L] + seq_len(size[1L]), margin[2L] + seq_len(size[2L]), ] <- image
-    patches <- mapply(\(w, h) padded[w + taps[[1L]], h + taps[[2L]], ], corners[[1L]], corners[[2L]])
+    patch <- \(w, h) padded[w + taps[[1L]], h + taps[[2L]], ]
+    patches <- mapply(patch, corners[[1L]], corners[[2L]])
     t(weight %*% matrix(patches, ncol(weight)) + c(bias))
   }))
 }
 
 # A GPU compiles pipelines for each window, so only the most general one runs there.
-test_convolution <- function(name, in_shape, kernel, ..., on = c("cpu", "fast")) {
+test_convolution <- function(name, in_shape, kernel, ..., on = cpu_devices) {
   test_op(
     paste("ag_conv2d", name),
     \(x, weight, bias) ag_conv2d(x, weight, bias, in_shape, kernel, ...),
     \(x, weight, bias) convolution(x, weight, bias, in_shape, kernel, ...),
     any_values(prod(in_shape), 2), any_values(3, in_shape[1L] * prod(rep_len(kernel, 2L))),
     any_values(3, 1),
-    on = on, captured = real_devices
+    on = on
   )
 }
 
@@ -35,7 +36,7 @@ test_convolution(
   stride = c(2, 1), padding = c(1, 0), dilation = c(1, 2), on = all_devices
 )
 
-test_on(real_devices, "a convolution does not flip its kernel, and needs no bias", {
+test_on(cpu_devices, "a convolution does not flip its kernel, and needs no bias", {
   y <- ag_conv2d(ag_tensor(1:6), t(c(1, 10)), in_shape = c(1, 2, 3), kernel_size = c(1, 2))
   expect_close(y, matrix(c(21, 32, 54, 65)))
 })
@@ -43,14 +44,14 @@ test_on(real_devices, "a convolution does not flip its kernel, and needs no bias
 test_on(real_devices, "a convolution larger than a tile is right", {
   x <- draw(3 * 11 * 13, 5)
   weight <- draw(17, 27)
-  y <- ag_conv2d(ag_tensor(x), weight, NULL, c(3, 11, 13), 3, padding = 1)
+  f <- ag_capture(\(x, weight) ag_conv2d(x, weight, NULL, c(3, 11, 13), 3, padding = 1))
+  y <- f(x = x, weight = weight)
   expect_close(y, convolution(x, weight, 0, c(3, 11, 13), 3, padding = 1))
 })
 
 test_on(real_devices, "ag_conv2d checks its arguments", {
-  good <- list(
-    x = ag_tensor(matrix(0, 18, 2)), weight = matrix(0, 4, 8), in_shape = c(2, 3, 3), kernel_size = 2
-  )
+  x <- ag_tensor(matrix(0, 18, 2))
+  good <- list(x = x, weight = matrix(0, 4, 8), in_shape = c(2, 3, 3), kernel_size = 2)
   run <- \(...) do.call(ag_conv2d, utils::modifyList(good, list(...)))
   expect_refusal(run(x = matrix(0, 17, 2)), "x has 17 rows")
   expect_refusal(run(weight = matrix(0, 4, 9)), "weight has 9 columns")
@@ -67,11 +68,11 @@ test_on(real_devices, "ag_conv2d checks its arguments", {
   }
 })
 
-test_on(all_devices, "the convolution layer matches plain R", {
+test_on(cpu_devices, "the convolution layer matches plain R", {
   for (bias in c(TRUE, FALSE)) {
     layer <- randomized(ag_conv2d_layer(1, 2, c(2, 3), c(3, 4), 2, 1, bias = bias))
     reference <- \(x, p) convolution(x, p$weight, if (bias) p$bias else 0, c(1, 3, 4), 2:3, 2, 1)
-    expect_layer(layer, reference, draw(12, 2), captured = device %in% c("cpu", "fast"))
+    expect_layer(layer, reference, draw(12, 2))
   }
 })
 

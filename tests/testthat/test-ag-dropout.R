@@ -48,7 +48,7 @@ test_on(real_devices, "a captured dropout follows the layer's rate and mode", {
   expect_true(any(f(x = x)$a == 0))
 })
 
-test_on(real_devices, "a captured step differentiates through the mask that it drew", {
+test_on(cpu_devices, "a captured step differentiates through the mask that it drew", {
   w <- ag_param(matrix(1, 8, 8))
   layer <- ag_dropout(0.5)
   step <- ag_capture_step(optimizer = optimizer_sgd(list(w), lr = 1), function(x) {

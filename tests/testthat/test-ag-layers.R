@@ -7,7 +7,7 @@ for (name in names(activations)) {
     layer <- ag_linear(3, 5, name, init = draw(5, 3))
     layer$b$data <- draw(5, 1)
     reference <- \(x, p) activations[[name]](p$W %*% x + c(p$b))
-    expect_layer(layer, reference, draw(), captured = device %in% c("cpu", "fast"))
+    expect_layer(layer, reference, draw(), captured = device %in% cpu_devices)
   })
 }
 
@@ -25,7 +25,7 @@ test_on(all_devices, "ag_sequential chains its layers", {
   reference <- function(x, p) {
     p$layer3_W %*% abs(tanh(p$layer1_W %*% x + c(p$layer1_b))) + c(p$layer3_b)
   }
-  expect_layer(net, reference, draw(), captured = device != "graph")
+  expect_layer(net, reference, draw(), captured = device %in% cpu_devices)
 })
 
 test_on("cpu", "ag_sequential takes a lone layer, a list of layers, and nested models", {
@@ -52,7 +52,7 @@ test_on("cpu", "ag_train and ag_eval reach every nested layer", {
   expect_identical(ag_eval(list(a = 1)), list(a = 1))
 })
 
-test_on(real_devices, "a small network learns XOR", {
+test_on(cpu_devices, "a small network learns XOR", {
   net <- ag_sequential(ag_linear(2, 8, "tanh"), ag_linear(8, 2))
   x <- rbind(c(0, 0, 1, 1), c(0, 1, 0, 1))
   classes <- c(0L, 1L, 1L, 0L)

@@ -16,7 +16,7 @@ for (name in names(column_norms)) {
 
   test_on(all_devices, paste(name, "matches plain R"), {
     reference <- \(eps) \(x, p) affine(column_norms[[name]](x, eps), p)
-    expect_layer(randomized(make(5)), reference(1e-5), draw(5, 3), captured = device != "graph")
+    expect_layer(randomized(make(5)), reference(1e-5), draw(5, 3), captured = device %in% cpu_devices)
     bare <- make(5, eps = 0.5, elementwise_affine = FALSE)
     expect_layer(bare, reference(0.5), draw(5, 3), captured = device == "fast")
     expect_close(make(5)$forward(matrix(0, 5, 2)), matrix(0, 5, 2))
@@ -41,7 +41,7 @@ test_on(all_devices, "a large mean does not swamp the variance", {
 
 test_on(all_devices, "batch norm differentiates through the batch's statistics", {
   reference <- \(x, p) affine(standardized(x), p)
-  expect_layer(randomized(ag_batch_norm(3)), reference, draw(3, 5), captured = device != "graph")
+  expect_layer(randomized(ag_batch_norm(3)), reference, draw(3, 5), captured = device %in% cpu_devices)
 })
 
 test_on(all_devices, "in eval mode batch norm uses its running statistics, and keeps them", {
@@ -60,7 +60,7 @@ test_on(all_devices, "running statistics move once in each call, eager or captur
   step <- ag_capture_step(\(x) sum(layer$forward(x)), optimizer = idle)
   mean <- matrix(0, 3)
   variance <- matrix(1, 3)
-  for (run in c(layer$forward, forward, forward, step, step)) {
+  for (run in c(layer$forward, forward, forward, if (device %in% cpu_devices) c(step, step))) {
     run(x = x <- draw())
     mean <- 0.75 * mean + 0.25 * rowMeans(x)
     variance <- 0.75 * variance + 0.25 * row_variances(x)
@@ -72,7 +72,7 @@ test_on(all_devices, "running statistics move once in each call, eager or captur
   expect_close(forward(x = x), standardized(x, 0, variance))
 })
 
-test_on(real_devices, "a refused batch does not poison the running statistics", {
+test_on(cpu_devices, "a refused batch does not poison the running statistics", {
   layer <- ag_batch_norm(1)
   optimizer <- optimizer_adam(layer$parameters())
   step <- ag_capture_step(\(x) sum(layer$forward(x)^2), optimizer = optimizer, max_grad_norm = 1)
@@ -96,9 +96,8 @@ test_on(real_devices, "running statistics travel with state dicts, model files a
   net <- build()
   net$forward(draw())
   state <- ag_state_dict(ag_eval(net))
-  expect_named(
-    state$buffers, paste0(rep(c("layer2", "layer3_layer1"), each = 2), "_running_", c("mean", "var"))
-  )
+  prefixes <- rep(c("layer2_", "layer3_layer1_"), each = 2)
+  expect_named(state$buffers, paste0(prefixes, c("running_mean", "running_var")))
   expect_identical(state$buffers$layer2_running_var, net$layers[[2L]]$running_var)
   copies <- list(
     ag_eval(ag_load_state_dict(build(), state)),

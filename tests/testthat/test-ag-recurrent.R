@@ -40,7 +40,7 @@ for (kind in names(recurrences)) {
     expect_layer(
       cell, \(x, p) stacked(recur(kind, p, x[1:3, ], state_in(x))), draw(3 + 2 * length(parts), 4),
       \(x) stacked(cell$forward(x[1:3, ], state_in(x))),
-      captured = device %in% c("cpu", "fast")
+      captured = device %in% cpu_devices
     )
   })
 
@@ -76,7 +76,7 @@ for (kind in names(recurrences)) {
     x <- draw(6, 2)
     expect_layer(layer, reference, x, \(x) forward(x, starts), captured = FALSE)
     expected <- reference(x, ag_state_dict(layer)$parameters)
-    if (device != "graph") expect_close(ag_capture(forward)(x = x, starts = starts), expected)
+    if (device %in% cpu_devices) expect_close(ag_capture(forward)(x = x, starts = starts), expected)
 
     steps <- pairs_of(x)
     halfway <- layer$forward(steps[1:2])$state

@@ -116,7 +116,7 @@ for (instruction_set in ggmlR:::cpu_settings()$available) {
   })
 }
 
-test_on(c("cpu", "fast"), "results do not depend on the number of threads", {
+test_on(cpu_devices, "results do not depend on the number of threads", {
   x <- draw(400, 400) / 7
   run <- function(count) {
     local_threads(count)
@@ -137,7 +137,7 @@ in_forks <- function(inputs, fn) {
   })
 }
 
-test_on(c("cpu", "fast"), "forked workers compute, on one thread each", {
+test_on(cpu_devices, "forked workers compute, on one thread each", {
   local_threads(2L)
   f <- \(i) sum(as.matrix(ag_matmul(ag_tensor(matrix(i, 512, 512)), ag_tensor(diag(512)))))
   expect_identical(f(1), 262144)

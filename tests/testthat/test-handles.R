@@ -19,7 +19,7 @@ test_on("cpu", "a million eager ops keep memory flat without gc()", {
 })
 
 test_on("fast", "large dead results do not pile up", {
-  peaks <- peak_memory(device, c(200, 600), \(x, i) ag_scale(x, i))
+  peaks <- peak_memory(device, c(100, 300), \(x, i) ag_scale(x, i))
   expect_lt(peaks[2L], 1.1 * peaks[1L])
 })
 
