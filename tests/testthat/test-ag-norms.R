@@ -16,7 +16,8 @@ for (name in names(column_norms)) {
 
   test_on(all_devices, paste(name, "matches plain R"), {
     reference <- \(eps) \(x, p) affine(column_norms[[name]](x, eps), p)
-    expect_layer(randomized(make(5)), reference(1e-5), draw(5, 3), captured = device %in% cpu_devices)
+    layer <- randomized(make(5))
+    expect_layer(layer, reference(1e-5), draw(5, 3), captured = device %in% cpu_devices)
     bare <- make(5, eps = 0.5, elementwise_affine = FALSE)
     expect_layer(bare, reference(0.5), draw(5, 3), captured = device == "fast")
     expect_close(make(5)$forward(matrix(0, 5, 2)), matrix(0, 5, 2))
@@ -41,7 +42,8 @@ test_on(all_devices, "a large mean does not swamp the variance", {
 
 test_on(all_devices, "batch norm differentiates through the batch's statistics", {
   reference <- \(x, p) affine(standardized(x), p)
-  expect_layer(randomized(ag_batch_norm(3)), reference, draw(3, 5), captured = device %in% cpu_devices)
+  layer <- randomized(ag_batch_norm(3))
+  expect_layer(layer, reference, draw(3, 5), captured = device %in% cpu_devices)
 })
 
 test_on(all_devices, "in eval mode batch norm uses its running statistics, and keeps them", {
