@@ -68,6 +68,11 @@ dim.ag_buffer <- function(x) .Call(ffi_dim, x)
 }
 
 #' @export
+`$<-.ag_buffer` <- function(x, name, value) { # nolint: object_name_linter.
+  stop_argument("a buffer's field %s cannot be set; write with ag_buffer_write()", quoted(name))
+}
+
+#' @export
 print.ag_buffer <- function(x, ...) {
   state <- .Call(ffi_buffer_state, x, TRUE)
   where <- if (state$is_freed) "freed" else if (is.null(state$address)) "host" else "device"

@@ -96,6 +96,12 @@ as.double.ag_tensor <- function(x, ...) as.double(.Call(ffi_as_matrix, x))
 #' @export
 as.integer.ag_tensor <- function(x, ...) as.integer(.Call(ffi_as_matrix, x))
 
+#' @method all.equal ag_tensor
+#' @export
+all.equal.ag_tensor <- function(target, current, ...) {
+  all.equal(as.matrix(target), if (is_tensor(current)) as.matrix(current) else current, ...)
+}
+
 #' @export
 dim.ag_tensor <- function(x) .Call(ffi_dim, x)
 

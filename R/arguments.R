@@ -35,6 +35,8 @@ check_parameters <- function(params) {
   check(holds, params, "a list of ag_tensors")
 }
 
+has_na <- function(x, unused) anyNA(x)
+
 is_numeric_data <- function(x) is.numeric(x) || is.logical(x)
 
 # Users' data as a double matrix with no class. `name` says whose it is, for the error. The engine

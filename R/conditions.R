@@ -29,7 +29,7 @@ describe <- function(x, unused) {
     "NULL"
   } else if (is.object(x)) {
     paste("an object of class", class(x)[1L])
-  } else if (is.atomic(x) && length(x) == 1L) {
+  } else if (is.atomic(x) && length(x) == 1L && !is.array(x)) {
     strtrim(if (is.character(x)) encodeString(x, quote = "\"") else format(x, digits = 15L), 60L)
   } else if (is.array(x)) {
     sprintf("a %s %s %s", shape_text(x), mode(x), class(x)[1L])

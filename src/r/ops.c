@@ -154,6 +154,9 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
   } else if (call.op == OP_CLAMP && operands[1].number > operands[2].number) {
     stop(FAILURE_ARGUMENT, "lo must not be above hi, but they are %g and %g", operands[1].number,
          operands[2].number);
+  } else if (front->readings[0] == AS_ROW && !is_tensor(given[0]) &&
+             Rf_asLogical(call_package("has_na", given[0], R_NilValue))) {
+    stop(FAILURE_ARGUMENT, "%s contains NA", front->arguments[0]);
   } else if (call.op == OP_CONCAT) {
     check_same_dtype(operands, given);
   }

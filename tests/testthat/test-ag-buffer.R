@@ -109,3 +109,8 @@ test_on("gpu", "a GPU refuses inexact indices and a buffer that is too large", {
   expect_refusal(ag_get_rows(ag_buffer(1, 1), ag_tensor(0, dtype = "f16")), "f32 tensor")
   expect_refusal(ag_buffer(2^20, 2^24), "free", class = "ggmlR_error_memory")
 })
+
+test_that("a buffer's fields cannot be set", {
+  buffer <- ag_buffer(2, 3)
+  expect_error(buffer$rows <- 3, "cannot be set", class = "ggmlR_error")
+})

@@ -249,3 +249,7 @@ test_on("gpu", "a position is exact or refused in half precision", {
   outcome <- tryCatch(as.double(ag_argmax(x, as_tensor = TRUE)), error = conditionMessage)
   expect_match(as.character(outcome), "^2049$|do not fit")
 })
+
+test_that("a condition with NA is refused", {
+  expect_error(ag_where(c(NA, TRUE), matrix(1, 1, 2), 0), "cond contains NA")
+})

@@ -114,3 +114,8 @@ test_on("cpu", "ggml_set_seed is set.seed", {
   expect_no_draw(ggml_set_seed(NULL))
   expect_refusal(ggml_set_seed("a"), "seed must be")
 })
+
+test_that("all.equal() compares the values of tensors", {
+  expect_true(all.equal(ag_tensor(1:3), ag_param(1:3)))
+  expect_type(all.equal(ag_tensor(1:3), ag_tensor(c(1, 2, 4))), "character")
+})
