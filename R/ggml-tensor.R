@@ -12,7 +12,7 @@
 #' @param ne0,ne1 The numbers of rows and columns.
 #' @param backend A back end: see [ggml_backend_cpu_init()].
 #' @param buffer A result of `ggml_backend_alloc_ctx_tensors()`.
-#' @param tensor A low-level tensor.
+#' @param tensor A low-level tensor. `ggml_backend_tensor_get_data()` also reads a model's weights.
 #' @param data Numbers.
 #' @param offset Where to start, in bytes.
 #' @param n_elements How many to read; by default, all the rest.
@@ -107,9 +107,13 @@ ggml_backend_tensor_set_data <- function(tensor, data, offset = 0) {
 #' @rdname ggml_init
 #' @export
 ggml_backend_tensor_get_data <- function(tensor, offset = 0, n_elements = NULL) {
-  tensor <- object_in(tensor, "tensor")
+  tensor <- if (is_weight_handle(tensor)) as_graph_tensor(tensor) else object_in(tensor, "tensor")
   check(is.null(n_elements) || is_count(n_elements, 0), n_elements, "NULL or a whole number")
   first <- elements_before(tensor, offset, n_elements %||% 0)
   values <- as.double(value_of(tensor))[first + seq_len(n_elements %||% (prod(tensor$sizes) - first))]
   if (tensor$is_integer) as.integer(values) else values
+}
+
+as_graph_tensor <- function(weight) {
+  list(sizes = weight$dims, value = weight, is_integer = FALSE, is_freed = FALSE)
 }

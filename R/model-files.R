@@ -1,0 +1,187 @@
+#' Save and load models
+#'
+#' A file is an RDS file of plain lists. It replaces any earlier one only once it is complete.
+#'
+#' `ggml_save_model()` writes the layers, their weights, the compiled settings, the names of columns
+#' and classes, and the state that `ggml_fit(resume = TRUE)` needs. It leaves out the history and
+#' the device. `ggml_load_model()` also reads the files of the CRAN package. [saveRDS()] works on a
+#' model too, and keeps everything.
+#'
+#' `ggml_save_weights()` writes only the weights of a sequential model, for one with the same
+#' layers.
+#'
+#' A file can hold R functions, for custom layers and losses: load only files that you trust.
+#'
+#' @param model A compiled model.
+#' @param path The file's name.
+#' @param backend See [ggml_compile()].
+#' @return The model, invisibly.
+#' @examples
+#' model <- ggml_compile(ggml_default_mlp(4, 3)) |> ggml_fit(iris[1:4], iris$Species, verbose = 0)
+#' path <- tempfile(fileext = ".rds")
+#' ggml_save_model(model, path)
+#' ggml_fit(ggml_load_model(path), iris, iris$Species, resume = TRUE)
+#' unlink(path)
+#' @export
+ggml_save_model <- function(model, path) {
+  check_compiled(model)
+  saved <- c(
+    list(model_class = class(model)[1L]),
+    if (is_sequential(model)) sequential_record(model) else functional_record(model),
+    list(compilation = model$compilation[saved_settings]),
+    unclass(model)[intersect(saved_fields, names(model))],
+    list(version = model_file_version)
+  )
+  save_atomically(saved, path)
+  invisible(model)
+}
+
+model_file_version <- 4L
+
+saved_settings <- c(
+  "optimizer", "loss", "metrics", "loss_weights", "weight_decay", "predict_precision",
+  "learning_rate"
+)
+
+saved_fields <- c("feature_names", "class_levels", "training_state")
+
+# For each step, its weights as flat vectors of f32 values; an empty list if it has none yet.
+saved_weights <- function(model, graph) {
+  as_single <- function(values) {
+    if (is_weight_handle(values)) {
+      return(as.double(values))
+    }
+    as.double(with_place(cpu_place(fast = TRUE), ag_tensor(as.double(values))))
+  }
+  Map(function(step, weights) {
+    if (length(weights) == 0L) {
+      return(list())
+    }
+    initial <- lapply(step$layouts[setdiff(names(step$layouts), names(weights))], initial_values)
+    lapply(c(weights, initial), as_single)
+  }, graph$steps, model_weights(model, graph))
+}
+
+sequential_record <- function(model) {
+  fields <- c("type", "name", "trainable", "config", "input_shape", "output_shape")
+  record <- \(layer, weights) c(layer[fields], list(weights_data = weights))
+  weights <- saved_weights(model, model_graph(model))[-1L]
+  list(input_shape = as.integer(model$input_shape), layers = Map(record, model$layers, weights))
+}
+
+# Parents are written as ids: nested in full, a file would double with each residual connection.
+functional_record <- function(model) {
+  graph <- model_graph(model)
+  weights <- stats::setNames(saved_weights(model, graph), field_of_each(graph$steps, "key"))
+  weights <- weights[lengths(weights) > 0L]
+  unlinked <- \(node) replace(node, "parents", list(field_of_each(node$parents, "id")))
+  list(
+    nodes = lapply(model_nodes(model), unlinked),
+    inputs = lapply(model$inputs, unlinked), outputs = lapply(model$outputs, unlinked),
+    node_weights_data = if (length(weights) > 0L) weights, frozen_nodes = model$frozen_nodes
+  )
+}
+
+#' @rdname ggml_save_model
+#' @export
+ggml_load_model <- function(path, backend = "auto") {
+  saved <- read_saved(path)
+  check_model_file(saved, path)
+  readers <- list(ggml_sequential_model = read_sequential, ggml_functional_model = read_functional)
+  class <- known_name(saved[["model_class"]], names(readers), "Unknown model class")
+  settings <- as.list(saved[["compilation"]])
+  settings <- Filter(Negate(is.null), settings[intersect(saved_settings, names(settings))])
+  model <- readers[[class]](saved)
+  compile <- \(...) ggml_compile(model, metrics = settings[["metrics"]], backend = backend, ...)
+  model <- do.call(compile, settings[names(settings) != "metrics"])
+  for (field in saved_fields) model[[field]] <- saved[[field]]
+  invisible(model)
+}
+
+check_model_file <- function(saved, path) {
+  version <- if (is.list(saved)) saved[["version"]]
+  if (is_number(version) && version < 2) {
+    stop_argument("%s is from ggml_save_weights(): read it with ggml_load_weights()", quoted(path))
+  }
+  if (!is_number(version) || is.null(saved[["model_class"]])) {
+    stop_argument("%s is not a file written by ggml_save_model()", quoted(path))
+  }
+  if (version > model_file_version) {
+    stop_argument("%s has format version %s, from a newer ggmlR", quoted(path), describe(version))
+  }
+}
+
+read_sequential <- function(saved) {
+  model <- ggml_model_sequential()
+  for (layer in saved[["layers"]]) {
+    weights <- layer[["weights_data"]]
+    # Before it had running statistics, this layer was an RMS norm.
+    has_statistics <- any(c("running_mean", "running_var") %in% names(weights))
+    if (identical(layer$type, "batch_norm") && !is.null(weights$gamma) && !has_statistics) {
+      layer$config$as_rms_norm <- TRUE
+    }
+    model <- append_layer(model, layer$type, layer$config, layer$name, layer$trainable, NULL)
+    if (length(weights) > 0L) model$layers[[length(model$layers)]]$weights_data <- weights
+  }
+  model["input_shape"] <- list(saved[["input_shape"]])
+  model
+}
+
+read_functional <- function(saved) {
+  linked <- new.env(parent = emptyenv())
+  for (node in saved[["nodes"]] %||% nn_topo_sort(c(saved$outputs, saved$inputs))) {
+    ids <- if (is.list(node$parents)) field_of_each(node$parents, "id") else node$parents
+    fields <- c(node[names(node) != "parents"], list(parents = unname(mget(ids, linked))))
+    linked[[node$id]] <- structure(fields, class = "ggml_tensor_node")
+  }
+  reserve_ids(as.list(linked))
+  find <- \(nodes) mget(field_of_each(nodes, "id"), linked)
+  model <- ggml_model(find(saved$inputs), find(saved$outputs))
+  model$node_weights_data <- saved[["node_weights_data"]]
+  model$frozen_nodes <- saved[["frozen_nodes"]]
+  model
+}
+
+#' @rdname ggml_save_model
+#' @export
+ggml_save_weights <- function(model, path) {
+  check_sequential(model)
+  check_compiled(model)
+  record <- sequential_record(model)
+  architecture <- list(
+    input_shape = record$input_shape, n_layers = length(record$layers),
+    layer_configs = lapply(record$layers, `[`, c("type", "config", "input_shape", "output_shape"))
+  )
+  weights <- lapply(record$layers, `[[`, "weights_data")
+  save_atomically(list(weights = weights, architecture = architecture, version = 1L), path)
+  invisible(model)
+}
+
+#' @rdname ggml_save_model
+#' @export
+ggml_load_weights <- function(model, path) {
+  check_sequential(model)
+  check_compiled(model)
+  saved <- read_saved(path)
+  if (!is.list(saved) || !is.list(saved[["weights"]]) || !is.list(saved[["architecture"]])) {
+    stop_argument("Invalid weights file: %s is not from ggml_save_weights()", quoted(path))
+  }
+  theirs <- field_of_each(saved$architecture$layer_configs, "type")
+  ours <- field_of_each(model$layers, "type")
+  if (!identical(theirs, ours) || length(saved$weights) > length(ours)) {
+    stop_argument(
+      "Architecture mismatch: the file has the layers %s, the model %s",
+      toString(theirs), toString(ours)
+    )
+  }
+  graph <- model_graph(model)
+  for (i in which(lengths(saved$weights) > 0L)) {
+    given <- Filter(Negate(is.null), saved$weights[[i]])
+    check_stored_weights(given, graph$steps[[i + 1L]])
+    kept <- as.list(model$layers[[i]][["weights_data"]])
+    model$layers[[i]]$weights_data <- replace(kept, names(given), given)
+  }
+  model$compilation$cache <- new_cache()
+  model$training_state <- NULL
+  invisible(model)
+}

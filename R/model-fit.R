@@ -1,0 +1,174 @@
+#' Train a model
+#'
+#' Trains on every row, with a last short batch if need be. The data is checked first, and copied to
+#' the model's device once, in single precision; each step is then one call into the engine.
+#'
+#' A fit continues from the model's weights, or draws them from R's generator if it has none, so
+#' [set.seed()] repeats it. An interrupt ends it with a warning, and gives the model so far.
+#'
+#' @param model A compiled model.
+#' @param x A matrix, array or data frame with one sample in each row; for several inputs, a list.
+#' @param y The labels: a factor, or numbers with one sample in each row and classes one-hot. For
+#'   several outputs, a list, by position or by name; anything else is for the last output alone.
+#' @param epochs The number of passes over the data.
+#' @param batch_size The number of rows in a step.
+#' @param validation_split The share of the rows to validate on, and not to train on.
+#' @param validation_data `list(x, y)` to validate on instead.
+#' @param class_weight,sample_weight For sequential models, factors on each sample's loss: named by
+#'   class (its level, or its number from 0), or one for each row. With the loss `"mse"`,
+#'   `sample_weight` may be a matrix like `y`.
+#' @param verbose 0 or `FALSE` for silence. Otherwise each epoch gives a message, and a slow one a
+#'   progress bar.
+#' @param shuffle Whether to shuffle the rows before the split and in each epoch. If not, the last
+#'   rows validate.
+#' @param callbacks A list of callbacks: see [ggml_callback_early_stopping()].
+#' @param generator A source of batches in place of `x` and `y`: see [ggml_fit_generator()].
+#' @param resume Whether to go on where the model's last fit ended, with its optimizer's state, its
+#'   count of epochs, its split and its random numbers; this sets R's random state. With the same
+#'   data and arguments, the two fits then equal one longer one. By default the optimizer is new.
+#' @param ... With a `generator`, further arguments of [ggml_fit_generator()].
+#' @return The trained model, invisibly. Its `$history` covers this fit: see
+#'   [ggml_training_history()].
+#' @examples
+#' set.seed(1)
+#' model <- ggml_compile(ggml_default_mlp(4, 3), learning_rate = 0.01)
+#' model <- ggml_fit(model, iris[1:4], iris$Species, epochs = 5, validation_split = 0.2)
+#' model$history
+#' @export
+ggml_fit <- function(model, ...) UseMethod("ggml_fit")
+
+#' @export
+ggml_fit.default <- function(model, ...) check_model(model)
+
+#' @rdname ggml_fit
+#' @export
+ggml_fit.ggml_sequential_model <- function(model, x, y, epochs = 1, batch_size = 32,
+                                           validation_split = 0.0, validation_data = NULL,
+                                           class_weight = NULL, sample_weight = NULL, verbose = 1,
+                                           shuffle = TRUE, callbacks = list(), generator = NULL,
+                                           ..., resume = FALSE) {
+  if (is.null(generator)) {
+    chkDots(...)
+    return(fit_rows(
+      model, x, y, epochs, batch_size, validation_split, validation_data, class_weight,
+      sample_weight, verbose, shuffle, callbacks, resume
+    ))
+  }
+  if (!missing(x) || !missing(y)) stop_argument("give x and y or a generator, not both")
+  unusable <- Filter(Negate(is.null), list(
+    validation_split = if (!isTRUE(validation_split == 0)) validation_split,
+    validation_data = validation_data, class_weight = class_weight, sample_weight = sample_weight
+  ))
+  if (length(unusable) > 0L) {
+    stop_argument("%s cannot be used with a generator", toString(names(unusable)))
+  }
+  ggml_fit_generator(
+    model, generator,
+    epochs = epochs, batch_size = batch_size, verbose = verbose, callbacks = callbacks,
+    resume = resume, ...
+  )
+}
+
+#' @rdname ggml_fit
+#' @export
+ggml_fit.ggml_functional_model <- function(model, x, y, epochs = 1L, batch_size = 32L,
+                                           validation_split = 0.0, validation_data = NULL,
+                                           verbose = 1L, shuffle = TRUE, callbacks = list(), ...,
+                                           resume = FALSE) {
+  # The sequential method refuses weights and generators for a functional model, and says why.
+  ggml_fit.ggml_sequential_model(
+    model, x, y, epochs, batch_size, validation_split, validation_data,
+    verbose = verbose, shuffle = shuffle, callbacks = callbacks, resume = resume, ...
+  )
+}
+
+is_verbose <- function(verbose) {
+  check(is_flag(verbose) || is_number(verbose), verbose, "a number, TRUE or FALSE") > 0
+}
+
+fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validation_data,
+                     class_weight, sample_weight, verbose, shuffle, callbacks, resume) {
+  check_compiled(model)
+  resumed <- state_to_resume(model, resume)
+  epochs <- (resumed$epoch %||% 0L) + seq_len(as_size(epochs))
+  batch_size <- as_size(batch_size)
+  check_rate(validation_split)
+  verbose <- is_verbose(verbose)
+  callbacks <- as_callbacks(callbacks)
+  graph <- model_graph(model)
+  model <- with_data_names(model, graph, x, y)
+  data <- labelled_data(model, graph, x, y) |>
+    with_sample_weights(model, sample_weight, class_weight)
+  held_out <- if (!is.null(validation_data)) {
+    holds <- is_plain_list(validation_data) && length(validation_data) == 2L
+    check(holds, validation_data, "a list of x and y")
+    validation_split <- 0
+    labelled_data(model, graph, validation_data[[1L]], validation_data[[2L]], "validation ")
+  }
+  trained <- training_row_count(data$x1$rows, validation_split, batch_size)
+
+  learner <- new_learner(model, graph)
+  set_random_state(resumed$split_state)
+  split_state <- random_state()
+  rows <- if (as_switch(shuffle)) sample.int(data$x1$rows) else seq_len(data$x1$rows)
+  table <- resident_table(learner, data, "training")
+  on.exit(table$free())
+  feed <- row_feed(table, data, utils::head(rows, trained), batch_size, shuffle)
+  feed$state <- list(split_state = split_state)
+  if (!is.null(held_out)) {
+    held_out_table <- resident_table(learner, held_out, "validation")
+    on.exit(held_out_table$free(), add = TRUE)
+    feed$validate <- row_scorer(held_out_table, seq_len(held_out$x1$rows), batch_size)
+  } else if (trained < length(rows)) {
+    feed$validate <- row_scorer(table, rows[-seq_len(trained)], batch_size)
+  }
+  run_epochs(learner, feed, epochs, callbacks, verbose, resumed)
+}
+
+# The split falls between two batches if the rows fill whole ones, as older programs expect.
+training_row_count <- function(rows, validation_split, batch_size) {
+  share_of <- \(count) floor((1 - validation_split) * count + 1e-9)
+  whole_batches <- if (rows %% batch_size == 0) share_of(rows / batch_size) else 0
+  count <- if (whole_batches > 0) whole_batches * batch_size else share_of(rows)
+  if (count == 0) {
+    stop_argument("validation_split = %g leaves none of %.0f rows to train on", validation_split, rows)
+  }
+  count
+}
+
+# A data set in buffers on the learner's device, so that a step's only argument is row numbers.
+resident_table <- function(learner, data, name) {
+  place <- learner$network$place
+  buffers <- with_place(place, lapply(data, as_buffer))
+  fetch <- \(rows) lapply(buffers, ag_get_rows, rows - 1)
+  list(
+    run = function(rows, batch_size, training, progress) {
+      step <- batch_function(learner, training, name, fetch, buffers)
+      count <- length(rows)
+      run_batches(
+        take = \(i) step(rows = rows[((i - 1) * batch_size + 1):min(i * batch_size, count)]),
+        size = \(i) min(batch_size, count - (i - 1) * batch_size),
+        limit = ceiling(count / batch_size), progress
+      )
+    },
+    free = function() with_place(place, lapply(buffers, ag_buffer_free))
+  )
+}
+
+row_feed <- function(table, data, rows, batch_size, shuffle) {
+  list(
+    steps = ceiling(length(rows) / batch_size),
+    train = function(progress) {
+      table$run(if (shuffle) rows[sample.int(length(rows))] else rows, batch_size, TRUE, progress)
+    },
+    calibration = \(is_final) calibration_batches(data$x1, rows, batch_size)
+  )
+}
+
+row_scorer <- function(table, rows, batch_size) {
+  function(progress) table$run(rows, batch_size, FALSE, progress)
+}
+
+calibration_batches <- function(source, rows, batch_size) {
+  lapply(batches_of(utils::head(rows, calibration_rows), batch_size), source$read)
+}

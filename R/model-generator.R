@@ -1,0 +1,129 @@
+#' Train a sequential model from a generator
+#'
+#' For data that does not fit in memory, or that is made as it is needed.
+#'
+#' @inheritParams ggml_fit
+#' @param generator,validation_generator Functions without arguments. Each call gives `list(x, y)`
+#'   with exactly `batch_size` rows, or `NULL` to end the epoch. They must rewind themselves.
+#' @param steps_per_epoch,validation_steps The most batches to take in an epoch.
+#' @param initial_epoch The number of epochs that came before; with `resume`, by default the
+#'   model's own count.
+#' @param calibration_generator,calibration_steps Where batch normalization's final statistics come
+#'   from: by default `generator`, and enough batches for 1024 rows. With neither, they come from
+#'   the first 1024 rows of training.
+#' @inherit ggml_fit return
+#' @examples
+#' batches <- function() {
+#'   x <- matrix(rnorm(64), 32)
+#'   list(x, x[, 1] - x[, 2])
+#' }
+#' model <- ggml_compile(ggml_default_mlp(2, 1, "regr", 16, dropout = 0), loss = "mse")
+#' ggml_fit_generator(model, batches, steps_per_epoch = 50, epochs = 3)
+#' @export
+ggml_fit_generator <- function(model, generator, steps_per_epoch = NULL, epochs = 1L,
+                               batch_size = 32L, initial_epoch = 0L, validation_generator = NULL,
+                               validation_steps = NULL, calibration_generator = NULL,
+                               calibration_steps = NULL, verbose = 1, callbacks = list(),
+                               resume = FALSE) {
+  check_sequential(model)
+  check_compiled(model)
+  resumed <- state_to_resume(model, resume)
+  if (missing(initial_epoch)) initial_epoch <- resumed$epoch %||% 0L
+  check(is_count(initial_epoch, 0), initial_epoch, "a non-negative integer")
+  epochs <- as.integer(initial_epoch) + seq_len(as_size(epochs))
+  batch_size <- as_size(batch_size)
+  verbose <- is_verbose(verbose)
+  callbacks <- as_callbacks(callbacks)
+  check(is.function(generator), generator, "a function")
+  training <- new_stream(generator, steps_per_epoch, batch_size)
+  validation <- new_stream(validation_generator, validation_steps, batch_size)
+  calibration <- new_stream(calibration_generator, calibration_steps, batch_size)
+  if (!is.null(calibration_generator) || !is.null(calibration_steps)) {
+    calibration$generator <- calibration_generator %||% generator
+  }
+  learner <- new_learner(model, model_graph(model))
+  feed <- generator_feed(learner, training, validation, calibration)
+  run_epochs(learner, feed, epochs, callbacks, verbose, resumed)
+}
+
+new_stream <- function(generator, steps, batch_size) {
+  name <- deparse(substitute(generator))
+  check(is.null(generator) || is.function(generator), generator, "a function", name)
+  if (!is.null(steps)) as_size(steps, deparse(substitute(steps)))
+  list(generator = generator, steps = steps, batch_size = batch_size, name = name)
+}
+
+# One batch of the learner's data, as matrices.
+batch_data <- function(learner, x, y) {
+  graph <- learner$network$graph
+  model <- with_data_names(learner$model, graph, x, y)
+  data <- labelled_data(model, graph, x, y)
+  learner$model <- model
+  data
+}
+
+next_batch <- function(learner, stream) {
+  batch <- stream$generator()
+  if (is.null(batch)) {
+    return(NULL)
+  }
+  holds <- is_plain_list(batch) && length(batch) == 2L
+  check(holds, batch, "list(x, y) or NULL", paste("the result of", stream$name))
+  if (setequal(names(batch), c("x", "y"))) batch <- batch[c("x", "y")]
+  if (NROW(batch[[1L]]) != stream$batch_size) {
+    stop_shape(
+      "%s must give full batches of %d rows, not %d",
+      stream$name, stream$batch_size, NROW(batch[[1L]])
+    )
+  }
+  read_rows(batch_data(learner, batch[[1L]], batch[[2L]]), seq_len(stream$batch_size))
+}
+
+run_stream <- function(learner, stream, training, progress, observe = identity) {
+  step <- batch_function(learner, training)
+  take <- function(i) {
+    batch <- next_batch(learner, stream)
+    if (!is.null(batch)) do.call(step, observe(batch))
+  }
+  ran <- run_batches(take, \(i) stream$batch_size, stream$steps %||% Inf, progress)
+  if (ran$steps == 0L) {
+    warning(stream$name, " returned NULL on the first step of an epoch", call. = FALSE)
+    ran$means <- NULL
+  } else if (ran$steps < stream$steps %||% 0L) {
+    text <- sprintf("%s returned NULL after %d of %d steps", stream$name, ran$steps, stream$steps)
+    warning(text, call. = FALSE)
+  }
+  ran
+}
+
+generator_feed <- function(learner, training, validation, calibration) {
+  wanted <- if (length(calibrated_steps(learner$network$graph)) > 0L) calibration_rows else 0L
+  first_inputs <- list()
+  remember <- function(batch) {
+    rows <- min(wanted - length(first_inputs) * training$batch_size, training$batch_size)
+    if (rows > 0L) first_inputs <<- c(first_inputs, list(batch$x1[, seq_len(rows), drop = FALSE]))
+    batch
+  }
+  list(
+    steps = training$steps,
+    train = \(progress) run_stream(learner, training, TRUE, progress, remember),
+    validate = if (!is.null(validation$generator)) {
+      \(progress) run_stream(learner, validation, FALSE, progress)
+    },
+    calibration = function(is_final) {
+      drawn <- if (is_final && !is.null(calibration$generator)) draw_inputs(learner, calibration)
+      if (length(drawn) > 0L) drawn else first_inputs
+    }
+  )
+}
+
+draw_inputs <- function(learner, stream) {
+  inputs <- list()
+  for (i in seq_len(stream$steps %||% ceiling(calibration_rows / stream$batch_size))) {
+    batch <- next_batch(learner, stream)
+    if (is.null(batch) && i == 1L) batch <- next_batch(learner, stream) # it was at its end
+    if (is.null(batch)) break
+    inputs[[i]] <- batch$x1
+  }
+  inputs
+}

@@ -1,0 +1,85 @@
+# `logs` has an entry for each of the first `epochs`.
+new_history <- function(logs, epochs) {
+  keys <- unique(c(names(epoch_logs(NULL, NULL)), unlist(lapply(logs, names))))
+  columns <- sapply(keys, \(key) vapply(logs, \(x) x[[key]] %||% NA_real_, 0), simplify = FALSE)
+  structure(c(columns, list(epochs = epochs[seq_along(logs)])), class = "ggml_history")
+}
+
+#' The history of a fit
+#'
+#' `model$history` has, for each epoch of the latest fit, `train_loss`, `train_accuracy`, `val_loss`
+#' and `val_accuracy`, the same for each regression metric and each of several outputs, and
+#' `epochs`. A training loss is the mean over the rows, each taken before its batch's update.
+#' Accuracy is `NaN` unless the loss is categorical cross-entropy.
+#'
+#' @param object A fitted model.
+#' @param x A history.
+#' @param format `"wide"` gives a row for each epoch. `"long"` gives the columns `epoch`, `metric`,
+#'   `split` and `value`.
+#' @param row.names,optional Not used.
+#' @param ... For `plot()`, arguments of [graphics::matplot()].
+#' @return A data frame; from `ggml_training_history()`, a tibble if that package is installed.
+#'   `plot()` draws a panel for each metric, and gives `x` invisibly.
+#' @examples
+#' model <- ggml_compile(ggml_default_mlp(4, 3)) |>
+#'   ggml_fit(iris[1:4], iris$Species, epochs = 5, validation_split = 0.2, verbose = 0)
+#' as.data.frame(model$history)
+#' plot(model$history)
+#' @export
+ggml_training_history <- function(object, format = c("wide", "long"), ...) {
+  format <- one_of(format, c("wide", "long"))
+  history <- model_inside(object)$history
+  if (is.null(history)) {
+    warning("the model has no training history", call. = FALSE)
+    return(NULL)
+  }
+  table <- as.data.frame(history, format = format)
+  if (requireNamespace("tibble", quietly = TRUE)) tibble::as_tibble(table) else table
+}
+
+#' @rdname ggml_training_history
+#' @export
+as.data.frame.ggml_history <- function(x, row.names = NULL, optional = FALSE, ..., # nolint
+                                       format = c("wide", "long")) {
+  keys <- grep(if (has_validation(x)) "^(train|val)_" else "^train_", names(x), value = TRUE)
+  columns <- unclass(x)[keys]
+  if (one_of(format, c("wide", "long")) == "wide") {
+    return(data.frame(epoch = x$epochs, columns, check.names = FALSE))
+  }
+  data.frame(
+    epoch = rep(x$epochs, length(keys)),
+    metric = rep(sub("^[a-z]+_", "", keys), each = length(x$epochs)),
+    split = rep(sub("_.*", "", keys), each = length(x$epochs)),
+    value = unlist(columns, use.names = FALSE)
+  )
+}
+
+has_validation <- function(history) !all(is.na(history$val_loss))
+
+#' @export
+print.ggml_history <- function(x, ...) {
+  cat(sprintf("Training History (%d epochs)\n", length(x$epochs)))
+  final <- unlist(utils::tail(as.data.frame(x)[-1L], 1L))
+  cat(sprintf("  Final %s: %.4f\n", sub("_", " ", names(final)), final)[!is.na(final)], sep = "")
+  invisible(x)
+}
+
+#' @rdname ggml_training_history
+#' @export
+plot.ggml_history <- function(x, ...) {
+  table <- as.data.frame(x, format = "long")
+  metrics <- unique(table$metric[is.finite(table$value)])
+  if (length(metrics) == 0L) stop_argument("the history has no finite value to plot")
+  before <- graphics::par(mfrow = rev(grDevices::n2mfrow(length(metrics))))
+  on.exit(graphics::par(before))
+  for (metric in metrics) {
+    rows <- table[table$metric == metric, ]
+    splits <- unique(rows$split)
+    style <- utils::modifyList(
+      list(type = "o", pch = 20, lty = 1, col = c(4, 2), xlab = "epoch", ylab = metric), list(...)
+    )
+    do.call(graphics::matplot, c(list(x$epochs, matrix(rows$value, ncol = length(splits))), style))
+    graphics::legend("right", splits, col = style$col, lty = style$lty, bty = "n")
+  }
+  invisible(x)
+}

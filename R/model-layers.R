@@ -1,0 +1,297 @@
+# The functions that declare layers. They check and record settings; R/model-layer-types.R computes.
+
+add_layer <- function(model, type, config, name, trainable, input_shape = NULL) {
+  check_layer_name(name)
+  check(is.null(trainable) || is_flag(trainable), trainable, "TRUE or FALSE")
+  if (is_node(model)) {
+    return(new_node(type, config, list(model), name, trainable))
+  }
+  check(is_sequential(model), model, "a sequential model or a ggml_tensor_node")
+  append_layer(model, type, config, name, trainable, input_shape)
+}
+
+as_size <- function(x, name = deparse(substitute(x))) {
+  as.integer(check(is_count(x), x, "a positive integer", name))
+}
+
+as_window <- function(x, axes, name = deparse(substitute(x))) {
+  what <- if (axes == 1L) "a positive integer" else "one or two positive integers"
+  rep_len(as.integer(check(are_counts(x, seq_len(axes)), x, what, name)), axes)
+}
+
+as_switch <- function(x, name = deparse(substitute(x))) check(is_flag(x), x, "TRUE or FALSE", name)
+
+check_rate <- function(x, name = deparse(substitute(x))) {
+  check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)", name)
+}
+
+dense_config <- function(units, activation, time_distributed) {
+  list(
+    units = as_size(units), activation = activation, time_distributed = as_switch(time_distributed)
+  )
+}
+
+convolution_config <- function(axes, filters, kernel_size, activation, strides, padding) {
+  list(
+    filters = as_size(filters), kernel_size = as_window(kernel_size, axes),
+    strides = as_window(strides, axes), padding = one_of(padding, c("valid", "same")),
+    activation = activation
+  )
+}
+
+norm_config <- function(eps) list(eps = check(is_positive(eps), eps, "a positive number"))
+
+embedding_config <- function(vocab_size, dim) {
+  list(vocab_size = as_size(vocab_size), dim = as_size(dim))
+}
+
+recurrent_config <- function(units, return_sequences, activation, recurrent_activation) {
+  list(
+    units = as_size(units), return_sequences = as_switch(return_sequences),
+    activation = activation, recurrent_activation = recurrent_activation
+  )
+}
+
+#' A dense layer
+#'
+#' Computes `activation(x %*% weight + bias)`. An input that is not flat is flattened first.
+#'
+#' @param model A sequential model, or a node of a functional one.
+#' @param units The number of outputs.
+#' @param activation `NULL` or `"linear"`, `"relu"`, `"sigmoid"`, `"tanh"`, `"silu"`, `"gelu"`,
+#'   `"hardsigmoid"`, `"hardswish"` or `"softmax"`.
+#' @param input_shape The shape of one sample, for a sequential model's first layer.
+#' @param name The layer's name.
+#' @param trainable Whether a fit changes the layer's weights.
+#' @param time_distributed For nodes: whether to apply the layer to each step of a sequence.
+#' @return The longer model, or a new node.
+#' @examples
+#' ggml_model_sequential() |> ggml_layer_dense(8, activation = "relu", input_shape = 4)
+#' @export
+ggml_layer_dense <- function(model, units, activation = NULL, input_shape = NULL, name = NULL,
+                             trainable = TRUE, time_distributed = FALSE) {
+  config <- dense_config(units, activation, time_distributed)
+  add_layer(model, "dense", config, name, trainable, input_shape)
+}
+
+#' Convolution and pooling layers
+#'
+#' The convolutions are cross-correlations, along the steps of a sequence or over an image. The
+#' global pools turn an image `c(H, W, C)` into `C` values, and `ggml_layer_sequence_pooling()`
+#' turns a sequence `c(T, F)` into `F`.
+#'
+#' @inheritParams ggml_layer_dense
+#' @param filters The number of output channels.
+#' @param kernel_size,strides,pool_size One number or, for images, `c(height, width)`. A pool's
+#'   `strides` are its size by default.
+#' @param padding `"valid"` adds no zeros. `"same"` gives `ceiling(n / stride)` positions, with
+#'   `floor(kernel_size / 2)` zeros in front.
+#' @param mode Whether to take the mean of the steps, or the first.
+#' @inherit ggml_layer_dense return
+#' @examples
+#' ggml_model_sequential() |>
+#'   ggml_layer_conv_2d(8, 3, activation = "relu", input_shape = c(28, 28, 1)) |>
+#'   ggml_layer_max_pooling_2d() |>
+#'   ggml_layer_global_average_pooling_2d()
+#' @export
+ggml_layer_conv_2d <- function(model, filters, kernel_size, activation = NULL, input_shape = NULL,
+                               strides = c(1L, 1L), padding = "valid", name = NULL,
+                               trainable = TRUE) {
+  config <- convolution_config(2L, filters, kernel_size, activation, strides, padding)
+  add_layer(model, "conv_2d", config, name, trainable, input_shape)
+}
+
+#' @rdname ggml_layer_conv_2d
+#' @export
+ggml_layer_conv_1d <- function(model, filters, kernel_size, activation = NULL, input_shape = NULL,
+                               strides = 1L, padding = "valid", name = NULL, trainable = TRUE) {
+  config <- convolution_config(1L, filters, kernel_size, activation, strides, padding)
+  add_layer(model, "conv_1d", config, name, trainable, input_shape)
+}
+
+#' @rdname ggml_layer_conv_2d
+#' @export
+ggml_layer_max_pooling_2d <- function(model, pool_size = c(2L, 2L), strides = NULL, name = NULL,
+                                      trainable = TRUE) {
+  config <- list(
+    pool_size = as_window(pool_size, 2L), strides = as_window(strides %||% pool_size, 2L, "strides")
+  )
+  add_layer(model, "max_pooling_2d", config, name, trainable)
+}
+
+#' @rdname ggml_layer_conv_2d
+#' @export
+ggml_layer_global_max_pooling_2d <- function(model, name = NULL, trainable = TRUE) { # nolint
+  add_layer(model, "global_max_pooling_2d", list(), name, trainable)
+}
+
+#' @rdname ggml_layer_conv_2d
+#' @export
+ggml_layer_global_average_pooling_2d <- function(model, name = NULL, trainable = TRUE) { # nolint
+  add_layer(model, "global_average_pooling_2d", list(), name, trainable)
+}
+
+#' @rdname ggml_layer_conv_2d
+#' @export
+ggml_layer_sequence_pooling <- function(model, mode = c("mean", "first"), name = NULL) {
+  add_layer(model, "sequence_pooling", list(mode = one_of(mode, c("mean", "first"))), name, FALSE)
+}
+
+#' Layers that rearrange a sample
+#'
+#' Flattening and reshaping keep the storage order, in which a sequence has its features fastest,
+#' and an image its width fastest and its channels slowest. Permuting acts as [aperm()] does.
+#'
+#' @inheritParams ggml_layer_dense
+#' @param dims A permutation of the shape's axes.
+#' @param shape The new shape, of at most three sizes. One may be -1.
+#' @inherit ggml_layer_dense return
+#' @examples
+#' ggml_model_sequential() |>
+#'   ggml_layer_reshape(c(-1, 3), input_shape = 12) |>
+#'   ggml_layer_permute(c(2, 1)) |>
+#'   ggml_layer_flatten()
+#' @export
+ggml_layer_flatten <- function(model, name = NULL, trainable = TRUE) {
+  add_layer(model, "flatten", list(), name, trainable)
+}
+
+#' @rdname ggml_layer_flatten
+#' @export
+ggml_layer_permute <- function(model, dims, input_shape = NULL, name = NULL, trainable = TRUE) {
+  holds <- are_counts(dims, 1:3) && setequal(dims, seq_along(dims))
+  check(holds, dims, "a permutation of the axes, counted from 1")
+  add_layer(model, "permute", list(dims = as.integer(dims)), name, trainable, input_shape)
+}
+
+#' @rdname ggml_layer_flatten
+#' @export
+ggml_layer_reshape <- function(model, shape, input_shape = NULL, name = NULL, trainable = TRUE) {
+  check(is.numeric(shape) && length(shape) %in% 1:3, shape, "sizes for at most 3 axes")
+  if (sum(shape %in% -1) > 1L) stop_argument("shape may have at most one -1")
+  check(are_counts(shape[!shape %in% -1], 0:3), shape, "positive integers or -1")
+  add_layer(model, "reshape", list(shape = as.integer(shape)), name, trainable, input_shape)
+}
+
+#' Normalization and dropout layers
+#'
+#' Each norm ends with a scale `gamma` and a shift `beta` for each feature or channel. The RMS and
+#' layer norms take their statistics over the features, or over the width of an image.
+#'
+#' In a sequential model, batch normalization uses each channel's statistics over the batch while
+#' training. It predicts with their exact values over 1024 training rows, which a fit measures when
+#' it ends and before it validates. **In a functional model it is the RMS norm**, as saved models
+#' expect.
+#'
+#' @inheritParams ggml_layer_dense
+#' @param eps Added to the variance.
+#' @param rate The share that is dropped while training.
+#' @param stochastic If `TRUE`, each batch gets a random mask and the rest is scaled up, which is
+#'   the usual dropout. The default only multiplies by `1 - rate` while training.
+#' @inherit ggml_layer_dense return
+#' @examples
+#' ggml_model_sequential() |>
+#'   ggml_layer_dense(8, input_shape = 4) |>
+#'   ggml_layer_batch_norm() |>
+#'   ggml_layer_dropout(0.2, stochastic = TRUE)
+#' @export
+ggml_layer_batch_norm <- function(model, eps = 1e-5, name = NULL, trainable = TRUE) {
+  add_layer(model, "batch_norm", norm_config(eps), name, trainable)
+}
+
+#' @rdname ggml_layer_batch_norm
+#' @export
+ggml_layer_rms_norm <- function(model, eps = 1e-5, name = NULL, trainable = TRUE) {
+  add_layer(model, "rms_norm", norm_config(eps), name, trainable)
+}
+
+#' @rdname ggml_layer_batch_norm
+#' @export
+ggml_layer_layer_norm <- function(model, eps = 1e-5, name = NULL, trainable = TRUE) {
+  add_layer(model, "layer_norm", norm_config(eps), name, trainable)
+}
+
+#' @rdname ggml_layer_batch_norm
+#' @export
+ggml_layer_dropout <- function(model, rate, stochastic = FALSE, name = NULL, trainable = FALSE) {
+  config <- list(rate = check_rate(rate), stochastic = as_switch(stochastic))
+  add_layer(model, "dropout", config, name, trainable)
+}
+
+#' Embedding layers
+#'
+#' An embedding turns `T` token indices, counted from 0, into a sequence `c(T, dim)`. A positional
+#' embedding adds a learned vector to each step of a sequence.
+#'
+#' @inheritParams ggml_layer_dense
+#' @param vocab_size The number of different tokens.
+#' @param dim The length of each token's vector.
+#' @inherit ggml_layer_dense return
+#' @examples
+#' ggml_model_sequential() |>
+#'   ggml_layer_embedding(100, 8, input_shape = 20) |>
+#'   ggml_layer_positional_embedding()
+#' @export
+ggml_layer_embedding <- function(model, vocab_size, dim, name = NULL, trainable = TRUE,
+                                 input_shape = NULL) {
+  add_layer(model, "embedding", embedding_config(vocab_size, dim), name, trainable, input_shape)
+}
+
+#' @rdname ggml_layer_embedding
+#' @export
+ggml_layer_positional_embedding <- function(model, name = NULL, trainable = TRUE) { # nolint
+  add_layer(model, "positional_embedding", list(), name, trainable)
+}
+
+#' Recurrent layers
+#'
+#' Both read a sequence `c(T, F)`, from a state of zeros. The LSTM's gates are in the order i, f, g,
+#' o. The GRU computes `h = (1 - z) * h + z * n`, and applies its reset gate before the product.
+#'
+#' @inheritParams ggml_layer_dense
+#' @param return_sequences Whether to give every step's output, or only the last.
+#' @param recurrent_activation The activation of the gates.
+#' @inherit ggml_layer_dense return
+#' @examples
+#' ggml_model_sequential() |> ggml_layer_lstm(16, input_shape = c(10, 3))
+#' @export
+ggml_layer_lstm <- function(model, units, return_sequences = FALSE, activation = "tanh",
+                            recurrent_activation = "sigmoid", input_shape = NULL, name = NULL,
+                            trainable = TRUE) {
+  config <- recurrent_config(units, return_sequences, activation, recurrent_activation)
+  add_layer(model, "lstm", config, name, trainable, input_shape)
+}
+
+#' @rdname ggml_layer_lstm
+#' @export
+ggml_layer_gru <- function(model, units, return_sequences = FALSE, activation = "tanh",
+                           recurrent_activation = "sigmoid", input_shape = NULL, name = NULL,
+                           trainable = TRUE) {
+  config <- recurrent_config(units, return_sequences, activation, recurrent_activation)
+  add_layer(model, "gru", config, name, trainable, input_shape)
+}
+
+#' A layer from your own function
+#'
+#' @param forward A function of `(ctx, x)`. `x` is a tensor `[prod(shape), batch]` in storage order,
+#'   and `ctx` a list of the `input_shape` and whether the model is `training`. It may use any
+#'   `ag_*` function that can be recorded, and is differentiated. It has no weights.
+#' @param name The layer's name.
+#' @param output_shape A shape, a function of the input's shape, or `NULL` if it does not change.
+#' @return A function of a node or a sequential model, and of a `name`, which adds the layer.
+#' @examples
+#' layer_softplus <- ggml_layer_custom(function(ctx, x) ag_softplus(x))
+#' x <- ggml_input(3)
+#' ggml_model(x, layer_softplus(x))
+#' @export
+ggml_layer_custom <- function(forward, name = NULL, output_shape = NULL) {
+  check(is.function(forward), forward, "a function")
+  arguments <- names(formals(args(forward)))
+  if (length(arguments) < 2L && !"..." %in% arguments) {
+    stop_argument("forward must take two arguments, ctx and x")
+  }
+  if (!is.null(output_shape) && !is.function(output_shape)) output_shape <- as_shape(output_shape)
+  default_name <- check_layer_name(name)
+  config <- list(forward = forward, output_shape = output_shape)
+  function(x, name = NULL) add_layer(x, "custom", config, name %||% default_name, NULL)
+}

@@ -1,0 +1,214 @@
+#' Sequential models
+#'
+#' A sequential model is a chain of layers. Like every model it is a plain list with value
+#' semantics: each function gives a new model and leaves its argument as it was.
+#'
+#' Samples run along the first dimension of the data. A shape leaves that dimension out: `F` for a
+#' matrix `[N, F]`, `c(T, F)` for sequences `[N, T, F]`, and `c(H, W, C)` for images `[N, H, W, C]`.
+#'
+#' @param model A sequential model.
+#' @param index,name A layer's position or its name, but not both.
+#' @param n_features,n_out The numbers of inputs and of outputs.
+#' @param task_type Whether the last layer has a softmax, or no activation.
+#' @param hidden_layers The sizes of the hidden layers; it may be empty.
+#' @param activation Their activation: see [ggml_layer_dense()].
+#' @param dropout The rate of a dropout layer after each of them; 0 leaves those out.
+#' @return A model that is not compiled. `ggml_get_layer()` gives a layer, which is a list.
+#' @seealso [ggml_layer_dense()], [ggml_compile()], [ggml_fit()], [ggml_model()]
+#' @examples
+#' model <- ggml_model_sequential() |>
+#'   ggml_layer_dense(16, activation = "relu", input_shape = 4) |>
+#'   ggml_layer_dense(3, activation = "softmax")
+#' summary(model)
+#' ggml_get_layer(model, 2)$name
+#' @export
+ggml_model_sequential <- function() {
+  structure(
+    list(layers = list(), input_shape = NULL, compiled = FALSE, compilation = list()),
+    class = c("ggml_sequential_model", "list")
+  )
+}
+
+is_sequential <- function(x) inherits(x, "ggml_sequential_model")
+
+is_model <- function(x) inherits(x, c("ggml_sequential_model", "ggml_functional_model"))
+
+check_model <- function(model) {
+  if (!is_model(model)) stop_argument("this function works on models, not on %s", describe(model))
+}
+
+check_sequential <- function(model) check(is_sequential(model), model, "a sequential model")
+
+#' @rdname ggml_model_sequential
+#' @export
+ggml_get_layer <- function(model, index = NULL, name = NULL) {
+  check_sequential(model)
+  if (is.null(index) && is.null(name)) stop_argument("give either index or name")
+  if (!is.null(index) && !is.null(name)) stop_argument("give index or name, not both")
+  names <- field_of_each(model$layers, "name")
+  if (is.null(index)) {
+    index <- match(known_name(name, names, "No layer with name"), names)
+  } else if (!is_count(index) || index > length(names)) {
+    stop_argument("index %s is out of range for %d layers", describe(index), length(names))
+  }
+  model$layers[[index]]
+}
+
+#' @rdname ggml_model_sequential
+#' @export
+ggml_pop_layer <- function(model) {
+  check_sequential(model)
+  if (model$compiled) stop_argument("a layer cannot be removed from a compiled model")
+  if (length(model$layers) == 0L) stop_argument("the model has no layers")
+  model$layers[[length(model$layers)]] <- NULL
+  if (length(model$layers) == 0L) model["input_shape"] <- list(NULL)
+  model
+}
+
+#' @rdname ggml_model_sequential
+#' @export
+ggml_default_mlp <- function(n_features, n_out, task_type = c("classif", "regr"),
+                             hidden_layers = c(128L, 64L), activation = "relu", dropout = 0.2) {
+  model <- ggml_model_sequential()
+  model$input_shape <- as_size(n_features)
+  n_out <- as_size(n_out)
+  classifies <- one_of(task_type, c("classif", "regr")) == "classif"
+  check(all(vapply(hidden_layers, is_count, NA)), hidden_layers, "positive integers")
+  activation_named(activation)
+  check_rate(dropout)
+  for (units in hidden_layers) {
+    model <- ggml_layer_dense(model, units, activation)
+    if (dropout > 0) model <- ggml_layer_dropout(model, dropout)
+  }
+  ggml_layer_dense(model, n_out, if (classifies) "softmax")
+}
+
+append_layer <- function(model, type, config, name, trainable, input_shape) {
+  if (isTRUE(config$time_distributed)) {
+    stop_argument("time_distributed is for the nodes of a functional model")
+  }
+  count <- sum(field_of_each(model$layers, "type") == type)
+  layer <- list(
+    type = type, name = name %||% paste0(type, "_", count + 1L), trainable = trainable %||% TRUE,
+    config = config, input_shape = NULL, output_shape = NULL, weights = list()
+  )
+  if (is.null(model$input_shape) && !is.null(input_shape)) {
+    model$input_shape <- as_shape(input_shape)
+  }
+  model$layers <- c(model$layers, list(layer))
+  model$class_levels <- NULL
+  model$compiled <- FALSE
+  model
+}
+
+# ---- Functional models ----
+
+#' Functional models
+#'
+#' A functional model is a graph of nodes, which may branch, join, share weights, and have several
+#' inputs and outputs. Start from `ggml_input()`, and pass nodes to the `ggml_layer_*()` functions.
+#'
+#' @param shape The shape of one sample: see [ggml_model_sequential()].
+#' @param name The node's name. Those of outputs label losses, labels and the history.
+#' @param dtype `"float32"`, or `"int32"` for whole numbers such as token indices.
+#' @param inputs,outputs A node or a list of nodes.
+#' @return `ggml_input()` gives a node and `ggml_model()` a model. `nn_topo_sort()` lists the nodes
+#'   that `outputs` depend on, each once, with parents before their children.
+#' @seealso [ggml_apply()] to share weights, [ggml_layer_add()] to join nodes.
+#' @examples
+#' x <- ggml_input(4)
+#' residual <- ggml_layer_add(list(x, ggml_layer_dense(x, 4, activation = "relu")))
+#' ggml_model(x, ggml_layer_dense(residual, 1))
+#' @export
+ggml_model <- function(inputs, outputs) {
+  inputs <- as_nodes(inputs)
+  outputs <- as_nodes(outputs)
+  for (node in inputs) {
+    check(node$node_type == "input", node$node_type, "\"input\"", "the node_type of each input")
+  }
+  structure(
+    list(inputs = inputs, outputs = outputs, compiled = FALSE, compilation = list()),
+    class = c("ggml_functional_model", "list")
+  )
+}
+
+#' @rdname ggml_model
+#' @export
+ggml_input <- function(shape, name = NULL, dtype = "float32") {
+  dtype <- known_name(dtype, c("float32", "int32"), "Unknown dtype")
+  new_node("input", list(shape = as_shape(shape), dtype = dtype), list(), name)
+}
+
+#' @rdname ggml_model
+#' @export
+nn_topo_sort <- function(outputs) {
+  seen <- new.env(parent = emptyenv())
+  sorted <- list()
+  visit <- function(node) {
+    if (is.null(seen[[node$id]])) {
+      seen[[node$id]] <- node
+      for (parent in node$parents) visit(parent)
+      sorted <<- c(sorted, list(node))
+    } else if (node_name(seen[[node$id]]) != node_name(node)) {
+      stop_argument("two nodes from different R sessions have the id %s", quoted(node$id))
+    }
+  }
+  for (node in as_nodes(outputs)) visit(node)
+  sorted
+}
+
+is_node <- function(x) inherits(x, "ggml_tensor_node")
+
+node_name <- function(node) node$config[["name"]] %||% node$id
+
+as_nodes <- function(x, name = deparse(substitute(x))) {
+  nodes <- if (is_node(x)) list(x) else x
+  holds <- is.list(nodes) && length(nodes) > 0L && all(vapply(nodes, is_node, NA))
+  check(holds, x, "a ggml_tensor_node or a list of them", name)
+  unname(nodes)
+}
+
+name_counters <- new.env(parent = emptyenv())
+
+next_name <- function(prefix) {
+  name_counters[[prefix]] <- (name_counters[[prefix]] %||% 0L) + 1L
+  paste0(prefix, "_", name_counters[[prefix]])
+}
+
+# Keeps later ids clear of those of nodes that another R session made.
+reserve_ids <- function(nodes) {
+  for (id in unlist(lapply(nodes, \(node) c(node$id, node$layer_id)))) {
+    parts <- regmatches(id, regexec("^(node|layer)_([0-9]{1,9})$", id))[[1L]]
+    if (length(parts) == 0L) next
+    name_counters[[parts[2L]]] <- max(name_counters[[parts[2L]]], as.integer(parts[3L]))
+  }
+}
+
+# The others are named after their parent.
+counted_types <- c(
+  "input", "add", "concatenate", "lstm", "gru", "attention", "custom",
+  "global_max_pooling_2d", "global_average_pooling_2d"
+)
+
+check_layer_name <- function(name) {
+  is_name <- is.character(name) && length(name) == 1L && !is.na(name) && nzchar(name)
+  check(is.null(name) || is_name, name, "NULL or one string")
+}
+
+new_node <- function(type, config, parents, name, trainable = NULL, layer_id = NULL) {
+  check_layer_name(name)
+  reserve_ids(parents)
+  config$name <- name %||%
+    if (type %in% counted_types) next_name(type) else paste0(type, "_", parents[[1L]]$id)
+  node <- list(
+    id = next_name("node"), node_type = type, layer_id = layer_id, trainable = trainable,
+    config = config, parents = parents
+  )
+  structure(Filter(Negate(is.null), node), class = "ggml_tensor_node")
+}
+
+#' @export
+print.ggml_tensor_node <- function(x, ...) {
+  cat(sprintf("<ggml_tensor_node> %s: %s %s\n", x$id, x$node_type, quoted(node_name(x))))
+  invisible(x)
+}
