@@ -13,8 +13,7 @@ for (name in names(cran_cases)) {
     path <- as_file(case$saved)
     model <- suppressMessages(ggml_load_model(path, "cpu"))
     prediction <- ggml_predict(model, case$x)
-    # That package computes gelu in half precision.
-    expect_near(prediction, case$prediction, if (name == "dense") 5e-3 else 2e-5)
+    expect_near(prediction, case$prediction)
     ggml_save_model(model, path)
     expect_identical(ggml_predict(ggml_load_model(path, "cpu"), case$x), prediction)
   })
