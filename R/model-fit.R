@@ -92,7 +92,7 @@ fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validati
   resumed <- state_to_resume(model, resume)
   epochs <- (resumed$epoch %||% 0L) + seq_len(as_size(epochs))
   batch_size <- as_size(batch_size)
-  check_rate(validation_split)
+  check_fraction(validation_split)
   verbose <- is_verbose(verbose)
   callbacks <- as_callbacks(callbacks)
   graph <- model_graph(model)

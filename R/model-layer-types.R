@@ -130,28 +130,28 @@ sequence_pooling_type <- layer_type(
 
 # ---- Normalization ----
 
-scale_and_shift <- function(step) {
+affine_layouts <- function(step) {
   list(gamma = filled(last_of(step$input), 1), beta = filled(last_of(step$input), 0))
 }
 
 norm_type <- function(centered) {
-  layer_type(layouts = scale_and_shift, forward = function(x, w, step, training) {
+  layer_type(layouts = affine_layouts, forward = function(x, w, step, training) {
     normalize <- \(x) normalize_columns(x, step$config$eps, centered)
     x <- by_columns_of(x, fastest_size(step$input), normalize)
-    by_channel(x, step$input, \(x) x * w$gamma + w$beta)
+    by_channel(x, step$input, \(x) scale_and_shift(w, x))
   })
 }
 
 batch_norm_type <- layer_type(
   layouts = function(step) {
     statistic <- \(value) filled(last_of(step$input), value, is_statistic = TRUE)
-    c(scale_and_shift(step), list(running_mean = statistic(0), running_var = statistic(1)))
+    c(affine_layouts(step), list(running_mean = statistic(0), running_var = statistic(1)))
   },
   forward = function(x, w, step, training) {
     by_channel(x, step$input, function(x) {
       uses_batch <- training && !isTRUE(step$config$fixed_stats)
       moments <- if (uses_batch) row_moments(x) else list(w$running_mean, w$running_var)
-      normalize_rows(x, moments[[1L]], moments[[2L]], step$config$eps) * w$gamma + w$beta
+      scale_and_shift(w, normalize_rows(x, moments[[1L]], moments[[2L]], step$config$eps))
     })
   }
 )

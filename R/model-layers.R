@@ -21,7 +21,7 @@ as_window <- function(x, axes, name = deparse(substitute(x))) {
 
 as_switch <- function(x, name = deparse(substitute(x))) check(is_flag(x), x, "TRUE or FALSE", name)
 
-check_rate <- function(x, name = deparse(substitute(x))) {
+check_fraction <- function(x, name = deparse(substitute(x))) {
   check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)", name)
 }
 
@@ -214,7 +214,7 @@ ggml_layer_layer_norm <- function(model, eps = 1e-5, name = NULL, trainable = TR
 #' @rdname ggml_layer_batch_norm
 #' @export
 ggml_layer_dropout <- function(model, rate, stochastic = FALSE, name = NULL, trainable = FALSE) {
-  config <- list(rate = check_rate(rate), stochastic = as_switch(stochastic))
+  config <- list(rate = check_fraction(rate), stochastic = as_switch(stochastic))
   add_layer(model, "dropout", config, name, trainable)
 }
 

@@ -88,17 +88,12 @@ model_heads <- function(model) {
 
 # Joins the scores of the outputs that have labels; with several, each also has entries of its own.
 combine_scores <- function(heads, scores) {
-  if (length(heads) == 1L && heads[[1L]]$weight == 1) {
+  if (length(heads) == 1L) {
     return(scores[[1L]])
   }
-  combined <- replace(scores[[1L]], "loss", list(
-    Reduce(`+`, Map(\(head, score) head$weight * score$loss, heads, scores))
-  ))
-  if (length(heads) == 1L) {
-    return(combined)
-  }
+  total <- Reduce(`+`, Map(\(head, score) head$weight * score$loss, heads, scores))
   own <- Map(\(head, x) stats::setNames(x, paste0(head$name, "_", names(x))), heads, scores)
-  c(combined[intersect(c("loss", "accuracy"), names(combined))], Reduce(c, own))
+  c(list(loss = total), scores[[1L]][names(scores[[1L]]) == "accuracy"], Reduce(c, own))
 }
 
 labelled_outputs <- function(data) {

@@ -15,7 +15,7 @@ new_network <- function(graph, place, weights, copies) {
   in_place_of(network, {
     network$handles <- Map(own_weights, graph$steps, weights, copies)
     network$tensors <- lapply(graph$steps, function(step) {
-      constants <- lapply(step$rules$constants(step), new_parameter, is_trained = FALSE)
+      constants <- lapply(step$rules$constants(step), state_tensor)
       c(lapply(network$handles[[step$owner]], tensor_behind), constants)
     })
   })
@@ -24,13 +24,6 @@ new_network <- function(graph, place, weights, copies) {
 
 in_place_of <- function(network, expr) {
   if (is.null(network$place)) expr else with_place(network$place, expr)
-}
-
-# A parameter even if it is not trained: then it follows the device, and needs no listing.
-new_parameter <- function(value, is_trained) {
-  tensor <- ag_param(value)
-  tensor$requires_grad <- is_trained
-  tensor
 }
 
 own_weights <- function(step, weights, copies) {
@@ -44,7 +37,8 @@ own_weights <- function(step, weights, copies) {
       return(given)
     }
     value <- if (is_handle) tensor_behind(given) else as_engine_matrix(as.double(given), layout)
-    weight_handle(new_parameter(value, step$trainable && !layout$is_statistic), layout)
+    is_trained <- step$trainable && !layout$is_statistic
+    weight_handle(if (is_trained) ag_param(value) else state_tensor(value), layout)
   }, step$layouts, as.character(names(step$layouts)))
 }
 
@@ -175,7 +169,7 @@ ggml_as_layer <- function(model) {
   self <- structure(new.env(parent = emptyenv()), class = c("ggml_model_layer", "ag_layer"))
   self$training <- TRUE
   self$forward <- function(x, ...) {
-    inputs <- lapply(list(x, ...), \(x) if (is_tensor(x)) x else ag_tensor(x))
+    inputs <- lapply(list(x, ...), as_tensor)
     sizes <- vapply(graph$steps[graph$inputs], \(step) prod(step$shape), 0)
     rows <- vapply(inputs, nrow, 1L, USE.NAMES = FALSE)
     if (!identical(as.double(rows), sizes)) {

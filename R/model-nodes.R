@@ -31,7 +31,7 @@ attention_config <- function(d_model, n_heads, causal, bias, rope, rope_base, dr
     d_model = as_size(d_model), n_heads = as_size(n_heads), causal = as_switch(causal),
     bias = as_switch(bias), rope = as_switch(rope),
     rope_base = check(is_positive(rope_base), rope_base, "a positive number"),
-    dropout = check_rate(dropout)
+    dropout = check_fraction(dropout)
   )
   check(d_model %% n_heads == 0, d_model, sprintf("divisible by n_heads = %d", config$n_heads))
   if (rope && (d_model / n_heads) %% 2 != 0) {
@@ -100,7 +100,7 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
   ff_dim <- as_size(ff_dim %||% (4L * as_size(d_model)), "ff_dim")
   is_rms <- one_of(norm, c("rms", "layer")) == "rms"
   normalize <- if (is_rms) ggml_layer_rms_norm else ggml_layer_layer_norm
-  check_rate(dropout)
+  check_fraction(dropout)
   name <- check_layer_name(name) %||% next_name("transformer_block")
   part <- \(...) paste0(name, "_", ...)
   residual <- function(branch, trunk, i) {

@@ -31,10 +31,10 @@ ggml_model_sequential <- function() {
 
 is_sequential <- function(x) inherits(x, "ggml_sequential_model")
 
-is_model <- function(x) inherits(x, c("ggml_sequential_model", "ggml_functional_model"))
+is_ggml_model <- function(x) inherits(x, c("ggml_sequential_model", "ggml_functional_model"))
 
 check_model <- function(model) {
-  if (!is_model(model)) stop_argument("this function works on models, not on %s", describe(model))
+  if (!is_ggml_model(model)) stop_argument("this function works on models, not on %s", describe(model))
 }
 
 check_sequential <- function(model) check(is_sequential(model), model, "a sequential model")
@@ -75,7 +75,7 @@ ggml_default_mlp <- function(n_features, n_out, task_type = c("classif", "regr")
   classifies <- one_of(task_type, c("classif", "regr")) == "classif"
   check(all(vapply(hidden_layers, is_count, NA)), hidden_layers, "positive integers")
   activation_named(activation)
-  check_rate(dropout)
+  check_fraction(dropout)
   for (units in hidden_layers) {
     model <- ggml_layer_dense(model, units, activation)
     if (dropout > 0) model <- ggml_layer_dropout(model, dropout)

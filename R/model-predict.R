@@ -12,7 +12,9 @@ new_cache <- function() {
   cache
 }
 
-forget_network <- function(cache) kept_networks[[cache$key]] <- NULL
+forget_network <- function(cache) {
+  if (!is.null(kept_networks[[cache$key]])) rm(list = cache$key, envir = kept_networks)
+}
 
 predicting_network <- function(model) {
   cache <- if (is.list(model)) .subset2(model, "compilation")$cache

@@ -20,8 +20,7 @@ project_steps <- function(x, weight, bias, step) {
   split_rows(by_columns_of(x, step$input[2L], \(x) dense(weight, x, bias, NULL)), step$input[1L])
 }
 
-# Made from a tensor, because a recording takes no R matrix.
-zero_state <- function(like, step) ag_scale(ag_detach(ag_slice_rows(like, 0, step$config$units)), 0)
+zero_state <- function(x, step, parts) checked_state(NULL, parts, step$config$units, ncol(x))
 
 recurrent_output <- function(states, step) {
   if (isTRUE(step$config$return_sequences)) stack_rows(states) else last_of(states)
@@ -34,8 +33,7 @@ lstm_type <- layer_type(
     activate <- activation_named(step$config$activation)
     gate <- activation_named(step$config$recurrent_activation)
     from_input <- project_steps(x, w$W_gates, w$b_gates, step)
-    zeros <- zero_state(from_input[[1L]], step)
-    state <- list(h = zeros, c = zeros)
+    state <- zero_state(x, step, c("h", "c"))
     outputs <- vector("list", length(from_input))
     for (i in seq_along(from_input)) {
       state <- lstm_step(from_input[[i]] + ag_matmul(w$U_gates, state$h), state$c, activate, gate)
@@ -54,7 +52,7 @@ gru_type <- layer_type(
     gate <- activation_named(step$config$recurrent_activation)
     for_gates <- project_steps(x, w$W_zh, w$b_zh, step)
     for_new <- project_steps(x, w$W_n, w$b_n, step)
-    h <- zero_state(for_new[[1L]], step)
+    h <- zero_state(x, step, "h")$h
     outputs <- vector("list", length(for_new))
     for (i in seq_along(for_new)) {
       gates <- split_rows(gate(for_gates[[i]] + ag_matmul(w$U_zh, h)), 2L)

@@ -14,10 +14,6 @@ shape_label <- function(shape) sprintf("(%s)", toString(shape))
 
 same_but_for_ones <- function(a, b) identical(as.integer(a[a != 1]), as.integer(b[b != 1]))
 
-are_counts <- function(x, lengths) {
-  is.numeric(x) && length(x) %in% lengths && all(vapply(x, is_count, NA))
-}
-
 as_shape <- function(shape, name = deparse(substitute(shape))) {
   check(are_counts(shape, 1:3), shape, "one to three positive integers", name)
   as.integer(shape)

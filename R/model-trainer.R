@@ -164,7 +164,7 @@ weight_signature <- function(network) lapply(unlist(network$handles), `[[`, "dim
 
 update_snapshot <- function(target, network, tau) {
   check(is_number(tau) && tau >= 0 && tau <= 1, tau, "one number in [0, 1]")
-  snapshot <- if (is_model(target)) target$snapshot
+  snapshot <- if (is_ggml_model(target)) target$snapshot
   check(isFALSE(snapshot$is_released), target, "a live snapshot from $snapshot()")
   if (!identical(snapshot$layout, weight_signature(network))) {
     stop_shape("target must have the same weights as the trainer's model")
@@ -197,7 +197,7 @@ blend_function <- function(network, targets) {
 #' @rdname ggml_trainer
 #' @export
 ggml_snapshot_free <- function(model) {
-  snapshot <- if (is_model(model)) model$snapshot
+  snapshot <- if (is_ggml_model(model)) model$snapshot
   if (is.null(snapshot)) stop_argument("model is not a snapshot, but %s", describe(model))
   for (handle in snapshot$handles) handle$tensor <- NULL
   snapshot$is_released <- TRUE

@@ -43,7 +43,7 @@ ggml_backend_tensor_get_data(tensor, offset = 0, n_elements = NULL)
 
 \item{buffer}{A result of \code{ggml_backend_alloc_ctx_tensors()}.}
 
-\item{tensor}{A low-level tensor.}
+\item{tensor}{A low-level tensor. \code{ggml_backend_tensor_get_data()} also reads a model's weights.}
 
 \item{data}{Numbers.}
 

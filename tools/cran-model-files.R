@@ -53,7 +53,7 @@ cases <- list(
   transformer = functional(tokens(3), dtype = "int32", function(x) {
     ggml_layer_embedding(x, 7L, 4L) |>
       ggml_layer_positional_embedding() |>
-      ggml_layer_transformer_block(4L, 2L, ff_dim = 4L, causal = TRUE, rope = TRUE) |>
+      ggml_layer_transformer_block(4L, 2L, ff_dim = 4L, causal = TRUE) |>
       ggml_layer_sequence_pooling()
   }),
   shared = functional(list(numbers(3), numbers(3)), function(a, b) {

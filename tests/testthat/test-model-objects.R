@@ -57,7 +57,7 @@ test_seeded("a model that was never fitted keeps its predictions, and takes assi
 
 test_that("the network that a model predicts with goes when the model does", {
   invisible(gc())
-  before <- length(unlist(as.list(ggmlR:::kept_networks)))
+  before <- length(ls(ggmlR:::kept_networks))
   local(ggml_predict(compiled(small_mlp()), diag(3)))
   invisible(gc())
   expect_lte(length(ls(ggmlR:::kept_networks)), before)
