@@ -115,6 +115,17 @@ duration_text <- function(seconds) {
   sprintf("%.0f:%02.0f:%02.0f", seconds %/% 3600, seconds %/% 60 %% 60, seconds %% 60)
 }
 
+open_bar <- function(title, steps) {
+  before <- options(cli.progress_show_after = 0)
+  on.exit(options(before))
+  gauge <- if (is.null(steps)) "{cli::pb_spin} " else "{cli::pb_bar} "
+  cli::cli_progress_bar(
+    title,
+    total = steps %||% NA, format = paste0("{cli::pb_name}", gauge, "{cli::pb_status}"),
+    current = FALSE, auto_terminate = FALSE, .auto_close = FALSE
+  )
+}
+
 # A line for each epoch, and a bar within an epoch that takes over half a second.
 new_progress <- function(verbose, epochs, steps) {
   started <- seconds_now()
@@ -125,14 +136,7 @@ new_progress <- function(verbose, epochs, steps) {
     if (isTRUE(left >= 1)) paste0(" | ", duration_text(left), " left")
   }
   show <- function(epoch, step, means) {
-    bar <<- bar %||% cli::cli_progress_bar(
-      title(epoch),
-      total = steps %||% NA, current = FALSE, auto_terminate = FALSE, .auto_close = FALSE,
-      format = paste(
-        "{cli::pb_name}", if (is.null(steps)) "{cli::pb_spin}" else "{cli::pb_bar}",
-        "{cli::pb_status}"
-      )
-    )
+    bar <<- bar %||% open_bar(title(epoch), steps)
     status <- paste0(scores_text(means), time_left(epoch - epochs[1L] + step / steps %||% NA))
     cli::cli_progress_update(set = step, status = status, id = bar, force = TRUE)
   }

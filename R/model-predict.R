@@ -16,23 +16,19 @@ forget_network <- function(cache) {
   if (!is.null(kept_networks[[cache$key]])) rm(list = cache$key, envir = kept_networks)
 }
 
-predicting_network <- function(model) {
-  cache <- if (is.list(model)) .subset2(model, "compilation")$cache
+# `fields` is the model without its class, on which `$` is several times as quick.
+predicting_network <- function(model, fields = if (is.list(model)) unclass(model)) {
+  cache <- fields$compilation$cache
   network <- if (!is.null(cache)) kept_networks[[cache$key]]
-  if (is.null(network) || !identical(network$made_from, deciding_fields(model))) {
-    network <- keep_network(model)
-  }
-  if (isTRUE(.subset2(model, "snapshot")$is_released)) stop_released()
-  network
+  made_from <- list(
+    fields$compiled, fields$layers, fields$input_shape, fields$inputs, fields$outputs,
+    fields$node_weights, fields$node_weights_data
+  )
+  if (!is.null(fields$snapshot) && fields$snapshot$is_released) stop_released()
+  if (identical(network$made_from, made_from)) network else keep_network(model, made_from)
 }
 
-deciding_fields <- function(model) {
-  .subset(model, c(
-    "compiled", "layers", "input_shape", "inputs", "outputs", "node_weights", "node_weights_data"
-  ))
-}
-
-keep_network <- function(model) {
+keep_network <- function(model, made_from) {
   check_compiled(model)
   cache <- model$compilation$cache
   graph <- model_graph(model)
@@ -46,7 +42,7 @@ keep_network <- function(model) {
   cache$drawn[is_drawn] <- network$handles[is_drawn]
   cache$layouts <- layouts
 
-  network$made_from <- deciding_fields(model)
+  network$made_from <- made_from
   if (is.null(kept_networks[[cache$key]])) {
     cache$key <- next_name("network")
     reg.finalizer(cache, forget_network)
@@ -81,12 +77,21 @@ keep_network <- function(model) {
 #' @export
 ggml_predict <- function(model, ...) UseMethod("ggml_predict")
 
+#' @export
+ggml_predict.default <- function(model, ...) check_model(model)
+
 #' @rdname ggml_predict
 #' @export
-ggml_predict.default <- function(model, x, batch_size = 32L, matmul_precision = NULL, ...) {
-  if (...length() > 0L) chkDots(...)
-  predict_with(predicting_network(model), unclass(model), x, batch_size, matmul_precision)
+ggml_predict.ggml_sequential_model <- function(model, x, batch_size = 32L, matmul_precision = NULL,
+                                               ...) {
+  if (!missing(...)) chkDots(...)
+  if (!missing(batch_size)) as_size(batch_size)
+  fields <- unclass(model)
+  predict_with(predicting_network(model, fields), fields, x, batch_size, matmul_precision)
 }
+
+#' @export
+ggml_predict.ggml_functional_model <- ggml_predict.ggml_sequential_model
 
 #' @rdname ggml_predict
 #' @export
@@ -109,19 +114,20 @@ predicted_classes <- function(prediction, levels) {
 }
 
 predict_with <- function(network, model, x, batch_size, precision) {
-  if (!is_count(batch_size)) as_size(batch_size)
   if (!is.null(precision)) known_name(precision, precisions, "Unknown matmul_precision")
   if (is.numeric(network$place)) { # the CPU has one precision
     ag_local_mode(matmul_precision = precision %||% model$compilation$predict_precision)
   }
-  forward <- network$forward %||% prepare_to_predict(network)
+  if (is.null(network$forward)) prepare_to_predict(network)
   predictions <- if (is_ready_batch(x, network$graph$plain_width, batch_size)) {
-    list(t.default(forward(x1 = t.default(x))))
+    list(t.default(with_place(network$place, network$captures$predict(x1 = t.default(x)))))
   } else {
     predict_rows(network, input_sources(model, network$graph, x), batch_size)
   }
   for (i in seq_along(model$class_levels)) {
-    colnames(predictions[[i]]) <- utils::tail(model$class_levels[[i]], ncol(predictions[[i]]))
+    levels <- model$class_levels[[i]]
+    if (is.null(levels)) next
+    dimnames(predictions[[i]]) <- list(NULL, if (ncol(predictions[[i]]) > 1L) levels else levels[2L])
   }
   if (length(predictions) == 1L) predictions[[1L]] else predictions
 }
@@ -147,7 +153,6 @@ prepare_to_predict <- function(network) {
     outputs <- run_network(network, list(...), training = FALSE)$values[graph$outputs]
     if (length(outputs) == 1L) outputs[[1L]] else stats::setNames(outputs, seq_along(outputs))
   })
-  network$forward
 }
 
 read_rows <- function(sources, rows) lapply(sources, \(source) source$read(rows))
@@ -185,6 +190,7 @@ ggml_evaluate <- function(model, ...) UseMethod("ggml_evaluate")
 ggml_evaluate.default <- function(model, x, y, batch_size = 32L, sample_weight = NULL,
                                   class_weight = NULL, ...) {
   chkDots(...)
+  batch_size <- as_size(batch_size)
   network <- predicting_network(model)
   graph <- network$graph
   data <- labelled_data(model, graph, x, y) |>

@@ -82,7 +82,8 @@ trainer_members <- function(learner, batch_size, loss_mask) {
     },
     eval = function(x, y, sample_weight = NULL) loss_of(x, y, sample_weight, training = FALSE),
     predict = function(x, batch_size = NULL, matmul_precision = NULL) {
-      predict_with(live()$network, learner$model, x, batch_size %||% 32L, matmul_precision)
+      batch_size <- if (is.null(batch_size)) 32L else as_size(batch_size)
+      predict_with(live()$network, unclass(learner$model), x, batch_size, matmul_precision)
     },
     model = function() learner_model(live()),
     snapshot = function() new_snapshot(live()),

@@ -49,8 +49,8 @@ acting <- function() {
   model <- as_model(layers)
   column <- normal(8, 1)
   row <- t(column)
-  report("ggml_predict", device, "act", function() ggml_predict(model, row))
   report("captured", device, "act", function() act(x = column))
+  report("ggml_predict", device, "act", function() ggml_predict(model, row))
 }
 
 # How far a fit raises a new process's resident memory above what R and the data hold. Linux only.

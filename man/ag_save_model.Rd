@@ -18,7 +18,7 @@ ag_load_model(path, model_fn = NULL, device = NULL, dtype = NULL)
 Loading needs one: this one, or else the one in the file.}
 
 \item{device}{Where to build the model, \code{"cpu"} or \code{"gpu"}; by default on the current device,
-which is the same afterwards either way. See \code{\link[=ag_device]{ag_device()}} for when parameters move.}
+which is the same afterwards either way.}
 
 \item{dtype}{The dtype of every parameter; by default the one that it was saved with.}
 }

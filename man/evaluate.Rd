@@ -10,7 +10,7 @@
 \usage{
 evaluate(object, ...)
 
-compile.ggml_sequential_model(
+\method{compile}{ggml_sequential_model}(
   object,
   optimizer = "adam",
   loss = "categorical_crossentropy",
@@ -18,7 +18,7 @@ compile.ggml_sequential_model(
   ...
 )
 
-fit.ggml_sequential_model(
+\method{fit}{ggml_sequential_model}(
   object,
   x,
   y,

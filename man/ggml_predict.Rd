@@ -2,13 +2,13 @@
 % Please edit documentation in R/model-predict.R
 \name{ggml_predict}
 \alias{ggml_predict}
-\alias{ggml_predict.default}
+\alias{ggml_predict.ggml_sequential_model}
 \alias{ggml_predict_classes}
 \title{Predict with a model}
 \usage{
 ggml_predict(model, ...)
 
-\method{ggml_predict}{default}(model, x, batch_size = 32L, matmul_precision = NULL, ...)
+\method{ggml_predict}{ggml_sequential_model}(model, x, batch_size = 32L, matmul_precision = NULL, ...)
 
 ggml_predict_classes(model, x, batch_size = 32L)
 }
