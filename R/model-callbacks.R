@@ -83,8 +83,9 @@ ggml_schedule_cosine_decay <- function(eta_min = 0, T_max = NULL) { # nolint: ob
 
 #' @rdname ggml_callback_early_stopping
 #' @export
-ggml_schedule_reduce_on_plateau <- function(monitor = "val_loss", factor = 0.5, patience = 5, # nolint
-                                            min_lr = 1e-7, min_delta = 1e-4, mode = "auto") {
+ggml_schedule_reduce_on_plateau <- function(monitor = "val_loss", factor = 0.5, # nolint
+                                            patience = 5, min_lr = 1e-7, min_delta = 1e-4,
+                                            mode = "auto") {
   judge <- plateau_judge(monitor, patience, min_delta, mode)
   check_learning_rate(factor)
   check_learning_rate(min_lr)
@@ -189,7 +190,10 @@ callback_state <- function(learner, last_epoch, current_model) {
   list2env(parent = emptyenv(), list(
     stop = FALSE,
     nepoch = last_epoch,
-    lr_ud = new_handle("learning rate", optimizer = optimizer, in_use = optimizer$.type, values = rates),
+    lr_ud = new_handle(
+      "learning rate",
+      optimizer = optimizer, in_use = optimizer$.type, values = rates
+    ),
     get_weights = \() weight_arrays(learner$network),
     set_weights = \(weights) write_weight_arrays(learner$network, weights),
     model = current_model

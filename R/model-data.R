@@ -88,11 +88,11 @@ column_names <- function(x) {
   if (all(nzchar(names) & !is.na(names)) && !anyDuplicated(names)) names
 }
 
-# A matrix may have other names, and then its columns count by position.
+# The columns of a matrix that has none of the names count by position.
 match_columns <- function(x, features, name) {
   given <- column_names(x)
   absent <- setdiff(features, given)
-  if (is.data.frame(x) && length(absent) > 0L) {
+  if (length(absent) > 0L && (is.data.frame(x) || any(features %in% given))) {
     stop_argument("%s lacks the column %s, which the model was fitted with", name, quoted(absent))
   }
   is_reordered <- length(features) > 0L && length(absent) == 0L && !identical(given, features)
@@ -113,7 +113,7 @@ input_list <- function(x, graph, name) {
   check(holds, x, sprintf("a list with an entry for each of the model's %d inputs", count), name)
 }
 
-# One more than the largest index that an input may hold; NULL if it is not one of whole numbers.
+# One more than the largest index that an input may hold; NULL if no embedding reads it.
 token_limit <- function(graph, position) {
   readers <- Filter(\(step) step$type == "embedding" && step$parents == position, graph$steps)
   if (length(readers) > 0L) min(vapply(readers, \(step) step$config$vocab_size, 0))
@@ -126,7 +126,9 @@ check_tokens <- function(source, limit, name) {
     }
     outside <- values[values < 0 | values >= limit]
     if (length(outside) > 0L) {
-      stop_argument("token index out of range: %s has %s, not in 0..%.0f", name, outside[1L], limit - 1)
+      stop_argument(
+        "token index out of range: %s has %s, not in 0..%.0f", name, outside[1L], limit - 1
+      )
     }
   })
 }
@@ -193,7 +195,7 @@ factor_source <- function(y, levels, width, name) {
   classes <- match(levels(y), levels)[as.integer(y)]
   if (anyNA(classes)) {
     unknown <- as.character(y[which.max(is.na(classes))])
-    stop_argument("%s has the level %s, which is not among %s", name, quoted(unknown), quoted(levels))
+    stop_argument("%s has the level %s, not one of %s", name, quoted(unknown), quoted(levels))
   }
   new_source(length(y), width, function(rows) {
     if (width == 1) {

@@ -69,7 +69,7 @@ run_epochs <- function(learner, feed, epochs, callbacks, verbose, resumed) {
     finished[[length(finished) + 1L]] <<- logs
     last_epoch <<- epoch
     progress$finish(epoch, logs)
-    run_callbacks(callbacks, "on_epoch_end", state, epoch, c(logs, list(steps = trained$steps)))
+    run_callbacks(callbacks, "on_epoch_end", state, epoch, c(logs, trained$extra_logs))
   }
 
   run_callbacks(callbacks, "on_train_begin", state, list())
@@ -79,7 +79,8 @@ run_epochs <- function(learner, feed, epochs, callbacks, verbose, resumed) {
     FALSE
   })
   progress$clear()
-  for (callback in callbacks) if (!is.null(callback$on_train_end)) callback$on_train_end(list(), state)
+  state$stop <- FALSE
+  run_callbacks(callbacks, "on_train_end", state, list())
   calibrate(network, feed$calibration(!was_interrupted))
   if (was_interrupted) {
     text <- sprintf("the fit was interrupted in epoch %d, and keeps its weights", last_epoch + 1L)
@@ -116,7 +117,7 @@ duration_text <- function(seconds) {
 }
 
 open_bar <- function(title, steps) {
-  before <- options(cli.progress_show_after = 0)
+  before <- options(cli.progress_show_after = -1) # the caller has already waited
   on.exit(options(before))
   gauge <- if (is.null(steps)) "{cli::pb_spin} " else "{cli::pb_bar} "
   cli::cli_progress_bar(

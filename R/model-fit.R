@@ -131,7 +131,7 @@ training_row_count <- function(rows, validation_split, batch_size) {
   whole_batches <- if (rows %% batch_size == 0) share_of(rows / batch_size) else 0
   count <- if (whole_batches > 0) whole_batches * batch_size else share_of(rows)
   if (count == 0) {
-    stop_argument("validation_split = %g leaves none of %.0f rows to train on", validation_split, rows)
+    stop_argument("validation_split leaves none of the %.0f rows to train on", rows)
   }
   count
 }

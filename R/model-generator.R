@@ -93,7 +93,7 @@ run_stream <- function(learner, stream, training, progress, observe = identity) 
     text <- sprintf("%s returned NULL after %d of %d steps", stream$name, ran$steps, stream$steps)
     warning(text, call. = FALSE)
   }
-  ran
+  c(ran, list(extra_logs = ran["steps"]))
 }
 
 generator_feed <- function(learner, training, validation, calibration) {

@@ -1,7 +1,7 @@
 # Both kinds of model become one graph: `steps` in an order in which they can run, and the positions
 # of its `inputs` and `outputs` among them. A step has
 #   type, name, config, trainable   as the layer was declared; `rules` is its row of layer_types()
-#   key                             where the model keeps its weights: a layer's index or a node's id
+#   key                             where the model keeps its weights: a layer's index, a node's id
 #   position, parents               its own place among the steps, and those of its inputs
 #   owner                           the position of the first step with the same weights
 #   inputs, input, shape, layouts   what follows from the shapes
@@ -51,10 +51,8 @@ infer_step <- function(step, steps) {
 sequential_graph <- function(model) {
   if (length(model$layers) == 0L) stop_argument("the model has no layers")
   if (is.null(model$input_shape)) stop_argument("the model's first layer needs an input_shape")
-  input <- list(
-    type = "input", name = "input", config = list(shape = as_shape(model$input_shape, "input_shape")),
-    parents = integer(), owner = 1L
-  )
+  config <- list(shape = as_shape(model$input_shape, "input_shape"))
+  input <- list(type = "input", name = "input", config = config, parents = integer(), owner = 1L)
   steps <- Map(function(layer, i) {
     if (layer$type == "embedding" && i > 1L) stop_argument("an embedding must be the first layer")
     list(

@@ -175,7 +175,7 @@ ggml_as_layer <- function(model) {
     if (!identical(as.double(rows), sizes)) {
       stop_shape("the inputs have %s rows, but the model takes %s", toString(rows), toString(sizes))
     }
-    outputs <- run_network(network, inputs, self$training)$values[graph$outputs]
+    outputs <- run_network(network, inputs, watched(self, "training"))$values[graph$outputs]
     if (length(outputs) == 1L) outputs[[1L]] else stats::setNames(outputs, output_names(model))
   }
   self$parameters <- function() trained_weights(network)

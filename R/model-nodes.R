@@ -51,13 +51,15 @@ attention_parents <- function(x, context, mask, causal) {
   if (causal && !is.null(context) && context$id != query$id) {
     stop_argument("causal = TRUE is for self-attention, but there is a context")
   }
-  if (is.null(mask)) c(list(query), if (!is.null(context)) list(context)) else list(query, context %||% query, mask)
+  if (!is.null(mask)) context <- context %||% query
+  Filter(Negate(is.null), list(query, context, mask))
 }
 
 #' Attention and transformer blocks
 #'
 #' Multi-head attention on sequences `c(T, d_model)`. A transformer block is shorthand for
-#' `h = x + attention(norm(x))` and then `h + dense(dense(norm(h)))`, with dropout on both branches.
+#' `h = x + attention(norm(x))` and then `h + dense(dense(norm(h)))`, with stochastic dropout on both
+#' branches.
 #'
 #' @param x A node. For attention it may be a list of the query and the context.
 #' @param d_model The number of features, a multiple of `n_heads`.

@@ -34,7 +34,7 @@ is_sequential <- function(x) inherits(x, "ggml_sequential_model")
 is_ggml_model <- function(x) inherits(x, c("ggml_sequential_model", "ggml_functional_model"))
 
 check_model <- function(model) {
-  if (!is_ggml_model(model)) stop_argument("this function works on models, not on %s", describe(model))
+  if (!is_ggml_model(model)) stop_argument("this works on models, not on %s", describe(model))
 }
 
 check_sequential <- function(model) check(is_sequential(model), model, "a sequential model")
@@ -61,6 +61,7 @@ ggml_pop_layer <- function(model) {
   if (model$compiled) stop_argument("a layer cannot be removed from a compiled model")
   if (length(model$layers) == 0L) stop_argument("the model has no layers")
   model$layers[[length(model$layers)]] <- NULL
+  model$class_levels <- NULL
   if (length(model$layers) == 0L) model["input_shape"] <- list(NULL)
   model
 }

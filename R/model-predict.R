@@ -127,7 +127,8 @@ predict_with <- function(network, model, x, batch_size, precision) {
   for (i in seq_along(model$class_levels)) {
     levels <- model$class_levels[[i]]
     if (is.null(levels)) next
-    dimnames(predictions[[i]]) <- list(NULL, if (ncol(predictions[[i]]) > 1L) levels else levels[2L])
+    if (ncol(predictions[[i]]) == 1L) levels <- levels[2L]
+    dimnames(predictions[[i]]) <- list(NULL, levels)
   }
   if (length(predictions) == 1L) predictions[[1L]] else predictions
 }

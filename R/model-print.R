@@ -7,7 +7,8 @@ layer_table <- function(model) {
     steps <- graph$steps[-1L]
   } else {
     nodes <- model_nodes(model)
-    table <- data.frame(name = vapply(nodes, node_name, ""), type = field_of_each(nodes, "node_type"))
+    table <- data.frame(name = vapply(nodes, node_name, ""))
+    table$type <- field_of_each(nodes, "node_type")
     steps <- graph$steps
   }
   each <- \(f, missing) if (is.null(steps)) rep(missing, nrow(table)) else vapply(steps, f, missing)

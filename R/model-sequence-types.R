@@ -71,7 +71,7 @@ attention_shape <- function(step) {
   width <- step$config$d_model
   query <- check_sequence(step$input)
   context <- context_of(step$inputs)
-  if (query[2L] != width) stop_shape("its input has %d features, not d_model = %d", query[2L], width)
+  if (query[2L] != width) stop_shape("its input has %d features, not %d", query[2L], width)
   if (length(context) != 2L || context[2L] != width) {
     stop_shape("its context input is %s, not (steps, %d)", shape_label(context), width)
   }

@@ -66,21 +66,21 @@ check_loss_mask <- function(loss_mask, model, graph) {
 }
 
 trainer_members <- function(learner, batch_size, loss_mask) {
-  force(learner)
+  scorers <- list(step = batch_function(learner, TRUE), eval = batch_function(learner, FALSE))
   steps <- 0L
   live <- function() learner %||% stop_engine("the trainer has been freed", "freed")
-  loss_of <- function(x, y, sample_weight, training) {
+  loss_of <- function(x, y, sample_weight, scorer) {
     batch <- trainer_batch(live(), x, y, batch_size)
     batch$weight <- mask_of(sample_weight, loss_mask, batch_size)
-    do.call(batch_function(learner, training), batch)$loss[[1L]]
+    do.call(scorers[[scorer]], batch)$loss[[1L]]
   }
   structure(class = "ggml_trainer", list(
     step = function(x, y, sample_weight = NULL) {
-      loss <- loss_of(x, y, sample_weight, training = TRUE)
+      loss <- loss_of(x, y, sample_weight, "step")
       steps <<- steps + 1L
       loss
     },
-    eval = function(x, y, sample_weight = NULL) loss_of(x, y, sample_weight, training = FALSE),
+    eval = function(x, y, sample_weight = NULL) loss_of(x, y, sample_weight, "eval"),
     predict = function(x, batch_size = NULL, matmul_precision = NULL) {
       batch_size <- if (is.null(batch_size)) 32L else as_size(batch_size)
       predict_with(live()$network, unclass(learner$model), x, batch_size, matmul_precision)
@@ -101,7 +101,7 @@ trainer_members <- function(learner, batch_size, loss_mask) {
     n_steps = function() steps,
     free = function() {
       if (!is.null(learner)) free_recordings(learner$network)
-      learner <<- NULL
+      learner <<- scorers <<- NULL
       invisible()
     }
   ))

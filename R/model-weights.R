@@ -59,7 +59,7 @@ stored_weights <- function(model, step) {
     handles <- model[["node_weights"]][[step$key]]
     given <- model[["node_weights_data"]][[step$key]]
   }
-  given <- Filter(Negate(is.null), as.list(given))
+  given <- Filter(length, as.list(given))
   stored <- c(given, handles[setdiff(names(handles), names(given))])
   check_stored_weights(stored, step)
   stored[intersect(names(step$layouts), names(stored))]

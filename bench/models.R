@@ -55,7 +55,8 @@ acting <- function() {
 
 # How far a fit raises a new process's resident memory above what R and the data hold. Linux only.
 memory <- function(rows) {
-  megabytes <- callr::r(args = list(as_model(layers_of(c(128, 256, 8), "relu")), rows), \(model, n) {
+  model <- as_model(layers_of(c(128, 256, 8), "relu"))
+  megabytes <- callr::r(args = list(model, rows), function(model, n) {
     status <- function(field) {
       as.double(gsub("\\D", "", grep(field, readLines("/proc/self/status"), value = TRUE))) / 1024
     }
@@ -69,7 +70,8 @@ memory <- function(rows) {
     ggmlR::ggml_fit(model, x, y, epochs = 2, batch_size = 256, verbose = 0)
     c(status("VmHWM") - before, 4 * (length(x) + length(y)) / 2^20)
   })
-  cat(sprintf("%d rows: the peak grows by %.1f MB; the data is %.1f MB in f32\n", rows, megabytes[1L], megabytes[2L]))
+  text <- "%d rows: the peak grows by %.1f MB; the data is %.1f MB in f32\n"
+  cat(sprintf(text, rows, megabytes[1L], megabytes[2L]))
 }
 
 workloads <- list(

@@ -38,7 +38,7 @@ small_mlp <- function(outputs = 2, activation = NULL, inputs = 3) {
 }
 
 with_random_weights <- function(model) {
-  redraw <- \(layer) lapply(layer, \(weight) replace(weight, TRUE, runif(length(weight), -0.7, 0.7)))
+  redraw <- \(layer) lapply(layer, \(w) replace(w, TRUE, runif(length(w), -0.7, 0.7)))
   ggml_set_weights(model, lapply(ggml_get_weights(model), redraw))
 }
 

@@ -4,7 +4,8 @@ rates_under <- function(schedule, optimizer = "adam") {
     rates <<- c(rates, ggml_opt_get_lr(state$lr_ud)[[if (optimizer == "sgd") "sgd" else "adamw"]])
   })
   model <- line_model(optimizer = optimizer, learning_rate = 0.1)
-  suppressMessages(quiet_fit(model, samples(4, 3), samples(4, 2), 5, callbacks = c(watch, list(schedule))))
+  callbacks <- c(watch, list(schedule))
+  suppressMessages(quiet_fit(model, samples(4, 3), samples(4, 2), 5, callbacks = callbacks))
   rates
 }
 
@@ -34,16 +35,16 @@ test_seeded("a callback can set the rate, and stop the fit before later callback
 test_seeded("early stopping waits for `patience` epochs, and can restore the best weights", {
   x <- samples(16, 3)
   model <- ggml_set_weights(line_model(learning_rate = 0.1), list(line = list(weight = rep(0, 6))))
-  validation <- list(x, x[, 1:2] / 2) # training passes its best weights on the way
+  held_out <- list(x, x[, 1:2] / 2) # training passes its best weights on the way
   for (restores in c(FALSE, TRUE)) {
     stopping <- list(ggml_callback_early_stopping(patience = 3, restore_best_weights = restores))
     expect_message(
-      fitted <- quiet_fit(model, x, x[, 1:2], 50, validation_data = validation, callbacks = stopping),
+      fitted <- quiet_fit(model, x, x[, 1:2], 50, validation_data = held_out, callbacks = stopping),
       "Early stopping"
     )
     losses <- fitted$history$val_loss
     expect_length(losses, which.min(losses) + 3L)
-    final <- ggml_evaluate(fitted, x, validation[[2]])$loss
+    final <- ggml_evaluate(fitted, x, held_out[[2]])$loss
     expect_near(final, if (restores) min(losses) else losses[length(losses)])
   }
 })

@@ -125,7 +125,8 @@ test_seeded("wrong arguments of a fit are refused", {
 test_seeded("several outputs have their own losses, weights and labels", {
   input <- ggml_input(3)
   outputs <- list(
-    ggml_layer_dense(input, 2, "softmax", name = "class"), ggml_layer_dense(input, 1, name = "value")
+    ggml_layer_dense(input, 2, "softmax", name = "class"),
+    ggml_layer_dense(input, 1, name = "value")
   )
   model <- ggml_model(input, outputs) |>
     compiled(c(value = "mse", class = "crossentropy"), loss_weights = c(2, 3), learning_rate = 0) |>
@@ -243,7 +244,8 @@ test_seeded("a generator trains as the same rows do", {
   expect_identical(generated$history$epochs, 6:7)
 
   run <- \(...) ggml_fit_generator(model, ..., verbose = 0)
-  zeros <- run(batches_from(x, y, 4), batch_size = 4, calibration_generator = \() list(0 * x[1:4, ], y[1:4, ]))
+  blank <- batches_from(0 * x, y, 4)
+  zeros <- run(batches_from(x, y, 4), batch_size = 4, calibration_generator = blank)
   expect_near(ggml_get_weights(zeros)$batch_norm_1$running_var, c(0, 0))
   expect_warning(run(batches_from(x, y, 4), 5, batch_size = 4), "returned NULL after 3")
   expect_warning(run(\() NULL), "returned NULL on the first step")

@@ -10,7 +10,8 @@ plus <- function(x, bias) x + rep(bias, each = nrow(x))
 
 # Predictions must match `reference(sample, ..., weights)`, and a step of SGD the slope of its loss.
 expect_model <- function(model, x, reference, backend) {
-  model <- with_random_weights(compiled(model, backend = backend, "mse", optimizer = "sgd", learning_rate = 1))
+  model <- compiled(model, "mse", backend, optimizer = "sgd", learning_rate = 1) |>
+    with_random_weights()
   inputs <- if (is.list(x)) x else list(x)
   predict_in_r <- function(weights) {
     do.call(rbind, lapply(seq_len(nrow(inputs[[1L]])), function(i) {
@@ -102,7 +103,9 @@ for (padding in c("valid", "same")) {
 test_layer("max pooling", c(4, 3, 2), \(x) ggml_layer_max_pooling_2d(x, c(2, 1)), function(x, w) {
   pmax(x[c(1, 3), , ], x[c(2, 4), , ])
 })
-test_layer("global max pooling", c(2, 3, 4), ggml_layer_global_max_pooling_2d, \(x, w) apply(x, 3, max))
+test_layer("global max pooling", c(2, 3, 4), ggml_layer_global_max_pooling_2d, function(x, w) {
+  apply(x, 3, max)
+})
 test_layer(
   "global average pooling", c(2, 3, 4), ggml_layer_global_average_pooling_2d,
   \(x, w) apply(x, 3, mean)
@@ -110,9 +113,9 @@ test_layer(
 test_layer("mean pooling", c(3, 2), ggml_layer_sequence_pooling, \(x, w) colMeans(x))
 test_layer("first pooling", c(3, 2), \(x) ggml_layer_sequence_pooling(x, "first"), \(x, w) x[1, ])
 test_layer("a positional embedding", c(3, 2), ggml_layer_positional_embedding, \(x, w) x + t(w$pos))
-test_layer("reshape", 6, \(x) ggml_layer_permute(ggml_layer_reshape(x, c(-1, 2)), 2:1), function(x, w) {
-  matrix(x, 2)
-})
+test_layer(
+  "reshape", 6, \(x) ggml_layer_permute(ggml_layer_reshape(x, c(-1, 2)), 2:1), \(x, w) matrix(x, 2)
+)
 
 for (dims in list(c(2, 3, 1), c(3, 1, 2), c(1, 3, 2))) {
   test_layer(
@@ -207,7 +210,8 @@ test_backends("an embedding looks up tokens, and refuses others", {
 
 test_backends("batch_norm trains on the batch's statistics, and predicts with the data's", {
   x <- samples(10, 2, 3, 2) * 2 + 1
-  model <- compiled(ggml_layer_batch_norm(starting_with(c(2, 3, 2))), "mse", backend, learning_rate = 0)
+  model <- ggml_layer_batch_norm(starting_with(c(2, 3, 2))) |>
+    compiled("mse", backend, learning_rate = 0)
   whole <- quiet_fit(model, x, matrix(0, 10, 12))
   expect_near(whole$history$train_loss, 1, 1e-4)
   fitted <- quiet_fit(model, x, matrix(0, 10, 12), batch_size = 4)

@@ -75,3 +75,24 @@ test_on(real_devices, "a model is a layer on a tape and in a capture", {
   step(x = t(x), y = t(y))
   expect_near(flat_weights(layer$model()), expected)
 })
+
+test_on(c("fast", "gpu", "graph"), "a model neither follows nor changes the device and dtype", {
+  x <- samples(6, 3)
+  train <- function(backend) {
+    model <- compiled(ggml_layer_batch_norm(small_mlp()), backend = backend)
+    withr::with_seed(2, quiet_fit(model, x, x[, 1:2], 2, 4, validation_data = list(x, x[, 1:2])))
+  }
+  ag_dtype("f16")
+  before <- ag_device_name()
+  fitted <- train("cpu")
+  prediction <- ggml_predict(fitted, x)
+  if (device != "fast") {
+    expect_near(ggml_predict(train("vulkan"), x), prediction, 1e-3)
+    expect_near(ggml_predict(compiled(fitted, backend = "vulkan"), x), prediction, 1e-4)
+    expect_identical(ggml_predict(fitted, x), prediction)
+  }
+  expect_identical(ag_device_name(), before)
+  ag_dtype("f32")
+  use_device("cpu")
+  expect_identical(ggml_predict(train("cpu"), x), prediction)
+})

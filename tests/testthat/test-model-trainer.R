@@ -34,7 +34,8 @@ test_seeded("a loss mask weighs each output", {
   mask <- one_hot(c(1, 2, 2, 1))
   squares <- (ggml_predict(model, x) - y)^2
   trainer <- ggml_trainer(model, 4, loss_mask = 2)
-  expect_near(c(trainer$eval(x, y), trainer$step(x, y, mask)), c(mean(squares), mean(mask * squares)))
+  expect_near(trainer$eval(x, y), mean(squares))
+  expect_near(trainer$step(x, y, mask), mean(mask * squares))
   expect_refusal(trainer$step(x, y, 1:4), "sample_weight")
   expect_refusal(ggml_trainer(model, 4)$step(x, y, 1:4), "loss_mask")
   expect_refusal(ggml_trainer(model, 4, loss_mask = 3), "loss_mask")
