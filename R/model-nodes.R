@@ -58,8 +58,8 @@ attention_parents <- function(x, context, mask, causal) {
 #' Attention and transformer blocks
 #'
 #' Multi-head attention on sequences `c(T, d_model)`. A transformer block is shorthand for
-#' `h = x + attention(norm(x))` and then `h + dense(dense(norm(h)))`, with stochastic dropout on both
-#' branches.
+#' `h = x + attention(norm(x))` and then `h + dense(dense(norm(h)))`, with stochastic dropout on
+#' both branches.
 #'
 #' @param x A node. For attention it may be a list of the query and the context.
 #' @param d_model The number of features, a multiple of `n_heads`.
