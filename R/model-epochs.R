@@ -8,6 +8,7 @@
 # `take(i)` gives a batch's scores, or NULL if there are no more, and `size(i)` its number of rows.
 # The result has the scores' `means` over all rows, and the number of `steps`.
 run_batches <- function(take, size, limit, progress) {
+  force(progress) # starts its clock
   totals <- rows <- steps <- 0
   report_at <- 1
   while (steps < limit) {
@@ -117,8 +118,6 @@ duration_text <- function(seconds) {
 }
 
 open_bar <- function(title, steps) {
-  before <- options(cli.progress_show_after = -1) # the caller has already waited
-  on.exit(options(before))
   gauge <- if (is.null(steps)) "{cli::pb_spin} " else "{cli::pb_bar} "
   cli::cli_progress_bar(
     title,

@@ -69,8 +69,8 @@ A node.
 }
 \description{
 Multi-head attention on sequences \code{c(T, d_model)}. A transformer block is shorthand for
-\code{h = x + attention(norm(x))} and then \code{h + dense(dense(norm(h)))}, with stochastic dropout on both
-branches.
+\code{h = x + attention(norm(x))} and then \code{h + dense(dense(norm(h)))}, with stochastic dropout on
+both branches.
 }
 \examples{
 tokens <- ggml_input(12, dtype = "int32")
