@@ -133,11 +133,12 @@ new_progress <- function(verbose, epochs, steps) {
   title <- \(epoch) sprintf("Epoch %d/%d", epoch, last_of(epochs))
   time_left <- function(epochs_done) {
     left <- (seconds_now() - started) * (length(epochs) / epochs_done - 1)
-    if (isTRUE(left >= 1)) paste0(" | ", duration_text(left), " left")
+    if (isTRUE(left >= 1)) sprintf("(%s left)", duration_text(left))
   }
   show <- function(epoch, step, means) {
     bar <<- bar %||% open_bar(title(epoch), steps)
-    status <- paste0(scores_text(means), time_left(epoch - epochs[1L] + step / steps %||% NA))
+    left <- time_left(epoch - epochs[1L] + step / steps %||% NA)
+    status <- paste(c(left, scores_text(means)), collapse = " ")
     cli::cli_progress_update(set = step, status = status, id = bar, force = TRUE)
   }
   clear <- function() {
@@ -155,7 +156,10 @@ new_progress <- function(verbose, epochs, steps) {
   }
   finish <- function(epoch, logs) {
     clear()
-    if (verbose) message(title(epoch), " ", scores_text(logs), time_left(epoch - epochs[1L] + 1))
+    if (verbose) {
+      parts <- c(title(epoch), scores_text(logs), time_left(epoch - epochs[1L] + 1))
+      message(paste(parts, collapse = " "))
+    }
   }
   list(start = start, finish = finish, clear = clear)
 }

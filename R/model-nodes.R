@@ -129,6 +129,7 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
 #' @param tensor A node. For attention it may be a list of the query, the context and a mask.
 #' @param layer A layer from one of the other functions.
 #' @param dropout The rate of dropout on the attention weights.
+#' @param kernel_size,strides One number or, for images, `c(height, width)`.
 #' @inheritParams ggml_layer_dense
 #' @inheritParams ggml_layer_conv_2d
 #' @inheritParams ggml_layer_batch_norm

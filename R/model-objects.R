@@ -147,7 +147,7 @@ nn_topo_sort <- function(outputs) {
   sorted <- list()
   visit <- function(node) {
     if (is.null(seen[[node$id]])) {
-      seen[[node$id]] <- node
+      assign(node$id, node, envir = seen)
       for (parent in node$parents) visit(parent)
       sorted <<- c(sorted, list(node))
     } else if (node_name(seen[[node$id]]) != node_name(node)) {

@@ -58,7 +58,7 @@ keep_network <- function(model, made_from) {
 #' Every row is predicted, whatever the batch size. If the model was fitted on named columns, those
 #' of a data frame are matched by name, and others are ignored.
 #'
-#' @param model,object A compiled model.
+#' @param model A compiled model.
 #' @param x A matrix, array or data frame with one sample in each row; for several inputs, a list.
 #' @param batch_size How many rows to compute at once.
 #' @param matmul_precision `"default"` or `"f32"`. `NULL` is the model's `predict_precision`.
