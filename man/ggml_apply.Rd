@@ -94,6 +94,8 @@ ggml_attention(
 
 \item{filters}{The number of output channels.}
 
+\item{kernel_size, strides}{One number or, for images, \code{c(height, width)}.}
+
 \item{padding}{\code{"valid"} adds no zeros. \code{"same"} gives \code{ceiling(n / stride)} positions, with
 \code{floor(kernel_size / 2)} zeros in front.}
 

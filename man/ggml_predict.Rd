@@ -13,7 +13,7 @@ ggml_predict(model, ...)
 ggml_predict_classes(model, x, batch_size = 32L)
 }
 \arguments{
-\item{model, object}{A compiled model.}
+\item{model}{A compiled model.}
 
 \item{...}{Not used.}
 
