@@ -131,8 +131,7 @@ read_functional <- function(saved) {
   linked <- new.env(parent = emptyenv())
   for (node in saved[["nodes"]] %||% nn_topo_sort(c(saved$outputs, saved$inputs))) {
     ids <- if (is.list(node$parents)) field_of_each(node$parents, "id") else node$parents
-    fields <- c(node[names(node) != "parents"], list(parents = unname(mget(ids, linked))))
-    linked[[node$id]] <- structure(fields, class = "ggml_tensor_node")
+    linked[[node$id]] <- linked_node(unclass(node), unname(mget(ids, linked)))
   }
   reserve_ids(as.list(linked))
   find <- \(nodes) mget(field_of_each(nodes, "id"), linked)

@@ -203,10 +203,26 @@ new_node <- function(type, config, parents, name, trainable = NULL, layer_id = N
     if (type %in% counted_types) next_name(type) else paste0(type, "_", parents[[1L]]$id)
   node <- list(
     id = next_name("node"), node_type = type, layer_id = layer_id, trainable = trainable,
-    config = config, parents = parents
+    config = config
   )
-  structure(Filter(Negate(is.null), node), class = "ggml_tensor_node")
+  linked_node(Filter(Negate(is.null), node), parents)
 }
+
+# The parents are kept in an environment, which saveRDS() writes once. As a plain list they would be
+# written once for each path to them, and every residual connection doubles the paths.
+linked_node <- function(fields, parents) {
+  fields$parents <- list2env(list(nodes = parents), parent = emptyenv())
+  structure(fields, class = "ggml_tensor_node")
+}
+
+#' @export
+`[[.ggml_tensor_node` <- function(x, i, ...) {
+  field <- .subset2(x, i)
+  if (is.environment(field)) field$nodes else field
+}
+
+#' @export
+`$.ggml_tensor_node` <- function(x, name) x[[name]]
 
 #' @export
 print.ggml_tensor_node <- function(x, ...) {

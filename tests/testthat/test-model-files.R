@@ -83,3 +83,15 @@ test_seeded("a file grows only linearly with residual connections", {
   expect_lt(file.size(path), 2e5)
   expect_identical(ggml_get_weights(ggml_load_model(path)), ggml_get_weights(model))
 })
+
+test_that("saveRDS() of a model grows linearly with its residual connections", {
+  size_of <- function(blocks) {
+    input <- ggml_input(3)
+    add_block <- \(x, i) ggml_layer_add(list(x, ggml_layer_dense(x, 3)))
+    model <- ggml_model(input, Reduce(add_block, seq_len(blocks), input))
+    bytes <- serialize(model, NULL)
+    expect_length(nn_topo_sort(unserialize(bytes)$outputs), 1 + 2 * blocks)
+    length(bytes)
+  }
+  expect_lt(size_of(16), 2.2 * size_of(8))
+})
