@@ -4,7 +4,8 @@
 #include "r/glue.h"
 
 // R sees only the small handles of engine-owned tensors, so it would collect them far too late.
-static const size_t LEAST_BETWEEN_COLLECTIONS = (size_t)96 << 20;
+// These bound the bytes allocated between two collections, until more than that is alive.
+enum { LEAST_SPACING = 96 << 20, MOST_SPACING = 1 << 30 };
 
 static SEXP tensor_class, buffer_class;
 static size_t collect_at;
@@ -19,7 +20,7 @@ static SEXP preserved_string(const char *text) {
 void handles_start(DllInfo *library) {
   tensor_class = preserved_string("ag_tensor");
   buffer_class = preserved_string("ag_buffer");
-  collect_at = LEAST_BETWEEN_COLLECTIONS;
+  collect_at = LEAST_SPACING;
   saved_start(library);
 }
 
@@ -54,30 +55,32 @@ static void finalize(SEXP handle) {
 }
 
 // A handle that outlives one minor collection is old, and only a full one finds it dead. So that
-// follows once the survivors have grown by half.
-static void collect(bool fully) {
+// follows once the survivors have grown by half. Large tensors, of `bytes` each, space both out.
+static void collect(bool fully, size_t bytes) {
   static size_t live_after_full;
+  size_t spacing = (size_t)larger(LEAST_SPACING, smaller(8 * (int64_t)bytes, MOST_SPACING));
   if (!fully) call_package("collect_garbage", Rf_ScalarLogical(FALSE), R_NilValue);
-  fully |=
-      storage_bytes_in_use() > live_after_full + (live_after_full + LEAST_BETWEEN_COLLECTIONS) / 2;
+  fully |= storage_bytes_in_use() > live_after_full + (live_after_full + spacing) / 2;
   if (fully) call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
   size_t live = storage_bytes_in_use();
   if (fully || live < live_after_full) live_after_full = live;
-  collect_at = live + (live > LEAST_BETWEEN_COLLECTIONS ? live : LEAST_BETWEEN_COLLECTIONS);
+  collect_at = live + bytes + (live > spacing ? live : spacing);
 }
 
-// Does all that can jump before an engine-owned tensor is attached. The caller stores the result
-// in the protected slot.
+// Does what can jump before an engine-owned tensor is attached. The caller stores the result in the
+// protected slot.
 static SEXP prepare_for_engine(SEXP handle) {
-  if (storage_bytes_in_use() > collect_at) collect(false);
   R_RegisterCFinalizer(handle, finalize);
   return saved_on_demand(handle);
 }
 
+// Collects before a large tensor is made rather than after, when it would survive and grow old.
 static Tensor *allocate(Place place, const Shape *shape, DType label) {
+  size_t bytes = (size_t)shape_count(shape) * dtype_bytes(stored_dtype(place, label));
+  if (storage_bytes_in_use() + bytes > collect_at) collect(false, bytes);
   Tensor *tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   if (!tensor && last_failure()->kind == FAILURE_MEMORY) {
-    collect(true);
+    collect(true, 0);
     tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   }
   must(tensor);
