@@ -62,6 +62,31 @@ void cpu_start(void) {
 
 void cpu_stop(void) { threads_stop(); }
 
+typedef struct {
+  char *target;
+  const char *source;
+  DType target_dtype, source_dtype;
+  int64_t count, per_task;
+} Conversion;
+
+static void convert_part(const void *context, int task, void *workspace) {
+  (void)workspace;
+  const Conversion *job = context;
+  int64_t first = smaller(task * job->per_task, job->count);
+  dtype_convert(job->target + (size_t)first * dtype_bytes(job->target_dtype), job->target_dtype,
+                job->source + (size_t)first * dtype_bytes(job->source_dtype), job->source_dtype,
+                smaller(job->per_task, job->count - first));
+}
+
+void cpu_convert(void *target, DType target_dtype, const void *source, DType source_dtype,
+                 int64_t count) {
+  const double WORTH_A_THREAD = 1e5; // elements
+  int tasks = threads_share((double)count, WORTH_A_THREAD);
+  int64_t per_task = tasks == 1 ? count : round_up(divide_up(count, tasks), CACHE_LINE);
+  threads_run(convert_part,
+              &(Conversion){target, source, target_dtype, source_dtype, count, per_task}, tasks);
+}
+
 static bool allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use) {
   (void)device, (void)use;
   storage->host = storage->block = memory_allocate(bytes);

@@ -9,7 +9,7 @@ enum { WORKSPACE_BYTES = 4 << 20 };
 
 typedef void Task(const void *context, int index, void *workspace);
 
-// Call before threads_run(): it gets the calling thread its workspace.
+// Gets the calling thread its workspace, for tasks that use one.
 bool threads_prepare(void);
 
 // How many tasks to cut `cost` into so that each has at least `worth_a_thread` of it.

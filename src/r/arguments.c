@@ -23,7 +23,7 @@ Shape shape_of_numeric(SEXP x) {
 void copy_numeric(void *target, DType dtype, SEXP x) {
   R_xlen_t count = XLENGTH(x);
   if (TYPEOF(x) == REALSXP) {
-    dtype_convert(target, dtype, REAL_RO(x), DTYPE_F64, count);
+    cpu_convert(target, dtype, REAL_RO(x), DTYPE_F64, count);
     return;
   }
   const int *whole = TYPEOF(x) == INTSXP ? INTEGER_RO(x) : LOGICAL_RO(x);

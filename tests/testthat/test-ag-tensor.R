@@ -119,3 +119,11 @@ test_that("all.equal() compares the values of tensors", {
   expect_true(all.equal(ag_tensor(1:3), ag_param(1:3)))
   expect_type(all.equal(ag_tensor(1:3), ag_tensor(c(1, 2, 4))), "character")
 })
+
+test_that("a large matrix enters whole when threads share the work", {
+  before <- ggml_get_n_threads()
+  withr::defer(ggml_set_n_threads(before))
+  ggml_set_n_threads(2)
+  x <- matrix(seq_len(601 * 503) / 4, 601)
+  expect_identical(as.matrix(ag_tensor(x)), x)
+})

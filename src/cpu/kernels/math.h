@@ -94,8 +94,9 @@ INLINED Vector vector_log(Vector x) {
   e = blend(is_subnormal, e - (Real)FRACTION_BITS, e);
 
   Vector s = (m - 1) / (m + 1), series = splat(0);
-  UNROLLED for (int odd = BY_DTYPE(9, 21); odd > 1; odd -= 2) series =
-      fused(series, s * s, splat((Real)(2.0 / odd)));
+  UNROLLED for (int odd = BY_DTYPE(9, 21); odd > 1; odd -= 2) {
+    series = fused(series, s * s, splat((Real)(2.0 / odd)));
+  }
   Vector small = fused(series * s, s * s, fused(e, splat(LOG2_LOW), s + s));
   Vector ordinary = fused(e, splat(LOG2_HIGH), small);
   Vector special = WHERE(x == 0, splat(-(Real)INFINITY), WHERE(x < 0, splat((Real)NAN), x));

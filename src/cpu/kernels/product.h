@@ -71,8 +71,9 @@ KERNEL void pack_a(Real *panels, Matrix a, int64_t rows, int64_t depth) {
       lanes[lane] = a.data + smaller(i + lane, rows - 1) * a.row_step;
     }
     for (int64_t k = 0; k < depth; k++) {
-      UNROLLED for (int lane = 0; lane < LANES; lane++) to[k * TILE_ROWS + lane] =
-          lanes[lane][k * a.column_step];
+      UNROLLED for (int lane = 0; lane < LANES; lane++) {
+        to[k * TILE_ROWS + lane] = lanes[lane][k * a.column_step];
+      }
     }
   }
 }

@@ -117,8 +117,9 @@ INLINED void subtract_largest(Real *y, const Real *x, int64_t length) {
   if (whole > 0) {
     Vector best = splat(largest);
     for (int64_t i = 0; i < whole; i += LANES) best = WHERE(load(x + i) > best, load(x + i), best);
-    UNROLLED for (int lane = 0; lane < LANES; lane++) largest =
-        best[lane] > largest ? best[lane] : largest;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) {
+      largest = best[lane] > largest ? best[lane] : largest;
+    }
   }
   for (int64_t i = 0; i < whole; i += LANES) {
     store(y + i, WHERE(load(x + i) == largest, splat(0), load(x + i) - largest));
