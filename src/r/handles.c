@@ -4,8 +4,7 @@
 #include "r/glue.h"
 
 // R sees only the small handles of engine-owned tensors, so it would collect them far too late.
-// These bound the bytes allocated between two collections, until more than that is alive.
-enum { LEAST_SPACING = 96 << 20, MOST_SPACING = 1 << 30 };
+enum { LEAST_SPACING = 96 << 20 }; // bytes allocated between two collections
 
 static SEXP tensor_class, buffer_class;
 static size_t collect_at;
@@ -54,17 +53,23 @@ static void finalize(SEXP handle) {
   tensor_release(tensor);
 }
 
+// A collection leaves a GPU idle, so tensors of `bytes` each get more room where there is plenty.
+static size_t spacing_for(Device *device, size_t bytes) {
+  MemoryReport report;
+  if (!device->report_memory(device, &report)) return LEAST_SPACING;
+  return (size_t)larger(LEAST_SPACING, smaller(32 * (int64_t)bytes, (int64_t)(report.total / 32)));
+}
+
 // A handle that outlives one minor collection is old, and only a full one finds it dead. So that
-// follows once the survivors have grown by half. Large tensors, of `bytes` each, space both out.
-static void collect(bool fully, size_t bytes) {
+// follows once the survivors have grown by half.
+static void collect(bool fully, size_t spacing) {
   static size_t live_after_full;
-  size_t spacing = (size_t)larger(LEAST_SPACING, smaller(8 * (int64_t)bytes, MOST_SPACING));
   if (!fully) call_package("collect_garbage", Rf_ScalarLogical(FALSE), R_NilValue);
   fully |= storage_bytes_in_use() > live_after_full + (live_after_full + spacing) / 2;
   if (fully) call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
   size_t live = storage_bytes_in_use();
   if (fully || live < live_after_full) live_after_full = live;
-  collect_at = live + bytes + (live > spacing ? live : spacing);
+  collect_at = live + (live > spacing ? live : spacing);
 }
 
 // Does what can jump before an engine-owned tensor is attached. The caller stores the result in the
@@ -77,10 +82,10 @@ static SEXP prepare_for_engine(SEXP handle) {
 // Collects before a large tensor is made rather than after, when it would survive and grow old.
 static Tensor *allocate(Place place, const Shape *shape, DType label) {
   size_t bytes = (size_t)shape_count(shape) * dtype_bytes(stored_dtype(place, label));
-  if (storage_bytes_in_use() + bytes > collect_at) collect(false, bytes);
+  if (storage_bytes_in_use() + bytes > collect_at) collect(false, spacing_for(place.device, bytes));
   Tensor *tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   if (!tensor && last_failure()->kind == FAILURE_MEMORY) {
-    collect(true, 0);
+    collect(true, LEAST_SPACING);
     tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   }
   must(tensor);
