@@ -6,6 +6,9 @@
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
+
+// While a device is open, lavapipe holds memory through pointers that the checker cannot follow.
+const char *__lsan_default_suppressions(void) { return "leak:libvulkan_lvp.so"; }
 #endif
 
 static int passed, failed;
