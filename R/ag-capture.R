@@ -118,7 +118,8 @@ drop_recordings <- function(capture, names) {
 }
 
 call_unrecorded <- function(capture, inputs) {
-  if (!has_all_names(inputs) || anyDuplicated(names(inputs))) {
+  needs_none <- length(inputs) == 0L && is.null(formals(capture$fn))
+  if (!needs_none && (!has_all_names(inputs) || anyDuplicated(names(inputs)))) {
     stop_argument("a captured function takes one or more named arguments, each name once")
   }
   now <- modes()

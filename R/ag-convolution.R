@@ -99,9 +99,9 @@ convolve <- function(x, weight, bias, in_shape, kernel, stride, padding, dilatio
   filters <- max(1L, NROW(weight))
   window <- window_attributes(in_shape, filters, out_size, kernel, stride, dilation, padding)
   y <- if (is.null(bias)) {
-    engine_op("ag_conv2d", "OP_CONVOLVE", x, weight, attributes = window)
+    engine_op("ag_conv2d", "OP_CONVOLVE", x, weight = weight, attributes = window)
   } else {
-    engine_op("ag_conv2d", "OP_CONVOLUTION", x, weight, bias, attributes = window)
+    engine_op("ag_conv2d", "OP_CONVOLUTION", x, weight = weight, bias = bias, attributes = window)
   }
   if (is.null(activation)) y else .Call(ffi_unary, paste0("ag_", activation), y)
 }

@@ -25,8 +25,7 @@ ag_linear <- function(in_features, out_features, activation = NULL, init = "glor
 
 # Apart from ag_linear(), so that a saved layer does not also hold its `init`.
 linear_layer <- function(weight, bias, activation) {
-  fused <- if (!activation %in% c("none", "softmax")) paste0("ag_", activation)
-  affine <- function(x) .Call(ffi_dense, weight, x, bias, fused)
+  affine <- affine_function(weight, bias, if (!activation %in% c("none", "softmax")) activation)
   list(
     W = weight,
     b = bias,

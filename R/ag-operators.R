@@ -57,19 +57,6 @@ Ops.ag_tensor <- function(e1, e2) {
 
 multiply_matrices <- function(x, y) ag_matmul(x, y)
 
-# A sum of ever longer shifts of itself: log2(n) steps, each an op with a gradient.
-running_sum <- function(x) {
-  x <- ag_reshape(x, -1, 1)
-  shift <- 1
-  while (shift < nrow(x)) {
-    rest <- nrow(x) - shift
-    later <- ag_slice_rows(x, shift, rest) + ag_slice_rows(x, 0, rest)
-    x <- ag_concat_rows(ag_slice_rows(x, 0, shift), later)
-    shift <- 2 * shift
-  }
-  x
-}
-
 # The formulas keep their digits near 0, and their gradients there.
 math_functions <- list(
   abs = function(x) ag_abs(x),
@@ -103,7 +90,7 @@ math_functions <- list(
     side <- 2 * (x >= 0) - 1
     side * log1p(side * x + x^2 / (1 + sqrt(1 + x^2)))
   },
-  cumsum = running_sum
+  cumsum = function(x) scanned(1, ag_reshape(x, -1, 1), 1L)
 )
 
 stop_no_kernel <- function(name) {

@@ -108,7 +108,7 @@ new_cell <- function(kind, input_size, hidden_size, init) {
 
 checked_state <- function(state, parts, size, batch) {
   if (is.null(state)) {
-    zeros <- engine_op("state", "OP_EXPAND", 0, attributes = c(size, batch, 1, 1, 1, 1))
+    zeros <- expanded(0, c(size, batch))
     return(sapply(parts, \(part) zeros, simplify = FALSE))
   }
   fits <- function(part) !is.null(part) && NROW(part) == size && NCOL(part) == batch

@@ -29,23 +29,18 @@ take_columns <- function(table, index, name = "embedding") {
   .Call(ffi_take_columns, name, table, index)
 }
 
-dense <- function(weight, x, bias, activation = NULL) {
-  .Call(ffi_dense, weight, x, bias, if (!is.null(activation)) paste0("ag_", activation))
+# `activation(weight x + bias)` as a function of `x`, which is one call into the engine.
+affine_function <- function(weight, bias, activation = NULL) {
+  force(weight)
+  force(bias)
+  fused <- if (!is.null(activation)) paste0("ag_", activation)
+  function(x) .Call(ffi_dense, weight, x, bias, fused)
 }
+
+dense <- function(weight, x, bias, activation = NULL) affine_function(weight, bias, activation)(x)
+
+erf <- function(x) engine_op("erf", "OP_ERF", x)
 
 gelu <- function(x) engine_op("gelu", "OP_GELU", x)
 
 as_tensor <- function(x) if (is_tensor(x)) x else ag_tensor(x)
-
-# Tensors of up to six axes exist only between these calls; users see matrices.
-reshaped <- function(x, sizes) {
-  engine_op("reshape", "OP_RESHAPE", x, attributes = c(sizes, rep(1, 6L - length(sizes))))
-}
-
-permuted <- function(x, order) {
-  engine_op("permute", "OP_PERMUTE", x, attributes = union(order, 1:6) - 1)
-}
-
-permute_axes <- function(x, sizes, order, nrow) {
-  ag_reshape(permuted(reshaped(x, sizes), order), nrow, -1)
-}

@@ -166,8 +166,7 @@ input_moments <- function(network, step) {
 ggml_as_layer <- function(model) {
   network <- copy_network(predicting_network(model), place = NULL)
   graph <- network$graph
-  self <- structure(new.env(parent = emptyenv()), class = c("ggml_model_layer", "ag_layer"))
-  self$training <- TRUE
+  self <- new_layer("ggml_model_layer")
   self$forward <- function(x, ...) {
     inputs <- lapply(list(x, ...), as_tensor)
     sizes <- vapply(graph$steps[graph$inputs], \(step) prod(step$shape), 0)

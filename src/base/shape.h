@@ -7,6 +7,9 @@
 
 enum { MAX_AXES = 6 };
 
+// A population's members lie along the last axis, which ops on matrices leave alone.
+enum { MEMBER_AXIS = MAX_AXES - 1 };
+
 typedef struct {
   int64_t size[MAX_AXES];
 } Shape;
@@ -25,6 +28,13 @@ static inline int64_t shape_span(const Shape *shape, int first, int end) {
 }
 
 static inline int64_t shape_count(const Shape *shape) { return shape_span(shape, 0, MAX_AXES); }
+
+static inline int64_t shape_members(const Shape *shape) { return shape->size[MEMBER_AXIS]; }
+
+static inline Shape shape_with_members(Shape shape, int64_t members) {
+  shape.size[MEMBER_AXIS] = members;
+  return shape;
+}
 
 static inline bool shape_equal(const Shape *a, const Shape *b) {
   return memcmp(a, b, sizeof *a) == 0;

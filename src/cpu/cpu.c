@@ -117,6 +117,13 @@ static bool report_memory(Device *device, MemoryReport *report) {
   return true;
 }
 
+// Sorting merges between two lists of (rank, position).
+static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
+  (void)device;
+  if (kernel->op != OP_ARGSORT) return 0;
+  return 4 * (size_t)kernel->axis.length * dtype_bytes(kernel->outputs->dtype);
+}
+
 static bool launch(Device *device, const Plan *plan, const Storage *slots) {
   (void)device;
   if (!threads_prepare()) return false;
@@ -138,6 +145,7 @@ Device *cpu_device(void) {
                           .upload = upload,
                           .download = download,
                           .report_memory = report_memory,
+                          .scratch_bytes = scratch_bytes,
                           .launch = launch};
   return &device;
 }

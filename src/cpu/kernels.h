@@ -26,3 +26,7 @@ static inline const void *input_of(const Work *work, int index) {
 static inline void *output_of(const Work *work, int index) {
   return address_of(work, &work->kernel->outputs[index]);
 }
+
+static inline void *scratch_of(const Work *work) {
+  return (char *)work->slots[SLOT_ARENA].host + work->kernel->scratch;
+}

@@ -86,11 +86,18 @@ static void emit_program(Kernel *kernel, const Step *step) {
   merge_axes(kernel, &step->members[0]->shape);
 }
 
-static Product product_of(const Step *step) {
+static Product product_of(const Step *step, Access *inputs) {
   const Node *node = step->members[0];
   const int64_t *size = node->shape.size;
   Product product = {
-      size[0], size[1], node->operands[0]->shape.size[1], {size[2], size[3]}, .epilogue = OP_COPY};
+      size[0], size[1], node->operands[0]->shape.size[1], {1, 1}, .epilogue = OP_COPY};
+  for (int axis = 2, batch = 0; axis < MAX_AXES; axis++) {
+    if (size[axis] == 1) continue;
+    for (int i = 0; i < step->input_count; i++) {
+      inputs[i].strides[2 + batch] = inputs[i].strides[axis];
+    }
+    product.batches[batch++] = size[axis];
+  }
   // The first addition is a bias if it adds one column.
   product.has_bias = step->member_count > 1 && step->members[1]->op == OP_ADD &&
                      shape_span(&step->inputs[2]->shape, 1, MAX_AXES) == 1;
@@ -103,13 +110,16 @@ static AxisWork axis_work_of(const Node *node) {
   const Shape *x = &node->operands[0]->shape;
   int first = (int)node->attributes.at[0];
   int end = first + (node->op == OP_SUM ? (int)node->attributes.at[1] : 1);
-  AxisWork work = {shape_span(x, 0, first),
-                   shape_span(x, first, end),
-                   shape_span(&node->shape, first, end),
-                   shape_span(x, end, MAX_AXES),
-                   0,
-                   0};
+  AxisWork work = {.inner = shape_span(x, 0, first),
+                   .length = shape_span(x, first, end),
+                   .result_length = shape_span(&node->shape, first, end),
+                   .outer = shape_span(x, end, MAX_AXES)};
   if (node->op == OP_PAD || node->op == OP_UNIFORM) work.start = node->attributes.at[1];
+  if (node->op == OP_SCAN) work.variant = node->attributes.at[1];
+  if (node->op == OP_UNIFORM) {
+    work.variant = node->attributes.at[2];
+    work.result_length = shape_span(&node->shape, 0, MEMBER_AXIS);
+  }
   if (node->op == OP_GATHER || node->op == OP_SCATTER_ADD || node->op == OP_SCATTER_INTO) {
     const Shape *index = &node->operands[1]->shape;
     work.index_stride = shape_span(index, end, MAX_AXES) > 1 ? index->size[first] : 0;
@@ -134,7 +144,7 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
     *accesses++ = access_of(compilation, step->outputs[i]);
   }
   if (kernel->kind == KIND_ELEMENTWISE) emit_program(kernel, step);
-  if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step);
+  if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step, kernel->inputs);
   if (kernel->kind == KIND_WINDOW) kernel->window = node->attributes.window;
   if (kernel->kind == KIND_AXIS) kernel->axis = axis_work_of(node);
   return true;

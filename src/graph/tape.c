@@ -6,7 +6,7 @@
 typedef struct {
   Op op;
   Attributes attributes;
-  int operands[MAX_OPERANDS], count;
+  int first_operand, count;
   Operand held;
   uint64_t serial;
   void *owner;
@@ -22,6 +22,8 @@ typedef struct Tape {
   struct Tape *outer;
   bool is_recording;
   ARRAY(Value) values;
+  ARRAY(int) operands;  // of all values, one after the other
+  ARRAY(int) arguments; // room for those of one value
   IndexMap value_of;
   ARRAY(Leaf) leaves;
   int loss;
@@ -42,6 +44,7 @@ void tape_clear(void) {
   while (tape->values.count > 0) {
     tensor_release(tape->values.items[--tape->values.count].held.tensor);
   }
+  tape->operands.count = 0;
   index_map_clear(&tape->value_of);
 }
 
@@ -56,6 +59,8 @@ bool tape_push(void) {
 static void free_contents(void) {
   tape_clear();
   memory_free(tape->values.items);
+  memory_free(tape->operands.items);
+  memory_free(tape->arguments.items);
   memory_free(tape->leaves.items);
   index_map_free(&tape->value_of);
   *tape = (Tape){.outer = tape->outer};
@@ -76,8 +81,14 @@ void tape_shut_down(void) {
 
 // ---- Recording ----
 
-static int append(Value value, Tensor *tensor) {
-  if (!ARRAY_RESERVE(tape->values, 1)) return NONE;
+static Value *operand_of(const Value *value, int index) {
+  return &tape->values.items[tape->operands.items[value->first_operand + index]];
+}
+
+static int append(Value value, const int *operands, Tensor *tensor) {
+  if (!ARRAY_RESERVE(tape->values, 1) || !ARRAY_RESERVE(tape->operands, value.count)) return NONE;
+  value.first_operand = tape->operands.count;
+  for (int i = 0; i < value.count; i++) tape->operands.items[tape->operands.count++] = operands[i];
   if (tensor) {
     if (!index_map_set(&tape->value_of, key_of(tensor, tensor->requires_grad),
                        tape->values.count)) {
@@ -94,29 +105,26 @@ static int append(Value value, Tensor *tensor) {
 
 static int value_of(Operand operand) {
   Tensor *tensor = operand.tensor;
-  if (!tensor) return append((Value){.op = OP_SCALAR, .held = operand}, NULL);
+  if (!tensor) return append((Value){.op = OP_SCALAR, .held = operand}, NULL, NULL);
   int found = index_map_get(&tape->value_of, key_of(tensor, tensor->requires_grad));
-  if (found == NONE) return append((Value){.op = OP_INPUT}, tensor);
+  if (found == NONE) return append((Value){.op = OP_INPUT}, NULL, tensor);
   const Value *old = &tape->values.items[found];
   if (!old->is_copy) return found;
   // The tensor has a new value, but its gradient still adds to that of the old one.
   bool continues = tensor->requires_grad && shape_equal(&tensor->shape, &old->held.tensor->shape);
-  return append(continues ? (Value){.op = OP_COPY, .operands = {found}, .count = 1}
-                          : (Value){.op = OP_INPUT},
+  return append(continues ? (Value){.op = OP_COPY, .count = 1} : (Value){.op = OP_INPUT}, &found,
                 tensor);
 }
 
 bool tape_note(const Call *call, Tensor *result) {
   if (!tape->is_recording || !result->requires_grad) return true;
-  if (call->count > MAX_OPERANDS) {
-    return FAIL(FAILURE_ARGUMENT, "a tape takes at most %d operands", MAX_OPERANDS);
-  }
+  if (!ARRAY_RESERVE(tape->arguments, call->count)) return false;
   Value value = {.op = call->op, .attributes = call->attributes, .count = call->count};
   for (int i = 0; i < call->count; i++) {
-    value.operands[i] = value_of(call->operands[i]);
-    if (value.operands[i] == NONE) return false;
+    tape->arguments.items[i] = value_of(call->operands[i]);
+    if (tape->arguments.items[i] == NONE) return false;
   }
-  return append(value, result) != NONE;
+  return append(value, tape->arguments.items, result) != NONE;
 }
 
 static bool keep_old_value(Value *value) {
@@ -164,7 +172,7 @@ bool tape_find_leaves(const Tensor *loss, Leaves *leaves) {
     const Value *value = &values[at];
     if (!value->is_reached) continue;
     for (int i = 0; i < value->count; i++) {
-      Value *operand = &values[value->operands[i]];
+      Value *operand = operand_of(value, i);
       operand->is_needed = true;
       operand->is_reached |= operand->requires_grad && op_is_differentiable(value->op, i);
     }
@@ -185,11 +193,9 @@ static int replay_value(Batch *batch, const Value *value) {
   if (value->op == OP_SCALAR) return batch_number(batch, value->held.number);
   int known = batch_operand(batch, value->held.tensor);
   if (!value->is_reached) return known;
-  int arguments[MAX_OPERANDS] = {known};
-  for (int i = 0; i < value->count; i++) {
-    arguments[i] = tape->values.items[value->operands[i]].entry;
-  }
-  int entry = value->op == OP_INPUT ? trace_call(batch->trace, OP_COPY, arguments, 1, NO_ATTRIBUTES)
+  int *arguments = tape->arguments.items;
+  for (int i = 0; i < value->count; i++) arguments[i] = operand_of(value, i)->entry;
+  int entry = value->op == OP_INPUT ? trace_call(batch->trace, OP_COPY, &known, 1, NO_ATTRIBUTES)
                                     : trace_call(batch->trace, (int)value->op, arguments,
                                                  value->count, value->attributes);
   return trace_known(batch->trace, entry, known);

@@ -37,6 +37,7 @@ RULE(gradient_of_log1p,    divide(g, shift(a, 1)))
 RULE(gradient_of_sin,      multiply(g, unary(OP_COS, a)))
 RULE(gradient_of_cos,      negate(multiply(g, unary(OP_SIN, a))))
 RULE(gradient_of_atan,     divide(g, shift(square(a), 1)))
+RULE(gradient_of_erf,      multiply(scale(g, 1.1283791670955126), unary(OP_EXP, negate(square(a)))))
 RULE(gradient_of_relu,     binary(OP_RELU_BACKWARD, g, y))
 RULE(gradient_of_tanh,     binary(OP_TANH_BACKWARD, g, y))
 RULE(gradient_of_sigmoid,  binary(OP_SIGMOID_BACKWARD, g, y))
@@ -92,6 +93,22 @@ Node *gradient_of_concat(Node *y, Node *g, int operand) {
   int64_t start = 0;
   for (int i = 0; i < operand; i++) start += operand_length(y, i);
   return slice(g, y->attributes.at[0], start, operand_length(y, operand));
+}
+
+// Moves the elements one step along a scan's axis, and fills the gap with 0.
+static Node *delayed(Node *x, int64_t axis, bool backwards) {
+  int64_t length = x->shape.size[axis];
+  if (length == 0) return x;
+  Node *kept = slice(x, axis, backwards, length - 1);
+  return build(OP_PAD, &kept, 1, (Attributes){{axis, !backwards, length}});
+}
+
+// The gradient is the same scan in the other direction.
+Node *gradient_of_scan(Node *y, Node *g, int operand) {
+  int64_t axis = y->attributes.at[0], backwards = y->attributes.at[1];
+  Node *operands[] = {delayed(y->operands[0], axis, !backwards), g};
+  Node *carried = build(OP_SCAN, operands, 2, (Attributes){{axis, !backwards}});
+  return operand == 1 ? carried : multiply(carried, delayed(y, axis, backwards));
 }
 
 Node *gradient_of_slice(Node *y, Node *g, int operand) {

@@ -39,6 +39,7 @@ typedef struct {
 } Program;
 
 // result = epilogue(a b + bias, other). The inputs are a, b, then those of the other two in use.
+// Their strides 2 and 3 are those of the batches, whichever axes held them.
 typedef struct {
   int64_t rows, columns, depth;
   int64_t batches[2];
@@ -52,6 +53,7 @@ typedef struct {
   int64_t inner, length, result_length, outer;
   int64_t start;        // of the first input in OP_PAD's result; OP_UNIFORM's stream
   int64_t index_stride; // between the indices of successive outer positions; 0 if they share them
+  int64_t variant;      // OP_UNIFORM's word; whether OP_SCAN runs backwards
 } AxisWork;
 
 typedef struct Kernel {

@@ -109,10 +109,10 @@ bool shape_of_matmul(const Signature *signature, Shape *result) {
   if (a->size[1] != b->size[0]) return mismatch("the inner sizes differ", a, b);
   Shape other = resized(b, 0, 1);
   *result = resized(a, 1, 1);
-  if (!shape_broadcast(result, &other) || shape_span(result, 4, MAX_AXES) != 1) {
-    return mismatch("the batch sizes do not broadcast", a, b);
-  }
-  return shape_check(result);
+  if (!shape_broadcast(result, &other)) return mismatch("the batch sizes do not broadcast", a, b);
+  int batch_axes = 0;
+  for (int axis = 2; axis < MAX_AXES; axis++) batch_axes += result->size[axis] != 1;
+  return batch_axes <= 2 ? shape_check(result) : mismatch("more than two axes hold batches", a, b);
 }
 
 bool shape_of_dense(const Signature *signature, Shape *result) {
@@ -208,9 +208,14 @@ bool shape_of_class_loss(const Signature *signature, Shape *result) {
 }
 
 bool shape_of_uniform(const Signature *signature, Shape *result) {
-  *result = shape_matrix(signature->attributes->at[2], signature->attributes->at[3]);
-  return shape_count(signature->operands[0]) == 2 ? shape_check(result)
-                                                  : FAIL(FAILURE_SHAPE, "key must be two numbers");
+  const Shape *key = signature->operands[0];
+  const int64_t *at = signature->attributes->at;
+  *result = shape_with_members(shape_matrix(at[3], at[4]), shape_members(key));
+  if (key->size[0] != 2 || shape_count(key) != 2 * shape_members(key)) {
+    return FAIL(FAILURE_SHAPE, "key must be two numbers, not %s", shape_text(key).text);
+  }
+  return shape_check(result) && (at[3] * at[4] <= UINT32_MAX ||
+                                 FAIL(FAILURE_SHAPE, "one key gives fewer than 2^32 numbers"));
 }
 
 // ---- Windows ----

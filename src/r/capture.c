@@ -83,7 +83,7 @@ SEXP ffi_record_uniform(SEXP rows, SEXP columns) {
   Shape pair = shape_matrix(2, 1);
   must(key->random_streams > 0 || recording_add_input(recording, &pair, DTYPE_F32));
   Attributes attributes = {
-      {0, key->random_streams++, (int64_t)Rf_asReal(rows), (int64_t)Rf_asReal(columns)}};
+      {0, key->random_streams++, 0, (int64_t)Rf_asReal(rows), (int64_t)Rf_asReal(columns)}};
   Operand operand = {recording_input(recording, Rf_length(detail_of(in_progress, INPUT_NAMES))), 0};
   return run_call(&(Call){OP_UNIFORM, &operand, 1, .attributes = attributes});
 }
@@ -146,7 +146,7 @@ SEXP ffi_record_kernels(SEXP pointer) {
 static bool fits(SEXP pointer, SEXP inputs, SEXP names, const Assumptions *now) {
   const Recording *recording = R_ExternalPtrAddr(pointer);
   SEXP recorded_names = detail_of(pointer, INPUT_NAMES);
-  if (!recording || Rf_xlength(names) != XLENGTH(recorded_names) ||
+  if (!recording || Rf_xlength(names) != Rf_xlength(recorded_names) ||
       memcmp(&key_of(pointer)->assumed, now, sizeof *now) != 0 ||
       !recording_is_current(recording)) {
     return false;

@@ -4,6 +4,9 @@
 
 const char *caller = "ggmlR";
 
+// A symbol's text is never freed.
+void set_caller(SEXP name) { caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(name, 0)))); }
+
 SEXP call_package(const char *function, SEXP first, SEXP second) {
   const char *before = caller;
   SEXP name = PROTECT(Rf_mkString("ggmlR"));

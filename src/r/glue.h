@@ -26,6 +26,7 @@
 
 // The R function being served. Every entry point sets it, and error messages begin with it.
 extern const char *caller;
+void set_caller(SEXP name);
 
 _Noreturn void stop(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
 

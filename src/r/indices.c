@@ -134,7 +134,7 @@ SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
 }
 
 SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {
-  caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(name, 0))));
+  set_caller(name);
   Operand operands[] = {{as_tensor(table, "the table"), 0},
                         {tensor_in(PROTECT(as_indices(index, "index", 1))), 0}};
   int64_t limit = operands[0].tensor->shape.size[1];

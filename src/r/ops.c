@@ -67,12 +67,13 @@ static const Front fronts[] = {
 // clang-format on
 
 // R keeps one copy of each string, so a name is found by its address.
-static SEXP front_names[LENGTH_OF(fronts)];
+static SEXP front_names[LENGTH_OF(fronts)], op_names[OP_COUNT];
 
 void ops_start(void) {
   for (int i = 0; i < LENGTH_OF(fronts); i++) {
     front_names[i] = PRINTNAME(Rf_install(fronts[i].name));
   }
+  for (Op op = 0; op < OP_COUNT; op++) op_names[op] = PRINTNAME(Rf_install(op_table[op].name));
 }
 
 static const Front *front_named(SEXP name) {
@@ -105,8 +106,21 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
   return handle;
 }
 
+// Sizes that hold one member of a population reshape each.
+static void keep_members(Call *call) {
+  const Tensor *x = call->operands[0].tensor;
+  int64_t *sizes = call->attributes.at;
+  if (!x || shape_members(&x->shape) == 1 || sizes[MEMBER_AXIS] != 1) return;
+  double count = 1;
+  for (int axis = 0; axis < MEMBER_AXIS; axis++) count *= (double)sizes[axis];
+  if (count == (double)shape_span(&x->shape, 0, MEMBER_AXIS)) {
+    sizes[MEMBER_AXIS] = shape_members(&x->shape);
+  }
+}
+
 SEXP run_call(Call *call) {
   call->label = caller;
+  if (call->op == OP_RESHAPE) keep_members(call);
   must(call_check(call));
   SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
   caller = call->label;
@@ -237,21 +251,28 @@ SEXP ffi_slice(SEXP x, SEXP axis, SEXP from, SEXP n, SEXP for_brackets) {
 
 // Any row of the op table, for the package's own layers, which have checked the attributes. They
 // are doubles, or the integers of a Window. `name` is the function that the user called.
-SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP operands, SEXP attributes) {
-  caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(name, 0)))); // a symbol's text is never freed
-  Front front = {caller, 0, {"x", "weight", "bias"}, {0}};
-  while (front.op + 1 < OP_COUNT &&
-         strcmp(op_table[front.op].name, CHAR(STRING_ELT(op_name, 0))) != 0) {
-    front.op++;
-  }
-  Attributes given = NO_ATTRIBUTES;
-  if (TYPEOF(attributes) == INTSXP) memcpy(&given.window, INTEGER(attributes), sizeof given.window);
+SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
+  set_caller(name);
+  int count = Rf_length(given);
+  Operand *operands = (Operand *)(void *)R_alloc((size_t)count, sizeof(Operand));
+  Call call = {0, operands, .count = count};
+  while (call.op < OP_COUNT && op_names[call.op] != STRING_ELT(op_name, 0)) call.op++;
+  if (call.op == OP_COUNT) stop(FAILURE_ARGUMENT, "there is no op %s", describe(op_name));
+  if (TYPEOF(attributes) == INTSXP) memcpy(&call.attributes, INTEGER(attributes), sizeof(Window));
   for (int i = 0; TYPEOF(attributes) == REALSXP && i < Rf_length(attributes); i++) {
-    given.at[i] = (int64_t)REAL(attributes)[i];
+    call.attributes.at[i] = (int64_t)REAL(attributes)[i];
   }
-  SEXP arguments[MAX_OPERANDS] = {0};
-  for (int i = 0; i < Rf_length(operands); i++) arguments[i] = VECTOR_ELT(operands, i);
-  return run_front(&front, arguments, given);
+  SEXP handles = PROTECT(Rf_allocVector(VECSXP, count));
+  for (int i = 0; i < count; i++) {
+    SEXP names = Rf_getAttrib(given, R_NamesSymbol);
+    const char *argument = names == R_NilValue ? "" : CHAR(STRING_ELT(names, i));
+    SET_VECTOR_ELT(
+        handles, i,
+        as_operand(VECTOR_ELT(given, i), *argument ? argument : "x", NULL, &operands[i]));
+  }
+  SEXP result = run_call(&call);
+  UNPROTECT(1);
+  return result;
 }
 
 SEXP ffi_assign(SEXP target, SEXP value) {

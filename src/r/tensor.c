@@ -34,6 +34,32 @@ SEXP ffi_dim(SEXP x) {
   return sizes;
 }
 
+SEXP ffi_sizes(SEXP x) {
+  caller = "dim";
+  const Shape *shape = &(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape;
+  SEXP sizes = Rf_allocVector(REALSXP, MAX_AXES);
+  for (int axis = 0; axis < MAX_AXES; axis++) REAL(sizes)[axis] = (double)shape->size[axis];
+  return sizes;
+}
+
+// Data of the package's own that no replay needs anew, so that a recording may keep it.
+SEXP ffi_constant(SEXP values, SEXP sizes) {
+  caller = "making a constant";
+  follow_fast_option();
+  Shape shape = shape_scalar();
+  for (int axis = 0; axis < Rf_length(sizes); axis++) shape.size[axis] = (int64_t)REAL(sizes)[axis];
+  must(shape_check(&shape));
+  if (shape_count(&shape) != XLENGTH(values)) {
+    stop(FAILURE_SHAPE, "%.0f values do not fill %s", (double)XLENGTH(values),
+         shape_text(&shape).text);
+  }
+  TensorRole role = queue_is_diverted() ? ROLE_PARAMETER : ROLE_VALUE;
+  SEXP handle = PROTECT(handle_new(modes.place, &shape, DTYPE_F32, role));
+  must(tensor_upload(tensor_in(handle), 0, XLENGTH(values), REAL_RO(values), DTYPE_F64));
+  UNPROTECT(1);
+  return handle;
+}
+
 static bool is_named(SEXP name, const char *field) {
   return TYPEOF(name) == STRSXP && XLENGTH(name) == 1 &&
          strcmp(CHAR(STRING_ELT(name, 0)), field) == 0;

@@ -3,13 +3,14 @@
 
 typedef struct {
   uint64_t x, second, result;
-  uint32_t op, inner, length, result_length, outer, start, index_stride;
+  uint32_t op, inner, length, result_length, outer, start, index_stride, variant;
   uint32_t lanes;      // invocations that share a line: a power of two
   uint32_t first, end; // the part of the line that this dispatch covers, or each piece's length
 } Arguments;
 
-// Indices per phase of a scatter, and elements per invocation of a long sum.
-enum { SCATTER_RUN = 16384, SUM_RUN = 64, MOST_PIECES = 4096 };
+// Elements per phase of a scatter or a scan, per invocation of a long sum, and in a sort's first
+// runs.
+enum { PHASE_RUN = 16384, SUM_RUN = 64, SORT_RUN = 64, MOST_PIECES = 4096 };
 
 static uint32_t lanes_for(int64_t inner, int64_t length) {
   // With neighbouring lines next to each other in memory, a group reads at least 8 of them.
@@ -23,11 +24,20 @@ static int64_t pieces_of_sum(const AxisWork *axis) {
   return per_lane <= 2 * (int64_t)SUM_RUN ? 1 : smaller(per_lane / SUM_RUN, MOST_PIECES);
 }
 
+static int passes_of_sort(const AxisWork *axis) {
+  int passes = 1;
+  while ((int64_t)SORT_RUN << (passes - 1) < axis->length) passes++;
+  return passes;
+}
+
 Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
   const AxisWork *axis = &kernel->axis;
-  if (kernel->op == OP_SCATTER_ADD) {
-    return (Needs){.phases = (int)larger(1, divide_up(axis->length, SCATTER_RUN))};
+  if (kernel->op == OP_ARGSORT) {
+    return (Needs){passes_of_sort(axis), (size_t)kernel->outputs->count * sizeof(float), 0};
+  }
+  if (kernel->op == OP_SCATTER_ADD || kernel->op == OP_SCAN) {
+    return (Needs){.phases = (int)larger(1, divide_up(axis->length, PHASE_RUN))};
   }
   int64_t pieces = kernel->op == OP_SUM ? pieces_of_sum(axis) : 1;
   if (pieces == 1) return (Needs){.phases = 1};
@@ -64,7 +74,7 @@ static bool encode_sum(Encoder *encoder, const Kernel *kernel, Arguments argumen
 
 // Without atomics, so that the order of the additions is fixed: every lane reads all the indices,
 // and takes those of the result's slices that it owns.
-static bool encode_scatter_add(Encoder *encoder, Arguments arguments, int phase) {
+static bool encode_scatter_add(Encoder *encoder, Arguments arguments) {
   enum { ENOUGH_INVOCATIONS = 1 << 16, MOST_OWNED = 4096 };
   int64_t lines = (int64_t)arguments.inner * arguments.outer;
   arguments.lanes = 1;
@@ -73,10 +83,20 @@ static bool encode_scatter_add(Encoder *encoder, Arguments arguments, int phase)
           arguments.result_length / arguments.lanes > MOST_OWNED)) {
     arguments.lanes *= 2;
   }
-  arguments.first = (uint32_t)phase * SCATTER_RUN;
-  arguments.end = (uint32_t)smaller(arguments.length, arguments.first + (int64_t)SCATTER_RUN);
   return dispatch(encoder, &(Variant){.shader = SHADER_SCATTER_ADD}, &arguments, sizeof arguments,
                   divide_up(lines * arguments.lanes, GROUP), 1);
+}
+
+// The passes take turns with the result and the working memory, and the last writes the result.
+static bool encode_argsort(Encoder *encoder, const Kernel *kernel, Arguments arguments, int phase) {
+  uint64_t lists[] = {arguments.result, scratch_of(encoder, kernel)};
+  int turn = (passes_of_sort(&kernel->axis) - 1 - phase) % 2;
+  arguments.result = lists[turn];
+  arguments.second = lists[1 - turn];
+  arguments.first = (uint32_t)phase;
+  arguments.end = (uint32_t)SORT_RUN << phase;
+  return dispatch(encoder, &(Variant){.shader = SHADER_ARGSORT}, &arguments, sizeof arguments,
+                  divide_up(kernel->outputs->count, GROUP), 1);
 }
 
 // A dispatch for each part. They write different elements, so no barrier parts them.
@@ -105,19 +125,25 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
                          .result_length = (uint32_t)axis->result_length,
                          .outer = (uint32_t)axis->outer,
                          .start = (uint32_t)axis->start,
-                         .index_stride = (uint32_t)axis->index_stride};
+                         .index_stride = (uint32_t)axis->index_stride,
+                         .variant = (uint32_t)axis->variant,
+                         .first = (uint32_t)phase * PHASE_RUN,
+                         .end = (uint32_t)smaller(axis->length, (phase + 1) * (int64_t)PHASE_RUN)};
   switch (kernels->op) {
   case OP_SUM: return encode_sum(encoder, kernels, arguments, phase);
   case OP_ARGMAX: return dispatch_lines(encoder, SHADER_REDUCE, arguments, 1);
   case OP_LOG_SOFTMAX:
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
   case OP_CONCAT: return encode_concat(encoder, kernels, arguments);
-  case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments, phase);
+  case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments);
+  case OP_ARGSORT: return encode_argsort(encoder, kernels, arguments, phase);
+  case OP_SCAN:
+    return dispatch(encoder, &(Variant){.shader = SHADER_SCAN}, &arguments, sizeof arguments,
+                    divide_up(axis->inner * axis->outer, GROUP), 1);
   default: { // an invocation for each element that is written
     int64_t moved =
         kernels->op == OP_SCATTER_INTO ? kernels->inputs->count : kernels->outputs->count;
     Variant variant = {.shader = kernels->op == OP_UNIFORM ? SHADER_UNIFORM : SHADER_SLICES};
-    arguments.end = (uint32_t)moved;
     return dispatch(encoder, &variant, &arguments, sizeof arguments, divide_up(moved, GROUP), 1);
   }
   }

@@ -22,6 +22,10 @@ static const uint32_t elementwise[] =
 #include "generated/cast.inc"
 , uniform[] =
 #include "generated/uniform.inc"
+, scan[] =
+#include "generated/scan.inc"
+, argsort[] =
+#include "generated/argsort.inc"
 , window_argmax[] =
 #include "generated/window_argmax.inc"
 ;
@@ -41,6 +45,8 @@ static const struct {
     [SHADER_SCATTER_ADD] = {scatter_add, sizeof scatter_add},
     [SHADER_CAST] = {cast, sizeof cast},
     [SHADER_UNIFORM] = {uniform, sizeof uniform},
+    [SHADER_SCAN] = {scan, sizeof scan},
+    [SHADER_ARGSORT] = {argsort, sizeof argsort},
     [SHADER_WINDOW_ARGMAX] = {window_argmax, sizeof window_argmax},
 };
 

@@ -43,6 +43,7 @@ static double elementwise(Op op, double a, double b, double c) {
   case OP_SIN: return sin(a);
   case OP_COS: return cos(a);
   case OP_ATAN: return atan(a);
+  case OP_ERF: return erf(a);
   case OP_RELU: return most(a, 0);
   case OP_TANH: return tanh(a);
   case OP_SIGMOID: return sigmoid(a);
@@ -113,6 +114,28 @@ static double scattered(const Array *x, Shape at, int64_t axis, int64_t length) 
     }
   }
   return total;
+}
+
+static double scanned(const Array *x, Shape at, int64_t axis, bool backwards) {
+  double y = 0;
+  for (int64_t t = backwards ? x->shape.size[axis] - 1 : 0;; t += backwards ? -1 : 1) {
+    y = get(&x[0], with(at, axis, t)) * y + get(&x[1], with(at, axis, t));
+    if (t == at.size[axis]) return y;
+  }
+}
+
+// The position whose element has as many before it as `at` has.
+static double sorted_position(const Array *x, Shape at) {
+  int64_t length = x->shape.size[0];
+  const double *line = x->data + (at.size[1] + at.size[2] * x->shape.size[1]) * length;
+  for (int64_t own = 0;; own++) {
+    int64_t before = 0;
+    for (int64_t i = 0; i < length; i++) {
+      bool ties = line[i] == line[own] || (isnan(line[i]) && isnan(line[own]));
+      before += ties ? i < own : line[i] < line[own] || isnan(line[own]);
+    }
+    if (before == at.size[0]) return (double)own;
+  }
 }
 
 static double loss(Op op, const Array *x) {
@@ -250,6 +273,8 @@ double reference_element(Op op, const Attributes *attributes, const Array *x, Sh
     return get(x, at) - exp(get(&x[1], at)) * sum_over(x, at, 0, 1, NULL);
   case OP_GATHER: return get(x, with(at, axis, index_at(&x[1], at, x->shape.size[axis])));
   case OP_SCATTER_ADD: return scattered(x, at, axis, second);
+  case OP_SCAN: return scanned(x, at, axis, second);
+  case OP_ARGSORT: return sorted_position(x, at);
   case OP_SQUARE_SUM:
   case OP_NORM: {
     double total = sum_over(x, at, 0, MAX_AXES, square) + sum_over(&x[1], at, 0, MAX_AXES, square);

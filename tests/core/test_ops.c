@@ -148,6 +148,7 @@ static void test_products(void) {
                {SIGNED}});
   }
   run((Case){OP_MATMUL, NO_ATTRIBUTES, {SHAPE(5, 7, 3, 1), SHAPE(7, 4, 3, 2)}, {SIGNED}});
+  run((Case){OP_MATMUL, NO_ATTRIBUTES, {SHAPE(5, 7, 1, 1, 1, 3), SHAPE(7, 4, 1, 2)}, {SIGNED}});
   const Op activations[] = {OP_COPY, OP_RELU, OP_TANH, OP_SIGMOID};
   for (int i = 0; i < LENGTH_OF(activations); i++) {
     run((Case){OP_DENSE, {{activations[i]}}, {SHAPE(19, 8), SHAPE(8, 13), SHAPE(19)}, {SIGNED}});
@@ -205,6 +206,7 @@ static void test_axes(void) {
       run((Case){OP_PAD, {{axis, 2, length + 3}}, {x}, {SIGNED}});
       run((Case){OP_CONCAT, {{axis}}, {x, other}, {SIGNED}});
       run((Case){OP_SCATTER_ADD, {{axis, 6}}, {other, index}, {SIGNED, INDEX}});
+      run((Case){OP_SCAN, {{axis, i % 2}}, {x, x}, {POSITIVE, SIGNED}});
       if (length == 0) continue;
       run((Case){OP_MEAN, {{axis, 1}}, {x}, {SIGNED}});
       run((Case){OP_ARGMAX, {{axis}}, {x}, {WHOLE}});
@@ -213,6 +215,9 @@ static void test_axes(void) {
   }
   run((Case){OP_GATHER, NO_ATTRIBUTES, {SHAPE(5, 40), SHAPE(1, 40)}, {SIGNED, INDEX}});
   run((Case){OP_SCATTER_ADD, {{1, 5}}, {SHAPE(2, 20000), SHAPE(1, 20000)}, {WHOLE, INDEX}});
+  run((Case){OP_ARGSORT, NO_ATTRIBUTES, {SHAPE(SPECIALS)}, {SPECIAL}});
+  run((Case){OP_ARGSORT, NO_ATTRIBUTES, {SHAPE(67, 2, 2)}, {WHOLE}});
+  run((Case){OP_ARGSORT, NO_ATTRIBUTES, {SHAPE(131, 2)}, {SIGNED}});
   run((Case){OP_SUM, ALL_AXES, {SHAPE(100003)}, {WHOLE}});
   run((Case){OP_SUM, {{1, 1}}, {SHAPE(3, 70001)}, {WHOLE}});
   for (int centered = 0; centered < 2; centered++) {
@@ -250,9 +255,9 @@ static void test_windows(void) {
 static void test_uniform(void) {
   Array zeros = array_random(SHAPE(2), 0, 0);
   Array first =
-      array_of(make(OP_UNIFORM, (Attributes){{0, 0, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
+      array_of(make(OP_UNIFORM, (Attributes){{0, 0, 0, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
   Array second =
-      array_of(make(OP_UNIFORM, (Attributes){{0, 1, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
+      array_of(make(OP_UNIFORM, (Attributes){{0, 1, 0, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
   CHECK(first.data[0] == ((0x6627e8d5 >> 9) + 0.5) * 0x1p-23, "Philox starts with %g",
         first.data[0]);
   static double earlier_mean;

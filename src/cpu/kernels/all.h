@@ -6,6 +6,7 @@
 #include "cpu/kernels/program.h"
 #include "cpu/kernels/random.h"
 #include "cpu/kernels/reductions.h"
+#include "cpu/kernels/sequences.h"
 #include "cpu/kernels/windows.h"
 
 TARGET void KERNEL_SET(const Work *work) {
@@ -21,6 +22,8 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_GATHER: run_gather(work); break;
   case OP_SCATTER_ADD:
   case OP_SCATTER_INTO: run_scatter(work); break;
+  case OP_SCAN: run_scan(work); break;
+  case OP_ARGSORT: run_argsort(work); break;
   case OP_UNIFORM: run_uniform(work); break;
   case OP_CONVOLVE:
   case OP_CONVOLVE_TO_INPUT:

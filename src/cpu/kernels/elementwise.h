@@ -46,6 +46,7 @@ KERNEL void apply_to_vectors(Op op, Real *result, const Real *end, const Stream 
   CASE(OP_SIN,              each_lane(BY_DTYPE(sinf, sin), a))
   CASE(OP_COS,              each_lane(BY_DTYPE(cosf, cos), a))
   CASE(OP_ATAN,             each_lane(BY_DTYPE(atanf, atan), a))
+  CASE(OP_ERF,              vector_erf(a))
   CASE(OP_RELU,             at_least(a, 0))
   CASE(OP_TANH,             vector_tanh(a))
   CASE(OP_SIGMOID,          vector_sigmoid(a))

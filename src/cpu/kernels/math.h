@@ -123,3 +123,19 @@ INLINED Vector vector_power(Vector x, Vector p) {
   for (int i = 0; i < LANES; i++) x[i] = BY_DTYPE(powf, pow)(x[i], p[i]);
   return x;
 }
+
+// In f32, the Taylor series near 0, and beyond it formula 7.1.26 of Abramowitz and Stegun.
+INLINED Vector vector_erf(Vector x) {
+  if (REAL_BITS == 64) return each_lane(BY_DTYPE(erff, erf), x);
+  static const double near[] = {-1.0 / 1320, 1.0 / 216, -1.0 / 42, 1.0 / 10, -1.0 / 3, 1};
+  static const double far[] = {1.061405429,  -1.453152027, 1.421413741,
+                               -0.284496736, 0.254829592,  0};
+  Vector t = 1 / fused(magnitude(x), splat((Real)0.3275911), splat(1));
+  Vector series = splat(0), tail = splat(0);
+  UNROLLED for (int i = 0; i < 6; i++) {
+    series = fused(series, x * x, splat((Real)near[i]));
+    tail = fused(tail, t, splat((Real)far[i]));
+  }
+  return WHERE(magnitude(x) < (Real)0.5, series * x * (Real)1.1283791670955126,
+               with_sign_of(1 - tail * vector_exp(-x * x), x));
+}

@@ -19,21 +19,27 @@ KERNEL void philox(uint32_t words[4][COUNTERS], uint32_t key_low, uint32_t key_h
   }
 }
 
-KERNEL void run_uniform(const Work *work) {
-  const Real *given = input_of(work, 0);
+KERNEL void fill_uniform(Real *result, const Real *given, const AxisWork *axis) {
   uint32_t key[2];
   memcpy(key, (float[]){(float)given[0], (float)given[1]}, sizeof key);
-  Real *result = output_of(work, 0);
-  int64_t count = work->kernel->outputs[0].count;
-  for (int64_t first = 0; first < count; first += COUNTERS) {
+  for (int64_t first = 0; first < axis->result_length; first += COUNTERS) {
     uint32_t words[4][COUNTERS] = {{0}};
     for (int i = 0; i < COUNTERS; i++) {
       words[0][i] = (uint32_t)(first + i);
-      words[2][i] = (uint32_t)work->kernel->axis.start;
+      words[2][i] = (uint32_t)axis->start;
     }
     philox(words, key[0], key[1]);
-    for (int i = 0; i < smaller(COUNTERS, count - first); i++) {
-      result[first + i] = ((Real)(words[0][i] >> 9) + (Real)0.5) * (Real)0x1p-23;
+    for (int i = 0; i < smaller(COUNTERS, axis->result_length - first); i++) {
+      result[first + i] = ((Real)(words[axis->variant][i] >> 9) + (Real)0.5) * (Real)0x1p-23;
     }
+  }
+}
+
+KERNEL void run_uniform(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *keys = input_of(work, 0);
+  Real *result = output_of(work, 0);
+  for (int64_t o = 0; o < axis->outer; o++) {
+    fill_uniform(result + o * axis->result_length, keys + 2 * o, axis);
   }
 }

@@ -3,7 +3,7 @@ layout(local_size_x = GROUP) in;
 
 layout(push_constant) uniform Arguments {
   Floats x, second, result;
-  uint op, inner, length, result_length, outer, start, index_stride;
+  uint op, inner, length, result_length, outer, start, index_stride, variant;
   uint lanes, first, end;
 };
 

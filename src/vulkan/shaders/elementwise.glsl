@@ -15,6 +15,7 @@ float apply(uint op, float a, float b, float c) {
   case OP_SIN:              return shifted_sin(a, 0);
   case OP_COS:              return shifted_sin(a, 1);
   case OP_ATAN:             return exact_atan(a);
+  case OP_ERF:              return error_function(a);
   case OP_RELU:             return relu(a);
   case OP_TANH:             return exact_tanh(a);
   case OP_SIGMOID:          return sigmoid(a);

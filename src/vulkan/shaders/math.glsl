@@ -63,6 +63,15 @@ float exact_atan(float x) {
   return with_sign_of(abs(x) > 1 ? 1.57079632679 - angle : angle, x);
 }
 
+// The Taylor series near 0, and beyond it formula 7.1.26 of Abramowitz and Stegun.
+float error_function(float x) {
+  if (!is_finite(x)) return is_nan(x) ? x : sign(x);
+  float u = x * x, t = 1 / (1 + 0.3275911 * abs(x));
+  float series = 1 - u * (1.0 / 3 - u * (0.1 - u * (1.0 / 42 - u * (1.0 / 216 - u / 1320))));
+  float tail = 0.254829592 - t * (0.284496736 - t * (1.421413741 - t * (1.453152027 - t * 1.061405429)));
+  return abs(x) < 0.5 ? 1.128379167 * x * series : with_sign_of(1 - t * tail * exact_exp(-u), x);
+}
+
 // sin(x + quarters * pi / 2). pi / 2 is subtracted in parts, which is exact up to |x| of about 1e5.
 float shifted_sin(float x, int quarters) {
   if (!is_finite(x)) return NAN;

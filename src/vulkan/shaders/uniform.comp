@@ -1,18 +1,18 @@
 #version 460
-// Philox4x32-10, as in cpu/kernels/random.h. `x` is the key, `start` the stream, `end` the count.
+// Philox4x32-10, as in cpu/kernels/random.h. `x` holds the keys, and `start` is the stream.
 #include "common.glsl"
 #include "axis.glsl"
 
 void main() {
-  uint element = invocation_index();
-  if (element >= end) return;
-  uvec2 key = floatBitsToUint(vec2(x.at[0], x.at[1]));
-  uvec4 words = uvec4(element, 0, start, 0);
+  uint element = invocation_index(), o = element / result_length;
+  if (o >= outer) return;
+  uvec2 key = floatBitsToUint(vec2(x.at[2 * o], x.at[2 * o + 1]));
+  uvec4 words = uvec4(element % result_length, 0, start, 0);
   [[unroll]] for (int round = 0; round < 10; round++) {
     uvec2 high, low;
     umulExtended(uvec2(0xd2511f53u, 0xcd9e8d57u), words.xz, high, low);
     words = uvec4(high.y ^ words.y ^ key.x, low.y, high.x ^ words.w ^ key.y, low.x);
     key += uvec2(0x9e3779b9u, 0xbb67ae85u);
   }
-  result.at[element] = (float(words.x >> 9) + 0.5) * (1.0 / 8388608.0);
+  result.at[element] = (float((variant == 0 ? words.x : words.y) >> 9) + 0.5) * (1.0 / 8388608.0);
 }

@@ -1,0 +1,68 @@
+# Tensors of up to six axes, which exist only inside the package: users see matrices. Axes count
+# from 1, fastest first, and positions along them from 0. The sixth holds a population's members.
+
+sizes_of <- function(x) .Call(ffi_sizes, x)
+
+all_six <- function(sizes) {
+  if (length(sizes) > 6L) stop_shape("a tensor has at most 6 axes, not %d", length(sizes))
+  as.double(c(sizes, rep(1, 6L - length(sizes))))
+}
+
+# R's data on the current device. A recording keeps it as it is now.
+constant_tensor <- function(values, sizes = length(values)) {
+  .Call(ffi_constant, as.double(values), all_six(sizes))
+}
+
+reshaped <- function(x, sizes) engine_op("reshape", "OP_RESHAPE", x, attributes = all_six(sizes))
+
+expanded <- function(x, sizes) engine_op("expand", "OP_EXPAND", x, attributes = all_six(sizes))
+
+# As aperm().
+permuted <- function(x, order) {
+  engine_op("permute", "OP_PERMUTE", x, attributes = union(order, 1:6) - 1)
+}
+
+permute_axes <- function(x, sizes, order, nrow) {
+  ag_reshape(permuted(reshaped(x, sizes), order), nrow, -1)
+}
+
+# An op whose first attribute is an axis.
+axis_op <- function(name, op, operands, axis, ...) {
+  stopifnot(axis %in% 1:6)
+  .Call(ffi_engine_op, name, op, operands, as.double(c(axis - 1, ...)))
+}
+
+sliced <- function(x, axis, start, length) axis_op("slice", "OP_SLICE", list(x), axis, start, length)
+
+joined <- function(parts, axis, name = "concatenate") axis_op(name, "OP_CONCAT", parts, axis)
+
+padded <- function(x, axis, before, after) {
+  axis_op("pad", "OP_PAD", list(x), axis, before, before + sizes_of(x)[axis] + after)
+}
+
+# Over `count` axes from `axis`, which get size 1.
+summed <- function(x, axis, count = 1) {
+  stopifnot(axis + count <= 7)
+  axis_op("sum", "OP_SUM", list(x), axis, count)
+}
+
+argmax_along <- function(x, axis) axis_op("argmax", "OP_ARGMAX", list(x), axis)
+
+# `index` runs along `axis`, has no axes before it, and after it has those of `x` or none. Positions
+# are clamped.
+gathered <- function(x, index, axis) axis_op("gather", "OP_GATHER", list(x, index), axis)
+
+# The reverse: zeros of that `length`, with each slice of `x` added at its index.
+scatter_added <- function(x, index, axis, length) {
+  axis_op("scatter", "OP_SCATTER_ADD", list(x, index), axis, length)
+}
+
+# The positions that put each column in rising order. Ties keep their order, and NaN goes last.
+argsort_columns <- function(x) engine_op("argsort", "OP_ARGSORT", x)
+
+# y[t] = gain[t] * y[t - 1] + input[t], or with t + 1 in `reverse`. A gain of 0 stops even NaN.
+scanned <- function(gain, input, axis, reverse = FALSE) {
+  sizes <- sizes_of(input)
+  if (is_tensor(gain)) sizes <- pmax(sizes, sizes_of(gain)) * (sizes > 0)
+  axis_op("scan", "OP_SCAN", lapply(list(gain, input), expanded, sizes), axis, reverse)
+}

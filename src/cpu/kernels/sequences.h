@@ -1,0 +1,67 @@
+// Kernels in which each element depends on the rest of its line: scans and sorting.
+#pragma once
+
+#include <math.h>
+
+#include "cpu/isa/vector.h"
+#include "cpu/kernels.h"
+
+KERNEL void run_scan(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *gain = input_of(work, 0), *x = input_of(work, 1);
+  Real *y = output_of(work, 0);
+  int64_t step = axis->variant ? -axis->inner : axis->inner;
+  for (int64_t o = 0; o < axis->outer; o++) {
+    int64_t at = (o * axis->length + (axis->variant ? axis->length - 1 : 0)) * axis->inner;
+    memcpy(y + at, x + at, (size_t)axis->inner * sizeof(Real));
+    for (int64_t t = 1; t < axis->length; t++) {
+      at += step;
+      for (int64_t i = at; i < at + axis->inner; i++) {
+        y[i] = gain[i] == 0 ? x[i] : gain[i] * y[i - step] + x[i];
+      }
+    }
+  }
+}
+
+// `rank` orders as the value does, which lets a merge pick without a branch.
+typedef struct {
+  Word rank, position;
+} Ranked;
+
+INLINED Word rank_of(Real value) {
+  if (isnan(value)) return ~(Word)0;
+  Word bits, sign = (Word)1 << (REAL_BITS - 1);
+  memcpy(&bits, &value, sizeof bits);
+  return value < 0 ? ~bits : bits | sign;
+}
+
+KERNEL void merge_runs(Ranked *to, const Ranked *from, int64_t middle, int64_t end) {
+  int64_t left = 0, right = middle;
+  while (left < middle && right < end) {
+    bool takes_right = from[right].rank < from[left].rank;
+    *to++ = from[takes_right ? right : left];
+    right += takes_right;
+    left += !takes_right;
+  }
+  while (left < middle) *to++ = from[left++];
+  while (right < end) *to++ = from[right++];
+}
+
+KERNEL void run_argsort(const Work *work) {
+  int64_t length = work->kernel->axis.length;
+  const Real *x = input_of(work, 0);
+  Real *result = output_of(work, 0);
+  for (int64_t o = 0; o < work->kernel->axis.outer; o++, x += length, result += length) {
+    Ranked *from = scratch_of(work), *to = from + length;
+    for (int64_t i = 0; i < length; i++) from[i] = (Ranked){rank_of(x[i]), (Word)i};
+    for (int64_t run = 1; run < length; run *= 2) {
+      for (int64_t i = 0; i < length; i += 2 * run) {
+        merge_runs(to + i, from + i, smaller(run, length - i), smaller(2 * run, length - i));
+      }
+      Ranked *merged = to;
+      to = from;
+      from = merged;
+    }
+    for (int64_t i = 0; i < length; i++) result[i] = (Real)from[i].position;
+  }
+}

@@ -1,0 +1,16 @@
+#version 460
+// Steps `first` to `end - 1` of a scan, an invocation for each line. `x` is the gain.
+#include "common.glsl"
+#include "axis.glsl"
+
+void main() {
+  uint id = invocation_index(), o = id / inner;
+  if (o >= outer) return;
+  uint step = variant == 0 ? inner : -inner;
+  uint at = (o * length + (variant == 0 ? first : length - 1 - first)) * inner + id % inner;
+  float y = first == 0 ? 0 : result.at[at - step];
+  for (uint t = first; t < end; t++, at += step) {
+    float gain = x.at[at], added = second.at[at];
+    result.at[at] = y = t == 0 || magnitude_bits(gain) == 0 ? added : gain * y + added;
+  }
+}
