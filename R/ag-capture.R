@@ -4,26 +4,38 @@
 #' and shapes, compiles what it did, and afterwards replays that in one call into the engine, with
 #' no R code of `fn`. On the default CPU device it calls `fn` afresh each time.
 #'
-#' `ag_capture()` is for forward passes. `ag_capture_step()` makes a whole training step: it runs
-#' `fn` on a tape, differentiates, clips if asked, and updates.
+#' `ag_capture()` records whatever `fn` does. `ag_capture_step()` makes a training step of a loss:
+#' it runs `fn` on a tape, differentiates, clips if asked, and updates. `ag_capture_repeat()` runs a
+#' function `n` times without returning to R, and gives what `n` calls would. It can be interrupted.
+#'
+#' @section Training inside a capture:
+#' `fn` may open tapes, and call [backward()], [clip_grad_norm()], any optimizers' `$step()` and
+#' [ag_soft_update()], any number of times. It may keep state with `x$data <- tensor` and
+#' [ag_set_rows()], and draw with [ag_key()].
+#'
+#' Gradients stay inside: each call starts with none, and leaves every `$grad` as it was.
+#' `clip_grad_norm()` gives its norm as a tensor there. If that is not finite, no step after a
+#' clipping is applied from then on, and the call fails.
 #'
 #' @section What a recording keeps:
 #' A replay sees its new arguments, and the current values of parameters, buffers, the tensors in
-#' `params`, the optimizer's fields, and the layers' `$training`. Dropout draws a new mask each
-#' time. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
+#' `params`, the optimizer's fields, and the layers' `$training`. Dropout and [ag_key()] draw
+#' anew. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
 #' be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
 #' vectors, unlisted constants, and R's random numbers.
 #'
 #' A switch of device releases every recording; the next call records again.
 #'
 #' @param fn A function of tensors. For `ag_capture()` it gives a tensor, a named list of tensors,
-#'   or `NULL` if it only writes with [ag_set_rows()]. For `ag_capture_step()` it gives the scalar
+#'   or `NULL` if it only writes. For `ag_capture_step()` it gives the scalar
 #'   loss, or a named list with an element `loss`.
 #' @param params The tensors and buffers that `fn` reaches by closure. Only constants need listing.
 #' @param optimizer Any optimizer.
 #' @param max_grad_norm The limit on the gradients' joint norm, or `NULL`. With a limit, a norm that
 #'   is not finite is an error that leaves the weights and the optimizer as they were.
 #' @param f A captured function.
+#' @param n How many times to run `f`, which must return `NULL`.
+#' @param ... Its arguments, the same for each run.
 #' @return A function that takes numeric data as named arguments, and gives what `fn` gives, as
 #'   matrices. A step's values are from before its update, and the names and shapes of its arguments
 #'   are fixed by its first call. With `max_grad_norm` it gives a list that ends with `grad_norm`.
@@ -51,6 +63,30 @@ ag_capture_step <- function(fn, params = NULL, optimizer, max_grad_norm = NULL) 
   check(is_optimizer(optimizer), optimizer, "an optimizer, such as optimizer_adam() gives")
   if (!is.null(max_grad_norm)) check_norm_limit(max_grad_norm)
   new_capture(fn, params, optimizer, max_grad_norm)
+}
+
+#' @rdname ag_capture
+#' @export
+ag_capture_repeat <- function(f, n, ...) {
+  capture <- if (inherits(f, "ag_captured")) environment(f)
+  is_forward <- !is.null(capture) && is.null(capture$optimizer)
+  check(is_forward, f, "a function returned by ag_capture()")
+  check(is_positive(n) && n == trunc(n) && n < 2^53, n, "a positive whole number")
+  inputs <- checked_inputs(capture, list(...))
+  while (n > 0) {
+    done <- .Call(ffi_repeat, capture$recordings, inputs, n)
+    if (done == 0 && modes()$fast) {
+      record(capture, inputs)
+      done <- .Call(ffi_repeat, capture$recordings, inputs, n)
+    }
+    if (done == 0 && !is.null(call_afresh(capture, inputs)) && n > 1) stop_unrepeatable()
+    n <- n - max(done, 1)
+  }
+  invisible()
+}
+
+stop_unrepeatable <- function(...) {
+  stop_argument("only a function that returns NULL can be repeated: its results would be lost")
 }
 
 #' @rdname ag_capture
@@ -117,16 +153,25 @@ drop_recordings <- function(capture, names) {
   capture$recordings <- as.list(capture$captures)
 }
 
-call_unrecorded <- function(capture, inputs) {
+checked_inputs <- function(capture, inputs) {
   needs_none <- length(inputs) == 0L && is.null(formals(capture$fn))
   if (!needs_none && (!has_all_names(inputs) || anyDuplicated(names(inputs)))) {
     stop_argument("a captured function takes one or more named arguments, each name once")
   }
-  now <- modes()
-  if (now$recording) {
+  if (modes()$recording) {
     stop_engine("a captured function runs outside the graph that is being recorded", "capture")
   }
-  inputs <- Map(as_plain_matrix, inputs, names(inputs))
+  Map(as_plain_data, inputs, names(inputs))
+}
+
+# The default CPU device's way to call a captured function.
+call_afresh <- function(capture, inputs) {
+  outputs <- lapply(run_body(capture, lapply(inputs, ag_tensor)), as.matrix)
+  if (!is.null(names(outputs))) outputs else if (length(outputs) > 0L) outputs[[1L]]
+}
+
+call_unrecorded <- function(capture, inputs) {
+  inputs <- checked_inputs(capture, inputs)
   shapes <- lapply(inputs, dim)
   if (!is.null(capture$fixed_shapes) && !identical(shapes, capture$fixed_shapes)) {
     stop_shape(
@@ -137,11 +182,10 @@ call_unrecorded <- function(capture, inputs) {
   replay <- function() {
     .Call(ffi_replay, capture$recordings, inputs, capture$optimizer, capture$max_grad_norm)
   }
-  if (!now$fast) {
-    outputs <- lapply(run_body(capture, lapply(inputs, ag_tensor)), as.matrix)
-    result <- if (!is.null(names(outputs))) outputs else if (length(outputs) > 0L) outputs[[1L]]
+  if (!modes()$fast) {
+    result <- call_afresh(capture, inputs)
   } else if (is.logical(result <- replay())) {
-    record(capture, inputs, signature_text(shapes))
+    record(capture, inputs)
     result <- replay()
   }
   if (capture$fixes_shapes) capture$fixed_shapes <- shapes
@@ -149,10 +193,14 @@ call_unrecorded <- function(capture, inputs) {
 }
 
 signature_text <- function(shapes) {
+  if (length(shapes) == 0L) {
+    return("no arguments")
+  }
   toString(paste0(names(shapes), " [", vapply(shapes, paste, "", collapse = "x"), "]"))
 }
 
-record <- function(capture, inputs, signature) {
+record <- function(capture, inputs) {
+  signature <- signature_text(lapply(inputs, dim))
   kernels <- kernel_counts(capture)
   # Recordings for the same shapes differ in a mode or a layer's field, which may never come back.
   are_variants <- startsWith(as.character(names(kernels)), signature)
@@ -166,10 +214,10 @@ record <- function(capture, inputs, signature) {
   if (!identical(seed, globalenv()$.Random.seed)) {
     stop_engine(paste(
       "fn draws random numbers outside the graph, so every replay would get the same ones;",
-      "pass them as an argument"
+      "use key = ag_key(), or pass them as an argument"
     ), "capture")
   }
-  .Call(ffi_record_finish, begun$recording, outputs, capture$optimizer, capture$max_grad_norm)
+  .Call(ffi_record_finish, begun$recording, outputs)
   name <- utils::tail(make.unique(c(ls(capture$captures), signature), sep = " #"), 1L)
   capture$captures[[name]] <- begun$recording
   capture$recordings <- as.list(capture$captures)
@@ -213,7 +261,7 @@ run_forward <- function(capture, tensors) {
 run_step <- function(capture, tensors) {
   value <- with_grad_tape(call_fn(capture, tensors))
   loss <- if (is.list(value)) value[["loss"]] else value
-  if (!is_tensor(loss) || length(loss) != 1L) {
+  if (!is_tensor(loss) || length(loss) != members_of(loss)) {
     stop_argument("fn must return the loss, a scalar ag_tensor, or a list with an element `loss`")
   }
   outputs <- as_outputs(value)

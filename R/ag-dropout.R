@@ -24,9 +24,10 @@ check_rate <- function(rate, name = "rate") {
 # Uniform numbers, on the device of the tensor `like`.
 uniform_like <- function(like, rows = nrow(like), columns = ncol(like)) {
   if (modes()$recording) {
-    return(.Call(ffi_record_uniform, rows, columns))
+    return(random_tensor(ag_key(), "uniform", rows, columns, members = members_of(like)))
   }
-  ag_tensor(matrix(stats::runif(rows * as.double(columns)), rows, columns), like$device, "f32")
+  sizes <- c(rows, columns, members_of(like))
+  ag_tensor(array(stats::runif(prod(sizes)), sizes), like$device, "f32")
 }
 
 drop_out <- function(x, rate, uniform = uniform_like(x)) {

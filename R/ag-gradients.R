@@ -67,7 +67,7 @@ gradients_in <- function(params, grads) {
   check(is.environment(grads), grads, "the environment that backward() returns")
   lapply(params, function(parameter) {
     gradient <- grads[[gradient_key(parameter)]]
-    if (!is.null(gradient)) as_plain_matrix(gradient, "a gradient")
+    if (!is.null(gradient)) as_plain_data(gradient, "a gradient")
   })
 }
 
@@ -103,8 +103,6 @@ ag_gradcheck <- function(fn, inputs, eps = 1e-5, atol = 1e-4, verbose = FALSE, q
   say <- function(...) if (!isTRUE(quiet)) cat("[gradcheck] ", ..., "\n", sep = "")
   verdict <- function(passes) if (passes) "PASS" else "FAIL"
   checked <- which(vapply(inputs, \(x) is_tensor(x) && x$requires_grad, NA))
-  earlier <- lapply(inputs[checked], \(x) x$grad)
-  on.exit(Map(function(x, gradient) x$grad <- gradient, inputs[checked], earlier))
   grads <- with_own_tape(backward(with_grad_tape(fn(inputs))))
 
   all_pass <- TRUE
@@ -126,7 +124,7 @@ central_differences <- function(loss, tensor, eps) {
   on.exit(tensor$data <- original)
   loss_at <- function(i, step) {
     tensor$data <- replace(original, i, original[i] + step)
-    as.double(with_own_tape(loss()))
+    sum(as.double(with_own_tape(loss())))
   }
   for (i in seq_along(original)) slopes[i] <- (loss_at(i, eps) - loss_at(i, -eps)) / (2 * eps)
   slopes

@@ -93,6 +93,9 @@ scale_and_shift <- function(layer, x) {
 
 # A batch that is not finite leaves the statistic as it was: no later one could mend it.
 move_towards <- function(statistic, target, share) {
+  if (checkpoints$running_again) {
+    return()
+  }
   moved <- statistic * (1 - share) + ag_detach(target) * share
   is_finite <- engine_op("ag_batch_norm", "OP_IS_FINITE", moved)
   assign_tensor(statistic, ag_where(is_finite, moved, statistic))

@@ -5,7 +5,7 @@
 #'   and 1; and `%*%` from R 4.3, which first allows a method for it. Before that use [ag_matmul()].
 #' * The Math group, except for the gamma functions, `signif()`, `cumprod()`, `cummax()` and
 #'   `cummin()`, which have no kernel: apply those to `as.matrix(x)`.
-#' * `sum()`, `mean()` and `t()`.
+#' * `sum()`, `mean()`, `t()`, `rbind()` and `cbind()`.
 #' * `x[i, j]` and `x[i]`, counted from 1 as for a matrix. The result always stays a matrix. A
 #'   captured function can record ranges such as `x[2:3, ]`.
 #'
@@ -117,6 +117,16 @@ mean.ag_tensor <- function(x, ...) {
 
 #' @export
 t.ag_tensor <- function(x) ag_transpose(x)
+
+# nolint start: object_name_linter.
+#' @export
+rbind.ag_tensor <- function(..., deparse.level = 1) joined(without_null(list(...)), 1L, "rbind")
+
+#' @export
+cbind.ag_tensor <- function(..., deparse.level = 1) joined(without_null(list(...)), 2L, "cbind")
+# nolint end
+
+without_null <- function(x) x[!vapply(x, is.null, NA)]
 
 #' @export
 `[.ag_tensor` <- function(x, i, j, ..., drop = FALSE) {

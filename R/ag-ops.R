@@ -115,6 +115,7 @@ ag_cos <- function(x) .Call(ffi_unary, "ag_cos", x)
 
 #' Sums, means and softmax
 #'
+#' `ag_sd()` divides by one less than the count, as [sd()] does, and refuses a single value.
 #' `ag_softmax()`, `ag_log_softmax()` and `ag_logsumexp()` work down each column, and are stable:
 #' an entry of `-Inf` has probability 0.
 #'
@@ -134,6 +135,18 @@ ag_mean <- function(x, dim = NULL, keepdim = FALSE) .Call(ffi_reduce, "ag_mean",
 
 #' @rdname ag_sum
 #' @export
+ag_sd <- function(x, dim = NULL) {
+  x <- as_tensor(x)
+  squares <- ag_sum(ag_pow(ag_sub(x, ag_mean(x, dim)), 2), dim)
+  count <- length(x) / length(squares)
+  if (!isTRUE(count >= 2)) stop_shape("x is %s: a standard deviation needs two values", shape_text(x))
+  # Where all values are equal the root's slope is infinite, and the gradient is taken as 0.
+  is_flat <- is_equal(squares, 0)
+  ag_where(is_flat, 0, ag_sqrt(ag_where(is_flat, 1, ag_div(squares, count - 1))))
+}
+
+#' @rdname ag_sum
+#' @export
 ag_softmax <- function(x) .Call(ffi_unary, "ag_softmax", x)
 
 #' @rdname ag_sum
@@ -144,13 +157,14 @@ ag_log_softmax <- function(x) .Call(ffi_unary, "ag_log_softmax", x)
 #' @export
 ag_logsumexp <- function(x) .Call(ffi_unary, "ag_logsumexp", x)
 
-#' Reshape, transpose, slice and stack
+#' Reshape, transpose, slice, stack and select
 #'
 #' All are differentiable. Inside a captured function or a gradient, the first three copy nothing.
 #'
-#' @param x,a,b Tensors, or numeric data. `a` and `b` have the same columns and dtype.
+#' @param x,a,b Tensors, or numeric data. To stack rows, `a` and `b` need the same dtype.
 #' @param nrow,ncol The new sizes, filled in column order. One may be -1.
 #' @param from,n The first row, counted from 0, and the number of rows.
+#' @param index Columns, counted from 0: a vector, or a tensor, which a recording clamps.
 #' @return A tensor.
 #' @examples
 #' x <- ag_reshape(1:6, 3, -1)
@@ -169,6 +183,14 @@ ag_slice_rows <- function(x, from, n) .Call(ffi_slice, x, 0L, from, n, FALSE)
 #' @rdname ag_reshape
 #' @export
 ag_concat_rows <- function(a, b) .Call(ffi_binary, "ag_concat_rows", a, b)
+
+#' @rdname ag_reshape
+#' @export
+ag_concat_cols <- function(a, b) joined(list(a = a, b = b), 2L, "ag_concat_cols")
+
+#' @rdname ag_reshape
+#' @export
+ag_take_cols <- function(x, index) take_columns(as_tensor(x), index, "ag_take_cols")
 
 #' Pick one entry of each column
 #'

@@ -7,7 +7,7 @@ state_column <- function(optimizer, name) match(name, optimizer_types[[optimizer
 states_in_use <- function(optimizer) {
   states <- optimizer_types[[optimizer$.type]]$states
   has_options <- optimizer$.type == "rmsprop"
-  if (has_options) states[c(TRUE, optimizer$momentum > 0, optimizer$centered)] else states
+  if (has_options) states[c(TRUE, any(optimizer$momentum > 0), optimizer$centered)] else states
 }
 
 # One matrix for each parameter. The engine makes a state's tensor only when it first needs it.

@@ -16,7 +16,8 @@
 #' `$momentum_buffer`, `$grad_avg`) can be read.
 #'
 #' @param params A list of tensors.
-#' @param lr The learning rate.
+#' @param lr The learning rate. For an [ag_population()], it and the other numbers may be given for
+#'   each member.
 #' @param momentum The share of the previous direction that is kept.
 #' @param beta1,beta2,alpha The shares that the running means keep.
 #' @param eps Added to the denominator.
@@ -79,7 +80,10 @@ optimizer_types <- list(
 # The columns of `.kept` after the three states: see src/r/optimizer.c.
 kept_columns <- c(master = 4L, sum = 5L, in_window = 6L)
 
-check_setting <- function(value, name) {
+check_setting <- function(value, name, members) {
+  if (members > 1 && is.double(value) && length(value) == members) {
+    return(lapply(value, check_setting, name, 1))
+  }
   is_share <- is_number(value) && value >= 0 && value <= 1
   switch(name,
     centered = check(is_flag(value), value, "TRUE or FALSE", name),
@@ -92,7 +96,7 @@ check_setting <- function(value, name) {
 
 new_optimizer <- function(type, params, settings, accumulate_steps, average) {
   check_parameters(params)
-  Map(check_setting, settings, names(settings))
+  Map(check_setting, settings, names(settings), max(1, vapply(params, members_of, 0)))
   check(is_count(accumulate_steps), accumulate_steps, "a positive integer")
   check(is_flag(average), average, "TRUE or FALSE")
   repeated <- duplicated(vapply(params, \(parameter) parameter$id, 1L))
@@ -131,7 +135,7 @@ hyperparameters <- function(optimizer) {
 }
 
 print_optimizer <- function(x, ...) {
-  settings <- vapply(hyperparameters(x), format, "")
+  settings <- vapply(hyperparameters(x), \(value) toString(format(value), width = 30L), "")
   cat(
     paste(optimizer_types[[x$.type]]$title, "optimizer"), paste(names(settings), "=", settings),
     sprintf("params: %d\n", length(x$params)),

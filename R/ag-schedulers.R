@@ -209,7 +209,10 @@ new_scheduler <- function(type, optimizer, settings) {
   self$.type <- type
   self$.settings <- names(settings)
   self[[scheduler_types[[type]]$counter]] <- 0L
-  self$step <- function() invisible(advance_schedule(self, 1L))
+  self$step <- function() {
+    if (modes()$recording) stop_engine("a scheduler steps outside the graph", "capture")
+    invisible(advance_schedule(self, 1L))
+  }
   self$get_lr <- function() self$optimizer$lr
   if (scheduler_types[[type]]$has_start) advance_schedule(self, 0L)
   structure(self, class = c(paste0("lr_scheduler_", type), "lr_scheduler"))

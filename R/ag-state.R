@@ -67,7 +67,7 @@ matched_values <- function(targets, values, strict) {
     )
   }
   sapply(intersect(names(targets), names(values)), simplify = FALSE, function(name) {
-    value <- as_plain_matrix(values[[name]], name)
+    value <- as_plain_data(values[[name]], name)
     if (shape_text(value) != shape_text(targets[[name]])) {
       stop_shape(
         "shape mismatch for %s: the state has %s, the model %s",

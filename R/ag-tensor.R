@@ -38,7 +38,7 @@ ag_param <- function(data, device = NULL, dtype = NULL) {
 #' @export
 ag_grad <- function(x) {
   gradient <- .Call(ffi_field, x, "grad")
-  if (!is.null(gradient)) matrix(gradient, nrow(gradient), ncol(gradient))
+  if (!is.null(gradient)) array(gradient, dim(gradient))
 }
 
 #' @rdname ag_tensor
@@ -106,7 +106,7 @@ all.equal.ag_tensor <- function(target, current, ...) {
 dim.ag_tensor <- function(x) .Call(ffi_dim, x)
 
 #' @export
-length.ag_tensor <- function(x) prod(.Call(ffi_dim, x))
+length.ag_tensor <- function(x) prod(.Call(ffi_sizes, x))
 
 #' @export
 format.ag_tensor <- function(x, ...) {

@@ -39,8 +39,14 @@ has_na <- function(x, unused) anyNA(x)
 
 is_numeric_data <- function(x) is.numeric(x) || is.logical(x)
 
-# Users' data as a double matrix with no class. `name` says whose it is, for the error. The engine
-# calls this for anything but a plain vector or matrix.
+# The engine calls this for anything but a plain vector, matrix or population's array.
+as_plain_data <- function(x, name) {
+  if (is_tensor(x)) x <- as.matrix(x)
+  is_population <- is_numeric_data(x) && length(dim(x)) == 3L
+  if (is_population) array(as.double(x), dim(x)) else as_plain_matrix(x, name)
+}
+
+# Users' data as a double matrix with no class. `name` says whose it is, for the error.
 as_plain_matrix <- function(x, name) {
   if (is.double(x) && is.matrix(x) && length(attributes(x)) == 1L) {
     return(x)

@@ -11,16 +11,16 @@
 #' b <- ggml_input(3)
 #' ggml_model(list(a, b), ggml_layer_concatenate(list(a, b)))
 #' @export
-ggml_layer_add <- function(tensors, name = NULL) new_node("add", list(), joined(tensors), name)
+ggml_layer_add <- function(tensors, name = NULL) new_node("add", list(), joined_nodes(tensors), name)
 
 #' @rdname ggml_layer_add
 #' @export
 ggml_layer_concatenate <- function(tensors, axis = 0L, name = NULL) {
   check(is_number(axis) && is_count(abs(axis), 0), axis, "a whole number")
-  new_node("concatenate", list(axis = as.integer(axis)), joined(tensors), name)
+  new_node("concatenate", list(axis = as.integer(axis)), joined_nodes(tensors), name)
 }
 
-joined <- function(tensors) {
+joined_nodes <- function(tensors) {
   holds <- is.list(tensors) && !is_node(tensors) && length(tensors) >= 2L
   check(holds, tensors, "a list of at least 2 ggml_tensor_node objects")
   as_nodes(tensors)

@@ -3,6 +3,7 @@
 \name{ag_capture}
 \alias{ag_capture}
 \alias{ag_capture_step}
+\alias{ag_capture_repeat}
 \alias{ag_capture_set}
 \alias{ag_capture_free}
 \title{Record a function once and replay it}
@@ -11,13 +12,15 @@ ag_capture(fn, params = NULL)
 
 ag_capture_step(fn, params = NULL, optimizer, max_grad_norm = NULL)
 
+ag_capture_repeat(f, n, ...)
+
 ag_capture_set(f, max_grad_norm)
 
 ag_capture_free(f)
 }
 \arguments{
 \item{fn}{A function of tensors. For \code{ag_capture()} it gives a tensor, a named list of tensors,
-or \code{NULL} if it only writes with \code{\link[=ag_set_rows]{ag_set_rows()}}. For \code{ag_capture_step()} it gives the scalar
+or \code{NULL} if it only writes. For \code{ag_capture_step()} it gives the scalar
 loss, or a named list with an element \code{loss}.}
 
 \item{params}{The tensors and buffers that \code{fn} reaches by closure. Only constants need listing.}
@@ -28,6 +31,10 @@ loss, or a named list with an element \code{loss}.}
 is not finite is an error that leaves the weights and the optimizer as they were.}
 
 \item{f}{A captured function.}
+
+\item{n}{How many times to run \code{f}, which must return \code{NULL}.}
+
+\item{...}{Its arguments, the same for each run.}
 }
 \value{
 A function that takes numeric data as named arguments, and gives what \code{fn} gives, as
@@ -43,14 +50,26 @@ and shapes, compiles what it did, and afterwards replays that in one call into t
 no R code of \code{fn}. On the default CPU device it calls \code{fn} afresh each time.
 }
 \details{
-\code{ag_capture()} is for forward passes. \code{ag_capture_step()} makes a whole training step: it runs
-\code{fn} on a tape, differentiates, clips if asked, and updates.
+\code{ag_capture()} records whatever \code{fn} does. \code{ag_capture_step()} makes a training step of a loss:
+it runs \code{fn} on a tape, differentiates, clips if asked, and updates. \code{ag_capture_repeat()} runs a
+function \code{n} times without returning to R, and gives what \code{n} calls would. It can be interrupted.
 }
+\section{Training inside a capture}{
+
+\code{fn} may open tapes, and call \code{\link[=backward]{backward()}}, \code{\link[=clip_grad_norm]{clip_grad_norm()}}, any optimizers' \verb{$step()} and
+\code{\link[=ag_soft_update]{ag_soft_update()}}, any number of times. It may keep state with \code{x$data <- tensor} and
+\code{\link[=ag_set_rows]{ag_set_rows()}}, and draw with \code{\link[=ag_key]{ag_key()}}.
+
+Gradients stay inside: each call starts with none, and leaves every \verb{$grad} as it was.
+\code{clip_grad_norm()} gives its norm as a tensor there. If that is not finite, no step after a
+clipping is applied from then on, and the call fails.
+}
+
 \section{What a recording keeps}{
 
 A replay sees its new arguments, and the current values of parameters, buffers, the tensors in
-\code{params}, the optimizer's fields, and the layers' \verb{$training}. Dropout draws a new mask each
-time. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
+\code{params}, the optimizer's fields, and the layers' \verb{$training}. Dropout and \code{\link[=ag_key]{ag_key()}} draw
+anew. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
 be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
 vectors, unlisted constants, and R's random numbers.
 

@@ -5,6 +5,8 @@
 \alias{ag_transpose}
 \alias{ag_slice_rows}
 \alias{ag_concat_rows}
+\alias{ag_concat_cols}
+\alias{ag_take_cols}
 \title{Reshape, transpose, slice and stack}
 \usage{
 ag_reshape(x, nrow, ncol)
@@ -14,6 +16,10 @@ ag_transpose(x)
 ag_slice_rows(x, from, n)
 
 ag_concat_rows(a, b)
+
+ag_concat_cols(a, b)
+
+ag_take_cols(x, index)
 }
 \arguments{
 \item{x, a, b}{Tensors, or numeric data. \code{a} and \code{b} have the same columns and dtype.}

@@ -3,6 +3,7 @@
 \name{ag_sum}
 \alias{ag_sum}
 \alias{ag_mean}
+\alias{ag_sd}
 \alias{ag_softmax}
 \alias{ag_log_softmax}
 \alias{ag_logsumexp}
@@ -11,6 +12,8 @@
 ag_sum(x, dim = NULL, keepdim = FALSE)
 
 ag_mean(x, dim = NULL, keepdim = FALSE)
+
+ag_sd(x, dim = NULL)
 
 ag_softmax(x)
 

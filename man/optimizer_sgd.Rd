@@ -51,7 +51,8 @@ optimizer_rmsprop(
 \arguments{
 \item{params}{A list of tensors.}
 
-\item{lr}{The learning rate.}
+\item{lr}{The learning rate. For an \code{\link[=ag_population]{ag_population()}}, it and the other numbers may be given for
+each member.}
 
 \item{momentum}{The share of the previous direction that is kept.}
 

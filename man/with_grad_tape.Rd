@@ -2,35 +2,52 @@
 % Please edit documentation in R/ag-tape.R
 \name{with_grad_tape}
 \alias{with_grad_tape}
+\alias{with_no_grad}
 \alias{backward}
+\alias{ag_gradients}
 \title{Record ops and compute gradients}
 \usage{
 with_grad_tape(expr)
 
+with_no_grad(expr)
+
 backward(loss)
+
+ag_gradients(loss, wrt)
 }
 \arguments{
 \item{expr}{Code to evaluate.}
 
 \item{loss}{A \verb{[1, 1]} tensor.}
+
+\item{wrt}{A tensor or a list of them, which must need a gradient.}
 }
 \value{
-\code{with_grad_tape()} gives the value of \code{expr}. \code{backward()} invisibly gives an environment
-with this call's gradient of each leaf \code{x} under \code{as.character(x$id)}. The entries are matrices
-that are fetched from their device when first read; they may be replaced.
+\code{with_grad_tape()} and \code{with_no_grad()} give the value of \code{expr}. \code{backward()} invisibly
+gives an environment with this call's gradient of each leaf \code{x} under \code{as.character(x$id)}. The
+entries are matrices that are fetched from their device when first read; they may be replaced.
+\code{ag_gradients()} gives a tensor or list like \code{wrt}, with zeros where the loss does not depend.
 }
 \description{
 \code{with_grad_tape()} drops the previous tape and evaluates \code{expr}, in the caller's frame, while
 recording. \code{backward()} differentiates a scalar over that tape, as one compiled plan, and adds
-each gradient to its tensor's \verb{$grad}. The tape lasts until the next one or an optimizer's
-\verb{$zero_grad()}, and keeps the values that it saw even if they are overwritten. Tapes do not nest.
+the gradient of each leaf to its \verb{$grad}. The leaves are the tensors that need a gradient and
+that no op on the tape made. The tape lasts until the next one or an optimizer's \verb{$zero_grad()},
+and keeps the values that it saw even if they are overwritten.
 }
 \details{
-Gradients are given for leaves: the tensors that need one and that no op on the tape made.
+Tapes nest: inside another, \code{with_grad_tape()} adds to that tape, and nothing drops it.
+\code{with_no_grad()} evaluates \code{expr} without recording, and its results need no gradient.
+
+\code{ag_gradients()} gives gradients as tensors, for any tensors on the tape, and leaves \verb{$grad}
+alone. Called while the tape is recording, its results can be differentiated again.
 }
 \examples{
 w <- ag_param(c(1, 2))
-with_grad_tape(loss <- ag_sum(ag_pow(w, 2)))
-backward(loss)
+with_grad_tape({
+  slope <- ag_gradients(sum(w^3), w)
+  penalty <- sum(slope^2)
+})
+backward(penalty)
 ag_grad(w)
 }

@@ -1,12 +1,13 @@
 // The engine's C interface. Nothing that it includes knows about R.
 //
 // One thread calls the engine. A function that fails returns false or NULL, and last_failure() says
-// why. Start with graph/call.h (ops), graph/tape.h (gradients), graph/update.h (optimizers) and
-// graph/recording.h (captures).
+// why. Start with graph/call.h (ops), graph/tape.h and graph/backward.h (gradients),
+// graph/update.h (optimizers) and graph/recording.h (captures).
 #pragma once
 
 #include "base/failure.h"
 #include "cpu/cpu.h"
+#include "graph/backward.h"
 #include "graph/compile.h"
 #include "graph/recording.h"
 #include "graph/tape.h"

@@ -60,6 +60,10 @@ struct Device {
   void *(*record)(Device *device, const struct Plan *plan, const Storage *slots);
   bool (*replay)(Device *device, void *recorded);
   void (*forget)(Device *device, void *recorded);
+
+  // With those: queues a replay behind the work so far, and waits for all that is queued.
+  bool (*enqueue)(Device *device, void *recorded);
+  bool (*wait)(Device *device);
 };
 
 // Where an op runs and the type of its arithmetic.

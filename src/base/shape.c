@@ -31,13 +31,18 @@ void shape_strides(const Shape *shape, int64_t strides[MAX_AXES]) {
 }
 
 ShapeText shape_text(const Shape *shape) {
-  int shown = MAX_AXES;
+  int shown = MEMBER_AXIS;
   while (shown > 2 && shape->size[shown - 1] == 1) shown--;
   ShapeText result = {""};
   for (int axis = 0; axis < shown; axis++) {
     size_t used = strlen(result.text);
     snprintf(result.text + used, sizeof result.text - used, "%s%.0f", axis ? " x " : "",
              (double)shape->size[axis]);
+  }
+  if (shape_members(shape) != 1) {
+    size_t used = strlen(result.text);
+    snprintf(result.text + used, sizeof result.text - used, " x %.0f members",
+             (double)shape_members(shape));
   }
   return result;
 }

@@ -51,7 +51,7 @@ void shape_strides(const Shape *shape, int64_t strides[MAX_AXES]);
 
 // "2 x 3", for messages.
 typedef struct {
-  char text[MAX_AXES * 24];
+  char text[MAX_AXES * 26];
 } ShapeText;
 
 ShapeText shape_text(const Shape *shape);

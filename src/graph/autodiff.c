@@ -42,7 +42,11 @@ static Use use_of(const Node *user, int operand) {
   enum { THIN = 64 };
   if (user->op == OP_SLICE) return USE_SLICE;
   const Shape *x = &user->operands[operand]->shape, *y = &user->shape;
-  if (y->size[1] > THIN || shape_span(y, 2, MAX_AXES) != 1) return USE_OTHER;
+  if (y->size[1] > THIN || shape_span(y, 2, MEMBER_AXIS) != 1 ||
+      shape_members(x) != shape_members(y) ||
+      shape_members(&user->operands[user->operand_count - 1]->shape) != shape_members(y)) {
+    return USE_OTHER;
+  }
   if (user->op == OP_MATMUL && operand == 0) return USE_WEIGHT;
   return user->op == OP_ADD && x->size[0] == y->size[0] && x->size[1] == 1 && y->size[1] > 1
              ? USE_BIAS
@@ -166,7 +170,7 @@ bool differentiate(Node *loss, Node *const *leaves, int count, Node **gradients)
 
   for (int i = 0; i < count; i++) progress_of(&sweep, leaves[i])->varies = true;
   for (int at = sweep.first; at <= loss->index; at++) look_forward(&sweep, graph->nodes.items[at]);
-  if (!accumulate(&sweep, loss, number(loss, 1))) return false;
+  if (!accumulate(&sweep, loss, expand(number(loss, 1), &loss->shape))) return false;
   for (int at = loss->index; at >= sweep.first; at--) {
     if (!pass_back(&sweep, graph->nodes.items[at])) return false;
   }

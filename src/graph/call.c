@@ -18,6 +18,7 @@ bool call_check(Call *call) {
     // Indices, conditions and targets do not decide the result's precision.
     if (op_is_differentiable(call->op, i) || call->op == OP_DETACH) labels |= 1U << tensor->label;
   }
+  if (call->is_exact) labels = 0;
   if (!call->place.device) call->place = place_settle(voted);
   call->result_label = labels == 1U << DTYPE_F16    ? DTYPE_F16
                        : labels == 1U << DTYPE_BF16 ? DTYPE_BF16
@@ -45,7 +46,7 @@ static int add_call(Batch *batch, const Call *call, int target) {
 }
 
 bool call_needs_gradient(const Call *call) {
-  for (int i = 0; i < call->count; i++) {
+  for (int i = 0; !modes.ignores_gradients && i < call->count; i++) {
     const Tensor *tensor = call->operands[i].tensor;
     if (tensor && tensor->requires_grad && op_is_differentiable(call->op, i)) return true;
   }

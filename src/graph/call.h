@@ -17,6 +17,8 @@ typedef struct {
   Attributes attributes;
   const char *label; // static text that names the call in the queue
 
+  bool is_exact; // the result is f32 whatever the operands are, as indices must be
+
   // Set by call_check(). A caller may choose the place beforehand.
   Place place;
   Shape shape;

@@ -20,7 +20,7 @@ static bool set_value(Lowering *lowering, int entry, Node *node) {
 
 static bool lower_source(Lowering *lowering, int index) {
   const Entry *entry = &lowering->entries[index];
-  Attributes attributes = entry->op == OP_INPUT ? entry->attributes : NO_ATTRIBUTES;
+  Attributes attributes = entry->op == OP_CONSTANT ? NO_ATTRIBUTES : entry->attributes;
   Node *node = graph_add(&lowering->compilation->lowered, (Op)entry->op, NULL, 0, &attributes);
   if (!node) return false;
   if (entry->op == OP_CONSTANT) {
@@ -57,8 +57,11 @@ static bool lower_call(Lowering *lowering, int index) {
 // Lowers the run of gradient entries that starts at `*index`, and leaves that on the last of them.
 static bool lower_gradients(Lowering *lowering, int *index) {
   int first = *index, count = 0, end = lowering->compilation->trace->entries.count;
-  while (first + count < end && lowering->entries[first + count].op == ENTRY_GRADIENT) count++;
   const int *pairs = &lowering->arguments[lowering->entries[first].first_argument];
+  while (first + count < end && lowering->entries[first + count].op == ENTRY_GRADIENT &&
+         pairs[2 * (int64_t)count] == pairs[0] && pairs[2 * count + 1] < first) {
+    count++;
+  }
   Node **leaves = SCRATCH(lowering->compilation, Node *, 2 * count);
   if (!leaves) return false;
   Node **gradients = leaves + count;

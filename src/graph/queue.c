@@ -197,3 +197,11 @@ Tensor *result_new(Place place, const Shape *shape, DType label) {
   return diverted ? tensor_new_symbolic(place, shape, label)
                   : tensor_new(place, shape, label, MEMORY_RESIDENT);
 }
+
+bool queue_copy(Tensor *copy, Tensor *source, Place place, const char *label) {
+  Batch batch;
+  if (!batch_open(&batch, place, false)) return false;
+  int entry = batch_operand(&batch, source);
+  trace_result(batch.trace, trace_call(batch.trace, OP_COPY, &entry, 1, NO_ATTRIBUTES), copy);
+  return batch_close(&batch, label);
+}

@@ -8,10 +8,11 @@ typedef struct {
   Place place;       // of new tensors
   uint32_t switches; // how often that has changed
   bool graph_mode;
-  bool check_mode;       // graph mode runs each op as soon as it is queued
-  bool precise_products; // rules out f16 inside an f32 product; no kernel uses it there so far
-  double writes;         // to tensors, done or recorded
-  double launches;       // plans handed to a GPU
+  bool check_mode;        // graph mode runs each op as soon as it is queued
+  bool precise_products;  // rules out f16 inside an f32 product; no kernel uses it there so far
+  bool ignores_gradients; // results need none, so tapes record nothing
+  double writes;          // to tensors, done or recorded
+  double launches;        // plans handed to a GPU
 } Modes;
 
 extern Modes modes;
@@ -41,6 +42,9 @@ int batch_number(Batch *batch, double value);
 
 // A tensor to hold a result at `place`; a symbolic one while recording.
 Tensor *result_new(Place place, const Shape *shape, DType label);
+
+// Makes the new tensor `copy` hold the value of `source`.
+bool queue_copy(Tensor *copy, Tensor *source, Place place, const char *label);
 
 // Runs the queued ops.
 bool queue_flush(void);

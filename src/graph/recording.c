@@ -1,5 +1,6 @@
 #include "graph/recording.h"
 
+#include "base/failure.h"
 #include "graph/compile.h"
 #include "graph/tape.h"
 #include "graph/values.h"
@@ -17,7 +18,9 @@ typedef struct {
   ARRAY(Tensor *) inputs;
   ARRAY(Tensor *) outputs;
   ARRAY(Dependency) dependencies;
+  Tensor *checks;
   Plan *plan;
+  double *scalars; // room for those of one run
   Storage *slots;
   void *prepared; // the back end's
   bool is_ready;
@@ -68,12 +71,32 @@ bool recording_add_output(Recording *recording, Tensor *value) {
   Tensor *output = tensor_new(contents->trace.place, &value->shape, DTYPE_F32, MEMORY_OUTBOUND);
   if (!output) return false;
   contents->outputs.items[contents->outputs.count++] = output;
-  Batch batch;
-  if (!batch_open(&batch, contents->trace.place, false)) return false;
-  int source = batch_operand(&batch, value);
-  trace_result(batch.trace, trace_call(batch.trace, OP_COPY, &source, 1, NO_ATTRIBUTES), output);
-  return batch_close(&batch, "output");
+  return queue_copy(output, value, contents->trace.place, "output");
 }
+
+bool recording_add_scalars(Recording *recording, Tensor *tensor) {
+  Batch batch;
+  if (!batch_open(&batch, recording->contents.trace.place, false)) return false;
+  trace_result(batch.trace, trace_scalars(batch.trace, NULL, tensor->shape), tensor);
+  return batch_close(&batch, "scalars");
+}
+
+int recording_scalar_count(const Recording *recording) {
+  return recording->contents.trace.scalars.count;
+}
+
+bool recording_add_check(Recording *recording, Tensor *norm) {
+  Contents *contents = &recording->contents;
+  Shape scalar = shape_scalar();
+  if (!contents->checks) {
+    contents->checks = tensor_new(contents->trace.place, &scalar, DTYPE_F32, MEMORY_OUTBOUND);
+  }
+  Operand operands[] = {{contents->checks, 0}, {norm, 0}};
+  return contents->checks && recording_admit(recording, contents->checks) &&
+         call_write(&(Call){OP_COUNT_FINITE, operands, 2, .label = "check"}, 0);
+}
+
+Tensor *recording_checks(const Recording *recording) { return recording->contents.checks; }
 
 static void stop_diverting(const Recording *recording) {
   if (in_progress != recording) return;
@@ -84,6 +107,12 @@ static void stop_diverting(const Recording *recording) {
 static bool note_dependencies(Contents *contents) {
   const Trace *trace = &contents->trace;
   if (!ARRAY_RESERVE(contents->dependencies, trace->tensor_slots)) return false;
+  for (int i = 0; i < contents->inputs.count; i++) {
+    const Binding *binding = trace_find(trace, contents->inputs.items[i]);
+    if (binding && binding->is_written) {
+      return FAIL(FAILURE_CAPTURE, "fn assigns to an argument, whose value is outside the graph");
+    }
+  }
   for (int i = 0; i < trace->bindings.count; i++) {
     const Binding *binding = &trace->bindings.items[i];
     if (trace->entries.items[binding->entry].op != OP_INPUT) continue;
@@ -100,7 +129,9 @@ static bool bind_memory(Contents *contents) {
   Device *device = plan->place.device;
   Storage *slots = contents->slots =
       memory_zeroed(FIRST_TENSOR_SLOT + (size_t)contents->trace.tensor_slots, sizeof(Storage));
-  if (!slots || !storage_allocate(&slots[SLOT_ARENA], device, plan->arena_bytes, MEMORY_RESIDENT) ||
+  contents->scalars = memory_zeroed((size_t)plan->scalar_count, sizeof(double));
+  if (!slots || !contents->scalars ||
+      !storage_allocate(&slots[SLOT_ARENA], device, plan->arena_bytes, MEMORY_RESIDENT) ||
       !storage_allocate(&slots[SLOT_SCALARS], device, plan_scalar_bytes(plan), MEMORY_INBOUND)) {
     return false;
   }
@@ -136,7 +167,9 @@ static void release_contents(Recording *recording) {
   }
   trace_free(&contents->trace);
   index_map_free(&contents->admitted);
+  tensor_release(contents->checks);
   plan_free(contents->plan);
+  memory_free(contents->scalars);
   memory_free(contents->slots);
   memory_free(contents->inputs.items);
   memory_free(contents->outputs.items);
@@ -168,22 +201,44 @@ bool recording_is_current(const Recording *recording) {
   return contents->is_ready;
 }
 
-bool recording_replay(Recording *recording, const double *scalars) {
-  const Contents *contents = &recording->contents;
+// While earlier runs are queued, new scalars must reach the device in turn with them.
+static bool run_once(const Contents *contents, bool has_scalars, bool queues) {
   const Plan *plan = contents->plan;
+  Device *device = plan->place.device;
+  const Storage *slot = &contents->slots[SLOT_SCALARS];
+  int count = has_scalars ? plan->scalar_count : 0;
+  if (queues) {
+    Transfer scalars = {slot, plan->place.dtype, 0, count, contents->scalars, DTYPE_F64};
+    return device->upload(&scalars) && device->enqueue(device, contents->prepared);
+  }
+  dtype_convert(slot->host, plan->place.dtype, contents->scalars, DTYPE_F64, count);
+  return device->replay ? device->replay(device, contents->prepared)
+                        : device->launch(device, plan, contents->slots);
+}
+
+bool recording_replay(Recording *recording, int64_t runs, ScalarSource *source, void *context) {
+  const Contents *contents = &recording->contents;
   for (int i = 0; i < contents->dependencies.count; i++) {
     const Dependency *dependency = &contents->dependencies.items[i];
     if (dependency->is_written && !tape_before_write(dependency->tensor)) return false;
   }
   if (!queue_flush()) return false;
-  if (scalars) {
-    dtype_convert(contents->slots[SLOT_SCALARS].host, plan->place.dtype, scalars, DTYPE_F64,
-                  plan->scalar_count);
-  }
-  Device *device = plan->place.device;
+  if (contents->checks) memset(contents->checks->storage.host, 0, tensor_bytes(contents->checks));
+  Device *device = contents->plan->place.device;
   modes.launches += !device->is_host;
-  return device->replay ? device->replay(device, contents->prepared)
-                        : device->launch(device, plan, contents->slots);
+  bool queues = runs > 1 && device->enqueue, done = true;
+  for (int64_t run = 0; done && run < runs; run++) {
+    if (source) source(context, run, contents->scalars);
+    done = run_once(contents, source != NULL, queues);
+  }
+  return (!queues || device->wait(device)) && done;
+}
+
+int64_t recording_first_failure(const Recording *recording) {
+  const Tensor *checks = recording->contents.checks;
+  double count = 0;
+  if (checks) dtype_convert(&count, DTYPE_F64, checks->storage.host, checks->dtype, 1);
+  return count < 0 ? (int64_t)-count - 1 : NONE;
 }
 
 Tensor *recording_input(const Recording *recording, int index) {

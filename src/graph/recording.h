@@ -20,6 +20,16 @@ bool recording_admit(Recording *recording, const Tensor *tensor);
 // Adds a result. After each replay its value is in the `storage.host` of recording_output().
 bool recording_add_output(Recording *recording, Tensor *value);
 
+// Makes a symbolic tensor stand for numbers that each run is given anew.
+bool recording_add_scalars(Recording *recording, Tensor *tensor);
+
+// How many such numbers there are so far; an optimizer's step adds some too.
+int recording_scalar_count(const Recording *recording);
+
+// Counts `norm` in recording_checks(), which is NULL before the first. See OP_COUNT_FINITE.
+bool recording_add_check(Recording *recording, Tensor *norm);
+Tensor *recording_checks(const Recording *recording);
+
 bool recording_finish(Recording *recording);
 void recording_free(Recording *recording);
 
@@ -27,8 +37,14 @@ void recording_free(Recording *recording);
 // or freed.
 bool recording_is_current(const Recording *recording);
 
-// `scalars` replaces the values of the recorded scalars, unless it is NULL.
-bool recording_replay(Recording *recording, const double *scalars);
+// Writes the scalars of run number `run`.
+typedef void ScalarSource(void *context, int64_t run, double *scalars);
+
+// Runs it `runs` times and waits once. Without a `source` the scalars stay as they are.
+bool recording_replay(Recording *recording, int64_t runs, ScalarSource *source, void *context);
+
+// After a replay: how many norms were finite before one was not, or NONE if all were.
+int64_t recording_first_failure(const Recording *recording);
 
 Tensor *recording_input(const Recording *recording, int index);
 const Tensor *recording_output(const Recording *recording, int index);

@@ -1,35 +1,7 @@
-#include "graph/tape.h"
+#include "graph/tape_state.h"
 
-#include "base/failure.h"
-
-// A call's result; or, with OP_INPUT or OP_SCALAR, something from outside the tape.
-typedef struct {
-  Op op;
-  Attributes attributes;
-  int first_operand, count;
-  Operand held;
-  uint64_t serial;
-  void *owner;
-  bool requires_grad;
-  bool is_copy; // the tensor has been written since, and `held` is a copy of its old value
-
-  // For one backward pass.
-  bool is_needed, is_reached; // its value is needed; the loss's gradient gets to it
-  int entry;
-} Value;
-
-typedef struct Tape {
-  struct Tape *outer;
-  bool is_recording;
-  ARRAY(Value) values;
-  ARRAY(int) operands;  // of all values, one after the other
-  ARRAY(int) arguments; // room for those of one value
-  IndexMap value_of;
-  ARRAY(Leaf) leaves;
-  int loss;
-} Tape;
-
-static Tape outermost, *tape = &outermost;
+static Tape outermost;
+Tape *tape = &outermost;
 
 // A tensor that is frozen or thawed on the way is two values, one with a gradient and one without.
 static uint64_t key_of(const Tensor *tensor, bool requires_grad) {
@@ -42,7 +14,9 @@ bool tape_is_recording(void) { return tape->is_recording; }
 
 void tape_clear(void) {
   while (tape->values.count > 0) {
-    tensor_release(tape->values.items[--tape->values.count].held.tensor);
+    const Value *value = &tape->values.items[--tape->values.count];
+    tensor_release(value->held.tensor);
+    tensor_release(value->sum);
   }
   tape->operands.count = 0;
   index_map_clear(&tape->value_of);
@@ -52,6 +26,8 @@ bool tape_push(void) {
   Tape *inner = memory_zeroed(1, sizeof *inner);
   if (!inner) return false;
   inner->outer = tape;
+  inner->outer_ignores_gradients = modes.ignores_gradients;
+  modes.ignores_gradients = false;
   tape = inner;
   return true;
 }
@@ -69,6 +45,7 @@ static void free_contents(void) {
 void tape_pop(void) {
   Tape *inner = tape;
   if (!inner->outer) return;
+  modes.ignores_gradients = inner->outer_ignores_gradients;
   free_contents();
   tape = inner->outer;
   memory_free(inner);
@@ -81,12 +58,15 @@ void tape_shut_down(void) {
 
 // ---- Recording ----
 
-static Value *operand_of(const Value *value, int index) {
-  return &tape->values.items[tape->operands.items[value->first_operand + index]];
+int tape_position(const Tensor *tensor) {
+  return index_map_get(&tape->value_of, key_of(tensor, true));
 }
 
-static int append(Value value, const int *operands, Tensor *tensor) {
-  if (!ARRAY_RESERVE(tape->values, 1) || !ARRAY_RESERVE(tape->operands, value.count)) return NONE;
+int tape_append(Value value, const int *operands, Tensor *tensor) {
+  if (!ARRAY_RESERVE(tape->values, 1) || !ARRAY_RESERVE(tape->operands, value.count) ||
+      !ARRAY_RESERVE(tape->arguments, value.count)) {
+    return NONE;
+  }
   value.first_operand = tape->operands.count;
   for (int i = 0; i < value.count; i++) tape->operands.items[tape->operands.count++] = operands[i];
   if (tensor) {
@@ -105,39 +85,40 @@ static int append(Value value, const int *operands, Tensor *tensor) {
 
 static int value_of(Operand operand) {
   Tensor *tensor = operand.tensor;
-  if (!tensor) return append((Value){.op = OP_SCALAR, .held = operand}, NULL, NULL);
+  if (!tensor) return tape_append((Value){.op = OP_SCALAR, .held = operand}, NULL, NULL);
   int found = index_map_get(&tape->value_of, key_of(tensor, tensor->requires_grad));
-  if (found == NONE) return append((Value){.op = OP_INPUT}, NULL, tensor);
+  if (found == NONE) return tape_append((Value){.op = OP_INPUT}, NULL, tensor);
   const Value *old = &tape->values.items[found];
   if (!old->is_copy) return found;
   // The tensor has a new value, but its gradient still adds to that of the old one.
   bool continues = tensor->requires_grad && shape_equal(&tensor->shape, &old->held.tensor->shape);
-  return append(continues ? (Value){.op = OP_COPY, .count = 1} : (Value){.op = OP_INPUT}, &found,
-                tensor);
+  return tape_append(continues ? (Value){.op = OP_COPY, .count = 1} : (Value){.op = OP_INPUT},
+                     &found, tensor);
 }
 
-bool tape_note(const Call *call, Tensor *result) {
+bool tape_note_hook(const Call *call, Tensor *result, void *hook) {
   if (!tape->is_recording || !result->requires_grad) return true;
   if (!ARRAY_RESERVE(tape->arguments, call->count)) return false;
-  Value value = {.op = call->op, .attributes = call->attributes, .count = call->count};
   for (int i = 0; i < call->count; i++) {
-    tape->arguments.items[i] = value_of(call->operands[i]);
-    if (tape->arguments.items[i] == NONE) return false;
+    int position = value_of(call->operands[i]);
+    if (position == NONE) return false;
+    tape->arguments.items[i] = position;
   }
-  return append(value, tape->arguments.items, result) != NONE;
+  Value value = {.op = hook ? VALUE_OF_HOOK : (int)call->op,
+                 .attributes = call->attributes,
+                 .count = call->count,
+                 .label = call->label,
+                 .hook = hook};
+  return tape_append(value, tape->arguments.items, result) != NONE;
 }
+
+bool tape_note(const Call *call, Tensor *result) { return tape_note_hook(call, result, NULL); }
 
 static bool keep_old_value(Value *value) {
   Tensor *tensor = value->held.tensor;
   Place place = place_settle(tensor_place(tensor));
   Tensor *copy = result_new(place, &tensor->shape, tensor->label);
-  Batch batch;
-  bool done = copy && batch_open(&batch, place, false);
-  if (done) {
-    int source = batch_operand(&batch, tensor);
-    trace_result(batch.trace, trace_call(batch.trace, OP_COPY, &source, 1, NO_ATTRIBUTES), copy);
-    done = batch_close(&batch, "copy for the tape");
-  }
+  bool done = copy && queue_copy(copy, tensor, place, "copy for the tape");
   tensor_release(done ? tensor : copy);
   if (done) value->held.tensor = copy;
   value->is_copy = done;
@@ -156,66 +137,11 @@ bool tape_before_write(Tensor *tensor) {
   return true;
 }
 
-// ---- Backward ----
-
-bool tape_find_leaves(const Tensor *loss, Leaves *leaves) {
-  if (shape_count(&loss->shape) != 1) {
-    return FAIL(FAILURE_SHAPE, "the loss must be a scalar, not %s", shape_text(&loss->shape).text);
-  }
-  Value *values = tape->values.items;
-  tape->leaves.count = 0;
-  tape->loss = index_map_get(&tape->value_of, key_of(loss, true));
-  for (int at = 0; at <= tape->loss; at++) {
-    values[at].is_needed = values[at].is_reached = at == tape->loss;
-  }
-  for (int at = tape->loss; at >= 0; at--) {
-    const Value *value = &values[at];
-    if (!value->is_reached) continue;
-    for (int i = 0; i < value->count; i++) {
-      Value *operand = operand_of(value, i);
-      operand->is_needed = true;
-      operand->is_reached |= operand->requires_grad && op_is_differentiable(value->op, i);
-    }
-  }
-  for (int at = 0; at <= tape->loss; at++) {
-    const Value *value = &values[at];
-    if (!value->is_reached || value->op != OP_INPUT) continue;
-    Leaf leaf = {value->serial, value->owner, value->held.tensor->shape, NULL, at};
-    if (!ARRAY_APPEND(tape->leaves, leaf)) return false;
-  }
-  *leaves = (Leaves){tape->leaves.items, tape->leaves.count, place_settle(tensor_place(loss))};
+bool tape_item(int index, TapeItem *item) {
+  if (index >= tape->values.count) return false;
+  const Value *value = &tape->values.items[index];
+  *item = (TapeItem){value->label, value->held.tensor ? value->held.tensor->storage.bytes : 0,
+                     value->is_copy,
+                     value->op == OP_INPUT && value->requires_grad ? value->owner : value->hook};
   return true;
-}
-
-// Repeats a value's call in the trace, with its result marked as known: the compiler sees how it
-// was made, and computes only the insides of composites again, where a gradient needs them.
-static int replay_value(Batch *batch, const Value *value) {
-  if (value->op == OP_SCALAR) return batch_number(batch, value->held.number);
-  int known = batch_operand(batch, value->held.tensor);
-  if (!value->is_reached) return known;
-  int *arguments = tape->arguments.items;
-  for (int i = 0; i < value->count; i++) arguments[i] = operand_of(value, i)->entry;
-  int entry = value->op == OP_INPUT ? trace_call(batch->trace, OP_COPY, &known, 1, NO_ATTRIBUTES)
-                                    : trace_call(batch->trace, (int)value->op, arguments,
-                                                 value->count, value->attributes);
-  return trace_known(batch->trace, entry, known);
-}
-
-bool tape_backward(const Leaves *leaves, bool fuses) {
-  if (leaves->count == 0) return true;
-  Batch batch;
-  if (!batch_open(&batch, leaves->place, false)) return false;
-  if (!fuses) batch.trace->is_unfused = true;
-  Value *values = tape->values.items;
-  for (int at = 0; at <= tape->loss; at++) {
-    if (values[at].is_needed) values[at].entry = replay_value(&batch, &values[at]);
-  }
-  for (int i = 0; i < leaves->count; i++) {
-    const Leaf *leaf = &leaves->items[i];
-    if (!leaf->gradient) continue;
-    int arguments[] = {values[tape->loss].entry, values[leaf->value].entry};
-    int entry = trace_call(batch.trace, ENTRY_GRADIENT, arguments, 2, NO_ATTRIBUTES);
-    trace_result(batch.trace, entry, leaf->gradient);
-  }
-  return batch_close(&batch, "backward");
 }

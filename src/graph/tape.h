@@ -9,34 +9,28 @@ bool tape_is_recording(void);
 void tape_clear(void);
 
 // Sets the tape aside for an empty one, and brings it back. A captured function has its own.
+// Under the new one, gradients are not ignored.
 bool tape_push(void);
 void tape_pop(void);
 
 // Adds a call that has run, if the tape is recording and the result needs a gradient.
 bool tape_note(const Call *call, Tensor *result);
 
+// The same for a call that is no op, whose gradient the front end's `hook` will work out.
+bool tape_note_hook(const Call *call, Tensor *result, void *hook);
+
 // Gives every tape that needs `tensor`'s present value a copy of it.
 bool tape_before_write(Tensor *tensor);
 
-// A tensor on the tape that a loss depends on and that no call on the tape made.
+// What the tape holds, for reports.
 typedef struct {
-  uint64_t serial;
-  void *owner;
-  Shape shape;
-  Tensor *gradient; // for the caller to set: where its gradient goes, or NULL to skip it
-  int value;
-} Leaf;
+  const char *label; // of the call; NULL for an operand from outside the tape
+  size_t bytes;
+  bool is_copy;
+  void *object; // its hook; or the owner of an operand from outside that needs a gradient
+} TapeItem;
 
-typedef struct {
-  Leaf *items;
-  int count;
-  Place place; // where the gradients are computed
-} Leaves;
-
-// The leaves of a scalar `loss`. They belong to the tape, and last until it changes.
-bool tape_find_leaves(const Tensor *loss, Leaves *leaves);
-
-// Computes or queues the gradients of the leaves just found, as one plan.
-bool tape_backward(const Leaves *leaves, bool fuses);
+// False past the last.
+bool tape_item(int index, TapeItem *item);
 
 void tape_shut_down(void);

@@ -69,11 +69,19 @@ int trace_input(Trace *trace, Tensor *tensor) {
   return trace_result(trace, entry, tensor);
 }
 
-int trace_scalar(Trace *trace, double value) {
-  int entry = trace_call(trace, OP_SCALAR, NULL, 0, NO_ATTRIBUTES);
-  if (entry == NONE || !ARRAY_APPEND(trace->scalars, value)) return trace_fail(trace);
-  trace->entries.items[entry].slot = trace->scalars.count - 1;
+int trace_scalars(Trace *trace, const double *values, Shape shape) {
+  int entry = trace_call(trace, OP_SCALAR, NULL, 0, attributes_of_shape(&shape));
+  int count = (int)shape_count(&shape);
+  if (entry == NONE || !ARRAY_RESERVE(trace->scalars, count)) return trace_fail(trace);
+  trace->entries.items[entry].slot = trace->scalars.count;
+  for (int i = 0; i < count; i++) {
+    trace->scalars.items[trace->scalars.count++] = values ? values[i] : 0;
+  }
   return entry;
+}
+
+int trace_scalar(Trace *trace, double value) {
+  return trace_scalars(trace, &value, shape_scalar());
 }
 
 int trace_constant(Trace *trace, double value) {

@@ -20,7 +20,7 @@ typedef struct {
   int known; // an earlier entry that holds this one's value, which is then not computed again
   int slot;  // where an input or a kept result is; for OP_SCALAR, its place among the scalars
   int dtype; // as stored
-  Attributes attributes; // OP_INPUT's shape; the bits of OP_CONSTANT's value
+  Attributes attributes; // a source's shape; the bits of OP_CONSTANT's value
 } Entry;
 
 typedef struct {
@@ -56,6 +56,7 @@ Binding *trace_find(const Trace *trace, const Tensor *tensor);
 // `tensor` must be at the trace's place.
 int trace_input(Trace *trace, Tensor *tensor);
 int trace_scalar(Trace *trace, double value);
+int trace_scalars(Trace *trace, const double *values, Shape shape); // NULL for zeros
 int trace_constant(Trace *trace, double value);
 int trace_call(Trace *trace, int op, const int *arguments, int count, Attributes attributes);
 

@@ -1,28 +1,41 @@
 #include "graph/update.h"
 
+#include "base/failure.h"
 #include "graph/tape.h"
 
-// The scalars after the update rule's coefficients.
-enum { MAX_NORM = MAX_COEFFICIENTS, APPLIES, SUM_FACTOR };
+// The scalars that members share. The update rule's coefficients follow, each for every member.
+enum { MAX_NORM, APPLIES, SUM_FACTOR, SHARED_COUNT };
 
-void step_scalars(const StepSettings *step, double scalars[STEP_SCALAR_COUNT]) {
-  UpdateRule rule = update_rule(step->op, step->settings, step->step);
-  memcpy(scalars, rule.coefficients, sizeof rule.coefficients);
+int step_scalar_count(const StepSettings *step) {
+  return SHARED_COUNT + MAX_COEFFICIENTS * (int)step->members;
+}
+
+void step_scalars(const StepSettings *step, double *scalars) {
   scalars[MAX_NORM] = step->max_norm;
   scalars[APPLIES] = step->calls_before + 1 >= step->window;
   scalars[SUM_FACTOR] = step->averages ? 1.0 / step->window : 1;
+  for (int64_t member = 0; member < step->members; member++) {
+    double own[SETTING_COUNT];
+    for (int i = 0; i < SETTING_COUNT; i++) {
+      own[i] = step->by_member[i] ? step->by_member[i][member] : step->settings[i];
+    }
+    UpdateRule rule = update_rule(step->op, own, step->step);
+    for (int i = 0; i < MAX_COEFFICIENTS; i++) {
+      scalars[SHARED_COUNT + i * step->members + member] = rule.coefficients[i];
+    }
+  }
 }
 
-unsigned step_structure(const StepSettings *step) {
-  unsigned terms = update_rule(step->op, step->settings, 1).terms;
-  return terms << 2 | (unsigned)(step->window > 1) << 1 | (unsigned)(step->max_norm > 0);
+int64_t step_structure(const StepSettings *step) {
+  return step->members << 8 | update_terms(step->settings) << 2 | (step->window > 1) << 1 |
+         (step->max_norm > 0);
 }
 
 typedef struct {
   Batch batch;
   const StepSettings *step;
   UpdateRule rule;
-  int scalars[STEP_SCALAR_COUNT];
+  int scalars[SHARED_COUNT], coefficients[MAX_COEFFICIENTS];
   int is_finite, clip_factor; // NONE without clipping
   int guard;                  // NONE if the update always applies
 } Builder;
@@ -42,14 +55,19 @@ static int window_total(Builder *builder, const Trainee *trainee) {
   return trainee->gradient ? call(builder, OP_ADD, earlier, gradient, NONE) : earlier;
 }
 
+static void require(Builder *builder, int condition) {
+  builder->guard = builder->guard == NONE
+                       ? condition
+                       : call(builder, OP_MULTIPLY, builder->guard, condition, NONE);
+}
+
 static void add_clipping(Builder *builder, const int *gradients, int count, Tensor *norm) {
   int size = trace_call(builder->batch.trace, OP_NORM, gradients, count, NO_ATTRIBUTES);
   trace_result(builder->batch.trace, size, norm);
-  builder->is_finite = call(builder, OP_IS_FINITE, size, NONE, NONE);
+  int total = trace_call(builder->batch.trace, OP_SUM, &size, 1, OVER_MEMBERS);
+  builder->is_finite = call(builder, OP_IS_FINITE, total, NONE, NONE);
   builder->clip_factor = call(builder, OP_CLIP_FACTOR, size, builder->scalars[MAX_NORM], NONE);
-  builder->guard = builder->guard == NONE
-                       ? builder->is_finite
-                       : call(builder, OP_MULTIPLY, builder->guard, builder->is_finite, NONE);
+  require(builder, builder->is_finite);
 }
 
 static void add_update(Builder *builder, const Trainee *trainee, int gradient) {
@@ -71,7 +89,7 @@ static void add_update(Builder *builder, const Trainee *trainee, int gradient) {
     operands[UPDATE_STATES + i] =
         builder->rule.uses_state[i] ? batch_target(batch, trainee->states[i]) : unused;
   }
-  memcpy(&operands[UPDATE_COEFFICIENTS], builder->scalars, MAX_COEFFICIENTS * sizeof(int));
+  memcpy(&operands[UPDATE_COEFFICIENTS], builder->coefficients, sizeof builder->coefficients);
   Attributes terms = {{builder->rule.terms | (builder->guard == NONE ? 0U : WITH_GUARD)}};
   trace_call(batch->trace, (int)builder->step->op, operands, UPDATE_OPERAND_COUNT, terms);
   if (trainee->master) call(builder, OP_ASSIGN, weight, updated, NONE);
@@ -86,17 +104,34 @@ static void keep_total(Builder *builder, Tensor *sum, int total) {
   call(builder, OP_ASSIGN, kept, total, NONE);
 }
 
+static void add_scalars(Builder *builder) {
+  const StepSettings *step = builder->step;
+  Trace *trace = builder->batch.trace;
+  double *scalars = memory_zeroed((size_t)step_scalar_count(step), sizeof(double));
+  if (!scalars) {
+    trace_fail(trace);
+    return;
+  }
+  step_scalars(step, scalars);
+  for (int i = 0; i < SHARED_COUNT; i++) builder->scalars[i] = trace_scalar(trace, scalars[i]);
+  for (int i = 0; i < MAX_COEFFICIENTS; i++) {
+    builder->coefficients[i] = trace_scalars(trace, scalars + SHARED_COUNT + i * step->members,
+                                             shape_with_members(shape_scalar(), step->members));
+  }
+  memory_free(scalars);
+}
+
 static void add_step(Builder *builder, const Trainee *trainees, int count, int *entries,
                      Tensor *norm) {
-  double scalars[STEP_SCALAR_COUNT];
-  step_scalars(builder->step, scalars);
-  for (int i = 0; i < STEP_SCALAR_COUNT; i++) {
-    builder->scalars[i] = trace_scalar(builder->batch.trace, scalars[i]);
-  }
-
+  add_scalars(builder);
   bool accumulates = builder->step->window > 1;
   int *totals = entries, *gradients = entries + count;
-  if (accumulates) builder->guard = builder->scalars[APPLIES];
+  if (accumulates) require(builder, builder->scalars[APPLIES]);
+  if (builder->step->checks) {
+    require(builder,
+            call(builder, OP_GREATER_EQUAL, batch_operand(&builder->batch, builder->step->checks),
+                 trace_constant(builder->batch.trace, 0), NONE));
+  }
   for (int i = 0; i < count; i++) {
     gradients[i] = totals[i] = window_total(builder, &trainees[i]);
     if (accumulates) {
@@ -112,8 +147,12 @@ static void add_step(Builder *builder, const Trainee *trainees, int count, int *
 
 bool update_parameters(const StepSettings *step, const Trainee *trainees, int count, Place place,
                        Tensor *norm) {
-  if (count == 0) return true;
   for (int i = 0; i < count; i++) {
+    if (step->members > 1 && shape_members(&trainees[i].weight->shape) != step->members) {
+      return FAIL(FAILURE_SHAPE,
+                  "a hyperparameter has %.0f values, one for each member, but a parameter is %s",
+                  (double)step->members, shape_text(&trainees[i].weight->shape).text);
+    }
     if (!tape_before_write(trainees[i].weight)) return false;
   }
   Builder builder = {.step = step,

@@ -83,7 +83,7 @@ EXPANSION(expand_max_pool) {
 
 EXPANSION(expand_mse_loss) {
   Node *error = subtract(x[0], unary(OP_DETACH, x[1]));
-  double terms = (double)shape_count(&x[0]->shape);
+  double terms = (double)shape_span(&x[0]->shape, 0, MEMBER_AXIS);
   Node *loss = divide(build(OP_SQUARE_SUM, &error, 1, NO_ATTRIBUTES), number(error, terms));
   return ternary(OP_WITH_DERIVATIVE, loss, x[0], scale(error, 2 / terms));
 }
@@ -91,7 +91,7 @@ EXPANSION(expand_mse_loss) {
 // -sum(target * log_p) / batch, with `slope` / batch as its derivative. A class that the target
 // rules out costs nothing, even at a log-probability of -Inf.
 static Node *mean_surprise(Node *prediction, Node *target, Node *log_p, Node *slope) {
-  double batch = (double)shape_span(&prediction->shape, 1, MAX_AXES);
+  double batch = (double)shape_span(&prediction->shape, 1, MEMBER_AXIS);
   Node *total = sum_all(unless(is_zero(target), multiply(target, log_p)));
   return ternary(OP_WITH_DERIVATIVE, divide(total, number(total, -batch)), prediction,
                  scale(slope, 1 / batch));
@@ -113,6 +113,46 @@ EXPANSION(expand_class_cross_entropy) {
   return binary(OP_SOFTMAX_CROSS_ENTROPY, x[0], scatter_add(ones, x[1], 0, x[0]->shape.size[0]));
 }
 
+// With c the error clamped to delta, both branches are c (error - c / 2), and the slope is c.
+EXPANSION(expand_huber) {
+  Node *error = subtract(x[0], x[1]), *clamped = ternary(OP_CLAMP, error, negate(x[2]), x[2]);
+  Node *loss = multiply(clamped, multiply_add(clamped, number(error, -0.5), error));
+  return ternary(OP_WITH_DERIVATIVE, loss, error, clamped);
+}
+
+// At a beta of 0 it is the absolute error.
+EXPANSION(expand_smooth_l1) {
+  Node *is_sharp = is_zero(x[2]), *beta = choose(is_sharp, number(x[2], 1), x[2]);
+  return choose(is_sharp, unary(OP_ABS, subtract(x[0], x[1])),
+                divide(ternary(OP_HUBER, x[0], x[1], beta), beta));
+}
+
+// A masked action adds nothing, though its log-probability is -Inf.
+EXPANSION(expand_entropy) {
+  Node *log_p = unary(OP_LOG_SOFTMAX, x[0]), *p = unary(OP_EXP, log_p);
+  return negate(sum_columns(multiply(p, unless(is_zero(p), log_p))));
+}
+
+EXPANSION(expand_normal_log_density) {
+  const double log_root_two_pi = 0.9189385332046728;
+  Node *z = multiply(subtract(x[0], x[1]), unary(OP_EXP, negate(x[2])));
+  return sum_columns(subtract(scale(square(z), -0.5), shift(x[2], log_root_two_pi)));
+}
+
+EXPANSION(expand_gumbel) {
+  return negate(unary(OP_LOG, negate(unary(OP_LOG, build(OP_UNIFORM, x, 1, *attributes)))));
+}
+
+// Box and Muller's transform of the generator's first two words.
+EXPANSION(expand_normal) {
+  Attributes second_word = *attributes;
+  second_word.at[2] = 1;
+  Node *first = build(OP_UNIFORM, x, 1, *attributes),
+       *second = build(OP_UNIFORM, x, 1, second_word);
+  return multiply(unary(OP_SQRT, scale(unary(OP_LOG, first), -2)),
+                  unary(OP_COS, scale(second, 6.283185307179586)));
+}
+
 EXPANSION(expand_norm) { return unary(OP_SQRT, build(OP_SQUARE_SUM, x, count, NO_ATTRIBUTES)); }
 
 EXPANSION(expand_clip_factor) {
@@ -122,6 +162,12 @@ EXPANSION(expand_clip_factor) {
 EXPANSION(expand_assign) { return x[0] = x[1]; }
 
 EXPANSION(expand_set_slices) { return x[2] = build(OP_SCATTER_INTO, x, 3, *attributes); }
+
+EXPANSION(expand_count_finite) {
+  Node *is_finite = unary(OP_IS_FINITE, build(OP_SUM, &x[1], 1, OVER_MEMBERS)),
+       *next = shift(x[0], 1);
+  return x[0] = choose(greater(number(next, 0), x[0]), x[0], choose(is_finite, next, negate(next)));
+}
 
 EXPANSION(expand_refresh_master) {
   Node *rounded = cast(cast(x[0], (DType)attributes->at[0]), x[0]->dtype);

@@ -54,9 +54,11 @@ static inline Attributes attributes_of_shape(const Shape *shape) {
 
 #define NO_ATTRIBUTES ((Attributes){{0}})
 
-// The attributes of OP_PERMUTE that transpose matrices, and of OP_SUM that add up everything.
+// The attributes of OP_PERMUTE that transpose matrices, and of OP_SUM that add up all of each
+// member, or the members.
 #define TRANSPOSED ((Attributes){{1, 0, 2, 3, 4, 5}})
-#define ALL_AXES ((Attributes){{0, MAX_AXES}})
+#define ALL_AXES ((Attributes){{0, MEMBER_AXIS}})
+#define OVER_MEMBERS ((Attributes){{MEMBER_AXIS, 1}})
 
 // Ops that take ANY_NUMBER of operands may have more than MAX_OPERANDS.
 enum { MAX_OPERANDS = 3, ANY_NUMBER = -1 };

@@ -36,10 +36,14 @@ static void set_rmsprop(UpdateRule *rule, const double *settings) {
   rule->uses_state[GRADIENT_AVERAGE] = rule->terms & WITH_CENTERING;
 }
 
+unsigned update_terms(const double settings[SETTING_COUNT]) {
+  return (settings[SETTING_MOMENTUM] != 0 ? WITH_MOMENTUM : 0U) |
+         (settings[SETTING_WEIGHT_DECAY] != 0 ? WITH_DECAY : 0U) |
+         (settings[SETTING_CENTERED] != 0 ? WITH_CENTERING : 0U);
+}
+
 UpdateRule update_rule(Op op, const double settings[SETTING_COUNT], int64_t step) {
-  UpdateRule rule = {.terms = (settings[SETTING_MOMENTUM] != 0 ? WITH_MOMENTUM : 0U) |
-                              (settings[SETTING_WEIGHT_DECAY] != 0 ? WITH_DECAY : 0U) |
-                              (settings[SETTING_CENTERED] != 0 ? WITH_CENTERING : 0U),
+  UpdateRule rule = {.terms = update_terms(settings),
                      .coefficients = {[STEP] = -settings[SETTING_RATE],
                                       [DECAY] = settings[SETTING_WEIGHT_DECAY],
                                       [EPSILON] = settings[SETTING_EPSILON],

@@ -44,5 +44,7 @@ typedef struct {
   double coefficients[MAX_COEFFICIENTS];
 } UpdateRule;
 
+unsigned update_terms(const double settings[SETTING_COUNT]);
+
 // The rule of OP_SGD, OP_ADAM or OP_RMSPROP for step number `step`, counted from 1.
 UpdateRule update_rule(Op op, const double settings[SETTING_COUNT], int64_t step);

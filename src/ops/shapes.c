@@ -21,6 +21,16 @@ bool shape_of_scalar(const Signature *signature, Shape *result) {
   return true;
 }
 
+bool shape_of_total(const Signature *signature, Shape *result) {
+  *result = shape_with_members(shape_scalar(), shape_members(signature->operands[0]));
+  for (int i = 1; i < signature->count; i++) {
+    if (shape_members(signature->operands[i]) == shape_members(result)) continue;
+    return mismatch("the numbers of members differ", signature->operands[0],
+                    signature->operands[i]);
+  }
+  return true;
+}
+
 bool shape_of_first(const Signature *signature, Shape *result) {
   *result = *signature->operands[0];
   return true;
@@ -191,17 +201,29 @@ bool shape_of_scatter_into(const Signature *signature, Shape *result) {
 
 // The target may stretch to the prediction, but not the other way: a row against a column would
 // silently average over every pair.
-bool shape_of_loss(const Signature *signature, Shape *result) {
+bool shape_of_errors(const Signature *signature, Shape *result) {
   const Shape *prediction = signature->operands[0], *target = signature->operands[1];
-  *result = shape_scalar();
+  *result = *prediction;
   return stretches_to(target, prediction) ||
          mismatch("the prediction and the target differ in shape", prediction, target);
+}
+
+bool shape_of_loss(const Signature *signature, Shape *result) {
+  if (!shape_of_errors(signature, result)) return false;
+  *result = shape_with_members(shape_scalar(), shape_members(result));
+  return true;
+}
+
+bool shape_of_column_sums(const Signature *signature, Shape *result) {
+  if (!shape_of_broadcast(signature, result)) return false;
+  result->size[0] = 1;
+  return true;
 }
 
 bool shape_of_class_loss(const Signature *signature, Shape *result) {
   const Shape *logits = signature->operands[0], *classes = signature->operands[1];
   Shape expected = resized(logits, 0, 1);
-  *result = shape_scalar();
+  *result = shape_with_members(shape_scalar(), shape_members(logits));
   return check_not_empty(logits, 0) &&
          (shape_equal(classes, &expected) ||
           mismatch("the logits and the classes differ in number", logits, classes));

@@ -11,13 +11,15 @@ const char *describe(SEXP x) {
 
 bool is_plain_numeric(SEXP x) {
   bool is_numeric = TYPEOF(x) == REALSXP || TYPEOF(x) == INTSXP || TYPEOF(x) == LGLSXP;
-  return is_numeric && !Rf_isObject(x) && Rf_length(Rf_getAttrib(x, R_DimSymbol)) <= 2;
+  return is_numeric && !Rf_isObject(x) && Rf_length(Rf_getAttrib(x, R_DimSymbol)) <= 3;
 }
 
 Shape shape_of_numeric(SEXP x) {
   SEXP sizes = Rf_getAttrib(x, R_DimSymbol);
-  return Rf_length(sizes) == 2 ? shape_matrix(INTEGER(sizes)[0], INTEGER(sizes)[1])
-                               : shape_matrix(XLENGTH(x), 1);
+  int rank = Rf_length(sizes);
+  if (rank < 2) return shape_matrix(XLENGTH(x), 1);
+  const int *size = INTEGER(sizes);
+  return shape_with_members(shape_matrix(size[0], size[1]), rank == 3 ? size[2] : 1);
 }
 
 void copy_numeric(void *target, DType dtype, SEXP x) {
@@ -42,7 +44,7 @@ SEXP as_plain_numeric(SEXP x, const char *argument) {
   if (is_plain_numeric(x)) return x;
   char name[128];
   snprintf(name, sizeof name, "%s: %s", caller, argument);
-  SEXP plain = call_package("as_plain_matrix", x, PROTECT(Rf_mkString(name)));
+  SEXP plain = call_package("as_plain_data", x, PROTECT(Rf_mkString(name)));
   UNPROTECT(1);
   return plain;
 }
@@ -80,9 +82,11 @@ bool as_flag(SEXP x, const char *argument) {
 }
 
 SEXP new_matrix(const Shape *shape) {
-  int64_t rows = shape->size[0], columns = shape_span(shape, 1, MAX_AXES);
-  if (rows > INT_MAX || columns > INT_MAX) {
+  int64_t rows = shape->size[0], columns = shape_span(shape, 1, MEMBER_AXIS);
+  int64_t members = shape_members(shape);
+  if (larger(rows, larger(columns, members)) > INT_MAX) {
     stop(FAILURE_SHAPE, "an R matrix cannot be %s", shape_text(shape).text);
   }
-  return Rf_allocMatrix(REALSXP, (int)rows, (int)columns);
+  return members == 1 ? Rf_allocMatrix(REALSXP, (int)rows, (int)columns)
+                      : Rf_alloc3DArray(REALSXP, (int)rows, (int)columns, (int)members);
 }

@@ -69,6 +69,9 @@ SEXP ffi_buffer_write(SEXP buf, SEXP data, SEXP col_offset) {
   Tensor *buffer = as_buffer(buf);
   data = PROTECT(Rf_coerceVector(PROTECT(as_plain_numeric(data, "data")), REALSXP));
   Shape shape = shape_of_numeric(data);
+  if (shape_members(&shape) != 1) {
+    stop(FAILURE_ARGUMENT, "data must be a numeric matrix, not %s", describe(data));
+  }
   if (shape.size[0] != buffer->shape.size[0]) {
     stop(FAILURE_SHAPE, "data has %.0f rows, but the buffer is %s", (double)shape.size[0],
          shape_text(&buffer->shape).text);
@@ -123,9 +126,7 @@ static SEXP as_columns(SEXP idx, const Tensor *buffer) {
 SEXP ffi_get_rows(SEXP buf, SEXP idx) {
   caller = "ag_get_rows";
   Tensor *buffer = as_buffer(buf);
-  Operand operands[] = {{buffer, 0}, {tensor_in(PROTECT(as_columns(idx, buffer))), 0}};
-  SEXP result =
-      run_call(&(Call){OP_GATHER, operands, 2, .attributes = {{1}}, .place = modes.place});
+  SEXP result = take_columns(buffer, PROTECT(as_columns(idx, buffer)));
   UNPROTECT(1);
   return result;
 }
@@ -145,11 +146,14 @@ SEXP ffi_set_rows(SEXP buf, SEXP idx, SEXP x) {
     stop(FAILURE_CAPTURE, "while recording, %s must be an ag_tensor: R data is outside the graph",
          is_tensor(idx) ? "x" : "idx");
   }
-  Operand operands[] = {{0}, {tensor_in(PROTECT(as_columns(idx, buffer))), 0}, {buffer, 0}};
+  idx = PROTECT(members_side_by_side(PROTECT(as_columns(idx, buffer))));
+  Operand operands[] = {{0}, {tensor_in(idx), 0}, {buffer, 0}};
   check_distinct(operands[1].tensor);
   Shape shape = shape_matrix(buffer->shape.size[0], operands[1].tensor->shape.size[1]);
-  PROTECT(as_operand(x, "x", &shape, &operands[0]));
+  x = PROTECT(as_operand(x, "x", &shape, &operands[0]));
+  x = PROTECT(x == R_NilValue ? x : members_side_by_side(x));
+  if (x != R_NilValue) operands[0].tensor = tensor_in(x);
   must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, caller, .place = modes.place}, 2));
-  UNPROTECT(2);
+  UNPROTECT(4);
   return buf;
 }

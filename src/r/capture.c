@@ -1,39 +1,23 @@
-// Recordings as R objects. A replay, from finding the recording to returning matrices, is one call.
-#include <math.h>
+// Making a recording: what a captured function's R code adds to it, beyond ops.
+#include "r/capture.h"
 
-#include "r/glue.h"
+#include <math.h>
 
 #include <R_ext/Random.h>
 
-// A recording's external pointer protects a list of these. WATCHES is a pairlist of
-// (environment . value), tagged by the name of a field that had that value when it was recorded.
-enum { INPUT_NAMES, OUTPUT_NAMES, WATCHES, KEY, DETAIL_COUNT };
+// The external pointer of the recording in progress, which R's record() keeps alive, and the last
+// cell of its feeds.
+static SEXP in_progress, last_feed;
 
-// What a recording assumed, beyond its arguments, its tensors and its watches. It has no padding.
-typedef struct {
-  const Device *device;
-  int dtype, label, precise_products, step_structure;
-} Assumptions;
-
-typedef struct {
-  Assumptions assumed;
-  int output_count;
-  int random_streams; // above 0, there is a key for them after the last argument
-} Key;
-
-// The external pointer of the recording in progress, which R's record() keeps alive.
-static SEXP in_progress;
-
-static Assumptions assumptions(const StepSettings *step) {
-  return (Assumptions){modes.place.device, (int)modes.place.dtype, (int)as_label(R_NilValue),
-                       modes.precise_products, step ? (int)step_structure(step) : 0};
+static void set_detail(SEXP pointer, int which, SEXP value) {
+  SET_VECTOR_ELT(R_ExternalPtrProtected(pointer), which, value);
 }
 
-static SEXP detail_of(SEXP pointer, int which) {
-  return VECTOR_ELT(R_ExternalPtrProtected(pointer), which);
+static SEXP zeroed_bytes(size_t count) {
+  SEXP bytes = Rf_allocVector(RAWSXP, (R_xlen_t)count);
+  memset(RAW(bytes), 0, count);
+  return bytes;
 }
-
-static Key *key_of(SEXP pointer) { return (Key *)(void *)RAW(detail_of(pointer, KEY)); }
 
 static void finalize(SEXP pointer) {
   recording_free(R_ExternalPtrAddr(pointer));
@@ -50,9 +34,9 @@ SEXP ffi_record_begin(SEXP inputs, SEXP params) {
   caller = "ag_capture";
   SEXP result = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"recording", "tensors", ""}));
   SEXP details = PROTECT(Rf_allocVector(VECSXP, DETAIL_COUNT));
-  SET_VECTOR_ELT(details, INPUT_NAMES, Rf_getAttrib(inputs, R_NamesSymbol));
   SEXP pointer = SET_VECTOR_ELT(result, 0, R_MakeExternalPtr(NULL, R_NilValue, details));
-  memset(RAW(SET_VECTOR_ELT(details, KEY, Rf_allocVector(RAWSXP, sizeof(Key)))), 0, sizeof(Key));
+  set_detail(pointer, INPUT_NAMES, Rf_getAttrib(inputs, R_NamesSymbol));
+  set_detail(pointer, FACTS, zeroed_bytes(sizeof(Facts)));
   SEXP tensors = SET_VECTOR_ELT(result, 1, Rf_allocVector(VECSXP, XLENGTH(inputs)));
   R_RegisterCFinalizer(pointer, finalize);
   for (R_xlen_t i = 0; i < Rf_xlength(params); i++) handle_to_engine(VECTOR_ELT(params, i));
@@ -71,29 +55,72 @@ SEXP ffi_record_begin(SEXP inputs, SEXP params) {
   }
   must(recording_begin(recording)); // last: after a jump, nothing would end it
   in_progress = pointer;
+  last_feed = NULL;
   UNPROTECT(2);
   return result;
 }
 
-// Uniform numbers that are new at each replay, which draws their key from R's generator.
-SEXP ffi_record_uniform(SEXP rows, SEXP columns) {
-  caller = "ag_dropout";
-  Recording *recording = R_ExternalPtrAddr(in_progress);
-  Key *key = key_of(in_progress);
-  Shape pair = shape_matrix(2, 1);
-  must(key->random_streams > 0 || recording_add_input(recording, &pair, DTYPE_F32));
-  Attributes attributes = {
-      {0, key->random_streams++, 0, (int64_t)Rf_asReal(rows), (int64_t)Rf_asReal(columns)}};
-  Operand operand = {recording_input(recording, Rf_length(detail_of(in_progress, INPUT_NAMES))), 0};
-  return run_call(&(Call){OP_UNIFORM, &operand, 1, .attributes = attributes});
+static Feed *add_feed(SEXP optimizer, int position) {
+  SEXP bytes = PROTECT(zeroed_bytes(sizeof(Feed)));
+  SEXP cell = Rf_cons(PROTECT(Rf_cons(optimizer, bytes)), R_NilValue);
+  if (last_feed) {
+    SETCDR(last_feed, cell);
+  } else {
+    set_detail(in_progress, FEEDS, cell);
+  }
+  last_feed = cell;
+  feed_in(cell)->position = position;
+  UNPROTECT(2);
+  return feed_in(cell);
 }
 
-static void draw_key(Tensor *key) {
-  GetRNGstate();
-  double words[2];
-  for (int i = 0; i < 2; i++) words[i] = floor(unif_rand() * 0x1p24); // all that an f32 holds
-  PutRNGstate();
-  dtype_convert(key->storage.host, key->dtype, words, DTYPE_F64, 2);
+void draw_key(double key[2]) {
+  for (int i = 0; i < 2; i++) key[i] = floor(unif_rand() * 0x1p24); // all that an f32 holds
+}
+
+SEXP ffi_key(void) {
+  caller = "ag_key";
+  follow_fast_option();
+  Shape pair = shape_matrix(2, 1);
+  if (!queue_is_diverted()) {
+    SEXP words = PROTECT(Rf_allocVector(REALSXP, 2));
+    GetRNGstate();
+    draw_key(REAL(words));
+    PutRNGstate();
+    SEXP key = handle_of_numeric(words, &pair, modes.place, DTYPE_F32, ROLE_VALUE);
+    UNPROTECT(1);
+    return key;
+  }
+  Recording *recording = R_ExternalPtrAddr(in_progress);
+  SEXP key = PROTECT(handle_for_result(modes.place, &pair, DTYPE_F32));
+  int position = recording_scalar_count(recording);
+  must(recording_add_scalars(recording, tensor_in(key)));
+  add_feed(R_NilValue, position);
+  facts_of(in_progress)->key_count++;
+  UNPROTECT(1);
+  return key;
+}
+
+void capture_check_norm(Tensor *norm) {
+  must(recording_add_check(R_ExternalPtrAddr(in_progress), norm));
+  facts_of(in_progress)->check_count++;
+}
+
+Tensor *capture_checks(void) { return recording_checks(R_ExternalPtrAddr(in_progress)); }
+
+void capture_note_step(SEXP optimizer, const StepSettings *step) {
+  int end = recording_scalar_count(R_ExternalPtrAddr(in_progress));
+  Feed *feed = add_feed(optimizer, end - step_scalar_count(step));
+  feed->checks_before = facts_of(in_progress)->check_count;
+  feed->structure = step_structure(step);
+  feed->has_limit = step->max_norm > 0;
+  facts_of(in_progress)->step_count++;
+  for (SEXP cell = detail_of(in_progress, FEEDS); cell != last_feed; cell = CDR(cell)) {
+    if (optimizer_in(cell) != optimizer) continue;
+    feed->earlier++;
+    feed_in(cell)->in_run++;
+  }
+  feed->in_run = feed->earlier + 1;
 }
 
 // Gives a layer's field. A recording in progress is replayed only while the field has this value.
@@ -102,32 +129,21 @@ SEXP ffi_record_watch(SEXP layer, SEXP name) {
   if (queue_is_diverted()) {
     SEXP watch = PROTECT(Rf_cons(layer, value));
     MARK_NOT_MUTABLE(value);
-    SET_TAG(SET_VECTOR_ELT(R_ExternalPtrProtected(in_progress), WATCHES,
-                           Rf_cons(watch, detail_of(in_progress, WATCHES))),
-            symbol);
+    set_detail(in_progress, WATCHES, Rf_cons(watch, detail_of(in_progress, WATCHES)));
+    SET_TAG(detail_of(in_progress, WATCHES), symbol);
     UNPROTECT(1);
   }
   UNPROTECT(1);
   return value;
 }
 
-static bool watches_hold(SEXP pointer) {
-  for (SEXP rest = detail_of(pointer, WATCHES); rest != R_NilValue; rest = CDR(rest)) {
-    if (!R_compute_identical(Rf_eval(TAG(rest), CAAR(rest)), CDAR(rest), 0)) return false;
-  }
-  return true;
-}
-
 // `outputs` is a list of tensors: named, or unnamed if it stands for one tensor or for none.
-SEXP ffi_record_finish(SEXP pointer, SEXP outputs, SEXP optimizer, SEXP max_grad_norm) {
+SEXP ffi_record_finish(SEXP pointer, SEXP outputs) {
   caller = "ag_capture";
   Recording *recording = R_ExternalPtrAddr(pointer);
-  StepSettings step;
-  if (optimizer != R_NilValue) step = optimizer_settings(optimizer, max_grad_norm);
-  key_of(pointer)->assumed = assumptions(optimizer == R_NilValue ? NULL : &step);
-  key_of(pointer)->output_count = Rf_length(outputs);
-  SET_VECTOR_ELT(R_ExternalPtrProtected(pointer), OUTPUT_NAMES,
-                 Rf_getAttrib(outputs, R_NamesSymbol));
+  facts_of(pointer)->assumed = assumptions();
+  facts_of(pointer)->output_count = Rf_length(outputs);
+  set_detail(pointer, OUTPUT_NAMES, Rf_getAttrib(outputs, R_NamesSymbol));
   for (int i = 0; i < Rf_length(outputs); i++) {
     must(recording_add_output(recording, tensor_in(VECTOR_ELT(outputs, i))));
   }
@@ -141,80 +157,4 @@ SEXP ffi_record_kernels(SEXP pointer) {
   return Rf_ScalarInteger(recording && recording_is_current(recording)
                               ? recording_plan(recording)->kernel_count
                               : NA_INTEGER);
-}
-
-static bool fits(SEXP pointer, SEXP inputs, SEXP names, const Assumptions *now) {
-  const Recording *recording = R_ExternalPtrAddr(pointer);
-  SEXP recorded_names = detail_of(pointer, INPUT_NAMES);
-  if (!recording || Rf_xlength(names) != Rf_xlength(recorded_names) ||
-      memcmp(&key_of(pointer)->assumed, now, sizeof *now) != 0 ||
-      !recording_is_current(recording)) {
-    return false;
-  }
-  for (int i = 0; i < Rf_length(names); i++) {
-    SEXP input = VECTOR_ELT(inputs, i), name = STRING_ELT(names, i),
-         recorded = STRING_ELT(recorded_names, i);
-    if ((name != recorded && strcmp(CHAR(name), CHAR(recorded)) != 0) || !is_plain_numeric(input)) {
-      return false;
-    }
-    Shape shape = shape_of_numeric(input);
-    if (!shape_equal(&shape, &recording_input(recording, i)->shape)) return false;
-  }
-  return watches_hold(pointer);
-}
-
-static SEXP output_matrix(const Recording *recording, int index) {
-  const Tensor *output = recording_output(recording, index);
-  SEXP matrix = new_matrix(&output->shape);
-  dtype_convert(REAL(matrix), DTYPE_F64, output->storage.host, output->dtype,
-                shape_count(&output->shape));
-  return matrix;
-}
-
-static SEXP collect_outputs(SEXP pointer) {
-  const Recording *recording = R_ExternalPtrAddr(pointer);
-  int count = key_of(pointer)->output_count;
-  SEXP names = detail_of(pointer, OUTPUT_NAMES);
-  if (names == R_NilValue) return count == 0 ? R_NilValue : output_matrix(recording, 0);
-  SEXP outputs = PROTECT(Rf_allocVector(VECSXP, count));
-  for (int i = 0; i < count; i++) SET_VECTOR_ELT(outputs, i, output_matrix(recording, i));
-  Rf_setAttrib(outputs, R_NamesSymbol, names);
-  UNPROTECT(1);
-  return outputs;
-}
-
-// Gives FALSE if none of `recordings` fits the call.
-SEXP ffi_replay(SEXP recordings, SEXP inputs, SEXP optimizer, SEXP max_grad_norm) {
-  bool trains = optimizer != R_NilValue;
-  caller = trains ? "ag_capture_step" : "ag_capture";
-  follow_fast_option();
-  if (XLENGTH(recordings) == 0 || queue_is_diverted()) return Rf_ScalarLogical(FALSE);
-  StepSettings step;
-  double scalars[STEP_SCALAR_COUNT];
-  if (trains) {
-    step = optimizer_settings(optimizer, max_grad_norm);
-    step_scalars(&step, scalars);
-    optimizer_clear_gradients(optimizer);
-  }
-  Assumptions now = assumptions(trains ? &step : NULL);
-  SEXP names = Rf_getAttrib(inputs, R_NamesSymbol);
-  R_xlen_t at = 0;
-  while (at < XLENGTH(recordings) && !fits(VECTOR_ELT(recordings, at), inputs, names, &now)) at++;
-  if (at == XLENGTH(recordings)) return Rf_ScalarLogical(FALSE);
-
-  SEXP pointer = VECTOR_ELT(recordings, at);
-  Recording *recording = R_ExternalPtrAddr(pointer);
-  for (int i = 0; i < Rf_length(inputs); i++) {
-    const Tensor *input = recording_input(recording, i);
-    copy_numeric(input->storage.host, input->dtype, VECTOR_ELT(inputs, i));
-  }
-  if (key_of(pointer)->random_streams > 0) draw_key(recording_input(recording, Rf_length(inputs)));
-  must(recording_replay(recording, trains ? scalars : NULL));
-  if (trains) { // when clipping, the norm is the last output
-    double norm = 0;
-    const Tensor *last = recording_output(recording, key_of(pointer)->output_count - 1);
-    if (step.max_norm > 0) dtype_convert(&norm, DTYPE_F64, last->storage.host, last->dtype, 1);
-    optimizer_advance(optimizer, &step, norm);
-  }
-  return collect_outputs(pointer);
 }

@@ -93,8 +93,9 @@ SEXP ffi_set_mode(SEXP name, SEXP value) {
 SEXP ffi_modes(void) {
   caller = "ag_device";
   follow_fast_option();
-  const char *names[] = {"device", "fast",    "by_option", "dtype",  "graph",
-                         "check",  "precise", "recording", "writes", ""};
+  const char *names[] = {"device", "fast",   "by_option",         "dtype",
+                         "graph",  "check",  "precise",           "recording",
+                         "writes", "taping", "ignores_gradients", ""};
   SEXP result = PROTECT(Rf_mkNamed(VECSXP, names));
   bool is_host = modes.place.device->is_host;
   SET_VECTOR_ELT(result, 0, Rf_mkString(is_host ? "cpu" : "gpu"));
@@ -106,6 +107,8 @@ SEXP ffi_modes(void) {
   SET_VECTOR_ELT(result, 6, Rf_ScalarLogical(modes.precise_products));
   SET_VECTOR_ELT(result, 7, Rf_ScalarLogical(queue_is_diverted()));
   SET_VECTOR_ELT(result, 8, Rf_ScalarReal(modes.writes));
+  SET_VECTOR_ELT(result, 9, Rf_ScalarLogical(tape_is_recording()));
+  SET_VECTOR_ELT(result, 10, Rf_ScalarLogical(modes.ignores_gradients));
   UNPROTECT(1);
   return result;
 }

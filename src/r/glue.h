@@ -40,9 +40,11 @@ SEXP call_package(const char *function, SEXP first, SEXP second);
 
 // ---- arguments.c ----
 
-// A double, integer or logical vector or matrix without a class. A vector is one column.
+// A double, integer or logical vector or matrix without a class. A vector is one column, and an
+// array of three dimensions is a matrix for each member of a population.
 bool is_plain_numeric(SEXP x);
 Shape shape_of_numeric(SEXP x);
+static inline bool is_vector(SEXP x) { return Rf_length(Rf_getAttrib(x, R_DimSymbol)) < 2; }
 void copy_numeric(void *target, DType dtype, SEXP x);
 
 // `x` as plain numeric data, or an error that says why it cannot be.
@@ -127,6 +129,12 @@ SEXP run_call(Call *call);
 // The same for an op on one tensor.
 SEXP run_on(SEXP handle, Op op, Attributes attributes);
 
+// In f32 whatever the tensor's label, as indices and keys must be.
+SEXP reshaped_exactly(SEXP handle, Shape shape);
+
+// Writes a tensor or data of the same shape, or of that of one member, without leaving the device.
+void assign_to(Tensor *target, SEXP value);
+
 // ---- indices.c ----
 
 typedef enum { INDICES_VALID, INDICES_NA, INDICES_FRACTIONAL, INDICES_OUT_OF_RANGE } IndexProblem;
@@ -138,22 +146,56 @@ SEXP as_indices(SEXP x, const char *argument, int axis);
 IndexProblem find_bad_index(const Tensor *indices, int64_t limit, double *value);
 void check_indices_fit(Place place, int64_t limit);
 
+// Runs a call whose indices lie below `limit`.
+SEXP run_with_indices(Call *call, int64_t limit);
+
+// ---- members.c ----
+
+// Adapts a call to the populations among its operands. Gives what must be protected until it runs.
+SEXP fit_to_members(Call *call);
+
+// The same for one operand, if it has no members of its own.
+SEXP repeat_for_members(Operand *operand, int64_t members);
+
+// The columns of all members as one matrix.
+SEXP members_side_by_side(SEXP handle);
+
+SEXP take_columns(Tensor *table, SEXP indices);
+
 // ---- tape.c ----
 
-// Keeps R's memory of a tensor alive for as long as the tape may need it.
+void tapes_start(void);
+
+// Keep R's memory alive for as long as the tape may need it: an object, a tensor, a call's tensors.
+void keep_object_for_tape(SEXP object);
 void keep_for_tape(SEXP handle);
+void keep_call_for_tape(const Call *call, SEXP result);
 
 void clear_tape(void);
 
-// Computes the gradients that have been given tensors, and notes how for ag_backward_path().
-void run_backward(const Leaves *leaves);
+// Whether the user's tape is set aside, as it is inside a captured function. So is each `$grad`
+// then, from its first use through these two.
+bool tape_is_own(void);
+SEXP own_gradient(SEXP handle);
+void set_gradient(SEXP handle, SEXP gradient);
 
-// A tensor's number for `$id`, given on first use so that eager results do not use them up.
-int tensor_id(Tensor *tensor);
+// ---- backward.c ----
+
+// Takes a backward pass that has begun through its hooks.
+void find_leaves(Leaves *leaves);
+
+// Gives a leaf a tensor for its gradient, and gives the handle.
+SEXP gradient_for(const Leaves *leaves, Leaf *leaf);
+
+// Computes those gradients, and notes how for ag_backward_path().
+void run_backward(const Leaves *leaves);
 
 // ---- gradients.c ----
 
 void gradients_start(DllInfo *library);
+
+// A tensor's number for `$id`, given on first use so that eager results do not use them up.
+int tensor_id(Tensor *tensor);
 
 // A matrix that is downloaded when it is first read.
 SEXP lazy_matrix(SEXP handle);
@@ -175,5 +217,18 @@ StepSettings optimizer_settings(SEXP optimizer, SEXP max_grad_norm);
 
 void optimizer_clear_gradients(SEXP optimizer);
 
-// Counts a step that has run. `norm` is its gradients' norm, or 0 if it did not clip.
-bool optimizer_advance(SEXP optimizer, const StepSettings *step, double norm);
+// Counts a step that has been applied that many `times`, and gives whether it ended its window.
+bool optimizer_advance(SEXP optimizer, const StepSettings *step, int64_t times);
+
+// Stops unless all of a gradients' norm is finite.
+void check_norm(Tensor *norm);
+_Noreturn void stop_not_finite(void);
+
+// ---- capture.c: for the recording in progress ----
+
+// From a norm that is not finite on, a replay cancels the steps that are given these checks.
+void capture_check_norm(Tensor *norm);
+Tensor *capture_checks(void);
+
+// Has each replay renew the scalars of the step that was just recorded.
+void capture_note_step(SEXP optimizer, const StepSettings *step);

@@ -1,5 +1,6 @@
 // Gradients as R sees them: matrices that stay on their device until R reads them. An optimizer
 // takes the tensor behind one that was never read, and the numbers of any other.
+#include <limits.h>
 #include <math.h>
 
 #include "r/glue.h"
@@ -38,6 +39,15 @@ SEXP lazy_matrix(SEXP handle) {
   return matrix;
 }
 
+int tensor_id(Tensor *tensor) {
+  static int last_id;
+  if (tensor->id == 0 && last_id == INT_MAX) {
+    stop(FAILURE_MEMORY, "this process has used up its 2^31 tensor ids");
+  }
+  if (tensor->id == 0) tensor->id = ++last_id;
+  return tensor->id;
+}
+
 SEXP gradient_key(Tensor *parameter) {
   char text[16];
   snprintf(text, sizeof text, "%d", tensor_id(parameter));
@@ -49,7 +59,7 @@ SEXP as_gradient(SEXP x, const Tensor *parameter) {
   bool is_unread = ALTREP(x) && R_altrep_inherits(x, lazy_class) && !lazy_data_if_read(x);
   x = PROTECT(is_unread ? R_altrep_data1(x) : as_plain_numeric(x, "a gradient"));
   Shape shape = is_unread ? tensor_in(x)->shape : shape_of_numeric(x);
-  bool fills = !is_unread && !Rf_isMatrix(x) && XLENGTH(x) == shape_count(&parameter->shape);
+  bool fills = !is_unread && is_vector(x) && XLENGTH(x) == shape_count(&parameter->shape);
   if (!fills && !shape_equal(&shape, &parameter->shape)) {
     stop(FAILURE_SHAPE, "a gradient is %s, but its parameter is %s", shape_text(&shape).text,
          shape_text(&parameter->shape).text);
@@ -63,7 +73,7 @@ SEXP as_gradient(SEXP x, const Tensor *parameter) {
 
 SEXP gradient_of(SEXP parameter, SEXP grads) {
   Tensor *tensor = tensor_in(parameter);
-  if (grads == R_NilValue) return R_ExternalPtrTag(parameter);
+  if (grads == R_NilValue) return own_gradient(parameter);
   if (TYPEOF(grads) != ENVSXP) {
     stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not %s",
          describe(grads));
@@ -90,7 +100,7 @@ int count_parameters(SEXP params) {
 
 void clear_gradients(SEXP params) {
   for (int i = 0, count = count_parameters(params); i < count; i++) {
-    R_SetExternalPtrTag(VECTOR_ELT(params, i), R_NilValue);
+    set_gradient(VECTOR_ELT(params, i), R_NilValue);
   }
 }
 
@@ -101,16 +111,35 @@ static bool is_repeated(SEXP params, int index) {
   return false;
 }
 
+// Checks a norm that is not read here, which a population's and a captured function's are not.
+static SEXP clip_factor(SEXP norm, double limit) {
+  (queue_is_diverted() ? capture_check_norm : check_norm)(tensor_in(norm));
+  return run_call(
+      &(Call){OP_CLIP_FACTOR, (Operand[]){{tensor_in(norm), 0}, {NULL, limit}}, .count = 2});
+}
+
+static void scale_gradients(SEXP params, SEXP gradients, SEXP grads, Operand factor) {
+  for (int i = 0; i < Rf_length(params); i++) {
+    if (VECTOR_ELT(gradients, i) == R_NilValue) continue;
+    Operand factors[] = {{tensor_in(VECTOR_ELT(gradients, i)), 0}, factor};
+    SET_VECTOR_ELT(gradients, i, run_call(&(Call){OP_MULTIPLY, factors, .count = 2}));
+    SEXP key = gradient_key(tensor_in(VECTOR_ELT(params, i)));
+    Rf_defineVar(key, PROTECT(lazy_matrix(VECTOR_ELT(gradients, i))), grads);
+    UNPROTECT(1);
+  }
+}
+
 SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   caller = "clip_grad_norm";
   int count = count_parameters(params), found = 0;
-  double limit = as_number(max_norm, "max_norm"), norm = 0;
+  double limit = as_number(max_norm, "max_norm");
   if (limit < 0) stop(FAILURE_ARGUMENT, "max_norm must not be negative, but is %g", limit);
   if (grads == R_NilValue) {
     stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not NULL");
   }
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, count));
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
+  operands[0] = (Operand){NULL, 0}; // the norm of no gradients
   for (int i = 0; i < count; i++) {
     if (!is_repeated(params, i)) {
       SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(params, i), grads));
@@ -119,21 +148,22 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
       operands[found++] = (Operand){tensor_in(VECTOR_ELT(gradients, i)), 0};
     }
   }
-  if (found > 0) {
-    must(tensor_read(tensor_in(run_call(&(Call){OP_NORM, operands, .count = found})), 0, 1, &norm,
-                     DTYPE_F64));
+  SEXP norm = PROTECT(run_call(&(Call){OP_NORM, operands, .count = (int)larger(found, 1)}));
+  if (tape_is_own() || shape_members(&tensor_in(norm)->shape) > 1) {
+    scale_gradients(params, gradients, grads,
+                    (Operand){tensor_in(PROTECT(clip_factor(norm, limit))), 0});
+    if (!tape_is_own()) norm = matrix_of(tensor_in(norm));
+    UNPROTECT(3);
+    return norm;
   }
-  if (isnan(norm)) {
+  double size;
+  must(tensor_read(tensor_in(norm), 0, 1, &size, DTYPE_F64));
+  if (isnan(size)) {
     stop(FAILURE_ARGUMENT, "the gradients' norm is NaN; check_grad_anomaly() tells which are");
   }
-  for (int i = 0; norm > limit && i < count; i++) {
-    if (VECTOR_ELT(gradients, i) == R_NilValue) continue;
-    Operand factors[] = {{tensor_in(VECTOR_ELT(gradients, i)), 0}, {NULL, limit / (norm + 1e-6)}};
-    SET_VECTOR_ELT(gradients, i, run_call(&(Call){OP_MULTIPLY, factors, .count = 2}));
-    SEXP key = gradient_key(tensor_in(VECTOR_ELT(params, i)));
-    Rf_defineVar(key, PROTECT(lazy_matrix(VECTOR_ELT(gradients, i))), grads);
-    UNPROTECT(1);
+  if (size > limit) {
+    scale_gradients(params, gradients, grads, (Operand){NULL, limit / (size + 1e-6)});
   }
-  UNPROTECT(1);
-  return Rf_ScalarReal(norm);
+  UNPROTECT(2);
+  return Rf_ScalarReal(size);
 }

@@ -3,19 +3,23 @@
 
 #include "r/glue.h"
 
+static Shape as_line(const Shape *shape, int axis) {
+  Shape line = shape_with_members(shape_scalar(), shape_members(shape));
+  line.size[axis] = shape_span(shape, 0, MEMBER_AXIS);
+  return line;
+}
+
 SEXP as_indices(SEXP x, const char *argument, int axis) {
-  Shape shape = shape_scalar();
   if (is_tensor(x)) {
-    const Tensor *tensor = tensor_in(x);
-    shape.size[axis] = shape_count(&tensor->shape);
-    return shape_equal(&shape, &tensor->shape) ? x
-                                               : run_on(x, OP_RESHAPE, attributes_of_shape(&shape));
+    const Shape *given = &tensor_in(x)->shape;
+    Shape shape = as_line(given, axis);
+    return shape_equal(&shape, given) ? x : reshaped_exactly(x, shape);
   }
   if (TYPEOF(x) == LGLSXP && Rf_asLogical(x) != NA_LOGICAL) {
     stop(FAILURE_ARGUMENT, "%s must be numeric positions from 0, not logical", argument);
   }
   x = PROTECT(as_plain_numeric(x, argument));
-  shape.size[axis] = XLENGTH(x);
+  Shape given = shape_of_numeric(x), shape = as_line(&given, axis);
   // In f64, so that the checks see the numbers that were given.
   SEXP handle =
       handle_of_numeric(x, &shape, (Place){cpu_device(), DTYPE_F64}, DTYPE_F32, ROLE_VALUE);
@@ -71,10 +75,10 @@ static SEXP as_matrix_operand(SEXP x, const char *argument, Operand *operand) {
   return handle;
 }
 
-// Runs a call whose indices lie below `limit`.
-static SEXP run_with_indices(Call *call, int64_t limit) {
-  must(call_check(call));
-  check_indices_fit(call->place, limit);
+SEXP run_with_indices(Call *call, int64_t limit) {
+  Place voted = {0};
+  for (int i = 0; i < call->count; i++) place_vote(&voted, call->operands[i].tensor);
+  check_indices_fit(call->place.device ? call->place : place_settle(voted), limit);
   return run_call(call);
 }
 
@@ -87,7 +91,10 @@ SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
       run_with_indices(&(Call){OP_ARGMAX, &operand, .count = 1}, operand.tensor->shape.size[0]));
   if (!keeps_tensor) {
     const double *positions = REAL(PROTECT(matrix_of(tensor_in(result))));
-    result = Rf_allocVector(INTSXP, operand.tensor->shape.size[1]);
+    const Shape *shape = &operand.tensor->shape;
+    result = shape_members(shape) == 1
+                 ? Rf_allocVector(INTSXP, shape->size[1])
+                 : Rf_allocMatrix(INTSXP, (int)shape->size[1], (int)shape_members(shape));
     for (R_xlen_t i = 0; i < XLENGTH(result); i++) INTEGER(result)[i] = (int)positions[i];
     UNPROTECT(1);
   }
@@ -135,11 +142,10 @@ SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
 
 SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {
   set_caller(name);
-  Operand operands[] = {{as_tensor(table, "the table"), 0},
-                        {tensor_in(PROTECT(as_indices(index, "index", 1))), 0}};
-  int64_t limit = operands[0].tensor->shape.size[1];
-  check_indices(operands[1].tensor, "index", limit);
-  SEXP result = run_with_indices(&(Call){OP_GATHER, operands, 2, .attributes = {{1}}}, limit);
+  Tensor *columns = as_tensor(table, "x");
+  SEXP indices = PROTECT(as_indices(index, "index", 1));
+  check_indices(tensor_in(indices), "index", columns->shape.size[1]);
+  SEXP result = take_columns(columns, indices);
   UNPROTECT(1);
   return result;
 }
@@ -152,12 +158,14 @@ SEXP ffi_softmax_cross_entropy(SEXP logits, SEXP target) {
   target = PROTECT(is_tensor(target) ? target : as_plain_numeric(target, "target"));
   const Shape *shape = &operands[0].tensor->shape;
   Shape given = is_tensor(target) ? tensor_in(target)->shape : shape_of_numeric(target);
-  bool is_vector = !is_tensor(target) && !Rf_isMatrix(target);
-  bool has_classes = (is_vector || shape->size[0] > 1) && shape_count(&given) == shape->size[1];
+  bool is_flat = !is_tensor(target) && is_vector(target);
+  bool has_classes =
+      (is_flat || shape->size[0] > 1) && shape_span(&given, 0, MEMBER_AXIS) == shape->size[1];
   SEXP result;
-  if (has_classes || (is_vector && !shape_equal(&given, shape))) {
+  if (has_classes || (is_flat && !shape_equal(&given, shape))) {
     result = run_per_column(OP_CLASS_CROSS_ENTROPY, operands[0], target, "target");
   } else {
+    if (shape_members(&given) == 1) given = shape_with_members(given, shape_members(shape));
     if (!shape_equal(&given, shape)) {
       stop(FAILURE_SHAPE,
            "target is %s, but must be %s like the logits, or one class for each column",

@@ -29,6 +29,7 @@ void R_init_ggmlR(DllInfo *library) {
   handles_start(library);
   gradients_start(library);
   ops_start();
+  tapes_start();
   optimizers_start();
   exit_hook = R_MakeWeakRefC(R_GlobalEnv, R_NilValue, shut_down, TRUE);
 }

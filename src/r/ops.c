@@ -32,6 +32,12 @@ static const Front fronts[] = {
     {"ag_where",       OP_CHOOSE,        {"cond", "A", "B"}, {AS_ROW}},
     {"ag_mse_loss",    OP_MSE_LOSS,      {"pred", "target"}, {AS_COLUMN, AS_TARGET}},
     {"ag_cross_entropy_loss", OP_CROSS_ENTROPY, {"pred", "target"}, {AS_COLUMN, AS_TARGET}},
+    {"ag_huber_loss",  OP_HUBER,         {"pred", "target", "delta"},
+                                         {AS_COLUMN, AS_TARGET, AS_NUMBER}},
+    {"ag_smooth_l1_loss", OP_SMOOTH_L1,  {"pred", "target", "beta"},
+                                         {AS_COLUMN, AS_TARGET, AS_NUMBER}},
+    {"ag_entropy",     OP_ENTROPY,       {"logits"}, {0}},
+    {"ag_normal_log_prob", OP_NORMAL_LOG_DENSITY, {"x", "mu", "log_std"}, {0}},
     {"ag_sum",         OP_SUM,           {"x"}, {0}},
     {"ag_mean",        OP_MEAN,          {"x"}, {0}},
     {"ag_relu",        OP_RELU,          {"x"}, {0}},
@@ -93,10 +99,10 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
   }
   x = PROTECT(as_plain_numeric(x, argument));
   SEXP handle = R_NilValue;
-  if (XLENGTH(x) == 1 && !Rf_isMatrix(x)) {
+  if (XLENGTH(x) == 1 && is_vector(x)) {
     *operand = (Operand){NULL, Rf_asReal(x)};
   } else {
-    bool is_reshaped = vector_shape && !Rf_isMatrix(x) && XLENGTH(x) == shape_count(vector_shape);
+    bool is_reshaped = vector_shape && is_vector(x) && XLENGTH(x) == shape_count(vector_shape);
     Shape shape = is_reshaped ? *vector_shape : shape_of_numeric(x);
     follow_fast_option();
     handle = handle_of_numeric(x, &shape, host_place(), as_label(R_NilValue), ROLE_VALUE);
@@ -106,34 +112,22 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
   return handle;
 }
 
-// Sizes that hold one member of a population reshape each.
-static void keep_members(Call *call) {
-  const Tensor *x = call->operands[0].tensor;
-  int64_t *sizes = call->attributes.at;
-  if (!x || shape_members(&x->shape) == 1 || sizes[MEMBER_AXIS] != 1) return;
-  double count = 1;
-  for (int axis = 0; axis < MEMBER_AXIS; axis++) count *= (double)sizes[axis];
-  if (count == (double)shape_span(&x->shape, 0, MEMBER_AXIS)) {
-    sizes[MEMBER_AXIS] = shape_members(&x->shape);
-  }
-}
-
 SEXP run_call(Call *call) {
   call->label = caller;
-  if (call->op == OP_RESHAPE) keep_members(call);
+  PROTECT(fit_to_members(call));
   must(call_check(call));
   SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
   caller = call->label;
-  if (tape_is_recording() && call_needs_gradient(call)) {
-    for (int i = 0; i < call->count; i++) {
-      if (call->operands[i].tensor) keep_for_tape(call->operands[i].tensor->owner);
-    }
-    keep_for_tape(result);
-  }
+  keep_call_for_tape(call, result);
   must(call_run(call, tensor_in(result)));
   if (tensor_in(result)->requires_grad) handle_changed(result);
-  UNPROTECT(1);
+  UNPROTECT(2);
   return result;
+}
+
+SEXP reshaped_exactly(SEXP handle, Shape shape) {
+  return run_call(&(Call){OP_RESHAPE, &(Operand){tensor_in(handle), 0}, 1,
+                          attributes_of_shape(&shape), .is_exact = true});
 }
 
 SEXP run_on(SEXP handle, Op op, Attributes attributes) {
@@ -157,7 +151,9 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
   for (int i = 0; i < call.count; i++) {
     Reading reading = front->readings[i];
     Shape shape = reading == AS_ROW ? shape_matrix(1, Rf_xlength(given[i])) : shape_scalar();
-    if (reading == AS_TARGET && operands[0].tensor) shape = operands[0].tensor->shape;
+    if (reading == AS_TARGET && operands[0].tensor) {
+      shape = shape_with_members(operands[0].tensor->shape, 1);
+    }
     if (reading == AS_NUMBER) operands[i].number = as_number(given[i], front->arguments[i]);
     PROTECT(reading == AS_NUMBER ? R_NilValue
                                  : as_operand(given[i], front->arguments[i], &shape, &operands[i]));
@@ -228,11 +224,12 @@ SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
   for (int axis = 0; axis < 2; axis++) {
     int64_t other = shape.size[1 - axis];
     if (shape.size[axis] != -1) continue;
-    if (other <= 0 || shape_count(&from) % other != 0) {
+    int64_t count = shape_span(&from, 0, MEMBER_AXIS);
+    if (other <= 0 || count % other != 0) {
       stop(FAILURE_SHAPE, "%s does not hold the elements of x, which is %s",
            shape_text(&shape).text, shape_text(&from).text);
     }
-    shape.size[axis] = shape_count(&from) / other;
+    shape.size[axis] = count / other;
   }
   SEXP result =
       run_call(&(Call){OP_RESHAPE, &operand, 1, .attributes = attributes_of_shape(&shape)});
@@ -275,12 +272,21 @@ SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
   return result;
 }
 
+void assign_to(Tensor *target, SEXP value) {
+  Operand operands[] = {{target, 0}, {0}};
+  PROTECT(as_operand(value, "the value", &target->shape, &operands[1]));
+  PROTECT(repeat_for_members(&operands[1], shape_members(&target->shape)));
+  Call call = {OP_ASSIGN, operands, 2, .label = caller};
+  if (target->role == ROLE_VALUE) {
+    call.place = queue_is_diverted() ? modes.place : tensor_place(target);
+  }
+  must(call_write(&call, 0));
+  UNPROTECT(2);
+}
+
 SEXP ffi_assign(SEXP target, SEXP value) {
   caller = "assigning to a tensor";
   as_tensor(target, "the target");
-  Operand operands[] = {{handle_to_parameter(target), 0}, {0}};
-  PROTECT(as_operand(value, "the value", &operands[0].tensor->shape, &operands[1]));
-  must(call_write(&(Call){OP_ASSIGN, operands, 2, .label = caller}, 0));
-  UNPROTECT(1);
+  assign_to(handle_to_parameter(target), value);
   return target;
 }

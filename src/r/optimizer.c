@@ -52,15 +52,12 @@ static int count_in(SEXP optimizer, int field, int least) {
   return (int)smaller(as_count(field_of(optimizer, field), field_names[field], least), INT_MAX - 1);
 }
 
-static void set_count(SEXP optimizer, int field, int count) {
-  Rf_defineVar(fields[field], PROTECT(Rf_ScalarInteger(count)), optimizer);
+static void set_count(SEXP optimizer, int field, int64_t count) {
+  Rf_defineVar(fields[field], PROTECT(Rf_ScalarInteger((int)smaller(count, INT_MAX))), optimizer);
   UNPROTECT(1);
 }
 
-static double setting_of(SEXP optimizer, Setting setting) {
-  SEXP value = field_of(optimizer, (int)setting);
-  if (setting == SETTING_CENTERED) return as_flag(value, field_names[setting]);
-  double number = as_number(value, field_names[setting]);
+static double checked_setting(double number, Setting setting) {
   bool is_beta = setting == SETTING_BETA1 || setting == SETTING_BETA2;
   if (!isfinite(number) || number < 0 || (is_beta && number >= 1)) {
     stop(FAILURE_ARGUMENT, "%s must be %s, not %g", field_names[setting],
@@ -69,20 +66,43 @@ static double setting_of(SEXP optimizer, Setting setting) {
   return number;
 }
 
+// A setting is one number, or one for each member of a population.
+static void read_setting(SEXP optimizer, Setting setting, StepSettings *step) {
+  SEXP value = field_of(optimizer, (int)setting);
+  const char *name = field_names[setting];
+  if (setting == SETTING_CENTERED || TYPEOF(value) != REALSXP || XLENGTH(value) < 2) {
+    step->settings[setting] = setting == SETTING_CENTERED
+                                  ? as_flag(value, name)
+                                  : checked_setting(as_number(value, name), setting);
+    return;
+  }
+  SEXP params = field_of(optimizer, PARAMS);
+  step->members =
+      count_parameters(params) ? shape_members(&tensor_in(VECTOR_ELT(params, 0))->shape) : 1;
+  if (XLENGTH(value) != step->members) {
+    stop(FAILURE_ARGUMENT, "%s must be a single number%s, not %s", name,
+         step->members > 1 ? " or one for each member" : "", describe(value));
+  }
+  step->by_member[setting] = REAL_RO(value);
+  for (int64_t i = 0; i < step->members; i++) {
+    step->settings[setting] =
+        fmax(step->settings[setting], checked_setting(REAL_RO(value)[i], setting));
+  }
+}
+
 StepSettings optimizer_settings(SEXP optimizer, SEXP max_grad_norm) {
   const char *type = CHAR(Rf_asChar(field_of(optimizer, TYPE)));
   int at = 0;
   while (at + 1 < LENGTH_OF(types) && strcmp(types[at].type, type) != 0) at++;
   StepSettings step = {.op = types[at].op,
+                       .members = 1,
                        .step = count_in(optimizer, STEPS, 0) + 1,
                        .max_norm = max_grad_norm == R_NilValue ? 0 : Rf_asReal(max_grad_norm),
                        .window = count_in(optimizer, WINDOW, 1),
                        .calls_before = count_in(optimizer, CALLS, 0),
                        .averages = as_flag(field_of(optimizer, AVERAGE), "average")};
   for (Setting setting = 0; setting < SETTING_COUNT; setting++) {
-    if ((types[at].settings >> setting) & 1) {
-      step.settings[setting] = setting_of(optimizer, setting);
-    }
+    if ((types[at].settings >> setting) & 1) read_setting(optimizer, setting, &step);
   }
   return step;
 }
@@ -91,29 +111,39 @@ void optimizer_clear_gradients(SEXP optimizer) { clear_gradients(field_of(optimi
 
 static bool ends_window(const StepSettings *step) { return step->calls_before + 1 >= step->window; }
 
-bool optimizer_advance(SEXP optimizer, const StepSettings *step, double norm) {
-  if (!isfinite(norm)) {
-    stop(FAILURE_ARGUMENT, "the gradients' norm is %s, so the update was not applied",
-         isnan(norm) ? "NaN" : "infinite");
-  }
+bool optimizer_advance(SEXP optimizer, const StepSettings *step, int64_t times) {
   if (step->window > 1 || step->calls_before > 0) {
     set_count(optimizer, CALLS, ends_window(step) ? 0 : step->calls_before + 1);
   }
-  if (ends_window(step) && step->op == OP_ADAM) set_count(optimizer, STEPS, (int)step->step);
+  if (ends_window(step) && step->op == OP_ADAM) {
+    set_count(optimizer, STEPS, count_in(optimizer, STEPS, 0) + times);
+  }
   return ends_window(step);
+}
+
+void stop_not_finite(void) {
+  stop(FAILURE_ARGUMENT, "the gradients' norm is NaN or infinite, so the update was not applied");
+}
+
+void check_norm(Tensor *norm) {
+  SEXP values = matrix_of(norm);
+  for (R_xlen_t i = 0; i < XLENGTH(values); i++) {
+    if (!isfinite(REAL(values)[i])) stop_not_finite();
+  }
 }
 
 // ---- One step ----
 
 typedef struct {
   StepSettings step;
-  SEXP params, kept;
+  SEXP self, params, kept;
   int count;
   Place place;
 } Optimizer;
 
 static Optimizer open_optimizer(SEXP optimizer, SEXP max_grad_norm) {
   Optimizer opened = {optimizer_settings(optimizer, max_grad_norm),
+                      optimizer,
                       field_of(optimizer, PARAMS),
                       field_of(optimizer, KEPT),
                       0,
@@ -127,6 +157,7 @@ static Optimizer open_optimizer(SEXP optimizer, SEXP max_grad_norm) {
     place_vote(&opened.place, handle_to_parameter(VECTOR_ELT(opened.params, i)));
   }
   opened.place = place_settle(opened.place);
+  if (queue_is_diverted()) opened.step.checks = capture_checks();
   return opened;
 }
 
@@ -175,6 +206,7 @@ static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor
     trainees[count++] = trainee;
   }
   must(update_parameters(&optimizer->step, trainees, count, optimizer->place, norm));
+  if (queue_is_diverted()) capture_note_step(optimizer->self, &optimizer->step);
   for (int i = 0; !queue_is_diverted() && i < optimizer->count; i++) {
     // `$grad` has ended a window that the optimizer was summing.
     if (!sums && is_in_window(optimizer, i)) {
@@ -189,8 +221,10 @@ static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor
 
 SEXP ffi_optimizer_step(SEXP optimizer, SEXP grads) {
   caller = "$step";
-  must(check_not_recording("$step(), unlike ag_capture_step(),"));
   Optimizer opened = open_optimizer(optimizer, R_NilValue);
+  if (opened.step.window > 1) {
+    must(check_not_recording("counting accumulate_steps, unless ag_capture_step() does it,"));
+  }
   // Without `grads`, the window's sum builds up in `$grad`, and only its last call has work to do.
   if (grads != R_NilValue || ends_window(&opened.step)) {
     SEXP gradients = PROTECT(Rf_allocVector(VECSXP, opened.count));
@@ -200,20 +234,20 @@ SEXP ffi_optimizer_step(SEXP optimizer, SEXP grads) {
     update(&opened, gradients, grads != R_NilValue && opened.step.window > 1, NULL);
     UNPROTECT(1);
   }
-  return Rf_ScalarLogical(optimizer_advance(optimizer, &opened.step, 0));
+  return Rf_ScalarLogical(queue_is_diverted() || optimizer_advance(optimizer, &opened.step, 1));
 }
 
 // The gradients of `loss` for the optimizer's parameters alone.
 static SEXP differentiate_for(const Optimizer *optimizer, const Tensor *loss) {
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, optimizer->count));
   Leaves leaves;
-  must(tape_find_leaves(loss, &leaves));
+  must(backward_begin(loss));
+  find_leaves(&leaves);
   bool reaches_any = false;
   for (int i = 0; i < optimizer->count; i++) {
     for (Leaf *leaf = leaves.items; leaf < leaves.items + leaves.count; leaf++) {
       if (leaf->owner != VECTOR_ELT(optimizer->params, i) || leaf->gradient) continue;
-      SET_VECTOR_ELT(gradients, i, handle_for_result(leaves.place, &leaf->shape, DTYPE_F32));
-      leaf->gradient = tensor_in(VECTOR_ELT(gradients, i));
+      SET_VECTOR_ELT(gradients, i, gradient_for(&leaves, leaf));
       reaches_any = true;
     }
   }
@@ -229,17 +263,21 @@ static SEXP differentiate_for(const Optimizer *optimizer, const Tensor *loss) {
 SEXP ffi_train_step(SEXP loss, SEXP optimizer, SEXP max_grad_norm) {
   caller = "ag_capture_step";
   Optimizer opened = open_optimizer(optimizer, max_grad_norm);
-  clear_gradients(opened.params);
   SEXP gradients = PROTECT(differentiate_for(&opened, as_tensor(loss, "the loss")));
   clear_tape(); // so that the update need not copy the weights for it
   Shape scalar = shape_scalar();
+  for (int i = 0; i < opened.count; i++) {
+    SEXP gradient = VECTOR_ELT(gradients, i);
+    if (gradient != R_NilValue) {
+      scalar = shape_with_members(scalar, shape_members(&tensor_in(gradient)->shape));
+    }
+  }
   bool clips = max_grad_norm != R_NilValue;
   SEXP norm = PROTECT(clips ? handle_for_result(opened.place, &scalar, DTYPE_F32) : R_NilValue);
   update(&opened, gradients, opened.step.window > 1, clips ? tensor_in(norm) : NULL);
   if (!queue_is_diverted()) {
-    double value = 0;
-    must(!clips || tensor_read(tensor_in(norm), 0, 1, &value, DTYPE_F64));
-    optimizer_advance(optimizer, &opened.step, value);
+    if (clips) check_norm(tensor_in(norm));
+    optimizer_advance(optimizer, &opened.step, 1);
   }
   UNPROTECT(2);
   return norm;

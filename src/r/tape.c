@@ -1,131 +1,121 @@
-// The tape and backward().
-#include <limits.h>
-
+// The tapes, and the R objects that they need.
 #include "r/glue.h"
 
-// The R objects that the tapes need, as a preserved list of lists: each tape's, innermost first.
-static SEXP kept;
-static bool fuses_backward = true;
-static const char *last_path;
+// For each tape, innermost first, a pair: the objects that it keeps alive, and the `$grad` fields
+// that it has set aside, as (handle . gradient).
+static SEXP tapes;
 
-static SEXP own_list(void) {
-  if (!kept) R_PreserveObject(kept = Rf_cons(R_NilValue, R_NilValue));
-  return kept;
+static SEXP new_pair(void) { return Rf_cons(R_NilValue, R_NilValue); }
+
+void tapes_start(void) {
+  R_PreserveObject(tapes = new_pair());
+  SETCAR(tapes, new_pair());
 }
+
+bool tape_is_own(void) { return CDR(tapes) != R_NilValue; }
+
+void keep_object_for_tape(SEXP object) { SETCAR(CAR(tapes), Rf_cons(object, CAAR(tapes))); }
 
 // The bytes are kept too, since a handle that moves to the engine lets go of them.
 void keep_for_tape(SEXP handle) {
-  SEXP list = own_list();
-  SETCAR(list, Rf_cons(handle, CAR(list)));
-  SETCAR(list, Rf_cons(R_ExternalPtrProtected(handle), CAR(list)));
+  keep_object_for_tape(handle);
+  keep_object_for_tape(R_ExternalPtrProtected(handle));
+}
+
+void keep_call_for_tape(const Call *call, SEXP result) {
+  if (!tape_is_recording() || !call_needs_gradient(call)) return;
+  for (int i = 0; i < call->count; i++) {
+    if (call->operands[i].tensor) keep_for_tape(call->operands[i].tensor->owner);
+  }
+  keep_for_tape(result);
 }
 
 void clear_tape(void) {
   tape_clear();
-  SETCAR(own_list(), R_NilValue);
+  SETCAR(CAR(tapes), R_NilValue);
 }
 
-SEXP ffi_tape_start(void) {
-  clear_tape();
-  tape_set_recording(true);
+SEXP own_gradient(SEXP handle) {
+  if (!tape_is_own()) return R_ExternalPtrTag(handle);
+  for (SEXP rest = CDAR(tapes); rest != R_NilValue; rest = CDR(rest)) {
+    if (CAAR(rest) == handle) return R_ExternalPtrTag(handle);
+  }
+  SETCDR(CAR(tapes), Rf_cons(PROTECT(Rf_cons(handle, R_ExternalPtrTag(handle))), CDAR(tapes)));
+  UNPROTECT(1);
+  R_SetExternalPtrTag(handle, R_NilValue);
   return R_NilValue;
 }
 
-SEXP ffi_tape_stop(void) {
-  tape_set_recording(false);
+void set_gradient(SEXP handle, SEXP gradient) {
+  PROTECT(gradient);
+  own_gradient(handle);
+  R_SetExternalPtrTag(handle, gradient);
+  UNPROTECT(1);
+}
+
+// A scope records, or ignores gradients. Gives what ffi_tape_leave() needs to end it.
+SEXP ffi_tape_enter(SEXP records) {
+  SEXP before = Rf_ScalarInteger(tape_is_recording() + 2 * modes.ignores_gradients);
+  modes.ignores_gradients = !LOGICAL(records)[0];
+  if (LOGICAL(records)[0] && !tape_is_recording()) {
+    clear_tape();
+    tape_set_recording(true);
+  }
+  return before;
+}
+
+SEXP ffi_tape_leave(SEXP before) {
+  tape_set_recording(INTEGER(before)[0] % 2);
+  modes.ignores_gradients = INTEGER(before)[0] / 2;
   return R_NilValue;
 }
 
 SEXP ffi_tape_push(void) {
   caller = "ag_capture";
-  SEXP list = own_list(), outer = Rf_cons(CAR(list), CDR(list));
+  SEXP inner = PROTECT(new_pair()), outer = Rf_cons(CAR(tapes), CDR(tapes));
   must(tape_push());
-  SETCAR(list, R_NilValue);
-  SETCDR(list, outer);
+  SETCAR(tapes, inner);
+  SETCDR(tapes, outer);
+  UNPROTECT(1);
   return R_NilValue;
 }
 
 SEXP ffi_tape_pop(void) {
-  SEXP list = own_list(), outer = CDR(list);
-  if (outer == R_NilValue) return R_NilValue;
+  if (!tape_is_own()) return R_NilValue;
   tape_pop();
-  SETCAR(list, CAR(outer));
-  SETCDR(list, CDR(outer));
+  for (SEXP rest = CDAR(tapes); rest != R_NilValue; rest = CDR(rest)) {
+    R_SetExternalPtrTag(CAAR(rest), CDAR(rest));
+  }
+  SETCAR(tapes, CADR(tapes));
+  SETCDR(tapes, CDDR(tapes));
   return R_NilValue;
 }
 
 SEXP ffi_zero_grad(SEXP params) {
   caller = "$zero_grad";
   clear_gradients(params);
-  clear_tape();
+  if (!tape_is_recording()) clear_tape();
   return R_NilValue;
 }
 
-int tensor_id(Tensor *tensor) {
-  static int last_id;
-  if (tensor->id == 0 && last_id == INT_MAX) {
-    stop(FAILURE_MEMORY, "this process has used up its 2^31 tensor ids");
+// Columns with an element for each item of the tape. `object` is its hook, or else the handle of an
+// operand from outside that needs a gradient.
+SEXP ffi_tape_items(void) {
+  TapeItem item;
+  int count = 0;
+  while (tape_item(count, &item)) count++;
+  SEXP items =
+      PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"op", "bytes", "is_copy", "object", ""}));
+  const SEXPTYPE types[] = {STRSXP, REALSXP, LGLSXP, VECSXP};
+  for (int i = 0; i < LENGTH_OF(types); i++) {
+    SET_VECTOR_ELT(items, i, Rf_allocVector(types[i], count));
   }
-  if (tensor->id == 0) tensor->id = ++last_id;
-  return tensor->id;
-}
-
-void run_backward(const Leaves *leaves) {
-  must(tape_backward(leaves, fuses_backward));
-  last_path = fuses_backward ? "graph" : "closures (one kernel for each op)";
-}
-
-// `gradient` is not copied: nothing writes to a gradient, so `$grad` and the result can share it.
-static SEXP accumulated(SEXP leaf, SEXP gradient) {
-  SEXP earlier = R_ExternalPtrTag(leaf);
-  if (earlier == R_NilValue) return gradient;
-  return run_call(
-      &(Call){OP_ADD, (Operand[]){{tensor_in(gradient), 0}, {tensor_in(earlier), 0}}, .count = 2});
-}
-
-SEXP ffi_backward(SEXP loss) {
-  caller = "backward";
-  if (!is_tensor(loss)) {
-    stop(FAILURE_ARGUMENT, "backward() requires an ag_tensor, not %s", describe(loss));
+  for (int i = 0; i < count && tape_item(i, &item); i++) {
+    SET_STRING_ELT(VECTOR_ELT(items, 0), i, item.label ? Rf_mkChar(item.label) : NA_STRING);
+    REAL(VECTOR_ELT(items, 1))[i] = (double)item.bytes;
+    LOGICAL(VECTOR_ELT(items, 2))[i] = item.is_copy;
+    if (item.object) SET_VECTOR_ELT(VECTOR_ELT(items, 3), i, item.object);
   }
-  must(check_not_recording("backward()"));
-  Leaves leaves;
-  must(tape_find_leaves(tensor_in(loss), &leaves));
-  SEXP gradients = PROTECT(Rf_allocVector(VECSXP, leaves.count));
-  for (int i = 0; i < leaves.count; i++) {
-    Leaf *leaf = &leaves.items[i];
-    if (!shape_equal(&leaf->shape, &tensor_in(leaf->owner)->shape)) {
-      continue; // `$data` was replaced
-    }
-    SET_VECTOR_ELT(gradients, i, handle_for_result(leaves.place, &leaf->shape, DTYPE_F32));
-    leaf->gradient = tensor_in(VECTOR_ELT(gradients, i));
-  }
-  run_backward(&leaves);
-
-  SEXP grads = PROTECT(R_NewEnv(R_EmptyEnv, TRUE, leaves.count + 1));
-  for (int i = 0; i < leaves.count; i++) {
-    SEXP gradient = VECTOR_ELT(gradients, i), owner = leaves.items[i].owner;
-    if (gradient == R_NilValue) continue;
-    SEXP key = gradient_key(tensor_in(owner));
-    Rf_defineVar(key, PROTECT(lazy_matrix(gradient)), grads);
-    SET_VECTOR_ELT(gradients, i, accumulated(owner, gradient));
-    UNPROTECT(1);
-  }
-  for (int i = 0; i < leaves.count; i++) { // last, so that a failure leaves every `$grad` as it was
-    if (VECTOR_ELT(gradients, i) != R_NilValue) {
-      R_SetExternalPtrTag(leaves.items[i].owner, VECTOR_ELT(gradients, i));
-    }
-  }
-  UNPROTECT(2);
-  return grads;
-}
-
-// Gives whether backward passes were fused and how the last one ran; NA leaves the switch alone.
-SEXP ffi_backward_mode(SEXP fuses) {
-  SEXP result = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"fused", "path", ""}));
-  SET_VECTOR_ELT(result, 0, Rf_ScalarLogical(fuses_backward));
-  SET_VECTOR_ELT(result, 1, last_path ? Rf_mkString(last_path) : Rf_ScalarString(NA_STRING));
-  if (Rf_asLogical(fuses) != NA_LOGICAL) fuses_backward = Rf_asLogical(fuses);
   UNPROTECT(1);
-  return result;
+  return items;
 }

@@ -25,10 +25,11 @@ SEXP ffi_as_matrix(SEXP x) {
 SEXP ffi_dim(SEXP x) {
   caller = "dim";
   const Shape *shape = &(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape;
-  SEXP sizes = Rf_allocVector(REALSXP, 2);
+  SEXP sizes = Rf_allocVector(REALSXP, shape_members(shape) == 1 ? 2 : 3);
+  REAL(sizes)[XLENGTH(sizes) - 1] = (double)shape_members(shape);
   REAL(sizes)[0] = (double)shape->size[0];
   REAL(sizes)[1] = (double)shape->size[1];
-  if (shape->size[0] > INT_MAX || shape->size[1] > INT_MAX) return sizes;
+  if (larger(shape->size[0], larger(shape->size[1], shape_members(shape))) > INT_MAX) return sizes;
   sizes = Rf_coerceVector(PROTECT(sizes), INTSXP);
   UNPROTECT(1);
   return sizes;
@@ -96,11 +97,21 @@ static void replace_storage(SEXP handle, SEXP values, const Shape *shape, DType 
   UNPROTECT(1);
 }
 
+static bool can_assign(const Tensor *target, const Tensor *value) {
+  Shape each = shape_with_members(target->shape, 1);
+  return (shape_equal(&value->shape, &target->shape) || shape_equal(&value->shape, &each)) &&
+         value->storage.device == target->storage.device;
+}
+
 static void set_data(SEXP handle, SEXP value) {
-  value = PROTECT(as_plain_numeric(value, "$data"));
   Tensor *tensor = tensor_in(handle);
+  if (is_tensor(value) && (can_assign(tensor, tensor_in(value)) || queue_is_diverted())) {
+    assign_to(tensor, value);
+    return;
+  }
+  value = PROTECT(as_plain_numeric(value, "$data"));
   Shape shape = shape_of_numeric(value);
-  bool fills = !Rf_isMatrix(value) && XLENGTH(value) == shape_count(&tensor->shape);
+  bool fills = is_vector(value) && XLENGTH(value) == shape_count(&tensor->shape);
   if (fills || shape_equal(&shape, &tensor->shape)) {
     write_numeric(tensor, 0, value);
   } else {
@@ -134,7 +145,7 @@ SEXP ffi_set_field(SEXP x, SEXP name, SEXP value) {
   if (is_named(name, "data")) {
     set_data(x, value);
   } else if (is_named(name, "grad")) {
-    R_SetExternalPtrTag(x, value == R_NilValue ? value : as_gradient(value, tensor));
+    set_gradient(x, value == R_NilValue ? value : as_gradient(value, tensor));
   } else if (is_named(name, "requires_grad")) {
     set_requires_grad(x, as_flag(value, "$requires_grad"));
   } else if (is_named(name, "dtype")) {

@@ -8,7 +8,8 @@
 // clang-format off
 #define VULKAN_FUNCTIONS(X) \
   X(AllocateCommandBuffers) X(AllocateMemory) X(BeginCommandBuffer) X(BindBufferMemory) \
-  X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdDispatch) X(CmdFillBuffer) X(CmdPipelineBarrier) \
+  X(CmdBindPipeline) X(CmdCopyBuffer) X(CmdDispatch) X(CmdExecuteCommands) X(CmdFillBuffer) \
+  X(CmdPipelineBarrier) \
   X(CmdPushConstants) X(CreateBuffer) X(CreateCommandPool) X(CreateComputePipelines) \
   X(CreateDevice) X(CreateFence) X(CreatePipelineLayout) X(CreateShaderModule) X(DestroyBuffer) \
   X(DestroyCommandPool) X(DestroyDevice) X(DestroyFence) X(DestroyInstance) X(DestroyPipeline) \

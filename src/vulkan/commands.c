@@ -32,16 +32,20 @@ void command_barrier(VkCommandBuffer commands, Barrier barrier) {
                         NULL, 0, NULL);
 }
 
-bool commands_allocate(Gpu *gpu, VkCommandBuffer *commands) {
+bool commands_allocate(Gpu *gpu, VkCommandBufferLevel level, VkCommandBuffer *commands) {
   VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                       .commandPool = gpu->pool,
+                                      .level = level,
                                       .commandBufferCount = 1};
   return gpu_check(gpu, vk.AllocateCommandBuffers(gpu->handle, &info, commands), "record commands");
 }
 
 bool commands_begin(Gpu *gpu, VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
+  VkCommandBufferInheritanceInfo nothing = {.sType =
+                                                VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_INFO};
   VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
-                                   .flags = usage};
+                                   .flags = usage,
+                                   .pInheritanceInfo = &nothing};
   return gpu_check(gpu, vk.BeginCommandBuffer(commands, &info), "record commands");
 }
 

@@ -168,7 +168,9 @@ Device *vulkan_device(int index) {
                          .launch = gpu_launch,
                          .record = gpu_record,
                          .replay = gpu_replay,
-                         .forget = gpu_forget};
+                         .forget = gpu_forget,
+                         .enqueue = gpu_enqueue,
+                         .wait = gpu_wait};
   if (create_device(gpu) && pipelines_open(gpu) && stream_open(gpu)) return &gpu->device;
   close_device(gpu);
   return NULL;

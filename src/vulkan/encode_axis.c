@@ -162,21 +162,25 @@ static int64_t piece_length(const Kernel *kernel) {
   return larger(SHORTEST, divide_up(total, ENOUGH_PIECES));
 }
 
+// Of one member.
 static int64_t piece_count(const Kernel *kernel) {
   int64_t length = piece_length(kernel), count = 0;
-  for (int i = 0; i < kernel->input_count; i++) count += divide_up(kernel->inputs[i].count, length);
+  for (int i = 0; i < kernel->input_count; i++) {
+    count += divide_up(kernel->inputs[i].count / kernel->outputs->count, length);
+  }
   return count;
 }
 
 Needs measure_square_sum(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
-  size_t pieces = (size_t)piece_count(kernel);
-  return (Needs){pieces == 1 ? 1 : 2, pieces * sizeof(float), pieces * sizeof(Piece)};
+  size_t pieces = (size_t)piece_count(kernel), all = pieces * (size_t)kernel->outputs->count;
+  return (Needs){pieces == 1 ? 1 : 2, all * sizeof(float), all * sizeof(Piece)};
 }
 
 int encode_square_sum(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   (void)count;
   int64_t length = piece_length(kernels), pieces = piece_count(kernels);
+  int64_t members = kernels->outputs->count;
   uint64_t result = address_of(encoder, kernels->outputs);
   uint64_t partial = pieces == 1 ? result : scratch_of(encoder, kernels);
   if (phase == 1) {
@@ -185,18 +189,21 @@ int encode_square_sum(Encoder *encoder, const Kernel *kernels, int count, int ph
                        .op = OP_SUM,
                        .inner = 1,
                        .length = (uint32_t)pieces,
-                       .outer = 1};
+                       .outer = (uint32_t)members};
     return dispatch_lines(encoder, SHADER_REDUCE, total, 1);
   }
-  uint64_t arguments[] = {encoder->tables.address, partial};
-  for (int i = 0; i < kernels->input_count; i++) {
-    const Access *input = &kernels->inputs[i];
-    for (int64_t first = 0; first < input->count; first += length) {
-      Piece piece = {address_of(encoder, input) + (uint64_t)first * sizeof(float),
-                     (uint64_t)smaller(length, input->count - first)};
-      add_table(encoder, &piece, sizeof piece);
+  uint64_t arguments[] = {encoder->tables.address, partial, (uint64_t)(pieces * members)};
+  for (int64_t member = 0; member < members; member++) {
+    for (int i = 0; i < kernels->input_count; i++) {
+      int64_t own = kernels->inputs[i].count / members;
+      uint64_t start = address_of(encoder, &kernels->inputs[i]);
+      for (int64_t first = 0; first < own; first += length) {
+        Piece piece = {start + (uint64_t)(member * own + first) * sizeof(float),
+                       (uint64_t)smaller(length, own - first)};
+        add_table(encoder, &piece, sizeof piece);
+      }
     }
   }
   return dispatch(encoder, &(Variant){.shader = SHADER_SQUARE_SUM}, arguments, sizeof arguments,
-                  pieces, 1);
+                  pieces * members, 1);
 }

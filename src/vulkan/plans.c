@@ -93,28 +93,47 @@ bool gpu_launch(Device *device, const Plan *plan, const Storage *slots) {
 // ---- Recordings: one command buffer, submitted as it is ----
 
 typedef struct {
-  VkCommandBuffer commands;
+  const Plan *plan;
+  const Storage *slots;
   Storage tables;
+  VkCommandBuffer commands;
+  VkCommandBuffer repeatable; // the same for the stream to call many times; made on first use
 } Recorded;
 
-static bool record(Gpu *gpu, Recorded *recorded, const Plan *plan, const Storage *slots) {
-  if (!storage_allocate(&recorded->tables, &gpu->device, table_bytes(gpu, plan), MEMORY_INBOUND) ||
-      !commands_allocate(gpu, &recorded->commands) || !commands_begin(gpu, recorded->commands, 0)) {
+static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
+  VkCommandBuffer *commands = is_repeatable ? &recorded->repeatable : &recorded->commands;
+  if (!commands_allocate(
+          gpu, is_repeatable ? VK_COMMAND_BUFFER_LEVEL_SECONDARY : VK_COMMAND_BUFFER_LEVEL_PRIMARY,
+          commands)) {
     return false;
   }
   Encoder encoder = {.gpu = gpu,
-                     .commands = recorded->commands,
-                     .slots = slots,
-                     .scalars = slots[SLOT_SCALARS].address,
+                     .commands = *commands,
+                     .slots = recorded->slots,
+                     .scalars = recorded->slots[SLOT_SCALARS].address,
                      .tables = recorded->tables,
                      .specializes = true};
-  command_barrier(recorded->commands, BARRIER_AFTER_EVERYTHING);
-  return encode_plan(&encoder, plan) && commands_end(gpu, recorded->commands);
+  bool done = commands_begin(gpu, *commands,
+                             is_repeatable ? VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT : 0);
+  if (done && !is_repeatable) command_barrier(*commands, BARRIER_AFTER_EVERYTHING);
+  done = done && encode_plan(&encoder, recorded->plan) &&
+         (is_repeatable ? gpu_check(gpu, vk.EndCommandBuffer(*commands), "record commands")
+                        : commands_end(gpu, *commands));
+  if (done) return true;
+  vk.FreeCommandBuffers(gpu->handle, gpu->pool, 1, commands);
+  *commands = NULL;
+  return false;
 }
 
 void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
+  Gpu *gpu = (Gpu *)device;
   Recorded *recorded = memory_zeroed(1, sizeof *recorded);
-  if (!recorded || record((Gpu *)device, recorded, plan, slots)) return recorded;
+  if (!recorded) return NULL;
+  *recorded = (Recorded){.plan = plan, .slots = slots};
+  if (storage_allocate(&recorded->tables, device, table_bytes(gpu, plan), MEMORY_INBOUND) &&
+      record(gpu, recorded, false)) {
+    return recorded;
+  }
   gpu_forget(device, recorded);
   return NULL;
 }
@@ -126,11 +145,27 @@ bool gpu_replay(Device *device, void *recorded) {
          fence_wait(gpu, gpu->replay_fence);
 }
 
+bool gpu_enqueue(Device *device, void *recorded) {
+  Gpu *gpu = (Gpu *)device;
+  Recorded *own = recorded;
+  if (!gpu_check_usable(gpu) || (!own->repeatable && !record(gpu, own, true))) return false;
+  Storage unused;
+  VkCommandBuffer commands = stream_next(gpu, 0, &unused);
+  if (commands) vk.CmdExecuteCommands(commands, 1, &own->repeatable);
+  // A long plan starts at once, rather than when its frame is full.
+  return commands && (own->plan->kernel_count < LAUNCHES_PER_FRAME || stream_submit(gpu));
+}
+
+bool gpu_wait(Device *device) {
+  return gpu_check_usable((Gpu *)device) && stream_finish((Gpu *)device);
+}
+
 void gpu_forget(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   Recorded *own = recorded;
-  if (own->commands && gpu_is_ours(gpu)) {
-    vk.FreeCommandBuffers(gpu->handle, gpu->pool, 1, &own->commands);
+  if (gpu_is_ours(gpu)) {
+    vk.FreeCommandBuffers(gpu->handle, gpu->pool, 2,
+                          (VkCommandBuffer[]){own->commands, own->repeatable});
   }
   storage_release(&own->tables);
   memory_free(own);

@@ -45,7 +45,12 @@ typedef enum {
   SHADER_COUNT,
 } Shader;
 
-enum { MAX_CONSTANTS = 4 + MAX_INSTRUCTIONS, PUSH_BYTES = 128, FRAME_COUNT = 3 };
+enum {
+  MAX_CONSTANTS = 4 + MAX_INSTRUCTIONS,
+  PUSH_BYTES = 128,
+  FRAME_COUNT = 3,
+  LAUNCHES_PER_FRAME = 64
+};
 
 // A shader and its specialization constants, numbered from 0. Unused ones are 0.
 typedef struct {
@@ -112,7 +117,7 @@ VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound);
 // commands.c
 typedef enum { BARRIER_BETWEEN_KERNELS, BARRIER_AFTER_EVERYTHING, BARRIER_BEFORE_HOST } Barrier;
 void command_barrier(VkCommandBuffer commands, Barrier barrier);
-bool commands_allocate(Gpu *gpu, VkCommandBuffer *commands);
+bool commands_allocate(Gpu *gpu, VkCommandBufferLevel level, VkCommandBuffer *commands);
 bool commands_begin(Gpu *gpu, VkCommandBuffer commands, VkCommandBufferUsageFlags usage);
 bool commands_end(Gpu *gpu, VkCommandBuffer commands);
 bool commands_submit(Gpu *gpu, VkCommandBuffer commands, VkFence fence);
@@ -129,4 +134,6 @@ size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel);
 bool gpu_launch(Device *device, const Plan *plan, const Storage *slots);
 void *gpu_record(Device *device, const Plan *plan, const Storage *slots);
 bool gpu_replay(Device *device, void *recorded);
+bool gpu_enqueue(Device *device, void *recorded);
+bool gpu_wait(Device *device);
 void gpu_forget(Device *device, void *recorded);

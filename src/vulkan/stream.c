@@ -2,7 +2,7 @@
 // or a result is read, and is waited for only then or when the ring comes round.
 #include "vulkan/state.h"
 
-enum { STAGING_BYTES = 4 << 20, LAUNCHES_PER_FRAME = 64 };
+enum { STAGING_BYTES = 4 << 20 };
 
 bool stream_open(Gpu *gpu) {
   VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
@@ -13,7 +13,7 @@ bool stream_open(Gpu *gpu) {
               fence_create(gpu, &gpu->replay_fence) &&
               storage_allocate(&gpu->outbound, &gpu->device, STAGING_BYTES, MEMORY_OUTBOUND);
   for (int i = 0; done && i < FRAME_COUNT; i++) {
-    done = commands_allocate(gpu, &gpu->frames[i].commands) &&
+    done = commands_allocate(gpu, VK_COMMAND_BUFFER_LEVEL_PRIMARY, &gpu->frames[i].commands) &&
            fence_create(gpu, &gpu->frames[i].fence);
   }
   return done;

@@ -69,6 +69,8 @@ static double elementwise(Op op, double a, double b, double c) {
   case OP_CLAMP: return least(most(a, b), c);
   case OP_CLIP_FACTOR: return least(1, b / (a + 1e-6));
   case OP_IS_FINITE: return isfinite(a);
+  case OP_SMOOTH_L1: return fabs(a - b) < c ? (a - b) * (a - b) / (2 * c) : fabs(a - b) - c / 2;
+  case OP_HUBER: return fabs(a - b) <= c ? (a - b) * (a - b) / 2 : c * (fabs(a - b) - c / 2);
   default: return -12345; // no reference: the comparison fails
   }
 }
@@ -136,6 +138,21 @@ static double sorted_position(const Array *x, Shape at) {
     }
     if (before == at.size[0]) return (double)own;
   }
+}
+
+static double column_total(Op op, const Array *x, Shape at) {
+  double total = 0;
+  for (int64_t i = 0; i < x->shape.size[0]; i++) {
+    Shape row = with(at, 0, i);
+    if (op == OP_ENTROPY) {
+      double log_p = get(x, row) - log_sum_exp(x, at);
+      total -= exp(log_p) * log_p;
+    } else {
+      double spread = exp(get(&x[2], row)), z = (get(x, row) - get(&x[1], row)) / spread;
+      total += -z * z / 2 - log(spread * sqrt(2 * acos(-1)));
+    }
+  }
+  return total;
 }
 
 static double loss(Op op, const Array *x) {
@@ -273,11 +290,14 @@ double reference_element(Op op, const Attributes *attributes, const Array *x, Sh
     return get(x, at) - exp(get(&x[1], at)) * sum_over(x, at, 0, 1, NULL);
   case OP_GATHER: return get(x, with(at, axis, index_at(&x[1], at, x->shape.size[axis])));
   case OP_SCATTER_ADD: return scattered(x, at, axis, second);
+  case OP_ENTROPY:
+  case OP_NORMAL_LOG_DENSITY: return column_total(op, x, at);
   case OP_SCAN: return scanned(x, at, axis, second);
   case OP_ARGSORT: return sorted_position(x, at);
   case OP_SQUARE_SUM:
   case OP_NORM: {
-    double total = sum_over(x, at, 0, MAX_AXES, square) + sum_over(&x[1], at, 0, MAX_AXES, square);
+    double total =
+        sum_over(x, at, 0, MEMBER_AXIS, square) + sum_over(&x[1], at, 0, MEMBER_AXIS, square);
     return op == OP_NORM ? sqrt(total) : total;
   }
   case OP_MSE_LOSS:

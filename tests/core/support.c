@@ -90,7 +90,7 @@ Tensor *make(Op op, Attributes attributes, Tensor *a, Tensor *b, Tensor *c) {
 void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor **gradients,
                   bool fuses) {
   Leaves leaves;
-  MUST(tape_find_leaves(loss, &leaves));
+  MUST(backward_begin(loss) && backward_advance(&leaves));
   for (int i = 0; i < count; i++) {
     gradients[i] = NULL;
     for (Leaf *leaf = leaves.items; leaf < leaves.items + leaves.count; leaf++) {
@@ -98,7 +98,7 @@ void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor 
       gradients[i] = leaf->gradient = keep(result_new(leaves.place, &leaf->shape, DTYPE_F32));
     }
   }
-  MUST(tape_backward(&leaves, fuses));
+  MUST(backward_finish(&leaves, fuses));
 }
 
 Recording *start_recording(void) {

@@ -58,7 +58,7 @@ static void run(Way way, uint64_t seed, Tensor *const *leaves, Array *values) {
   build(seed, leaves, results, way != EAGER_UNFUSED);
   if (recording) {
     for (int i = 0; i < RESULTS; i++) MUST(recording_add_output(recording, results[i]));
-    MUST(recording_finish(recording) && recording_replay(recording, NULL));
+    MUST(recording_finish(recording) && recording_replay(recording, 1, NULL, NULL));
   }
   for (int i = 0; i < RESULTS; i++) {
     values[i] = array_of(recording ? recording_output(recording, i) : results[i]);

@@ -224,6 +224,8 @@ static void test_axes(void) {
     run((Case){OP_NORMALIZE, {{centered}}, {SHAPE(19, 5), SHAPE(1)}, {SIGNED, POSITIVE}});
   }
   run((Case){OP_NORM, NO_ATTRIBUTES, {SHAPE(5000), SHAPE(3, 7)}, {SIGNED}});
+  run((Case){
+      OP_NORM, NO_ATTRIBUTES, {SHAPE(2500, 1, 1, 1, 1, 3), SHAPE(3, 7, 1, 1, 1, 3)}, {SIGNED}});
   run((Case){OP_EXPAND, {{3, 4, 5, 1, 1, 1}}, {SHAPE(3, 1, 5)}, {SIGNED}});
 }
 
@@ -278,6 +280,15 @@ static void test_uniform(void) {
 }
 
 static void test_losses(void) {
+  run((Case){
+      OP_HUBER, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5, 13), SHAPE(1)}, {SIGNED, SIGNED, POSITIVE}});
+  run((Case){
+      OP_SMOOTH_L1, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5), SHAPE(1)}, {SIGNED, SIGNED, POSITIVE}});
+  run((Case){OP_ENTROPY, NO_ATTRIBUTES, {SHAPE(5, 13)}, {SIGNED}});
+  run((Case){OP_NORMAL_LOG_DENSITY,
+             NO_ATTRIBUTES,
+             {SHAPE(5, 13), SHAPE(5, 13), SHAPE(5)},
+             {SIGNED, SIGNED, POSITIVE}});
   run((Case){OP_MSE_LOSS, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5, 13)}, {SIGNED}});
   run((Case){OP_MSE_LOSS, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(1)}, {SIGNED}});
   run((Case){OP_CROSS_ENTROPY, NO_ATTRIBUTES, {SHAPE(5, 13), SHAPE(5, 13)}, {POSITIVE, POSITIVE}});
@@ -289,7 +300,7 @@ static void test_losses(void) {
 // The rest are sources, or are tested where they are used: in recordings and in the R suite.
 static bool needs_a_case(Op op) {
   return op_table[op].kind != KIND_SOURCE && op != OP_WITH_DERIVATIVE && op != OP_CAST &&
-         op != OP_SCATTER_INTO && op < OP_ASSIGN;
+         op != OP_SCATTER_INTO && op != OP_GUMBEL && op != OP_NORMAL && op < OP_ASSIGN;
 }
 
 void test_ops(void) {

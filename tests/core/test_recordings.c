@@ -38,14 +38,18 @@ static void record_training_step(Recording *recording, const StepSettings *step)
        recording_add_output(recording, loss) && recording_finish(recording));
 }
 
+static void scalars_of_step(void *step, int64_t run, double *scalars) {
+  (void)run;
+  step_scalars(step, scalars);
+}
+
 static double replay_step(Recording *recording, StepSettings *step) {
   Array x = array_random(SHAPE(3, BATCH), -1, 1);
   dtype_convert(recording_input(recording, 0)->storage.host, modes.place.dtype, x.data, DTYPE_F64,
                 shape_count(&x.shape));
   free(x.data);
-  double scalars[STEP_SCALAR_COUNT], loss;
-  step_scalars(step, scalars);
-  MUST(recording_replay(recording, scalars));
+  double loss;
+  MUST(recording_replay(recording, 1, scalars_of_step, step));
   step->step++;
   dtype_convert(&loss, DTYPE_F64, recording_output(recording, 0)->storage.host, modes.place.dtype,
                 1);
@@ -59,6 +63,7 @@ static void test_training(void) {
                         [SETTING_BETA1] = 0.9,
                         [SETTING_BETA2] = 0.999,
                         [SETTING_EPSILON] = 1e-8},
+                       .members = 1,
                        .step = 1,
                        .max_norm = 1,
                        .window = 1};
@@ -100,7 +105,7 @@ static void test_overlapping_writes(void) {
   assign(x[0], x[1]);
   assign(x[1], sum);
   assign(x[2], make(OP_PERMUTE, TRANSPOSED, x[2], NULL, NULL));
-  MUST(recording_finish(recording) && recording_replay(recording, NULL));
+  MUST(recording_finish(recording) && recording_replay(recording, 1, NULL, NULL));
   for (int i = 0; i < 3; i++) {
     Array got = array_of(x[i]), expected = array_random(got.shape, 0, 0);
     for (int at = 0; at < SIDE * SIDE; at++) {

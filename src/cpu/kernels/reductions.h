@@ -77,11 +77,15 @@ KERNEL void run_sum(const Work *work) {
 }
 
 KERNEL void run_square_sum(const Work *work) {
-  double total = 0;
-  for (int i = 0; i < work->kernel->input_count; i++) {
-    total += sum_of_run(input_of(work, i), work->kernel->inputs[i].count, true);
+  int64_t members = work->kernel->outputs[0].count;
+  for (int64_t member = 0; member < members; member++) {
+    double total = 0;
+    for (int i = 0; i < work->kernel->input_count; i++) {
+      int64_t count = work->kernel->inputs[i].count / members;
+      total += sum_of_run((const Real *)input_of(work, i) + member * count, count, true);
+    }
+    ((Real *)output_of(work, 0))[member] = (Real)total;
   }
-  *(Real *)output_of(work, 0) = (Real)total;
 }
 
 // NaN never wins a comparison, so it counts as -Inf.

@@ -15,9 +15,11 @@ BY_ADDRESS(16) readonly buffer Pieces { Piece at[]; };
 layout(push_constant) uniform Arguments {
   Pieces pieces;
   Floats partial;
+  uint piece_count;
 };
 
 void main() {
+  if (group_index() >= piece_count) return;
   Floats values = pieces.at[group_index()].values;
   uint count = pieces.at[group_index()].count, lane = gl_LocalInvocationID.x;
   float total = 0;

@@ -1,0 +1,136 @@
+#' An op with a gradient of your own
+#'
+#' Both functions are plain R on matrices, so the op leaves the device, a recording refuses it, and
+#' its gradient cannot be differentiated again.
+#'
+#' @param forward A function of `ctx` and the op's arguments, in which tensors arrive as matrices. It
+#'   gives a numeric matrix or vector. `ctx` is a fresh environment for any fields;
+#'   `ctx$save_for_backward(...)` appends to the list `ctx$saved`, and `ctx$needs_input_grad` says
+#'   which tensor arguments need a gradient.
+#' @param backward A function of that `ctx` and the result's gradient. It gives a list of gradients,
+#'   named after the tensor arguments; an entry may be `NULL` or left out.
+#' @return The op: a function of `forward`'s arguments after the first. Its result is on the device
+#'   of its first tensor.
+#' @examples
+#' straight_through <- ag_function(
+#'   function(ctx, x) sign(x),
+#'   function(ctx, gradient) list(x = gradient)
+#' )
+#' w <- ag_param(c(-2, 3))
+#' backward(with_grad_tape(ag_sum(straight_through(w))))
+#' ag_grad(w)
+#' @export
+ag_function <- function(forward, backward) {
+  check(is.function(forward), forward, "a function")
+  check(is.function(backward), backward, "a function")
+  takes_two <- function(f) length(formals(f)) >= 2L || identical(names(formals(f)), "...")
+  if (length(formals(forward)) < 2L) stop_argument("forward must take ctx and at least one input")
+  if (!takes_two(backward)) stop_argument("backward must take ctx and the result's gradient")
+  # The body holds functions and not names, which the op's own arguments could hide.
+  run <- function(call, frame) {
+    call[[1L]] <- list
+    run_custom(forward, backward, eval(call, frame))
+  }
+  as.function(c(formals(forward)[-1L], quote(run(base::match.call(), base::parent.frame()))))
+}
+
+run_custom <- function(forward, backward, arguments) {
+  if (modes()$recording) {
+    stop_engine("an ag_function() runs R code, so it cannot be recorded by ag_capture", "capture")
+  }
+  are_tensors <- vapply(arguments, is_tensor, NA)
+  tensors <- arguments[are_tensors]
+  if (sum(names(tensors) %in% names(formals(forward))) < length(tensors)) {
+    stop_argument("each tensor must be a named argument of forward, and not part of its `...`")
+  }
+  ctx <- new.env(parent = emptyenv())
+  ctx$saved <- list()
+  ctx$save_for_backward <- function(...) ctx$saved <- c(ctx$saved, list(...))
+  ctx$needs_input_grad <- vapply(tensors, \(x) x$requires_grad, NA)
+  arguments[are_tensors] <- lapply(tensors, as.matrix)
+  value <- do.call(forward, c(list(ctx), arguments), quote = TRUE)
+  if (!is.numeric(value) || length(dim(value)) > 3L) {
+    stop_argument("forward must return a numeric matrix or vector, not %s", describe(value))
+  }
+  first <- if (length(tensors) > 0L) tensors[[1L]]
+  value <- ag_tensor(value, first$device, first$dtype)
+  saved_bytes <- 8 * sum(lengths(Filter(is.numeric, c(ctx$saved, as.list(ctx)))))
+  with_hook("ag_function", value, tensors, saved_bytes, function(gradient, is_outdated) {
+    checked_gradients(backward(ctx, as.matrix(gradient)), tensors)
+  })
+}
+
+checked_gradients <- function(gradients, tensors) {
+  if (!is.list(gradients)) stop_argument("backward must return a list, not %s", describe(gradients))
+  if (sum(names(gradients) %in% names(tensors)) < length(gradients)) {
+    stop_argument("backward's list must be named after forward's tensors: %s", quoted(names(tensors)))
+  }
+  Map(names(tensors), tensors, f = function(name, tensor) {
+    gradient <- gradients[[name]]
+    fills <- is.null(dim(gradient)) && length(gradient) == length(tensor)
+    if (!is.null(gradient) && !fills && shape_text(gradient) != shape_text(tensor)) {
+      stop_shape("the gradient of %s has shape %s, not %s", name, shape_text(gradient), shape_text(tensor))
+    }
+    gradient
+  })
+}
+
+# A copy of `value` for which a backward pass calls `gradients_of`: see src/r/backward.c.
+with_hook <- function(name, value, operands, saved_bytes, gradients_of) {
+  guarded <- function(gradient, is_outdated) with_own_tape(gradients_of(gradient, is_outdated))
+  .Call(ffi_hook, name, value, list(guarded, operands, saved_bytes = saved_bytes))
+}
+
+#' Trade time for memory in a backward pass
+#'
+#' Gives `fn(...)` without keeping the results inside it on the tape. [backward()] runs `fn` again,
+#' from the random state that it first had, and gives the same gradients as for the plain call.
+#' Outside a tape and in a recording it is the plain call.
+#'
+#' @param fn A function that gives one tensor. It may reach parameters by closure, but must not
+#'   switch the device.
+#' @param ... Its arguments.
+#' @return A tensor.
+#' @examples
+#' block <- ag_sequential(ag_linear(8, 64, "relu"), ag_linear(64, 8))
+#' backward(with_grad_tape(ag_sum(ag_checkpoint(block$forward, matrix(1, 8, 4)))))
+#' @export
+ag_checkpoint <- function(fn, ...) {
+  if (!is.function(fn)) stop_argument("ag_checkpoint() expects a function, not %s", describe(fn))
+  now <- modes()
+  if (!now$taping || now$ignores_gradients || now$recording) {
+    return(fn(...))
+  }
+  list(...) # what the arguments compute belongs on the caller's tape
+  seed <- random_state()
+  first <- with_own_tape(first_run(with_grad_tape(copied(fn(...)))))
+  with_hook("ag_checkpoint", first$value, first$operands, 0, run_again(\() fn(...), first$operands, seed))
+}
+
+copied <- function(value) {
+  check(is_tensor(value), value, "one ag_tensor", "the value of fn")
+  engine_op("ag_checkpoint", "OP_COPY", value)
+}
+
+first_run <- function(value) {
+  list(value = value, operands = Filter(is_tensor, .Call(ffi_tape_items)$object))
+}
+
+# Layers leave their running statistics alone while a checkpoint runs them again.
+checkpoints <- list2env(list(running_again = FALSE))
+
+run_again <- function(compute, operands, seed) {
+  force(seed)
+  function(gradient, is_outdated) {
+    if (is_outdated) stop_argument("a tensor that ag_checkpoint() used has been written since")
+    before <- list(seed = random_state(), running_again = checkpoints$running_again)
+    on.exit({
+      set_random_state(before$seed)
+      checkpoints$running_again <- before$running_again
+    })
+    set_random_state(seed)
+    checkpoints$running_again <- TRUE
+    grads <- backward(with_grad_tape(ag_sum(ag_mul(compute(), gradient))))
+    lapply(operands, \(operand) grads[[gradient_key(operand)]])
+  }
+}
