@@ -1,0 +1,76 @@
+#' Prioritized sampling
+#'
+#' Draws slots `0..capacity - 1` in proportion to their mass, `priority^alpha`, as in prioritized
+#' experience replay. It stores only the priorities; [ag_replay_buffer()] joins it to the data. A
+#' slot without a priority is never drawn. A draw or a change takes time logarithmic in `capacity`.
+#'
+#' @section Methods:
+#' * `$add(slots)` gives slots the largest priority ever set, which starts at 1.
+#' * `$update(slots, td_errors)` sets their priorities to `abs(td_errors) + eps`.
+#' * `$sample(batch, beta = 0.4)` gives `list(idx, weights)`. With the masses laid end to end, it
+#'   draws once from each of `batch` equal parts, by one `runif(batch)`. A draw's importance weight
+#'   is `(mass / smallest mass)^-beta`, so at most 1.
+#' * `$set_alpha(alpha)` recomputes every mass.
+#' * `$size()` counts the slots with a priority.
+#' * `$priorities()` gives all priorities, with `NA` for none, and `$load_priorities(p)` replaces
+#'   them.
+#'
+#' Those that change the sampler give it invisibly. `$capacity`, `$alpha` and `$eps` can be read.
+#'
+#' @param capacity The number of slots.
+#' @param alpha How much priorities count: 0 draws uniformly.
+#' @param eps The least priority that `$update()` gives.
+#' @return An environment of class `ag_per_sampler`.
+#' @examples
+#' sampler <- ag_per_sampler(8)
+#' sampler$add(0:2)
+#' sampler$update(1, td_errors = 10)
+#' sampler$sample(4)
+#' @export
+ag_per_sampler <- function(capacity, alpha = 0.6, eps = 1e-6) {
+  check(is_count(capacity), capacity, "a positive integer")
+  check(is_positive(eps), eps, "a positive number")
+  self <- structure(new.env(parent = emptyenv()), class = "ag_per_sampler")
+  self$capacity <- as.integer(capacity)
+  self$eps <- as.double(eps)
+  lockBinding("capacity", self)
+  lockBinding("eps", self)
+  build_sampler(self, rep(NA_real_, capacity), alpha, 1)
+  self$add <- function(slots) invisible(.Call(ffi_sampler_add, self, slots))
+  self$update <- function(slots, td_errors) {
+    invisible(.Call(ffi_sampler_update, self, slots, td_errors))
+  }
+  self$sample <- function(batch, beta = 0.4) .Call(ffi_sampler_sample, self, batch, beta)
+  self$set_alpha <- function(alpha) build_sampler(self, self$.priorities, alpha, self$.largest)
+  self$size <- function() as.integer(self$.filled)
+  self$priorities <- function() self$.priorities
+  self$load_priorities <- function(p) load_priorities(self, p)
+  makeActiveBinding("alpha", env = self, function(value) {
+    if (missing(value)) self$.alpha else self$set_alpha(value)
+  })
+  self
+}
+
+# Sets every field that starts with a dot: see src/r/priorities.c.
+build_sampler <- function(sampler, priorities, alpha, largest) {
+  check(is_number(alpha) && is.finite(alpha) && alpha >= 0, alpha, "a number of at least 0")
+  invisible(.Call(ffi_sampler_build, sampler, priorities, as.double(alpha), largest))
+}
+
+load_priorities <- function(sampler, p) {
+  fits <- is_numeric_data(p) && length(p) == sampler$capacity
+  check(fits, p, sprintf("a numeric vector of length capacity (%d)", sampler$capacity))
+  p <- as.double(p)
+  given <- p[!is.na(p) | is.nan(p)]
+  bad <- given[!(is.finite(given) & given > 0)]
+  check(length(bad) == 0L, bad[1L], "positive and finite, or NA", "priorities")
+  build_sampler(sampler, p, sampler$alpha, if (length(given) > 0L) max(given) else 1)
+}
+
+#' @export
+print.ag_per_sampler <- function(x, ...) {
+  cat(sprintf(
+    "<ag_per_sampler> %d / %d slots, alpha %g, eps %g\n", x$size(), x$capacity, x$alpha, x$eps
+  ))
+  invisible(x)
+}

@@ -1,0 +1,67 @@
+#' Update a target network
+#'
+#' `ag_soft_update()` makes each parameter of `target` `tau * source + (1 - tau) * target`, in
+#' place and in one launch. `ag_hard_update()` copies. Both can be recorded by [ag_capture()], and
+#' leave optimizers, recordings and tapes valid.
+#'
+#' Parameters pair by name if both sides are fully named, else by position. If both sides are
+#' models, the running statistics of batch norms are copied, whatever `tau` is. The two sides may be
+#' on different devices. In a loop that is not captured, lists of parameters are quicker than
+#' models, which list theirs at every call.
+#'
+#' @param target,source Each a model, with a function `parameters` or `params`, or a list of
+#'   tensors.
+#' @param tau The share of `source`, from 0 to 1.
+#' @return `target`, invisibly.
+#' @examples
+#' online <- ag_linear(3, 2)
+#' target <- ag_linear(3, 2)
+#' ag_hard_update(target, online)
+#' ag_soft_update(target, online, tau = 0.005)
+#' @export
+ag_soft_update <- function(target, source, tau) {
+  check(is_share(tau), tau, "a number in [0, 1]")
+  list_target <- parameter_lister(target)
+  list_source <- parameter_lister(source)
+  targets <- tensors_only(if (is.null(list_target)) target else list_target(), "target")
+  sources <- tensors_only(if (is.null(list_source)) source else list_source(), "source")
+  sources <- paired_with(targets, sources, "parameters")
+  shares <- rep(as.double(tau), length(targets))
+  if (!is.null(list_target) && !is.null(list_source)) {
+    statistics <- buffers_of(target)
+    targets <- c(targets, statistics)
+    sources <- c(sources, paired_with(statistics, buffers_of(source), "running statistics"))
+    shares <- c(shares, rep(1, length(statistics)))
+  }
+  .Call(ffi_blend, targets, sources, shares)
+  invisible(target)
+}
+
+#' @rdname ag_soft_update
+#' @export
+ag_hard_update <- function(target, source) ag_soft_update(target, source, 1)
+
+is_share <- function(x) is_number(x) && x >= 0 && x <= 1
+
+tensors_only <- function(tensors, name) {
+  holds <- typeof(tensors) == "list" && all(vapply(tensors, inherits, NA, "ag_tensor"))
+  check(holds, tensors, "a model or a list of ag_tensors only", name)
+}
+
+# `sources` in the order of `targets`.
+paired_with <- function(targets, sources, what) {
+  if (length(targets) != length(sources)) {
+    stop_argument("target has %d %s, source has %d", length(targets), what, length(sources))
+  }
+  is_in_order <- identical(names(targets), names(sources))
+  if (is_in_order || !has_all_names(targets) || !has_all_names(sources)) {
+    return(sources)
+  }
+  at <- match(names(targets), names(sources))
+  if (anyNA(at) || anyDuplicated(at)) {
+    stop_argument(
+      "names differ: target has %s, source %s", quoted(names(targets)), quoted(names(sources))
+    )
+  }
+  sources[at]
+}

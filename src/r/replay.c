@@ -1,0 +1,116 @@
+// The methods of a replay buffer that are called at every step of an environment.
+#include <limits.h>
+
+#include "r/fields.h"
+#include "r/priorities.h"
+
+#include <R_ext/Random.h>
+
+// The parts of a transition, in the order of its rows.
+enum { OBS, ACT, REWARD, TERMINATED, TRUNCATED, NEXT_OBS, PART_COUNT };
+static const char *const part_names[PART_COUNT] = {"obs",        "act",       "reward",
+                                                   "terminated", "truncated", "next_obs"};
+
+static Field obs_dim_field = {.name = "obs_dim"}, act_dim_field = {.name = "act_dim"},
+             n_envs_field = {.name = "n_envs"}, buf_field = {.name = "buf"},
+             sampler_field = {.name = "sampler"}, pos_field = {.name = "pos"},
+             size_field = {.name = "size"}, episode_start_field = {.name = "episode_start"},
+             cur_start_field = {.name = "cur_start"};
+
+// Copies `x`, which has a row for each environment. A vector fits if its length does.
+static void read_part(double *target, SEXP x, int part, int64_t envs, int64_t width) {
+  x = PROTECT(as_plain_numeric(x, part_names[part]));
+  Shape shape = shape_of_numeric(x);
+  bool is_vector = shape.size[1] == 1 || (shape.size[0] == 1 && width == 1);
+  if (XLENGTH(x) != envs * width || !(is_vector || shape.size[0] == envs)) {
+    stop(FAILURE_SHAPE, "shapes do not match: %s is %s, not %.0fx%.0f (environments are rows)",
+         part_names[part], shape_text(&shape).text, (double)envs, (double)width);
+  }
+  copy_numeric(target, DTYPE_F64, x);
+  for (int64_t i = 0; (part == TERMINATED || part == TRUNCATED) && i < envs; i++) {
+    if (target[i] == 0 || target[i] == 1) continue;
+    stop(FAILURE_ARGUMENT, "%s must be logical or 0/1, not %s", part_names[part],
+         describe(PROTECT(Rf_ScalarReal(target[i]))));
+  }
+  UNPROTECT(1);
+}
+
+static Tensor *table_of(SEXP self, int64_t rows, int64_t envs) {
+  SEXP buf = field_value(self, &buf_field);
+  if (!is_buffer(buf)) stop(FAILURE_FREED, "the replay buffer has been freed");
+  Tensor *table = tensor_in(buf);
+  if (table->shape.size[0] != rows || table->shape.size[1] < envs) {
+    stop(FAILURE_SHAPE, "the field buf was replaced by a %s buffer",
+         shape_text(&table->shape).text);
+  }
+  follow_fast_option();
+  must(tensor_move(table, modes.place));
+  return table;
+}
+
+SEXP ffi_transitions_add(SEXP self, SEXP parts) {
+  caller = "$add";
+  int64_t envs = field_count(self, &n_envs_field, 1), obs = field_count(self, &obs_dim_field, 1);
+  int64_t widths[PART_COUNT] = {obs, field_count(self, &act_dim_field, 1), 1, 1, 1, obs};
+  int64_t first_rows[PART_COUNT + 1] = {0};
+  for (int part = 0; part < PART_COUNT; part++) {
+    first_rows[part + 1] = first_rows[part] + widths[part];
+  }
+  int64_t rows = first_rows[PART_COUNT];
+  Tensor *table = table_of(self, rows, envs);
+  double *given = (double *)(void *)R_alloc((size_t)(2 * rows * envs), sizeof(double));
+  double *columns = given + rows * envs;
+  for (int part = 0; part < PART_COUNT; part++) {
+    read_part(given + first_rows[part] * envs, VECTOR_ELT(parts, part), part, envs, widths[part]);
+  }
+  for (int64_t env = 0; env < envs; env++) {
+    for (int64_t row = 0; row < rows; row++) columns[env * rows + row] = given[row * envs + env];
+  }
+
+  int64_t capacity = table->shape.size[1], size = field_count(self, &size_field, 0);
+  int64_t pos = field_count(self, &pos_field, 0) % capacity;
+  int *episode_start = field_elements(self, &episode_start_field, INTSXP, capacity);
+  int *cur_start = field_elements(self, &cur_start_field, INTSXP, envs);
+  int64_t *slots = (int64_t *)(void *)R_alloc((size_t)envs, sizeof(int64_t));
+  SEXP prioritized = field_value(self, &sampler_field);
+  Sampler sampler = prioritized == R_NilValue ? (Sampler){0} : sampler_open(prioritized);
+  if (sampler.nodes && sampler.capacity != capacity) {
+    stop(FAILURE_SHAPE, "the field sampler was replaced by one of another capacity");
+  }
+
+  int64_t fitting = smaller(envs, capacity - pos); // the rest wrap around
+  must(tensor_write(table, pos * rows, fitting * rows, columns, DTYPE_F64) &&
+       (fitting == envs ||
+        tensor_write(table, 0, (envs - fitting) * rows, columns + fitting * rows, DTYPE_F64)));
+  for (int64_t env = 0; env < envs; env++) {
+    const double *column = columns + env * rows;
+    slots[env] = (pos + env) % capacity;
+    int start = cur_start[env] == NA_INTEGER ? (int)slots[env] : cur_start[env];
+    episode_start[slots[env]] = start;
+    bool is_done = column[first_rows[TERMINATED]] != 0 || column[first_rows[TRUNCATED]] != 0;
+    cur_start[env] = is_done ? NA_INTEGER : start;
+  }
+  if (sampler.nodes) sampler_add(&sampler, slots, envs);
+  field_set(self, &pos_field, Rf_ScalarInteger((int)((pos + envs) % capacity)));
+  field_set(self, &size_field, Rf_ScalarInteger((int)smaller(size + envs, capacity)));
+  return self;
+}
+
+// A uniform buffer makes the draws of sample.int(size, batch, replace = TRUE).
+SEXP ffi_transitions_sample(SEXP self, SEXP batch, SEXP beta) {
+  caller = "$sample";
+  SEXP sampler = field_value(self, &sampler_field);
+  if (sampler != R_NilValue) return ffi_sampler_sample(sampler, batch, beta);
+  double size = (double)smaller(field_count(self, &size_field, 0), INT_MAX);
+  SEXP draws = PROTECT(new_draws(batch, size));
+  int *slots = INTEGER(VECTOR_ELT(draws, 0));
+  double *weights = REAL(VECTOR_ELT(draws, 1));
+  GetRNGstate();
+  for (int k = 0, count = Rf_length(VECTOR_ELT(draws, 0)); k < count; k++) {
+    slots[k] = (int)R_unif_index(size);
+    weights[k] = 1;
+  }
+  PutRNGstate();
+  UNPROTECT(1);
+  return draws;
+}

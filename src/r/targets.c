@@ -1,0 +1,29 @@
+// Target updates. R has paired the tensors.
+#include "graph/blend.h"
+#include "r/glue.h"
+
+static void check_shapes(SEXP targets, SEXP sources, int index) {
+  const Shape *target = &tensor_in(VECTOR_ELT(targets, index))->shape;
+  const Shape *source = &tensor_in(VECTOR_ELT(sources, index))->shape;
+  if (shape_equal(target, source)) return;
+  stop(FAILURE_SHAPE, "shape mismatch for tensor %d: target has %s, source %s", index + 1,
+       shape_text(target).text, shape_text(source).text);
+}
+
+// Two lists of tensors, and for each pair the share of the source.
+SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
+  caller = "target update";
+  follow_fast_option();
+  int pairs = Rf_length(targets), count = 0;
+  for (int i = 0; i < pairs; i++) check_shapes(targets, sources, i);
+  // This may replace a handle's tensor, so it comes before any is kept.
+  for (int i = 0; i < pairs; i++) handle_to_parameter(VECTOR_ELT(targets, i));
+  Blend *blends = (Blend *)(void *)R_alloc((size_t)pairs + 1, sizeof(Blend));
+  for (int i = 0; i < pairs; i++) {
+    if (REAL(shares)[i] == 0) continue;
+    blends[count++] = (Blend){tensor_in(VECTOR_ELT(targets, i)), tensor_in(VECTOR_ELT(sources, i)),
+                              REAL(shares)[i]};
+  }
+  must(blend_tensors(blends, count));
+  return R_NilValue;
+}
