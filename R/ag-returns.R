@@ -1,0 +1,183 @@
+#' Returns, advantages and n-step targets
+#'
+#' The layout is `[T, n_envs]`: **time runs down the rows**. A vector of rewards is one environment,
+#' and other vectors are filled into the shape of `rewards` by column. Nothing follows a terminated
+#' step. A truncated step, such as one at a time limit, is followed by its `next_values`. A step
+#' that is both counts as terminated.
+#'
+#' `ag_gae()` gives generalized advantage estimates, not normalised. `ag_discounted_returns()` gives
+#' each step's discounted sum of the rest of its episode. `ag_nstep_targets()` sums at most `n`
+#' rewards, and adds the discounted `next_values` of the last step that it takes.
+#'
+#' @section On tensors:
+#' If `rewards` or `values` is a tensor, `ag_gae()` and `ag_discounted_returns()` compute on its
+#' device, give constant tensors, and can be recorded by [ag_capture()]. Every other argument may
+#' then be a tensor too. The values of tensors are not checked: any flag but 0 is true. Matrices are
+#' computed in double precision on every device.
+#'
+#' @param rewards The reward of each step.
+#' @param values The value of the state before each step.
+#' @param terminated,truncated Whether each step ended its episode in that way; logical or 0/1.
+#' @param next_values The value of the state after each step. It may be `NA` where it is not read:
+#'   on terminated steps, and except in `ag_nstep_targets()`, on all that are not truncated.
+#' @param last_value The value of the state after the last step; one, or one for each environment.
+#' @param gamma The discount.
+#' @param lambda The weight of later steps, from 0 (one step) to 1 (the whole episode).
+#' @param turn_sign -1 where two players alternate, else 1; one, or one for each environment.
+#' @param n The most rewards that a target sums.
+#' @return `[T, n_envs]` matrices or tensors. `ag_gae()` gives a list of `advantages` and `returns`,
+#'   which are the advantages plus `values`.
+#' @examples
+#' rewards <- c(1, 1, 1, 1)
+#' terminated <- c(FALSE, TRUE, FALSE, FALSE)
+#' ag_gae(rewards, values = c(2, 1, 3, 2), terminated, last_value = 1)
+#' ag_discounted_returns(ag_tensor(rewards), terminated, gamma = 0.5)
+#' ag_nstep_targets(rewards, next_values = c(1, NA, 2, 1), terminated, n = 2)
+#' @export
+ag_gae <- function(rewards, values, terminated, truncated = NULL, next_values = NULL,
+                   last_value = 0, gamma = 0.99, lambda = 0.95, turn_sign = 1) {
+  on_tensors <- is_tensor(rewards) || is_tensor(values)
+  steps <- as_steps(rewards, terminated, truncated, next_values, on_tensors)
+  values <- by_step(values, "values", dim(steps$rewards), on_tensors)
+  estimate_advantages(steps, values, last_value, gamma, lambda, turn_sign, on_tensors)
+}
+
+# With values of 0 and a lambda of 1, the advantage is the return.
+#' @rdname ag_gae
+#' @export
+ag_discounted_returns <- function(rewards, terminated, truncated = NULL, next_values = NULL,
+                                  last_value = 0, gamma = 0.99, turn_sign = 1) {
+  on_tensors <- is_tensor(rewards)
+  steps <- as_steps(rewards, terminated, truncated, next_values, on_tensors)
+  estimate_advantages(steps, 0, last_value, gamma, 1, turn_sign, on_tensors)$advantages
+}
+
+#' @rdname ag_gae
+#' @export
+ag_nstep_targets <- function(rewards, next_values, terminated, truncated = NULL, gamma = 0.99,
+                             n = 1L) {
+  gamma <- as_share(gamma, "gamma")
+  check(is_count(n), n, "a positive integer")
+  steps <- as_steps(rewards, terminated, truncated, next_values, FALSE, reads_all = TRUE)
+  following <- replace(steps$next_values, steps$terminated != 0, 0)
+  targets <- steps$rewards + gamma * following
+  # Each round reaches one step further, from the steps that have so many before their end.
+  goes_on <- steps$terminated + (steps$truncated %||% 0) == 0 & row(targets) < nrow(targets)
+  open <- which(goes_on)
+  reach <- 1L
+  while (reach < n && length(open) > 0L) {
+    targets[open] <- steps$rewards[open] + gamma * targets[open + 1L]
+    open <- open[goes_on[open + reach]]
+    reach <- reach + 1L
+  }
+  targets
+}
+
+# ---- The formula ----
+
+# Matrices go through the same ops as tensors, on the CPU in double precision.
+estimate_advantages <- function(steps, values, last_value, gamma, lambda, turn_sign, on_tensors) {
+  envs <- ncol(steps$rewards)
+  last_value <- by_environment(last_value, "last_value", "one number", envs, on_tensors, is.finite)
+  turn_sign <- by_environment(turn_sign, "turn_sign", "1 or -1", envs, on_tensors, \(x) x^2 == 1)
+  gamma <- as_share(gamma, "gamma", on_tensors)
+  lambda <- as_share(lambda, "lambda", on_tensors)
+  estimate <- function() advantages_of(steps, values, last_value, gamma * turn_sign, lambda)
+  if (on_tensors) estimate() else with_place("f64", lapply(estimate(), as.matrix))
+}
+
+# Choices, not products with 0, so that a value that is not read may be NA.
+advantages_of <- function(steps, values, last_value, discount, lambda) {
+  stretched <- function(x, like) ag_where(0, like, x)
+  values <- stretched(values, stretched(steps$rewards, last_value))
+  last_row <- stretched(last_value, sliced(values, 1, 0, 1))
+  following <- sliced(joined(list(values, last_row), 1), 1, 1, nrow(steps$rewards))
+  gain <- discount * lambda
+  if (!is.null(steps$truncated)) {
+    following <- ag_where(steps$truncated, steps$next_values %||% 0, following)
+    gain <- ag_where(steps$truncated, 0, gain)
+  }
+  future <- ag_mul(ag_where(steps$terminated, 0, following), discount)
+  surprise <- ag_sub(ag_add(steps$rewards, future), values)
+  advantages <- scanned(ag_where(steps$terminated, 0, gain), surprise, 1, reverse = TRUE)
+  list(advantages = advantages, returns = ag_add(advantages, values))
+}
+
+# ---- Arguments ----
+
+# The arguments that have an entry for each step, checked as far as they are not tensors.
+as_steps <- function(rewards, terminated, truncated, next_values, on_tensors, reads_all = FALSE) {
+  rewards <- by_step(rewards, "rewards", NULL, on_tensors)
+  shape <- dim(rewards)
+  if (any(shape == 0L)) stop_shape("rewards is %s (time x envs): no steps", shape_text(rewards))
+  terminated <- flags_by_step(terminated, "terminated", shape, on_tensors)
+  if (!is.null(truncated)) truncated <- flags_by_step(truncated, "truncated", shape, on_tensors)
+  if (reads_all || !is.null(next_values)) {
+    next_values <- by_step(next_values, "next_values", shape, on_tensors, allows_na = TRUE)
+  }
+  if (reads_all || !is.null(truncated)) {
+    check_next_values(next_values, if (reads_all) 1 else truncated, terminated)
+  }
+  list(rewards = rewards, terminated = terminated, truncated = truncated, next_values = next_values)
+}
+
+check_next_values <- function(next_values, wanted, terminated) {
+  is_read <- if (is_tensor(wanted)) TRUE else wanted > if (is_tensor(terminated)) 0 else terminated
+  if (is.null(next_values) && any(is_read)) stop_argument("truncated steps need next_values")
+  if (is_tensor(next_values) || is_tensor(wanted) || is_tensor(terminated)) {
+    return()
+  }
+  if (anyNA(next_values[is_read])) {
+    at <- which(is.na(next_values) & is_read, arr.ind = TRUE)[1L, ]
+    stop_argument("next_values is NA at step %d of environment %d, where it is read", at[1L], at[2L])
+  }
+}
+
+# A double matrix or a constant tensor, of `shape` if that is given.
+by_step <- function(x, name, shape, on_tensors, what = "numeric", allows_na = FALSE) {
+  if (on_tensors && is_tensor(x)) {
+    x <- ag_detach(x)
+  } else {
+    is_numeric <- if (is.data.frame(x)) all(vapply(x, is_numeric_data, NA)) else is_numeric_data(x)
+    check(is_numeric || is_tensor(x), x, what, name)
+    x <- as_plain_matrix(x, name)
+    if (!allows_na && anyNA(x)) stop_argument("%s contains NA", name)
+  }
+  sizes <- dim(x)
+  if (is.null(shape) || all(sizes == shape)) {
+    return(x)
+  }
+  if (sizes[2L] != 1L || sizes[1L] != prod(shape)) {
+    stop_shape("%s must be %dx%d (time x envs), not %s", name, shape[1L], shape[2L], shape_text(x))
+  }
+  if (is_tensor(x)) ag_reshape(x, shape[1L], shape[2L]) else array(x, shape)
+}
+
+flags_by_step <- function(x, name, shape, on_tensors) {
+  flags <- by_step(x, name, shape, on_tensors, "logical or 0/1")
+  if (!is.logical(x) && !is_tensor(flags) && any(is_bad <- flags != (flags > 0))) {
+    stop_argument("%s must be logical or 0/1, not %s", name, describe(flags[is_bad][1L]))
+  }
+  flags
+}
+
+# A number, or a row with one for each environment.
+by_environment <- function(x, name, what, envs, on_tensors, is_valid) {
+  if (is_tensor(x) && !on_tensors) x <- as.matrix(x)
+  fits <- length(x) %in% c(1L, envs) && (is_tensor(x) || (is.numeric(x) && all(is_valid(x))))
+  check(fits, x, sprintf("%s, or one per environment (%d)", what, envs), name)
+  if (is_tensor(x)) {
+    ag_reshape(ag_detach(x), 1, length(x))
+  } else if (length(x) == 1L) {
+    as.double(x)
+  } else {
+    matrix(as.double(x), 1L)
+  }
+}
+
+as_share <- function(x, name, on_tensors = FALSE) {
+  if (on_tensors && is_tensor(x) && length(x) == 1L) {
+    return(ag_detach(x))
+  }
+  as.double(check(is_share(x), x, "a number in [0, 1]", name))
+}
