@@ -7,7 +7,7 @@ replay_sizes <- c("obs_dim", "act_dim", "capacity", "n_envs")
 replay_progress <- c("pos", "size", "episode_start", "cur_start")
 
 # Calls `visit(first, count)` for the filled columns, a chunk at a time.
-for_each_chunk <- function(header, chunk, visit) {
+for_filled_columns <- function(header, chunk, visit) {
   chunk <- min(chunk, max(1, 2^27 %/% header$rows)) # writeBin() takes less than 2 GB
   for (first in seq(0, by = chunk, length.out = ceiling(header$size / chunk))) {
     visit(first, min(chunk, header$size - first))
@@ -32,7 +32,7 @@ save_replay_buffer <- function(memory, path, chunk) {
     connection <- file(file, "wb")
     on.exit(close(connection))
     writeBin(bytes, connection)
-    for_each_chunk(header, chunk, function(first, count) {
+    for_filled_columns(header, chunk, function(first, count) {
       writeBin(c(ag_buffer_read(buf, first, count)), connection, size = 4L)
     })
   }
@@ -75,7 +75,7 @@ ag_replay_buffer_load <- function(path, chunk = 65536L) {
   memory <- do.call(ag_replay_buffer, c(header[replay_sizes], settings))
   list2env(lapply(header[replay_progress], as.integer), memory)
   if (!is.null(settings)) memory$sampler$load_priorities(header$priorities)
-  for_each_chunk(header, chunk, function(first, count) {
+  for_filled_columns(header, chunk, function(first, count) {
     values <- readBin(connection, "double", header$rows * count, size = 4L)
     if (length(values) < header$rows * count) refuse("is truncated")
     dim(values) <- c(header$rows, count)

@@ -42,14 +42,14 @@ ag_gae <- function(rewards, values, terminated, truncated = NULL, next_values = 
   estimate_advantages(steps, values, last_value, gamma, lambda, turn_sign, on_tensors)
 }
 
-# With values of 0 and a lambda of 1, the advantage is the return.
 #' @rdname ag_gae
 #' @export
 ag_discounted_returns <- function(rewards, terminated, truncated = NULL, next_values = NULL,
                                   last_value = 0, gamma = 0.99, turn_sign = 1) {
   on_tensors <- is_tensor(rewards)
   steps <- as_steps(rewards, terminated, truncated, next_values, on_tensors)
-  estimate_advantages(steps, 0, last_value, gamma, 1, turn_sign, on_tensors)$advantages
+  # Without values and with a lambda of 1, the advantage is the return.
+  estimate_advantages(steps, NULL, last_value, gamma, 1, turn_sign, on_tensors)$advantages
 }
 
 #' @rdname ag_gae
@@ -88,19 +88,21 @@ estimate_advantages <- function(steps, values, last_value, gamma, lambda, turn_s
 
 # Choices, not products with 0, so that a value that is not read may be NA.
 advantages_of <- function(steps, values, last_value, discount, lambda) {
-  stretched <- function(x, like) ag_where(0, like, x)
-  values <- stretched(values, stretched(steps$rewards, last_value))
-  last_row <- stretched(last_value, sliced(values, 1, 0, 1))
-  following <- sliced(joined(list(values, last_row), 1), 1, 1, nrow(steps$rewards))
+  earlier <- nrow(steps$rewards) - 1
+  following <- padded(ag_detach(last_value), 1, earlier, 0)
+  if (!is.null(values)) {
+    following <- ag_add(following, padded(sliced(values, 1, 1, earlier), 1, 0, 1))
+  }
   gain <- discount * lambda
   if (!is.null(steps$truncated)) {
     following <- ag_where(steps$truncated, steps$next_values %||% 0, following)
     gain <- ag_where(steps$truncated, 0, gain)
   }
   future <- ag_mul(ag_where(steps$terminated, 0, following), discount)
-  surprise <- ag_sub(ag_add(steps$rewards, future), values)
+  surprise <- ag_add(steps$rewards, future)
+  if (!is.null(values)) surprise <- ag_sub(surprise, values)
   advantages <- scanned(ag_where(steps$terminated, 0, gain), surprise, 1, reverse = TRUE)
-  list(advantages = advantages, returns = ag_add(advantages, values))
+  c(list(advantages = advantages), if (!is.null(values)) list(returns = ag_add(advantages, values)))
 }
 
 # ---- Arguments ----
