@@ -39,7 +39,8 @@ ag_gae <- function(rewards, values, terminated, truncated = NULL, next_values = 
   on_tensors <- is_tensor(rewards) || is_tensor(values)
   steps <- as_steps(rewards, terminated, truncated, next_values, on_tensors)
   values <- by_step(values, "values", dim(steps$rewards), on_tensors)
-  estimate_advantages(steps, values, last_value, gamma, lambda, turn_sign, on_tensors)
+  advantages <- estimate_advantages(steps, values, last_value, gamma, lambda, turn_sign, on_tensors)
+  list(advantages = advantages, returns = advantages + values)
 }
 
 #' @rdname ag_gae
@@ -49,7 +50,7 @@ ag_discounted_returns <- function(rewards, terminated, truncated = NULL, next_va
   on_tensors <- is_tensor(rewards)
   steps <- as_steps(rewards, terminated, truncated, next_values, on_tensors)
   # Without values and with a lambda of 1, the advantage is the return.
-  estimate_advantages(steps, NULL, last_value, gamma, 1, turn_sign, on_tensors)$advantages
+  estimate_advantages(steps, NULL, last_value, gamma, 1, turn_sign, on_tensors)
 }
 
 #' @rdname ag_gae
@@ -75,19 +76,21 @@ ag_nstep_targets <- function(rewards, next_values, terminated, truncated = NULL,
 
 # ---- The formula ----
 
-# Matrices go through the same ops as tensors, on the CPU in double precision.
 estimate_advantages <- function(steps, values, last_value, gamma, lambda, turn_sign, on_tensors) {
   envs <- ncol(steps$rewards)
   last_value <- by_environment(last_value, "last_value", "one number", envs, on_tensors, is.finite)
   turn_sign <- by_environment(turn_sign, "turn_sign", "1 or -1", envs, on_tensors, \(x) x^2 == 1)
   gamma <- as_share(gamma, "gamma", on_tensors)
   lambda <- as_share(lambda, "lambda", on_tensors)
-  estimate <- function() advantages_of(steps, values, last_value, gamma * turn_sign, lambda)
-  if (on_tensors) estimate() else with_place("f64", lapply(estimate(), as.matrix))
+  discount <- gamma * turn_sign
+  if (on_tensors) {
+    return(tensor_advantages(steps, values, last_value, discount, lambda))
+  }
+  .Call(ffi_advantages, steps, values, rep_len(last_value, envs), rep_len(discount, envs), lambda)
 }
 
-# Choices, not products with 0, so that a value that is not read may be NA.
-advantages_of <- function(steps, values, last_value, discount, lambda) {
+# Choices, not products with 0, so that a value that is not read may be NA. Every op broadcasts.
+tensor_advantages <- function(steps, values, last_value, discount, lambda) {
   earlier <- nrow(steps$rewards) - 1
   following <- padded(ag_detach(last_value), 1, earlier, 0)
   if (!is.null(values)) {
@@ -101,8 +104,7 @@ advantages_of <- function(steps, values, last_value, discount, lambda) {
   future <- ag_mul(ag_where(steps$terminated, 0, following), discount)
   surprise <- ag_add(steps$rewards, future)
   if (!is.null(values)) surprise <- ag_sub(surprise, values)
-  advantages <- scanned(ag_where(steps$terminated, 0, gain), surprise, 1, reverse = TRUE)
-  c(list(advantages = advantages), if (!is.null(values)) list(returns = ag_add(advantages, values)))
+  scanned(ag_where(steps$terminated, 0, gain), surprise, 1, reverse = TRUE)
 }
 
 # ---- Arguments ----
@@ -131,7 +133,7 @@ check_next_values <- function(next_values, wanted, terminated) {
   }
   if (anyNA(next_values[is_read])) {
     at <- which(is.na(next_values) & is_read, arr.ind = TRUE)[1L, ]
-    stop_argument("next_values is NA at step %d of environment %d, where it is read", at[1L], at[2L])
+    stop_argument("next_values is NA at step %d of environment %d, which reads it", at[1L], at[2L])
   }
 }
 
@@ -140,8 +142,9 @@ by_step <- function(x, name, shape, on_tensors, what = "numeric", allows_na = FA
   if (on_tensors && is_tensor(x)) {
     x <- ag_detach(x)
   } else {
-    is_numeric <- if (is.data.frame(x)) all(vapply(x, is_numeric_data, NA)) else is_numeric_data(x)
-    check(is_numeric || is_tensor(x), x, what, name)
+    is_numeric <- is_numeric_data(x) || is_tensor(x) ||
+      (is.data.frame(x) && all(vapply(x, is_numeric_data, NA)))
+    check(is_numeric, x, what, name)
     x <- as_plain_matrix(x, name)
     if (!allows_na && anyNA(x)) stop_argument("%s contains NA", name)
   }

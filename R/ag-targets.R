@@ -21,13 +21,12 @@
 #' @export
 ag_soft_update <- function(target, source, tau) {
   check(is_share(tau), tau, "a number in [0, 1]")
-  list_target <- parameter_lister(target)
-  list_source <- parameter_lister(source)
-  targets <- tensors_only(if (is.null(list_target)) target else list_target(), "target")
-  sources <- tensors_only(if (is.null(list_source)) source else list_source(), "source")
+  is_model <- !c(.Call(ffi_are_tensors, target), .Call(ffi_are_tensors, source))
+  targets <- if (is_model[1L]) model_tensors(target, "target") else target
+  sources <- if (is_model[2L]) model_tensors(source, "source") else source
   sources <- paired_with(targets, sources, "parameters")
   shares <- rep(as.double(tau), length(targets))
-  if (!is.null(list_target) && !is.null(list_source)) {
+  if (all(is_model)) {
     statistics <- buffers_of(target)
     targets <- c(targets, statistics)
     sources <- c(sources, paired_with(statistics, buffers_of(source), "running statistics"))
@@ -43,9 +42,11 @@ ag_hard_update <- function(target, source) ag_soft_update(target, source, 1)
 
 is_share <- function(x) is_number(x) && x >= 0 && x <= 1
 
-tensors_only <- function(tensors, name) {
-  holds <- typeof(tensors) == "list" && all(vapply(tensors, inherits, NA, "ag_tensor"))
-  check(holds, tensors, "a model or a list of ag_tensors only", name)
+model_tensors <- function(model, name) {
+  lister <- parameter_lister(model)
+  tensors <- if (!is.null(lister)) lister()
+  check(.Call(ffi_are_tensors, tensors), model, "a model or a list of ag_tensors only", name)
+  tensors
 }
 
 # `sources` in the order of `targets`.

@@ -11,8 +11,9 @@
 
 #include <R_ext/Random.h>
 
-// The children of node i start at FAN * i + 1. Together they are as long as a cache line.
-enum { FAN = 4 };
+// The children of node i start at FAN * i + 1. Unused nodes before the root make them share one
+// cache line wherever the vector starts on one, as a large one does with glibc.
+enum { FAN = 4, BEFORE_ROOT = FAN - 1 };
 
 static Field capacity_field = {.name = "capacity"}, eps_field = {.name = "eps"},
              alpha_field = {.name = ".alpha"}, priorities_field = {.name = ".priorities"},
@@ -27,6 +28,10 @@ static Sampler laid_out(int64_t capacity, double alpha) {
   for (int64_t width = 1; width < capacity; width *= FAN) sampler.first_leaf += width;
   sampler.node_count = sampler.first_leaf + (capacity + FAN - 1) / FAN * FAN;
   return sampler;
+}
+
+static int64_t tree_length(const Sampler *sampler) {
+  return 2 * (BEFORE_ROOT + sampler->node_count);
 }
 
 // A mass that underflows would hide its slot.
@@ -48,6 +53,7 @@ static void check_mass(const Sampler *sampler, double priority) {
 static inline void refresh(MassNode *nodes, int64_t parent) {
   const MassNode *children = &nodes[FAN * parent + 1];
   MassNode node = children[0];
+#pragma GCC unroll 4
   for (int i = 1; i < FAN; i++) {
     node.sum += children[i].sum;
     node.least = children[i].least < node.least ? children[i].least : node.least;
@@ -59,10 +65,14 @@ static inline void refresh(MassNode *nodes, int64_t parent) {
 static void refresh_above(const Sampler *sampler, int64_t *slots, int64_t count) {
   for (int64_t i = 0; i < count; i++) slots[i] += sampler->first_leaf;
   while (count > 0 && slots[0] > 0) {
+    int64_t kept = 0, previous = -1;
     for (int64_t i = 0; i < count; i++) {
-      slots[i] = (int64_t)((uint64_t)(slots[i] - 1) / FAN);
-      refresh(sampler->nodes, slots[i]);
+      int64_t parent = slots[kept] = (slots[i] - 1) / FAN;
+      kept += parent != previous; // draws are in order, so their paths soon merge
+      previous = parent;
     }
+    count = kept;
+    for (int64_t i = 0; i < count; i++) refresh(sampler->nodes, slots[i]);
   }
 }
 
@@ -71,6 +81,7 @@ static inline int64_t descend(const MassNode *nodes, int64_t parent, double *pos
   const MassNode *children = &nodes[FAN * parent + 1];
   double starts[FAN] = {0};
   int child = 0;
+#pragma GCC unroll 4
   for (int i = 1; i < FAN; i++) {
     starts[i] = starts[i - 1] + children[i - 1].sum;
     child += starts[i] <= *position;
@@ -89,7 +100,8 @@ Sampler sampler_open(SEXP self) {
   sampler.priorities = field_elements(self, &priorities_field, REALSXP, sampler.capacity);
   sampler.largest = field_elements(self, &largest_field, REALSXP, 1);
   sampler.filled = field_elements(self, &filled_field, REALSXP, 1);
-  sampler.nodes = field_elements(self, &tree_field, REALSXP, 2 * sampler.node_count);
+  sampler.nodes = field_elements(self, &tree_field, REALSXP, tree_length(&sampler));
+  sampler.nodes += BEFORE_ROOT;
   return sampler;
 }
 
@@ -98,9 +110,9 @@ SEXP ffi_sampler_build(SEXP self, SEXP priorities, SEXP alpha, SEXP largest) {
   caller = "ag_per_sampler";
   Sampler sampler = laid_out(XLENGTH(priorities), Rf_asReal(alpha));
   check_mass(&sampler, Rf_asReal(largest));
-  SEXP tree = PROTECT(Rf_allocVector(REALSXP, 2 * sampler.node_count));
-  MassNode *nodes = (MassNode *)(void *)REAL(tree);
-  for (int64_t i = 0; i < sampler.node_count; i++) nodes[i] = (MassNode){0, INFINITY};
+  SEXP tree = PROTECT(Rf_allocVector(REALSXP, tree_length(&sampler)));
+  MassNode *nodes = (MassNode *)(void *)REAL(tree) + BEFORE_ROOT;
+  for (int64_t i = -BEFORE_ROOT; i < sampler.node_count; i++) nodes[i] = (MassNode){0, INFINITY};
   const double *given = REAL_RO(priorities);
   double filled = 0;
   for (int64_t slot = 0; slot < sampler.capacity; slot++) {
@@ -225,10 +237,12 @@ SEXP ffi_sampler_sample(SEXP self, SEXP batch, SEXP beta) {
   }
   PutRNGstate();
   while (at[0] < sampler.first_leaf) {
+    for (int k = 0; k < count; k++) __builtin_prefetch(&nodes[FAN * at[k] + 1]);
     for (int k = 0; k < count; k++) at[k] = descend(nodes, at[k], &positions[k]);
   }
   for (int k = 0; k < count; k++) {
     slots[k] = (int)(at[k] - sampler.first_leaf);
+    __builtin_prefetch(&sampler.priorities[slots[k]]); // for the update that follows
     weights[k] = pow(nodes[at[k]].sum / nodes[0].least, exponent);
   }
   UNPROTECT(1);

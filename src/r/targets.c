@@ -2,6 +2,12 @@
 #include "graph/blend.h"
 #include "r/glue.h"
 
+SEXP ffi_are_tensors(SEXP x) {
+  bool holds = TYPEOF(x) == VECSXP;
+  for (R_xlen_t i = 0; holds && i < XLENGTH(x); i++) holds = is_tensor(VECTOR_ELT(x, i));
+  return Rf_ScalarLogical(holds);
+}
+
 static void check_shapes(SEXP targets, SEXP sources, int index) {
   const Shape *target = &tensor_in(VECTOR_ELT(targets, index))->shape;
   const Shape *source = &tensor_in(VECTOR_ELT(sources, index))->shape;

@@ -35,7 +35,8 @@ test_that("sums do not drift, and rounding never picks an empty slot", {
   sampler <- ag_per_sampler(100, alpha = 1)
   sampler$update(c(3, 40), c(1, 2))$update(41, 1e18)$update(41, 1)
   expect_draws(sampler, sampler$priorities())
-  sampler$.tree[1L] <- 2 * sampler$.tree[1L] # half of the draws now fall past the last mass
+  root <- which.max(is.finite(sampler$.tree) * sampler$.tree)
+  sampler$.tree[root] <- 2 * sampler$.tree[root] # half of the draws now fall past the last mass
   expect_setequal(sampler$sample(64)$idx, c(3L, 40L, 41L))
   expect_identical(ag_per_sampler(9, alpha = 100)$update(7, 0)$sample(2)$idx, c(7L, 7L))
 })
