@@ -95,12 +95,12 @@ transition_layout <- function(obs_dim, act_dim) {
 }
 
 field_rows <- function(layout, x, fields) {
-  check(length(fields) > 0L, fields, "one or more field names")
   known <- names(layout$n)
-  is_chosen <- known %in% vapply(fields, one_of, "", known, "field")
-  at <- which(is_chosen)
-  if (at[length(at)] - at[1L] >= length(at)) {
-    stop_argument("the fields %s are not adjacent", quoted(known[at]))
+  at <- match(fields, known)
+  if (length(at) != 1L || is.na(at)) {
+    check(length(fields) > 0L, fields, "one or more field names")
+    at <- which(known %in% vapply(fields, one_of, "", known, "field"))
+    if (any(diff(at) > 1L)) stop_argument("the fields %s are not adjacent", quoted(known[at]))
   }
   if (NROW(x) != layout$rows) {
     stop_shape("x must have a transition's %d rows, but is %s", layout$rows, shape_text(x))

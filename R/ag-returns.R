@@ -78,7 +78,7 @@ ag_nstep_targets <- function(rewards, next_values, terminated, truncated = NULL,
 
 estimate_advantages <- function(steps, values, last_value, gamma, lambda, turn_sign, on_tensors) {
   envs <- ncol(steps$rewards)
-  last_value <- by_environment(last_value, "last_value", "one number", envs, on_tensors, is.finite)
+  last_value <- by_environment(last_value, "last_value", "finite", envs, on_tensors, is.finite)
   turn_sign <- by_environment(turn_sign, "turn_sign", "1 or -1", envs, on_tensors, \(x) x^2 == 1)
   gamma <- as_share(gamma, "gamma", on_tensors)
   lambda <- as_share(lambda, "lambda", on_tensors)
@@ -170,7 +170,7 @@ flags_by_step <- function(x, name, shape, on_tensors) {
 by_environment <- function(x, name, what, envs, on_tensors, is_valid) {
   if (is_tensor(x) && !on_tensors) x <- as.matrix(x)
   fits <- length(x) %in% c(1L, envs) && (is_tensor(x) || (is.numeric(x) && all(is_valid(x))))
-  check(fits, x, sprintf("%s, or one per environment (%d)", what, envs), name)
+  check(fits, x, sprintf("%s: one number, or one per environment (%d)", what, envs), name)
   if (is_tensor(x)) {
     ag_reshape(ag_detach(x), 1, length(x))
   } else if (length(x) == 1L) {
