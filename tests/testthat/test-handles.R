@@ -6,6 +6,7 @@ peak_memory <- function(device, rounds, make, size = 1024) {
     x <- ag_tensor(matrix(1, size, size))
     vapply(rounds, FUN.VALUE = 0, function(count) {
       for (i in seq_len(count)) y <- make(x, i)
+      stopifnot(inherits(y, "ag_buffer") || as.double(y[size^2]) == count)
       as.double(gsub("\\D", "", grep("^VmHWM", readLines("/proc/self/status"), value = TRUE)))
     })
   }
@@ -19,7 +20,7 @@ test_on("cpu", "a million eager ops keep memory flat without gc()", {
 })
 
 test_on("fast", "large dead results do not pile up", {
-  peaks <- peak_memory(device, c(100, 300), \(x, i) ag_scale(x, i))
+  peaks <- peak_memory(device, c(500, 1500), \(x, i) ag_scale(x, i))
   expect_lt(peaks[2L], 1.1 * peaks[1L])
 })
 
