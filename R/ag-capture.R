@@ -109,15 +109,6 @@ ag_capture_free <- function(f) {
   invisible(f)
 }
 
-#' @export
-print.ag_captured <- function(x, ...) {
-  capture <- environment(x)
-  kernels <- kernel_counts(capture)
-  cat(if (is.null(capture$optimizer)) "<captured function>\n" else "<captured training step>\n")
-  cat(sprintf("  %s: %d kernels\n", names(kernels), kernels)[!is.na(kernels)], sep = "")
-  invisible(x)
-}
-
 check_norm_limit <- function(max_grad_norm) {
   check(is_positive(max_grad_norm), max_grad_norm, "a single positive finite number")
 }
@@ -140,11 +131,6 @@ new_capture <- function(fn, params, optimizer, max_grad_norm, fixes_shapes = !is
     if (is.null(result)) invisible() else result
   }
   structure(replay, class = c("ag_captured", "function"), captures = captures)
-}
-
-# NA for a recording that is out of date.
-kernel_counts <- function(capture) {
-  vapply(capture$recordings, \(recording) .Call(ffi_record_kernels, recording), 1L)
 }
 
 drop_recordings <- function(capture, names) {
@@ -201,11 +187,11 @@ signature_text <- function(shapes) {
 
 record <- function(capture, inputs) {
   signature <- signature_text(lapply(inputs, dim))
-  kernels <- kernel_counts(capture)
+  known <- as.character(names(capture$recordings))
   # Recordings for the same shapes differ in a mode or a layer's field, which may never come back.
-  are_variants <- startsWith(as.character(names(kernels)), signature)
-  is_dropped <- is.na(kernels) | (are_variants & sum(are_variants) >= 8L)
-  drop_recordings(capture, as.character(names(kernels)[is_dropped]))
+  are_variants <- startsWith(known, signature)
+  is_dropped <- is.na(recording_costs(capture)[1L, ]) | (are_variants & sum(are_variants) >= 8L)
+  drop_recordings(capture, known[is_dropped])
   seed <- globalenv()$.Random.seed
   begun <- NULL
   on.exit(if (!is.null(begun)) .Call(ffi_record_free, begun$recording))

@@ -64,6 +64,11 @@ struct Device {
   // With those: queues a replay behind the work so far, and waits for all that is queued.
   bool (*enqueue)(Device *device, void *recorded);
   bool (*wait)(Device *device);
+  int (*count_dispatches)(const void *recorded);
+
+  // Runs a plan on the slots of a recording, and gives the seconds that each kernel takes.
+  bool (*time_kernels)(Device *device, const struct Plan *plan, const Storage *slots,
+                       double *seconds);
 };
 
 // Where an op runs and the type of its arithmetic.

@@ -124,7 +124,8 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   return 4 * (size_t)kernel->axis.length * dtype_bytes(kernel->outputs->dtype);
 }
 
-static bool launch(Device *device, const Plan *plan, const Storage *slots) {
+// Without `seconds`, it is a plain launch.
+static bool time_kernels(Device *device, const Plan *plan, const Storage *slots, double *seconds) {
   (void)device;
   if (!threads_prepare()) return false;
   KernelSet *run = plan->place.dtype == DTYPE_F32 ? in_use->f32 : in_use->f64;
@@ -132,9 +133,17 @@ static bool launch(Device *device, const Plan *plan, const Storage *slots) {
   // hundred times slower. So f32 results are flushed to zero there, as on a GPU.
   FloatMode before = float_mode();
   if (plan->place.dtype == DTYPE_F32) float_mode_set(float_mode_flushing(before));
-  for (int i = 0; i < plan->kernel_count; i++) run(&(Work){&plan->kernels[i], slots});
+  for (int i = 0; i < plan->kernel_count; i++) {
+    double start = seconds ? system_seconds() : 0;
+    run(&(Work){&plan->kernels[i], slots});
+    if (seconds) seconds[i] = system_seconds() - start;
+  }
   if (plan->place.dtype == DTYPE_F32) float_mode_set(before);
   return true;
+}
+
+static bool launch(Device *device, const Plan *plan, const Storage *slots) {
+  return time_kernels(device, plan, slots, NULL);
 }
 
 Device *cpu_device(void) {
@@ -146,6 +155,7 @@ Device *cpu_device(void) {
                           .download = download,
                           .report_memory = report_memory,
                           .scratch_bytes = scratch_bytes,
-                          .launch = launch};
+                          .launch = launch,
+                          .time_kernels = time_kernels};
   return &device;
 }

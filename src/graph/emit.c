@@ -6,6 +6,7 @@ static Access access_of(const Compilation *compilation, const Node *node) {
   Access access = {.slot = home.slot,
                    .dtype = node->dtype,
                    .offset = home.offset + (size_t)node->layout.offset * dtype_bytes(node->dtype),
+                   .shape = node->shape,
                    .count = shape_count(&node->shape)};
   memcpy(access.strides, node->layout.strides, sizeof access.strides);
   return access;

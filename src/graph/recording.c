@@ -1,6 +1,7 @@
 #include "graph/recording.h"
 
 #include "base/failure.h"
+#include "cpu/cpu.h"
 #include "graph/compile.h"
 #include "graph/tape.h"
 #include "graph/values.h"
@@ -239,6 +240,51 @@ int64_t recording_first_failure(const Recording *recording) {
   double count = 0;
   if (checks) dtype_convert(&count, DTYPE_F64, checks->storage.host, checks->dtype, 1);
   return count < 0 ? (int64_t)-count - 1 : NONE;
+}
+
+bool recording_time_kernels(Recording *recording, int runs, double *seconds) {
+  const Contents *contents = &recording->contents;
+  const Plan *plan = contents->plan;
+  int count = contents->dependencies.count;
+  Tensor **saved = queue_flush() ? memory_zeroed((size_t)count, sizeof(Tensor *)) : NULL;
+  bool done = saved != NULL;
+  for (int i = 0; done && i < count; i++) {
+    const Dependency *dependency = &contents->dependencies.items[i];
+    if (!dependency->is_written) continue;
+    saved[i] = tensor_new((Place){cpu_device(), plan->place.dtype}, &dependency->tensor->shape,
+                          DTYPE_F32, MEMORY_RESIDENT);
+    done = saved[i] && tensor_transfer(saved[i], dependency->tensor);
+  }
+  bool is_saved = done;
+  for (int run = 0; done && run < runs; run++, seconds += plan->kernel_count) {
+    done = plan->place.device->time_kernels(plan->place.device, plan, contents->slots, seconds);
+  }
+  for (int i = 0; saved && i < count; i++) {
+    if (saved[i] && is_saved) {
+      done &= tensor_transfer(contents->dependencies.items[i].tensor, saved[i]);
+    }
+    tensor_release(saved[i]);
+  }
+  memory_free((void *)saved);
+  return (!plan->place.device->wait || plan->place.device->wait(plan->place.device)) && done;
+}
+
+int recording_dispatch_count(const Recording *recording) {
+  const Contents *contents = &recording->contents;
+  return contents->prepared ? contents->plan->place.device->count_dispatches(contents->prepared)
+                            : contents->plan->kernel_count;
+}
+
+size_t recording_bytes(const Recording *recording) {
+  const Contents *contents = &recording->contents;
+  size_t bytes = contents->slots[SLOT_ARENA].bytes + contents->slots[SLOT_SCALARS].bytes;
+  for (int i = 0; i < contents->inputs.count; i++) {
+    bytes += contents->inputs.items[i]->storage.bytes;
+  }
+  for (int i = 0; i < contents->outputs.count; i++) {
+    bytes += contents->outputs.items[i]->storage.bytes;
+  }
+  return bytes;
 }
 
 Tensor *recording_input(const Recording *recording, int index) {

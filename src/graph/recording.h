@@ -46,6 +46,13 @@ bool recording_replay(Recording *recording, int64_t runs, ScalarSource *source, 
 // After a replay: how many norms were finite before one was not, or NONE if all were.
 int64_t recording_first_failure(const Recording *recording);
 
+// Gives the seconds of each kernel, for one run after another. Every tensor keeps its value.
+bool recording_time_kernels(Recording *recording, int runs, double *seconds);
+
+// How many launches of a kernel a replay makes, and the memory that the recording alone holds.
+int recording_dispatch_count(const Recording *recording);
+size_t recording_bytes(const Recording *recording);
+
 Tensor *recording_input(const Recording *recording, int index);
 const Tensor *recording_output(const Recording *recording, int index);
 const Plan *recording_plan(const Recording *recording);

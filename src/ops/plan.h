@@ -17,8 +17,9 @@ enum {
 typedef struct {
   int slot;
   DType dtype;
-  size_t offset;             // in bytes
-  int64_t count;             // of the node's elements
+  size_t offset; // in bytes
+  Shape shape;
+  int64_t count;             // of its elements
   int64_t strides[MAX_AXES]; // in elements
 } Access;
 

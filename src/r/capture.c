@@ -150,11 +150,3 @@ SEXP ffi_record_finish(SEXP pointer, SEXP outputs) {
   must(recording_finish(recording));
   return R_NilValue;
 }
-
-// The number of kernels that a replay runs; NA if it can no longer be replayed.
-SEXP ffi_record_kernels(SEXP pointer) {
-  const Recording *recording = R_ExternalPtrAddr(pointer);
-  return Rf_ScalarInteger(recording && recording_is_current(recording)
-                              ? recording_plan(recording)->kernel_count
-                              : NA_INTEGER);
-}

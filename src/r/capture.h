@@ -49,3 +49,6 @@ static inline SEXP optimizer_in(SEXP cell) { return CAAR(cell); }
 
 // Call between GetRNGstate() and PutRNGstate().
 void draw_key(double key[2]);
+
+// A list of columns with an element for each kernel, and a matrix of their times in each run.
+SEXP profile_recording(Recording *recording, int runs);

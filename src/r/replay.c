@@ -119,11 +119,15 @@ static void count_steps(const Replay *replay, int64_t runs) {
   if (has_failed) stop_not_finite();
 }
 
-static void run(Replay *replay, SEXP inputs, int64_t runs) {
+static void fill_inputs(const Replay *replay, SEXP inputs) {
   for (int i = 0; i < Rf_length(inputs); i++) {
     const Tensor *input = recording_input(replay->recording, i);
     copy_numeric(input->storage.host, input->dtype, VECTOR_ELT(inputs, i));
   }
+}
+
+static void run(Replay *replay, SEXP inputs, int64_t runs) {
+  fill_inputs(replay, inputs);
   const Facts *facts = replay->facts;
   bool draws = facts->key_count > 0, is_fed = draws || facts->step_count > 0;
   if (draws) GetRNGstate();
@@ -180,4 +184,13 @@ SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
   run(&replay, inputs, (int64_t)count);
   facts->seconds = (system_seconds() - start) / count;
   return Rf_ScalarReal(count);
+}
+
+// Gives NULL if none of `recordings` fits the call.
+SEXP ffi_profile(SEXP recordings, SEXP inputs, SEXP max_grad_norm, SEXP runs) {
+  caller = "ag_profile";
+  Replay replay;
+  if (!find_recording(&replay, recordings, inputs, max_grad_norm)) return R_NilValue;
+  fill_inputs(&replay, inputs);
+  return profile_recording(replay.recording, Rf_asInteger(runs));
 }

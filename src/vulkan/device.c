@@ -41,6 +41,7 @@ static bool find_compute_queue(Gpu *gpu) {
   uint32_t count = LENGTH_OF(families);
   vk.GetPhysicalDeviceQueueFamilyProperties(gpu->physical, &count, families);
   for (gpu->queue_family = 0; gpu->queue_family < count; gpu->queue_family++) {
+    gpu->clock_bits = families[gpu->queue_family].timestampValidBits;
     if (families[gpu->queue_family].queueFlags & VK_QUEUE_COMPUTE_BIT) return true;
   }
   return false;
@@ -170,7 +171,9 @@ Device *vulkan_device(int index) {
                          .replay = gpu_replay,
                          .forget = gpu_forget,
                          .enqueue = gpu_enqueue,
-                         .wait = gpu_wait};
+                         .wait = gpu_wait,
+                         .count_dispatches = gpu_count_dispatches,
+                         .time_kernels = gpu_time_kernels};
   if (create_device(gpu) && pipelines_open(gpu) && stream_open(gpu)) return &gpu->device;
   close_device(gpu);
   return NULL;

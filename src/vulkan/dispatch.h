@@ -18,6 +18,7 @@ typedef struct {
   uint64_t scalars; // the address of SLOT_SCALARS
   Storage tables;   // the unused rest of the mapped memory for arguments too long to push
   bool specializes; // elementwise programs; each costs a pipeline, so only recordings do
+  int dispatch_count;
 } Encoder;
 
 // What a kernel needs. The dispatches of one phase depend on those of the one before.
@@ -44,6 +45,12 @@ static inline uint64_t address_of(const Encoder *encoder, const Access *access) 
 static inline uint64_t scratch_of(const Encoder *encoder, const Kernel *kernel) {
   return encoder->slots[SLOT_ARENA].address + kernel->scratch;
 }
+
+// Encodes kernels that do not depend on each other.
+bool encode_level(Encoder *encoder, const Kernel *kernels, int count);
+
+// The room that a plan needs in the tables.
+size_t table_bytes(const Gpu *gpu, const Plan *plan);
 
 // Copies `bytes`, a multiple of 16, to the tables and gives their address.
 uint64_t add_table(Encoder *encoder, const void *data, size_t bytes);

@@ -22,7 +22,7 @@ size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel) {
   return needs_of((const Gpu *)device, kernel).scratch_bytes;
 }
 
-static size_t table_bytes(const Gpu *gpu, const Plan *plan) {
+size_t table_bytes(const Gpu *gpu, const Plan *plan) {
   size_t bytes = 0;
   for (int i = 0; i < plan->kernel_count; i++) {
     bytes += needs_of(gpu, &plan->kernels[i]).table_bytes;
@@ -46,6 +46,7 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
     vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   }
   encoder->bound = pipeline;
+  encoder->dispatch_count++;
   vk.CmdPushConstants(encoder->commands, encoder->gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                       (uint32_t)bytes, arguments);
   int64_t height = divide_up(groups, MOST_GROUPS_PER_AXIS);
@@ -54,7 +55,7 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
   return true;
 }
 
-static bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
+bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
   for (int phase = 0, phases = 1; phase < phases; phase++) {
     if (phase > 0) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
     for (int at = 0, taken; at < count; at += taken) {
@@ -98,6 +99,7 @@ typedef struct {
   Storage tables;
   VkCommandBuffer commands;
   VkCommandBuffer repeatable; // the same for the stream to call many times; made on first use
+  int dispatch_count;
 } Recorded;
 
 static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
@@ -119,6 +121,7 @@ static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
   done = done && encode_plan(&encoder, recorded->plan) &&
          (is_repeatable ? gpu_check(gpu, vk.EndCommandBuffer(*commands), "record commands")
                         : commands_end(gpu, *commands));
+  recorded->dispatch_count = encoder.dispatch_count;
   if (done) return true;
   vk.FreeCommandBuffers(gpu->handle, gpu->pool, 1, commands);
   *commands = NULL;
@@ -158,6 +161,10 @@ bool gpu_enqueue(Device *device, void *recorded) {
 
 bool gpu_wait(Device *device) {
   return gpu_check_usable((Gpu *)device) && stream_finish((Gpu *)device);
+}
+
+int gpu_count_dispatches(const void *recorded) {
+  return ((const Recorded *)recorded)->dispatch_count;
 }
 
 void gpu_forget(Device *device, void *recorded) {

@@ -69,7 +69,7 @@ typedef struct {
   VkPhysicalDevice physical;
   VkPhysicalDeviceProperties properties;
   VkDeviceSize largest_allocation;
-  uint32_t queue_family;
+  uint32_t queue_family, clock_bits;
   bool has_budget, is_lost;
 
   VkDevice handle; // NULL while closed
@@ -136,4 +136,8 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots);
 bool gpu_replay(Device *device, void *recorded);
 bool gpu_enqueue(Device *device, void *recorded);
 bool gpu_wait(Device *device);
+int gpu_count_dispatches(const void *recorded);
 void gpu_forget(Device *device, void *recorded);
+
+// timing.c
+bool gpu_time_kernels(Device *device, const Plan *plan, const Storage *slots, double *seconds);

@@ -1,0 +1,76 @@
+// What a recording is made of, for ag_profile() and for printing.
+#include <stdarg.h>
+
+#include "r/capture.h"
+
+typedef struct {
+  char text[640];
+} Text;
+
+static PRINTF_LIKE(2) void append(Text *text, const char *format, ...) {
+  size_t used = strlen(text->text);
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text->text + used, sizeof text->text - used, format, arguments);
+  va_end(arguments);
+}
+
+static void append_op(Text *text, Op op) {
+  append(text, "%s%s", *text->text ? ", " : "", op_table[op].name + strlen("OP_"));
+}
+
+static Text ops_of(const Kernel *kernel) {
+  Text ops = {""};
+  if (kernel->kind != KIND_ELEMENTWISE) append_op(&ops, kernel->op);
+  for (int i = 0; kernel->kind == KIND_ELEMENTWISE && i < kernel->program.length; i++) {
+    append_op(&ops, kernel->program.code[i].op);
+  }
+  if (kernel->kind != KIND_PRODUCT) return ops;
+  if (kernel->product.has_bias) append(&ops, ", bias");
+  if (kernel->product.epilogue != OP_COPY) append_op(&ops, kernel->product.epilogue);
+  return ops;
+}
+
+static Text shapes_of(const Kernel *kernel) {
+  Text shapes = {""};
+  for (int i = 0; kernel->kind != KIND_ELEMENTWISE && i < smaller(kernel->input_count, 2); i++) {
+    append(&shapes, "%s%s", i ? ", " : "", shape_text(&kernel->inputs[i].shape).text);
+  }
+  if (kernel->kind != KIND_ELEMENTWISE) {
+    append(&shapes, kernel->kind != KIND_PRODUCT && kernel->input_count > 2 ? ", ... -> " : " -> ");
+  }
+  append(&shapes, "%s", shape_text(&kernel->outputs->shape).text);
+  return shapes;
+}
+
+SEXP profile_recording(Recording *recording, int runs) {
+  const Plan *plan = recording_plan(recording);
+  int count = plan->kernel_count;
+  SEXP result =
+      PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"level", "ops", "shapes", "seconds", ""}));
+  int *levels = INTEGER(SET_VECTOR_ELT(result, 0, Rf_allocVector(INTSXP, count)));
+  SEXP ops = SET_VECTOR_ELT(result, 1, Rf_allocVector(STRSXP, count));
+  SEXP shapes = SET_VECTOR_ELT(result, 2, Rf_allocVector(STRSXP, count));
+  double *seconds = REAL(SET_VECTOR_ELT(result, 3, Rf_allocMatrix(REALSXP, count, runs)));
+  for (int i = 0; i < count; i++) {
+    levels[i] = plan->kernels[i].level;
+    SET_STRING_ELT(ops, i, Rf_mkChar(ops_of(&plan->kernels[i]).text));
+    SET_STRING_ELT(shapes, i, Rf_mkChar(shapes_of(&plan->kernels[i]).text));
+  }
+  must(recording_time_kernels(recording, runs, seconds));
+  UNPROTECT(1);
+  return result;
+}
+
+// All NA if it can no longer be replayed.
+SEXP ffi_record_costs(SEXP pointer) {
+  const Recording *recording = R_ExternalPtrAddr(pointer);
+  SEXP result = Rf_mkNamed(REALSXP, (const char *[]){"kernels", "dispatches", "bytes", ""});
+  bool is_current = recording && recording_is_current(recording);
+  REAL(result)[0] = is_current ? recording_plan(recording)->kernel_count : NA_REAL;
+  REAL(result)[1] = is_current ? recording_dispatch_count(recording) : NA_REAL;
+  REAL(result)[2] = is_current ? (double)recording_bytes(recording) : NA_REAL;
+  return result;
+}
+
+SEXP ffi_allocation_count(void) { return Rf_ScalarReal((double)memory_allocation_count()); }
