@@ -80,9 +80,9 @@ optimizer_types <- list(
 # The columns of `.kept` after the three states: see src/r/optimizer.c.
 kept_columns <- c(master = 4L, sum = 5L, in_window = 6L)
 
-check_setting <- function(value, name, members) {
+check_setting <- function(value, name, members = 1) {
   if (members > 1 && is.double(value) && length(value) == members) {
-    return(lapply(value, check_setting, name, 1))
+    return(lapply(value, check_setting, name))
   }
   switch(name,
     centered = check(is_flag(value), value, "TRUE or FALSE", name),

@@ -62,6 +62,20 @@ static bool overwrites_live_input(const Kernel *kernel, const Step *step, int me
   return false;
 }
 
+static void note_carries(Program *program, const Step *step) {
+  for (int at = 0; at < program->length; at++) {
+    const Node *node = step->members[at], *previous = at > 0 ? step->members[at - 1] : NULL;
+    int carried = position_of(node->operands, node->operand_count, previous);
+    program->code[at].carried = (uint8_t)(carried == NONE ? MAX_OPERANDS : carried);
+    if (carried == NONE) continue;
+    program->code[at - 1].is_passed_on =
+        position_of(node->operands + carried + 1, node->operand_count - carried - 1, previous) ==
+            NONE &&
+        position_of(step->outputs, step->output_count, previous) == NONE &&
+        !is_read_after(step, at, previous);
+  }
+}
+
 // Temporaries share registers, so that a chain's working set stays small.
 static void emit_program(Kernel *kernel, const Step *step) {
   Program *program = &kernel->program;
@@ -84,6 +98,7 @@ static void emit_program(Kernel *kernel, const Step *step) {
     instruction->op = (uint8_t)node->op;
     instruction->result = (uint8_t)target;
   }
+  note_carries(program, step);
   merge_axes(kernel, &step->members[0]->shape);
 }
 
@@ -99,9 +114,10 @@ static Product product_of(const Step *step, Access *inputs) {
     }
     product.batches[batch++] = size[axis];
   }
-  // The first addition is a bias if it adds one column.
+  // The first addition is a bias if it adds one column to each matrix.
   product.has_bias = step->member_count > 1 && step->members[1]->op == OP_ADD &&
-                     shape_span(&step->inputs[2]->shape, 1, MAX_AXES) == 1;
+                     step->inputs[2]->shape.size[1] == 1;
+  product.has_biases = product.has_bias && inputs[2].count > product.rows;
   if (step->member_count > 1 + product.has_bias) product.epilogue = step->outputs[0]->op;
   product.has_other = step->input_count > 2 + product.has_bias;
   return product;

@@ -57,8 +57,10 @@ static Node *other_operand(const Node *reader, const Node *node) {
 static bool is_bias_for(const Node *product, const Node *reader) {
   if (reader->op != OP_ADD) return false;
   Node *bias = other_operand(reader, product);
-  Shape column = shape_matrix(product->shape.size[0], 1);
-  return shape_equal(&bias->shape, &column) && layout_is_dense(bias);
+  Shape column = shape_matrix(product->shape.size[0], 1), columns = product->shape;
+  columns.size[1] = 1;
+  return (shape_equal(&bias->shape, &column) || shape_equal(&bias->shape, &columns)) &&
+         layout_is_dense(bias);
 }
 
 // The list is short because each epilogue costs a GPU a pipeline.

@@ -28,6 +28,8 @@ enum { MAX_REGISTERS = MAX_INPUTS + MAX_INSTRUCTIONS };
 
 typedef struct {
   uint8_t op, result, operands[MAX_OPERANDS];
+  uint8_t carried;   // which operand is the previous instruction's result; MAX_OPERANDS if none is
+  bool is_passed_on; // nothing but the next instruction's carried operand needs the result
 } Instruction;
 
 // Fused elementwise ops. The registers are the inputs, then the outputs, then temporaries.
@@ -45,7 +47,8 @@ typedef struct {
   int64_t rows, columns, depth;
   int64_t batches[2];
   bool has_bias, has_other;
-  Op epilogue; // OP_COPY for none
+  bool has_biases; // one for each batch
+  Op epilogue;     // OP_COPY for none
 } Product;
 
 // An op along one axis. Its first input is [inner, length, outer], its output [inner,

@@ -101,7 +101,7 @@ static bool dispatch_product(Encoder *encoder, const Kernel *kernels, int phase,
                          .tiles = (uint32_t)schedule.tiles,
                          .splits = (uint32_t)schedule.splits,
                          .split_depth = (uint32_t)schedule.split_depth,
-                         .has_bias = product->has_bias,
+                         .has_bias = (uint32_t)product->has_bias + product->has_biases,
                          .has_other = product->has_other};
   for (int axis = 0; axis < 4; axis++) {
     arguments.a_strides[axis] = (uint32_t)inputs[0].strides[axis];

@@ -37,7 +37,7 @@ test_on("cpu", "data that is not numeric is refused", {
   expect_refusal(ag_tensor(factor(c("a", "b"))), "factor", "as.integer(x) - 1")
   expect_refusal(ag_softmax_cross_entropy_loss(diag(2), factor(c("a", "b"))), "factor")
   expect_refusal(ag_tensor(datasets::iris), "Species")
-  for (bad in list("a", NULL, list(1), 1i, array(0, c(2, 2, 2)), sum)) {
+  for (bad in list("a", NULL, list(1), 1i, array(0, c(2, 2, 2, 2)), sum)) {
     expect_refusal(ag_tensor(bad), "numeric matrix")
   }
   expect_refusal(ag_tensor(1, dtype = "f8"), "should be one of")

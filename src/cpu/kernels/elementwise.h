@@ -18,8 +18,49 @@ INLINED Vector next_vector(Stream *stream) {
   return x;
 }
 
-// The expression sees the operands as `a`, `b` and `c`; loads that it does not use are dropped.
-#define CASE(op, expression)                                                                       \
+// X(op, operands, expression of `a`, `b` and `c`). A light op takes a few instructions, so a
+// program runs it on registers; a heavy one hides the cost of memory.
+// clang-format off
+#define LIGHT_OPS(X) \
+  X(OP_COPY,             1, a) \
+  X(OP_NEGATE,           1, -a) \
+  X(OP_ABS,              1, magnitude(a)) \
+  X(OP_SQRT,             1, square_root(a)) \
+  X(OP_RELU,             1, at_least(a, 0)) \
+  X(OP_ADD,              2, a + b) \
+  X(OP_SUBTRACT,         2, a - b) \
+  X(OP_MULTIPLY,         2, a * b) \
+  X(OP_DIVIDE,           2, a / b) \
+  X(OP_MINIMUM,          2, WHERE((b < a) | (b != b), b, a)) \
+  X(OP_MAXIMUM,          2, WHERE((b > a) | (b != b), b, a)) \
+  X(OP_GREATER,          2, WHERE(a > b, splat(1), splat(0))) \
+  X(OP_GREATER_EQUAL,    2, WHERE(a >= b, splat(1), splat(0))) \
+  X(OP_EQUAL,            2, WHERE(a == b, splat(1), splat(0))) \
+  X(OP_RELU_BACKWARD,    2, WHERE(b > 0, a, splat(0))) \
+  X(OP_TANH_BACKWARD,    2, a * fused(-b, b, splat(1))) \
+  X(OP_SIGMOID_BACKWARD, 2, a * (b * (1 - b))) \
+  X(OP_MULTIPLY_ADD,     3, fused(a, b, c)) \
+  X(OP_CHOOSE,           3, WHERE(a != 0, b, c))
+
+#define HEAVY_OPS(X) \
+  X(OP_FLOOR,            1, vector_floor(a)) \
+  X(OP_ROUND,            1, vector_round(a)) \
+  X(OP_EXP,              1, vector_exp(a)) \
+  X(OP_EXPM1,            1, vector_expm1(a)) \
+  X(OP_LOG,              1, vector_log(a)) \
+  X(OP_LOG1P,            1, vector_log1p(a)) \
+  X(OP_SIN,              1, vector_sine(a, 0)) \
+  X(OP_COS,              1, vector_sine(a, 1)) \
+  X(OP_ATAN,             1, each_lane(BY_DTYPE(atanf, atan), a)) \
+  X(OP_ERF,              1, vector_erf(a)) \
+  X(OP_TANH,             1, vector_tanh(a)) \
+  X(OP_SIGMOID,          1, vector_sigmoid(a)) \
+  X(OP_SOFTPLUS,         1, vector_softplus(a)) \
+  X(OP_POWER,            2, vector_power(a, b))
+// clang-format on
+
+// Loads that an expression does not use are dropped.
+#define CASE(op, operand_count, expression)                                                        \
   case op:                                                                                         \
     for (; result < end; result += LANES) {                                                        \
       Vector a = next_vector(&first), b = next_vector(&second), c = next_vector(&third);           \
@@ -30,45 +71,11 @@ INLINED Vector next_vector(Stream *stream) {
 
 KERNEL void apply_to_vectors(Op op, Real *result, const Real *end, const Stream *operands) {
   Stream first = operands[0], second = operands[1], third = operands[2];
-  const Vector zero = splat(0), one = splat(1);
-  // clang-format off
   switch (op) {
-  CASE(OP_COPY,             a)
-  CASE(OP_NEGATE,           -a)
-  CASE(OP_ABS,              magnitude(a))
-  CASE(OP_FLOOR,            vector_floor(a))
-  CASE(OP_ROUND,            vector_round(a))
-  CASE(OP_SQRT,             square_root(a))
-  CASE(OP_EXP,              vector_exp(a))
-  CASE(OP_EXPM1,            vector_expm1(a))
-  CASE(OP_LOG,              vector_log(a))
-  CASE(OP_LOG1P,            vector_log1p(a))
-  CASE(OP_SIN,              each_lane(BY_DTYPE(sinf, sin), a))
-  CASE(OP_COS,              each_lane(BY_DTYPE(cosf, cos), a))
-  CASE(OP_ATAN,             each_lane(BY_DTYPE(atanf, atan), a))
-  CASE(OP_ERF,              vector_erf(a))
-  CASE(OP_RELU,             at_least(a, 0))
-  CASE(OP_TANH,             vector_tanh(a))
-  CASE(OP_SIGMOID,          vector_sigmoid(a))
-  CASE(OP_SOFTPLUS,         vector_softplus(a))
-  CASE(OP_ADD,              a + b)
-  CASE(OP_SUBTRACT,         a - b)
-  CASE(OP_MULTIPLY,         a * b)
-  CASE(OP_DIVIDE,           a / b)
-  CASE(OP_POWER,            vector_power(a, b))
-  CASE(OP_MINIMUM,          WHERE((b < a) | (b != b), b, a))
-  CASE(OP_MAXIMUM,          WHERE((b > a) | (b != b), b, a))
-  CASE(OP_GREATER,          WHERE(a > b, one, zero))
-  CASE(OP_GREATER_EQUAL,    WHERE(a >= b, one, zero))
-  CASE(OP_EQUAL,            WHERE(a == b, one, zero))
-  CASE(OP_RELU_BACKWARD,    WHERE(b > 0, a, zero))
-  CASE(OP_TANH_BACKWARD,    a * fused(-b, b, one))
-  CASE(OP_SIGMOID_BACKWARD, a * (b * (1 - b)))
-  CASE(OP_MULTIPLY_ADD,     fused(a, b, c))
-  CASE(OP_CHOOSE,           WHERE(a != 0, b, c))
+    LIGHT_OPS(CASE)
+    HEAVY_OPS(CASE)
   default: break;
   }
-  // clang-format on
 }
 
 #undef CASE

@@ -4,6 +4,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "base/memory.h"
 #include "cpu/isa/vector.h"
 
 enum { FRACTION_BITS = BY_DTYPE(23, 52), EXPONENT_BIAS = BY_DTYPE(127, 1023) };
@@ -20,6 +21,13 @@ enum { FRACTION_BITS = BY_DTYPE(23, 52), EXPONENT_BIAS = BY_DTYPE(127, 1023) };
 INLINED Vector magnitude(Vector x) { return (Vector)((Bits)x & ~SIGN_BIT); }
 INLINED Vector with_sign_of(Vector size, Vector x) {
   return (Vector)((Bits)size | ((Bits)x & SIGN_BIT));
+}
+
+// The coefficients start with that of the highest power.
+INLINED Vector polynomial(Vector x, const double *coefficients, int count) {
+  Vector sum = splat((Real)coefficients[0]);
+  UNROLLED for (int i = 1; i < count; i++) sum = fused(sum, x, splat((Real)coefficients[i]));
+  return sum;
 }
 
 // Ties go to the even neighbour.
@@ -73,9 +81,21 @@ INLINED Vector vector_expm1(Vector x) {
   return WHERE(magnitude(x) > 40, vector_exp(x) - 1, moderate_expm1(x));
 }
 
+// In f32, a ratio of polynomials in x^2, fitted for the least relative error up to 9, after which
+// it passes 1.
 INLINED Vector vector_tanh(Vector x) {
-  Vector e = moderate_expm1(at_most(magnitude(x + x), 40));
-  return with_sign_of(e / (e + 2), x);
+  if (REAL_BITS == 64) {
+    Vector e = moderate_expm1(at_most(magnitude(x + x), 40));
+    return with_sign_of(e / (e + 2), x);
+  }
+  static const double above[] = {1.341982831e-08, 2.066126706e-05, 3.498996344e-03, 1.338398049e-01,
+                                 1};
+  static const double below[] = {7.804731956e-07, 3.291038814e-04, 2.589020739e-02, 4.671730198e-01,
+                                 1};
+  x = at_least(at_most(x, 9.5), -9.5);
+  Vector ratio =
+      x * polynomial(x * x, above, LENGTH_OF(above)) / polynomial(x * x, below, LENGTH_OF(below));
+  return at_least(at_most(ratio, 1), -1);
 }
 
 // At the upper limit 2^n is infinite, and the result 0.
@@ -131,11 +151,29 @@ INLINED Vector vector_erf(Vector x) {
   static const double far[] = {1.061405429,  -1.453152027, 1.421413741,
                                -0.284496736, 0.254829592,  0};
   Vector t = 1 / fused(magnitude(x), splat((Real)0.3275911), splat(1));
-  Vector series = splat(0), tail = splat(0);
-  UNROLLED for (int i = 0; i < 6; i++) {
-    series = fused(series, x * x, splat((Real)near[i]));
-    tail = fused(tail, t, splat((Real)far[i]));
-  }
+  Vector series = polynomial(x * x, near, LENGTH_OF(near)),
+         tail = polynomial(t, far, LENGTH_OF(far));
   return WHERE(magnitude(x) < (Real)0.5, series * x * (Real)1.1283791670955126,
                with_sign_of(1 - tail * vector_exp(-x * x), x));
+}
+
+// sin(x + quarters * pi / 2). In f32, pi / 2 is subtracted in parts, which is exact up to LIMIT.
+INLINED Vector vector_sine(Vector x, Word quarters) {
+  enum { LIMIT = 8192 };
+  Real (*exact)(Real) = quarters ? BY_DTYPE(cosf, cos) : BY_DTYPE(sinf, sin);
+  if (REAL_BITS == 64) return each_lane(exact, x);
+  static const double parts[] = {1.5703125, 4.825592041015625e-4, 1.2665987014770508e-6,
+                                 9.920935796805404e-10};
+  static const double sine[] = {1.0 / 362880, -1.0 / 5040, 1.0 / 120, -1.0 / 6, 1};
+  static const double cosine[] = {-1.0 / 3628800, 1.0 / 40320, -1.0 / 720, 1.0 / 24, -1.0 / 2, 1};
+  Vector shifted = fused(x, splat((Real)0.6366197723675814), splat(ROUNDER)), r = x;
+  UNROLLED for (int i = 0; i < LENGTH_OF(parts); i++) r =
+      fused(shifted - ROUNDER, splat((Real)-parts[i]), r);
+  Bits quadrant = (Bits)shifted + quarters;
+  Vector size = WHERE((quadrant & 1) == 0, r * polynomial(r * r, sine, LENGTH_OF(sine)),
+                      polynomial(r * r, cosine, LENGTH_OF(cosine)));
+  Vector y = (Vector)((Bits)size ^ (quadrant >> 1 << (REAL_BITS - 1)));
+  Bits is_far = (Bits)(magnitude(x) > LIMIT);
+  if (memcmp(&is_far, &(Bits){0}, sizeof is_far) == 0) return y;
+  return blend(is_far, each_lane(exact, x), y);
 }

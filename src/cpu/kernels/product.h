@@ -1,180 +1,10 @@
-// The matrix product, blocked as in BLIS: a block of `a` stays in L2 and a strip of `b` in L1 while
-// the microkernel crosses them. An operand is packed only where that pays, which for small
-// networks is seldom.
-//
-// Threads divide the result, never the depth, so their number does not change any sum.
+// The product kernel: batches, threads, and the choice of a method. Threads divide the result,
+// never the depth, so their number does not change any sum.
 #pragma once
 
-#include "cpu/kernels/elementwise.h"
-#include "cpu/kernels/tile.h"
+#include "cpu/kernels/blocked.h"
+#include "cpu/kernels/thin.h"
 #include "cpu/threads.h"
-
-enum {
-  BLOCK_DEPTH = 256,
-  BLOCK_ROWS = 1024 / sizeof(Real),
-  BLOCK_COLUMNS = 192 * TILE_COLUMNS,
-  L1_ELEMENTS = 24576 / sizeof(Real), // an operand this small stays in L1 whatever its strides
-};
-
-#define PRODUCT_WORTH_A_THREAD 6e5 // multiply-adds
-
-// What a product uses of a thread's workspace.
-enum { PACKING_ELEMENTS = (BLOCK_ROWS + BLOCK_COLUMNS) * BLOCK_DEPTH };
-
-typedef struct {
-  const Real *data;
-  int64_t row_step, column_step;
-} Matrix;
-
-INLINED Matrix from_corner(Matrix x, int64_t row, int64_t column) {
-  x.data += row * x.row_step + column * x.column_step;
-  return x;
-}
-
-// c = a b for part of the result. `bias` and `other` start at the same corner as `c`.
-typedef struct {
-  Matrix a, b;
-  Real *c;
-  const Real *bias, *other;
-  int64_t rows, columns, depth, c_column_step;
-  Op epilogue;
-  bool accumulates;
-} Block;
-
-INLINED Block part_of(Block block, int64_t row, int64_t rows, int64_t column, int64_t columns) {
-  block.a = from_corner(block.a, row, 0);
-  block.b = from_corner(block.b, 0, column);
-  block.c += row + column * block.c_column_step;
-  if (block.other) block.other += row + column * block.c_column_step;
-  if (block.bias) block.bias += row;
-  block.rows = smaller(rows, block.rows - row);
-  block.columns = smaller(columns, block.columns - column);
-  return block;
-}
-
-// Packs rows of `a` as panels of TILE_ROWS, filled out to a whole vector.
-KERNEL void pack_a(Real *panels, Matrix a, int64_t rows, int64_t depth) {
-  if (a.row_step == 1) {
-    for (int64_t k = 0; k < depth; k++) {
-      const Real *from = a.data + k * a.column_step;
-      for (int64_t i = 0; i < rows; i += LANES) {
-        Vector x = rows - i >= LANES ? load(from + i) : load_first(from + i, (int)(rows - i));
-        store(panels + (i - i % TILE_ROWS) * depth + k * TILE_ROWS + i % TILE_ROWS, x);
-      }
-    }
-    return;
-  }
-  for (int64_t i = 0; i < rows; i += LANES) {
-    Real *to = panels + (i - i % TILE_ROWS) * depth + i % TILE_ROWS;
-    const Real *lanes[LANES];
-    for (int lane = 0; lane < LANES; lane++) {
-      lanes[lane] = a.data + smaller(i + lane, rows - 1) * a.row_step;
-    }
-    for (int64_t k = 0; k < depth; k++) {
-      UNROLLED for (int lane = 0; lane < LANES; lane++) {
-        to[k * TILE_ROWS + lane] = lanes[lane][k * a.column_step];
-      }
-    }
-  }
-}
-
-// Packs columns of `b` as strips of TILE_COLUMNS.
-KERNEL void pack_b(Real *strips, Matrix b, int64_t columns, int64_t depth) {
-  enum { ROWS_AT_ONCE = 16 }; // few enough that their cache lines last until the next strip
-  for (int64_t first = 0; first < depth; first += ROWS_AT_ONCE) {
-    int64_t end = smaller(depth, first + ROWS_AT_ONCE);
-    for (int64_t j = 0; j < columns; j += TILE_COLUMNS) {
-      int64_t width = smaller(TILE_COLUMNS, columns - j);
-      for (int64_t k = first; k < end; k++) {
-        Real *to = strips + j * depth + k * TILE_COLUMNS;
-        const Real *from = from_corner(b, k, j).data;
-        if (width == TILE_COLUMNS && b.column_step == 1) {
-          memcpy(to, from, TILE_COLUMNS * sizeof(Real));
-        } else {
-          for (int64_t i = 0; i < width; i++) to[i] = from[i * b.column_step];
-        }
-      }
-    }
-  }
-}
-
-// On a strip of the result that has just been computed, while it is in L1.
-KERNEL void run_epilogue(const Block *strip) {
-  bool is_one_run = strip->rows == strip->c_column_step;
-  int64_t runs = is_one_run ? 1 : strip->columns;
-  for (int64_t j = 0; j < runs; j++) {
-    Real *c = strip->c + j * strip->c_column_step;
-    apply_in_place(strip->epilogue, c, strip->other ? strip->other + j * strip->c_column_step : c,
-                   is_one_run ? strip->rows * strip->columns : strip->rows);
-  }
-}
-
-// One block of rows, against `b` as it is or, unless that is NULL, as packed in `strips`.
-KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips) {
-  bool is_read_often = block->columns > 2 * (int64_t)TILE_COLUMNS &&
-                       block->a.column_step * block->depth > L1_ELEMENTS;
-  // Rows before `direct` are read where they are. A last, partial vector cannot be.
-  int64_t direct = block->a.row_step != 1 || is_read_often ? 0
-                   : block->rows % LANES == 0              ? block->rows
-                                                           : block->rows - block->rows % TILE_ROWS;
-  if (direct < block->rows) {
-    pack_a(panels, from_corner(block->a, direct, 0), block->rows - direct, block->depth);
-  }
-
-  Tile tile = {.b_step = strips ? TILE_COLUMNS : block->b.row_step,
-               .b_column_step = strips ? 1 : block->b.column_step,
-               .c_column_step = block->c_column_step,
-               .depth = block->depth,
-               .accumulates = block->accumulates};
-  for (int64_t j = 0; j < block->columns; j += tile.columns) {
-    // A strip of one or two columns has too few sums to keep the processor busy: 8 is 4 + 4.
-    int64_t left = block->columns - j;
-    bool splits_evenly = !strips && left > TILE_COLUMNS && left <= TILE_COLUMNS + 3;
-    Block strip = part_of(*block, 0, block->rows, j, splits_evenly ? left / 2 : TILE_COLUMNS);
-    tile.b = strips ? strips + j * block->depth : strip.b.data;
-    tile.columns = (int)strip.columns;
-    for (int64_t i = 0; i < block->rows; i += TILE_ROWS) {
-      tile.a = i < direct ? block->a.data + i : panels + (i - direct) * block->depth;
-      tile.a_step = i < direct ? block->a.column_step : TILE_ROWS;
-      tile.c = strip.c + i;
-      tile.bias = block->bias ? block->bias + i : NULL;
-      tile.rows = (int)smaller(TILE_ROWS, block->rows - i);
-      multiply_tile(&tile);
-    }
-    if (block->epilogue != OP_COPY) run_epilogue(&strip);
-  }
-}
-
-// The stretch of the depth from `first`. Only the last one adds the bias and runs the epilogue.
-INLINED Block layer_of(Block block, int64_t first, int64_t depth) {
-  if (first + depth < block.depth) {
-    block.bias = NULL;
-    block.epilogue = OP_COPY;
-  }
-  block.a = from_corner(block.a, 0, first);
-  block.b = from_corner(block.b, first, 0);
-  block.depth = smaller(depth, block.depth - first);
-  block.accumulates |= first > 0;
-  return block;
-}
-
-KERNEL void multiply_part(const Block *part, Real *workspace) {
-  Real *panels = workspace, *strips = workspace + (int64_t)BLOCK_ROWS * BLOCK_DEPTH;
-  int64_t layers = larger(1, divide_up(part->depth, BLOCK_DEPTH));
-  int64_t depth = divide_up(part->depth, layers);
-  // A strip of a transposed `b` touches a cache line for each row.
-  bool packs_b = part->b.row_step * depth > L1_ELEMENTS && part->rows > TILE_ROWS;
-  for (int64_t j = 0; j < part->columns; j += BLOCK_COLUMNS) {
-    for (int64_t index = 0; index < layers; index++) {
-      Block layer = layer_of(part_of(*part, 0, part->rows, j, BLOCK_COLUMNS), index * depth, depth);
-      if (packs_b) pack_b(strips, layer.b, layer.columns, layer.depth);
-      for (int64_t i = 0; i < layer.rows; i += BLOCK_ROWS) {
-        Block block = part_of(layer, i, BLOCK_ROWS, 0, layer.columns);
-        multiply_block(&block, panels, packs_b ? strips : NULL);
-      }
-    }
-  }
-}
 
 KERNEL Block whole_product(const Work *work, int64_t batch) {
   const Product *product = &work->kernel->product;
@@ -187,10 +17,11 @@ KERNEL Block whole_product(const Work *work, int64_t batch) {
   }
   int64_t start = batch * product->rows * product->columns;
   const Real *other = product->has_other ? input_of(work, work->kernel->input_count - 1) : NULL;
+  const Real *bias = product->has_bias ? input_of(work, 2) : NULL;
   return (Block){.a = operands[0],
                  .b = operands[1],
                  .c = (Real *)output_of(work, 0) + start,
-                 .bias = product->has_bias ? input_of(work, 2) : NULL,
+                 .bias = bias && product->has_biases ? bias + batch * product->rows : bias,
                  .other = other ? other + start : NULL,
                  .rows = product->rows,
                  .columns = product->columns,
@@ -216,8 +47,15 @@ KERNEL void run_product_part(const void *context, int task, void *workspace) {
   int64_t first = task / cells * job->batches_per_task;
   int64_t end = smaller(first + job->batches_per_task, product->batches[0] * product->batches[1]);
   for (int64_t batch = first; batch < end; batch++) {
-    Block part = part_of(whole_product(job->work, batch), row, rows, column, columns);
-    multiply_part(&part, workspace);
+    Block whole = whole_product(job->work, batch),
+          part = part_of(whole, row, rows, column, columns);
+    if (suits_dots(&whole)) {
+      multiply_by_dots(&part, workspace);
+    } else if (part.rows <= LANES / 2 && part.columns >= LANES && part.b.column_step == 1) {
+      multiply_turned(&part, workspace);
+    } else {
+      multiply_part(&part, workspace);
+    }
   }
 }
 
@@ -226,6 +64,10 @@ KERNEL void run_product(const Work *work) {
   int64_t batches = product->batches[0] * product->batches[1];
   int tasks = threads_share((double)work->kernel->outputs[0].count * (double)product->depth,
                             PRODUCT_WORTH_A_THREAD);
+  if (tasks == 1) {
+    threads_run(run_product_part, &(ProductJob){work, batches, 1, 1}, 1);
+    return;
+  }
   int64_t groups = smaller(batches, tasks), cells = tasks / groups;
   // The squarest cells pack the least. Columns win a tie: they keep a batch with one thread.
   int64_t row_parts = 1;

@@ -1,10 +1,13 @@
-// Fused elementwise programs. They run block by block, so that temporaries never leave L1.
+// Fused elementwise programs. They run strip by strip, and each instruction hands its result to the
+// next in the processor's registers. Inputs that are not dense are first copied, a block at a time.
 #pragma once
 
 #include "cpu/kernels/elementwise.h"
 #include "cpu/threads.h"
 
 enum {
+  STRIP_VECTORS = 8,
+  STRIP = STRIP_VECTORS * LANES,
   BLOCK = 2048 / sizeof(Real),
   // The extra line lets a fill run past the end, and keeps registers out of each other's cache
   // sets.
@@ -54,52 +57,129 @@ KERNEL void collect(Real *to, const Real *from, const Program *program, const in
   }
 }
 
+// Element i of a register is at `data + (i & mask)`: in a whole tensor, a block or a strip.
+typedef struct {
+  Real *data;
+  int64_t mask;
+} Register;
+
+INLINED Real *element_of(const Register *registers, int number, int64_t element) {
+  return registers[number].data + (element & registers[number].mask);
+}
+
+#define CARRYING(op, position, expression)                                                         \
+  case op *MAX_OPERANDS + position:                                                                \
+    UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) {                                         \
+      Vector a = position == 0 ? held[v] : load(OPERAND(0) + v * LANES);                           \
+      Vector b = position == 1 ? held[v] : load(OPERAND(1) + v * LANES);                           \
+      Vector c = position == 2 ? held[v] : load(OPERAND(2) + v * LANES);                           \
+      (void)b, (void)c;                                                                            \
+      held[v] = expression;                                                                        \
+    }                                                                                              \
+    break;
+#define CASES_1(op, expression) CARRYING(op, 0, expression)
+#define CASES_2(op, expression) CASES_1(op, expression) CARRYING(op, 1, expression)
+#define CASES_3(op, expression) CASES_2(op, expression) CARRYING(op, 2, expression)
+#define CASES(op, operand_count, expression) CASES_##operand_count(op, expression)
+#define OPERAND(index) element_of(registers, step->operands[index], element)
+
+KERNEL void run_strips(const Program *program, const Register *registers, int64_t element,
+                       int64_t end) {
+  Vector held[STRIP_VECTORS] = {{0}};
+  for (; element < end; element += STRIP) {
+    for (const Instruction *step = program->code; step < program->code + program->length; step++) {
+      int carried = step->carried;
+      if (carried == MAX_OPERANDS) {
+        UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) held[v] = load(OPERAND(0) + v * LANES);
+        carried = 0;
+      }
+      switch (step->op * MAX_OPERANDS + carried) {
+        LIGHT_OPS(CASES)
+      default: {
+        Real spilled[STRIP];
+        Stream operands[] = {run_of(OPERAND(0)), run_of(OPERAND(1)), run_of(OPERAND(2))};
+        operands[carried] = run_of(spilled);
+        UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) store(spilled + v * LANES, held[v]);
+        apply_to_vectors((Op)step->op, spilled, spilled + STRIP, operands);
+        UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) held[v] = load(spilled + v * LANES);
+      }
+      }
+      if (step->is_passed_on) continue;
+      Real *result = element_of(registers, step->result, element);
+      UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) store(result + v * LANES, held[v]);
+    }
+  }
+}
+
+// For less than a strip, and for a program of one op, which has nothing to hand on.
+KERNEL void run_in_memory(const Program *program, const Register *registers, int uniforms_end,
+                          int64_t element, int64_t count) {
+  for (const Instruction *step = program->code; step < program->code + program->length; step++) {
+    Stream operands[MAX_OPERANDS];
+    UNROLLED for (int i = 0; i < MAX_OPERANDS; i++) {
+      bool is_uniform = step->operands[i] < uniforms_end && registers[step->operands[i]].mask == 0;
+      operands[i] = (Stream){OPERAND(i), is_uniform ? 0 : LANES};
+    }
+    apply((Op)step->op, element_of(registers, step->result, element), count, operands);
+  }
+}
+
+#undef CARRYING
+#undef CASES_1
+#undef CASES_2
+#undef CASES_3
+#undef CASES
+#undef OPERAND
+
 typedef struct {
   const Work *work;
   int64_t count, per_task;
 } ProgramJob;
 
 KERNEL void run_program_part(const void *context, int task, void *workspace) {
+  enum { WHOLE = -1, STAGED = BLOCK - 1 };
   const ProgramJob *job = context;
   const Work *work = job->work;
   const Kernel *kernel = work->kernel;
   const Program *program = &kernel->program;
   Real(*memory)[REGISTER_LENGTH] = workspace;
-  Stream registers[MAX_REGISTERS];
-  InputKind kinds[MAX_INPUTS];
-  int outputs = kernel->input_count; // the first output's register
-  for (int i = 0; i < kernel->input_count + program->length; i++) registers[i] = run_of(memory[i]);
+  Register registers[MAX_REGISTERS];
+  Register *outputs = registers + kernel->input_count;
+  bool stages = program->late_outputs != 0, has_strips = program->length > 1 && job->count >= STRIP;
+  for (int i = 0; i < kernel->input_count + program->length; i++) {
+    registers[i] = (Register){memory[i], 0};
+  }
   for (int i = 0; i < kernel->input_count; i++) {
-    kinds[i] = kind_of_input(program, &kernel->inputs[i]);
-    if (kinds[i] != INPUT_UNIFORM) continue;
-    store(memory[i], splat(*(const Real *)input_of(work, i)));
-    registers[i].step = 0;
+    InputKind kind = kind_of_input(program, &kernel->inputs[i]);
+    Real *input = (Real *)input_of(work, i);
+    if (kind == INPUT_DENSE) registers[i] = (Register){input, WHOLE};
+    if (kind == INPUT_STRIDED) registers[i].mask = STAGED;
+    stages |= kind == INPUT_STRIDED;
+    for (int at = 0; kind == INPUT_UNIFORM && at < (has_strips ? STRIP : LANES); at += LANES) {
+      store(memory[i] + at, splat(*input));
+    }
+  }
+  for (int i = 0; i < kernel->output_count; i++) {
+    bool is_late = (program->late_outputs >> i) & 1;
+    outputs[i] =
+        is_late ? (Register){outputs[i].data, STAGED} : (Register){output_of(work, i), WHOLE};
   }
 
   int64_t end = smaller(job->count, (task + 1) * job->per_task);
-  for (int64_t first = task * job->per_task; first < end; first += BLOCK) {
-    int64_t count = smaller(BLOCK, end - first);
-    for (int i = 0; i < kernel->input_count; i++) {
-      const Real *input = input_of(work, i);
-      if (kinds[i] == INPUT_DENSE) registers[i].data = input + first;
-      if (kinds[i] == INPUT_STRIDED) {
-        collect(memory[i], input, program, kernel->inputs[i].strides, first, count);
-      }
+  for (int64_t first = task * job->per_task, count; first < end; first += count) {
+    count = stages ? smaller(BLOCK, end - first) : end - first;
+    for (int i = 0; stages && i < kernel->input_count; i++) {
+      if (registers[i].mask != STAGED) continue;
+      collect(memory[i], input_of(work, i), program, kernel->inputs[i].strides, first, count);
     }
-    for (int i = 0; i < kernel->output_count; i++) {
-      if (!((program->late_outputs >> i) & 1)) {
-        registers[outputs + i].data = (Real *)output_of(work, i) + first;
-      }
+    int64_t rest = has_strips ? count % STRIP : count;
+    if (rest < count) run_strips(program, registers, first, first + count - rest);
+    if (rest > 0) {
+      run_in_memory(program, registers, kernel->input_count, first + count - rest, rest);
     }
-    for (int at = 0; at < program->length; at++) {
-      const Instruction *step = &program->code[at];
-      Stream operands[] = {registers[step->operands[0]], registers[step->operands[1]],
-                           registers[step->operands[2]]};
-      apply((Op)step->op, (Real *)registers[step->result].data, count, operands);
-    }
-    for (int i = 0; program->late_outputs && i < kernel->output_count; i++) {
-      if (!((program->late_outputs >> i) & 1)) continue;
-      memcpy((Real *)output_of(work, i) + first, memory[outputs + i], (size_t)count * sizeof(Real));
+    for (int i = 0; stages && i < kernel->output_count; i++) {
+      if (outputs[i].mask != STAGED) continue;
+      memcpy((Real *)output_of(work, i) + first, outputs[i].data, (size_t)count * sizeof(Real));
     }
   }
 }

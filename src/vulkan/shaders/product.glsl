@@ -11,6 +11,7 @@ layout(push_constant) uniform Arguments {
 };
 
 void finish(uint element, uint row, float sum) {
-  if (has_bias != 0) sum += bias.at[row];
+  if (has_bias == 1) sum += bias.at[row];
+  if (has_bias == 2) sum += bias.at[element / (rows * columns) * rows + row]; // one for each batch
   result.at[element] = apply(EPILOGUE, sum, has_other != 0 ? other.at[element] : 0, 0);
 }
