@@ -58,10 +58,10 @@ static bool is_suitable(Gpu *gpu) {
   gpu->largest_allocation = limits.maxMemoryAllocationSize;
   VkPhysicalDeviceVulkan12Features features = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
-  vk.GetPhysicalDeviceFeatures2(
-      gpu->physical,
-      &(VkPhysicalDeviceFeatures2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                   .pNext = &features});
+  VkPhysicalDeviceFeatures2 core = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
+                                    .pNext = &features};
+  vk.GetPhysicalDeviceFeatures2(gpu->physical, &core);
+  gpu->has_f64 = core.features.shaderFloat64;
   return features.bufferDeviceAddress && find_compute_queue(gpu);
 }
 
@@ -119,6 +119,7 @@ static bool create_device(Gpu *gpu) {
   VkPhysicalDeviceVulkan12Features features = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
       .bufferDeviceAddress = VK_TRUE};
+  VkPhysicalDeviceFeatures core = {.shaderFloat64 = gpu->has_f64};
   VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                    .queueFamilyIndex = gpu->queue_family,
                                    .queueCount = 1,
@@ -128,7 +129,8 @@ static bool create_device(Gpu *gpu) {
                              .queueCreateInfoCount = 1,
                              .pQueueCreateInfos = &queue,
                              .enabledExtensionCount = enabled_count,
-                             .ppEnabledExtensionNames = enabled};
+                             .ppEnabledExtensionNames = enabled,
+                             .pEnabledFeatures = &core};
   VkDevice handle;
   if (!api_check(vk.CreateDevice(gpu->physical, &info, NULL, &handle), "open the device")) {
     return false;

@@ -34,6 +34,8 @@ typedef Needs Measure(const Gpu *gpu, const Kernel *kernel);
 Encode encode_elementwise, encode_product, encode_axis, encode_window, encode_square_sum,
     encode_cast;
 Measure measure_elementwise, measure_product, measure_axis, measure_window, measure_square_sum;
+Encode encode_product_f64;
+Measure measure_product_f64;
 
 static inline uint64_t address_of(const Encoder *encoder, const Access *access) {
   uint64_t start =

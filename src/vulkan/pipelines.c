@@ -8,6 +8,8 @@ static const uint32_t elementwise[] =
 #include "generated/product.inc"
 , product_finish[] =
 #include "generated/product_finish.inc"
+, product_f64[] =
+#include "generated/product_f64.inc"
 , reduce[] =
 #include "generated/reduce.inc"
 , square_sum[] =
@@ -38,6 +40,7 @@ static const struct {
     [SHADER_ELEMENTWISE] = {elementwise, sizeof elementwise},
     [SHADER_PRODUCT] = {product, sizeof product},
     [SHADER_PRODUCT_FINISH] = {product_finish, sizeof product_finish},
+    [SHADER_PRODUCT_F64] = {product_f64, sizeof product_f64},
     [SHADER_REDUCE] = {reduce, sizeof reduce},
     [SHADER_SQUARE_SUM] = {square_sum, sizeof square_sum},
     [SHADER_LOG_SOFTMAX] = {log_softmax, sizeof log_softmax},

@@ -1,10 +1,12 @@
 // Plans as commands: the kernels of a level go between the same two barriers.
 #include "vulkan/dispatch.h"
 
-static const struct {
+typedef struct {
   Encode *encode;
   Measure *measure;
-} encoders[] = {
+} Encoding;
+
+static const Encoding encoders[] = {
     [KIND_ELEMENTWISE] = {encode_elementwise, measure_elementwise},
     [KIND_PRODUCT] = {encode_product, measure_product},
     [KIND_AXIS] = {encode_axis, measure_axis},
@@ -13,8 +15,13 @@ static const struct {
     [KIND_CAST] = {encode_cast, NULL},
 };
 
+static Encoding encoding_of(const Kernel *kernel) {
+  return kernel->outputs->dtype == DTYPE_F64 ? (Encoding){encode_product_f64, measure_product_f64}
+                                             : encoders[kernel->kind];
+}
+
 static Needs needs_of(const Gpu *gpu, const Kernel *kernel) {
-  Measure *measure = encoders[kernel->kind].measure;
+  Measure *measure = encoding_of(kernel).measure;
   return measure ? measure(gpu, kernel) : (Needs){.phases = 1};
 }
 
@@ -61,7 +68,7 @@ static bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
       int own_phases = needs_of(encoder->gpu, &kernels[at]).phases;
       phases = (int)larger(phases, own_phases);
       taken = phase < own_phases
-                  ? encoders[kernels[at].kind].encode(encoder, &kernels[at], count - at, phase)
+                  ? encoding_of(&kernels[at]).encode(encoder, &kernels[at], count - at, phase)
                   : 1;
       if (taken == 0) return false;
     }

@@ -32,6 +32,7 @@ typedef enum {
   SHADER_ELEMENTWISE,
   SHADER_PRODUCT,
   SHADER_PRODUCT_FINISH,
+  SHADER_PRODUCT_F64,
   SHADER_REDUCE,
   SHADER_SQUARE_SUM,
   SHADER_LOG_SOFTMAX,
@@ -65,7 +66,7 @@ typedef struct {
   VkPhysicalDeviceProperties properties;
   VkDeviceSize largest_allocation;
   uint32_t queue_family;
-  bool has_budget, is_lost;
+  bool has_budget, has_f64, is_lost;
 
   VkDevice handle; // NULL while closed
   VkQueue queue;
