@@ -4,6 +4,7 @@
 
 #include "base/failure.h"
 #include "graph/compile.h"
+#include "graph/listing.h"
 
 // A queue that nobody reads still runs, so that what it holds is freed.
 enum { LONGEST_QUEUE = 4096, MOST_QUEUED_BYTES = 256 << 20 };
@@ -93,6 +94,8 @@ void queue_divert(Trace *trace, const IndexMap *admitted) {
 
 bool queue_is_diverted(void) { return diverted != NULL; }
 
+bool queue_is_listing(void) { return diverted && diverted->is_for_listing; }
+
 void queue_shut_down(void) {
   trace_free(&host_trace);
   trace_free(&gpu_trace);
@@ -164,6 +167,7 @@ static int bind(Batch *batch, Tensor *tensor, bool must_move) {
   Trace *trace = batch->trace;
   const Binding *binding = trace->failed ? NULL : trace_find(trace, tensor);
   if (binding && tensor->state != TENSOR_FREED) return binding->entry;
+  if (trace->is_for_listing) return listing_bind(trace, tensor);
   if (trace->failed || !tensor_check_ready(tensor) ||
       (trace == diverted && !check_recordable(tensor))) {
     return trace_fail(trace);

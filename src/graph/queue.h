@@ -54,6 +54,7 @@ const Tensor *queue_tensor(int index);
 // buffers enter it only if their serial is a key of `admitted`.
 void queue_divert(Trace *trace, const IndexMap *admitted);
 bool queue_is_diverted(void);
+bool queue_is_listing(void);
 
 // Moves a tensor to `place` for good.
 bool tensor_move(Tensor *tensor, Place place);

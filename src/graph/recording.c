@@ -195,3 +195,5 @@ const Tensor *recording_output(const Recording *recording, int index) {
 }
 
 const Plan *recording_plan(const Recording *recording) { return recording->contents.plan; }
+
+Trace *recording_trace(Recording *recording) { return &recording->contents.trace; }

@@ -33,6 +33,7 @@ bool recording_replay(Recording *recording, const double *scalars);
 Tensor *recording_input(const Recording *recording, int index);
 const Tensor *recording_output(const Recording *recording, int index);
 const Plan *recording_plan(const Recording *recording);
+Trace *recording_trace(Recording *recording); // until it is finished
 
 // Frees what every recording holds. They stay valid objects, and are no longer current.
 void recordings_release_all(void);

@@ -31,7 +31,8 @@ typedef struct {
 
 typedef struct {
   Place place;
-  bool is_unfused; // one kernel for each op: the reference that fusion is tested against
+  bool is_unfused;     // one kernel for each op: the reference that fusion is tested against
+  bool is_for_listing; // see graph/listing.h
   bool failed;
   ARRAY(Entry) entries;
   ARRAY(int) arguments;

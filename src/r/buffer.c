@@ -11,7 +11,7 @@ static Tensor *as_any_buffer(SEXP x) {
 static Tensor *as_buffer(SEXP x) {
   Tensor *buffer = as_any_buffer(x);
   follow_fast_option();
-  must(tensor_move(buffer, modes.place));
+  must(queue_is_listing() || tensor_move(buffer, modes.place));
   return buffer;
 }
 

@@ -181,7 +181,7 @@ SEXP handle_for_result(Place place, const Shape *shape, DType label) {
 }
 
 SEXP handle_of_numeric(SEXP x, const Shape *shape, Place place, DType label, TensorRole role) {
-  must(check_not_recording("making a tensor from R data"));
+  must(queue_is_listing() || check_not_recording("making a tensor from R data"));
   SEXP handle = PROTECT(handle_new(place, shape, label, role));
   Tensor *tensor = tensor_in(handle);
   if (place.device->is_host) {

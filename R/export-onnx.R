@@ -1,0 +1,214 @@
+# From a listing to ONNX. ONNX is row-major, so a tensor keeps its elements in order and has its
+# axes reversed. Every tensor gets the same rank, which leaves nothing to align.
+
+# Each primitive in ONNX's operators, whose named arguments are attributes. A rule sees
+#   a, b, c, operands   the names of the operands' values; a plain number stands for itself
+#   node, x, y          the node, and those of its first two operands
+#   at, axis            its attributes, and the first of them as an axis of ONNX
+# and the functions of new_onnx_writer().
+onnx_rules <- alist(
+  OP_COPY = a,
+  OP_NEGATE = Neg(a),
+  OP_ABS = Abs(a),
+  OP_FLOOR = Floor(a),
+  OP_ROUND = Round(a),
+  OP_SQRT = Sqrt(a),
+  OP_EXP = Exp(a),
+  OP_EXPM1 = Mul(Tanh(Mul(a, 0.5)), Add(Exp(a), 1)), # exp(a) - 1 would lose a small result
+  OP_LOG = Log(a),
+  OP_LOG1P = Where(Less(Abs(a), 0.004), Mul(a, Sub(1, Mul(a, 0.5))), Log(Add(a, 1))),
+  OP_SIN = Sin(a),
+  OP_COS = Cos(a),
+  OP_ATAN = Atan(a),
+  OP_ERF = Erf(a),
+  OP_RELU = Relu(a),
+  OP_TANH = Tanh(a),
+  OP_SIGMOID = Sigmoid(a),
+  OP_SOFTPLUS = Softplus(a),
+  OP_ADD = Add(a, b),
+  OP_SUBTRACT = Sub(a, b),
+  OP_MULTIPLY = Mul(a, b),
+  OP_DIVIDE = Div(a, b),
+  OP_POWER = Pow(a, b),
+  OP_MINIMUM = Min(a, b),
+  OP_MAXIMUM = Max(a, b),
+  OP_GREATER = as_float(Greater(a, b)),
+  OP_GREATER_EQUAL = as_float(GreaterOrEqual(a, b)),
+  OP_EQUAL = as_float(Equal(a, b)),
+  OP_MULTIPLY_ADD = Add(Mul(a, b), c),
+  OP_CHOOSE = Where(Equal(a, 0), c, b),
+  OP_CONSTANT = real(node$number),
+  OP_INPUT = if (!is.null(node$argument)) {
+    reshape(names(inputs)[node$argument], dims(node), from = inputs[[node$argument]])
+  } else if (is.complex(node$shape)) {
+    Expand(node$data, whole(dims(node)))
+  } else {
+    initializer(node$data, dims(node), "float")
+  },
+  OP_RESHAPE = reshape(a, dims(node)),
+  OP_EXPAND = Expand(a, whole(dims(node))),
+  OP_PERMUTE = Transpose(a, perm = rev(rank - 1 - at[seq_len(rank)])),
+  OP_SLICE = Slice(a, whole(at[2L]), whole(at[2L] + at[3L]), whole(axis)),
+  OP_MATMUL = MatMul(b, a),
+  OP_SUM = ReduceSum(a, whole(max(0, axis - at[2L] + 1):axis)),
+  OP_SQUARE_SUM = Sum(vapply(operands, \(each) ReduceSum(Mul(each, each)), "")),
+  OP_ARGMAX = as_float(ArgMax(a, axis = axis)),
+  OP_LOG_SOFTMAX = LogSoftmax(Max(a, -3e38), axis = axis), # a column of -Inf is uniform
+  OP_CONCAT = Concat(operands, axis = axis),
+  OP_PAD = {
+    along <- \(count) replace(numeric(rank), axis + 1, count)
+    Pad(a, whole(c(along(at[2L]), along(at[3L] - at[2L] - dims(x)[axis + 1]))))
+  },
+  # Max pooling is a gather at a window's argmax, and the two are one operator.
+  OP_WINDOW_ARGMAX = {
+    w <- window_of(node)
+    MaxPool(as_images(a, w), kernel_shape = rev(w$kernel), strides = rev(w$stride))
+  },
+  OP_GATHER = if (y$op == "OP_WINDOW_ARGMAX") {
+    reshape(b, dims(node))
+  } else if (all(dims(y)[-axis - 1] == 1)) {
+    Gather(a, reshape(as_index(b, dims(x)[axis + 1]), -1), axis = axis)
+  } else {
+    GatherElements(a, Expand(as_index(b, dims(x)[axis + 1]), whole(dims(node))), axis = axis)
+  },
+  OP_SCATTER_ADD = {
+    index <- Expand(as_index(b, at[2L]), whole(dims(x)))
+    ScatterElements(Expand(0, whole(dims(node))), index, a, axis = axis, reduction = "add")
+  },
+  OP_CONVOLVE = {
+    w <- window_of(node)
+    filters <- Transpose(reshape(b, c(-1, w$filters)), perm = c(1, 0))
+    behind <- (w$result - 1) * w$stride + (w$kernel - 1) * w$dilation + 1 - w$size - w$padding
+    images <- Conv(
+      as_images(a, w), reshape(filters, c(w$filters, w$channels, rev(w$kernel))),
+      kernel_shape = rev(w$kernel), strides = rev(w$stride), dilations = rev(w$dilation),
+      pads = rev(c(pmax(behind, 0), w$padding))
+    )
+    reshape(images, dims(node))
+  }
+)
+
+onnx_bytes <- function(listing) {
+  check_translated(listing, names(onnx_rules), "ONNX")
+  if (sum(vapply(listing$nodes, \(node) length(node$data), 0)) > 5e8) {
+    stop_argument("model is too large: an ONNX file holds at most 2 GB")
+  }
+  listing <- with_onnx_names(listing)
+  writer <- new_onnx_writer(listing)
+  values <- character(length(listing$nodes))
+  for (i in seq_along(values)) {
+    node <- listing$nodes[[i]]
+    operands <- values[node$operands]
+    at <- if (all(Im(node$at) == 0)) Re(node$at) else node$at
+    seen <- list(
+      a = operands[1L], b = operands[2L], c = operands[3L], operands = operands, node = node,
+      x = listing$nodes[node$operands[1L]][[1L]], y = listing$nodes[node$operands[2L]][[1L]],
+      at = at, axis = writer$rank - 1 - Re(at[1L])
+    )
+    values[i] <- eval(onnx_rules[[node$op]], seen, writer)
+  }
+  Map(function(result, sizes, name) {
+    value <- writer$reshape(values[result], sizes, from = writer$dims(listing$nodes[[result]]))
+    writer$add_node("Identity", value, output = name)
+  }, listing$results, listing$outputs, names(listing$outputs))
+
+  describe_all <- \(ports) Map(value_info_bytes, names(ports), ports)
+  graph <- message_bytes(
+    "graph",
+    node = writer$nodes, name = "forward", initializer = writer$initializers,
+    input = describe_all(listing$inputs), output = describe_all(listing$outputs)
+  )
+  message_bytes(
+    "model",
+    ir_version = 8, producer_name = "ggmlR", producer_version = unname(getNamespaceVersion("ggmlR")),
+    graph = graph, opset_import = message_bytes("opset", domain = "", version = 17)
+  )
+}
+
+# Names are in UTF-8, and an output gives way to any earlier value of its name.
+with_onnx_names <- function(listing) {
+  names <- enc2utf8(c(names(listing$inputs), names(listing$outputs)))
+  if (!all(validUTF8(names))) stop_argument("the name of an input or output is not valid text")
+  while (at <- anyDuplicated(names)) names[at] <- paste0(names[at], "_out")
+  names(listing$inputs) <- names[seq_along(listing$inputs)]
+  names(listing$outputs) <- names[-seq_along(listing$inputs)]
+  listing
+}
+
+# Enough for every shape, and for every axis that an op names.
+onnx_rank <- function(nodes) {
+  along_axis <- paste0("OP_", c("SLICE", "PAD", "CONCAT", "ARGMAX", "GATHER", "SCATTER_ADD"))
+  max(vapply(nodes, function(node) {
+    moved <- if (node$op == "OP_PERMUTE") which(node$at != seq_along(node$at) - 1)
+    max(axis_count(node$shape), moved, if (node$op %in% along_axis) Re(node$at[1L]) + 1)
+  }, 0))
+}
+
+# An environment that collects `nodes` and `initializers`, with a function for each operator in the
+# rules. Its functions give the name of the value that they make.
+new_onnx_writer <- function(listing) {
+  self <- list2env(list(inputs = listing$inputs, nodes = list(), initializers = list()))
+  rank <- self$rank <- onnx_rank(listing$nodes)
+  prefix <- "v"
+  while (any(startsWith(names(c(listing$inputs, listing$outputs)), prefix))) {
+    prefix <- paste0(prefix, "_")
+  }
+  new_name <- function() paste0(prefix, length(self$nodes) + length(self$initializers))
+  made <- new.env(parent = emptyenv())
+  once <- function(kind, x, make) {
+    key <- paste(c(kind, sprintf("%a", c(Re(x), Im(x)))), collapse = " ")
+    made[[key]] <- made[[key]] %||% make
+  }
+
+  add_node <- self$add_node <- function(.operator, ..., output = new_name()) {
+    given <- list(...)
+    is_attribute <- nzchar(names(given) %||% character(length(given)))
+    inputs <- unlist(lapply(given[!is_attribute], \(x) if (is.character(x)) x else self$real(x)))
+    bytes <- message_bytes(
+      "node",
+      input = inputs, output = output, op_type = .operator,
+      attribute = Map(attribute_bytes, given[is_attribute], names(given)[is_attribute])
+    )
+    self$nodes[[length(self$nodes) + 1L]] <- bytes
+    output
+  }
+  operators <- grep("^[A-Z][a-z]", all.names(as.expression(onnx_rules)), value = TRUE)
+  lapply(operators, \(operator) self[[operator]] <- \(...) add_node(operator, ...))
+
+  self$initializer <- function(values, dims, type) {
+    name <- new_name()
+    self$initializers[[length(self$initializers) + 1L]] <- tensor_bytes(name, values, dims, type)
+    name
+  }
+  # Numbers that may depend on the batch size, which is read from the first input.
+  numbers <- function(x, dims, type) {
+    fixed <- \(values) self$initializer(values, dims, type)
+    if (all(Im(x) == 0, na.rm = TRUE)) {
+      return(fixed(Re(x)))
+    }
+    batch <- once("batch", 0, {
+      add_node("Gather", add_node("Shape", names(self$inputs)[1L]), self$whole(0))
+    })
+    if (type == "float") batch <- self$as_float(batch)
+    add_node("Add", add_node("Mul", batch, fixed(Im(x))), fixed(Re(x)))
+  }
+  self$real <- function(x) once("real", x, numbers(x, rep(1, rank), "float"))
+  self$whole <- function(x) once("whole", x, numbers(x, length(x), "int64"))
+
+  self$dims <- function(node) rev(node$shape[seq_len(rank)])
+  self$reshape <- function(x, sizes, from = NULL) {
+    if (length(from) == length(sizes) && all(from == sizes)) {
+      return(x)
+    }
+    if (sum(Im(sizes) != 0) == 1L) sizes[Im(sizes) != 0] <- -1
+    add_node("Reshape", x, self$whole(sizes))
+  }
+  self$as_images <- function(x, window) self$reshape(x, c(-1, window$channels, rev(window$size)))
+  self$as_float <- function(x) add_node("Cast", x, to = onnx_element_types[["float"]])
+  # Clamped, as in the engine.
+  self$as_index <- function(x, count) {
+    clamped <- add_node("Min", add_node("Max", x, 0), count - 1)
+    add_node("Cast", clamped, to = onnx_element_types[["int64"]])
+  }
+  self
+}

@@ -1,0 +1,117 @@
+# Models to export, for the tests and for tools/check-onnx-export.R. Each has
+#   inputs(n)    random inputs for a batch of n
+#   rows(x)      those inputs as a flat list of arrays with the batch first
+#   expected(x)  its results, likewise, from the engine itself
+
+tensor_case <- function(model, inputs) {
+  as_rows <- \(x) lapply(ggmlR:::leaves_of(x, ""), \(leaf) t(as.matrix(leaf)))
+  expected <- function(x) {
+    forward <- if (is.function(model)) model else ag_eval(model)$forward
+    as_rows(list(do.call(forward, rapply(x, ag_tensor, how = "list"))))
+  }
+  list(model = model, inputs = inputs, rows = as_rows, expected = expected)
+}
+
+keras_case <- function(model, inputs) {
+  model <- suppressMessages(ggml_compile(model, "sgd", "mse", learning_rate = 0.2, backend = "cpu"))
+  expected <- function(x) {
+    results <- predict(model, x)
+    if (is.list(results)) results else list(results)
+  }
+  x <- inputs(8) # a fit moves the biases and the statistics off their first values
+  y <- lapply(expected(x), \(result) result + stats::rnorm(length(result)))
+  model <- ggml_fit(model, x, unname(y), epochs = 1, batch_size = 4, verbose = 0)
+  list(model = model, inputs = inputs, rows = identity, expected = expected)
+}
+
+normal_array <- function(...) array(stats::rnorm(prod(...)), c(...))
+
+random_indices <- function(limit, ...) array(sample(limit, prod(...), TRUE) - 1, c(...))
+
+layer_cases <- function() {
+  features <- \(count) \(n) list(normal_array(count, n))
+  norms <- ag_sequential(
+    ag_linear(4, 5), ag_batch_norm(5), ag_dropout(0.5), ag_layer_norm(5), ag_rms_norm(5)
+  )
+  norms$forward(normal_array(4, 9))
+  list(
+    dense = tensor_case(
+      randomized(ag_sequential(ag_linear(4, 7, "relu"), ag_linear(7, 3, "softmax"))), features(4)
+    ),
+    norms = tensor_case(randomized(norms), features(4)),
+    convolution = tensor_case(
+      randomized(ag_conv2d_layer(2, 3, c(3, 2), c(7, 6), c(2, 1), c(1, 2), c(1, 2))), features(84)
+    ),
+    embedding = tensor_case(ag_embedding(6, 3), \(n) list(random_indices(6, 1, n))),
+    lstm_cell = tensor_case(ag_lstm_cell(3, 4, "torch"), function(n) {
+      state <- list(h = normal_array(4, n), c = normal_array(4, n))
+      list(x = normal_array(3, n), state = state, starts = random_indices(2, 1, n))
+    }),
+    gru = tensor_case(ag_gru(2, 3, "torch"), \(n) list(xs = c(features(2)(n), features(2)(n)))),
+    attention = tensor_case(randomized(ag_multihead_attention(6, 2)), features(6))
+  )
+}
+
+function_cases <- function() {
+  pair <- \(n) list(x = normal_array(3, n), y = normal_array(3, n))
+  center <- c(1, -2, 3)
+  list(
+    elementwise = tensor_case(inputs = pair, function(x, y) {
+      size <- abs(x) + 0.5
+      list(
+        -x, floor(x), round(3 * x), sqrt(size), exp(x), expm1(x), log(size), log1p(size),
+        log1p(x / 1000) * 1000, sin(x), cos(x), atan(x), ggmlR:::erf(x), ag_softplus(x), ag_silu(x),
+        size^y, x / size, ag_minimum(x, y), ag_maximum(x, y), x >= y, floor(x) == floor(y),
+        ag_where(x > y, x, -1), ag_clamp(x, -Inf, 0.5), sign(x), x
+      )
+    }),
+    axes = tensor_case(inputs = pair, function(x, y) {
+      list(
+        ag_max(x), ag_argmax(x, as_tensor = TRUE), ag_logsumexp(x), ag_mean(x, dim = 1), ag_sum(x),
+        ag_mse_loss(x, y), ag_matmul(t(x), y), x[c(3, 1, 1), ], x[, ncol(x)],
+        ag_softmax_cross_entropy_loss(x, ag_argmax(y, as_tensor = TRUE)),
+        ggmlR:::padded(x, 2, 1, 2), ag_concat_rows(x, matrix(7, 2, ncol(x))), ag_sub(y, center),
+        ag_softmax(ag_where(x > 0.5, y, -Inf))
+      )
+    })
+  )
+}
+
+keras_cases <- function() {
+  samples <- \(...) \(n) list(normal_array(n, ...))
+  image <- function() {
+    ggml_model_sequential() |>
+      ggml_layer_conv_2d(3, c(2, 3), "relu", c(7, 6, 2), padding = "same") |>
+      ggml_layer_batch_norm()
+  }
+  tokens <- ggml_input(4, "tokens", "int32")
+  extra <- ggml_input(2, "extra")
+  encoded <- ggml_layer_embedding(tokens, 9, 4) |>
+    ggml_layer_transformer_block(4, 2, ff_dim = 5, causal = TRUE, rope = TRUE) |>
+    ggml_layer_sequence_pooling()
+  both <- ggml_layer_concatenate(list(encoded, extra))
+  heads <- list(ggml_layer_dense(both, 3, "softmax"), ggml_layer_dense(both, 1, "gelu"))
+  list(
+    keras_pooling = keras_case(inputs = samples(7, 6, 2), {
+      image() |>
+        ggml_layer_max_pooling_2d(c(3, 2), c(2, 1)) |>
+        ggml_layer_flatten() |>
+        ggml_layer_dropout(0.3, stochastic = TRUE) |>
+        ggml_layer_dense(2, "tanh")
+    }),
+    keras_average = keras_case(ggml_layer_global_average_pooling_2d(image()), samples(7, 6, 2)),
+    keras_recurrent = keras_case(inputs = samples(4, 2), {
+      ggml_model_sequential() |>
+        ggml_layer_conv_1d(3, 2, input_shape = c(4, 2)) |>
+        ggml_layer_lstm(4, return_sequences = TRUE) |>
+        ggml_layer_gru(2)
+    }),
+    keras_transformer = keras_case(
+      ggml_model(list(tokens, extra), heads), \(n) list(random_indices(9, n, 4), normal_array(n, 2))
+    )
+  )
+}
+
+export_cases <- function() c(layer_cases(), function_cases(), keras_cases())
+
+row_major <- function(arrays) unlist(lapply(arrays, aperm), use.names = FALSE)
