@@ -33,11 +33,9 @@ record_listing <- function(pass) {
   listing <- .Call(ffi_listing, begun$recording, length(examples), Filter(is_tensor, outputs))
   holds <- length(outputs) > 0L && all(vapply(outputs, is_tensor, NA))
   check(holds, value, "an ag_tensor or a list of them", "the model's result")
-  sizes <- lapply(lapply(outputs, sizes_of), \(sizes) rev(sizes[seq_len(axis_count(sizes))]))
+  sizes <- lapply(lapply(outputs, sizes_of), \(sizes) rev(sizes[sizes != 1 | 1:6 <= 2L]))
   c(listing, list(inputs = pass$inputs, outputs = sizes))
 }
-
-axis_count <- function(shape) max(2L, which(shape != 1))
 
 check_translated <- function(listing, known, language) {
   absent <- setdiff(vapply(listing$nodes, `[[`, "", "op"), known)

@@ -51,7 +51,10 @@ onnx_rules <- alist(
   OP_SLICE = Slice(a, whole(at[2L]), whole(at[2L] + at[3L]), whole(axis)),
   OP_MATMUL = MatMul(b, a),
   OP_SUM = ReduceSum(a, whole(max(0, axis - at[2L] + 1):axis)),
-  OP_SQUARE_SUM = Sum(vapply(operands, \(each) ReduceSum(Mul(each, each)), "")),
+  OP_SQUARE_SUM = {
+    axes <- whole(utils::tail(seq_len(rank) - 1, 5L)) # all but a population's
+    Sum(vapply(operands, \(each) ReduceSum(Mul(each, each), axes), ""))
+  },
   OP_ARGMAX = as_float(ArgMax(a, axis = axis)),
   OP_LOG_SOFTMAX = LogSoftmax(Max(a, -3e38), axis = axis), # a column of -Inf is uniform
   OP_CONCAT = Concat(operands, axis = axis),
@@ -140,7 +143,7 @@ onnx_rank <- function(nodes) {
   along_axis <- paste0("OP_", c("SLICE", "PAD", "CONCAT", "ARGMAX", "GATHER", "SCATTER_ADD"))
   max(vapply(nodes, function(node) {
     moved <- if (node$op == "OP_PERMUTE") which(node$at != seq_along(node$at) - 1)
-    max(axis_count(node$shape), moved, if (node$op %in% along_axis) Re(node$at[1L]) + 1)
+    max(2, which(node$shape != 1), moved, if (node$op %in% along_axis) Re(node$at[1L]) + 1)
   }, 0))
 }
 

@@ -9,6 +9,7 @@
 #include "cpu/cpu.h"
 #include "graph/backward.h"
 #include "graph/compile.h"
+#include "graph/listing.h"
 #include "graph/recording.h"
 #include "graph/tape.h"
 #include "graph/update.h"

@@ -1,6 +1,7 @@
 #include "graph/listing.h"
 
 #include "base/failure.h"
+#include "graph/queue.h"
 
 // Borrowed memory may be gone by the time that the listing is read.
 static Tensor *lasting(Tensor *tensor) {
@@ -19,16 +20,23 @@ int listing_bind(Trace *trace, Tensor *tensor) {
   return entry;
 }
 
-static bool check_pure(const Trace *trace) {
+bool check_not_listing(void) {
+  return !queue_is_listing() || FAIL(FAILURE_CAPTURE, "a function that trains cannot be exported");
+}
+
+static bool refuse(const char *deed) {
+  return FAIL(FAILURE_CAPTURE,
+              "the model %s, which cannot be exported; if a layer in it is training, call "
+              "ag_eval() on that",
+              deed);
+}
+
+static bool check_pure(const Trace *trace, const Graph *graph) {
   for (int i = 0; i < trace->bindings.count; i++) {
-    if (!trace->bindings.items[i].is_written) continue;
-    return FAIL(FAILURE_CAPTURE, "the model writes to a tensor or a buffer, which cannot be "
-                                 "exported; if a layer in it is training, call ag_eval() on that");
+    if (trace->bindings.items[i].is_written) return refuse("writes to a tensor or a buffer");
   }
-  for (int i = 0; i < trace->entries.count; i++) {
-    if (trace->entries.items[i].op != OP_UNIFORM) continue;
-    return FAIL(FAILURE_CAPTURE, "the model draws random numbers, which cannot be exported; if a "
-                                 "layer in it is training, call ag_eval() on that");
+  for (int i = 0; i < graph->nodes.count; i++) {
+    if (graph->nodes.items[i]->op == OP_UNIFORM) return refuse("draws random numbers");
   }
   return true;
 }
@@ -36,7 +44,7 @@ static bool check_pure(const Trace *trace) {
 bool listing_make(Compilation *listing, const Trace *trace) {
   DType dtype = trace->place.dtype;
   *listing = (Compilation){.trace = trace, .lowered = {.dtype = dtype}, .graph = {.dtype = dtype}};
-  return check_pure(trace) && pass_lower(listing) && pass_simplify(listing);
+  return pass_lower(listing) && check_pure(trace, &listing->lowered) && pass_simplify(listing);
 }
 
 void listing_free(Compilation *listing) {

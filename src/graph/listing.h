@@ -7,6 +7,9 @@
 // The entry for an operand of a trace that `is_for_listing`. The tensor is left as it is.
 int listing_bind(Trace *trace, Tensor *tensor);
 
+// For what would change a parameter's gradient or an optimizer before the listing could object.
+bool check_not_listing(void);
+
 // Fills `graph` and `results`. Fails if the trace writes or draws. Free the listing either way.
 bool listing_make(Compilation *listing, const Trace *trace);
 void listing_free(Compilation *listing);

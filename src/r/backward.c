@@ -67,6 +67,7 @@ static SEXP accumulated(SEXP leaf, SEXP gradient) {
 
 SEXP ffi_backward(SEXP loss) {
   caller = "backward";
+  must(check_not_listing());
   if (!is_tensor(loss)) {
     stop(FAILURE_ARGUMENT, "backward() requires an ag_tensor, not %s", describe(loss));
   }

@@ -1,5 +1,4 @@
 // A recording in progress as R's list of primitives; R/export.R describes its fields.
-#include "graph/listing.h"
 #include "r/glue.h"
 
 typedef struct {

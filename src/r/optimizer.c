@@ -221,6 +221,7 @@ static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor
 
 SEXP ffi_optimizer_step(SEXP optimizer, SEXP grads) {
   caller = "$step";
+  must(check_not_listing());
   Optimizer opened = open_optimizer(optimizer, R_NilValue);
   if (opened.step.window > 1) {
     must(check_not_recording("counting accumulate_steps, unless ag_capture_step() does it,"));

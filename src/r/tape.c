@@ -93,6 +93,7 @@ SEXP ffi_tape_pop(void) {
 
 SEXP ffi_zero_grad(SEXP params) {
   caller = "$zero_grad";
+  must(check_not_listing());
   clear_gradients(params);
   if (!tape_is_recording()) clear_tape();
   return R_NilValue;

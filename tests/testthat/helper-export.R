@@ -4,7 +4,7 @@
 #   expected(x)  its results, likewise, from the engine itself
 
 tensor_case <- function(model, inputs) {
-  as_rows <- \(x) lapply(ggmlR:::leaves_of(x, ""), \(leaf) t(as.matrix(leaf)))
+  as_rows <- \(x) lapply(ggmlR:::leaves_of(x, ""), \(leaf) aperm(values_of(leaf)))
   expected <- function(x) {
     forward <- if (is.function(model)) model else ag_eval(model)$forward
     as_rows(list(do.call(forward, rapply(x, ag_tensor, how = "list"))))
@@ -55,7 +55,11 @@ layer_cases <- function() {
 function_cases <- function() {
   pair <- \(n) list(x = normal_array(3, n), y = normal_array(3, n))
   center <- c(1, -2, 3)
+  members <- ag_population(2, \() ag_linear(3, 3, "tanh"))
   list(
+    population = tensor_case(inputs = pair, function(x, y) {
+      list(members$forward(x), ag_mse_loss(members$forward(x), y))
+    }),
     elementwise = tensor_case(inputs = pair, function(x, y) {
       size <- abs(x) + 0.5
       list(

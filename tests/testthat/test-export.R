@@ -92,14 +92,18 @@ test_on("fast", "what cannot be exported is refused, and the file is kept", {
   path <- withr::local_tempfile(lines = "kept")
   weight <- ag_param(1)
   optimizer <- optimizer_sgd(list(weight))
+  backward(with_grad_tape(weight * 3))
   buffer <- ag_buffer(1, 2)
   refusals <- list(
     "draws random numbers" = ag_dropout(0.5)$forward,
     "draws random numbers" = \(x) x * stats::runif(1),
+    "draws random numbers" = \(x) x + ag_randn(1, 1, key = ag_key()),
     "writes to a tensor" = ag_batch_norm(1)$forward,
     "writes to a tensor" = \(x) ag_set_rows(buffer, x, x),
     "training step" = ag_capture_step(\(x) x * weight, optimizer = optimizer),
-    "outside the graph" = \(x) optimizer$step(backward(with_grad_tape(x * weight))),
+    "that trains" = \(x) backward(with_grad_tape(x * weight)),
+    "that trains" = \(x) optimizer$step(),
+    "that trains" = \(x) optimizer$zero_grad(),
     "reading a value" = \(x) x * as.double(x),
     "\"argsort\", which has no translation" = argsort_columns,
     "result must be an ag_tensor" = \(x) list(x, 1),
@@ -119,7 +123,7 @@ test_on("fast", "what cannot be exported is refused, and the file is kept", {
     expect_refusal(export(ag_relu, file.path(path, "x"), 1), class = "ggmlR_error_file")
   }
   expect_identical(readLines(path), "kept")
-  expect_close(weight, 1)
+  expect_close(c(weight$data, weight$grad), c(1, 3))
 })
 
 test_on("cpu", "the batch is dynamic only where every size computes the same", {
