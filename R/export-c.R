@@ -224,8 +224,8 @@ c_usage <- function(name, arrays, sizes, work_size) {
     sprintf(" *   static float work[%.0f];", work_size),
     sprintf(" *   %s_forward(%s, work);", name, toString(arrays)), " *",
     " * The in_ arrays are read and the out_ arrays written; they are row-major, with the batch",
-    " * first. One array may be both, as for a recurrent state. `work` holds nothing between calls,",
-    " * and calls that run at the same time each need their own.", " */"
+    " * first. One array may be both, as for a recurrent state. `work` holds nothing between",
+    " * calls, and calls that run at the same time each need their own.", " */"
   )
 }
 

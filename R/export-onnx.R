@@ -123,7 +123,7 @@ onnx_bytes <- function(listing) {
   )
   message_bytes(
     "model",
-    ir_version = 8, producer_name = "ggmlR", producer_version = unname(getNamespaceVersion("ggmlR")),
+    ir_version = 8, producer_name = "ggmlR", producer_version = getNamespaceVersion("ggmlR"),
     graph = graph, opset_import = message_bytes("opset", domain = "", version = 17)
   )
 }

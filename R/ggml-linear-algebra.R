@@ -9,8 +9,8 @@
 #' or the memory, or if the data has `NA`, `NaN`, infinities or a scale that the precision cannot
 #' hold.
 #'
-#' @param A,B,x Numeric or logical matrices, data frames or wrapped matrices. A vector is one column.
-#'   `B = NULL` stands for `A`.
+#' @param A,B,x Numeric or logical matrices, data frames or wrapped matrices. A vector is one
+#'   column. `B = NULL` stands for `A`.
 #' @param device `"cpu"` is base R. `"gpu"` uses the first GPU. `"auto"` does so from 2e7
 #'   multiplications on, unless that GPU is emulated in software.
 #' @param prec The GPU's arithmetic. The error, relative to the largest element of the result, is
@@ -113,7 +113,10 @@ product_dimnames <- function(a, b, kept) {
 #' @exportMethod %*% crossprod tcrossprod dim show
 NULL
 
-methods::setClass("ggml_matrix", slots = c(data = "matrix", device = "character", prec = "character"))
+methods::setClass(
+  "ggml_matrix",
+  slots = c(data = "matrix", device = "character", prec = "character")
+)
 
 methods::setMethod("%*%", c("ggml_matrix", "ANY"), \(x, y) ggml_matmul(x, y, x@device, x@prec))
 

@@ -7,7 +7,7 @@ library(ggmlR)
 set.seed(1)
 largest <- as.integer(c(commandArgs(TRUE), 2048L)[1L])
 if (ggml_vulkan_device_count() == 0L) stop("there is no GPU to measure")
-cat("#", ggml_vulkan_device_description(0L), "beside", extSoftVersion()[["BLAS"]], "\n")
+cat("#", ggmlR:::vulkan_devices()$description[1L], "beside", extSoftVersion()[["BLAS"]], "\n")
 
 # The median of up to 7 calls after the first, which counts only if it takes seconds.
 measure <- function(call) {

@@ -4,7 +4,7 @@
 # usage, from the package's root: Rscript tools/check-onnx-export.R <a python with both packages>
 library(ggmlR)
 options(warn = 2L) # such as a batch size that had to be fixed
-for (name in c("expectations", "ops", "layers", "export")) source(sprintf("tests/testthat/helper-%s.R", name))
+for (helper in Sys.glob("tests/testthat/helper-*.R")) source(helper)
 set.seed(1)
 folder <- tempfile()
 

@@ -55,7 +55,8 @@ void listing_free(Compilation *listing) {
 
 const Tensor *listing_tensor(const Compilation *listing, const Node *node) {
   const Trace *trace = listing->trace;
-  const Binding *binding = trace->bindings.items;
-  while (trace->entries.items[binding->entry].slot != node->position) binding++;
-  return binding->tensor;
+  for (const Binding *binding = trace->bindings.items;; binding++) {
+    const Entry *entry = &trace->entries.items[binding->entry];
+    if (entry->op == OP_INPUT && entry->slot == node->position) return binding->tensor;
+  }
 }

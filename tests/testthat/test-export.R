@@ -20,7 +20,8 @@ run_c <- function(paths, inputs, edit = identity) {
   writeLines(c(includes, "int main(void) {", unlist(calls), "}"), files[1L])
   writeBin(as.double(inputs), files[3L], size = 4L)
   flags <- "-std=c99 -pedantic -Wall -Wextra -Wshadow -Werror"
-  stopifnot(system(paste(c_compiler, flags, shQuote(files[1L]), "-lm -o", shQuote(files[2L]))) == 0L)
+  command <- paste(c_compiler, flags, shQuote(files[1L]), "-lm -o", shQuote(files[2L]))
+  stopifnot(system(command) == 0L)
   stopifnot(system2(files[2L], stdin = files[3L], stdout = files[4L]) == 0L)
   readBin(files[4L], "double", 1e5, size = 4L)
 }
@@ -135,7 +136,7 @@ test_on("cpu", "the batch is dynamic only where every size computes the same", {
   )
   for (fn in dependent) {
     paths <- c(tempfile(), tempfile())
-    expect_warning(onnx_export(fn, paths[1L], wide), "fixed at 2", class = "ggmlR_warning_fixed_batch")
+    expect_warning(onnx_export(fn, paths[1L], wide), "at 2", class = "ggmlR_warning_fixed_batch")
     onnx_export(fn, paths[2L], wide, dynamic = FALSE)
     expect_identical(readBin(paths[1L], "raw", 1e4), readBin(paths[2L], "raw", 1e4))
   }

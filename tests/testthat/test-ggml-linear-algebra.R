@@ -59,7 +59,8 @@ test_on("gpu", "unusual data gives exactly what base R gives", {
     b <- matrix(1, size[2L], size[3L])
     expect_identical(ggml_matmul(a, b, "gpu"), a %*% b)
   }
-  expect_identical(ggml_tcrossprod(c(a = 1, b = 2), device = "gpu"), tcrossprod(cbind(c(a = 1, b = 2))))
+  column <- c(a = 1, b = 2)
+  expect_identical(ggml_tcrossprod(column, device = "gpu"), tcrossprod(as.matrix(column)))
 })
 
 test_on(c("cpu", "graph"), "the device, its modes and its queued work are left alone", {
