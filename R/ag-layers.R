@@ -81,7 +81,9 @@ is_layer <- function(x) (is.list(x) || is.environment(x)) && is.function(x[["for
 # The function that lists a model's parameters, or NULL.
 parameter_lister <- function(model) {
   if (is.list(model) || is.environment(model)) {
-    Find(is.function, list(model[["parameters"]], model[["params"]]))
+    lister <- model[["parameters"]]
+    if (!is.function(lister)) lister <- model[["params"]]
+    if (is.function(lister)) lister
   }
 }
 
@@ -92,10 +94,13 @@ buffers_of <- function(model) (model[[".buffers"]] %||% list)()
 
 # Joins the layers' named lists into one, with the names layer<i>_<name>.
 numbered <- function(by_layer) {
-  labelled <- Map(function(entries, i) {
-    stats::setNames(as.list(entries), sprintf("layer%d_%s", i, parameter_labels(entries)))
-  }, unname(by_layer), seq_along(by_layer))
-  Reduce(c, labelled, list())
+  counts <- lengths(by_layer, use.names = FALSE)
+  if (sum(counts) == 0L) {
+    return(list())
+  }
+  entries <- unlist(unname(by_layer), recursive = FALSE)
+  labels <- parameter_labels(entries, sequence(counts))
+  `names<-`(entries, sprintf("layer%d_%s", rep(seq_along(counts), counts), labels))
 }
 
 #' @export

@@ -7,32 +7,36 @@ check_path <- function(path) {
 
 # Gives `expr`, or stops with "cannot <verb> <path>: <why>". R reports a failed rename or a wrong
 # checksum only in a warning.
-with_file_errors <- function(expr, verb, path) {
+with_file_errors <- function(expr, verb, path, negation = "cannot") {
   outcome <- tryCatch(list(expr), warning = identity, error = identity)
   if (inherits(outcome, "condition")) {
-    stop_engine(sprintf("cannot %s %s: %s", verb, quoted(path), conditionMessage(outcome)), "file")
+    stop_engine(sprintf("%s %s %s: %s", negation, verb, quoted(path), conditionMessage(outcome)), "file")
   }
   outcome[[1L]]
 }
 
-# As saveRDS(), but what is at `path` stays there until the new file is whole.
-save_atomically <- function(object, path) {
+# Has `write` make a file beside `path`. What is at `path` stays there until the new file is whole.
+write_atomically <- function(path, write, ...) {
   check_path(path)
-  force(object)
   target <- normalizePath(path, mustWork = FALSE) # a link stays a link
   partial <- tempfile(".ggmlR-", dirname(target))
   on.exit(unlink(partial))
-  with_file_errors(verb = "write", path = path, {
+  with_file_errors(verb = "write", path = path, ..., expr = {
     file.create(partial)
     if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
-    # These warn only of packages that a closure may need.
-    suppressWarnings({
-      saveRDS(object, partial)
-      readRDS(partial) # R does not report a disk that fills up at the last block
-    })
+    write(partial)
     file.rename(partial, target)
   })
   invisible(path)
+}
+
+save_atomically <- function(object, path) {
+  force(object)
+  # These warn only of packages that a closure may need.
+  write_atomically(path, \(file) suppressWarnings({
+    saveRDS(object, file)
+    readRDS(file) # R does not report a disk that fills up at the last block
+  }))
 }
 
 # As readRDS(), which accepts many damaged files because it stops before their checksum.

@@ -99,7 +99,9 @@ int trace_known(Trace *trace, int entry, int known) {
 void trace_fill_slots(const Trace *trace, Storage *slots) {
   for (int i = 0; i < trace->bindings.count; i++) {
     const Binding *binding = &trace->bindings.items[i];
-    int slot = trace->entries.items[binding->entry].slot;
-    if (slot != NONE) slots[slot] = binding->tensor->storage;
+    const Entry *entry = &trace->entries.items[binding->entry];
+    if (entry->slot != NONE && entry->op != OP_SCALAR) {
+      slots[entry->slot] = binding->tensor->storage;
+    }
   }
 }

@@ -1,0 +1,99 @@
+make_member <- function(i) {
+  set.seed(i)
+  ag_sequential(ag_linear(3, 8, "tanh"), ag_layer_norm(8), ag_batch_norm(8), ag_linear(8, 2))
+}
+
+policy_loss <- function(model) {
+  function(x, action, y) {
+    logits <- model$forward(x)
+    picked <- ag_gather(ag_log_softmax(logits), action)
+    features <- rbind(x, logits)[3:4, ]
+    ag_mse_loss(features, y) - mean(picked) / ag_sd(x) - ag_entropy(logits, "mean") +
+      ag_softmax_cross_entropy_loss(logits, action)
+  }
+}
+
+test_on(real_devices, "a population trains as its members would alone", {
+  rates <- c(0.01, 0.03, 0.002)
+  x <- array(draw(3, 18), c(3, 6, 3))
+  shared <- list(action = t(c(0, 1, 1, 0, 1, 0)), y = draw(2, 6))
+  train <- function(model, lr, x) {
+    optimizer <- optimizer_rmsprop(model$parameters(), lr, eps = 1e-3, momentum = 10 * lr)
+    step <- ag_capture_step(policy_loss(model), optimizer = optimizer, max_grad_norm = 0.5)
+    for (i in 1:3) result <- step(x = x, action = shared$action, y = shared$y)
+    result
+  }
+  population <- ag_population(3, make_member)
+  together <- train(population, rates, x)
+  expect_identical(dim(together$loss), c(1L, 1L, 3L))
+  for (i in if (device == "gpu") 2L else 1:3) {
+    alone <- make_member(i)
+    expect_close(matrix(train(alone, rates[i], x[, , i])$grad_norm), matrix(together$grad_norm[i]))
+    for (part in c("parameters", "buffers")) {
+      expect_all_close(ag_member(population, i)[[part]], ag_state_dict(alone)[[part]], 1e-4)
+    }
+  }
+})
+
+test_on(all_devices, "a recurrent population has each member's gradients", {
+  make <- function(i) {
+    set.seed(i)
+    ag_lstm(2, 3)
+  }
+  steps <- replicate(5, draw(2, 4), simplify = FALSE)
+  gradients <- function(model) {
+    with_grad_tape({
+      state <- NULL
+      for (x in steps) state <- model$cell$forward(x, state)
+      loss <- sum(state$h)
+    })
+    grads <- backward(loss)
+    norm <- clip_grad_norm(model$parameters(), grads, 0.1)
+    c(lapply(model$parameters(), \(p) grads[[as.character(p$id)]][]), list(matrix(norm, 1)))
+  }
+  second <- lapply(gradients(ag_population(2, make)), \(g) matrix(utils::tail(c(g), length(g) / 2), nrow(g)))
+  expect_all_close(second, gradients(make(2)))
+})
+
+test_on(real_devices, "members index, sample and estimate on their own", {
+  index <- ag_tensor(array(c(0, 2, 1, 3), c(2, 1, 2)))
+  table <- matrix(1:8, 2)
+  expected <- array(as.double(table[, c(1, 3, 2, 4)]), c(2, 2, 2))
+  expect_identical(as.matrix(ag_take_cols(table, index)), expected)
+  buffer <- ag_buffer(2, 4)
+  ag_set_rows(buffer, index, expected)
+  expect_identical(ag_buffer_read(buffer), table + 0)
+  expect_identical(as.matrix(ag_get_rows(buffer, index)), expected)
+  expect_identical(as.matrix(ag_take_cols(expected, c(1, 0))), expected[, 2:1, ])
+  expect_identical(ag_argmax(expected * c(1, 1, 1, -1)), matrix(c(1L, 0L), 2, 2))
+  noise <- as.matrix(ag_sample_normal(array(0, c(2, 3, 2)), c(0, 0), ag_key()))
+  expect_length(unique(c(noise)), 12L)
+  flags <- matrix(c(0, 1), 2, 2)
+  gae <- \(r, gamma) ag_gae(r, r / 2, flags, gamma = gamma, last_value = 1)$advantages
+  both <- as.matrix(gae(ag_tensor(expected), ag_tensor(array(c(0.5, 0.9), c(1, 1, 2)))))
+  expect_close(both[, , 2L], gae(expected[, , 2L], 0.9))
+})
+
+test_that("a population and its optimizer can be stored and restored", {
+  population <- ag_population(2, make_member)
+  optimizer <- optimizer_adam(population$parameters(), lr = c(0.1, 0.2))
+  optimizer$step(backward(with_grad_tape(sum(population$forward(draw())^2))))
+  other <- ag_load_state_dict(ag_population(2, \() make_member(9)), ag_state_dict(population))
+  expect_identical(ag_state_dict(other), ag_state_dict(unserialize(serialize(population, NULL))))
+  resumed <- optimizer_adam(other$parameters(), lr = c(0.1, 0.2))
+  resumed$load_state(optimizer$state())
+  expect_identical(resumed$state(), optimizer$state())
+  expect_output(print(resumed), "lr = 0.1, 0.2")
+})
+
+test_that("populations name what is wrong", {
+  layer <- ag_linear(2, 2)
+  expect_error(ag_population(2, \(i) ag_linear(i, 2)), "member 2 other parameters")
+  expect_error(ag_population(2, \() layer), "members share one")
+  expect_identical(dim(layer$W), c(2L, 2L))
+  population <- ag_population(3, \() ag_linear(2, 2))
+  expect_error(ag_member(population, 4), "from 1 to 3")
+  expect_error(optimizer_sgd(population$params(), c(1, 2)), "lr must be")
+  expect_error(population$forward(array(0, c(2, 1, 2))), "2 x 1 x 2 members")
+  expect_error(ag_buffer_write(ag_buffer(2, 9), array(0, c(2, 1, 2)), 0), "numeric matrix")
+})
