@@ -2,6 +2,7 @@
 # Set first: SOURCE (this folder), BUILD (where generated/ goes) and GLSLC (empty for no Vulkan).
 
 CORE_SOURCES := $(wildcard $(addprefix $(SOURCE)/,base/*.c ops/*.c cpu/*.c cpu/isa/*.c graph/*.c))
+CORE_SOURCES += $(wildcard $(SOURCE)/formats/*.c)
 HEADERS := $(wildcard $(addprefix $(SOURCE)/,*.h */*.h */*/*.h ops/table.def))
 SHADERS := $(SOURCE)/vulkan/shaders
 

@@ -11,6 +11,7 @@ typedef enum {
   FAILURE_DEVICE,
   FAILURE_FREED,
   FAILURE_CAPTURE,
+  FAILURE_FILE,
 } FailureKind;
 
 typedef struct {

@@ -20,7 +20,8 @@ SEXP call_package(const char *function, SEXP first, SEXP second) {
 void stop(FailureKind kind, const char *format, ...) {
   static const char *const kinds[] = {
       [FAILURE_ARGUMENT] = "argument", [FAILURE_SHAPE] = "shape", [FAILURE_MEMORY] = "memory",
-      [FAILURE_DEVICE] = "device",     [FAILURE_FREED] = "freed", [FAILURE_CAPTURE] = "capture"};
+      [FAILURE_DEVICE] = "device",     [FAILURE_FREED] = "freed", [FAILURE_CAPTURE] = "capture",
+      [FAILURE_FILE] = "file"};
   char message[sizeof last_failure()->message];
   int used = snprintf(message, sizeof message, "%s: ", caller);
   va_list arguments;

@@ -56,6 +56,11 @@ const char *describe(SEXP x);
 
 SEXP new_matrix(const Shape *shape);
 
+// ---- paths.c ----
+
+// A file name as the system takes it, with `~` expanded. It lasts until the .Call returns.
+const char *as_path(SEXP x, const char *argument);
+
 // ---- device.c ----
 
 // NULL is the current place, "f32" and "f64" are the CPU, and a number is a GPU.
