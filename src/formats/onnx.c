@@ -1,0 +1,136 @@
+#include "formats/onnx.h"
+
+#include "base/dtype.h"
+#include "base/failure.h"
+
+// The names are the ones that R sees. The numbers are those of onnx.proto.
+#define FIELDS(...)                                                                                \
+  { (const Field[]){__VA_ARGS__}, LENGTH_OF(((const Field[]){__VA_ARGS__})) }
+#define ONE(name, number, kind)                                                                    \
+  { name, number, FIELD_##kind, false, NULL }
+#define MANY(name, number, kind)                                                                   \
+  { name, number, FIELD_##kind, true, NULL }
+#define PART(name, number, schema)                                                                 \
+  { name, number, FIELD_MESSAGE, false, &(schema) }
+#define PARTS(name, number, schema)                                                                \
+  { name, number, FIELD_MESSAGE, true, &(schema) }
+
+enum { NAME, SHAPE, TYPE, FLOATS, INT32S, INT64S, DOUBLES, UINT64S, RAW, ENTRIES, IS_EXTERNAL };
+
+static const Schema entry = FIELDS(ONE("key", 1, TEXT), ONE("value", 2, TEXT));
+
+const Schema onnx_tensor_schema =
+    FIELDS(ONE("name", 8, TEXT), MANY("shape", 1, SIGNED), ONE("type", 2, SIGNED),
+           MANY("floats", 4, FLOAT), MANY("int32s", 5, SIGNED), MANY("int64s", 7, SIGNED),
+           MANY("doubles", 10, DOUBLE), MANY("uint64s", 11, UNSIGNED), ONE("raw", 9, BYTES),
+           PARTS("entries", 13, entry), ONE("is_external", 14, SIGNED));
+
+static const Schema attribute =
+    FIELDS(ONE("name", 1, TEXT), ONE("type", 20, SIGNED), ONE("float", 2, FLOAT),
+           ONE("int", 3, SIGNED), ONE("string", 4, TEXT), PART("tensor", 5, onnx_tensor_schema),
+           MANY("floats", 7, FLOAT), MANY("ints", 8, SIGNED), MANY("strings", 9, TEXT));
+
+static const Schema node =
+    FIELDS(MANY("inputs", 1, TEXT), MANY("outputs", 2, TEXT), ONE("op", 4, TEXT),
+           PARTS("attributes", 5, attribute), ONE("domain", 7, TEXT));
+
+static const Schema axis = FIELDS(ONE("size", 1, SIGNED), ONE("label", 2, TEXT));
+static const Schema shape = FIELDS(PARTS("axes", 1, axis));
+static const Schema tensor_type = FIELDS(ONE("element", 1, SIGNED), PART("shape", 2, shape));
+static const Schema type = FIELDS(PART("tensor", 1, tensor_type));
+static const Schema edge = FIELDS(ONE("name", 1, TEXT), PART("type", 2, type));
+
+static const Schema graph =
+    FIELDS(PARTS("nodes", 1, node), ONE("name", 2, TEXT), PARTS("weights", 5, onnx_tensor_schema),
+           PARTS("inputs", 11, edge), PARTS("outputs", 12, edge));
+
+static const Schema opset = FIELDS(ONE("domain", 1, TEXT), ONE("version", 2, SIGNED));
+
+const Schema onnx_model_schema = FIELDS(ONE("ir_version", 1, SIGNED), ONE("producer", 2, TEXT),
+                                        PART("graph", 7, graph), PARTS("opsets", 8, opset));
+
+// ---- Tensors ----
+
+typedef struct {
+  size_t bytes;
+  FieldKind kind;
+  int list;   // the field that holds the values if they are not raw
+  DType half; // for a float of 2 bytes
+} ElementType;
+
+static const ElementType element_types[] = {
+    [1] = {4, FIELD_FLOAT, FLOATS, 0},      [2] = {1, FIELD_UNSIGNED, INT32S, 0},
+    [3] = {1, FIELD_SIGNED, INT32S, 0},     [4] = {2, FIELD_UNSIGNED, INT32S, 0},
+    [5] = {2, FIELD_SIGNED, INT32S, 0},     [6] = {4, FIELD_SIGNED, INT32S, 0},
+    [7] = {8, FIELD_SIGNED, INT64S, 0},     [9] = {1, FIELD_UNSIGNED, INT32S, 0},
+    [11] = {8, FIELD_DOUBLE, DOUBLES, 0},   [10] = {2, FIELD_UNSIGNED, INT32S, DTYPE_F16},
+    [12] = {4, FIELD_UNSIGNED, UINT64S, 0}, [16] = {2, FIELD_UNSIGNED, INT32S, DTYPE_BF16},
+    [13] = {8, FIELD_UNSIGNED, UINT64S, 0}};
+
+static double number_in(const Values *field) { return field->count ? field->numbers[0] : 0; }
+
+static ByteRange string_in(const Values *field) {
+  return field->count ? field->strings[0] : (ByteRange){(const uint8_t *)"", 0};
+}
+
+static bool count_elements(const Values *sizes, int64_t *count) {
+  double most = 1; // an empty tensor's other axes are limited too
+  *count = 1;
+  if (sizes->count > ONNX_MAX_AXES) {
+    return FAIL(FAILURE_FILE, "it has more than %d axes", ONNX_MAX_AXES);
+  }
+  for (int i = 0; i < sizes->count; i++) {
+    double size = sizes->numbers[i];
+    most *= size > 1 ? size : 1;
+    if (size < 0 || most > 0x1p40) return FAIL(FAILURE_FILE, "a size is negative or too large");
+    *count *= (int64_t)size;
+  }
+  return true;
+}
+
+static bool find_values(OnnxTensor *tensor, const Values *message, ExternalData *external) {
+  const ElementType *element = &element_types[tensor->type];
+  if (!count_elements(tensor->shape, &tensor->count)) return false;
+  if (element->bytes == 0) {
+    tensor->count = -1;
+    return true;
+  }
+  size_t size = (size_t)tensor->count * element->bytes;
+  if (number_in(&message[IS_EXTERNAL]) != 0) {
+    return external_data_find(external, &message[ENTRIES], size, &tensor->raw);
+  }
+  if (message[RAW].count == 0) tensor->listed = &message[element->list];
+  return (tensor->listed ? tensor->listed->count == tensor->count : tensor->raw.size == size) ||
+         FAIL(FAILURE_FILE, "its data is not the %.0f values of its shape", (double)tensor->count);
+}
+
+bool onnx_tensor_open(OnnxTensor *tensor, const Values *message, ExternalData *external) {
+  double number = number_in(&message[TYPE]);
+  *tensor = (OnnxTensor){.name = string_in(&message[NAME]),
+                         .shape = &message[SHAPE],
+                         .type = number > 0 && number < LENGTH_OF(element_types) ? (int)number : 0,
+                         .raw = string_in(&message[RAW])};
+  return find_values(tensor, message, external) ||
+         FAIL(last_failure()->kind, "tensor \"%.*s\": %s",
+              (int)smaller((int64_t)tensor->name.size, 200), tensor->name.data,
+              last_failure()->message);
+}
+
+static double raw_number(const uint8_t *bytes, const ElementType *element) {
+  if (element->kind == FIELD_FLOAT) { // nearly all weights: a fixed width is much faster
+    return number_of_bits(little_endian_bits(bytes, 4), FIELD_FLOAT);
+  }
+  uint64_t sign = element->kind == FIELD_SIGNED ? UINT64_C(1) << (8 * element->bytes - 1) : 0;
+  return number_of_bits((little_endian_bits(bytes, element->bytes) ^ sign) - sign, element->kind);
+}
+
+void onnx_tensor_decode(const OnnxTensor *tensor, double *values) {
+  const ElementType *element = &element_types[tensor->type];
+  for (int64_t i = 0; i < tensor->count; i++) {
+    values[i] = tensor->listed ? tensor->listed->numbers[i]
+                               : raw_number(tensor->raw.data + (size_t)i * element->bytes, element);
+    if (!element->half) continue;
+    uint16_t bits = values[i] >= 0 && values[i] <= UINT16_MAX ? (uint16_t)values[i] : UINT16_MAX;
+    dtype_convert(&values[i], DTYPE_F64, &bits, element->half, 1);
+  }
+}

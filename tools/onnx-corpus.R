@@ -1,0 +1,23 @@
+# Writes the ONNX parser's fuzzing corpus. Run it from the repository's root.
+source("tests/testthat/helper-onnx.R")
+identity_of <- function(weight) pb_model(pb_node("Identity", "w"), weights = list(w = weight))
+types <- c(1:7, 9:13, 16)
+widths <- c(4, 1, 1, 2, 2, 4, 8, 1, 2, 8, 4, 8, 2)
+raw_weights <- Map(\(type, width) pb_tensor(as.raw(seq_len(width * 2) * 15), 2, type), types, widths)
+corpus <- list(
+  attributes = pb_model(
+    list(
+      pb_node("Constant", NULL, "c", value = pb_tensor(c(1, 2))),
+      pb_node("Op", c("x", "c"), f = 0.5, i = -1L, s = "a", ints = 1:2, strings = c("a", "b"))
+    ),
+    list(x = c(NA, 2))
+  ),
+  raw = pb_model(list(), weights = stats::setNames(raw_weights, types), outputs = "1"),
+  listed = identity_of(pb_tensor(c(15360, 1), type = 10)),
+  packed = identity_of(c(pb(1, as.raw(2)), pb(2, 1), pb(4, f32_bytes(1:2)))),
+  external = identity_of(pb_tensor(1:2, external = c(location = "raw", offset = 4, length = 16))),
+  climbing = identity_of(pb_tensor(1:2, external = c(location = "../onnx/raw"))),
+  oversized = identity_of(pb_tensor(1, c(2^31, 2^31))),
+  truncated = utils::head(identity_of(pb_tensor(1:4)), -12L)
+)
+for (name in names(corpus)) writeBin(corpus[[name]], file.path("tests/fuzz/corpus/onnx", name))
