@@ -1,0 +1,136 @@
+# ONNX's elementwise operators. In each table of operators, a function takes a node's inputs in
+# order, and its attributes by their names in lower case. It gives a value or a list of them. If it
+# has the arguments `opset` or `outputs`, it gets the model's opset or the node's number of outputs.
+
+# These three take tensors or vectors, as R's operators do.
+any_tensor <- function(...) any(vapply(list(...), is_tensor, NA))
+
+either <- function(condition, a, b) {
+  if (!any_tensor(condition, a, b)) ifelse(condition, a, b) else ag_where(condition, a, b)
+}
+
+larger_of <- function(a, b) if (any_tensor(a, b)) ag_maximum(a, b) else pmax(a, b)
+
+smaller_of <- function(a, b) if (any_tensor(a, b)) ag_minimum(a, b) else pmin(a, b)
+
+clipped <- function(x, low, high) smaller_of(larger_of(x, low), high)
+
+# A GPU's division may be off in the last place, so the remainder has the last word.
+whole_quotient <- function(a, b) {
+  guess <- floor(abs(a) / abs(b))
+  rest <- abs(a) - guess * abs(b)
+  sign(a) * sign(b) * (guess + (rest >= abs(b)) - (rest < 0))
+}
+
+# Likewise a device's power: it is nudged up before the fraction is dropped, and trusted to 2^16.
+whole_power <- function(x, y) {
+  power <- x^y
+  if (!is_tensor(power)) {
+    return(trunc(power))
+  }
+  either(abs(power) <= 2^16, trunc(power * (1 + 4e-6)), NaN)
+}
+
+# Operators that are `f` of their inputs.
+pointwise <- function(f, type = NULL, also_on_host = TRUE) {
+  function(...) value_mapped(f, list(...), type %||% ..1$type, also_on_host)
+}
+
+activation <- function(x, f) value_mapped(f, list(x), also_on_host = FALSE)
+
+cumulative <- function(f) function(...) Reduce(\(a, b) value_mapped(f, list(a, b)), list(...))
+
+value_cast <- function(x, type) {
+  if (type == x$type) {
+    return(x)
+  }
+  if (!is_whole_type(type) && !is_known(x)) {
+    return(device_value(x$tensor, x$shape, type))
+  }
+  convert <- if (type == "bool") \(x) either(x == 0, 0, 1) else if (is_whole_type(type)) trunc
+  value_mapped(convert %||% identity, list(x), type)
+}
+
+as_value <- function(x, type = "float") if (is.environment(x)) x else host_value(x, NULL, type)
+
+# A value of one number or with one for each position of `axis`, to broadcast against `x`.
+along_axis <- function(value, x, axis) {
+  if (prod(value$shape) == 1) {
+    return(value_reshaped(value, NULL))
+  }
+  value_reshaped(value, c(x$shape[axis <- axis_in(axis, rank_of(x))], rep(1, rank_of(x) - axis)))
+}
+
+elementwise_operators <- c(
+  lapply(FUN = pointwise, list(
+    Abs = abs, Acos = acos, Acosh = acosh, Asin = asin, Asinh = asinh, Atan = atan, Atanh = atanh,
+    Ceil = ceiling, Cos = cos, Cosh = cosh, Exp = exp, Floor = floor, Log = log, Round = round,
+    Sign = sign, Sin = sin, Sinh = sinh, Sqrt = sqrt, Tan = tan, Tanh = tanh,
+    Add = \(a, b) a + b, Sub = \(a, b) a - b, Mul = \(a, b) a * b, Neg = \(x) -x,
+    Reciprocal = \(x) 1 / x, Softsign = \(x) x / (1 + abs(x)),
+    PRelu = \(x, slope) either(x < 0, x * slope, x),
+    HardSwish = \(x) x * clipped(x / 6 + 0.5, 0, 1)
+  )),
+  lapply(FUN = pointwise, type = "bool", list(
+    Equal = `==`, Greater = `>`, GreaterOrEqual = `>=`, Less = `<`, LessOrEqual = `<=`,
+    And = smaller_of, Or = larger_of, Xor = `!=`, Not = \(x) 1 - x,
+    IsNaN = \(x) if (is_tensor(x)) x != x else is.na(x)
+  )),
+  lapply(FUN = pointwise, also_on_host = FALSE, list(
+    Erf = erf, Relu = ag_relu, Sigmoid = ag_sigmoid, Softplus = ag_softplus, SiLU = ag_silu,
+    Silu = ag_silu, Mish = \(x) x * tanh(ag_softplus(x))
+  )),
+  lapply(list(Max = larger_of, Min = smaller_of, Sum = `+`), cumulative),
+  Mean = function(...) value_mapped(`/`, list(cumulative(`+`)(...), as_value(...length()))),
+  Where = function(condition, a, b) value_mapped(either, list(condition, a, b), a$type),
+  Div = function(a, b) value_mapped(if (is_whole_type(a$type)) whole_quotient else `/`, list(a, b)),
+  Pow = function(x, y) value_mapped(if (is_whole_type(x$type)) whole_power else `^`, list(x, y)),
+  Mod = function(a, b, fmod = 0) {
+    value_mapped(operands = list(a, b), function(a, b) {
+      rest <- a - whole_quotient(a, b) * b
+      if (fmod) rest else rest + b * (sign(rest) * sign(b) < 0)
+    })
+  },
+  IsInf = function(x, detect_negative = 1, detect_positive = 1) {
+    value_mapped(\(x) (x == -Inf) * detect_negative + (x == Inf) * detect_positive, list(x), "bool")
+  },
+  Clip = function(x, min = NULL, max = NULL) {
+    limits <- lapply(list(min %||% -Inf, max %||% Inf), \(x) value_reshaped(as_value(x), NULL))
+    value_mapped(clipped, c(x, limits))
+  },
+  Cast = function(x, to, saturate = 1) value_cast(x, onnx_type(to)),
+  CastLike = function(x, like, saturate = 1) value_cast(x, like$type),
+  Celu = function(x, alpha = 1) activation(x, \(x) either(x > 0, x, alpha * expm1(x / alpha))),
+  Elu = function(x, alpha = 1) activation(x, \(x) either(x > 0, x, alpha * expm1(x))),
+  Selu = function(x, alpha = 1.67326319217681884765625, gamma = 1.05070102214813232421875) {
+    activation(x, \(x) gamma * either(x > 0, x, alpha * expm1(x)))
+  },
+  Gelu = function(x, approximate = "none") {
+    is_exact <- one_of(approximate, c("none", "tanh")) == "none"
+    activation(x, if (is_exact) \(x) x * (0.5 + 0.5 * erf(x * sqrt(0.5))) else gelu)
+  },
+  HardSigmoid = function(x, alpha = 0.2, beta = 0.5) {
+    activation(x, \(x) clipped(alpha * x + beta, 0, 1))
+  },
+  LeakyRelu = function(x, alpha = 0.01) activation(x, \(x) either(x < 0, alpha * x, x)),
+  Swish = function(x, alpha = 1) activation(x, \(x) x * ag_sigmoid(alpha * x)),
+  ThresholdedRelu = function(x, alpha = 1) activation(x, \(x) either(x > alpha, x, 0)),
+  Shrink = function(x, bias = 0, lambd = 0.5) {
+    activation(x, \(x) either(x < -lambd, x + bias, either(x > lambd, x - bias, 0)))
+  },
+  Dropout = function(x, ratio = 0.5, training_mode = NULL, seed = NULL, is_test = 1, outputs) {
+    if (any(numbers_of(training_mode) != 0) && any(numbers_of(ratio) != 0)) {
+      stop_argument("training mode is not supported")
+    }
+    list(x, if (outputs > 1L) value_expanded(as_value(1, "bool"), x$shape))
+  },
+  QuantizeLinear = function(x, scale, zero = as_value(0, "uint8"), axis = 1, saturate = 1) {
+    limits <- integer_ranges[[zero$type]]
+    quantize <- function(x, scale, zero) clipped(round(x / scale) + zero, limits[1L], limits[2L])
+    value_mapped(quantize, c(x, lapply(c(scale, zero), along_axis, x, axis)), zero$type)
+  },
+  DequantizeLinear = function(x, scale, zero = as_value(0), axis = 1) {
+    operands <- c(x, lapply(c(scale, zero), along_axis, x, axis))
+    value_mapped(\(x, scale, zero) (x - zero) * scale, operands, scale$type)
+  }
+)

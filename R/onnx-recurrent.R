@@ -1,0 +1,115 @@
+# ONNX's recurrent layers, unrolled over the steps of the input's shape.
+
+# A cell makes a step's states from the last ones and `input`, which is W x and its bias. `layer`
+# has the direction's tensors, its activations `f`, and `gate()`, which picks gates' rows.
+rnn_cell <- function(layer, input, states) {
+  list(layer$f[[1L]](input + dense(layer$r, states[[1L]], layer$r_bias)))
+}
+
+gru_cell <- function(layer, input, states) {
+  h <- states[[1L]]
+  gate <- layer$gate
+  from <- function(h, ...) dense(gate(layer$r, ...), h, gate(layer$r_bias, ...))
+  gates <- layer$f[[1L]](gate(input, 0, 2) + from(h, 0, 2))
+  reset <- gate(gates, 1)
+  recalled <- if (layer$linear_before_reset) reset * from(h, 2) else from(reset * h, 2)
+  candidate <- layer$f[[2L]](gate(input, 2) + recalled)
+  list(candidate + gate(gates, 0) * (h - candidate))
+}
+
+# The gates are input, output, forget and candidate.
+lstm_cell <- function(layer, input, states) {
+  sums <- input + dense(layer$r, states[[1L]], layer$r_bias)
+  opening <- function(at, cell) {
+    sum <- layer$gate(sums, at)
+    layer$f[[1L]](if (is.null(layer$peepholes)) sum else sum + layer$gate(layer$peepholes, at) * cell)
+  }
+  cell <- states[[2L]]
+  cell <- opening(2, cell) * cell + opening(0, cell) * layer$f[[2L]](layer$gate(sums, 3))
+  list(opening(1, cell) * layer$output(cell), cell)
+}
+
+recurrent_activation <- function(name, clip = NULL) {
+  known <- list(sigmoid = ag_sigmoid, tanh = ag_tanh, relu = ag_relu)
+  f <- known[[one_of(tolower(name), names(known), "an activation")]]
+  if (is.null(clip)) f else \(x) f(clipped(x, -clip, clip))
+}
+
+# Gives every step's output, [hidden, batch, 1, steps], and then the last states. A sequence that
+# has ended keeps its states and gives zeros.
+unrolled <- function(cell, layer, inputs, states, lengths, backwards) {
+  steps <- seq_len(sizes_of(inputs)[3L])
+  outputs <- vector("list", length(steps))
+  for (step in if (backwards) rev(steps) else steps) {
+    new <- cell(layer, sliced(inputs, 3L, step - 1, 1), states)
+    is_live <- if (!is.null(lengths)) lengths >= step
+    outputs[[step]] <- if (is.null(is_live)) new[[1L]] else either(is_live, new[[1L]], 0)
+    states <- if (is.null(is_live)) new else Map(either, list(is_live), new, states)
+  }
+  c(joined(outputs, 4L), states)
+}
+
+check_shape_is <- function(x, shape, name) {
+  if (!is.null(x) && !identical(x$shape, as.double(shape))) {
+    stop_shape("%s must be %s, not %s", name, bracketed(shape), bracketed(x$shape))
+  }
+}
+
+recurrence <- function(cell, gates, default_activations, state_count = 1L) {
+  function(x, w, r, bias = NULL, lengths = NULL, initial_h = NULL, initial_c = NULL,
+           peepholes = NULL, hidden_size = r$shape[3L], direction = "forward", layout = 0,
+           activations = NULL, clip = NULL, linear_before_reset = 0, input_forget = 0) {
+    check_rank(x, 3L)
+    check(input_forget == 0, input_forget, "0")
+    directions <- list(forward = FALSE, reverse = TRUE, bidirectional = c(FALSE, TRUE))
+    backwards <- directions[[one_of(direction, names(directions))]]
+    count <- length(backwards)
+    steps_first <- function(x) if (layout && !is.null(x)) value_permuted(x, c(2, 1, 3)) else x
+    x <- steps_first(x)
+    spend_on_steps(4 * count * x$shape[1L])
+    batch <- x$shape[2L]
+    rows <- gates * hidden_size
+    check_shape_is(w, c(count, rows, x$shape[3L]), "W")
+    check_shape_is(r, c(count, rows, hidden_size), "R")
+    check_shape_is(bias, c(count, 2 * rows), "B")
+    check_shape_is(peepholes, c(count, 3 * hidden_size), "P")
+    initial <- lapply(list(initial_h, initial_c)[seq_len(state_count)], steps_first)
+    for (state in initial) check_shape_is(state, c(count, batch, hidden_size), "an initial state")
+    if (!is.null(lengths)) {
+      lengths <- value_tensor(insist_within(lengths, c(0, x$shape[1L]), "a length"), c(1, batch))
+    }
+    activations <- matrix(activations %||% default_activations, length(default_activations), count)
+    results <- lapply(seq_len(count), function(i) {
+      own <- function(x, axis, size) {
+        if (is.null(x)) expanded(0, size) else sliced(value_tensor(x), axis, i - 1, 1)
+      }
+      weights <- lapply(list(w, r), \(x) sliced(weight_tensor(x, c(1, 3, 2)), 3L, i - 1, 1))
+      biases <- own(bias, 2L, 2 * rows)
+      layer <- list(
+        r = weights[[2L]], r_bias = sliced(biases, 1L, rows, rows),
+        peepholes = if (!is.null(peepholes)) own(peepholes, 2L),
+        f = lapply(activations[, i], recurrent_activation, clip),
+        output = recurrent_activation(activations[nrow(activations), i]),
+        gate = \(x, at, count = 1) sliced(x, 1L, at * hidden_size, count * hidden_size),
+        linear_before_reset = linear_before_reset
+      )
+      columns <- value_tensor(x, c(x$shape[3L], prod(x$shape[1:2])))
+      inputs <- dense(weights[[1L]], columns, sliced(biases, 1L, 0, rows))
+      inputs <- reshaped(inputs, c(rows, batch, x$shape[1L]))
+      states <- lapply(initial, own, 3L, c(hidden_size, batch))
+      unrolled(cell, layer, inputs, states, lengths, backwards[i])
+    })
+    joint <- function(at, steps = NULL) {
+      parts <- lapply(results, \(result) result[[at]])
+      device_value(joined(parts, 3L), c(steps, count, batch, hidden_size), x$type)
+    }
+    y <- value_permuted(joint(1L, x$shape[1L]), if (layout) c(3, 1, 2, 4) else 1:4)
+    c(y, lapply(1L + seq_len(state_count), \(at) steps_first(joint(at))))
+  }
+}
+
+recurrent_operators <- list(
+  RNN = recurrence(rnn_cell, 1, "tanh"),
+  GRU = recurrence(gru_cell, 3, c("sigmoid", "tanh")),
+  LSTM = recurrence(lstm_cell, 4, c("sigmoid", "tanh", "tanh"), state_count = 2L)
+)

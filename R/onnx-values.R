@@ -1,0 +1,302 @@
+# What an edge of an ONNX graph carries while the graph is lowered. A value has a `shape` in ONNX's
+# order, a `type`, and either `data` on the host, in row-major order, or a `tensor` whose axes are
+# the shape reversed. The functions here work on both, so whatever follows from weights and shapes
+# alone never reaches the recording. Their axes count from 1, in ONNX's order.
+
+# The state of the lowering in progress: see lower_graph().
+lowering <- new.env(parent = emptyenv())
+
+# By ONNX's numbers. Floats of every width are computed in f32.
+onnx_types <- c(
+  "float", "uint8", "int8", "uint16", "int16", "int32", "int64", NA, "bool", "float16", "double",
+  "uint32", "uint64"
+)
+
+integer_ranges <- list(
+  bool = c(0, 1), uint8 = c(0, 255), int8 = c(-128, 127), uint16 = c(0, 65535),
+  int16 = c(-32768, 32767), uint32 = c(0, 2^32 - 1), int32 = c(-2^31, 2^31 - 1),
+  uint64 = c(0, Inf), int64 = c(-Inf, Inf)
+)
+
+onnx_type <- function(number) {
+  type <- onnx_types[match(number, seq_along(onnx_types))]
+  if (is.na(type)) stop_argument("element type %.0f is not supported", number)
+  type
+}
+
+is_whole_type <- function(type) type %in% names(integer_ranges)
+
+# The integers of `type` that are exact in a significand of `bits`.
+exact_range <- function(type, bits) pmin(pmax(integer_ranges[[type]], 1 - 2^bits), 2^bits - 1)
+
+check_exact <- function(data, type, bits, what) {
+  limits <- if (is_whole_type(type)) exact_range(type, bits)
+  if (!is.null(limits) && !isTRUE(all(data >= limits[1L], data <= limits[2L], data %% 1 == 0))) {
+    stop_argument("%s must be whole numbers from %.0f to %.0f", what, limits[1L], limits[2L])
+  }
+}
+
+as_single <- function(x) readBin(writeBin(as.double(x), raw(), size = 4L), 0, length(x), size = 4L)
+
+bracketed <- function(shape) sprintf("[%s]", toString(sprintf("%.0f", shape)))
+
+# Counts work on the host, in elements, before it is done.
+spend <- function(elements) {
+  lowering$budget <- lowering$budget - elements
+  if (!isTRUE(lowering$budget >= 0)) {
+    stop_shape("the model asks for far more constants or steps than its size accounts for")
+  }
+}
+
+spend_on_steps <- function(steps) spend(1000 * steps)
+
+checked_shape <- function(shape) {
+  is_valid <- all(shape >= 0, shape %% 1 == 0, length(shape) <= 16L, prod(pmax(shape, 1)) <= 2^30)
+  if (!isTRUE(is_valid)) {
+    stop_shape("%s is not a shape of at most 2^30 elements", bracketed(utils::head(shape, 17L)))
+  }
+  as.double(shape)
+}
+
+new_value <- function(shape, type, data = NULL, tensor = NULL) {
+  list2env(list(shape = shape, type = type, data = data, tensor = tensor), parent = emptyenv())
+}
+
+# `data` is not evaluated unless the shape is affordable.
+host_value <- function(data, shape = length(data), type = "int64") {
+  spend(prod(checked_shape(shape)))
+  new_value(as.double(shape), type, as.double(data))
+}
+
+# `tensor` has the right elements in any sizes. An empty one is never evaluated.
+device_value <- function(tensor, shape, type) {
+  if (prod(shape <- checked_shape(shape)) == 0) {
+    return(new_value(shape, type, numeric()))
+  }
+  fits <- identical(sizes_of(tensor), all_six(rev(shape)))
+  new_value(shape, type, tensor = if (fits) tensor else reshaped(tensor, rev(shape)))
+}
+
+is_known <- function(x) !is.null(x$data)
+
+rank_of <- function(x) length(x$shape)
+
+# A result much larger than its operands is cheaper to compute in each run than to keep.
+folds <- function(operands, shape) {
+  all(vapply(operands, is_known, NA)) &&
+    prod(shape) <= max(2^20, vapply(operands, \(x) length(x$data), 0))
+}
+
+# The numbers of an attribute, or of an operand that decides a shape.
+numbers_of <- function(x) {
+  if (!is.environment(x)) {
+    return(x)
+  }
+  if (!is_known(x)) stop(errorCondition("", value = x, class = "ggmlR_unknown_value"))
+  x$data
+}
+
+upload <- function(x) {
+  check_exact(x$data, x$type, 24, "integers that a device computes with")
+  constant_tensor(x$data, rev(x$shape))
+}
+
+value_tensor <- function(x, sizes = NULL) {
+  if (is.null(x$tensor)) x$tensor <- upload(x)
+  if (is.null(sizes)) x$tensor else reshaped(x$tensor, sizes)
+}
+
+# One known number stays a number, which kernels take at no cost.
+value_operand <- function(x) {
+  if (length(x$data) != 1L) {
+    return(value_tensor(x))
+  }
+  check_exact(x$data, x$type, 24, "integers that a device computes with")
+  x$data
+}
+
+# The tensor of a product's weight with its axes in `order`. A known one is rearranged only once.
+weight_tensor <- function(x, order = seq_along(x$shape)) {
+  if (is_whole_type(x$type)) stop_argument("products of %s are not supported", x$type)
+  if (!is_known(x)) {
+    return(value_tensor(value_permuted(x, order)))
+  }
+  key <- paste("order", toString(order))
+  if (is.null(x[[key]])) {
+    x[[key]] <- upload(value_permuted(x, order))
+    lowering$weights <- c(lowering$weights, x[[key]])
+  }
+  x[[key]]
+}
+
+# ---- Axes ----
+
+# From ONNX's numbers, which start at 0 or count back from the end.
+axes_in <- function(axes, rank) {
+  axes <- numbers_of(axes)
+  if (!isTRUE(all(axes >= -rank, axes < rank, axes %% 1 == 0)) || anyDuplicated(axes %% rank)) {
+    stop_shape("%s are not distinct axes of %d", bracketed(utils::head(axes, 17L)), rank)
+  }
+  axes %% rank + 1
+}
+
+axis_in <- function(axis, rank) {
+  check(length(numbers_of(axis)) == 1L, numbers_of(axis), "one number", "axis")
+  axes_in(axis, rank)
+}
+
+engine_axis <- function(x, axis) rank_of(x) + 1 - axis
+
+# The engine's sizes [inner, length, outer] for a run of `axes`.
+around <- function(shape, axes) {
+  at <- seq_along(shape)
+  c(prod(shape[at > max(axes)]), prod(shape[axes]), prod(shape[at < min(axes)]))
+}
+
+# 0 to `count - 1`, as an index that f32 holds.
+positions_to <- function(count) {
+  check_indexable(count)
+  spend(count)
+  seq_len(count) - 1
+}
+
+check_indexable <- function(count) {
+  if (count > 2^24) stop_shape("%.0f positions are more than the 2^24 that f32 can count", count)
+}
+
+# ---- Moving elements ----
+
+value_reshaped <- function(x, shape) {
+  if (prod(shape <- checked_shape(shape)) != prod(x$shape)) {
+    stop_shape("%s cannot be reshaped to %s", bracketed(x$shape), bracketed(shape))
+  }
+  if (identical(shape, x$shape)) {
+    return(x)
+  }
+  if (is_known(x)) new_value(shape, x$type, x$data) else device_value(x$tensor, shape, x$type)
+}
+
+value_permuted <- function(x, order) {
+  if (length(order) != rank_of(x)) stop_shape("the order must have all %d axes", rank_of(x))
+  if (!is.unsorted(order)) {
+    return(x)
+  }
+  reversed <- rev(engine_axis(x, order))
+  if (is_known(x)) {
+    return(host_value(aperm(array(x$data, rev(x$shape)), reversed), x$shape[order], x$type))
+  }
+  device_value(permuted(x$tensor, reversed), x$shape[order], x$type)
+}
+
+# Exchanges `axis` with the last, down which the engine's softmax, maximum and sort work.
+value_swapped <- function(x, axis) {
+  value_permuted(x, replace(seq_along(x$shape), c(axis, rank_of(x)), c(rank_of(x), axis)))
+}
+
+with_rank <- function(shape, rank) c(rep(1, rank - length(shape)), shape)
+
+broadcast_shape <- function(shapes) {
+  rank <- max(lengths(shapes))
+  checked_shape(Reduce(x = lapply(shapes, with_rank, rank), function(a, b) {
+    if (any(a != b & a != 1 & b != 1)) {
+      stop_shape("%s and %s do not broadcast", bracketed(a), bracketed(b))
+    }
+    replace(a, a == 1, b[a == 1])
+  }))
+}
+
+value_expanded <- function(x, shape) {
+  shape <- broadcast_shape(list(x$shape, shape))
+  if (prod(shape) == prod(x$shape)) {
+    return(value_reshaped(x, shape))
+  }
+  if (!folds(list(x), shape)) {
+    return(device_value(expanded(value_tensor(x), rev(shape)), shape, x$type))
+  }
+  sizes <- rev(with_rank(x$shape, length(shape)))
+  index <- Map(\(size, wanted) if (size == 1) rep(1L, wanted) else TRUE, sizes, rev(shape))
+  data <- if (prod(shape) > 0) do.call(`[`, c(list(array(x$data, sizes)), index))
+  host_value(data, shape, x$type)
+}
+
+value_sliced <- function(x, axis, start, length) {
+  if (is_known(x)) {
+    return(value_gathered(x, axis, host_value(start + positions_to(length))))
+  }
+  shape <- replace(x$shape, axis, length)
+  device_value(sliced(x$tensor, engine_axis(x, axis), start, length), shape, x$type)
+}
+
+# The axes of `index`, whose positions have been checked, take the place of `axis`.
+value_gathered <- function(x, axis, index) {
+  shape <- checked_shape(append(x$shape[-axis], index$shape, axis - 1))
+  sizes <- around(x$shape, axis)
+  if (folds(list(x, index), shape)) {
+    spend(length(x$data))
+    return(host_value(array(x$data, sizes)[, index$data + 1, ], shape, x$type))
+  }
+  if (length(index$data) == 1L && !is_known(x)) {
+    return(value_reshaped(value_sliced(x, axis, index$data, 1), shape))
+  }
+  check_indexable(sizes[2L])
+  picked <- function() gathered(value_tensor(x, sizes), value_tensor(index, c(1, count)), 2L)
+  count <- prod(index$shape)
+  device_value(picked(), shape, x$type)
+}
+
+value_joined <- function(parts, axis) {
+  first <- parts[[1L]]
+  for (part in parts) {
+    if (rank_of(part) != rank_of(first) || any(part$shape[-axis] != first$shape[-axis])) {
+      stop_shape("%s and %s cannot be joined", bracketed(first$shape), bracketed(part$shape))
+    }
+  }
+  shape <- replace(first$shape, axis, sum(vapply(parts, \(x) x$shape[axis], 0)))
+  parts <- Filter(\(x) prod(x$shape) > 0, parts)
+  if (folds(parts, shape)) {
+    columns <- lapply(parts, \(x) matrix(x$data, ncol = around(shape, axis)[3L]))
+    return(host_value(do.call(rbind, columns), shape, first$type))
+  }
+  device_value(joined(lapply(parts, value_tensor), engine_axis(first, axis)), shape, first$type)
+}
+
+# ---- Computing ----
+
+# `f` on the operands, broadcast. If it `also_on_host`, it takes vectors as well as tensors.
+value_mapped <- function(f, operands, type = operands[[1L]]$type, also_on_host = TRUE) {
+  shape <- broadcast_shape(lapply(operands, \(x) x$shape))
+  if (also_on_host && folds(operands, shape)) {
+    data <- suppressWarnings(do.call(f, lapply(operands, \(x) value_expanded(x, shape)$data)))
+    if (type == "bool") data <- data & !is.na(data)
+    y <- host_value(if (type == "float") as_single(data) else data, shape, type)
+  } else {
+    tensors <- lapply(operands, value_operand)
+    if (!any(vapply(tensors, is_tensor, NA))) tensors[[1L]] <- value_tensor(operands[[1L]])
+    y <- device_value(expanded(do.call(f, tensors), rev(shape)), shape, type)
+  }
+  insist_exact(y)
+}
+
+# Stops if `holds` is not true of every element of `x`: now if it can, or else after each run.
+insist <- function(x, holds, problem) {
+  if (is_known(x)) {
+    if (!isTRUE(all(holds(x$data)))) stop_argument("%s", problem)
+  } else {
+    count <- summed(1 - holds(x$tensor), 1L, 6L)
+    lowering$faults[[length(lowering$faults) + 1L]] <- list(count, lowering$node, problem)
+  }
+  x
+}
+
+insist_within <- function(x, limits, what) {
+  problem <- sprintf("%s is outside %.0f..%.0f", what, limits[1L], limits[2L])
+  insist(x, \(x) (x >= limits[1L]) * (x <= limits[2L]) > 0, problem)
+}
+
+# An integer result must neither have been rounded nor need to wrap around.
+insist_exact <- function(x) {
+  if (!is_whole_type(x$type) || x$type == "bool") {
+    return(x)
+  }
+  insist_within(x, exact_range(x$type, if (is_known(x)) 53 else 24), "an integer result")
+}
