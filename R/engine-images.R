@@ -150,8 +150,7 @@ framed <- function(x, axis, before, after, fill = 0) {
     return(padded(x, axis, added[1L], added[2L]))
   }
   margins <- lapply(added, \(count) expanded(fill, replace(sizes_of(x), axis, count)))
-  parts <- list(margins[[1L]], x, margins[[2L]])[c(added[1L], 1, added[2L]) > 0]
-  axis_op("concatenate", "OP_CONCAT", parts, axis)
+  joined(list(margins[[1L]], x, margins[[2L]])[c(added[1L], 1, added[2L]) > 0], axis)
 }
 
 check_filters <- function(weight, window, channels, filters, groups) {
@@ -224,7 +223,7 @@ convolved_planes <- function(op, x, bank, planes, groups) {
     y <- engine_op("convolution", op, images, weight = filters, attributes = window)
     reshaped(y, c(sizes_of(y)[1L] / made, made, sizes[3L]))
   })
-  if (groups == 1) parts[[1L]] else axis_op("concatenate", "OP_CONCAT", parts, 2L)
+  if (groups == 1) parts[[1L]] else joined(parts, 2L)
 }
 
 # Where each filter sees one channel there is no product to speak of: the taps are added up.

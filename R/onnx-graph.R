@@ -39,7 +39,7 @@ read_onnx_graph <- function(path, input_shapes) {
     stop_building("the opset must be from 1 to %d, not %s", newest_opset, describe(opset))
   }
   weight_names <- field_of(source$weights, "name")
-  inputs <- source$inputs[!field_of(source$inputs, "name") %in% weight_names]
+  inputs <- as.list(source$inputs)[!field_of(source$inputs, "name") %in% weight_names]
   graph <- list(
     ir_version = model$ir_version %||% 0, opset = opset, producer = model$producer %||% "",
     name = source$name %||% "", ops = as.character(ops), weights = source$weights,

@@ -3,7 +3,8 @@
 # ONNX lists the slowest axis first, and all the padding in front before all that behind.
 onnx_window <- function(x, kernel, strides, dilations, pads, ceil_mode = 0) {
   check_rank(x, intersect(3:5, length(kernel) + 2L))
-  if (!all(lengths(list(strides, dilations, pads)) %in% c(0, 1, 2) * length(kernel))) {
+  counts <- lengths(list(strides, dilations, pads))
+  if (any(counts > 0L & counts != c(1L, 1L, 2L) * length(kernel))) {
     stop_shape("the strides, dilations and pads do not fit %d axes", length(kernel))
   }
   pads <- matrix(pads %||% 0, length(kernel), 2L)
@@ -81,7 +82,10 @@ nearest_modes <- list(
 resize <- function(x, roi = NULL, scales = NULL, sizes = NULL, mode = "nearest", axes = NULL,
                    coordinate_transformation_mode = "half_pixel", cubic_coeff_a = -0.75,
                    nearest_mode = "round_prefer_floor", exclude_outside = 0, antialias = 0,
-                   extrapolation_value = 0, keep_aspect_ratio_policy = "stretch") {
+                   extrapolation_value = 0, keep_aspect_ratio_policy = "stretch", opset = 11) {
+  if (opset < 11) {
+    return(upsample(x, roi, mode))
+  }
   mode <- one_of(sub("^bi", "", mode), c("nearest", "linear", "cubic"), "mode")
   if (antialias || keep_aspect_ratio_policy != "stretch") {
     stop_argument("antialias and keep_aspect_ratio_policy are not supported")
@@ -147,6 +151,6 @@ image_operators <- list(
     means <- device_value(pooled(squares, "mean", window, TRUE), x$shape, x$type)
     value_mapped(\(x, mean) x / (bias + alpha * mean)^beta, list(x, means))
   },
-  Resize = function(x, ..., opset) if (opset < 11) upsample(x, ...) else resize(x, ...),
+  Resize = resize,
   Upsample = upsample
 )

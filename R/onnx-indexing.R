@@ -86,7 +86,7 @@ indexing_operators <- list(
   ArgMax = position_of_extreme(1),
   ArgMin = position_of_extreme(-1),
   Hardmax = function(x, axis = NULL, opset) {
-    along_rows(x, axis, opset, function(rows) {
+    over_rows(x, axis, opset, function(rows) {
       is_equal(argmax_along(rows, 1L), constant_tensor(positions_to(sizes_of(rows)[1L])))
     })
   },

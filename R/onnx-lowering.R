@@ -57,9 +57,7 @@ lower_node <- function(operator, operands, node, opset) {
   accepted <- names(formals(operator))
   attributes <- lapply(node$attributes, \(x) if (is.list(x)) stored_value(x) else x)
   unknown <- setdiff(names(attributes), accepted)
-  if (length(unknown) > 0L && !identical(accepted, c("x", "...", "opset"))) {
-    stop_argument("the attribute %s is not supported", quoted(unknown))
-  }
+  if (length(unknown) > 0L) stop_argument("the attribute %s is not supported", quoted(unknown))
   given <- seq_len(max(0L, which(!is.na(node$inputs))))
   context <- list(opset = opset, outputs = length(node$outputs))
   arguments <- c(operands[given], attributes, context[names(context) %in% accepted])

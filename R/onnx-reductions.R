@@ -69,7 +69,7 @@ summation <- function(before = NULL, after = NULL) {
 }
 
 # `f` works down the columns of a tensor. Before opset 13, a row spans every axis from `axis`.
-along_rows <- function(x, axis, opset, f) {
+over_rows <- function(x, axis, opset, f) {
   axis <- axis_in(axis %||% if (opset < 13) 1 else -1, rank_of(x))
   if (opset < 13) {
     return(device_value(f(value_tensor(x, around(x$shape, axis:rank_of(x))[-1L])), x$shape, x$type))
@@ -125,8 +125,8 @@ reduction_operators <- c(
     y <- scanned(1, framed(value_tensor(x), along, shift, -shift), along, reverse != 0)
     insist_exact(device_value(y, x$shape, x$type))
   },
-  Softmax = function(x, axis = NULL, opset) along_rows(x, axis, opset, ag_softmax),
-  LogSoftmax = function(x, axis = NULL, opset) along_rows(x, axis, opset, ag_log_softmax),
+  Softmax = function(x, axis = NULL, opset) over_rows(x, axis, opset, ag_softmax),
+  LogSoftmax = function(x, axis = NULL, opset) over_rows(x, axis, opset, ag_log_softmax),
   BatchNormalization = function(x, scale, bias, mean, variance, epsilon = 1e-5, momentum = 0.9,
                                 training_mode = 0, spatial = 1, is_test = 1) {
     if (training_mode || !spatial) stop_argument("only inference, by channel, is supported")

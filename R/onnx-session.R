@@ -22,13 +22,14 @@ onnx_place <- function(device) {
   if (is.null(device) && isFALSE(vulkan_devices()$is_software[1L])) 0L else cpu_place(fast = TRUE)
 }
 
+building <- function(what, expr) {
+  tryCatch(expr, ggmlR_error = \(error) stop_building("%s: %s", what, conditionMessage(error)))
+}
+
 start_session <- function(session, graph) {
   session$graph <- graph
   session$place <- onnx_place(graph$device)
-  weights <- tryCatch(
-    lapply(graph$weights, stored_value),
-    ggmlR_error = \(error) stop_building("a weight: %s", conditionMessage(error))
-  )
+  weights <- building("a weight", lapply(graph$weights, stored_value))
   session$constants <- c(weights, vector("list", length(graph$edges) - length(weights)))
   session$is_structural <- rep(FALSE, length(graph$inputs))
   with_place(session$place, rehearse(session))
@@ -42,11 +43,8 @@ rehearse <- function(session) {
   graph <- session$graph
   lower <- function() {
     inputs <- lapply(graph$inputs, function(input) {
-      shape <- tryCatch(
-        checked_shape(replace(input$shape, is.na(input$shape), 1)),
-        ggmlR_error = \(error) stop_building("an input: %s", conditionMessage(error))
-      )
-      device_value(expanded(0, rev(shape)), shape, input$type)
+      shape <- replace(input$shape, is.na(input$shape), 1)
+      building("an input", device_value(expanded(0, rev(shape)), shape, input$type))
     })
     lowered <- lower_in_session(session, inputs)
     stop(errorCondition("", weights = lowered$weights, class = "ggmlR_rehearsed"))
@@ -68,7 +66,7 @@ lower_in_session <- function(session, inputs) {
 }
 
 # From now on, the inputs behind a value that decides a shape stay on the host, and a new value of
-# theirs gets a new recording. Floats are data, unless a node reads them as they come.
+# theirs gets a new recording. An input too large to be a few settings is taken to be data.
 note_structural <- function(session, unknown) {
   graph <- session$graph
   is_new <- inputs_behind(graph, unknown$edge) & !session$is_structural
@@ -84,7 +82,7 @@ note_structural <- function(session, unknown) {
 }
 
 # A captured function of the inputs that are data. `lowered` describes its last recording.
-new_program <- function(session, key) {
+new_onnx_program <- function(session, key) {
   program <- list2env(list(key = key), parent = emptyenv())
   program$replay <- ag_capture(function(...) {
     inputs <- Map(key$shapes, session$graph$inputs, key$numbers, list(...)[-1L],
@@ -114,7 +112,7 @@ program_for <- function(session, key) {
     }
   }
   if (length(session$programs) >= 8L) ag_capture_free(session$programs[[8L]]$replay)
-  session$programs <- c(new_program(session, key), utils::head(session$programs, 7L))
+  session$programs <- c(new_onnx_program(session, key), utils::head(session$programs, 7L))
   session$programs[[1L]]
 }
 

@@ -54,18 +54,19 @@ const Schema onnx_model_schema = FIELDS(ONE("ir_version", 1, SIGNED), ONE("produ
 typedef struct {
   size_t bytes;
   FieldKind kind;
-  int list;   // the field that holds the values if they are not raw
-  DType half; // for a float of 2 bytes
+  int list; // the field that holds the values if they are not raw
 } ElementType;
 
+enum { TYPE_F16 = 10 }; // read as its bits
+
 static const ElementType element_types[] = {
-    [1] = {4, FIELD_FLOAT, FLOATS, 0},      [2] = {1, FIELD_UNSIGNED, INT32S, 0},
-    [3] = {1, FIELD_SIGNED, INT32S, 0},     [4] = {2, FIELD_UNSIGNED, INT32S, 0},
-    [5] = {2, FIELD_SIGNED, INT32S, 0},     [6] = {4, FIELD_SIGNED, INT32S, 0},
-    [7] = {8, FIELD_SIGNED, INT64S, 0},     [9] = {1, FIELD_UNSIGNED, INT32S, 0},
-    [11] = {8, FIELD_DOUBLE, DOUBLES, 0},   [10] = {2, FIELD_UNSIGNED, INT32S, DTYPE_F16},
-    [12] = {4, FIELD_UNSIGNED, UINT64S, 0}, [16] = {2, FIELD_UNSIGNED, INT32S, DTYPE_BF16},
-    [13] = {8, FIELD_UNSIGNED, UINT64S, 0}};
+    [1] = {4, FIELD_FLOAT, FLOATS},      [2] = {1, FIELD_UNSIGNED, INT32S},
+    [3] = {1, FIELD_SIGNED, INT32S},     [4] = {2, FIELD_UNSIGNED, INT32S},
+    [5] = {2, FIELD_SIGNED, INT32S},     [6] = {4, FIELD_SIGNED, INT32S},
+    [7] = {8, FIELD_SIGNED, INT64S},     [9] = {1, FIELD_UNSIGNED, INT32S},
+    [11] = {8, FIELD_DOUBLE, DOUBLES},   [TYPE_F16] = {2, FIELD_UNSIGNED, INT32S},
+    [12] = {4, FIELD_UNSIGNED, UINT64S},
+    [13] = {8, FIELD_UNSIGNED, UINT64S}};
 
 static double number_in(const Values *field) { return field->count ? field->numbers[0] : 0; }
 
@@ -129,8 +130,8 @@ void onnx_tensor_decode(const OnnxTensor *tensor, double *values) {
   for (int64_t i = 0; i < tensor->count; i++) {
     values[i] = tensor->listed ? tensor->listed->numbers[i]
                                : raw_number(tensor->raw.data + (size_t)i * element->bytes, element);
-    if (!element->half) continue;
+    if (tensor->type != TYPE_F16) continue;
     uint16_t bits = values[i] >= 0 && values[i] <= UINT16_MAX ? (uint16_t)values[i] : UINT16_MAX;
-    dtype_convert(&values[i], DTYPE_F64, &bits, element->half, 1);
+    dtype_convert(&values[i], DTYPE_F64, &bits, DTYPE_F16, 1);
   }
 }

@@ -1,8 +1,8 @@
-# Writes the ONNX parser's fuzzing corpus. Run it from the repository's root.
+# Writes the ONNX parser's fuzzing corpus, and the help pages' model. Run it from the root.
 source("tests/testthat/helper-onnx.R")
 identity_of <- function(weight) pb_model(pb_node("Identity", "w"), weights = list(w = weight))
-types <- c(1:7, 9:13, 16)
-widths <- c(4, 1, 1, 2, 2, 4, 8, 1, 2, 8, 4, 8, 2)
+types <- c(1:7, 9:13)
+widths <- c(4, 1, 1, 2, 2, 4, 8, 1, 2, 8, 4, 8)
 raw_weights <- Map(\(type, width) pb_tensor(as.raw(seq_len(width * 2) * 15), 2, type), types, widths)
 corpus <- list(
   attributes = pb_model(
@@ -21,3 +21,10 @@ corpus <- list(
   truncated = utils::head(identity_of(pb_tensor(1:4)), -12L)
 )
 for (name in names(corpus)) writeBin(corpus[[name]], file.path("tests/fuzz/corpus/onnx", name))
+
+linear <- pb_model(
+  list(pb_node("Gemm", c("x", "weight", "bias"), "sum"), pb_node("Relu", "sum")),
+  list(x = c(NA, 3)),
+  list(weight = pb_tensor(c(1, 0, 1, 1, 1, -1), c(3, 2)), bias = pb_tensor(c(0, 0.5)))
+)
+writeBin(linear, "inst/extdata/linear.onnx")
