@@ -154,18 +154,10 @@ leaves_of <- function(x, unnamed, prefix = NULL) {
   do.call(c, parts)
 }
 
-# As save_atomically(), for bytes.
 write_bytes <- function(bytes, path) {
   force(bytes)
-  target <- normalizePath(path, mustWork = FALSE)
-  partial <- tempfile(".ggmlR-", dirname(target))
-  on.exit(unlink(partial))
-  with_file_errors(verb = "write", path = path, {
-    file.create(partial)
-    if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
-    writeBin(bytes, partial)
-    if (file.size(partial) != length(bytes)) stop("the disk is full")
-    file.rename(partial, target)
+  write_atomically(path, function(file) {
+    writeBin(bytes, file)
+    if (file.size(file) != length(bytes)) stop("the disk is full")
   })
-  invisible(path)
 }

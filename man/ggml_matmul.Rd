@@ -29,8 +29,8 @@ ggml_matmul_f64(A, B, device = "auto")
 as_gpu_matrix(x, device = "auto", prec = "f32")
 }
 \arguments{
-\item{A, B, x}{Numeric or logical matrices, data frames or wrapped matrices. A vector is one column.
-\code{B = NULL} stands for \code{A}.}
+\item{A, B, x}{Numeric or logical matrices, data frames or wrapped matrices. A vector is one
+column. \code{B = NULL} stands for \code{A}.}
 
 \item{device}{\code{"cpu"} is base R. \code{"gpu"} uses the first GPU. \code{"auto"} does so from 2e7
 multiplications on, unless that GPU is emulated in software.}

@@ -100,7 +100,7 @@ keras_cases <- function() {
       image() |>
         ggml_layer_max_pooling_2d(c(3, 2), c(2, 1)) |>
         ggml_layer_flatten() |>
-        ggml_layer_dropout(0.3) |>
+        ggml_layer_dropout(0.3, stochastic = TRUE) |>
         ggml_layer_dense(2, "tanh")
     }),
     keras_average = keras_case(ggml_layer_global_average_pooling_2d(image()), samples(7, 6, 2)),

@@ -41,6 +41,27 @@ test_on("cpu", "the C compiles without a warning and gives the engine's results"
   for (i in seq_along(runs)) expect_close(results[[i]], runs[[i]]$expected, 2e-5, grid$name[i])
 })
 
+test_on("cpu", "the ONNX file gives the engine's results at another batch size", {
+  for (name in names(cases)) {
+    case <- cases[[name]]
+    model <- onnx_load(onnx_export(case$model, tempfile(), case$inputs(2)), "cpu")
+    x <- case$inputs(3)
+    inputs <- lapply(case$rows(x), \(rows) row_major(list(rows)))
+    results <- onnx_run(model, stats::setNames(inputs, names(onnx_inputs(model))))
+    expect_close(unlist(results), row_major(case$expected(x)), 2e-5, name)
+  }
+})
+
+test_on("cpu", "ONNX keeps names as they are, and the axes of a model's input", {
+  odd <- c("a \"name\"\n\u00e9", "v0", "v_1")
+  fn <- \(...) stats::setNames(list(..1 + ..2, -..1, ..2), odd)
+  inputs <- stats::setNames(list(1, 2), odd[1:2])
+  results <- onnx_run(onnx_load(onnx_export(fn, tempfile(), inputs), "cpu"), inputs)
+  expect_identical(results, stats::setNames(list(3, -1, 2), paste0(odd, c("_out", "_out", ""))))
+  image <- onnx_load(onnx_export(cases$keras_average$model, tempfile()), "cpu")
+  expect_identical(onnx_inputs(image), list(input = c(-1L, 7L, 6L, 2L)))
+})
+
 test_on("cpu", "a recurrent state can be updated in place", {
   cell <- ag_gru_cell(2, 3, "torch")
   x <- c(0.5, -1)
@@ -98,7 +119,7 @@ test_on("fast", "what cannot be exported is refused, and the file is kept", {
   refusals <- list(
     "draws random numbers" = ag_dropout(0.5)$forward,
     "draws random numbers" = \(x) x * stats::runif(1),
-    "draws random numbers" = \(x) x + ag_randn(1, 1, key = ag_key()),
+    "draws random numbers" = \(x) x + ag_rand(ag_key(), "normal", c(1, 1)),
     "writes to a tensor" = ag_batch_norm(1)$forward,
     "writes to a tensor" = \(x) ag_set_rows(buffer, x, x),
     "training step" = ag_capture_step(\(x) x * weight, optimizer = optimizer),
@@ -128,7 +149,6 @@ test_on("fast", "what cannot be exported is refused, and the file is kept", {
 })
 
 test_on("cpu", "the batch is dynamic only where every size computes the same", {
-  for (case in cases) expect_no_warning(onnx_export(case$model, tempfile(), case$inputs(2)))
   wide <- draw(3, 2)
   dependent <- list(
     \(x) x + wide, \(x) x * sqrt(ncol(x)), \(x) x * t(seq_len(ncol(x))),

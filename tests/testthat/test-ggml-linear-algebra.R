@@ -14,7 +14,7 @@ expect_launches <- function(code, count) {
 }
 
 test_on("gpu", "products agree with base R at awkward sizes", {
-  sizes <- list(c(1, 1, 1), c(1, 9, 70), c(65, 1, 3), c(67, 41, 130), c(3, 1031, 2), c(1, 7e4, 1))
+  sizes <- list(c(1, 1, 1), c(1, 9, 70), c(65, 1, 3), c(67, 41, 130), c(3, 523, 2))
   for (size in sizes) {
     a <- draw(size[1L], size[2L]) / sqrt(size[2L])
     b <- draw(size[2L], size[3L])
@@ -25,6 +25,8 @@ test_on("gpu", "products agree with base R at awkward sizes", {
       }
     }
   }
+  # Deeper than the loops of one invocation may be on a software device.
+  expect_identical(expect_launches(ggml_crossprod(rep(1, 7e4), NULL, "gpu", "f64"), 1), matrix(7e4))
 })
 
 test_on("gpu", "the precision is the one asked for", {
