@@ -33,6 +33,9 @@
   if (nzchar(Sys.getenv("_R_CHECK_LIMIT_CORES_"))) limit <- c(limit, 2L)
   cpu_settings(threads = min(cpu_settings()$threads, limit, na.rm = TRUE))
 
+  folder <- Sys.getenv("GGMLR_CACHE", tools::R_user_dir("ggmlR", "cache"))
+  .Call(ffi_set_cache_folder, path.expand(folder))
+
   if (getRversion() >= "4.3.0") registerS3method("%*%", "ag_tensor", multiply_matrices)
 }
 

@@ -20,3 +20,9 @@ $(BUILD)/generated/op_codes.glsl: $(SOURCE)/ops/table.def
 
 $(BUILD)/generated/%.inc: $(SHADERS)/%.comp $(wildcard $(SHADERS)/*.glsl) $(BUILD)/generated/op_codes.glsl
 	"$(GLSLC)" --target-env=vulkan1.2 -Werror -mfmt=c -I$(BUILD) $< -o $@
+
+# A compiler that is too old for cooperative matrices leaves that one shader empty.
+$(BUILD)/generated/product_f16.inc: $(SHADERS)/product_f16.comp $(wildcard $(SHADERS)/*.glsl) $(BUILD)/generated/op_codes.glsl
+	@if printf '#version 460\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n' | \
+	  "$(GLSLC)" --target-env=vulkan1.2 -fshader-stage=comp - -o /dev/null 2>/dev/null; \
+	then "$(GLSLC)" --target-env=vulkan1.2 -Werror -mfmt=c -I$(BUILD) $< -o $@; else echo '{0}' > $@; fi

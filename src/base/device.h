@@ -41,7 +41,8 @@ typedef struct {
 // Work happens in the order it is handed over. `launch` and `upload` may return before it has.
 struct Device {
   const char *name;
-  bool is_host; // a GPU instead runs the kernels of one level side by side
+  bool is_host;           // a GPU instead runs the kernels of one level side by side
+  bool multiplies_halves; // a product may take f16 as it is stored, in aligned runs of eight
 
   bool (*allocate)(Device *device, Storage *storage, size_t bytes, MemoryUse use);
   void (*release)(Storage *storage);

@@ -2,12 +2,24 @@
 #include "base/system.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-int64_t system_process_id(void) { return getpid(); }
+static int64_t process_id;
+
+static void note_process_id(void) { process_id = getpid(); }
+
+// Every GPU op asks, and a system call can cost more than the op.
+int64_t system_process_id(void) {
+  if (process_id == 0 && pthread_atfork(NULL, NULL, note_process_id) == 0) note_process_id();
+  return process_id ? process_id : getpid();
+}
+
+void system_make_folder(const char *path) { mkdir(path, S_IRWXU); }
 
 int system_processor_count(void) {
 #ifdef __linux__

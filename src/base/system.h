@@ -6,6 +6,9 @@
 // Differs in a forked child, which inherits neither threads nor a usable GPU.
 int64_t system_process_id(void);
 
+// Does nothing if it cannot.
+void system_make_folder(const char *path);
+
 // The processors that this process may run on.
 int system_processor_count(void);
 

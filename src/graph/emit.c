@@ -118,7 +118,9 @@ static Product product_of(const Step *step, Access *inputs) {
   product.has_bias = step->member_count > 1 && step->members[1]->op == OP_ADD &&
                      step->inputs[2]->shape.size[1] == 1;
   product.has_biases = product.has_bias && inputs[2].count > product.rows;
-  if (step->member_count > 1 + product.has_bias) product.epilogue = step->outputs[0]->op;
+  const Node *next =
+      step->member_count > 1 + product.has_bias ? step->members[1 + product.has_bias] : NULL;
+  if (next && next->op != OP_CAST) product.epilogue = next->op;
   product.has_other = step->input_count > 2 + product.has_bias;
   return product;
 }

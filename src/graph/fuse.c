@@ -80,6 +80,11 @@ static bool is_epilogue_for(const Node *value, const Node *reader) {
   }
 }
 
+static bool is_narrowing(const Node *value, const Node *reader) {
+  (void)value;
+  return reader->op == OP_CAST && reader->dtype == DTYPE_F16;
+}
+
 static void absorb_if(Fusion *fusion, Step *step, bool (*fits)(const Node *, const Node *)) {
   Node *value = last_member(step), *reader = sole_reader(fusion, value);
   if (!reader || !fits(value, reader)) return;
@@ -97,6 +102,7 @@ static bool fuse_products(Fusion *fusion) {
     if (!step) return false;
     absorb_if(fusion, step, is_bias_for);
     absorb_if(fusion, step, is_epilogue_for);
+    if (step->inputs[0]->dtype == DTYPE_F16) absorb_if(fusion, step, is_narrowing);
   }
   return true;
 }
@@ -172,7 +178,8 @@ static bool fuse_chains(Fusion *fusion, bool may_join) {
   Step *newest = NULL;
   for (int i = graph->nodes.count - 1; i >= 0; i--) {
     Node *node = graph->nodes.items[i];
-    if (!is_computed(node)) continue;
+    bool is_dead = !fusion->readers[i].first_step && !fusion->readers[i].escapes;
+    if (!is_computed(node) || (is_dead && !fusion->step_of[i])) continue;
     if (!fusion->step_of[i]) {
       Step *chain = may_join ? chain_for(node, &fusion->readers[i], newest) : NULL;
       fusion->step_of[i] = chain ? chain : step_of_node(node);

@@ -12,10 +12,18 @@ typedef struct {
   Node **input;  // by entry: what an input held at the start
 } Lowering;
 
+// A view of a widened value loses nothing when it is narrowed again.
+static bool is_view_of(const Node *node, DType stored) {
+  if (!node || node_kind(node) != KIND_VIEW) return false;
+  const Node *viewed = node->operands[0];
+  return viewed->op == OP_CAST && viewed->operands[0]->dtype == stored;
+}
+
 static bool set_value(Lowering *lowering, int entry, Node *node) {
-  lowering->stored[entry] = cast(node, (DType)lowering->entries[entry].dtype);
-  lowering->value[entry] = cast(lowering->stored[entry], lowering->compilation->lowered.dtype);
-  return lowering->value[entry] != NULL;
+  DType dtype = (DType)lowering->entries[entry].dtype;
+  Node *stored = lowering->stored[entry] = cast(node, dtype);
+  lowering->value[entry] = is_view_of(node, dtype) ? node : cast(stored, lowering->compilation->lowered.dtype);
+  return stored && lowering->value[entry];
 }
 
 static bool lower_source(Lowering *lowering, int index) {

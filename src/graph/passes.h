@@ -63,6 +63,10 @@ bool layout_is_whole(const Node *node);
 // Adds a node to the simplified graph without looking for an equal one.
 Node *simplified_add(Graph *graph, Op op, Node **operands, int count, const Attributes *attributes);
 
+// Replaces a product's operands by views of the f16 values that they were widened from, if both
+// were and that pays. The widening is then dead, unless something else reads it.
+bool read_halves_in_place(Graph *graph, const Shape *result, Node *operands[2]);
+
 // A step that computes `node` alone.
 Step *step_of_node(Node *node);
 

@@ -90,8 +90,35 @@ static bool is_packed_often(Rebuild *rebuild, const Node *operand) {
   return count >= OFTEN || !index_map_set(&rebuild->products_of, (uint64_t)operand->index, count);
 }
 
-static bool is_one(const Node *node) {
-  return node->layout.base->op == OP_CONSTANT && node->layout.base->number == 1;
+static bool is_constant(const Node *node) { return node->layout.base->op == OP_CONSTANT; }
+
+static bool is_one(const Node *node) { return is_constant(node) && node->layout.base->number == 1; }
+
+static double as_stored(double number, DType dtype) {
+  return dtype == DTYPE_F32 ? (float)number : number;
+}
+
+// A backward pass starts with arithmetic on constants, for which nothing should have to wait. Only
+// ops that round the same everywhere are done here. Gives whether `pattern` was one of them.
+static bool fold_constants(Rebuild *rebuild, const Node *pattern, Node **folded) {
+  if (node_kind(pattern) != KIND_ELEMENTWISE) return false;
+  const Node *first = pattern->operands[0], *last = pattern->operands[pattern->operand_count - 1];
+  if (!is_constant(first) || !is_constant(last)) return false;
+  double a = as_stored(first->layout.base->number, pattern->dtype),
+         b = as_stored(last->layout.base->number, pattern->dtype);
+  Node constant = {.op = OP_CONSTANT, .dtype = pattern->dtype};
+  switch (pattern->op) {
+  case OP_NEGATE: constant.number = -a; break;
+  case OP_ADD: constant.number = a + b; break;
+  case OP_MULTIPLY: constant.number = a * b; break;
+  case OP_DIVIDE: constant.number = a / b; break;
+  default: return false;
+  }
+  *folded = intern(rebuild, &constant);
+  if (*folded) {
+    *folded = intern_unary(rebuild, OP_EXPAND, *folded, attributes_of_shape(&pattern->shape));
+  }
+  return true;
 }
 
 static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
@@ -110,6 +137,13 @@ static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
     if (!operand) return NULL;
     pattern.operands[i] = operand;
   }
+  Compilation *compilation = rebuild->compilation;
+  if (old->op == OP_MATMUL && compilation->trace->place.device->multiplies_halves &&
+      !read_halves_in_place(&compilation->graph, &old->shape, pattern.operands)) {
+    return NULL;
+  }
+  Node *folded = NULL;
+  if (fold_constants(rebuild, &pattern, &folded)) return folded;
   // Every backward pass starts with a product by its seed of 1.
   for (int i = 0; old->op == OP_MULTIPLY && i < 2; i++) {
     if (!is_one(pattern.operands[i])) continue;

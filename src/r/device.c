@@ -137,6 +137,11 @@ SEXP ffi_cpu_settings(SEXP instruction_set, SEXP threads) {
   return result;
 }
 
+SEXP ffi_set_cache_folder(SEXP path) {
+  vulkan_set_cache_folder(Rf_translateChar(STRING_ELT(path, 0)));
+  return R_NilValue;
+}
+
 SEXP ffi_vulkan_is_built(void) { return Rf_ScalarLogical(vulkan_is_built()); }
 
 SEXP ffi_vulkan_devices(void) {

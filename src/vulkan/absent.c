@@ -26,6 +26,8 @@ Device *vulkan_device(int index) {
   return NULL;
 }
 
+void vulkan_set_cache_folder(const char *path) { (void)path; }
+
 double vulkan_submit_count(void) { return 0; }
 
 void vulkan_stop(void) {}

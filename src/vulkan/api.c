@@ -70,7 +70,7 @@ static bool create_instance(PFN_vkGetInstanceProcAddr find) {
 }
 
 bool api_open(void) {
-  PFN_vkGetInstanceProcAddr find = open_loader();
+  PFN_vkGetInstanceProcAddr find = vk.find = open_loader();
   if (!find) {
     return FAIL(FAILURE_DEVICE, "the Vulkan loader was not found: install it (Debian: libvulkan1)");
   }

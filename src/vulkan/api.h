@@ -25,6 +25,7 @@
 
 typedef struct {
   VkInstance instance;
+  PFN_vkGetInstanceProcAddr find; // for the functions of extensions
 #define DECLARE(name) PFN_vk##name name;
   VULKAN_FUNCTIONS(DECLARE)
 #undef DECLARE

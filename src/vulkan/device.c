@@ -50,13 +50,14 @@ static bool find_compute_queue(Gpu *gpu) {
 static bool is_suitable(Gpu *gpu) {
   vk.GetPhysicalDeviceProperties(gpu->physical, &gpu->properties);
   if (gpu->properties.apiVersion < VK_API_VERSION_1_2) return false;
-  VkPhysicalDeviceMaintenance3Properties limits = {
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_3_PROPERTIES};
+  VkPhysicalDeviceVulkan11Properties limits = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
   vk.GetPhysicalDeviceProperties2(
       gpu->physical,
       &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                      .pNext = &limits});
   gpu->largest_allocation = limits.maxMemoryAllocationSize;
+  gpu->subgroup_size = limits.subgroupSize;
   VkPhysicalDeviceVulkan12Features features = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
   VkPhysicalDeviceFeatures2 core = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
@@ -110,17 +111,24 @@ static bool create_device(Gpu *gpu) {
   if (!offered) return false;
   vk.EnumerateDeviceExtensionProperties(gpu->physical, NULL, &count, offered);
   const char *wanted[] = {VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, "VK_KHR_portability_subset"};
-  const char *enabled[LENGTH_OF(wanted)];
+  const char *enabled[LENGTH_OF(wanted) + LENGTH_OF(matrix_extensions)];
   for (int i = 0; i < LENGTH_OF(wanted); i++) {
     if (has_extension(offered, count, wanted[i])) enabled[enabled_count++] = wanted[i];
   }
   gpu->has_budget = has_extension(offered, count, wanted[0]);
+  bool may_have_units = shader_is_built(SHADER_PRODUCT_F16) &&
+                        has_extension(offered, count, matrix_extensions[0]) &&
+                        has_extension(offered, count, matrix_extensions[1]);
   memory_free(offered);
 
   VkPhysicalDeviceVulkan12Features features = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
       .bufferDeviceAddress = VK_TRUE};
   VkPhysicalDeviceFeatures core = {.shaderFloat64 = gpu->has_f64};
+  if (may_have_units) enable_matrix_units(gpu, &features);
+  for (int i = 0; gpu->fragment_edge > 0 && i < LENGTH_OF(matrix_extensions); i++) {
+    enabled[enabled_count++] = matrix_extensions[i];
+  }
   VkDeviceQueueCreateInfo queue = {.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                    .queueFamilyIndex = gpu->queue_family,
                                    .queueCount = 1,

@@ -13,6 +13,9 @@ int vulkan_device_count(void);
 const char *vulkan_device_description(int index);
 bool vulkan_device_is_software(int index);
 
+// Where devices that are opened from now on keep their compiled pipelines; "" for nowhere.
+void vulkan_set_cache_folder(const char *path);
+
 // Opens the device on first use.
 Device *vulkan_device(int index);
 

@@ -6,6 +6,8 @@ static const uint32_t elementwise[] =
 #include "generated/elementwise.inc"
 , product[] =
 #include "generated/product.inc"
+, product_f16[] =
+#include "generated/product_f16.inc"
 , product_finish[] =
 #include "generated/product_finish.inc"
 , product_f64[] =
@@ -39,6 +41,7 @@ static const struct {
 } shaders[SHADER_COUNT] = {
     [SHADER_ELEMENTWISE] = {elementwise, sizeof elementwise},
     [SHADER_PRODUCT] = {product, sizeof product},
+    [SHADER_PRODUCT_F16] = {product_f16, sizeof product_f16},
     [SHADER_PRODUCT_FINISH] = {product_finish, sizeof product_finish},
     [SHADER_PRODUCT_F64] = {product_f64, sizeof product_f64},
     [SHADER_REDUCE] = {reduce, sizeof reduce},
@@ -53,8 +56,11 @@ static const struct {
     [SHADER_WINDOW_ARGMAX] = {window_argmax, sizeof window_argmax},
 };
 
+bool shader_is_built(Shader shader) { return shaders[shader].words[0] != 0; }
+
 // Shaders reach memory by address, so one layout with no descriptors serves them all.
 bool pipelines_open(Gpu *gpu) {
+  pipeline_cache_open(gpu);
   VkPushConstantRange range = {VK_SHADER_STAGE_COMPUTE_BIT, 0, PUSH_BYTES};
   VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                      .pushConstantRangeCount = 1,
@@ -64,6 +70,7 @@ bool pipelines_open(Gpu *gpu) {
 }
 
 void pipelines_close(Gpu *gpu) {
+  pipeline_cache_close(gpu);
   for (int i = 0; i < gpu->pipelines.count; i++) {
     vk.DestroyPipeline(gpu->handle, gpu->pipelines.items[i].handle, NULL);
   }
@@ -99,13 +106,16 @@ static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
   VkComputePipelineCreateInfo info = {
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                .flags = variant->shader == SHADER_PRODUCT_F16
+                             ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
+                             : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = gpu->modules[variant->shader],
                 .pName = "main",
                 .pSpecializationInfo = &constants},
       .layout = gpu->layout};
   VkResult result =
-      vk.CreateComputePipelines(gpu->handle, VK_NULL_HANDLE, 1, &info, NULL, &pipeline->handle);
+      vk.CreateComputePipelines(gpu->handle, gpu->cache, 1, &info, NULL, &pipeline->handle);
   return gpu_check(gpu, result, "compile a shader");
 }
 

@@ -88,10 +88,29 @@ static bool encode_plan(Encoder *encoder, const Plan *plan) {
   return true;
 }
 
+// What a plan of one kernel reads and writes; NONE for any other.
+static int list_touches(const Plan *plan, const Storage *slots, Touch touches[MOST_TOUCHES]) {
+  const Kernel *kernel = plan->kernels;
+  if (plan->kernel_count != 1 || plan->arena_bytes > 0 ||
+      kernel->input_count + kernel->output_count > MOST_TOUCHES) {
+    return NONE;
+  }
+  int count = 0;
+  for (int i = 0; i < kernel->input_count + kernel->output_count; i++) {
+    bool writes = i >= kernel->input_count;
+    int slot = (writes ? kernel->outputs[i - kernel->input_count] : kernel->inputs[i]).slot;
+    uint64_t start = slots[slot].address;
+    if (slot != SLOT_SCALARS) touches[count++] = (Touch){start, start + slots[slot].bytes, writes};
+  }
+  return count;
+}
+
 bool gpu_launch(Device *device, const Plan *plan, const Storage *slots) {
   Encoder encoder = {.gpu = (Gpu *)device, .slots = slots};
   size_t tables = table_bytes(encoder.gpu, plan), scalars = slots[SLOT_SCALARS].bytes;
-  encoder.commands = stream_next(encoder.gpu, tables + scalars, &encoder.tables);
+  Touch touches[MOST_TOUCHES];
+  int count = list_touches(plan, slots, touches);
+  encoder.commands = stream_next_on(encoder.gpu, tables + scalars, &encoder.tables, touches, count);
   if (!encoder.commands) return false;
   memcpy((char *)encoder.tables.host + tables, slots[SLOT_SCALARS].host, scalars);
   encoder.scalars = encoder.tables.address + tables;

@@ -18,6 +18,13 @@ typedef struct Block {
   Ranges ranges;
 } Block;
 
+typedef struct {
+  uint64_t start, end;
+  bool writes;
+} Touch;
+
+enum { MOST_TOUCHES = 48 };
+
 // A command buffer of queued work, with the mapped memory that its commands read.
 typedef struct {
   VkCommandBuffer commands;
@@ -25,12 +32,15 @@ typedef struct {
   Storage inbound;
   size_t used;
   int launches;
+  Touch touches[MOST_TOUCHES]; // since the last barrier
+  int touch_count;             // NONE if they are not known
   enum { FRAME_IDLE, FRAME_OPEN, FRAME_SUBMITTED } state;
 } Frame;
 
 typedef enum {
   SHADER_ELEMENTWISE,
   SHADER_PRODUCT,
+  SHADER_PRODUCT_F16,
   SHADER_PRODUCT_FINISH,
   SHADER_PRODUCT_F64,
   SHADER_REDUCE,
@@ -70,7 +80,9 @@ typedef struct {
   VkPhysicalDevice physical;
   VkPhysicalDeviceProperties properties;
   VkDeviceSize largest_allocation;
-  uint32_t queue_family, clock_bits;
+  uint32_t queue_family, clock_bits, subgroup_size;
+  uint32_t fragment_edge;               // of its matrix units; 0 without them
+  const struct Tiling *tiling_on_trial; // for bench/products.c, in place of the usual choice
   bool has_budget, has_f64, is_lost;
 
   VkDevice handle; // NULL while closed
@@ -82,6 +94,8 @@ typedef struct {
   Storage outbound;
   Block *blocks;
 
+  VkPipelineCache cache;
+  size_t cached_bytes; // as it was read
   VkPipelineLayout layout;
   VkShaderModule modules[SHADER_COUNT];
   ARRAY(Pipeline) pipelines;
@@ -115,6 +129,11 @@ bool stream_finish(Gpu *gpu);
 // of mapped memory for it to read. NULL on failure.
 VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound);
 
+// The same for work that touches only these `count` pieces of memory, and so need not wait for work
+// on others.
+VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const Touch *touches,
+                               int count);
+
 // commands.c
 typedef enum { BARRIER_BETWEEN_KERNELS, BARRIER_AFTER_EVERYTHING, BARRIER_BEFORE_HOST } Barrier;
 void command_barrier(VkCommandBuffer commands, Barrier barrier);
@@ -125,7 +144,16 @@ bool commands_submit(Gpu *gpu, VkCommandBuffer commands, VkFence fence);
 bool fence_create(Gpu *gpu, VkFence *fence);
 bool fence_wait(Gpu *gpu, VkFence fence);
 
+// matrix_units.c. For a device with these extensions, adds the features that it has to `enabled`.
+extern const char *const matrix_extensions[2];
+void enable_matrix_units(Gpu *gpu, VkPhysicalDeviceVulkan12Features *enabled);
+
+// pipeline_cache.c
+void pipeline_cache_open(Gpu *gpu);
+void pipeline_cache_close(Gpu *gpu);
+
 // pipelines.c
+bool shader_is_built(Shader shader);
 bool pipelines_open(Gpu *gpu);
 void pipelines_close(Gpu *gpu);
 VkPipeline pipeline_for(Gpu *gpu, const Variant *variant);

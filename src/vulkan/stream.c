@@ -72,10 +72,31 @@ static bool open_frame(Gpu *gpu, Frame *frame, size_t bytes) {
   frame->state = FRAME_OPEN;
   frame->used = 0;
   frame->launches = 0;
+  frame->touch_count = NONE;
   return true;
 }
 
+static bool must_wait(const Frame *frame, const Touch *touches, int count) {
+  if (count == NONE || frame->touch_count == NONE || frame->touch_count + count > MOST_TOUCHES) {
+    return true;
+  }
+  for (const Touch *own = touches; own < touches + count; own++) {
+    for (const Touch *other = frame->touches; other < frame->touches + frame->touch_count;
+         other++) {
+      if ((own->writes || other->writes) && own->start < other->end && other->start < own->end) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound) {
+  return stream_next_on(gpu, bytes, inbound, NULL, NONE);
+}
+
+VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const Touch *touches,
+                               int count) {
   if (!gpu_check_usable(gpu)) return NULL;
   bytes = (size_t)round_up((int64_t)bytes, CACHE_LINE);
   Frame *frame = &gpu->frames[gpu->frame];
@@ -89,7 +110,11 @@ VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound) {
   inbound->address += frame->used;
   frame->used += bytes;
   frame->launches++;
-  command_barrier(frame->commands, BARRIER_AFTER_EVERYTHING);
+  if (must_wait(frame, touches, count)) {
+    command_barrier(frame->commands, BARRIER_AFTER_EVERYTHING);
+    frame->touch_count = count == NONE ? NONE : 0;
+  }
+  for (int i = 0; i < count; i++) frame->touches[frame->touch_count++] = touches[i];
   return frame->commands;
 }
 

@@ -140,7 +140,8 @@ static void test_products(void) {
   // rows, depth, columns: empty, thin, one past each tile and block, and deep enough to be split
   static const int64_t sizes[][3] = {{1, 1, 1},     {3, 0, 2},    {0, 4, 2},     {64, 64, 1},
                                      {1, 67, 13},   {17, 5, 7},   {65, 33, 25},  {33, 257, 11},
-                                     {257, 40, 14}, {2, 3, 1153}, {47, 130, 70}, {4, 70001, 1}};
+                                     {257, 40, 14}, {2, 3, 1153}, {47, 130, 70}, {4, 70001, 1},
+                                     {131, 9, 2},   {3, 41, 263}, {150, 19, 1}};
   for (int i = 0; i < LENGTH_OF(sizes); i++) {
     run((Case){OP_MATMUL,
                NO_ATTRIBUTES,
@@ -182,6 +183,30 @@ static void test_tilings(void) {
     for (int j = 0; j < LENGTH_OF(all); j++) free(all[j]);
     release_made();
   }
+}
+
+static Tensor *in_f16(const Array *array) {
+  Tensor *tensor = keep(tensor_new(modes.place, &array->shape, DTYPE_F16, MEMORY_RESIDENT));
+  MUST(tensor && tensor_write(tensor, 0, shape_count(&array->shape), array->data, DTYPE_F64));
+  return tensor;
+}
+
+// Large enough for matrix units, and with partial tiles.
+static void test_halves(void) {
+  Case dense = {OP_DENSE, {{OP_RELU}}, {SHAPE(136, 72, 2), SHAPE(72, 120), SHAPE(136)}, {WHOLE}};
+  Array x[MAX_OPERANDS];
+  for (int i = 0; i < MAX_OPERANDS; i++) x[i] = filled(dense.shapes[i], WHOLE);
+  for (int i = 0; i < 136; i++) x[2].data[i] -= 72; // so that the activation has work to do
+  Array expected = reference(&dense, x, SHAPE(136, 120, 2));
+  for (int mixed = 0; mixed < 2; mixed++) { // an f32 bias makes the result f32
+    Tensor *bias = mixed ? tensor_of(&x[2]) : in_f16(&x[2]);
+    Array got = array_of(make(OP_DENSE, dense.attributes, in_f16(&x[0]), in_f16(&x[1]), bias));
+    CHECK(difference(&got, &expected, 1) == 0, "a product of halves is wrong");
+    free(got.data);
+  }
+  for (int i = 0; i < MAX_OPERANDS; i++) free(x[i].data);
+  free(expected.data);
+  release_made();
 }
 
 static void test_axes(void) {
@@ -235,7 +260,9 @@ static void test_windows(void) {
       {2, 3, {7, 6}, {3, 4}, {3, 2}, {2, 1}, {1, 2}, {0, 0}},
       {3, 5, {5, 4}, {5, 3}, {2, 3}, {1, 2}, {3, 1}, {1, 2}},
       {1, 2, {19, 13}, {19, 13}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, // two tiles of positions
-      {29, 2, {4, 3}, {2, 1}, {3, 3}, {1, 1}, {1, 1}, {0, 0}}};   // and of taps
+      {29, 2, {4, 3}, {2, 1}, {3, 3}, {1, 1}, {1, 1}, {0, 0}},    // and of taps
+      {19, 29, {5, 4}, {3, 2}, {3, 3}, {2, 2}, {1, 1}, {1, 1}}};  // enough filters to go without
+                                                                  // patches
   for (int i = 0; i < LENGTH_OF(windows); i++) {
     const Window *window = &windows[i];
     Attributes attributes = {.window = *window};
@@ -316,6 +343,7 @@ void test_ops(void) {
   for (int i = 0; i < LENGTH_OF(composites); i++) test_elementwise(composites[i], SIGNED);
   test_products();
   if (!modes.place.device->is_host) test_tilings();
+  if (!modes.place.device->is_host) test_halves();
   test_axes();
   test_windows();
   test_uniform();

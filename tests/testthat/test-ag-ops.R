@@ -253,3 +253,13 @@ test_on("gpu", "a position is exact or refused in half precision", {
 test_that("a condition with NA is refused", {
   expect_error(ag_where(c(NA, TRUE), matrix(1, 1, 2), 0), "cond contains NA")
 })
+
+test_on("gpu", "a large f16 product is right with either operand transposed", {
+  a <- matrix(sample(-2:2, 136 * 72, TRUE), 136)
+  b <- matrix(sample(-2:2, 72 * 248, TRUE), 72)
+  x <- lapply(list(a, t(a), b, t(b)), ag_tensor, dtype = "f16")
+  products <- ag_capture(params = x, \() list(
+    left = ag_matmul(t(x[[2L]]), x[[3L]]), right = ag_matmul(x[[1L]], t(x[[4L]]))
+  ))
+  expect_all_close(products(), list(left = a %*% b, right = a %*% b), 0)
+})

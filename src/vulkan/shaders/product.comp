@@ -1,38 +1,20 @@
 #version 460
-// A workgroup computes one square tile of the product. It goes through the depth a step at a time:
-// while it multiplies one step out of shared memory, the next is on its way into registers.
+// A workgroup computes one tile of the product. It goes through the depth a step at a time.
 #include "common.glsl"
 #include "product.glsl"
 #include "window.glsl"
 
-layout(local_size_x_id = 1) in;
-layout(constant_id = 2) const uint SIDE = 1;    // invocations along each side of the tile
-layout(constant_id = 3) const uint VECTORS = 1; // of four, that each computes along each side
-layout(constant_id = 4) const uint SLICES = 1;  // copies of that square, which share the depth
-layout(constant_id = 5) const uint STEP = 1;
-// How to read each operand: in fours along the tile's side, unless its memory RUNS_DEEP; and each
-// four as one vector if they are ALIGNED. A convolution's operands are gathered instead.
-layout(constant_id = 6) const uint A_READING = 0;
-layout(constant_id = 7) const uint B_READING = 0;
-const uint RUNS_DEEP = 1, ALIGNED = 2, AS_PATCHES = 4, AS_SPREAD = 8, AS_POSITIONS = 12;
-
 BY_ADDRESS(16) readonly buffer Vectors { vec4 at[]; };
 
-const uint INVOCATIONS = SIDE * SIDE * SLICES;
-const uint WIDTH = 4 * SIDE * VECTORS;
-const uint LOADS = WIDTH * STEP / (4 * INVOCATIONS);
-const uint PITCH = WIDTH / 4 + 1; // the spare vector spreads a column over the memory banks
-const uint B_START = STEP * PITCH;
+const uint SLICES = INVOCATIONS / (SIDE_DOWN * SIDE_ACROSS); // copies of the tile; they share the depth
+const uint A_WIDTH = 4 * SIDE_DOWN * DOWN, B_WIDTH = 4 * SIDE_ACROSS * ACROSS;
+const uint A_LOADS = A_WIDTH * STEP / (4 * INVOCATIONS), B_LOADS = B_WIDTH * STEP / (4 * INVOCATIONS);
+// The spare vector spreads a column over the memory banks.
+const uint A_PITCH = A_WIDTH / 4 + 1, B_PITCH = B_WIDTH / 4 + 1;
+const uint B_START = STEP * A_PITCH, BUFFER = B_START + STEP * B_PITCH;
 
-// The steps of both operands. It then holds the sums of all slices, for which it is large enough.
-shared vec4 stage[2 * B_START];
-
-// The part of one operand that this workgroup reads, as [across the tile, along the depth].
-struct Panel {
-  uint start;
-  uvec2 strides, size;
-  uvec3 corner; // where it starts in the whole operand, and in which batch
-};
+// The steps of both operands. It then holds four by four sums of each invocation.
+shared vec4 stage[BUFFERS * BUFFER > 4 * INVOCATIONS ? BUFFERS * BUFFER : 4 * INVOCATIONS];
 
 float gather(Floats source, Panel panel, uint reading, uvec2 at) {
   if (at.x >= panel.size.x || at.y >= panel.size.y) return 0;
@@ -50,13 +32,12 @@ float gather(Floats source, Panel panel, uint reading, uvec2 at) {
   return offset == OUTSIDE ? 0 : source.at[offset];
 }
 
-uvec2 position_of_load(uint load, uint reading) {
+uvec2 position_of_load(uint load, uint reading, uint width) {
   uint i = 4 * (gl_LocalInvocationID.x + load * INVOCATIONS);
-  return (reading & RUNS_DEEP) != 0 ? uvec2(i / STEP, i % STEP) : uvec2(i % WIDTH, i / WIDTH);
+  return (reading & RUNS_DEEP) != 0 ? uvec2(i / STEP, i % STEP) : uvec2(i % width, i / width);
 }
 
-vec4 fetch(Floats source, Panel panel, uint reading, uint load, uint first) {
-  uvec2 at = position_of_load(load, reading) + uvec2(0, first);
+vec4 fetch(Floats source, Panel panel, uint reading, uvec2 at) {
   uint offset = panel.start + at.x * panel.strides.x + at.y * panel.strides.y;
   if (at.x >= panel.size.x || at.y >= panel.size.y) return vec4(0);
   if ((reading & ALIGNED) != 0) return Vectors(source).at[offset / 4];
@@ -75,42 +56,45 @@ vec4 fetch(Floats source, Panel panel, uint reading, uint load, uint first) {
               left > 3 ? source.at[offset + 3 * stride] : 0);
 }
 
-void share(uint start, uint reading, uint load, vec4 four) {
-  uvec2 at = position_of_load(load, reading);
-  uint first = start + at.y * PITCH + at.x / 4;
+void share(uint start, uint pitch, uint reading, uvec2 at, vec4 four) {
+  uint first = start + at.y * pitch + at.x / 4;
   if ((reading & RUNS_DEEP) == 0) {
     stage[first] = four;
   } else {
-    [[unroll]] for (uint i = 0; i < 4; i++) stage[first + i * PITCH][at.x % 4] = four[i];
+    [[unroll]] for (uint i = 0; i < 4; i++) stage[first + i * pitch][at.x % 4] = four[i];
   }
 }
 
-vec4 next_a[LOADS], next_b[LOADS];
-vec4 sums[VECTORS * VECTORS * 4]; // by the vector down, the vector across, and the column in that
+vec4 next_a[A_LOADS], next_b[B_LOADS];
+vec4 sums[DOWN * ACROSS * 4]; // by the vector down, the vector across, and the column in that
 
 void fetch_step(Panel panel_a, Panel panel_b, uint first) {
-  [[unroll]] for (uint i = 0; i < LOADS; i++) {
-    next_a[i] = fetch(a, panel_a, A_READING, i, first);
-    next_b[i] = fetch(b, panel_b, B_READING, i, first);
+  [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
+    next_a[i] = fetch(a, panel_a, A_READING, position_of_load(i, A_READING, A_WIDTH) + uvec2(0, first));
+  }
+  [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
+    next_b[i] = fetch(b, panel_b, B_READING, position_of_load(i, B_READING, B_WIDTH) + uvec2(0, first));
   }
 }
 
-void share_step() {
-  [[unroll]] for (uint i = 0; i < LOADS; i++) {
-    share(0, A_READING, i, next_a[i]);
-    share(B_START, B_READING, i, next_b[i]);
+void share_step(uint start) {
+  [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
+    share(start, A_PITCH, A_READING, position_of_load(i, A_READING, A_WIDTH), next_a[i]);
+  }
+  [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
+    share(start + B_START, B_PITCH, B_READING, position_of_load(i, B_READING, B_WIDTH), next_b[i]);
   }
 }
 
-void multiply_step(uvec3 own) {
+void multiply_step(uint start, uvec3 own) {
   [[unroll]] for (uint i = 0; i < STEP / SLICES; i++) {
-    uint line = (i * SLICES + own.z) * PITCH;
-    [[unroll]] for (uint across = 0; across < VECTORS; across++) {
-      vec4 factors = stage[B_START + line + across * SIDE + own.y];
-      [[unroll]] for (uint down = 0; down < VECTORS; down++) {
-        vec4 column = stage[line + down * SIDE + own.x];
+    uint k = i * SLICES + own.z;
+    [[unroll]] for (uint across = 0; across < ACROSS; across++) {
+      vec4 factors = stage[start + B_START + k * B_PITCH + across * SIDE_ACROSS + own.y];
+      [[unroll]] for (uint down = 0; down < DOWN; down++) {
+        vec4 column = stage[start + k * A_PITCH + down * SIDE_DOWN + own.x];
         [[unroll]] for (uint j = 0; j < 4; j++) {
-          sums[(down * VECTORS + across) * 4 + j] += column * factors[j];
+          sums[(down * ACROSS + across) * 4 + j] += column * factors[j];
         }
       }
     }
@@ -119,58 +103,40 @@ void multiply_step(uvec3 own) {
 
 // Passes one square of sums through shared memory, which adds up the slices and lets neighbouring
 // invocations write neighbouring elements.
-void write_square(uint square, uvec3 own, uvec2 corner, uint batch, uint split) {
-  const uint EDGE = 4 * SIDE;
+void write_square(uint square, uvec3 own, Work work) {
+  const uint HEIGHT = 4 * SIDE_DOWN, WIDTH = 4 * SIDE_ACROSS;
   // One index into `sums` that is not a constant would move them all from registers to memory.
-  [[unroll]] for (uint i = 0; i < VECTORS * VECTORS * 4; i++) {
-    if (i / 4 == square) stage[(own.z * EDGE + own.y * 4 + i % 4) * SIDE + own.x] = sums[i];
+  [[unroll]] for (uint i = 0; i < DOWN * ACROSS * 4; i++) {
+    if (i / 4 == square) stage[(own.z * WIDTH + own.y * 4 + i % 4) * SIDE_DOWN + own.x] = sums[i];
   }
   barrier();
-  [[dont_unroll]] for (uint i = gl_LocalInvocationID.x; i < EDGE * EDGE; i += INVOCATIONS) {
+  [[dont_unroll]] for (uint i = gl_LocalInvocationID.x; i < HEIGHT * WIDTH; i += INVOCATIONS) {
     float sum = 0;
     [[unroll]] for (uint slice = 0; slice < SLICES; slice++) {
-      sum += stage[slice * EDGE * SIDE + i / 4][i % 4];
+      sum += stage[slice * WIDTH * SIDE_DOWN + i / 4][i % 4];
     }
-    uvec2 at = corner + EDGE * uvec2(square / VECTORS, square % VECTORS);
-    at += uvec2(i % EDGE, i / EDGE);
+    uvec2 at = work.corner + uvec2(HEIGHT, WIDTH) * uvec2(square / ACROSS, square % ACROSS);
+    at += uvec2(i % HEIGHT, i / HEIGHT);
     if (at.x >= rows || at.y >= columns) continue;
-    uint element = (batch * columns + at.y) * rows + at.x;
+    uint element = (work.batch * columns + at.y) * rows + at.x;
     if (splits == 1) {
-      finish(element, at.x, sum);
+      result.at[element] = finished(element, at.x, sum);
     } else {
-      partial.at[split * count + element] = sum;
+      partial.at[work.split * count + element] = sum;
     }
   }
   barrier();
 }
 
 void main() {
-  uint split = group_index() / tiles, tile = group_index() % tiles;
-  if (split >= splits) return;
-  uvec2 grid = (uvec2(rows, columns) + WIDTH - 1) / WIDTH;
-  uvec2 corner = WIDTH * uvec2(tile % grid.x, tile / grid.x % grid.y);
-  uint batch = tile / (grid.x * grid.y);
-  uint first = min(split * split_depth, depth), length = min(split_depth, depth - first);
-
-  uvec4 a_at = a_strides * uvec4(corner.x, first, batch % inner_batches, batch / inner_batches);
-  uvec4 b_at = b_strides * uvec4(first, corner.y, batch % inner_batches, batch / inner_batches);
-  Panel panel_a = Panel(a_at.x + a_at.y + a_at.z + a_at.w, a_strides.xy,
-                        uvec2(rows - corner.x, length), uvec3(corner.x, first, batch));
-  Panel panel_b = Panel(b_at.x + b_at.y + b_at.z + b_at.w, b_strides.yx,
-                        uvec2(columns - corner.y, length), uvec3(corner.y, first, batch));
-
-  uint id = gl_LocalInvocationID.x;
-  uvec3 own = uvec3(id % SIDE, id / SIDE % SIDE, id / (SIDE * SIDE));
-  [[unroll]] for (uint i = 0; i < VECTORS * VECTORS * 4; i++) sums[i] = vec4(0);
-  fetch_step(panel_a, panel_b, 0);
-  [[dont_unroll]] for (uint done = 0; done < length; done += STEP) {
-    share_step();
-    barrier();
-    fetch_step(panel_a, panel_b, done + STEP);
-    multiply_step(own);
-    barrier();
-  }
-  [[dont_unroll]] for (uint square = 0; square < VECTORS * VECTORS; square++) {
-    write_square(square, own, corner, batch, split);
-  }
+  Work work = work_of_group(uvec2(A_WIDTH, B_WIDTH));
+  if (work.split >= splits) return;
+  // Neighbouring invocations form a block 8 high, whose reads of shared memory take one cycle.
+  const uint HIGH = SIDE_DOWN < 8 ? SIDE_DOWN : 8;
+  uint id = gl_LocalInvocationID.x, block = id / (HIGH * SIDE_ACROSS);
+  uvec3 own = uvec3(block % (SIDE_DOWN / HIGH) * HIGH + id % HIGH, id / HIGH % SIDE_ACROSS,
+                    id / (SIDE_DOWN * SIDE_ACROSS));
+  [[unroll]] for (uint i = 0; i < DOWN * ACROSS * 4; i++) sums[i] = vec4(0);
+  SUM_OVER_DEPTH(work, own)
+  [[dont_unroll]] for (uint square = 0; square < DOWN * ACROSS; square++) write_square(square, own, work);
 }

@@ -1,7 +1,7 @@
 #version 460
 // Adds up the results of a product whose depth was split among workgroups.
 #include "common.glsl"
-#include "product.glsl"
+#include "epilogue.glsl"
 
 layout(local_size_x = GROUP) in;
 
@@ -10,5 +10,5 @@ void main() {
   if (element >= count) return;
   float sum = 0;
   for (uint split = 0; split < splits; split++) sum += partial.at[split * count + element];
-  finish(element, element % rows, sum);
+  result.at[element] = finished(element, element % rows, sum);
 }
