@@ -13,8 +13,6 @@ import torch.nn.functional as F
 from torch import nn
 from torch.distributions import Categorical, Distribution, Normal
 
-GAMMA = 0.99
-
 
 class CartPoles:
     def __init__(self, n: int) -> None:
@@ -67,7 +65,7 @@ def network(inputs: int, outputs: int, activation: type, gains: tuple[float, ...
 
 
 def ppo(iterations: int = 300, envs: int = 16, horizon: int = 32, epochs: int = 4, minibatch: int = 128,
-        lr: float = 1e-3) -> tuple[int, float]:
+        lr: float = 1e-3, gamma: float = 0.99) -> tuple[int, float]:
     actor = network(4, 2, nn.Tanh, (2**0.5, 2**0.5, 0.01))
     critic = network(4, 1, nn.Tanh, (2**0.5, 2**0.5, 1))
     parameters = [*actor.parameters(), *critic.parameters()]
@@ -86,10 +84,10 @@ def ppo(iterations: int = 300, envs: int = 16, horizon: int = 32, epochs: int = 
                 actions[t], log_ps[t] = action.numpy(), policy.log_prob(action).numpy()
                 successors[t], fell[t], done[t] = env.step(actions[t])
             values, following = (critic(torch.from_numpy(x))[..., 0].numpy() for x in (states, successors))
-        surprises = (1 - fell) * (1 - GAMMA + GAMMA * following) - values
+        surprises = (1 - fell) * (1 - gamma + gamma * following) - values
         carried = 0
         for t in reversed(range(horizon)):
-            advantages[t] = carried = surprises[t] + GAMMA * 0.95 * (1 - done[t]) * carried
+            advantages[t] = carried = surprises[t] + gamma * 0.95 * (1 - done[t]) * carried
         batch = [torch.from_numpy(x).flatten(0, 1) for x in (states, actions, log_ps, advantages, advantages + values)]
         for _ in range(epochs):
             for index in torch.randperm(horizon * envs).split(minibatch):
@@ -105,7 +103,8 @@ def ppo(iterations: int = 300, envs: int = 16, horizon: int = 32, epochs: int = 
     return iterations * horizon * envs, np.mean(env.returns[-100:])
 
 
-def sac(rounds: int = 10, episode: int = 200, batch: int = 100, lr: float = 1e-3) -> tuple[int, float]:
+def sac(rounds: int = 10, episode: int = 200, batch: int = 100, lr: float = 1e-3,
+        gamma: float = 0.98) -> tuple[int, float]:
     actor = network(3, 2, nn.ReLU)
     critics = nn.ModuleList(network(4, 1, nn.ReLU) for _ in range(2))
     targets = copy.deepcopy(critics)
@@ -131,7 +130,7 @@ def sac(rounds: int = 10, episode: int = 200, batch: int = 100, lr: float = 1e-3
 
     def update(x: torch.Tensor) -> None:
         with torch.no_grad():
-            target = x[:, 4:5] + GAMMA * soft_value(targets, x[:, 5:], *act(x[:, 5:]))
+            target = x[:, 4:5] + gamma * soft_value(targets, x[:, 5:], *act(x[:, 5:]))
         minimize(for_critics, F.mse_loss(critics[0](x[:, :4]), target) + F.mse_loss(critics[1](x[:, :4]), target))
         action, log_p = act(x[:, :3])
         minimize(for_actor, -soft_value(critics, x[:, :3], action, log_p).mean())

@@ -1,31 +1,13 @@
 # PPO on CartPole, until the mean return over 100 episodes is at least 475.
 #
 # usage: Rscript cartpole.R [cpu|gpu] [seed]
-library(ggmlR)
-
-arguments <- commandArgs(trailingOnly = TRUE)
-ag_device(c(arguments, "cpu")[1L], fast = TRUE)
-set.seed(as.integer(c(arguments[-1L], 1L)[1L]))
-cat("PPO on CartPole, on the", ag_device_name(), "\n")
+source(system.file("examples", "rl-shared.R", package = "ggmlR"), local = TRUE)
+start_example("PPO on CartPole")
 
 envs <- 16L
 horizon <- 128L # steps of each environment between updates
 minibatch <- 256L
 gamma <- 0.99
-lambda <- 0.95
-
-# The environment (Barto, Sutton and Anderson, 1983). A state is a column: the cart's position and
-# speed, and the pole's angle and its speed.
-fresh_states <- function(n) matrix(runif(4L * n, -0.05, 0.05), 4L)
-
-advance <- function(state, action) {
-  angle <- state[3L, ]
-  push <- (20 * action - 10 + 0.05 * state[4L, ]^2 * sin(angle)) / 1.1
-  turn <- (9.8 * sin(angle) - cos(angle) * push) / (0.5 * (4 / 3 - 0.1 * cos(angle)^2 / 1.1))
-  state + 0.02 * rbind(state[2L, ], push - 0.05 * turn * cos(angle) / 1.1, state[4L, ], turn)
-}
-
-has_fallen <- function(state) abs(state[1L, ]) > 2.4 | abs(state[3L, ]) > 12 * pi / 180
 
 # The agent: two networks, and three captured functions.
 network <- function(outputs, gain) {
@@ -39,7 +21,11 @@ actor <- network(2, gain = 0.01)
 critic <- network(1, gain = 1)
 optimizer <- optimizer_adam(c(actor$parameters(), critic$parameters()), lr = 1e-3)
 
-log_policy <- ag_capture(function(state) ag_log_softmax(actor$forward(state)))
+act <- ag_capture(function(state) {
+  log_policy <- ag_log_softmax(actor$forward(state))
+  action <- ag_sample_categorical(log_policy, ag_key())
+  list(action = action, log_p = ag_gather(log_policy, action))
+})
 value_of <- ag_capture(function(state) critic$forward(state))
 learn <- ag_capture_step(
   function(state, action, old_log_p, advantage, target) {
@@ -54,21 +40,20 @@ state <- fresh_states(envs)
 age <- integer(envs)
 returns <- integer()
 
-# Plays `horizon` steps. Each result has a column for each environment, step after step.
+# Plays `horizon` steps. Time runs down each matrix, and the states' columns are in the same order.
 collect <- function() {
-  states <- successors <- matrix(0, 4L, envs * horizon)
-  actions <- log_ps <- fell <- ended <- matrix(0, envs, horizon)
+  states <- successors <- matrix(0, 4L, horizon * envs)
+  actions <- log_ps <- fell <- ended <- matrix(0, horizon, envs)
   for (step in seq_len(horizon)) {
-    log_p <- log_policy(state = state)
-    action <- as.integer(runif(envs) < exp(log_p[2L, ]))
-    columns <- (step - 1L) * envs + seq_len(envs)
+    choice <- act(state = state)
+    columns <- step + horizon * (seq_len(envs) - 1L)
     states[, columns] <- state
-    successors[, columns] <- state <<- advance(state, action)
-    actions[, step] <- action
-    log_ps[, step] <- log_p[cbind(action + 1L, seq_len(envs))]
+    successors[, columns] <- state <<- advance(state, c(choice$action))
+    actions[step, ] <- choice$action
+    log_ps[step, ] <- choice$log_p
     age <<- age + 1L
-    fell[, step] <- has_fallen(state)
-    ended[, step] <- done <- fell[, step] | age == 500L
+    fell[step, ] <- has_fallen(state)
+    ended[step, ] <- done <- fell[step, ] | age == 500L
     returns <<- c(returns, age[done])
     state[, done] <<- fresh_states(sum(done))
     age[done] <<- 0L
@@ -76,24 +61,17 @@ collect <- function() {
   mget(c("states", "successors", "actions", "log_ps", "fell", "ended"))
 }
 
-# Generalized advantage estimation. Each step earns 1 - gamma, so that values lie in 0..1.
-advantages_of <- function(batch, values) {
-  future <- c(value_of(state = batch$successors)) * (1 - batch$fell)
-  advantages <- (1 - gamma) + gamma * future - values
-  for (step in rev(seq_len(horizon - 1L))) {
-    carried <- gamma * lambda * (1 - batch$ended[, step]) * advantages[, step + 1L]
-    advantages[, step] <- advantages[, step] + carried
-  }
-  c(advantages)
-}
-
 start <- Sys.time()
 for (iteration in 1:300) {
   batch <- collect()
-  values <- c(value_of(state = batch$states))
-  advantages <- advantages_of(batch, values)
-  targets <- advantages + values
-  advantages <- (advantages - mean(advantages)) / (sd(advantages) + 1e-8)
+  following <- matrix(value_of(state = batch$successors), horizon)
+  gae <- ag_gae(
+    rewards = matrix(1 - gamma, horizon, envs), # so that values lie in 0..1
+    values = c(value_of(state = batch$states)), terminated = batch$fell, truncated = batch$ended,
+    next_values = following, last_value = following[horizon, ], gamma = gamma
+  )
+  advantages <- c(scale(c(gae$advantages)))
+  targets <- c(gae$returns)
   for (epoch in 1:8) {
     for (i in asplit(matrix(sample(envs * horizon), minibatch), 2L)) {
       learn(

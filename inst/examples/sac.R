@@ -6,7 +6,7 @@ source(system.file("examples", "rl-shared.R", package = "ggmlR"), local = TRUE)
 
 episode <- 200 # steps; nothing ends an episode sooner
 batch <- 100
-gamma <- 0.99
+gamma <- 0.98
 
 # Pendulum, for any number of columns. An action in -1..1 is half of the torque.
 new_pendulum <- function(n) {
@@ -71,7 +71,7 @@ new_sac <- function(lr = 1e-3) {
 }
 
 # After each round of 5 episodes, it tests the policy without its noise on 100 pendulums.
-train_sac <- function(rounds = 12) {
+train_sac <- function(rounds = 10) {
   agent <- new_sac()
   pendulum <- new_pendulum(1)
   memory <- ag_buffer(8, rounds * 5 * episode)
