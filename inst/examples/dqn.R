@@ -8,6 +8,8 @@ envs <- 16
 batch <- 128
 gamma <- 0.98
 
+observe <- function(state) state * c(1, 1, 10, 1) # the angle is small, but matters most
+
 network <- function() {
   ag_sequential(ag_linear(4, 64, "relu"), ag_linear(64, 64, "relu"), ag_linear(64, 2))
 }
@@ -15,7 +17,7 @@ network <- function() {
 # Gives a function that makes one update from a sample of `memory`, and tells the errors in it.
 new_learner <- function(online, memory) {
   target <- ag_hard_update(network(), online)
-  optimizer <- optimizer_adam(online$parameters(), lr = 3e-3)
+  optimizer <- optimizer_adam(online$parameters(), lr = 2e-3)
   ag_capture(params = list(memory$buf), function(idx, weights) {
     x <- memory$gather(idx)
     field <- function(name) memory$field(x, name)
@@ -37,7 +39,7 @@ new_learner <- function(online, memory) {
 train_dqn <- function(goal = 400, rounds = 30000) {
   online <- network()
   memory <- ag_replay_buffer(4, 1, capacity = 1e5, n_envs = envs, prioritized = TRUE)
-  best_action <- ag_capture(\(state) ag_argmax(online$forward(state), as_tensor = TRUE))
+  best_action <- ag_capture(\(seen) ag_argmax(online$forward(seen), as_tensor = TRUE))
   learn <- new_learner(online, memory)
   state <- fresh_states(envs)
   age <- numeric(envs)
@@ -45,12 +47,12 @@ train_dqn <- function(goal = 400, rounds = 30000) {
 
   for (round in 1:rounds) {
     explores <- runif(envs) < max(0.02, 1 - round / 1000)
-    action <- ifelse(explores, runif(envs) < 0.5, c(best_action(state = state)))
+    action <- ifelse(explores, runif(envs) < 0.5, c(best_action(seen = observe(state))))
     successor <- advance(state, action)
     age <- age + 1
     fell <- has_fallen(successor)
     # Small rewards keep the values near the size of a new network's outputs.
-    memory$add(t(state), action, rep(0.1, envs), fell, age == 500, t(successor))
+    memory$add(t(observe(state)), action, rep(0.1, envs), fell, age == 500, t(observe(successor)))
 
     drawn <- memory$sample(batch, beta = min(1, 0.4 + round / 10000))
     memory$update_priorities(drawn$idx, learn(idx = drawn$idx, weights = t(drawn$weights)))
