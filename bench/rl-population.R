@@ -25,8 +25,9 @@ time_iteration <- function(members) {
   writeLines(line)
   as.double(sub(".*,", "", line))
 }
-ratio <- 1 / time_iteration(1L) * time_iteration(members)
-message(sprintf("%d agents cost %.1f times one (target for 256 on a GPU: at most 8)", members, ratio))
+alone <- time_iteration(1L)
+ratio <- time_iteration(members) / alone
+message(sprintf("%d agents cost %.1f times one (target for 256 on a GPU: 8)", members, ratio))
 
 start <- Sys.time()
 returns <- utils::tail(train_ppo(members)$return, 1L)

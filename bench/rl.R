@@ -9,7 +9,8 @@ ag_device("cpu", fast = TRUE)
 ggml_set_n_threads(1)
 targets <- c(ppo = 10, sac = 5)
 workloads <- commandArgs(trailingOnly = TRUE)
-workloads <- if (length(workloads) > 0L) match.arg(workloads, names(targets), TRUE) else names(targets)
+if (length(workloads) == 0L) workloads <- names(targets)
+stopifnot("the workloads are ppo and sac" = workloads %in% names(targets))
 seeds <- seq_len(as.integer(Sys.getenv("SEEDS", "3")))
 
 ours <- function(workload, seed) {
@@ -28,8 +29,8 @@ theirs <- function(workload, seed) {
 for (workload in workloads) {
   runs <- lapply(seeds, \(seed) rbind(ggmlR = ours(workload, seed), torch = theirs(workload, seed)))
   runs <- do.call(rbind, runs)
-  stopifnot("the two sides took different numbers of steps" = all(runs[, "steps"] == runs[1L, "steps"]))
-  print(data.frame(workload, peer = rownames(runs), seed = rep(seeds, each = 2L), round(runs, 2), row.names = NULL))
+  stopifnot("the two sides took different numbers of steps" = diff(runs[, "steps"]) == 0)
+  print(cbind(seed = rep(seeds, each = 2L), round(runs, 2L)))
   medians <- tapply(runs[, "seconds"], rownames(runs), stats::median)
   cat(sprintf(
     "%s: %.1f times as fast as PyTorch (target: at least %d)\n\n",

@@ -40,14 +40,15 @@ new_agent <- function() {
     thought <- think(seen, h, c)
     action <- ag_sample_categorical(thought$logits, ag_key())
     log_p <- ag_gather(ag_log_softmax(thought$logits), action)
-    list(action = action, log_p = log_p, value = thought$value, h = thought$state$h, c = thought$state$c)
+    append(thought$state, list(action = action, log_p = log_p, value = thought$value))
   })
   learn <- ag_capture_step(
     function(seen, h, c, action, old_log_p, advantage, target) {
       thought <- think(seen, h, c)
       ratio <- exp(ag_gather(ag_log_softmax(thought$logits), action) - old_log_p)
       gain <- ag_minimum(ratio * advantage, ag_clamp(ratio, 0.8, 1.2) * advantage)
-      0.5 * ag_mse_loss(thought$value, target) - mean(gain) - 0.05 * ag_entropy(thought$logits, "mean")
+      entropy <- ag_entropy(thought$logits, "mean")
+      0.5 * ag_mse_loss(thought$value, target) - mean(gain) - 0.05 * entropy
     },
     optimizer = optimizer, max_grad_norm = 0.5
   )
@@ -75,7 +76,8 @@ train_recurrent <- function(iterations = 60) {
     as_row <- function(x) matrix(t(x), 1)
     gae <- ag_gae(
       by_time("reward"), by_time("value"), by_time("done"),
-      last_value = agent$act(seen = now$seen, h = state$h, c = state$c)$value, gamma = 0.9, lambda = 0.5
+      last_value = agent$act(seen = now$seen, h = state$h, c = state$c)$value,
+      gamma = 0.9, lambda = 0.5
     )
     batch <- c(start, list(
       seen = do.call(cbind, lapply(played, `[[`, "seen")), action = as_row(by_time("action")),

@@ -28,7 +28,8 @@ new_ppo <- function(members) {
   state <- ag_tensor(array(fresh_states(envs * members), c(4, envs, members)))
   age <- ag_tensor(array(0, c(1, envs, members)))
 
-  # One step of all environments. It gives their transitions as columns.
+  # One step of all environments. It gives a column for each, with the state in rows 1 to 4, then
+  # action 5, log-probability 6, successor 7 to 10, fell 11, done 12 and age 13.
   play <- function() {
     log_policy <- ag_log_softmax(actor$forward(state))
     action <- ag_sample_categorical(log_policy, ag_key())
@@ -56,6 +57,7 @@ new_ppo <- function(members) {
 
   iterate <- ag_capture(params = list(state, age), function() {
     size <- horizon * envs
+    # Stacked and reshaped, each environment's steps are neighbouring columns.
     played <- ag_reshape(do.call(rbind, lapply(1:horizon, \(step) play())), -1, size)
     by_time <- function(row) ag_reshape(row, horizon, envs)
     fell <- by_time(played[11, ])

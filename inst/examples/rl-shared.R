@@ -47,6 +47,6 @@ finish_example <- function(curve, goal, file) {
   )
   abline(h = goal, lty = "dashed")
   score <- tail(c(curve$return), 1)
-  cat(sprintf("Mean return %.4g after %.0f steps; the goal is %g.\n", score, max(curve$steps), goal))
+  cat(sprintf("Mean return %.4g after %.0f steps (goal: %g).\n", score, max(curve$steps), goal))
   if (!isTRUE(score >= goal)) stop("the agent did not reach the goal", call. = FALSE)
 }

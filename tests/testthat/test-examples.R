@@ -10,8 +10,8 @@ final_return <- function(curve) c(utils::tail(curve$return, 1L))
 # An untrained agent gets about 22 on CartPole, -1200 on Pendulum and 0.25 at recalling.
 trainings <- list(
   ppo.R = list(goal = 475, train = quote(train_ppo())),
-  sac.R = list(goal = -400, train = quote(train_sac(rounds = 7))),
-  dqn.R = list(goal = 100, train = quote(train_dqn(goal = 100, rounds = 8000))),
+  sac.R = list(goal = -200, train = quote(train_sac())),
+  dqn.R = list(goal = 400, train = quote(train_dqn())),
   `ppo-recurrent.R` = list(goal = 0.9, train = quote(train_recurrent()))
 )
 
@@ -34,7 +34,8 @@ test_on("fast", "CartPole in tensor ops is CartPole in R", {
   shared <- load_example("rl-shared.R")
   state <- matrix(runif(80, -0.4, 0.4), 4L) * c(9, 1, 1, 1)
   action <- rep(0:1, 10L)
-  expect_close(as.matrix(shared$advance(ag_tensor(state), t(action))), unname(shared$advance(state, action)))
+  successor <- as.matrix(shared$advance(ag_tensor(state), t(action)))
+  expect_close(successor, unname(shared$advance(state, action)))
   expect_identical(as.double(shared$has_fallen(ag_tensor(state))), shared$has_fallen(state) + 0)
 })
 
