@@ -75,14 +75,14 @@ static double time_product(const Case *test, Tensor *const x[3], double *checksu
   enum { RUNS = 12 };
   Recording *recording = recording_new();
   must(recording && recording_begin(recording));
-  Tensor *a = call(test->turns_a ? OP_PERMUTE : OP_COPY, TRANSPOSED, x[0], NULL);
-  Tensor *b = call(test->turns_b ? OP_PERMUTE : OP_COPY, TRANSPOSED, x[1], NULL);
+  Tensor *a = test->turns_a ? call(OP_PERMUTE, TRANSPOSED, x[0], NULL) : tensor_retain(x[0]);
+  Tensor *b = test->turns_b ? call(OP_PERMUTE, TRANSPOSED, x[1], NULL) : tensor_retain(x[1]);
   Tensor *product = call(OP_MATMUL, NO_ATTRIBUTES, a, b);
   must(call_write(&(Call){OP_ASSIGN, (Operand[]){{x[2], 0}, {product, 0}}, .count = 2}, 0) &&
        recording_finish(recording) && recording_replay(recording, RUNS, NULL, NULL));
   int kernels = recording_plan(recording)->kernel_count;
-  double seconds[RUNS * 4], least = INFINITY;
-  must(recording_time_kernels(recording, RUNS, seconds));
+  double *seconds = memory_zeroed(RUNS, (size_t)kernels * sizeof(double)), least = INFINITY;
+  must(seconds && recording_time_kernels(recording, RUNS, seconds));
   for (int run = 0; run < RUNS; run++) {
     double total = 0;
     for (int i = 0; i < kernels; i++) total += seconds[run * kernels + i];
@@ -92,6 +92,7 @@ static double time_product(const Case *test, Tensor *const x[3], double *checksu
   must(tensor_read(norm, 0, 1, checksum, DTYPE_F64) && tensor_fill_zeros(x[2]));
   Tensor *made[] = {a, b, product, norm};
   for (int i = 0; i < LENGTH_OF(made); i++) tensor_release(made[i]);
+  memory_free(seconds);
   recording_free(recording);
   return least;
 }
@@ -120,6 +121,7 @@ static void compare(Gpu *gpu, const Tiling *tilings, int count, DType dtype) {
       printf("%s", fabs(checksum / expected[i] - 1) < 1e-4 ? "" : " WRONG");
     }
     printf("\n");
+    fflush(stdout);
   }
   for (int i = 0; i < 3 * LENGTH_OF(cases); i++) tensor_release(x[i / 3][i % 3]);
 }

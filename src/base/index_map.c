@@ -67,7 +67,7 @@ uint64_t hash_bytes(uint64_t hash, const void *data, size_t bytes) {
   for (; bytes >= sizeof(uint64_t); bytes -= sizeof(uint64_t), next += sizeof(uint64_t)) {
     uint64_t word;
     memcpy(&word, next, sizeof word);
-    hash = mix(hash ^ word) + 1;
+    hash = (hash << 13 | hash >> 51) + mix(word + 1); // the slow part does not wait for `hash`
   }
   uint32_t rest = 0;
   if (bytes) memcpy(&rest, next, sizeof rest);

@@ -12,7 +12,8 @@ Plan *plan_compile(const Trace *trace) {
                              .graph = {.dtype = trace->place.dtype},
                              .plan = plan};
   bool done = pass_lower(&compilation) && pass_simplify(&compilation) && pass_fuse(&compilation) &&
-              pass_schedule(&compilation) && pass_allocate(&compilation) && pass_emit(&compilation);
+              pass_hoist(&compilation) && pass_schedule(&compilation) &&
+              pass_allocate(&compilation) && pass_emit(&compilation);
   graph_free(&compilation.lowered);
   graph_free(&compilation.graph);
   memory_free(compilation.results.items);

@@ -14,7 +14,7 @@ typedef struct {
 
 // A view of a widened value loses nothing when it is narrowed again.
 static bool is_view_of(const Node *node, DType stored) {
-  if (!node || node_kind(node) != KIND_VIEW) return false;
+  if (!node || (node_kind(node) != KIND_VIEW && node->op != OP_DETACH)) return false;
   const Node *viewed = node->operands[0];
   return viewed->op == OP_CAST && viewed->operands[0]->dtype == stored;
 }
@@ -22,7 +22,8 @@ static bool is_view_of(const Node *node, DType stored) {
 static bool set_value(Lowering *lowering, int entry, Node *node) {
   DType dtype = (DType)lowering->entries[entry].dtype;
   Node *stored = lowering->stored[entry] = cast(node, dtype);
-  lowering->value[entry] = is_view_of(node, dtype) ? node : cast(stored, lowering->compilation->lowered.dtype);
+  lowering->value[entry] =
+      is_view_of(node, dtype) ? node : cast(stored, lowering->compilation->lowered.dtype);
   return stored && lowering->value[entry];
 }
 

@@ -44,6 +44,9 @@ bool pass_simplify(Compilation *compilation);
 // Groups nodes into steps: elementwise chains, and products with their epilogues.
 bool pass_fuse(Compilation *compilation);
 
+// Moves a chain up into the chain that it waits for.
+bool pass_hoist(Compilation *compilation);
+
 // Sends results to their slots and orders the steps into levels.
 bool pass_schedule(Compilation *compilation);
 

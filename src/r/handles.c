@@ -23,13 +23,14 @@ void handles_start(DllInfo *library) {
   saved_start(library);
 }
 
-static bool is_handle(SEXP x, const char *class) {
+// Only a handle from a file, or with a class added, has another class vector than ours.
+static bool is_handle(SEXP x, SEXP class) {
   return TYPEOF(x) == EXTPTRSXP && TYPEOF(R_ExternalPtrProtected(x)) == RAWSXP &&
-         Rf_inherits(x, class);
+         (Rf_getAttrib(x, R_ClassSymbol) == class || Rf_inherits(x, CHAR(STRING_ELT(class, 0))));
 }
 
-bool is_tensor(SEXP x) { return is_handle(x, "ag_tensor"); }
-bool is_buffer(SEXP x) { return is_handle(x, "ag_buffer"); }
+bool is_tensor(SEXP x) { return is_handle(x, tensor_class); }
+bool is_buffer(SEXP x) { return is_handle(x, buffer_class); }
 
 static SEXP empty_handle(TensorRole role) {
   SEXP handle = PROTECT(R_MakeExternalPtr(NULL, R_NilValue, R_NilValue));

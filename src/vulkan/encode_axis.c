@@ -149,24 +149,24 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   }
 }
 
-// ---- The sum of squares: a workgroup for each piece of each operand, then a sum of theirs ----
+// ---- The sum of squares: a workgroup for each piece of each operand ----
 
 typedef struct {
   uint64_t address, count;
 } Piece;
 
 static int64_t piece_length(const Kernel *kernel) {
-  enum { SHORTEST = 16 * GROUP, ENOUGH_PIECES = 1024 };
+  enum { SHORTEST = 4 * GROUP, ENOUGH_PIECES = 1024 };
   int64_t total = 0;
   for (int i = 0; i < kernel->input_count; i++) total += kernel->inputs[i].count;
   return larger(SHORTEST, divide_up(total, ENOUGH_PIECES));
 }
 
-// Of one member.
+// Of one member. An empty operand has one too, so that there is a workgroup to write the sum.
 static int64_t piece_count(const Kernel *kernel) {
   int64_t length = piece_length(kernel), count = 0;
   for (int i = 0; i < kernel->input_count; i++) {
-    count += divide_up(kernel->inputs[i].count / kernel->outputs->count, length);
+    count += larger(1, divide_up(kernel->inputs[i].count / kernel->outputs->count, length));
   }
   return count;
 }
@@ -174,36 +174,29 @@ static int64_t piece_count(const Kernel *kernel) {
 Needs measure_square_sum(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
   size_t pieces = (size_t)piece_count(kernel), all = pieces * (size_t)kernel->outputs->count;
-  return (Needs){pieces == 1 ? 1 : 2, all * sizeof(float), all * sizeof(Piece)};
+  return (Needs){1, all * sizeof(float), all * sizeof(Piece)};
 }
 
 int encode_square_sum(Encoder *encoder, const Kernel *kernels, int count, int phase) {
-  (void)count;
+  (void)count, (void)phase;
   int64_t length = piece_length(kernels), pieces = piece_count(kernels);
   int64_t members = kernels->outputs->count;
-  uint64_t result = address_of(encoder, kernels->outputs);
-  uint64_t partial = pieces == 1 ? result : scratch_of(encoder, kernels);
-  if (phase == 1) {
-    Arguments total = {.x = partial,
-                       .result = result,
-                       .op = OP_SUM,
-                       .inner = 1,
-                       .length = (uint32_t)pieces,
-                       .outer = (uint32_t)members};
-    return dispatch_lines(encoder, SHADER_REDUCE, total, 1);
-  }
-  uint64_t arguments[] = {encoder->tables.address, partial, (uint64_t)(pieces * members)};
+  struct {
+    uint64_t pieces, partial, result;
+    uint32_t members, per_member;
+  } arguments = {encoder->tables.address, scratch_of(encoder, kernels),
+                 address_of(encoder, kernels->outputs), (uint32_t)members, (uint32_t)pieces};
   for (int64_t member = 0; member < members; member++) {
     for (int i = 0; i < kernels->input_count; i++) {
       int64_t own = kernels->inputs[i].count / members;
       uint64_t start = address_of(encoder, &kernels->inputs[i]);
-      for (int64_t first = 0; first < own; first += length) {
+      for (int64_t first = 0; first < larger(own, 1); first += length) {
         Piece piece = {start + (uint64_t)(member * own + first) * sizeof(float),
                        (uint64_t)smaller(length, own - first)};
         add_table(encoder, &piece, sizeof piece);
       }
     }
   }
-  return dispatch(encoder, &(Variant){.shader = SHADER_SQUARE_SUM}, arguments, sizeof arguments,
+  return dispatch(encoder, &(Variant){.shader = SHADER_SQUARE_SUM}, &arguments, sizeof arguments,
                   pieces * members, 1);
 }

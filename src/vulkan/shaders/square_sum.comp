@@ -1,5 +1,6 @@
 #version 460
-// Each workgroup sums the squares of one piece of memory.
+// Each workgroup sums the squares of one piece of memory. The last of a member's to finish adds up
+// their sums, in a fixed order, which saves a dispatch.
 #include "common.glsl"
 #include "lanes.glsl"
 
@@ -7,23 +8,43 @@ layout(local_size_x = GROUP) in;
 
 struct Piece {
   Floats values;
-  uint count, unused;
+  uint count;
+  uint finished; // in a member's first piece; 0 between runs
 };
 
-BY_ADDRESS(16) readonly buffer Pieces { Piece at[]; };
+BY_ADDRESS(16) coherent buffer Pieces { Piece at[]; };
+BY_ADDRESS(4) coherent buffer Partial { float at[]; };
 
 layout(push_constant) uniform Arguments {
   Pieces pieces;
-  Floats partial;
-  uint piece_count;
+  Partial partial;
+  Floats result;
+  uint members, per_member;
 };
 
+shared bool is_last;
+
 void main() {
-  if (group_index() >= piece_count) return;
+  uint member = group_index() / per_member, first = member * per_member;
+  if (member >= members) return;
   Floats values = pieces.at[group_index()].values;
   uint count = pieces.at[group_index()].count, lane = gl_LocalInvocationID.x;
   float total = 0;
   for (uint i = lane; i < count; i += GROUP) total += values.at[i] * values.at[i];
   total = sum_over_lanes(total, lane, GROUP);
-  if (lane == 0) partial.at[group_index()] = total;
+  if (per_member > 1) {
+    if (lane == 0) {
+      partial.at[group_index()] = total;
+      memoryBarrierBuffer();
+      is_last = atomicAdd(pieces.at[first].finished, 1) == per_member - 1;
+      if (is_last) pieces.at[first].finished = 0;
+      memoryBarrierBuffer();
+    }
+    barrier();
+    if (!is_last) return;
+    total = 0;
+    for (uint i = lane; i < per_member; i += GROUP) total += partial.at[first + i];
+    total = sum_over_lanes(total, lane, GROUP);
+  }
+  if (lane == 0) result.at[member] = total;
 }
