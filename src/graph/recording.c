@@ -251,8 +251,8 @@ bool recording_time_kernels(Recording *recording, int runs, double *seconds) {
   for (int i = 0; done && i < count; i++) {
     const Dependency *dependency = &contents->dependencies.items[i];
     if (!dependency->is_written) continue;
-    saved[i] = tensor_new((Place){cpu_device(), plan->place.dtype}, &dependency->tensor->shape,
-                          DTYPE_F32, MEMORY_RESIDENT);
+    saved[i] = tensor_new((Place){cpu_device(), dependency->tensor->dtype},
+                          &dependency->tensor->shape, DTYPE_F32, MEMORY_RESIDENT);
     done = saved[i] && tensor_transfer(saved[i], dependency->tensor);
   }
   bool is_saved = done;

@@ -5,14 +5,13 @@
 // The first that fits the device and gives enough workgroups is used; bench/products.c compares
 // them.
 static const Tiling tilings[] = {
-    {{16, 16}, {2, 2}, 1, 16, 1, 240},
-    {{8, 8}, {2, 2}, 4, 32, 1, 120},
-    {{8, 8}, {1, 1}, 4, 64, 1, 120},
+    {{16, 16}, {2, 2}, 1, 16, 1, 240}, {{16, 8}, {2, 2}, 2, 16, 2, 120},
+    {{16, 16}, {1, 1}, 1, 16, 2, 120}, {{8, 8}, {1, 1}, 4, 64, 1, 120},
     {{4, 4}, {1, 1}, 8, 64, 1, 0}, // within Vulkan's guaranteed limits, as the last of the next
 };
 
 static const Tiling half_tilings[] = {
-    {{2, 2}, {4, 4}, 1, 32, 2, 120},
+    {{2, 2}, {4, 4}, 1, 32, 1, 120},
     {{2, 1}, {2, 4}, 1, 32, 1, 0},
 };
 

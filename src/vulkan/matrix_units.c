@@ -55,7 +55,14 @@ void enable_matrix_units(Gpu *gpu, VkPhysicalDeviceVulkan12Features *enabled) {
   vk.GetPhysicalDeviceFeatures2(
       gpu->physical, &(VkPhysicalDeviceFeatures2){
                          .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, .pNext = &offered});
-  bool has_all = matrices.is_supported && subgroups.computeFullSubgroups && offered.shaderFloat16 &&
+  VkPhysicalDeviceVulkan12Properties rounding = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  vk.GetPhysicalDeviceProperties2(
+      gpu->physical,
+      &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                     .pNext = &rounding});
+  bool has_all = rounding.shaderRoundingModeRTEFloat16 && matrices.is_supported &&
+                 subgroups.computeFullSubgroups && offered.shaderFloat16 &&
                  offered.vulkanMemoryModel;
   gpu->fragment_edge = has_all ? find_edge(gpu) : 0;
   if (gpu->fragment_edge == 0) return;

@@ -5,15 +5,18 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_EXT_spirv_intrinsics : require
 #include "common.glsl"
-#include "halves.glsl"
 #include "product.glsl"
+
+spirv_execution_mode(capabilities = [4467], 4462, 16); // RoundingModeRTE: f16 rounds to the nearest
 
 // Constants 1 to 10 are those of product.comp, with subgroups and fragments for invocations and fours.
 layout(constant_id = 11) const uint EDGE = 16; // of a fragment, along all three sides
 layout(constant_id = 12) const bool NARROWS = false; // the result is f16 too
 
-BY_ADDRESS(16) buffer Runs { uvec4 at[]; };
+BY_ADDRESS(16) readonly buffer Runs { uvec4 at[]; };
+BY_ADDRESS(16) writeonly buffer Results { uvec4 at[]; };
 
 const uint A_WIDTH = EDGE * SIDE_DOWN * DOWN, B_WIDTH = EDGE * SIDE_ACROSS * ACROSS;
 const bool A_IS_DEEP = (A_READING & RUNS_DEEP) != 0, B_IS_DEEP = (B_READING & RUNS_DEEP) != 0;
@@ -24,11 +27,14 @@ const uint B_RUNS = (B_IS_DEEP ? STEP : B_WIDTH) / 8, B_LINES = B_IS_DEEP ? B_WI
 const uint A_LOADS = A_RUNS * A_LINES / INVOCATIONS, B_LOADS = B_RUNS * B_LINES / INVOCATIONS;
 const uint B_START = (A_RUNS + 1) * A_LINES, BUFFER = B_START + (B_RUNS + 1) * B_LINES;
 
-shared uvec4 stage[BUFFERS * BUFFER];
+// It then holds a column of fragments of each subgroup.
+const uint SUM_PITCH = DOWN * EDGE / 4 + 1, SUM_ROOM = SIDE_DOWN * SIDE_ACROSS * EDGE * SUM_PITCH;
+shared uvec4 stage[BUFFERS * BUFFER > SUM_ROOM ? BUFFERS * BUFFER : SUM_ROOM];
 
 #define FRAGMENT(type, use) coopmat<type, gl_ScopeSubgroup, EDGE, EDGE, use>
 FRAGMENT(float, gl_MatrixUseAccumulator) sums[DOWN * ACROSS];
 uvec4 next_a[A_LOADS], next_b[B_LOADS];
+uint depth_left; // from the start of those
 
 // As (run, line).
 uvec2 position_of_load(uint load, uint runs) {
@@ -36,14 +42,19 @@ uvec2 position_of_load(uint load, uint runs) {
   return uvec2(i % runs, i / runs);
 }
 
+// A load outside the operand repeats one inside, so that none waits for a branch.
 uvec4 fetch(Floats source, Panel panel, bool is_deep, uvec2 position, uint first) {
-  uvec2 at = is_deep ? uvec2(position.y, 8 * position.x) : uvec2(8 * position.x, position.y);
-  at.y += first;
-  if (at.x >= panel.size.x || at.y >= panel.size.y) return uvec4(0);
+  uvec2 run = is_deep ? uvec2(1, 8) : uvec2(8, 1);
+  uvec2 at = min((is_deep ? position.yx : position) * run + uvec2(0, first), panel.size - run);
   return Runs(source).at[(panel.start + at.x * panel.strides.x + at.y * panel.strides.y) / 8];
 }
 
+uvec4 within_depth(uvec4 run, bool is_deep, uvec2 position) {
+  return (is_deep ? 8 * position.x : position.y) < depth_left ? run : uvec4(0);
+}
+
 void fetch_step(Panel panel_a, Panel panel_b, uint first) {
+  depth_left = panel_a.size.y - first;
   [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
     next_a[i] = fetch(a, panel_a, A_IS_DEEP, position_of_load(i, A_RUNS), first);
   }
@@ -55,11 +66,11 @@ void fetch_step(Panel panel_a, Panel panel_b, uint first) {
 void share_step(uint start) {
   [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
     uvec2 at = position_of_load(i, A_RUNS);
-    stage[start + at.y * (A_RUNS + 1) + at.x] = next_a[i];
+    stage[start + at.y * (A_RUNS + 1) + at.x] = within_depth(next_a[i], A_IS_DEEP, at);
   }
   [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
     uvec2 at = position_of_load(i, B_RUNS);
-    stage[start + B_START + at.y * (B_RUNS + 1) + at.x] = next_b[i];
+    stage[start + B_START + at.y * (B_RUNS + 1) + at.x] = within_depth(next_b[i], B_IS_DEEP, at);
   }
 }
 
@@ -88,34 +99,36 @@ void multiply_step(uint start, uvec2 own) {
   }
 }
 
+uint narrowed(vec2 pair) { return packFloat2x16(f16vec2(pair)); }
+
 void write_run(uint element, uint row, uint place) {
-  uvec4 bits[2];
-  [[unroll]] for (uint i = 0; i < 8; i++) {
-    float sum = uintBitsToFloat(stage[place + i / 4][i % 4]);
-    bits[i / 4][i % 4] = floatBitsToUint(finished(element + i, row + i, sum));
+  vec4 run[2] = {uintBitsToFloat(stage[place]), uintBitsToFloat(stage[place + 1])};
+  if (EPILOGUE != OP_COPY || has_bias != 0) {
+    [[unroll]] for (uint i = 0; i < 8; i++) {
+      run[i / 4][i % 4] = finished(element + i, row + i, run[i / 4][i % 4]);
+    }
   }
-  if (!NARROWS) {
-    Runs(result).at[element / 4] = bits[0];
-    Runs(result).at[element / 4 + 1] = bits[1];
-    return;
+  if (NARROWS) {
+    Results(result).at[element / 8] =
+        uvec4(narrowed(run[0].xy), narrowed(run[0].zw), narrowed(run[1].xy), narrowed(run[1].zw));
+  } else {
+    Results(result).at[element / 4] = floatBitsToUint(run[0]);
+    Results(result).at[element / 4 + 1] = floatBitsToUint(run[1]);
   }
-  uvec4 halves;
-  [[unroll]] for (uint i = 0; i < 4; i++) {
-    halves[i] = narrow(bits[i / 2][i % 2 * 2], false) | narrow(bits[i / 2][i % 2 * 2 + 1], false) << 16;
-  }
-  Runs(result).at[element / 8] = halves;
 }
 
-// Which lane holds which sum is the device's secret, so a fragment passes through shared memory.
-void write_fragment(uint fragment, uvec2 corner, uint batch) {
-  uint start = gl_SubgroupID * (EDGE * EDGE / 4);
+// Which lane holds which sum is the device's secret, so they pass through shared memory.
+void write_fragments(uint across, uvec2 corner, uint batch) {
+  const uint HEIGHT = DOWN * EDGE;
+  uint start = gl_SubgroupID * EDGE * SUM_PITCH;
   [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) {
-    if (i == fragment) coopMatStore(sums[i], stage, start, EDGE / 4, BY_COLUMNS);
+    if (i / DOWN == across) coopMatStore(sums[i], stage, start + i % DOWN * EDGE / 4, SUM_PITCH, BY_COLUMNS);
   }
   subgroupBarrier();
-  for (uint i = 8 * gl_SubgroupInvocationID; i < EDGE * EDGE; i += 8 * gl_SubgroupSize) {
-    uvec2 at = corner + EDGE * uvec2(fragment % DOWN, fragment / DOWN) + uvec2(i % EDGE, i / EDGE);
-    if (at.x < rows && at.y < columns) write_run((batch * columns + at.y) * rows + at.x, at.x, start + i / 4);
+  for (uint i = 8 * gl_SubgroupInvocationID; i < HEIGHT * EDGE; i += 8 * gl_SubgroupSize) {
+    uvec2 at = corner + uvec2(i % HEIGHT, across * EDGE + i / HEIGHT);
+    if (at.x >= rows || at.y >= columns) continue;
+    write_run((batch * columns + at.y) * rows + at.x, at.x, start + i / HEIGHT * SUM_PITCH + i % HEIGHT / 4);
   }
   subgroupBarrier();
 }
@@ -126,5 +139,5 @@ void main() {
   uvec2 own = EDGE * uvec2(gl_SubgroupID % SIDE_DOWN * DOWN, gl_SubgroupID / SIDE_DOWN * ACROSS);
   [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) sums[i] = FRAGMENT(float, gl_MatrixUseAccumulator)(0.0);
   SUM_OVER_DEPTH(work, own)
-  [[dont_unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) write_fragment(i, work.corner + own, work.batch);
+  [[dont_unroll]] for (uint i = 0; i < ACROSS; i++) write_fragments(i, work.corner + own, work.batch);
 }
