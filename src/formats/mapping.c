@@ -47,7 +47,6 @@ bool mapping_is_intact(const Mapping *mapping) {
   if (mapping->size == 0) return true;
   struct stat status;
   if (fstat(mapping->descriptor, &status) != 0) return fail_as_the_system_says();
-  if ((size_t)status.st_size == mapping->size && status.st_mtime == mapping->changed_at)
-    return true;
-  return FAIL(FAILURE_FILE, "the file has been changed since it was opened");
+  return ((size_t)status.st_size == mapping->size && status.st_mtime == mapping->changed_at) ||
+         FAIL(FAILURE_FILE, "the file has been changed since it was opened");
 }

@@ -1,0 +1,43 @@
+// GGUF's types, and vectors of them. R/quantize.R has checked the types and the lengths.
+#include "formats/blocks.h"
+#include "r/glue.h"
+
+// The columns of the table of types, by type number from 0. A number with no type has no name.
+SEXP ffi_block_types(void) {
+  const char *names[] = {"type_name", "type_size", "block_size", "needs_importance", ""};
+  const SEXPTYPE kinds[] = {STRSXP, INTSXP, INTSXP, LGLSXP};
+  SEXP table = PROTECT(Rf_mkNamed(VECSXP, names)), columns[LENGTH_OF(kinds)];
+  for (int i = 0; i < LENGTH_OF(kinds); i++) {
+    columns[i] = SET_VECTOR_ELT(table, i, Rf_allocVector(kinds[i], BLOCK_TYPE_COUNT));
+  }
+  for (int id = 0; id < BLOCK_TYPE_COUNT; id++) {
+    BlockType type = block_type(id) ? *block_type(id) : (BlockType){0};
+    SET_STRING_ELT(columns[0], id, type.name ? Rf_mkChar(type.name) : NA_STRING);
+    INTEGER(columns[1])[id] = type.bytes;
+    INTEGER(columns[2])[id] = type.values;
+    LOGICAL(columns[3])[id] = type.needs_importance;
+  }
+  UNPROTECT(1);
+  return table;
+}
+
+SEXP ffi_encode_blocks(SEXP id, SEXP values, SEXP row_count, SEXP row_length, SEXP importance) {
+  caller = "quantizing";
+  const BlockType *type = block_type(Rf_asInteger(id));
+  int64_t rows = (int64_t)Rf_asReal(row_count), length = (int64_t)Rf_asReal(row_length);
+  SEXP bytes = PROTECT(Rf_allocVector(RAWSXP, rows * length / type->values * type->bytes));
+  must(blocks_encode(type, RAW(bytes), REAL_RO(values), rows, length,
+                     importance == R_NilValue ? NULL : REAL_RO(importance)));
+  UNPROTECT(1);
+  return bytes;
+}
+
+SEXP ffi_decode_blocks(SEXP id, SEXP bytes, SEXP count) {
+  caller = "dequantizing";
+  const BlockType *type = block_type(Rf_asInteger(id));
+  must(blocks_check_readable(type));
+  SEXP values = PROTECT(Rf_allocVector(REALSXP, (R_xlen_t)Rf_asReal(count)));
+  blocks_decode(type, REAL(values), RAW_RO(bytes), XLENGTH(values));
+  UNPROTECT(1);
+  return values;
+}
