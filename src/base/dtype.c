@@ -4,7 +4,7 @@
 #include <string.h>
 
 const char *dtype_name(DType dtype) {
-  static const char *const names[DTYPE_COUNT] = {"f32", "f64", "f16", "bf16"};
+  static const char *const names[DTYPE_COUNT] = {"f32", "f64", "f16", "bf16", "q8_0", "q4_0"};
   return names[dtype];
 }
 

@@ -61,14 +61,34 @@ bool tensor_check_ready(const Tensor *tensor) {
   }
 }
 
+// A device moves a quantized tensor as so many f32 elements, which it does not look at.
+static Transfer transfer_of(const Tensor *tensor, int64_t first, int64_t count, const void *data,
+                            DType dtype) {
+  if (!dtype_is_quantized(tensor->dtype)) {
+    return (Transfer){&tensor->storage, tensor->dtype, first, count, (void *)data, dtype};
+  }
+  int64_t words = (int64_t)(tensor_bytes(tensor) / sizeof(float));
+  return (Transfer){&tensor->storage, DTYPE_F32, 0, words, (void *)data, DTYPE_F32};
+}
+
 bool tensor_upload(Tensor *tensor, int64_t first, int64_t count, const void *data, DType dtype) {
-  Transfer transfer = {&tensor->storage, tensor->dtype, first, count, (void *)data, dtype};
+  if (dtype_is_quantized(tensor->dtype) && dtype != tensor->dtype) {
+    return FAIL(FAILURE_ARGUMENT, "a quantized tensor cannot be changed");
+  }
+  Transfer transfer = transfer_of(tensor, first, count, data, dtype);
   return tensor->storage.device->upload(&transfer);
 }
 
 bool tensor_download(const Tensor *tensor, int64_t first, int64_t count, void *data, DType dtype) {
-  Transfer transfer = {&tensor->storage, tensor->dtype, first, count, data, dtype};
-  return tensor->storage.device->download(&transfer);
+  Transfer transfer = transfer_of(tensor, first, count, data, dtype);
+  bool widens = dtype_is_quantized(tensor->dtype) && dtype != tensor->dtype;
+  if (!widens) return tensor->storage.device->download(&transfer);
+  QuantizedMatrix matrix = {transfer.host = memory_allocate(tensor_bytes(tensor)), tensor->dtype,
+                            tensor->shape.size[0], tensor->shape.size[1]};
+  bool done = matrix.words && tensor->storage.device->download(&transfer);
+  if (done) quantized_read(&matrix, first, count, data, dtype);
+  memory_free(matrix.words);
+  return done;
 }
 
 bool tensor_transfer(Tensor *target, const Tensor *source) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/device.h"
-#include "base/shape.h"
+#include "base/quantized.h"
 
 // Saved tensors hold these numbers: add to the end.
 typedef enum {
@@ -38,22 +38,24 @@ typedef struct {
 
 // The dtype of the storage of a tensor labelled `label` at `place`.
 static inline DType stored_dtype(Place place, DType label) {
-  return place.device->is_host ? place.dtype : label;
+  return place.device->is_host && !dtype_is_quantized(label) ? place.dtype : label;
 }
 
 static inline size_t tensor_bytes(const Tensor *tensor) {
+  if (dtype_is_quantized(tensor->dtype)) return quantized_bytes(tensor->dtype, &tensor->shape);
   return (size_t)shape_count(&tensor->shape) * dtype_bytes(tensor->dtype);
 }
 
 static inline bool tensor_is_at(const Tensor *tensor, Place place) {
   return tensor->storage.device == place.device &&
-         (!place.device->is_host || tensor->dtype == place.dtype);
+         (!place.device->is_host || tensor->dtype == place.dtype ||
+ dtype_is_quantized(tensor->dtype));
 }
 
 // The place where ops on `tensor` alone would run without a conversion.
 static inline Place tensor_place(const Tensor *tensor) {
   Device *device = tensor->storage.device;
-  return (Place){device, device->is_host ? tensor->dtype : DTYPE_F32};
+  return (Place){device, tensor->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32};
 }
 
 // Makes `tensor` a borrowed tensor over host memory that the caller keeps alive.
@@ -70,7 +72,7 @@ void tensor_release(Tensor *tensor);
 bool tensor_check_ready(const Tensor *tensor);
 
 // These reach the storage directly. Queued work and tapes are the caller's concern: front ends use
-// the functions of graph/values.h.
+// the functions of graph/values.h. In its own dtype, a quantized tensor moves only whole.
 bool tensor_upload(Tensor *tensor, int64_t first, int64_t count, const void *data, DType dtype);
 bool tensor_download(const Tensor *tensor, int64_t first, int64_t count, void *data, DType dtype);
 bool tensor_transfer(Tensor *target, const Tensor *source);

@@ -14,6 +14,7 @@ Node *graph_add(Graph *graph, Op op, Node **operands, int count, const Attribute
   }
   Shape shape;
   if (!shapes || !op_table[op].shape(&(Signature){shapes, count, attributes}, &shape)) return NULL;
+  if (has_quantized_form(op, operands, attributes)) return quantized_form(op, operands);
   if (op_table[op].expand) return op_table[op].expand(operands, count, attributes);
 
   Node *node = region_zeroed(&graph->region, 1, sizeof *node + (size_t)count * sizeof(Node *));

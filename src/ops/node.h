@@ -43,6 +43,10 @@ void graph_free(Graph *graph);
 // Adds a primitive, or the expansion of a composite.
 Node *graph_add(Graph *graph, Op op, Node **operands, int count, const Attributes *attributes);
 
+// What graph_add() makes instead of a cast or a product that meets a quantized tensor.
+bool has_quantized_form(Op op, Node *const *operands, const Attributes *attributes);
+Node *quantized_form(Op op, Node *const *operands);
+
 Node *graph_constant(Graph *graph, double number);
 
 static inline OpKind node_kind(const Node *node) { return op_table[node->op].kind; }

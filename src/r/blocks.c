@@ -1,4 +1,4 @@
-// GGUF's types, and vectors of them. R/quantize.R has checked the types and the lengths.
+// GGUF's types, and vectors and tensors of them. R/quantize.R has checked the types and the lengths.
 #include "formats/blocks.h"
 #include "r/glue.h"
 
@@ -40,4 +40,33 @@ SEXP ffi_decode_blocks(SEXP id, SEXP bytes, SEXP count) {
   blocks_decode(type, REAL(values), RAW_RO(bytes), XLENGTH(values));
   UNPROTECT(1);
   return values;
+}
+
+// From the q8_0 or q4_0 blocks of each row in turn.
+SEXP ffi_quantized_tensor(SEXP id, SEXP blocks, SEXP row_count, SEXP row_length) {
+  caller = "making a quantized tensor";
+  const BlockType *type = block_type(Rf_asInteger(id));
+  const uint8_t *bytes = RAW_RO(blocks);
+  int64_t rows = (int64_t)Rf_asReal(row_count), columns = (int64_t)Rf_asReal(row_length);
+  Shape shape = shape_matrix(rows, columns);
+  must(check_not_recording("reading R data") && quantized_check_shape(&shape));
+  follow_fast_option();
+  DType dtype = type->codes.low.bits == 8 ? DTYPE_Q8_0 : DTYPE_Q4_0;
+  // In a parameter's role it follows the device, and recordings may use it.
+  SEXP handle = PROTECT(handle_new(modes.place, &shape, dtype, ROLE_PARAMETER));
+  Tensor *tensor = tensor_in(handle);
+  QuantizedMatrix matrix = {memory_zeroed(tensor_bytes(tensor), 1), dtype, rows, columns};
+  must(matrix.words);
+  BlockFields fields;
+  for (int64_t row = 0; row < rows; row++) {
+    for (int64_t block = 0; block < columns / QUANTIZED_BLOCK; block++, bytes += type->bytes) {
+      block_unpack(type, bytes, &fields);
+      quantized_set_block(&matrix, row, block, fields.d, fields.codes);
+    }
+  }
+  bool done = tensor_upload(tensor, 0, shape_count(&shape), matrix.words, dtype);
+  memory_free(matrix.words);
+  must(done);
+  UNPROTECT(1);
+  return handle;
 }

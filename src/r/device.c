@@ -17,7 +17,7 @@ Place as_place(SEXP place) {
 
 DType as_label(SEXP dtype) {
   if (dtype == R_NilValue) return current_label;
-  for (DType label = 0; TYPEOF(dtype) == STRSXP && XLENGTH(dtype) == 1 && label < DTYPE_COUNT;
+  for (DType label = 0; TYPEOF(dtype) == STRSXP && XLENGTH(dtype) == 1 && label <= DTYPE_BF16;
        label++) {
     if (label != DTYPE_F64 && strcmp(CHAR(STRING_ELT(dtype, 0)), dtype_name(label)) == 0) {
       return label;

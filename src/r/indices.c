@@ -7,6 +7,7 @@ SEXP as_indices(SEXP x, const char *argument, int axis) {
   Shape shape = shape_scalar();
   if (is_tensor(x)) {
     const Tensor *tensor = tensor_in(x);
+    if (dtype_is_quantized(tensor->dtype)) stop(FAILURE_ARGUMENT, "%s is quantized", argument);
     shape.size[axis] = shape_count(&tensor->shape);
     return shape_equal(&shape, &tensor->shape) ? x
                                                : run_on(x, OP_RESHAPE, attributes_of_shape(&shape));

@@ -55,6 +55,14 @@ void saved_describe(SEXP bytes, const Tensor *tensor) {
   memcpy(RAW(bytes), &header, sizeof header);
 }
 
+static bool can_be_stored(const Header *header, const Shape *shape) {
+  if (!dtype_is_quantized((DType)header->label)) {
+    return header->dtype <= DTYPE_F64 && shape_check(shape);
+  }
+  return header->dtype == header->label && header->role == ROLE_PARAMETER &&
+         !header->requires_grad && quantized_check_shape(shape);
+}
+
 void saved_read(SEXP bytes, Tensor *tensor) {
   Header header = {0};
   if (XLENGTH(bytes) >= (R_xlen_t)sizeof header) memcpy(&header, RAW(bytes), sizeof header);
@@ -65,8 +73,8 @@ void saved_read(SEXP bytes, Tensor *tensor) {
   }
   Shape shape;
   memcpy(shape.size, header.sizes, sizeof shape.size);
-  bool is_sound = is_ours && header.dtype <= DTYPE_F64 && header.label < DTYPE_COUNT &&
-                  header.label != DTYPE_F64 && header.role < ROLE_COUNT && shape_check(&shape);
+  bool is_sound = is_ours && header.role < ROLE_COUNT && header.label < DTYPE_COUNT &&
+                  header.label != DTYPE_F64 && can_be_stored(&header, &shape);
   if (is_sound) {
     tensor_borrow(tensor, (Place){cpu_device(), (DType)header.dtype}, &shape, (DType)header.label,
                   NULL);
@@ -93,16 +101,12 @@ static const Tensor *subject_of(SEXP stand_in) {
 }
 
 static DType saved_dtype(const Tensor *tensor) {
-  return tensor->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32;
-}
-
-static int64_t saved_count(const Tensor *tensor) {
-  return tensor->state == TENSOR_READY ? shape_count(&tensor->shape) : 0;
+  return tensor->dtype == DTYPE_F16 || tensor->dtype == DTYPE_BF16 ? DTYPE_F32 : tensor->dtype;
 }
 
 static R_xlen_t saved_length(const Tensor *tensor) {
-  return (R_xlen_t)(sizeof(Header) +
-                    (size_t)saved_count(tensor) * dtype_bytes(saved_dtype(tensor)));
+  Tensor saved = {.shape = tensor->shape, .dtype = saved_dtype(tensor)};
+  return (R_xlen_t)(sizeof(Header) + (tensor->state == TENSOR_READY ? tensor_bytes(&saved) : 0));
 }
 
 static SEXP make_bytes(SEXP stand_in) {
@@ -111,7 +115,7 @@ static SEXP make_bytes(SEXP stand_in) {
   SEXP bytes = Rf_allocVector(RAWSXP, saved_length(tensor));
   Header header = header_of(tensor, saved_dtype(tensor), sizeof header);
   memcpy(RAW(bytes), &header, sizeof header);
-  must(!header.has_value || tensor_read(tensor, 0, saved_count(tensor), RAW(bytes) + sizeof header,
+  must(!header.has_value || tensor_read(tensor, 0, shape_count(&tensor->shape), RAW(bytes) + sizeof header,
                                         saved_dtype(tensor)));
   return bytes;
 }

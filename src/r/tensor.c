@@ -131,7 +131,9 @@ static void set_requires_grad(SEXP handle, bool on) {
 SEXP ffi_set_field(SEXP x, SEXP name, SEXP value) {
   caller = "ag_tensor";
   const Tensor *tensor = as_tensor(x, "x");
-  if (is_named(name, "data")) {
+  if (dtype_is_quantized(tensor->dtype)) {
+    stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed; ag_param(x) is a copy that can");
+  } else if (is_named(name, "data")) {
     set_data(x, value);
   } else if (is_named(name, "grad")) {
     R_SetExternalPtrTag(x, value == R_NilValue ? value : as_gradient(value, tensor));

@@ -33,6 +33,7 @@ typedef Needs Measure(const Gpu *gpu, const Kernel *kernel);
 
 Encode encode_elementwise, encode_product, encode_axis, encode_window, encode_square_sum,
     encode_cast;
+Encode encode_quantized;
 Measure measure_elementwise, measure_product, measure_axis, measure_window, measure_square_sum;
 
 static inline uint64_t address_of(const Encoder *encoder, const Access *access) {

@@ -136,6 +136,8 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
   case OP_CONCAT: return encode_concat(encoder, kernels, arguments);
   case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments);
+  case OP_DEQUANTIZE:
+  case OP_QUANTIZED_PRODUCT: return encode_quantized(encoder, kernels, count, phase);
   case OP_ARGSORT: return encode_argsort(encoder, kernels, arguments, phase);
   case OP_SCAN:
     return dispatch(encoder, &(Variant){.shader = SHADER_SCAN}, &arguments, sizeof arguments,

@@ -22,6 +22,8 @@ static const uint32_t elementwise[] =
 #include "generated/cast.inc"
 , uniform[] =
 #include "generated/uniform.inc"
+, quantized[] =
+#include "generated/quantized.inc"
 , scan[] =
 #include "generated/scan.inc"
 , argsort[] =
@@ -45,6 +47,7 @@ static const struct {
     [SHADER_SCATTER_ADD] = {scatter_add, sizeof scatter_add},
     [SHADER_CAST] = {cast, sizeof cast},
     [SHADER_UNIFORM] = {uniform, sizeof uniform},
+    [SHADER_QUANTIZED] = {quantized, sizeof quantized},
     [SHADER_SCAN] = {scan, sizeof scan},
     [SHADER_ARGSORT] = {argsort, sizeof argsort},
     [SHADER_WINDOW_ARGMAX] = {window_argmax, sizeof window_argmax},

@@ -4,6 +4,7 @@
 #include "cpu/kernels/indexing.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/program.h"
+#include "cpu/kernels/quantized.h"
 #include "cpu/kernels/random.h"
 #include "cpu/kernels/reductions.h"
 #include "cpu/kernels/sequences.h"
@@ -12,6 +13,8 @@
 TARGET void KERNEL_SET(const Work *work) {
   switch (work->kernel->op) {
   case OP_MATMUL: run_product(work); break;
+  case OP_QUANTIZED_PRODUCT: run_quantized_product(work); break;
+  case OP_DEQUANTIZE: run_dequantize(work); break;
   case OP_SUM: run_sum(work); break;
   case OP_SQUARE_SUM: run_square_sum(work); break;
   case OP_ARGMAX: run_argmax(work); break;
