@@ -17,6 +17,7 @@
 #' @param d_model The number of rows of the layer's inputs and result.
 #' @param dropout The rate of dropout on the attention weights while training.
 #' @param bias Whether the output projection has a bias.
+#' @param projection_bias Whether the projections of `q`, `k` and `v` have biases, as PyTorch's do.
 #' @return A tensor shaped like `q`; or a layer.
 #' @examples
 #' x <- matrix(rnorm(8 * 5), 8)
@@ -39,11 +40,13 @@ ag_flash_attention <- function(q, k, v, n_heads, scale = NULL, mask = NULL, caus
 
 #' @rdname ag_flash_attention
 #' @export
-ag_multihead_attention <- function(d_model, n_heads, dropout = 0.0, bias = TRUE) {
+ag_multihead_attention <- function(d_model, n_heads, dropout = 0.0, bias = TRUE,
+                                   projection_bias = FALSE) {
   check(is_count(d_model), d_model, "a positive whole number")
   check_heads(n_heads, d_model)
   check_rate(dropout, "dropout")
   check(is_flag(bias), bias, "TRUE or FALSE")
+  check(is_flag(projection_bias), projection_bias, "TRUE or FALSE")
   size <- as.integer(d_model / n_heads)
   fields <- list(
     d_model = d_model, n_heads = n_heads, dropout = dropout, d_k = size, d_v = size,
@@ -51,20 +54,25 @@ ag_multihead_attention <- function(d_model, n_heads, dropout = 0.0, bias = TRUE)
   )
   projection <- function(name) ag_param(glorot_weights(d_model, d_model))
   params <- sapply(c("W_q", "W_k", "W_v", "W_o"), projection, simplify = FALSE)
-  if (bias) params$b_o <- ag_param(rep(0, d_model))
+  biases <- c(if (bias) "b_o", if (projection_bias) c("b_q", "b_k", "b_v"))
+  params[biases] <- lapply(biases, \(name) ag_param(rep(0, d_model)))
   self <- new_layer("ag_multihead_attention", fields, params)
   self$forward <- function(q, k = q, v = k, causal_mask = FALSE) {
     check(is_flag(causal_mask), causal_mask, "TRUE or FALSE")
-    queries <- ag_matmul(self$W_q, q)
-    keys <- ag_matmul(self$W_k, k)
-    values <- ag_matmul(self$W_v, v)
+    queries <- projected(self$W_q, q, self$b_q)
+    keys <- projected(self$W_k, k, self$b_k)
+    values <- projected(self$W_v, v, self$b_v)
     check_attention_shapes(queries, keys, values, n_heads, 1L)
     rate <- if (watched(self, "training")) watched(self, "dropout") else 0
     scale <- watched(self, "scale")
     mixed <- attend(queries, keys, values, n_heads, 1L, scale, NULL, causal_mask, rate)
-    if (bias) dense(self$W_o, mixed, self$b_o) else ag_matmul(self$W_o, mixed)
+    projected(self$W_o, mixed, self$b_o)
   }
   self
+}
+
+projected <- function(weight, x, bias) {
+  if (is.null(bias)) ag_matmul(weight, x) else dense(weight, x, bias)
 }
 
 check_heads <- function(n_heads, d_model) {

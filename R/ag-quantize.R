@@ -31,7 +31,7 @@ quantized_tensor <- function(bytes, type, ne0, ne1) {
   check(is_count(ne1), ne1, "positive and whole")
   check_whole_blocks(type, ne0, "ne0")
   check_long_enough(bytes, ggml_type_sizef(type) * ne0 * ne1, "bytes")
-  .Call(ffi_quantized_tensor, type, bytes, ne1, ne0)
+  .Call(ffi_quantized_tensor, type, bytes, 0, as.integer(c(ne1, ne0)))
 }
 
 # For a quantized_tensor() of sizes `k` and `m`, and x `[k, n]`: `[m, n]`.

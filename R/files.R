@@ -15,24 +15,31 @@ with_file_errors <- function(expr, verb, path) {
   outcome[[1L]]
 }
 
-# As saveRDS(), but what is at `path` stays there until the new file is whole.
-save_atomically <- function(object, path) {
+# Has `write` fill a new file, whose name it is given. What is at `path` stays until that is whole.
+replace_atomically <- function(path, write) {
   check_path(path)
-  force(object)
   target <- normalizePath(path, mustWork = FALSE) # a link stays a link
   partial <- tempfile(".ggmlR-", dirname(target))
   on.exit(unlink(partial))
   with_file_errors(verb = "write", path = path, {
     file.create(partial)
     if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
+    write(partial)
+    file.rename(partial, target)
+  })
+  invisible(path)
+}
+
+save_atomically <- function(object, path) {
+  check_path(path)
+  force(object)
+  replace_atomically(path, function(partial) {
     # These warn only of packages that a closure may need.
     suppressWarnings({
       saveRDS(object, partial)
       readRDS(partial) # R does not report a disk that fills up at the last block
     })
-    file.rename(partial, target)
   })
-  invisible(path)
 }
 
 # As readRDS(), which accepts many damaged files because it stops before their checksum.

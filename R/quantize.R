@@ -46,7 +46,7 @@ decode_blocks <- function(type, raw_data, n_elements) {
   check(is.raw(raw_data), raw_data, "a raw vector")
   check_whole_blocks(type, n_elements, "n_elements")
   check_long_enough(raw_data, n_elements * ggml_type_sizef(type), "raw_data")
-  .Call(ffi_decode_blocks, type, raw_data, n_elements)
+  .Call(ffi_decode_blocks, type, raw_data, 0, n_elements)
 }
 
 check_whole_blocks <- function(type, count, name) {

@@ -16,7 +16,13 @@ ag_flash_attention(
   batch = 1L
 )
 
-ag_multihead_attention(d_model, n_heads, dropout = 0, bias = TRUE)
+ag_multihead_attention(
+  d_model,
+  n_heads,
+  dropout = 0,
+  bias = TRUE,
+  projection_bias = FALSE
+)
 }
 \arguments{
 \item{q}{Queries, \verb{[d, batch * Sq]}.}
@@ -38,6 +44,8 @@ ag_multihead_attention(d_model, n_heads, dropout = 0, bias = TRUE)
 \item{dropout}{The rate of dropout on the attention weights while training.}
 
 \item{bias}{Whether the output projection has a bias.}
+
+\item{projection_bias}{Whether the projections of \code{q}, \code{k} and \code{v} have biases, as PyTorch's do.}
 }
 \value{
 A tensor shaped like \code{q}; or a layer.

@@ -7,7 +7,15 @@
 #include <stdint.h>
 
 // Saved tensors hold these numbers: add to the end.
-typedef enum { DTYPE_F32, DTYPE_F64, DTYPE_F16, DTYPE_BF16, DTYPE_Q8_0, DTYPE_Q4_0, DTYPE_COUNT } DType;
+typedef enum {
+  DTYPE_F32,
+  DTYPE_F64,
+  DTYPE_F16,
+  DTYPE_BF16,
+  DTYPE_Q8_0,
+  DTYPE_Q4_0,
+  DTYPE_COUNT
+} DType;
 
 static inline bool dtype_is_quantized(DType dtype) { return dtype >= DTYPE_Q8_0; }
 

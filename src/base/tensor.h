@@ -49,7 +49,7 @@ static inline size_t tensor_bytes(const Tensor *tensor) {
 static inline bool tensor_is_at(const Tensor *tensor, Place place) {
   return tensor->storage.device == place.device &&
          (!place.device->is_host || tensor->dtype == place.dtype ||
- dtype_is_quantized(tensor->dtype));
+          dtype_is_quantized(tensor->dtype));
 }
 
 // The place where ops on `tensor` alone would run without a conversion.

@@ -1,4 +1,4 @@
-// GGUF's types, and vectors and tensors of them. R/quantize.R has checked the types and the lengths.
+// GGUF's types, and vectors and tensors of them. R has checked the types and the sizes.
 #include "formats/blocks.h"
 #include "r/glue.h"
 
@@ -32,22 +32,24 @@ SEXP ffi_encode_blocks(SEXP id, SEXP values, SEXP row_count, SEXP row_length, SE
   return bytes;
 }
 
-SEXP ffi_decode_blocks(SEXP id, SEXP bytes, SEXP count) {
+SEXP ffi_decode_blocks(SEXP id, SEXP source, SEXP offset, SEXP length) {
   caller = "dequantizing";
   const BlockType *type = block_type(Rf_asInteger(id));
   must(blocks_check_readable(type));
-  SEXP values = PROTECT(Rf_allocVector(REALSXP, (R_xlen_t)Rf_asReal(count)));
-  blocks_decode(type, REAL(values), RAW_RO(bytes), XLENGTH(values));
+  int64_t count = (int64_t)Rf_asReal(length);
+  const uint8_t *bytes = bytes_in(source, offset, count / type->values * type->bytes);
+  SEXP values = PROTECT(Rf_allocVector(REALSXP, count));
+  blocks_decode(type, REAL(values), bytes, count);
   UNPROTECT(1);
   return values;
 }
 
 // From the q8_0 or q4_0 blocks of each row in turn.
-SEXP ffi_quantized_tensor(SEXP id, SEXP blocks, SEXP row_count, SEXP row_length) {
+SEXP ffi_quantized_tensor(SEXP id, SEXP source, SEXP offset, SEXP sizes) {
   caller = "making a quantized tensor";
   const BlockType *type = block_type(Rf_asInteger(id));
-  const uint8_t *bytes = RAW_RO(blocks);
-  int64_t rows = (int64_t)Rf_asReal(row_count), columns = (int64_t)Rf_asReal(row_length);
+  int64_t rows = INTEGER(sizes)[0], columns = INTEGER(sizes)[1];
+  const uint8_t *bytes = bytes_in(source, offset, rows * columns / type->values * type->bytes);
   Shape shape = shape_matrix(rows, columns);
   must(check_not_recording("reading R data") && quantized_check_shape(&shape));
   follow_fast_option();

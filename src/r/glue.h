@@ -62,6 +62,11 @@ SEXP new_matrix(const Shape *shape);
 // A file name as the system takes it, with `~` expanded. It lasts until the .Call returns.
 const char *as_path(SEXP x, const char *argument);
 
+// ---- weight_files.c ----
+
+// `count` bytes of a raw vector or an open file, once they are known to be there.
+const uint8_t *bytes_in(SEXP source, SEXP offset, int64_t count);
+
 // ---- device.c ----
 
 // NULL is the current place, "f32" and "f64" are the CPU, and a number is a GPU.

@@ -115,8 +115,8 @@ static SEXP make_bytes(SEXP stand_in) {
   SEXP bytes = Rf_allocVector(RAWSXP, saved_length(tensor));
   Header header = header_of(tensor, saved_dtype(tensor), sizeof header);
   memcpy(RAW(bytes), &header, sizeof header);
-  must(!header.has_value || tensor_read(tensor, 0, shape_count(&tensor->shape), RAW(bytes) + sizeof header,
-                                        saved_dtype(tensor)));
+  must(!header.has_value || tensor_read(tensor, 0, shape_count(&tensor->shape),
+                                        RAW(bytes) + sizeof header, saved_dtype(tensor)));
   return bytes;
 }
 

@@ -74,8 +74,8 @@ static void test_is_not_widened(DType dtype) {
 
 void test_quantized(void) {
   // Rows, then x: past a panel, a tile, a layer of the depth, a strip, and enough for two threads.
-  static const int64_t cases[][4] = {{1, 32, 1, 1},   {17, 96, 2, 1},  {67, 288, 3, 1},
-                                     {16, 64, 0, 1},  {33, 544, 13, 1}, {5, 32, 4, 3},
+  static const int64_t cases[][4] = {{1, 32, 1, 1},    {17, 96, 2, 1},   {67, 288, 3, 1},
+                                     {16, 64, 0, 1},   {33, 544, 13, 1}, {5, 32, 4, 3},
                                      {131, 320, 20, 1}};
   seed_random(11);
   for (DType dtype = DTYPE_Q8_0; dtype <= DTYPE_Q4_0; dtype++) {

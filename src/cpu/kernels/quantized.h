@@ -36,9 +36,10 @@ typedef struct {
 
 // `bits` is a constant wherever these two are inlined, so every shift is one too.
 INLINED void widen_block(Real *to, int64_t step, const uint32_t *block, int bits) {
+  int per_word = 32 / bits;
   Vector scales = scales_at(block);
   for (int line = 0; line < bits; line++) {
-    UNROLLED for (int i = 0; i < 32 / bits; i++, to += step) {
+    UNROLLED for (int i = 0; i < per_word; i++, to += step) {
       store(to, scales * codes_at(block, bits, line, i));
     }
   }
@@ -48,14 +49,16 @@ INLINED void multiply_panel(const QuantizedJob *job, int64_t row, int64_t column
   enum { VECTORS = PANEL_ROWS / LANES };
   const uint32_t *block = job->words + quantized_block_at(bits, job->depth, row, 0);
   const Real *x = job->x + column * job->depth, *end = x + job->depth;
+  int per_word = 32 / bits;
   Vector totals[VECTORS] = {0};
   for (; x < end; block += (int64_t)(1 + bits) * PANEL_ROWS) {
     Vector sums[VECTORS][2] = {0}; // two chains, so that neither waits for its last sum
     for (int line = 0; line < bits; line++) {
-      UNROLLED for (int i = 0; i < 32 / bits; i++) {
+      UNROLLED for (int i = 0; i < per_word; i++) {
         Vector factor = splat(*x++);
         UNROLLED for (int64_t v = 0; v < VECTORS; v++) {
-          sums[v][i % 2] = fused(codes_at(block + v * LANES, bits, line, i), factor, sums[v][i % 2]);
+          sums[v][i % 2] =
+              fused(codes_at(block + v * LANES, bits, line, i), factor, sums[v][i % 2]);
         }
       }
     }

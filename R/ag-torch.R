@@ -1,0 +1,103 @@
+#' Exchange weights with PyTorch
+#'
+#' `ag_load_torch_state()` writes a PyTorch state dict into the matching layers. It checks
+#' everything before it writes anything, and writes in place, so optimizers and captured functions
+#' stay valid. `ag_torch_state()` gives a model's weights under PyTorch's names and shapes.
+#'
+#' | layer | PyTorch module |
+#' |---|---|
+#' | [ag_linear()] | `Linear`, then its activation if it has one |
+#' | [ag_conv2d_layer()] | `Conv2d` |
+#' | [ag_batch_norm()], [ag_layer_norm()], [ag_rms_norm()] | `BatchNorm1d`, `LayerNorm`, `RMSNorm` |
+#' | [ag_embedding()] | `Embedding` |
+#' | [ag_lstm()], [ag_gru()] | `LSTM`, `GRU`, of one layer and one direction |
+#' | [ag_lstm_cell()], [ag_gru_cell()] | `LSTMCell`, `GRUCell` |
+#' | [ag_multihead_attention()] with `projection_bias = TRUE` | `MultiheadAttention` |
+#' | [ag_sequential()] | `Sequential` |
+#' | a named list or an environment | a `Module` with those attributes |
+#' | a list without names | `ModuleList` |
+#' | a tensor | `Parameter` |
+#'
+#' A sequential's layers are numbered from 0, and an `ag_linear()` with an activation takes two
+#' numbers. A layer that was given a name has that name instead. A bias that the state lacks is set
+#' to 0. A state dict holds no settings, so strides, `eps` and the number of heads are yours to match.
+#'
+#' @param model A layer, or a list or environment of layers and tensors, nested to any depth.
+#' @param state A named list of arrays, or the name of a safetensors file.
+#' @param strict If `FALSE`, names found on one side only are skipped.
+#' @return `ag_torch_state()` gives a named list of arrays, for [safetensors_save()].
+#'   `ag_load_torch_state()` gives `model` invisibly.
+#' @examples
+#' network <- function() ag_sequential(ag_linear(4, 8, "relu"), ag_linear(8, 2))
+#' state <- ag_torch_state(network())
+#' names(state)
+#' path <- safetensors_save(state, tempfile())
+#' copy <- ag_load_torch_state(network(), path)
+#' @export
+ag_torch_state <- function(model) {
+  slots <- torch_slots(model)
+  arrays <- lapply(slots, function(slot) {
+    if (length(slot$tensors) == 0L) {
+      return(array(0, slot$shape))
+    }
+    values <- do.call(rbind, lapply(slot$tensors, as.matrix))
+    aperm(array(values, slot$shape[slot$axes]), order(slot$axes))
+  })
+  arrays[!vapply(names(slots), \(name) slots[[name]]$is_extra && all(arrays[[name]] == 0), NA)]
+}
+
+#' @rdname ag_torch_state
+#' @export
+ag_load_torch_state <- function(model, state, strict = TRUE) {
+  slots <- torch_slots(model)
+  check(is_flag(strict), strict, "TRUE or FALSE")
+  if (is.character(state)) state <- safetensors_load(state)
+  check(is.list(state) && has_distinct_names(state), state, "a named list of arrays or a file name")
+  state <- with_zero_biases(as.list(state), slots)
+  lacking <- setdiff(names(slots), names(state))
+  counters <- grep("(^|[.])num_batches_tracked$", names(state), value = TRUE)
+  unused <- setdiff(names(state), c(names(slots), counters))
+  if (strict && length(c(lacking, unused)) > 0L) {
+    stop_argument(
+      "names differ: only the model has {%s}, only the state has {%s}",
+      toString(lacking, width = 400L), toString(unused, width = 400L)
+    )
+  }
+  names <- intersect(names(slots), names(state))
+  values <- Map(slot_values, slots[names], state[names], names)
+  write <- function(tensor, value) tensor$data <- value
+  for (name in names) Map(write, slots[[name]]$tensors, values[[name]])
+  invisible(model)
+}
+
+# A module made with bias=False has its weights in the state, and no bias beside them.
+with_zero_biases <- function(state, slots) {
+  modules <- sub("[^.]*$", "", names(slots))
+  is_given <- names(slots) %in% names(state)
+  is_zero <- vapply(slots, `[[`, NA, "is_bias") & !is_given & modules %in% modules[is_given]
+  c(state, lapply(slots[is_zero], \(slot) array(0, slot$shape)))
+}
+
+# The checked matrix for each tensor of a slot.
+slot_values <- function(slot, value, name) {
+  if (is.data.frame(value) || is_tensor(value)) value <- as_plain_matrix(value, name)
+  check(is_numeric_data(value), value, "a numeric array", name)
+  shape <- dim(value) %||% length(value)
+  is_column <- length(slot$shape) == 1L && all(shape[-1L] == 1L) && shape[1L] == slot$shape
+  if (!is_column && !identical(as.double(shape), as.double(slot$shape))) {
+    stop_shape(
+      "shape mismatch for %s: the state has [%s], the model [%s]",
+      name, toString(shape), toString(slot$shape)
+    )
+  }
+  if (!all(is.finite(value))) stop_argument("%s contains NA, NaN or Inf", name)
+  if (length(slot$tensors) == 0L && any(value != 0)) {
+    stop_argument("the layer has no place for %s: make it with %s", name, slot$needs)
+  }
+  if (any(startsWith(vapply(slot$tensors, `[[`, "", "dtype"), "q"))) {
+    stop_argument("the model's %s is quantized, and cannot be changed", name)
+  }
+  stacked <- matrix(aperm(array(value, slot$shape), slot$axes), slot$shape[slot$axes[1L]])
+  rows <- nrow(stacked) / length(slot$tensors)
+  lapply(seq_along(slot$tensors), \(i) stacked[(i - 1) * rows + seq_len(rows), , drop = FALSE])
+}
