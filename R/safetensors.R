@@ -121,7 +121,7 @@ json_string <- function(text) {
 }
 
 write_pieces <- function(pieces, path) {
-  replace_atomically(path, function(partial) {
+  write_atomically(path, function(partial) {
     connection <- file(partial, "wb")
     tryCatch(for (piece in pieces) writeBin(piece, connection), finally = close(connection))
     if (file.size(partial) != sum(as.double(lengths(pieces)))) stop("the disk may be full")

@@ -3,6 +3,7 @@
 \name{ag_sum}
 \alias{ag_sum}
 \alias{ag_mean}
+\alias{ag_sd}
 \alias{ag_softmax}
 \alias{ag_log_softmax}
 \alias{ag_logsumexp}
@@ -11,6 +12,8 @@
 ag_sum(x, dim = NULL, keepdim = FALSE)
 
 ag_mean(x, dim = NULL, keepdim = FALSE)
+
+ag_sd(x, dim = NULL)
 
 ag_softmax(x)
 
@@ -29,6 +32,7 @@ ag_logsumexp(x)
 A tensor.
 }
 \description{
+\code{ag_sd()} divides by one less than the count, as \code{\link[=sd]{sd()}} does, and refuses a single value.
 \code{ag_softmax()}, \code{ag_log_softmax()} and \code{ag_logsumexp()} work down each column, and are stable:
 an entry of \code{-Inf} has probability 0.
 }

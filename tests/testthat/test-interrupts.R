@@ -1,0 +1,54 @@
+# Runs `prepare()`, which gives `endless()` and `after()`, in a new process, and interrupts the first.
+# Gives what the second finds, and how many seconds the interrupt waited.
+interrupted <- function(device, prepare) {
+  environment(prepare) <- globalenv()
+  in_new_process(devices[[device]], prepare, fn = function(device, prepare) {
+    ag_device(device$device, fast = device$fast)
+    job <- prepare()
+    sent <- tempfile()
+    system(sprintf("(sleep 0.3; touch %s; kill -INT %d)", shQuote(sent), Sys.getpid()), wait = FALSE)
+    tryCatch(job$endless(), interrupt = function(condition) {
+      list(waited = difftime(Sys.time(), file.mtime(sent), units = "secs"), found = job$after())
+    })
+  })
+}
+
+test_on(real_devices, "an interrupt ends a repeat between two runs", {
+  outcome <- interrupted(device, function() {
+    b <- ag_buffer(1, 1)
+    w <- ag_param(0)
+    optimizer <- optimizer_adam(list(w), lr = 0)
+    f <- ag_capture(function(i) {
+      ag_set_rows(b, i, ag_get_rows(b, i) + 1)
+      optimizer$step(backward(with_grad_tape(w * 2)))
+      NULL
+    })
+    f(i = 0)
+    list(endless = \() ag_capture_repeat(f, 2e9, i = 0), after = function() {
+      counts <- c(runs = ag_buffer_read(b), steps = optimizer$t)
+      ag_buffer_write(b, 0, 0)
+      f(i = 0)
+      c(counts, again = ag_buffer_read(b))
+    })
+  })
+  expect_lt(outcome$waited, 1)
+  expect_gt(outcome$found[["runs"]], 1)
+  # The default device runs R code, which may be stopped between its two writes.
+  expect_lte(abs(outcome$found[["runs"]] - outcome$found[["steps"]]), device == "cpu")
+  expect_identical(outcome$found[["again"]], 1)
+})
+
+test_on("cpu", "an interrupted fit leaves a model that predicts as before", {
+  outcome <- interrupted(device, function() {
+    x <- matrix(rnorm(256), 64)
+    y <- factor(rep(1:2, 32))
+    model <- ggml_fit(ggml_compile(ggml_default_mlp(4, 2), backend = "cpu"), x, y, verbose = 0)
+    before <- ggml_predict(model, x)
+    list(
+      endless = \() ggml_fit(model, x, y, epochs = 1e6, verbose = 0),
+      after = \() identical(ggml_predict(model, x), before)
+    )
+  })
+  expect_lt(outcome$waited, 1)
+  expect_true(outcome$found)
+})
