@@ -11,8 +11,9 @@ static Shape as_line(const Shape *shape, int axis) {
 
 SEXP as_indices(SEXP x, const char *argument, int axis) {
   if (is_tensor(x)) {
-    if (dtype_is_quantized(tensor_in(x)->dtype))
-      stop(FAILURE_ARGUMENT, "%s is quantized", argument);
+    if (dtype_is_quantized(tensor_in(x)->dtype)) {
+      stop(FAILURE_ARGUMENT, "%s must be positions, not quantized weights", argument);
+    }
     const Shape *given = &tensor_in(x)->shape;
     Shape shape = as_line(given, axis);
     return shape_equal(&shape, given) ? x : reshaped_exactly(x, shape);
