@@ -19,12 +19,13 @@
 #' | a tensor | `Parameter` |
 #'
 #' A sequential's layers are numbered from 0, and an `ag_linear()` with an activation takes two
-#' numbers. A layer that was given a name has that name instead. A bias that the state lacks is set
-#' to 0. A state dict holds no settings, so strides, `eps` and the number of heads are yours to match.
+#' numbers. A layer that was given a name has that name instead. A state dict holds no settings, so
+#' strides, `eps` and the number of heads are yours to match.
 #'
 #' @param model A layer, or a list or environment of layers and tensors, nested to any depth.
 #' @param state A named list of arrays, or the name of a safetensors file.
-#' @param strict If `FALSE`, names found on one side only are skipped.
+#' @param strict If `TRUE`, a name found on one side only is an error, except that a bias that the
+#'   state lacks is set to 0. If `FALSE`, all such names are skipped.
 #' @return `ag_torch_state()` gives a named list of arrays, for [safetensors_save()].
 #'   `ag_load_torch_state()` gives `model` invisibly.
 #' @examples
@@ -53,7 +54,7 @@ ag_load_torch_state <- function(model, state, strict = TRUE) {
   check(is_flag(strict), strict, "TRUE or FALSE")
   if (is.character(state)) state <- safetensors_load(state)
   check(is.list(state) && has_distinct_names(state), state, "a named list of arrays or a file name")
-  state <- with_zero_biases(as.list(state), slots)
+  if (strict) state <- with_zero_biases(as.list(state), slots)
   lacking <- setdiff(names(slots), names(state))
   counters <- grep("(^|[.])num_batches_tracked$", names(state), value = TRUE)
   unused <- setdiff(names(state), c(names(slots), counters))

@@ -138,6 +138,6 @@ gguf_free <- function(x) {
 print.gguf <- function(x, ...) {
   cat(sprintf("GGUF file: %s\n", if (is.na(x$path)) "<memory>" else basename(x$path)))
   cat(sprintf("  Version:  %d\n  Tensors:  %d\n", x$version, x$n_tensors))
-  cat(sprintf("  Metadata: %d keys\n", x$n_kv))
+  cat(sprintf("  Metadata: %d key-value pairs\n", x$n_kv))
   invisible(x)
 }

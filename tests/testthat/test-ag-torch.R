@@ -83,7 +83,8 @@ test_that("a state that does not fit changes nothing", {
   expect_refusal(load(last = matrix(1, 1, 32), into = frozen), "last is quantized")
   expect_identical(ag_torch_state(model), before)
 
-  ag_load_torch_state(model, list(gain = 4:1, other = 1), strict = FALSE)
+  partial <- c(before["lstm.weight_ih_l0"], list(gain = 4:1, other = 1))
+  ag_load_torch_state(model, partial, strict = FALSE)
   expect_identical(ag_torch_state(model), modifyList(before, list(gain = array(4:1 + 0))))
 })
 
