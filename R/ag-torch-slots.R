@@ -11,7 +11,9 @@ torch_slot <- function(tensors, shape = dim(tensors[[1L]]), axes = seq_along(sha
   )
 }
 
-vector_slot <- function(tensor, ...) if (!is.null(tensor)) torch_slot(list(tensor), nrow(tensor), ...)
+vector_slot <- function(tensor, ...) {
+  if (!is.null(tensor)) torch_slot(list(tensor), nrow(tensor), ...)
+}
 
 bias_slot <- function(tensor, ...) vector_slot(tensor, is_bias = TRUE, ...)
 

@@ -97,7 +97,8 @@ gguf_tensor_ne <- function(x, name) gguf_entry(x, name)$shape
 #' @export
 gguf_tensor_info <- function(x, name) {
   entry <- gguf_entry(x, name)
-  list(name = name, shape = entry$shape, type = ggml_type_name(entry$type), size_bytes = entry$bytes)
+  type <- ggml_type_name(entry$type)
+  list(name = name, shape = entry$shape, type = type, size_bytes = entry$bytes)
 }
 
 #' @rdname gguf_load

@@ -1,13 +1,13 @@
 #' Read and write safetensors files
 #'
-#' Arrays are indexed as in PyTorch and NumPy, but from 1: `x[i, j]` here is `x[i - 1, j - 1]` there.
+#' Arrays are indexed as in PyTorch and NumPy, but from 1: `x[1, 2]` here is `x[0, 1]` there.
 #' A tensor with no axes is a plain number. `safetensors_save()` replaces a file only once the new
 #' one is whole, and refuses a value that its dtype cannot hold.
 #'
 #' @param path A file name.
 #' @param names The tensors to read; by default, all.
 #' @param tensors A named list of numeric or logical arrays, vectors or `ag_tensor`s.
-#' @param dtype How doubles are stored: `"f32"`, `"f64"`, `"f16"` or `"bf16"`. Integers are stored as
+#' @param dtype How doubles are stored: `"f32"`, `"f64"`, `"f16"` or `"bf16"`. Integers become
 #'   `"i32"`, and logicals as `"bool"`. An element with a name gives the dtype of that tensor alone,
 #'   and may also be `"i8"` to `"i64"` or `"u8"` to `"u64"`.
 #' @param metadata `NULL`, or named strings.

@@ -14,7 +14,8 @@ ag_load_torch_state(model, state, strict = TRUE)
 
 \item{state}{A named list of arrays, or the name of a safetensors file.}
 
-\item{strict}{If \code{FALSE}, names found on one side only are skipped.}
+\item{strict}{If \code{TRUE}, a name found on one side only is an error, except that a bias that the
+state lacks is set to 0. If \code{FALSE}, all such names are skipped.}
 }
 \value{
 \code{ag_torch_state()} gives a named list of arrays, for \code{\link[=safetensors_save]{safetensors_save()}}.
@@ -43,8 +44,8 @@ stay valid. \code{ag_torch_state()} gives a model's weights under PyTorch's name
 
 
 A sequential's layers are numbered from 0, and an \code{ag_linear()} with an activation takes two
-numbers. A layer that was given a name has that name instead. A bias that the state lacks is set
-to 0. A state dict holds no settings, so strides, \code{eps} and the number of heads are yours to match.
+numbers. A layer that was given a name has that name instead. A state dict holds no settings, so
+strides, \code{eps} and the number of heads are yours to match.
 }
 \examples{
 network <- function() ag_sequential(ag_linear(4, 8, "relu"), ag_linear(8, 2))

@@ -16,7 +16,7 @@ safetensors_save(tensors, path, dtype = "f32", metadata = NULL)
 
 \item{tensors}{A named list of numeric or logical arrays, vectors or \code{ag_tensor}s.}
 
-\item{dtype}{How doubles are stored: \code{"f32"}, \code{"f64"}, \code{"f16"} or \code{"bf16"}. Integers are stored as
+\item{dtype}{How doubles are stored: \code{"f32"}, \code{"f64"}, \code{"f16"} or \code{"bf16"}. Integers become
 \code{"i32"}, and logicals as \code{"bool"}. An element with a name gives the dtype of that tensor alone,
 and may also be \code{"i8"} to \code{"i64"} or \code{"u8"} to \code{"u64"}.}
 
@@ -28,7 +28,7 @@ and may also be \code{"i8"} to \code{"i64"} or \code{"u8"} to \code{"u64"}.}
 double. \code{safetensors_save()} gives \code{path} invisibly.
 }
 \description{
-Arrays are indexed as in PyTorch and NumPy, but from 1: \code{x[i, j]} here is \code{x[i - 1, j - 1]} there.
+Arrays are indexed as in PyTorch and NumPy, but from 1: \code{x[1, 2]} here is \code{x[0, 1]} there.
 A tensor with no axes is a plain number. \code{safetensors_save()} replaces a file only once the new
 one is whole, and refuses a value that its dtype cannot hold.
 }

@@ -50,7 +50,8 @@ test_that("the state that goes back is the one that came", {
 test_that("names follow the containers", {
   model <- new.env()
   model$self <- model
-  model$body <- ag_sequential(ag_linear(1, 1, "softmax"), list(forward = ag_relu), out = ag_rms_norm(1))
+  relu <- list(forward = ag_relu)
+  model$body <- ag_sequential(ag_linear(1, 1, "softmax"), relu, out = ag_rms_norm(1))
   model$body$layers[[4L]] <- ag_linear(1, 1)
   model$body$layers$out$beta$data <- 1
   expected <- c("0.weight", "0.bias", "out.weight", "out.bias", "4.weight", "4.bias")

@@ -20,7 +20,7 @@ test_that("each constant names its type, and the sizes are the format's", {
   expect_identical(c(ggml_type_size(2), ggml_blck_size(2), ggml_type_sizef(2)), c(18, 32, 0.5625))
   expect_false(ggml_is_quantized(GGML_TYPE_BF16))
   expect_identical(vapply(c(2, 16), ggml_quantize_requires_imatrix, NA), c(FALSE, TRUE))
-  for (type in list(4, 42, -1, 1.5, NA, "q4_0")) expect_refusal(ggml_type_name(type), "type must be")
+  for (type in list(4, 42, -1, 1.5, NA, "q4_0")) expect_refusal(ggml_type_name(type), "type must")
 })
 
 test_that("quantizing loses what the type's bits imply, and less where it matters more", {

@@ -32,7 +32,8 @@ test_that("what is saved is loaded", {
     safetensors_save(list(x = counting), path, c(x = dtype))
     expect_close(safetensors_load(path)$x, counting, 0, dtype)
   }
-  safetensors_save(list(a = ag_tensor(diag(2)), b = data.frame(1:2, 3:4), c = c(1, 1 / 3)), path, "f16")
+  others <- list(a = ag_tensor(diag(2)), b = data.frame(1:2, 3:4), c = c(1, 1 / 3))
+  safetensors_save(others, path, "f16")
   expect_identical(
     safetensors_load(path),
     list(a = diag(2), b = matrix(1:4 + 0, 2), c = array(c(1, 1365 / 4096)))
@@ -52,7 +53,7 @@ test_that("the bytes written are the format's, with every tensor aligned", {
 test_that("paths may have spaces, a tilde and other letters", {
   folder <- withr::local_tempdir(pattern = if (l10n_info()$`UTF-8`) "d\u00e9 j\u00e0" else "a b")
   file.copy(fixture("types.gguf"), folder)
-  sizes <- in_new_process(variables = c(HOME = folder, R_LIBS = paste(.libPaths(), collapse = ":")), \() {
+  sizes <- in_new_process(variables = c(HOME = folder), \() {
     path <- safetensors_save(list(x = 1:3), "~/my weights")
     c(length(safetensors_load(path)$x), gguf_load("~/types.gguf")$n_kv)
   })

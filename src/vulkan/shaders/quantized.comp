@@ -57,7 +57,8 @@ void multiply() {
   [[unroll]] for (uint j = 0; j < COLUMNS; j++) {
     uint unused = 0;
     combine(true, lane, LANES, PANEL_ROWS, sums[j], unused);
-    if (lane == 0 && row < rows && first + j < columns) result.at[(first + j) * rows + row] = sums[j];
+    uint column = first + j;
+    if (lane == 0 && row < rows && column < columns) result.at[column * rows + row] = sums[j];
   }
 }
 
