@@ -1,10 +1,12 @@
 // Plans as commands: the kernels of a level go between the same two barriers.
 #include "vulkan/dispatch.h"
 
-static const struct {
+typedef struct {
   Encode *encode;
   Measure *measure;
-} encoders[] = {
+} Encoding;
+
+static const Encoding encoders[] = {
     [KIND_ELEMENTWISE] = {encode_elementwise, measure_elementwise},
     [KIND_PRODUCT] = {encode_product, measure_product},
     [KIND_AXIS] = {encode_axis, measure_axis},
@@ -13,8 +15,13 @@ static const struct {
     [KIND_CAST] = {encode_cast, NULL},
 };
 
+static Encoding encoding_of(const Kernel *kernel) {
+  return kernel->outputs->dtype == DTYPE_F64 ? (Encoding){encode_product_f64, measure_product_f64}
+                                             : encoders[kernel->kind];
+}
+
 static Needs needs_of(const Gpu *gpu, const Kernel *kernel) {
-  Measure *measure = encoders[kernel->kind].measure;
+  Measure *measure = encoding_of(kernel).measure;
   return measure ? measure(gpu, kernel) : (Needs){.phases = 1};
 }
 
@@ -62,7 +69,7 @@ bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
       int own_phases = needs_of(encoder->gpu, &kernels[at]).phases;
       phases = (int)larger(phases, own_phases);
       taken = phase < own_phases
-                  ? encoders[kernels[at].kind].encode(encoder, &kernels[at], count - at, phase)
+                  ? encoding_of(&kernels[at]).encode(encoder, &kernels[at], count - at, phase)
                   : 1;
       if (taken == 0) return false;
     }
@@ -81,10 +88,29 @@ static bool encode_plan(Encoder *encoder, const Plan *plan) {
   return true;
 }
 
+// What a plan of one kernel reads and writes; NONE for any other.
+static int list_touches(const Plan *plan, const Storage *slots, Touch touches[MOST_TOUCHES]) {
+  const Kernel *kernel = plan->kernels;
+  if (plan->kernel_count != 1 || plan->arena_bytes > 0 ||
+      kernel->input_count + kernel->output_count > MOST_TOUCHES) {
+    return NONE;
+  }
+  int count = 0;
+  for (int i = 0; i < kernel->input_count + kernel->output_count; i++) {
+    bool writes = i >= kernel->input_count;
+    int slot = (writes ? kernel->outputs[i - kernel->input_count] : kernel->inputs[i]).slot;
+    uint64_t start = slots[slot].address;
+    if (slot != SLOT_SCALARS) touches[count++] = (Touch){start, start + slots[slot].bytes, writes};
+  }
+  return count;
+}
+
 bool gpu_launch(Device *device, const Plan *plan, const Storage *slots) {
   Encoder encoder = {.gpu = (Gpu *)device, .slots = slots};
   size_t tables = table_bytes(encoder.gpu, plan), scalars = slots[SLOT_SCALARS].bytes;
-  encoder.commands = stream_next(encoder.gpu, tables + scalars, &encoder.tables);
+  Touch touches[MOST_TOUCHES];
+  int count = list_touches(plan, slots, touches);
+  encoder.commands = stream_next_on(encoder.gpu, tables + scalars, &encoder.tables, touches, count);
   if (!encoder.commands) return false;
   memcpy((char *)encoder.tables.host + tables, slots[SLOT_SCALARS].host, scalars);
   encoder.scalars = encoder.tables.address + tables;
