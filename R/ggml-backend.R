@@ -1,58 +1,222 @@
-#' Back ends and Vulkan devices
+#' Back ends and their buffers
 #'
-#' A software device, such as Mesa's lavapipe, is counted only where there is no hardware one, and
-#' `ggml_backend_init_best()` never picks it: the CPU back end is faster.
+#' A back end computes graphs on a [device][ggml_backend_dev_count], whatever [ag_device()] is.
+#' `ggml_backend_init_best()` prefers a GPU, but never a software one: the CPU is faster.
 #'
-#' @param device For `ggml_vulkan_init()`, a GPU's number, counted from 0. For
-#'   `ggml_backend_dev_memory()`, a result of `ggml_backend_get_device()`.
+#' `ggml_backend_alloc_ctx_tensors()` gives storage on the back end to each tensor of the context
+#' that has none, results included. A tensor stays there: a graph on another back end copies it each
+#' time. Computing waits for the result, so `ggml_backend_synchronize()` has nothing to wait for.
+#'
 #' @param backend A back end.
-#' @return `ggml_vulkan_available()` says whether the package was built with Vulkan, even if there
-#'   is no device. The `init` functions give a back end. `ggml_backend_dev_memory()` gives the bytes
-#'   that are `free` and their `total`.
+#' @param device,name,type A device, or its name or type.
+#' @param params Accepted for compatibility; it changes nothing.
+#' @param n_threads The most threads for this back end, within [ggml_get_n_threads()].
+#' @param ctx A context: see [ggml_init()].
+#' @param graph A graph: see [ggml_build_forward_expand()].
+#' @param buffer A result of `ggml_backend_alloc_ctx_tensors()`.
+#' @param value The byte to fill with; only 0.
+#' @return The `init` functions give a back end, or `NULL` if there is no such device.
+#'   `ggml_backend_graph_compute()` gives the status 0; a failure is an error.
 #' @examples
-#' ggml_vulkan_device_count()
 #' backend <- ggml_backend_init_best()
-#' ggml_backend_dev_memory(ggml_backend_get_device(backend))
-#' ggml_backend_free(backend)
-#' @export
-ggml_vulkan_available <- function() .Call(ffi_vulkan_is_built)
-
-#' @rdname ggml_vulkan_available
-#' @export
-ggml_vulkan_device_count <- function() length(vulkan_devices()$description)
-
-#' @rdname ggml_vulkan_available
-#' @export
-ggml_vulkan_init <- function(device = 0L) {
-  why_none <- vulkan_devices()$why_none
-  if (!is.null(why_none)) stop_engine(paste("No Vulkan devices:", why_none), "device")
-  check(is_count(device, 0), device, "a whole number from 0", "Invalid device index: device")
-  .Call(ffi_device_memory, as.integer(device)) # opens it, or fails
-  new_handle("backend", place = as.integer(device))
-}
-
-#' @rdname ggml_vulkan_available
+#' ctx <- ggml_init(no_alloc = TRUE)
+#' x <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3)
+#' y <- ggml_sqr(ctx, x)
+#' buffer <- ggml_backend_alloc_ctx_tensors(ctx, backend)
+#' ggml_backend_tensor_set_data(x, 1:3)
+#' ggml_backend_graph_compute(backend, ggml_build_forward_expand(ctx, y))
+#' ggml_backend_tensor_get_data(y)
 #' @export
 ggml_backend_cpu_init <- function() new_handle("backend", place = cpu_place(fast = TRUE))
 
-#' @rdname ggml_vulkan_available
+#' @rdname ggml_backend_cpu_init
 #' @export
 ggml_backend_init_best <- function() {
   if (isFALSE(vulkan_devices()$is_software[1L])) ggml_vulkan_init(0L) else ggml_backend_cpu_init()
 }
 
-#' @rdname ggml_vulkan_available
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_dev_init <- function(device, params = NULL) {
+  place <- place_of(device, "device")
+  if (is.numeric(place)) ggml_vulkan_init(place) else ggml_backend_cpu_init()
+}
+
+backend_if_found <- function(device) if (!is.null(device)) ggml_backend_dev_init(device)
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_init_by_name <- function(name, params = NULL) {
+  backend_if_found(ggml_backend_dev_by_name(name))
+}
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_init_by_type <- function(type, params = NULL) {
+  backend_if_found(ggml_backend_dev_by_type(type))
+}
+
+#' @rdname ggml_backend_cpu_init
 #' @export
 ggml_backend_free <- function(backend) free_handle(backend, "backend")
 
-#' @rdname ggml_vulkan_available
+#' @rdname ggml_backend_cpu_init
 #' @export
-ggml_backend_get_device <- function(backend) {
-  new_handle("device", place = object_in(backend, "backend")$place)
+ggml_backend_name <- function(backend) place_name(place_of(backend, "backend"))
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_get_device <- function(backend) device_handle(place_of(backend, "backend"))
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_cpu_set_n_threads <- function(backend, n_threads) {
+  if (ggml_vulkan_is_backend(backend)) stop_argument("backend must be a CPU back end")
+  backend <- object_in(backend, "backend")
+  backend$threads <- as_extents(n_threads)
+  invisible()
 }
 
-#' @rdname ggml_vulkan_available
+#' @rdname ggml_backend_cpu_init
 #' @export
-ggml_backend_dev_memory <- function(device) {
-  .Call(ffi_device_memory, object_in(device, "device")$place)
+ggml_backend_graph_compute <- function(backend, graph) {
+  backend <- object_in(backend, "backend")
+  compute_graph(graph, backend$place, FALSE, backend$threads)
+}
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_synchronize <- function(backend) accept_handle(backend, "backend")
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_alloc_ctx_tensors <- function(ctx, backend) {
+  place <- place_of(backend, "backend")
+  bases <- Filter(\(node) is_base(node) && is.null(node$place), object_in(ctx, "context")$tensors)
+  if (length(bases) == 0L) stop_argument("Failed to allocate: no tensor of ctx lacks storage")
+  if (bytes_of(bases) > .Call(ffi_device_memory, place)[["total"]]) {
+    text <- sprintf("Failed to allocate %.0f MB on %s", bytes_of(bases) / 1e6, place_name(place))
+    stop_engine(text, "memory")
+  }
+  for (base in bases) give_storage(base, place)
+  new_handle("buffer", place = place, bases = bases)
+}
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_buffer_free <- function(buffer) {
+  free_handle(buffer, "buffer", \(buffer) lapply(buffer$bases, take_storage))
+}
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_buffer_get_size <- function(buffer) bytes_of(object_in(buffer, "buffer")$bases)
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_buffer_name <- function(buffer) place_name(place_of(buffer, "buffer"))
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_buffer_is_host <- function(buffer) !is.numeric(place_of(buffer, "buffer"))
+
+#' @rdname ggml_backend_cpu_init
+#' @export
+ggml_backend_buffer_clear <- function(buffer, value = 0L) {
+  as_codes(0, "0", value)
+  for (base in object_in(buffer, "buffer")$bases) fill_node(base, 0)
+  invisible()
+}
+
+#' Schedulers
+#'
+#' A scheduler computes a graph on its first back end, which has every op, and gives storage there
+#' to the inputs that have none. It is the fastest way to run a graph: of the results that have no
+#' storage, only the roots and those marked by [ggml_set_output()] are ever written out.
+#'
+#' What it has prepared stays with each graph, so it can alternate between graphs at no cost, and
+#' `ggml_backend_sched_reset()` is never needed. A CPU back end is appended to `backends`.
+#'
+#' @param backends A list of back ends, in order of preference.
+#' @param parallel,graph_size Accepted for compatibility; they change nothing.
+#' @param sched A scheduler.
+#' @param graph A graph: see [ggml_build_forward_expand()].
+#' @param index A back end's number, counted from 0.
+#' @return `ggml_backend_sched_alloc_graph()` and `ggml_backend_sched_reserve()` give `TRUE`, and
+#'   `ggml_backend_sched_graph_compute()` the status 0; a failure is an error. A graph is always one
+#'   split, with one copy of its inputs.
+#' @examples
+#' ctx <- ggml_init(no_alloc = TRUE)
+#' x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)
+#' best <- ggml_argmax(ctx, x)
+#' graph <- ggml_build_forward_expand(ctx, best)
+#' sched <- ggml_backend_sched_new(list(ggml_backend_init_best()))
+#' ggml_backend_sched_alloc_graph(sched, graph)
+#' ggml_backend_tensor_set_data(x, c(1, 5, 5, 7, 0, 2))
+#' ggml_backend_sched_graph_compute(sched, graph)
+#' ggml_backend_tensor_get_data(best)
+#' @export
+ggml_backend_sched_new <- function(backends, parallel = TRUE, graph_size = 2048) {
+  check(is.list(backends), backends, "a list of back ends")
+  if (length(backends) == 0L) stop_argument("At least one backend is needed")
+  first <- lapply(backends, object_in, "backend")[[1L]]
+  backends <- c(backends, ggml_backend_cpu_init())
+  new_handle("scheduler", owner = first, place = first$place, backends = backends)
+}
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_alloc_graph <- function(sched, graph) {
+  sched <- object_in(sched, "scheduler")
+  current_program(object_in(graph, "graph"), sched$place, TRUE)
+  sched$has_graph <- TRUE
+  TRUE
+}
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_reserve <- function(sched, graph) ggml_backend_sched_alloc_graph(sched, graph)
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_graph_compute <- function(sched, graph) {
+  sched <- object_in(sched, "scheduler")
+  sched$has_graph <- TRUE
+  compute_graph(graph, sched$place, TRUE, sched$owner$threads)
+}
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_reset <- function(sched) accept_handle(sched, "scheduler")
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_synchronize <- function(sched) accept_handle(sched, "scheduler")
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_free <- function(sched) free_handle(sched, "scheduler")
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_get_n_backends <- function(sched) length(object_in(sched, "scheduler")$backends)
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_get_backend <- function(sched, index = 0L) {
+  entry_at(object_in(sched, "scheduler")$backends, index) %||%
+    stop_argument("Backend index %.0f is out of range", index)
+}
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_get_n_splits <- function(sched) {
+  if (isTRUE(object_in(sched, "scheduler")$has_graph)) 1L else 0L
+}
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_get_n_copies <- function(sched) {
+  object_in(sched, "scheduler")
+  1L
 }

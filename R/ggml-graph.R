@@ -1,83 +1,201 @@
-#' Low-level graphs and schedulers
+#' Low-level graphs
 #'
-#' A low-level op only describes its result. `ggml_build_forward_expand()` makes a graph of all that
-#' a tensor needs, and a scheduler computes it on its first back end. `ggml_argmax()` gives the
-#' position, counted from 0, of the first maximum in each column; `NaN` counts as `-Inf`. Every
-#' computed tensor stays readable, so `ggml_set_output()` only checks its argument.
+#' An op only describes its result. `ggml_build_forward_expand()` makes a graph of all that a tensor
+#' needs, and `ggml_graph_expand()` adds another root. Nodes run in that order, each after its
+#' operands, which matters where one overwrites what another reads. A graph is compiled when it is
+#' first computed, and replayed from then on.
+#'
+#' `ggml_graph_compute()` runs on the CPU and leaves every node readable. A
+#' [scheduler][ggml_backend_sched_new] is faster, since it writes out only the roots and outputs.
 #'
 #' @param ctx A context: see [ggml_init()].
-#' @param a,tensor A low-level tensor.
-#' @param backends A list of back ends, in order of preference.
-#' @param parallel,graph_size Accepted for compatibility; they change nothing.
-#' @param sched A scheduler.
+#' @param tensor A tensor.
 #' @param graph A graph.
-#' @return A handle. `ggml_backend_sched_alloc_graph()` gives `TRUE`, and
-#'   `ggml_backend_sched_graph_compute()` the status 0; a failure is an error.
+#' @param n_threads The most threads to use, or 0 for [ggml_get_n_threads()].
+#' @param i A node's number, counted from 0; -1 is the last. Inputs are not nodes.
+#' @param name A name given by [ggml_set_name()].
+#' @param leafs Another graph or `NULL`; it changes nothing.
+#' @param filename Where to write the graph in Graphviz's language.
+#' @return A graph, a count or a tensor. `ggml_graph_get_tensor()` gives `NULL` if there is none.
 #' @examples
 #' ctx <- ggml_init()
 #' x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)
-#' ggml_backend_tensor_set_data(x, c(1, 5, 5, 7, 0, 2))
-#' best <- ggml_argmax(ctx, x)
-#' sched <- ggml_backend_sched_new(list(ggml_backend_cpu_init()))
-#' ggml_backend_sched_graph_compute(sched, ggml_build_forward_expand(ctx, best))
-#' ggml_backend_tensor_get_data(best)
+#' best <- ggml_argmax(ctx, ggml_sqr(ctx, x))
+#' graph <- ggml_build_forward_expand(ctx, best)
+#' ggml_set_f32(x, c(1, -5, 4, 7, 0, 2))
+#' ggml_graph_compute(ctx, graph)
+#' ggml_get_i32(best)
+#' ggml_graph_print(graph)
 #' @export
 ggml_build_forward_expand <- function(ctx, tensor) {
-  needed <- function(tensor) c(unlist(lapply(tensor$sources, needed)), tensor)
-  nodes <- unique(needed(object_in(tensor, "tensor")))
-  new_handle("graph", owner = object_in(ctx, "context"), nodes = nodes)
+  context <- object_in(ctx, "context")
+  graph <- new_object("graph", owner = context, roots = list(node_in(tensor)))
+  context$graphs[[length(context$graphs) + 1L]] <- graph
+  handle_of(graph)
 }
 
 #' @rdname ggml_build_forward_expand
 #' @export
-ggml_argmax <- function(ctx, a) {
-  a <- object_in(a, "tensor")
-  compute <- function(x) ag_transpose(ag_argmax(x, as_tensor = TRUE))
-  new_graph_tensor(ctx, c(a$sizes[2L], 1), list(a), compute, is_integer = TRUE)
+ggml_graph_expand <- function(graph, tensor) {
+  graph <- object_in(graph, "graph")
+  root <- node_in(tensor)
+  graph$roots[[length(graph$roots) + 1L]] <- root
+  graph$nodes <- NULL
+  drop_program(graph)
+  invisible()
 }
 
 #' @rdname ggml_build_forward_expand
 #' @export
-ggml_set_output <- function(tensor) {
-  object_in(tensor, "tensor")
-  invisible(tensor)
+ggml_graph_compute <- function(ctx, graph) {
+  object_in(ctx, "context")
+  compute_graph(graph, cpu_place(fast = TRUE), FALSE)
+  invisible()
 }
 
 #' @rdname ggml_build_forward_expand
 #' @export
-ggml_backend_sched_new <- function(backends, parallel = TRUE, graph_size = 2048) {
-  check(is.list(backends), backends, "a list of back ends")
-  if (length(backends) == 0L) stop_argument("At least one backend is needed")
-  places <- lapply(backends, \(backend) object_in(backend, "backend")$place)
-  new_handle("scheduler", place = places[[1L]])
+ggml_graph_compute_with_ctx <- function(ctx, graph, n_threads = 0L) {
+  object_in(ctx, "context")
+  compute_graph(graph, cpu_place(fast = TRUE), FALSE, if (as_offsets(n_threads) > 0) n_threads)
+  invisible()
+}
+
+op_nodes <- function(graph) Filter(Negate(is_leaf), graph_nodes(object_in(graph, "graph")))
+
+#' @rdname ggml_build_forward_expand
+#' @export
+ggml_graph_n_nodes <- function(graph) length(op_nodes(graph))
+
+#' @rdname ggml_build_forward_expand
+#' @export
+ggml_graph_node <- function(graph, i) {
+  nodes <- op_nodes(graph)
+  count <- length(nodes)
+  check(is_count(i, -count) && i < count, i, sprintf("one of the graph's %d nodes, from 0", count))
+  handle_of(nodes[[i %% count + 1]])
 }
 
 #' @rdname ggml_build_forward_expand
 #' @export
-ggml_backend_sched_alloc_graph <- function(sched, graph) {
-  place <- object_in(sched, "scheduler")$place
-  for (node in object_in(graph, "graph")$nodes) {
-    if (is.null(node$value) && is_alive(node)) give_storage(node, place)
+ggml_graph_get_tensor <- function(graph, name) {
+  check(is.character(name) && length(name) == 1L, name, "one string")
+  handle_of(Find(\(node) identical(node$name, name), graph_nodes(object_in(graph, "graph"))))
+}
+
+node_labels <- function(nodes) {
+  makers <- fields_of(Filter(Negate(is_leaf), nodes), "maker")
+  names <- vapply(makers, op_name, "")
+  vapply(nodes, FUN.VALUE = "", function(node) {
+    op <- if (is_leaf(node)) "input" else names[Position(\(f) identical(f, node$maker), makers)]
+    trimws(sprintf("%s [%s] %s %s", op, sizes_text(node$sizes), node$type$name, node$name))
+  })
+}
+
+#' @rdname ggml_build_forward_expand
+#' @export
+ggml_graph_print <- function(graph) {
+  nodes <- op_nodes(graph)
+  inputs <- Filter(is_leaf, graph_nodes(object_in(graph, "graph")))
+  writeLines(c(
+    sprintf("<graph> %d nodes, %d inputs", length(nodes), length(inputs)),
+    sprintf("      %s", node_labels(inputs)),
+    sprintf("%4d: %s", seq_along(nodes) - 1L, node_labels(nodes))
+  ))
+}
+
+#' @rdname ggml_build_forward_expand
+#' @export
+ggml_graph_dump_dot <- function(graph, leafs = NULL, filename) {
+  nodes <- graph_nodes(object_in(graph, "graph"))
+  numbers <- utils::hashtab("address")
+  for (i in seq_along(nodes)) numbers[[nodes[[i]]]] <- i
+  edges <- lapply(nodes, function(node) {
+    sprintf("  n%d -> n%d;", vapply(node$sources, \(source) numbers[[source]], 1L), numbers[[node]])
+  })
+  labels <- encodeString(node_labels(nodes), quote = "\"")
+  lines <- c("digraph {", sprintf("  n%d [label=%s];", seq_along(nodes), labels), unlist(edges), "}")
+  check_path(filename)
+  with_file_errors(writeLines(lines, filename), "write", filename)
+  invisible()
+}
+
+#' Gradients of low-level graphs
+#'
+#' Mark inputs with [ggml_set_param()] and a scalar with [ggml_set_loss()], make a graph with
+#' `ggml_build_forward_expand_grads()`, and add the gradients to it with
+#' `ggml_build_backward_expand()`. Each computation then gives them anew, as tensors that further
+#' ops may use. Several losses are added up. `ggml_graph_reset()` zeroes the gradients.
+#'
+#' @inheritParams ggml_build_forward_expand
+#' @param graph_size Accepted for compatibility; a graph has no limit.
+#' @param node A tensor of the graph.
+#' @return `ggml_graph_get_grad()` gives a parameter's gradient, and `NULL` for any other tensor.
+#' @examples
+#' ctx <- ggml_init()
+#' w <- ggml_set_param(ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3))
+#' loss <- ggml_set_loss(ggml_sum(ctx, ggml_sqr(ctx, w)))
+#' graph <- ggml_build_forward_expand_grads(ctx, loss)
+#' ggml_build_backward_expand(ctx, graph)
+#' ggml_set_f32(w, 1:3)
+#' ggml_graph_compute(ctx, graph)
+#' ggml_get_f32(ggml_graph_get_grad(graph, w))
+#' @export
+ggml_build_backward_expand <- function(ctx, graph) {
+  object <- object_in(graph, "graph")
+  if (is.null(object$gradients)) {
+    stop_argument("the graph must come from ggml_build_forward_expand_grads()")
   }
-  TRUE
+  marked_nodes <- function(mark) {
+    nodes <- Filter(\(node) has_mark(node, mark), graph_nodes(object))
+    if (length(nodes) == 0L) stop_argument("the graph has no %s: see ggml_set_%s()", mark, mark)
+    nodes
+  }
+  params <- marked_nodes("param")
+  losses <- marked_nodes("loss")
+  # One backward pass serves all of them, so it runs before any is used.
+  pass <- new_object("backward pass", params = params, losses = losses)
+  for (i in seq_along(params)) {
+    gradient <- new_op(ctx, losses, gradient_reader(pass, i), params[[i]]$sizes, f32_type())
+    ggml_graph_expand(graph, marked(gradient, "gradient"))
+    object$gradients[[length(object$gradients) + 1L]] <- list(of = params[[i]], is = gradient)
+  }
+  invisible()
 }
 
-#' @rdname ggml_build_forward_expand
-#' @export
-ggml_backend_sched_graph_compute <- function(sched, graph) {
-  place <- object_in(sched, "scheduler")$place
-  value_here <- function(tensor) {
-    value <- value_of(tensor)
-    if (identical(tensor$place, place)) value else .Call(ffi_tensor, value, place, "f32", FALSE)
+gradient_reader <- function(pass, i) {
+  force(i)
+  function(run) {
+    run$contents[[pass]] <- run$contents[[pass]] %||% ag_gradients(
+      Reduce(ag_add, lapply(pass$losses, read_value, run)),
+      lapply(pass$params, \(param) run$stores[[param]])
+    )
+    run$contents[[pass]][i]
   }
-  for (node in object_in(graph, "graph")$nodes) {
-    if (is.null(node$compute)) next
-    node$value <- do.call(node$compute, lapply(node$sources, value_here))
-    node$place <- place
-  }
-  0L
 }
 
-#' @rdname ggml_build_forward_expand
+#' @rdname ggml_build_backward_expand
 #' @export
-ggml_backend_sched_free <- function(sched) free_handle(sched, "scheduler")
+ggml_build_forward_expand_grads <- function(ctx, tensor, graph_size = 2048L) {
+  as_extents(graph_size)
+  graph <- ggml_build_forward_expand(ctx, tensor)
+  object <- object_in(graph, "graph")
+  object$gradients <- list()
+  graph
+}
+
+#' @rdname ggml_build_backward_expand
+#' @export
+ggml_graph_get_grad <- function(graph, node) {
+  node <- node_in(node)
+  Find(\(pair) identical(pair$of, node), object_in(graph, "graph")$gradients, right = TRUE)$is
+}
+
+#' @rdname ggml_build_backward_expand
+#' @export
+ggml_graph_reset <- function(graph) {
+  for (pair in object_in(graph, "graph")$gradients) {
+    if (!is.null(node_in(pair$is)$place)) ggml_set_zero(pair$is)
+  }
+  invisible()
+}

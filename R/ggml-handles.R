@@ -1,29 +1,62 @@
 # The ggml_* interface hands out classless external pointers. Each wraps an environment, which has
 # its `kind`, and may have an `owner` that it does not outlive.
 
-new_handle <- function(kind, ...) {
-  .Call(ffi_wrap, list2env(list(kind = kind, is_freed = FALSE, ...), parent = emptyenv()))
+new_object <- function(kind, ...) {
+  list2env(list(kind = kind, is_freed = FALSE, ...), parent = emptyenv())
 }
 
-is_alive <- function(object) !object$is_freed && (is.null(object$owner) || is_alive(object$owner))
+handle_of <- function(object) if (!is.null(object)) .Call(ffi_wrap, object)
 
-object_in <- function(handle, kind, may_be_freed = FALSE) {
-  object <- .Call(ffi_unwrap, handle)
-  if (!identical(object$kind, kind)) {
-    found <- if (is.null(object)) describe(handle) else paste("a", object$kind)
-    stop_argument("Invalid %s pointer: it is %s", kind, found)
-  }
-  if (!may_be_freed && !is_alive(object)) {
-    stop_engine(sprintf("Invalid %s pointer: it has been freed", kind), "freed")
+new_handle <- function(kind, ...) handle_of(new_object(kind, ...))
+
+check_alive <- function(object) {
+  if (object$is_freed || (!is.null(object$owner) && object$owner$is_freed)) {
+    stop_engine(sprintf("Invalid %s pointer: it has been freed", object$kind), "freed")
   }
   object
 }
 
-# Also lets go of the values of the tensors that the object holds.
-free_handle <- function(handle, kind) {
+object_in <- function(handle, kind, may_be_freed = FALSE) {
+  object <- .Call(ffi_unwrap, handle)
+  if (is.null(object) || object$kind != kind) {
+    found <- if (is.null(object)) describe(handle) else paste("a", object$kind)
+    stop_argument("Invalid %s pointer: it is %s", kind, found)
+  }
+  if (may_be_freed) object else check_alive(object)
+}
+
+# `release` gets the object, the first time only.
+free_handle <- function(handle, kind, release = identity) {
   object <- object_in(handle, kind, may_be_freed = TRUE)
-  for (tensor in object$tensors) tensor$value <- NULL
-  object$tensors <- NULL
+  if (!object$is_freed) release(object)
   object$is_freed <- TRUE
   invisible()
+}
+
+# For a function that has nothing to do here but to check its handle.
+accept_handle <- function(handle, kind) {
+  object_in(handle, kind)
+  invisible()
+}
+
+# These check each argument under its own name.
+check_each <- function(test, what, ...) {
+  names <- substitute(list(...))[-1L]
+  for (i in seq_len(...length())) check(test(...elt(i)), ...elt(i), what, deparse(names[[i]]))
+  as.double(c(...))
+}
+
+as_numbers <- function(...) check_each(is_number, "a single number", ...)
+
+as_extents <- function(...) check_each(is_count, "a positive whole number", ...)
+
+as_offsets <- function(...) {
+  is_offset <- \(x) is_number(x) && x >= 0 && x <= 2^48 && x == trunc(x)
+  check_each(is_offset, "a non-negative whole number", ...)
+}
+
+as_codes <- function(codes, what, ...) check_each(\(x) is_number(x) && x %in% codes, what, ...)
+
+are_counts <- function(x, lengths, least = 1) {
+  is.numeric(x) && length(x) %in% lengths && all(vapply(x, is_count, NA, least))
 }

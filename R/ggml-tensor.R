@@ -1,121 +1,192 @@
-#' Low-level contexts and tensors
+#' Low-level tensors
 #'
-#' A context owns tensors. A tensor's first axis varies fastest, as an R matrix's does, and its data
-#' goes in and out as a flat vector. In a context made with `no_alloc = TRUE`, tensors get their
-#' storage from `ggml_backend_alloc_ctx_tensors()` or from a scheduler. Using a handle after it or
-#' its context has been freed is an error; freeing it again is not.
+#' A tensor has a type and up to five sizes. Its first axis varies fastest, as an R array's does, so
+#' what this interface calls a row is a column in R. It starts as zeros. `ggml_dup_tensor()` copies
+#' a tensor's shape and type, not its data.
 #'
-#' @param mem_size A hint, never a limit.
-#' @param no_alloc Whether new tensors have no storage yet.
-#' @param ctx A context.
-#' @param type `GGML_TYPE_F32`.
-#' @param ne0,ne1 The numbers of rows and columns.
-#' @param backend A back end: see [ggml_backend_cpu_init()].
-#' @param buffer A result of `ggml_backend_alloc_ctx_tensors()`.
-#' @param tensor A low-level tensor. `ggml_backend_tensor_get_data()` also reads a model's weights.
-#' @param data Numbers.
-#' @param offset Where to start, in bytes.
-#' @param n_elements How many to read; by default, all the rest.
-#' @return A handle; for `ggml_backend_tensor_get_data()` a vector, of integers if the tensor holds
-#'   positions.
-#' @seealso [ggml_build_forward_expand()]
+#' Arithmetic is in single precision, and F16 and BF16 results are rounded to their type. I32 and
+#' I64 tensors are stored and moved exactly, but must be cast for arithmetic; so must F64.
+#'
+#' `ggml_set_output()` keeps a result readable under a scheduler. `ggml_set_param()` and
+#' `ggml_set_loss()` are for [gradients][ggml_build_backward_expand].
+#'
+#' @param ctx A context: see [ggml_init()].
+#' @param type A `GGML_TYPE_` constant.
+#' @param ne0,ne1,ne2,ne3,ne Sizes.
+#' @param n_dims How many of `ne` to use.
+#' @param value The only element.
+#' @param tensor A tensor.
+#' @param name A name.
+#' @return A tensor.
+#' @seealso [ggml_set_f32()] for data, [ggml_tensor_shape()] for properties, and for ops
+#'   [ggml_add()], [ggml_relu()], [ggml_mul_mat()], [ggml_sum()], [ggml_view_1d()], [ggml_cpy()],
+#'   [ggml_concat()], [ggml_conv_2d()], [ggml_flash_attn_ext()] and [ggml_ssm_scan()].
 #' @examples
 #' ctx <- ggml_init()
-#' x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 2, 3)
-#' ggml_backend_tensor_set_data(x, 1:6)
-#' ggml_backend_tensor_get_data(x, offset = 8)
-#' ggml_free(ctx)
+#' ggml_tensor_shape(ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 2, 3))
 #' @export
-ggml_init <- function(mem_size = 16 * 1024 * 1024, no_alloc = FALSE) {
-  check(is_positive(mem_size), mem_size, "a positive number")
-  check(is_flag(no_alloc), no_alloc, "TRUE or FALSE")
-  new_handle("context", no_alloc = no_alloc, tensors = list())
+ggml_new_tensor <- function(ctx, type = GGML_TYPE_F32, n_dims, ne) {
+  as_codes(1:5, "from 1 to 5", n_dims)
+  sizes <- if (is.numeric(ne)) ne[seq_len(n_dims)]
+  check(are_counts(sizes, n_dims), ne, sprintf("%d positive whole numbers", n_dims))
+  new_leaf(ctx, type, sizes)
 }
 
-#' @rdname ggml_init
-#' @export
-ggml_free <- function(ctx) free_handle(ctx, "context")
+new_leaf <- function(ctx, type, sizes) handle_of(new_node(ctx, element_type(type), sizes))
 
-#' @rdname ggml_init
+#' @rdname ggml_new_tensor
 #' @format NULL
 #' @export
-GGML_TYPE_F32 <- 0L # nolint: object_name_linter.
+GGML_TYPE_F32 <- 0L
 
-#' @rdname ggml_init
+#' @rdname ggml_new_tensor
+#' @export
+ggml_new_tensor_1d <- function(ctx, type = GGML_TYPE_F32, ne0) new_leaf(ctx, type, as_extents(ne0))
+
+#' @rdname ggml_new_tensor
 #' @export
 ggml_new_tensor_2d <- function(ctx, type = GGML_TYPE_F32, ne0, ne1) {
-  check(is_number(type) && type == GGML_TYPE_F32, type, "GGML_TYPE_F32")
-  check(is_count(ne0), ne0, "a positive whole number")
-  check(is_count(ne1), ne1, "a positive whole number")
-  new_graph_tensor(ctx, c(ne0, ne1))
+  new_leaf(ctx, type, as_extents(ne0, ne1))
 }
 
-# `compute` makes the tensor's value from the values of `sources`.
-new_graph_tensor <- function(ctx, sizes, sources = list(), compute = NULL, is_integer = FALSE) {
-  context <- object_in(ctx, "context")
-  handle <- new_handle(
-    "tensor",
-    owner = context, sizes = sizes, sources = sources, compute = compute, is_integer = is_integer
-  )
-  tensor <- object_in(handle, "tensor")
-  if (!context$no_alloc) give_storage(tensor, cpu_place(fast = TRUE))
-  context$tensors[[length(context$tensors) + 1L]] <- tensor
-  handle
-}
-
-give_storage <- function(tensor, place) {
-  tensor$value <- .Call(ffi_tensor, array(0, tensor$sizes), place, "f32", FALSE)
-  tensor$place <- place
-}
-
-#' @rdname ggml_init
+#' @rdname ggml_new_tensor
 #' @export
-ggml_backend_alloc_ctx_tensors <- function(ctx, backend) {
-  place <- object_in(backend, "backend")$place
-  tensors <- Filter(\(tensor) is.null(tensor$value), object_in(ctx, "context")$tensors)
-  for (tensor in tensors) give_storage(tensor, place)
-  new_handle("buffer", tensors = tensors)
+ggml_new_tensor_3d <- function(ctx, type = GGML_TYPE_F32, ne0, ne1, ne2) {
+  new_leaf(ctx, type, as_extents(ne0, ne1, ne2))
 }
 
-#' @rdname ggml_init
+#' @rdname ggml_new_tensor
 #' @export
-ggml_backend_buffer_free <- function(buffer) free_handle(buffer, "buffer")
-
-value_of <- function(tensor) {
-  if (!is_alive(tensor)) stop_engine("Invalid tensor pointer: it has been freed", "freed")
-  tensor$value %||% stop_argument("the tensor has no backend buffer; allocate its context first")
+ggml_new_tensor_4d <- function(ctx, type = GGML_TYPE_F32, ne0, ne1, ne2, ne3) {
+  new_leaf(ctx, type, as_extents(ne0, ne1, ne2, ne3))
 }
 
-# The number of elements before `offset`, once `count` of them are known to fit from there.
-elements_before <- function(tensor, offset, count) {
-  check(is_number(offset) && offset >= 0 && offset %% 4 == 0, offset, "a multiple of 4 bytes")
-  if (offset / 4 + count > prod(tensor$sizes)) {
-    size <- prod(tensor$sizes)
-    stop_shape("%.0f elements from byte %.0f do not fit a tensor of %.0f", count, offset, size)
-  }
-  offset / 4
-}
-
-#' @rdname ggml_init
+#' @rdname ggml_new_tensor
 #' @export
-ggml_backend_tensor_set_data <- function(tensor, data, offset = 0) {
-  tensor <- object_in(tensor, "tensor")
-  data <- as_plain_matrix(if (is.array(data)) c(data) else data, "data")
-  .Call(ffi_write_elements, value_of(tensor), elements_before(tensor, offset, length(data)), data)
-  invisible()
+ggml_dup_tensor <- function(ctx, tensor) {
+  node <- node_in(tensor)
+  new_leaf(ctx, node$type$code, node$sizes)
 }
 
-#' @rdname ggml_init
+new_number <- function(ctx, type, value) {
+  tensor <- new_leaf(ctx, type, 1)
+  give_storage(node_in(tensor), cpu_place(fast = TRUE))
+  set_all(tensor, value)
+  tensor
+}
+
+#' @rdname ggml_new_tensor
 #' @export
-ggml_backend_tensor_get_data <- function(tensor, offset = 0, n_elements = NULL) {
-  tensor <- if (is_weight_handle(tensor)) as_graph_tensor(tensor) else object_in(tensor, "tensor")
-  check(is.null(n_elements) || is_count(n_elements, 0), n_elements, "NULL or a whole number")
-  first <- elements_before(tensor, offset, n_elements %||% 0)
-  count <- n_elements %||% (prod(tensor$sizes) - first)
-  values <- as.double(value_of(tensor))[first + seq_len(count)]
-  if (tensor$is_integer) as.integer(values) else values
+ggml_new_f32 <- function(ctx, value) new_number(ctx, GGML_TYPE_F32, value)
+
+#' @rdname ggml_new_tensor
+#' @export
+ggml_new_i32 <- function(ctx, value) new_number(ctx, GGML_TYPE_I32, value)
+
+#' @rdname ggml_new_tensor
+#' @export
+ggml_set_name <- function(tensor, name) {
+  node <- node_in(tensor)
+  node$name <- check(is.character(name) && length(name) == 1L && !is.na(name), name, "one string")
+  invisible(tensor)
 }
 
-as_graph_tensor <- function(weight) {
-  list(sizes = weight$dims, value = weight, is_integer = FALSE, is_freed = FALSE)
+marked <- function(tensor, mark) {
+  node <- node_in(tensor)
+  if (!has_mark(node, mark)) outdate_graphs(node$owner)
+  node$marks <- union(node$marks, mark)
+  invisible(tensor)
 }
+
+#' @rdname ggml_new_tensor
+#' @export
+ggml_set_input <- function(tensor) marked(tensor, "input")
+
+#' @rdname ggml_new_tensor
+#' @export
+ggml_set_output <- function(tensor) marked(tensor, "output")
+
+#' @rdname ggml_new_tensor
+#' @export
+ggml_set_param <- function(tensor) {
+  if (!is_leaf(float_in(tensor))) stop_argument("a parameter must be an input, not an op's result")
+  marked(tensor, "param")
+}
+
+#' @rdname ggml_new_tensor
+#' @export
+ggml_set_loss <- function(tensor) {
+  loss <- float_in(tensor)
+  require_shapes(loss$count == 1, "a loss has one element", loss)
+  marked(tensor, "loss")
+}
+
+#' Properties of low-level tensors
+#'
+#' @param tensor,a,b Tensors: see [ggml_new_tensor()].
+#' @return `ggml_tensor_shape()` gives four sizes, or five if the fifth is above 1, and
+#'   `ggml_tensor_nb()` five strides in bytes. `ggml_n_dims()` ignores trailing sizes of 1.
+#'   `ggml_nrows()` counts R's columns. `ggml_nbytes()` is the distance that the elements cover.
+#'   `ggml_can_repeat()` says whether each size of `b` is a multiple of that of `a`.
+#' @examples
+#' ctx <- ggml_init()
+#' x <- ggml_transpose(ctx, ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 2, 3))
+#' ggml_tensor_nb(x)
+#' ggml_is_contiguous(x)
+#' @export
+ggml_tensor_shape <- function(tensor) node_in(tensor)$sizes[seq_len(max(ggml_n_dims(tensor), 4L))]
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_tensor_nb <- function(tensor) {
+  node <- node_in(tensor)
+  pmax(node$strides, node$type$block * (node$strides > 0)) * node$type$bytes
+}
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_tensor_type <- function(tensor) node_in(tensor)$type$code
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_get_name <- function(tensor) node_in(tensor)$name
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_n_dims <- function(tensor) axis_count(node_in(tensor)$sizes)
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_nelements <- function(tensor) node_in(tensor)$count
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_nrows <- function(tensor) prod(node_in(tensor)$sizes[-1L])
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_nbytes <- function(tensor) node_in(tensor)$span * node_in(tensor)$type$bytes
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_element_size <- function(tensor) ggml_type_size(ggml_tensor_type(tensor))
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_is_contiguous <- function(tensor) node_in(tensor)$is_dense
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_is_transposed <- function(tensor) is.unsorted(node_in(tensor)$strides[1:2])
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_is_permuted <- function(tensor) is.unsorted(node_in(tensor)$strides)
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_are_same_shape <- function(a, b) all(node_in(a)$sizes == node_in(b)$sizes)
+
+#' @rdname ggml_tensor_shape
+#' @export
+ggml_can_repeat <- function(a, b) all(node_in(b)$sizes %% node_in(a)$sizes == 0)

@@ -26,6 +26,11 @@ Device *vulkan_device(int index) {
   return NULL;
 }
 
+GpuTraits vulkan_traits(const Device *device) {
+  (void)device;
+  return (GpuTraits){0};
+}
+
 double vulkan_submit_count(void) { return 0; }
 
 void vulkan_stop(void) {}

@@ -16,6 +16,14 @@ bool vulkan_device_is_software(int index);
 // Opens the device on first use.
 Device *vulkan_device(int index);
 
+typedef struct {
+  bool is_integrated, has_shuffle, has_vote;
+  uint32_t subgroup_size, push_constant_bytes;
+} GpuTraits;
+
+// `device` is a result of vulkan_device().
+GpuTraits vulkan_traits(const Device *device);
+
 // How many times work has been submitted to a queue. Tests use it to show that a replay is one.
 double vulkan_submit_count(void);
 

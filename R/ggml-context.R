@@ -1,0 +1,178 @@
+#' Contexts of low-level tensors
+#'
+#' A context owns tensors and graphs. Its size is a hint, never a limit, and the figures on its
+#' memory are nominal. Tensors have storage on the CPU from the start; with `no_alloc = TRUE` they
+#' get it from [ggml_backend_alloc_ctx_tensors()] or a scheduler. `ggml_reset()` discards a
+#' context's tensors. Using anything that has been freed is an error; freeing it again is not.
+#'
+#' @param mem_size Bytes.
+#' @param no_alloc Whether new tensors have no storage yet.
+#' @param ctx A context.
+#' @param expr Code that finds a context in `ctx`, which is freed afterwards.
+#' @param ... The sizes of the tensors to come, one vector for each.
+#' @param extra_mb Megabytes to add.
+#' @param type A `GGML_TYPE_` constant.
+#' @param ne0,ne1,ne2,ne3 A tensor's sizes.
+#' @return A context, or bytes. `ggml_print_mem_status()` invisibly gives a list of `total`, `used`
+#'   and `free`.
+#' @seealso [ggml_new_tensor()], [ggml_build_forward_expand()]
+#' @examples
+#' ctx <- ggml_init()
+#' x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 2, 3)
+#' ggml_used_mem(ctx)
+#' ggml_free(ctx)
+#' @export
+ggml_init <- function(mem_size = 16 * 1024 * 1024, no_alloc = FALSE) {
+  check(is_positive(mem_size), mem_size, "a positive number")
+  check(is_flag(no_alloc), no_alloc, "TRUE or FALSE")
+  new_handle(
+    "context",
+    size = as.double(mem_size), no_alloc = no_alloc, tensors = list(), graphs = list(), revision = 0
+  )
+}
+
+#' @rdname ggml_init
+#' @export
+ggml_init_auto <- function(..., extra_mb = 10, type = GGML_TYPE_F32, no_alloc = FALSE) {
+  bytes <- vapply(list(...), FUN.VALUE = 0, function(sizes) {
+    check(are_counts(sizes, 1:5), sizes, "1 to 5 sizes", "each shape")
+    ggml_estimate_memory(type, 1) + (prod(sizes) - 1) * ggml_type_sizef(type)
+  })
+  ggml_init(sum(bytes) + as_numbers(extra_mb) * 2^20, no_alloc)
+}
+
+#' @rdname ggml_init
+#' @export
+ggml_with_temp_ctx <- function(mem_size, expr) {
+  ctx <- ggml_init(mem_size)
+  on.exit(ggml_free(ctx))
+  eval(substitute(expr), list(ctx = ctx), parent.frame())
+}
+
+empty_context <- function(context) {
+  for (graph in context$graphs) drop_program(graph)
+  for (node in context$tensors) take_storage(node)
+  for (object in c(context$graphs, context$tensors)) object$is_freed <- TRUE
+  context$tensors <- context$graphs <- list()
+}
+
+#' @rdname ggml_init
+#' @export
+ggml_free <- function(ctx) free_handle(ctx, "context", empty_context)
+
+#' @rdname ggml_init
+#' @export
+ggml_reset <- function(ctx) {
+  empty_context(object_in(ctx, "context"))
+  invisible()
+}
+
+#' @rdname ggml_init
+#' @export
+ggml_set_no_alloc <- function(ctx, no_alloc) {
+  context <- object_in(ctx, "context")
+  context$no_alloc <- check(is_flag(no_alloc), no_alloc, "TRUE or FALSE")
+  invisible()
+}
+
+#' @rdname ggml_init
+#' @export
+ggml_get_no_alloc <- function(ctx) object_in(ctx, "context")$no_alloc
+
+#' @rdname ggml_init
+#' @export
+ggml_get_mem_size <- function(ctx) object_in(ctx, "context")$size
+
+bytes_of <- function(nodes) sum(vapply(nodes, \(node) node$count * node$type$bytes, 0))
+
+#' @rdname ggml_init
+#' @export
+ggml_used_mem <- function(ctx) {
+  context <- object_in(ctx, "context")
+  on_host <- Filter(\(node) is_base(node) && identical(node$place, cpu_place(TRUE)), context$tensors)
+  bytes_of(on_host) + length(context$tensors) * ggml_tensor_overhead() +
+    length(context$graphs) * ggml_graph_overhead()
+}
+
+#' @rdname ggml_init
+#' @export
+ggml_print_mem_status <- function(ctx) {
+  bytes <- list(total = ggml_get_mem_size(ctx), used = ggml_used_mem(ctx))
+  bytes$free <- max(bytes$total - bytes$used, 0)
+  cat("Context memory:", toString(sprintf("%.2f MB %s", unlist(bytes) / 2^20, names(bytes))), "\n")
+  invisible(bytes)
+}
+
+#' @rdname ggml_init
+#' @export
+ggml_tensor_overhead <- function() 512
+
+#' @rdname ggml_init
+#' @export
+ggml_graph_overhead <- function() 4096
+
+#' @rdname ggml_init
+#' @export
+ggml_estimate_memory <- function(type = GGML_TYPE_F32, ne0, ne1 = 1, ne2 = 1, ne3 = 1) {
+  prod(as_extents(ne0, ne1, ne2, ne3)) * ggml_type_sizef(type) + ggml_tensor_overhead() + 256
+}
+
+#' The low-level interface's version, clock and processor features
+#'
+#' @param n The most threads to use, as in [ggml_set_n_threads()].
+#' @return `ggml_version()` gives the version of the interface that is answered to. `ggml_test()`
+#'   and `ggml_is_available()` compute a small graph and say whether it came out right. The clocks
+#'   give the time since 1970, and need no `ggml_time_init()`. `ggml_cpu_features()` gives a list
+#'   that says which processor features the kernels in use rely on.
+#' @examples
+#' ggml_test()
+#' names(Filter(isTRUE, ggml_cpu_features()))
+#' @export
+ggml_version <- function() "0.27.0"
+
+#' @rdname ggml_version
+#' @export
+ggml_is_available <- function() {
+  ctx <- ggml_init()
+  on.exit(ggml_free(ctx))
+  nine <- ggml_sqr(ctx, ggml_new_f32(ctx, 3))
+  ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, nine))
+  ggml_get_f32(nine) == 9
+}
+
+#' @rdname ggml_version
+#' @export
+ggml_test <- function() {
+  cat(sprintf("ggmlR %s, interface %s\n", getNamespaceVersion("ggmlR"), ggml_version()))
+  ggml_is_available()
+}
+
+#' @rdname ggml_version
+#' @export
+ggml_set_omp_threads <- function(n) ggml_set_n_threads(n)
+
+#' @rdname ggml_version
+#' @export
+ggml_time_init <- function() invisible()
+
+#' @rdname ggml_version
+#' @export
+ggml_time_us <- function() round(as.double(Sys.time()) * 1e6)
+
+#' @rdname ggml_version
+#' @export
+ggml_time_ms <- function() ggml_time_us() %/% 1000
+
+#' @rdname ggml_version
+#' @export
+ggml_cpu_features <- function() {
+  features <- c(
+    "sse3", "ssse3", "avx", "avx_vnni", "avx2", "bmi2", "f16c", "fma", "avx512", "avx512_vbmi",
+    "avx512_vnni", "avx512_bf16", "amx_int8", "neon", "arm_fma", "fp16_va", "dotprod",
+    "matmul_int8", "sve", "sme", "sme2", "riscv_v", "vsx", "vxe", "wasm_simd", "llamafile"
+  )
+  avx2 <- c("sse3", "ssse3", "avx", "avx2", "fma")
+  sets <- list(avx2 = avx2, avx512 = c(avx2, "avx512"), neon = c("neon", "arm_fma"))
+  are_used <- features %in% sets[[cpu_settings()$instruction_set]]
+  c(stats::setNames(as.list(are_used), features), sve_cnt = 0L, rvv_vlen = 0L)
+}

@@ -1,0 +1,199 @@
+# A ggml_* tensor is a node: a window on the storage of its `base`, which is itself unless it is a
+# view or the result of a write in place. The window has five `sizes`, and `strides` and an `offset`
+# in elements. An op's node also has `sources`, and unless it is only a view, `compute`.
+#
+# A base has storage once it has a `place`. The memory, its `store`, is taken on first use.
+
+# `parts` is how many f32 numbers hold one element: see src/r/ggml.c.
+element_type <- function(type) {
+  check(is_count(type, 0), type, "a GGML_TYPE_ constant")
+  known <- element_types[[as.character(type)]]
+  if (!is.null(known)) {
+    return(known)
+  }
+  name <- ggml_type_name(type)
+  parts <- c(f32 = 1, f16 = 1, bf16 = 1, f64 = 1, i32 = 2, i64 = 3)[name]
+  is_quantized <- ggml_is_quantized(type)
+  if (is.na(parts) && !is_quantized) stop_argument("a tensor cannot have the type %s", name)
+  element_types[[as.character(type)]] <- list(
+    code = as.integer(type), name = name, parts = if (is_quantized) 1 else unname(parts),
+    bytes = ggml_type_sizef(type), block = ggml_blck_size(type), is_quantized = is_quantized
+  )
+}
+
+element_types <- new.env(parent = emptyenv())
+
+all_five <- function(sizes) as.double(c(sizes, rep(1, 5L - length(sizes))))
+
+dense_strides <- function(sizes) cumprod(c(1, sizes[-length(sizes)]))
+
+window_on <- function(sizes, strides = dense_strides(sizes), offset = 0) {
+  list(
+    sizes = sizes, strides = strides, offset = offset, count = prod(sizes),
+    span = 1 + sum((sizes - 1) * strides),
+    is_dense = all(strides == dense_strides(sizes) | sizes == 1)
+  )
+}
+
+set_layout <- function(node, base, window) {
+  list2env(window, node)
+  node$base <- base
+  node$layout <- c(node$type$code, node$type$parts, node$type$bytes, window$offset, window$count)
+  node
+}
+
+window_of <- function(node) window_on(node$sizes, node$strides, node$offset)
+
+new_node <- function(ctx, type, sizes, ...) {
+  context <- object_in(ctx, "context")
+  if (prod(sizes) > 2^46) stop_shape("a tensor of %s is too large", sizes_text(sizes))
+  if (sizes[1L] %% type$block != 0) {
+    stop_shape("ne0 must be a multiple of %.0f for the type %s", type$block, type$name)
+  }
+  node <- new_object("tensor", owner = context, type = type, name = "", marks = character(), ...)
+  if (!context$no_alloc) node$place <- cpu_place(fast = TRUE)
+  context$tensors[[length(context$tensors) + 1L]] <- node
+  set_layout(node, node, window_on(all_five(sizes)))
+}
+
+node_in <- function(tensor) object_in(tensor, "tensor")
+
+is_base <- function(node) identical(node$base, node)
+
+axis_count <- function(sizes) max(which(sizes > 1), 1L)
+
+sizes_text <- function(sizes) extent_text(sizes[seq_len(axis_count(sizes))])
+
+# ---- Storage ----
+
+# A graph is recorded again once one of its contexts has a new revision.
+outdate_graphs <- function(context) context$revision <- context$revision + 1
+
+give_storage <- function(base, place) {
+  if (is.null(base$place)) {
+    base$place <- place
+    outdate_graphs(base$owner)
+  }
+}
+
+take_storage <- function(base) {
+  if (!is.null(base$store)) .Call(ffi_store_free, base$store)
+  base$store <- base$bytes <- base$place <- NULL
+  base$has_lost_storage <- TRUE
+  outdate_graphs(base$owner)
+}
+
+check_storage <- function(base) {
+  if (is.null(check_alive(base)$place)) {
+    stop_argument(paste(
+      "the tensor has no backend buffer: allocate its context first,",
+      "or under a scheduler mark it with ggml_set_output()"
+    ))
+  }
+  base
+}
+
+# Only the host can hold doubles.
+store_place <- function(base) if (base$type$name == "f64") cpu_place(fast = FALSE) else base$place
+
+new_store <- function(node, place) .Call(ffi_store_new, place, node$count * node$type$parts)
+
+store_of <- function(base) base$store %||% {
+  base$store <- new_store(check_storage(base), store_place(base))
+}
+
+# ---- Ops ----
+
+# The function of the interface that is being served, found by who called whom.
+served_function <- function() {
+  parents <- sys.parents()
+  frame <- sys.nframe()
+  while (parents[frame] %in% seq_len(frame - 1L) && is_our_frame(parents[frame])) {
+    frame <- parents[frame]
+  }
+  sys.function(frame)
+}
+
+op_name <- function(maker) {
+  home <- environment(op_name)
+  Find(\(name) identical(home[[name]], maker), ls(home, pattern = "^ggml_")) %||% "an op"
+}
+
+# Stops unless the `rule` on the shapes of the nodes in `...` holds.
+require_shapes <- function(holds, rule, ...) {
+  if (!isTRUE(all(holds))) {
+    names <- ...names() %||% vapply(substitute(list(...))[-1L], deparse, "")
+    sizes <- vapply(list(...), \(node) sizes_text(node$sizes), "")
+    found <- toString(paste(names, "is", sizes))
+    stop_shape("%s: %s, but %s", op_name(served_function()), rule, found)
+  }
+}
+
+# NA stands for any size, and those not given are 1.
+has_sizes <- function(node, ...) all(node$sizes == all_five(c(...)), na.rm = TRUE)
+
+require_type <- function(node, types, name) {
+  if (!node$type$name %in% types) {
+    stop_argument(
+      "%s: %s must be %s, not %s", op_name(served_function()), name,
+      paste(toupper(types), collapse = " or "), toupper(node$type$name)
+    )
+  }
+  node
+}
+
+float_types <- c("f32", "f16", "bf16")
+
+integer_types <- c("i32", "i64")
+
+typed_in <- function(tensor, types, name) require_type(node_in(tensor), types, name)
+
+# An operand of arithmetic, which is f32: other types would lose digits, and must be cast first.
+float_in <- function(x) typed_in(x, float_types, deparse(substitute(x)))
+
+# The same where a quantized tensor will do.
+weights_in <- function(x) {
+  node <- node_in(x)
+  if (node$type$is_quantized) node else require_type(node, float_types, deparse(substitute(x)))
+}
+
+# An operand whose elements are only moved.
+movable_in <- function(x) typed_in(x, c(float_types, integer_types), deparse(substitute(x)))
+
+index_in <- function(x) typed_in(x, integer_types, deparse(substitute(x)))
+
+f32_type <- function() element_type(GGML_TYPE_F32)
+
+i32_type <- function() element_type(GGML_TYPE_I32)
+
+check_positions <- function(count) {
+  if (count > 2^24) stop_shape("positions are exact only up to 2^24, but %.0f are needed", count)
+}
+
+# `compute(run)` gives the parts of the result as engine tensors: see R/ggml-run.R.
+new_op <- function(ctx, sources, compute, sizes, type) {
+  maker <- served_function()
+  handle_of(new_node(ctx, type, sizes, sources = sources, compute = compute, maker = maker))
+}
+
+# An op that is the function `f` of its sources' values.
+computed <- function(ctx, sources, f, sizes = sources[[1L]]$sizes, type = sources[[1L]]$type) {
+  force(f)
+  compute <- function(run) list(rounded_to(do.call(f, lapply(sources, read_value, run)), type))
+  new_op(ctx, sources, compute, sizes, type)
+}
+
+# An op that only moves elements of one type, so that `f` serves for each of their parts.
+moved <- function(ctx, sources, f, sizes = sources[[1L]]$sizes) {
+  force(f)
+  type <- sources[[1L]]$type
+  for (source in sources) require_type(source, type$name, "every operand")
+  compute <- function(run) do.call(Map, c(f, lapply(sources, read_parts, run)))
+  new_op(ctx, sources, compute, sizes, type)
+}
+
+# Makes a new op write its result into the storage of `target`.
+in_place <- function(op, target = node_in(op)$sources[[1L]]) {
+  set_layout(node_in(op), target$base, window_of(target))
+  op
+}

@@ -1,0 +1,144 @@
+# A graph is computed by a `program`: its nodes, recorded once for one back end.
+
+# Everything that the roots need, each node after its sources, found without recursion.
+nodes_needed <- function(roots) {
+  seen <- utils::hashtab("address")
+  found <- list()
+  stack <- rev(roots)
+  top <- length(stack)
+  while (top > 0L) {
+    node <- stack[[top]]
+    state <- seen[[node]] %||% "new"
+    if (state == "new") {
+      seen[[node]] <- "open"
+      for (source in rev(node$sources)) stack[[top <- top + 1L]] <- source
+      next
+    }
+    if (state == "open") found[[length(found) + 1L]] <- node
+    seen[[node]] <- "done"
+    top <- top - 1L
+  }
+  found
+}
+
+graph_nodes <- function(graph) graph$nodes <- graph$nodes %||% nodes_needed(graph$roots)
+
+is_leaf <- function(node) is.null(node$sources)
+
+has_mark <- function(node, mark) mark %in% node$marks
+
+distinct_objects <- function(objects) {
+  seen <- utils::hashtab("address")
+  Filter(\(object) is.null(seen[[object]]) && (seen[[object]] <- TRUE), objects)
+}
+
+fields_of <- function(objects, field) distinct_objects(lapply(objects, `[[`, field))
+
+drop_program <- function(graph) {
+  if (!is.null(graph$program)) ag_capture_free(graph$program$replay)
+  graph$program <- NULL
+}
+
+revision_of <- function(contexts) {
+  revision <- 0
+  for (context in contexts) revision <- revision + context$revision
+  revision
+}
+
+current_program <- function(graph, place, is_scheduled) {
+  program <- graph$program
+  is_current <- !is.null(program) && program$place == place &&
+    program$is_scheduled == is_scheduled && program$revision == revision_of(program$contexts)
+  if (is_current) {
+    return(program)
+  }
+  drop_program(graph)
+  allocate_graph(graph, place, is_scheduled)
+  graph$program <- new_program(graph_nodes(graph), place, is_scheduled)
+}
+
+# A scheduler gives storage to inputs, outputs and roots, and the rest is never written out. Without
+# one, inputs must have theirs, and every result gets some.
+allocate_graph <- function(graph, place, is_scheduled) {
+  nodes <- lapply(graph_nodes(graph), check_alive)
+  is_wanted <- function(node) {
+    if (is_leaf(node$base)) {
+      is_scheduled && is.null(node$base$has_lost_storage)
+    } else {
+      !is_scheduled || has_mark(node, "output")
+    }
+  }
+  for (node in c(Filter(is_wanted, nodes), Filter(\(root) !is_leaf(root$base), graph$roots))) {
+    give_storage(node$base, place)
+  }
+  for (node in Filter(is_leaf, nodes)) check_storage(node)
+}
+
+# The stores that a run at `place` uses. A base that lives elsewhere stays there, and gets a mirror.
+stores_at <- function(bases, place) {
+  stores <- utils::hashtab("address")
+  for (base in Filter(\(base) !base$type$is_quantized, bases)) {
+    store <- if (store_place(base) == place) store_of(base) else new_store(base, place)
+    if (has_mark(base, "param")) store$requires_grad <- TRUE
+    stores[[base]] <- store
+  }
+  stores
+}
+
+# Pairs of a base's own store and its mirror.
+mirrors_of <- function(bases, stores) {
+  bases <- Filter(\(base) !base$type$is_quantized, bases)
+  pairs <- lapply(bases, \(base) list(own = store_of(base), mirror = stores[[base]]))
+  Filter(\(pair) !identical(pair$own, pair$mirror), pairs)
+}
+
+copy_store <- function(from, to) to$data <- from$data
+
+new_program <- function(nodes, place, is_scheduled) {
+  has_storage <- \(base) !is.null(base$place)
+  leaves <- Filter(is_leaf, nodes)
+  written <- fields_of(Filter(\(node) !is.null(node$compute), nodes), "base")
+  written <- Filter(has_storage, written)
+  stores <- stores_at(distinct_objects(c(leaves, written)), place)
+  contexts <- fields_of(nodes, "owner")
+  list(
+    place = place, is_scheduled = is_scheduled,
+    contexts = contexts, revision = revision_of(contexts),
+    inbound = mirrors_of(leaves, stores), outbound = mirrors_of(written, stores),
+    replay = ag_capture(function() record_nodes(nodes, written, stores))
+  )
+}
+
+# Gives the number of bad indices, if there can be any. With one, the graph's inputs do not change.
+record_nodes <- function(nodes, written, stores) {
+  run <- new_run(stores)
+  has_gradients <- any(vapply(nodes, has_mark, NA, "gradient"))
+  if (has_gradients) with_grad_tape(run_nodes(nodes, run)) else run_nodes(nodes, run)
+  for (base in written) {
+    parts <- lapply(contents_of(base, run), reshaped, base$sizes)
+    if (is_leaf(base) && !is.null(run$faults)) {
+      parts <- Map(ag_where, list(run$faults), stored_parts(base, run), parts)
+    }
+    store_parts(parts, stores[[base]])
+  }
+  run$faults %||% if (length(written) == 0L) constant_tensor(0)
+}
+
+check_faults <- function(faults) {
+  if (!is.null(faults) && faults > 0) {
+    stop_argument("%.0f of the indices in the graph are out of range (they count from 0)", faults)
+  }
+}
+
+# `threads` caps their number for this call.
+compute_graph <- function(graph, place, is_scheduled, threads = NULL) {
+  program <- current_program(object_in(graph, "graph"), place, is_scheduled)
+  if (!is.null(threads) && threads < (before <- ggml_get_n_threads())) {
+    cpu_settings(threads = threads)
+    on.exit(cpu_settings(threads = before))
+  }
+  for (pair in program$inbound) copy_store(pair$own, pair$mirror)
+  check_faults(with_place(place, program$replay()))
+  for (pair in program$outbound) copy_store(pair$mirror, pair$own)
+  0L
+}

@@ -1,0 +1,224 @@
+along_rows <- function(ctx, a, f, length = NULL, type = NULL) {
+  a <- float_in(a)
+  computed(ctx, list(a), f, c(length %||% a$sizes[1L], a$sizes[-1L]), type %||% a$type)
+}
+
+# The positions on an axis of `length`, as a tensor that broadcasts along the others.
+positions_along <- function(length, axis) {
+  check_positions(length)
+  constant_tensor(seq_len(length) - 1, c(rep(1, axis - 1L), length))
+}
+
+#' Reductions, sorting and normalization of low-level tensors
+#'
+#' These work along the first axis, that is down R's columns, and positions count from 0.
+#' `ggml_argmax()` finds the first maximum, with `NaN` counted as `-Inf`, and drops the axis.
+#' Sorting keeps ties in order. `ggml_norm()` standardizes with the population variance.
+#' `ggml_soft_max_ext()` is `softmax(a * scale + mask)`. An `_inplace` op overwrites `a`.
+#'
+#' `ggml_sum()`, `ggml_count_equal()` (of I32 tensors; it gives an I64) and
+#' `ggml_cross_entropy_loss()` (of logits and labels; the mean over columns) give one element.
+#' `ggml_group_norm()` standardizes `[W, H, C, N]` over W, H and each group of channels.
+#'
+#' @inheritParams ggml_add
+#' @param a,b Tensors.
+#' @param order A `GGML_SORT_ORDER_` constant.
+#' @param k How many of the largest elements to find.
+#' @param mask A tensor to add, or `NULL`.
+#' @param scale,eps Numbers.
+#' @param max_bias Above 0, the mask is multiplied by ALiBi's slope for each head on the third axis.
+#' @param n_groups The number of groups.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' y <- ggml_soft_max(ctx, ggml_arange(ctx, 0, 3))
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
+#' @export
+ggml_sum <- function(ctx, a) computed(ctx, list(float_in(a)), \(x) summed(x, 1L, 5), 1)
+
+#' @rdname ggml_sum
+#' @export
+ggml_sum_rows <- function(ctx, a) along_rows(ctx, a, \(x) summed(x, 1L), 1)
+
+#' @rdname ggml_sum
+#' @export
+ggml_mean <- function(ctx, a) along_rows(ctx, a, \(x) summed(x, 1L) / sizes_of(x)[1L], 1, f32_type())
+
+#' @rdname ggml_sum
+#' @export
+ggml_cumsum <- function(ctx, a) along_rows(ctx, a, \(x) scanned(1, x, 1L))
+
+#' @rdname ggml_sum
+#' @export
+ggml_argmax <- function(ctx, a) {
+  a <- float_in(a)
+  check_positions(a$sizes[1L])
+  computed(ctx, list(a), \(x) argmax_along(x, 1L), a$sizes[-1L], i32_type())
+}
+
+sorted_positions <- function(ctx, a, is_descending, count) {
+  force(is_descending)
+  check_positions(float_in(a)$sizes[1L])
+  f <- \(x) sliced(argsort_columns(if (is_descending) -x else x), 1L, 0, count)
+  along_rows(ctx, a, f, count, i32_type())
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_argsort <- function(ctx, a, order = GGML_SORT_ORDER_ASC) {
+  as_codes(0:1, "a GGML_SORT_ORDER_ constant", order)
+  sorted_positions(ctx, a, order == GGML_SORT_ORDER_DESC, node_in(a)$sizes[1L])
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_top_k <- function(ctx, a, k) {
+  require_shapes(as_extents(k) <= node_in(a)$sizes[1L], "k must be at most ne0", a = node_in(a))
+  sorted_positions(ctx, a, TRUE, k)
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_count_equal <- function(ctx, a, b) {
+  a <- typed_in(a, "i32", "a")
+  b <- typed_in(b, "i32", "b")
+  require_shapes(a$sizes == b$sizes, "the shapes must be the same", a, b)
+  check_positions(a$count)
+  new_op(ctx, list(a, b), sizes = 1, type = element_type(GGML_TYPE_I64), function(run) {
+    list(summed(Reduce(ag_mul, Map(`==`, read_parts(a, run), read_parts(b, run))), 1L, 5))
+  })
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_cross_entropy_loss <- function(ctx, a, b) {
+  on_equals(ctx, a, b, sizes = 1, function(logits, labels) {
+    columns <- lapply(list(logits, labels), as_columns_of, sizes_of(logits)[1L])
+    ag_softmax_cross_entropy_loss(columns[[1L]], columns[[2L]])
+  })
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_soft_max <- function(ctx, a) along_rows(ctx, a, ag_softmax)
+
+# A mask may have columns to spare.
+mask_in <- function(mask, sizes) {
+  if (is.null(mask)) {
+    return(list())
+  }
+  mask <- float_in(mask)
+  fits <- c(mask$sizes[1:2] >= sizes[1:2], mask$sizes[1L] == sizes[1L])
+  rule <- sprintf("the mask must cover the scores, which are %s", sizes_text(sizes))
+  require_shapes(c(fits, sizes[3:5] %% mask$sizes[3:5] == 0), rule, mask)
+  list(mask)
+}
+
+alibi_slopes <- function(heads, max_bias) {
+  power <- 2^floor(log2(heads))
+  head <- seq_len(heads)
+  2^(-max_bias / power * ifelse(head <= power, head, head - power - 0.5))
+}
+
+masked_softmax <- function(x, mask, max_bias) {
+  if (is.null(mask)) {
+    return(ag_softmax(x))
+  }
+  sizes <- sizes_of(x)
+  mask <- tiled(sliced(mask, 2L, 0, sizes[2L]), sizes)
+  if (max_bias > 0) {
+    mask <- mask * constant_tensor(alibi_slopes(sizes[3L], max_bias), c(1, 1, sizes[3L]))
+  }
+  ag_softmax(x + mask)
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_soft_max_ext <- function(ctx, a, mask = NULL, scale = 1, max_bias = 0) {
+  as_numbers(scale, max_bias)
+  a <- float_in(a)
+  f <- \(x, mask = NULL) masked_softmax(x * scale, mask, max_bias)
+  computed(ctx, c(a, mask_in(mask, a$sizes)), f)
+}
+
+standardized <- function(x, eps, centers) {
+  engine_op("norm", "OP_NORMALIZE", x, eps, attributes = as.double(centers))
+}
+
+normalizing_op <- function(ctx, a, eps, f) {
+  check(is_number(eps) && eps >= 0, eps, "a non-negative number")
+  along_rows(ctx, a, f)
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_norm <- function(ctx, a, eps = 1e-5) {
+  normalizing_op(ctx, a, eps, \(x) standardized(x, eps, TRUE))
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_rms_norm <- function(ctx, a, eps = 1e-5) {
+  normalizing_op(ctx, a, eps, \(x) standardized(x, eps, FALSE))
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_l2_norm <- function(ctx, a, eps = 1e-5) {
+  normalizing_op(ctx, a, eps, \(x) x / ag_maximum(sqrt(summed(x * x, 1L)), eps))
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_group_norm <- function(ctx, a, n_groups, eps = 1e-5) {
+  sizes <- node_in(a)$sizes
+  width <- ceiling(sizes[3L] / as_extents(n_groups))
+  last <- sizes[3L] %% width # the channels of a last, smaller group
+  normalizing_op(ctx, a, eps, function(x) {
+    in_groups <- function(start, count, width) {
+      groups <- as_columns_of(sliced(x, 3L, start, count), sizes[1L] * sizes[2L] * width)
+      reshaped(standardized(groups, eps, TRUE), replace(sizes, 3L, count))
+    }
+    whole <- in_groups(0, sizes[3L] - last, width)
+    if (last == 0) whole else joined(list(whole, in_groups(sizes[3L] - last, last, last)), 3L)
+  })
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_soft_max_inplace <- function(ctx, a) in_place(ggml_soft_max(ctx, a))
+
+#' @rdname ggml_sum
+#' @export
+ggml_soft_max_ext_inplace <- function(ctx, a, mask = NULL, scale = 1, max_bias = 0) {
+  in_place(ggml_soft_max_ext(ctx, a, mask, scale, max_bias))
+}
+
+#' @rdname ggml_sum
+#' @export
+ggml_norm_inplace <- function(ctx, a, eps = 1e-5) in_place(ggml_norm(ctx, a, eps))
+
+#' @rdname ggml_sum
+#' @export
+ggml_rms_norm_inplace <- function(ctx, a, eps = 1e-5) in_place(ggml_rms_norm(ctx, a, eps))
+
+#' @rdname ggml_sum
+#' @export
+ggml_l2_norm_inplace <- function(ctx, a, eps = 1e-5) in_place(ggml_l2_norm(ctx, a, eps))
+
+#' @rdname ggml_sum
+#' @export
+ggml_group_norm_inplace <- function(ctx, a, n_groups, eps = 1e-5) {
+  in_place(ggml_group_norm(ctx, a, n_groups, eps))
+}
+
+#' @rdname ggml_sum
+#' @format NULL
+#' @export
+GGML_SORT_ORDER_ASC <- 0L
+
+#' @rdname ggml_sum
+#' @format NULL
+#' @export
+GGML_SORT_ORDER_DESC <- 1L

@@ -1,0 +1,141 @@
+# Turns a graph's nodes into engine ops, inside a recording.
+#
+# The engine's tensors never overlap, while nodes may. So a `run` keeps the `contents` of each base
+# as engine tensors, one for each part, and goes through the nodes in order. Reading a node takes
+# its window from the present contents; writing one replaces them. No store changes until the end,
+# so the engine sees a pure function, and fuses and drops what it can.
+
+new_run <- function(stores) {
+  list2env(list(stores = stores, contents = utils::hashtab("address")), parent = emptyenv())
+}
+
+run_nodes <- function(nodes, run) {
+  for (node in nodes) if (!is.null(node$compute)) write_parts(node, run, node$compute(run))
+}
+
+contents_of <- function(base, run) {
+  run$contents[[base]] <- run$contents[[base]] %||% stored_parts(base, run)
+}
+
+stored_parts <- function(base, run) {
+  if (base$type$is_quantized) {
+    return(list(constant_tensor(dequantized_values(base), base$sizes)))
+  }
+  count <- base$type$parts
+  if (count == 1) {
+    return(list(reshaped(run$stores[[base]], base$sizes)))
+  }
+  together <- reshaped(run$stores[[base]], c(count, base$count))
+  lapply(seq_len(count) - 1, \(part) reshaped(sliced(together, 1L, part, 1), base$sizes))
+}
+
+store_parts <- function(parts, store) {
+  together <- if (length(parts) == 1L) parts[[1L]] else joined(lapply(parts, as_row), 1L)
+  assign_tensor(store, flattened(together))
+}
+
+read_parts <- function(node, run) lapply(contents_of(node$base, run), seen_through, node)
+
+# For an integer, its nearest f32.
+read_value <- function(node, run) seen_through(contents_of(node$base, run)[[1L]], node)
+
+# Parts that are not given are zero.
+all_parts <- function(parts, type) {
+  lapply(seq_len(type$parts), function(i) {
+    if (i <= length(parts)) parts[[i]] else expanded(0, sizes_of(parts[[1L]]))
+  })
+}
+
+write_parts <- function(node, run, parts) {
+  parts <- all_parts(lapply(parts, reshaped, node$sizes), node$type)
+  is_whole <- node$is_dense && node$count == node$base$count
+  if (!is_whole) parts <- Map(written_through, contents_of(node$base, run), parts, list(node))
+  run$contents[[node$base]] <- parts
+}
+
+# Positions from `first` to below `limit`. Those outside count as the run's `faults`.
+read_positions <- function(node, run, limit, first = 0) {
+  x <- read_value(node, run)
+  faults <- summed(flattened(1 - (x >= first) * (x < limit)), 1L)
+  run$faults <- if (is.null(run$faults)) faults else run$faults + faults
+  x
+}
+
+# ---- Windows ----
+
+flattened <- function(x) reshaped(x, prod(sizes_of(x)))
+
+as_row <- function(x) reshaped(x, c(1, prod(sizes_of(x))))
+
+# Of each element, counted from the window's first.
+element_positions <- function(window) {
+  steps <- Map(\(size, stride) (seq_len(size) - 1) * stride, window$sizes, window$strides)
+  Reduce(\(before, step) c(outer(before, step, `+`)), steps)
+}
+
+seen_through <- function(x, window) {
+  total <- prod(sizes_of(x))
+  if (window$is_dense) {
+    if (window$count < total) x <- sliced(flattened(x), 1L, window$offset, window$count)
+    return(reshaped(x, window$sizes))
+  }
+  axes <- intersect(order(window$strides), which(window$sizes > 1))
+  sizes <- c(1, window$sizes[axes])
+  strides <- c(1, window$strides[axes])
+  frame <- c(strides[-1L] / strides[-length(strides)], last_of(sizes))
+  if (length(frame) > 5L || !isTRUE(all(frame == trunc(frame), frame >= sizes))) {
+    check_positions(window$span)
+    x <- sliced(flattened(x), 1L, window$offset, window$span)
+    return(reshaped(gathered(x, constant_tensor(element_positions(window)), 1L), window$sizes))
+  }
+  # Each stride is a multiple of the one before, so the window is a corner of a dense array.
+  length <- min(prod(frame), total - window$offset)
+  x <- padded(sliced(flattened(x), 1L, window$offset, length), 1L, 0, prod(frame) - length)
+  x <- reshaped(x, frame)
+  for (axis in seq_along(frame)) x <- sliced(x, axis, 0, sizes[axis])
+  taken <- match(1:5, axes) + 1L
+  permuted(x, replace(taken, is.na(taken), setdiff(1:6, taken)[seq_len(sum(is.na(taken)))]))
+}
+
+written_through <- function(x, value, window) {
+  x <- flattened(x)
+  value <- flattened(value)
+  if (!window$is_dense) {
+    check_positions(window$span + window$count)
+    origins <- seq_len(window$span) - 1
+    origins[element_positions(window) + 1] <- window$span + seq_len(window$count) - 1
+    both <- joined(list(sliced(x, 1L, window$offset, window$span), value), 1L)
+    value <- gathered(both, constant_tensor(origins), 1L)
+  }
+  spliced(x, 1L, window$offset, value)
+}
+
+# `x` with `value` in place of its slices from `start`.
+spliced <- function(x, axis, start, value) {
+  end <- start + sizes_of(value)[axis]
+  rest <- sizes_of(x)[axis] - end
+  before <- if (start > 0) list(sliced(x, axis, 0, start))
+  joined(c(before, list(value), if (rest > 0) list(sliced(x, axis, end, rest))), axis)
+}
+
+# ---- Half precision ----
+
+half_formats <- list(
+  f16 = list(bits = 10, smallest = 2^-14, steps = 2^(4:0), largest = 65504),
+  bf16 = list(bits = 7, smallest = 2^-126, steps = c(64, 64, 2^(6:0)), largest = 255 * 2^120)
+)
+
+# The nearest value of the type, with the gradient of `x`. The power of two below each element is
+# found by bisection, since a logarithm is not exact.
+rounded_to <- function(x, type) {
+  half <- half_formats[[type$name]]
+  if (is.null(half)) {
+    return(x)
+  }
+  size <- ag_minimum(abs(x), 255.75 * 2^120) # finite, and still too large for either type
+  power <- half$smallest
+  for (step in 2^half$steps) power <- ag_where(size >= power * step, power * step, power)
+  size <- round(size / power * 2^half$bits) / 2^half$bits * power
+  nearest <- sign(x) * ag_where(size > half$largest, Inf, size)
+  engine_op("round", "OP_WITH_DERIVATIVE", nearest, x, expanded(1, sizes_of(x)))
+}

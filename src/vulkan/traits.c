@@ -1,0 +1,19 @@
+// What a device says of itself, for the front ends to report.
+#include "vulkan/gpu.h"
+#include "vulkan/state.h"
+
+GpuTraits vulkan_traits(const Device *device) {
+  const Gpu *gpu = (const Gpu *)device;
+  VkPhysicalDeviceSubgroupProperties subgroup = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
+  vk.GetPhysicalDeviceProperties2(
+      gpu->physical,
+      &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
+                                     .pNext = &subgroup});
+  return (GpuTraits){
+      .is_integrated = gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
+      .subgroup_size = subgroup.subgroupSize,
+      .has_shuffle = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
+      .has_vote = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT,
+      .push_constant_bytes = gpu->properties.limits.maxPushConstantsSize};
+}
