@@ -2,8 +2,6 @@ exact_gelu <- function(x) x * (erf(x * sqrt(0.5)) + 1) / 2
 
 quick_gelu <- function(x) x * ag_sigmoid(1.702 * x)
 
-hard_sigmoid <- function(x) ag_clamp((x + 3) / 6, 0, 1)
-
 #' Activations of low-level tensors
 #'
 #' `ggml_gelu()` is the tanh form, `ggml_gelu_erf()` the exact one, and `ggml_gelu_quick()` is

@@ -82,7 +82,7 @@ write_data <- function(node, data, offset = 0) {
 }
 
 scratch_node <- function(type, values) {
-  node <- new_node(ggml_init(), type, length(values))
+  node <- add_node(ggml_init(), type, length(values))
   write_data(node, values)
   node
 }
@@ -110,6 +110,15 @@ write_blocks <- function(node, data, offset) {
   base <- node$base
   base$bytes <- replace(blocks_of(base), block_bytes(node, offset, length(data)), data)
   outdate_graphs(base$owner)
+}
+
+# Products read such a tensor as it is.
+is_packed_matrix <- function(node) {
+  multiplies_quantized(node$type$code) && is_base(node) && has_sizes(node, NA, NA)
+}
+
+packed_matrix <- function(base) {
+  quantized_tensor(blocks_of(base), base$type$code, base$sizes[1L], base$sizes[2L])
 }
 
 dequantized_values <- function(node) {

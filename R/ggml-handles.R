@@ -56,7 +56,3 @@ as_offsets <- function(...) {
 }
 
 as_codes <- function(codes, what, ...) check_each(\(x) is_number(x) && x %in% codes, what, ...)
-
-are_counts <- function(x, lengths, least = 1) {
-  is.numeric(x) && length(x) %in% lengths && all(vapply(x, is_count, NA, least))
-}

@@ -42,9 +42,9 @@ set_layout <- function(node, base, window) {
   node
 }
 
-window_of <- function(node) window_on(node$sizes, node$strides, node$offset)
+node_window <- function(node) window_on(node$sizes, node$strides, node$offset)
 
-new_node <- function(ctx, type, sizes, ...) {
+add_node <- function(ctx, type, sizes, ...) {
   context <- object_in(ctx, "context")
   if (prod(sizes) > 2^46) stop_shape("a tensor of %s is too large", sizes_text(sizes))
   if (sizes[1L] %% type$block != 0) {
@@ -173,7 +173,7 @@ check_positions <- function(count) {
 # `compute(run)` gives the parts of the result as engine tensors: see R/ggml-run.R.
 new_op <- function(ctx, sources, compute, sizes, type) {
   maker <- served_function()
-  handle_of(new_node(ctx, type, sizes, sources = sources, compute = compute, maker = maker))
+  handle_of(add_node(ctx, type, sizes, sources = sources, compute = compute, maker = maker))
 }
 
 # An op that is the function `f` of its sources' values.
@@ -194,6 +194,6 @@ moved <- function(ctx, sources, f, sizes = sources[[1L]]$sizes) {
 
 # Makes a new op write its result into the storage of `target`.
 in_place <- function(op, target = node_in(op)$sources[[1L]]) {
-  set_layout(node_in(op), target$base, window_of(target))
+  set_layout(node_in(op), target$base, node_window(target))
   op
 }

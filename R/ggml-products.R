@@ -42,10 +42,9 @@ ggml_mul_mat <- function(ctx, a, b) {
   b <- float_in(b)
   require_product(a, b, 1L)
   sizes <- replace(b$sizes, 1L, a$sizes[2L])
-  if (a$type$name %in% c("q8_0", "q4_0") && is_base(a) && axis_count(a$sizes) <= 2L) {
+  if (is_packed_matrix(a)) {
     return(new_op(ctx, list(a, b), sizes = sizes, type = f32_type(), function(run) {
-      weight <- quantized_tensor(blocks_of(a), a$type$code, a$sizes[1L], a$sizes[2L])
-      list(quantized_crossprod(weight, as_columns_of(read_value(b, run), a$sizes[1L])))
+      list(quantized_crossprod(run$stores[[a]], as_columns_of(read_value(b, run), a$sizes[1L])))
     }))
   }
   computed(ctx, list(a, b), \(x, y) shared_product(swapped_axes(x), y), sizes, f32_type())

@@ -74,52 +74,51 @@ allocate_graph <- function(graph, place, is_scheduled) {
   for (node in Filter(is_leaf, nodes)) check_storage(node)
 }
 
-# The stores that a run at `place` uses. A base that lives elsewhere stays there, and gets a mirror.
-stores_at <- function(bases, place) {
-  stores <- utils::hashtab("address")
-  for (base in Filter(\(base) !base$type$is_quantized, bases)) {
-    store <- if (store_place(base) == place) store_of(base) else new_store(base, place)
-    if (has_mark(base, "param")) store$requires_grad <- TRUE
-    stores[[base]] <- store
+# The `store` that a run at `place` uses for a base. One that lives elsewhere stays there, and gets
+# a mirror.
+binding_at <- function(base, place) {
+  is_mirror <- !base$type$is_quantized && store_place(base) != place
+  store <- if (is_packed_matrix(base)) {
+    with_place(place, packed_matrix(base))
+  } else if (!base$type$is_quantized) {
+    if (is_mirror) new_store(base, place) else store_of(base)
   }
-  stores
+  if (has_mark(base, "param")) store$requires_grad <- TRUE
+  list(base = base, store = store, is_mirror = is_mirror)
 }
 
-# Pairs of a base's own store and its mirror.
-mirrors_of <- function(bases, stores) {
-  bases <- Filter(\(base) !base$type$is_quantized, bases)
-  pairs <- lapply(bases, \(base) list(own = store_of(base), mirror = stores[[base]]))
-  Filter(\(pair) !identical(pair$own, pair$mirror), pairs)
-}
+mirrors_in <- function(bindings) Filter(\(binding) binding$is_mirror, bindings)
 
 copy_store <- function(from, to) to$data <- from$data
 
+copy_in <- function(mirrors) for (mirror in mirrors) copy_store(store_of(mirror$base), mirror$store)
+
+copy_out <- function(mirrors) for (mirror in mirrors) copy_store(mirror$store, store_of(mirror$base))
+
 new_program <- function(nodes, place, is_scheduled) {
-  has_storage <- \(base) !is.null(base$place)
-  leaves <- Filter(is_leaf, nodes)
   written <- fields_of(Filter(\(node) !is.null(node$compute), nodes), "base")
-  written <- Filter(has_storage, written)
-  stores <- stores_at(distinct_objects(c(leaves, written)), place)
+  written <- Filter(\(base) !is.null(base$place), written)
+  bindings <- lapply(distinct_objects(c(written, Filter(is_leaf, nodes))), binding_at, place)
   contexts <- fields_of(nodes, "owner")
   list(
     place = place, is_scheduled = is_scheduled,
     contexts = contexts, revision = revision_of(contexts),
-    inbound = mirrors_of(leaves, stores), outbound = mirrors_of(written, stores),
-    replay = ag_capture(function() record_nodes(nodes, written, stores))
+    inbound = Filter(\(mirror) is_leaf(mirror$base), mirrors_in(bindings)),
+    outbound = mirrors_in(bindings[seq_along(written)]),
+    replay = ag_capture(function() record_nodes(nodes, written, new_run(bindings)))
   )
 }
 
 # Gives the number of bad indices, if there can be any. With one, the graph's inputs do not change.
-record_nodes <- function(nodes, written, stores) {
-  run <- new_run(stores)
+record_nodes <- function(nodes, written, run) {
   has_gradients <- any(vapply(nodes, has_mark, NA, "gradient"))
   if (has_gradients) with_grad_tape(run_nodes(nodes, run)) else run_nodes(nodes, run)
   for (base in written) {
-    parts <- lapply(contents_of(base, run), reshaped, base$sizes)
+    parts <- read_parts(base, run)
     if (is_leaf(base) && !is.null(run$faults)) {
       parts <- Map(ag_where, list(run$faults), stored_parts(base, run), parts)
     }
-    store_parts(parts, stores[[base]])
+    store_parts(parts, run$stores[[base]])
   }
   run$faults %||% if (length(written) == 0L) constant_tensor(0)
 }
@@ -137,8 +136,8 @@ compute_graph <- function(graph, place, is_scheduled, threads = NULL) {
     cpu_settings(threads = threads)
     on.exit(cpu_settings(threads = before))
   }
-  for (pair in program$inbound) copy_store(pair$own, pair$mirror)
+  copy_in(program$inbound)
   check_faults(with_place(place, program$replay()))
-  for (pair in program$outbound) copy_store(pair$mirror, pair$own)
+  copy_out(program$outbound)
   0L
 }

@@ -5,7 +5,9 @@
 # its window from the present contents; writing one replaces them. No store changes until the end,
 # so the engine sees a pure function, and fuses and drops what it can.
 
-new_run <- function(stores) {
+new_run <- function(bindings) {
+  stores <- utils::hashtab("address")
+  for (binding in bindings) stores[[binding$base]] <- binding$store
   list2env(list(stores = stores, contents = utils::hashtab("address")), parent = emptyenv())
 }
 

@@ -77,7 +77,7 @@ ggml_view_5d <- function(ctx, a, ne0, ne1, ne2, ne3, ne4, nb1, nb2, nb3, nb4, of
 
 #' @rdname ggml_view_1d
 #' @export
-ggml_view_tensor <- function(ctx, src) new_view(ctx, src, window_of(node_in(src)))
+ggml_view_tensor <- function(ctx, src) new_view(ctx, src, node_window(node_in(src)))
 
 reshaping_view <- function(ctx, a, sizes) {
   node <- node_in(a)

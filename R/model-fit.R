@@ -38,7 +38,12 @@
 ggml_fit <- function(model, ...) UseMethod("ggml_fit")
 
 #' @export
-ggml_fit.default <- function(model, ...) check_model(model)
+ggml_fit.default <- function(model, ...) {
+  if (missing(model)) {
+    return(ggml_fit_opt(...))
+  }
+  if (typeof(model) == "externalptr") ggml_fit_opt(model, ...) else check_model(model)
+}
 
 #' @rdname ggml_fit
 #' @export

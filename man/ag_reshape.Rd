@@ -7,7 +7,7 @@
 \alias{ag_concat_rows}
 \alias{ag_concat_cols}
 \alias{ag_take_cols}
-\title{Reshape, transpose, slice and stack}
+\title{Reshape, transpose, slice, stack and select}
 \usage{
 ag_reshape(x, nrow, ncol)
 
@@ -22,11 +22,13 @@ ag_concat_cols(a, b)
 ag_take_cols(x, index)
 }
 \arguments{
-\item{x, a, b}{Tensors, or numeric data. \code{a} and \code{b} have the same columns and dtype.}
+\item{x, a, b}{Tensors, or numeric data. To stack rows, \code{a} and \code{b} need the same dtype.}
 
 \item{nrow, ncol}{The new sizes, filled in column order. One may be -1.}
 
 \item{from, n}{The first row, counted from 0, and the number of rows.}
+
+\item{index}{Columns, counted from 0: a vector, or a tensor, which a recording clamps.}
 }
 \value{
 A tensor.

@@ -32,6 +32,7 @@ ag_logsumexp(x)
 A tensor.
 }
 \description{
+\code{ag_sd()} divides by one less than the count, as \code{\link[=sd]{sd()}} does, and refuses a single value.
 \code{ag_softmax()}, \code{ag_log_softmax()} and \code{ag_logsumexp()} work down each column, and are stable:
 an entry of \code{-Inf} has probability 0.
 }

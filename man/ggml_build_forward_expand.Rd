@@ -2,57 +2,71 @@
 % Please edit documentation in R/ggml-graph.R
 \name{ggml_build_forward_expand}
 \alias{ggml_build_forward_expand}
-\alias{ggml_argmax}
-\alias{ggml_set_output}
-\alias{ggml_backend_sched_new}
-\alias{ggml_backend_sched_alloc_graph}
-\alias{ggml_backend_sched_graph_compute}
-\alias{ggml_backend_sched_free}
-\title{Low-level graphs and schedulers}
+\alias{ggml_graph_expand}
+\alias{ggml_graph_compute}
+\alias{ggml_graph_compute_with_ctx}
+\alias{ggml_graph_n_nodes}
+\alias{ggml_graph_node}
+\alias{ggml_graph_get_tensor}
+\alias{ggml_graph_print}
+\alias{ggml_graph_dump_dot}
+\title{Low-level graphs}
 \usage{
 ggml_build_forward_expand(ctx, tensor)
 
-ggml_argmax(ctx, a)
+ggml_graph_expand(graph, tensor)
 
-ggml_set_output(tensor)
+ggml_graph_compute(ctx, graph)
 
-ggml_backend_sched_new(backends, parallel = TRUE, graph_size = 2048)
+ggml_graph_compute_with_ctx(ctx, graph, n_threads = 0L)
 
-ggml_backend_sched_alloc_graph(sched, graph)
+ggml_graph_n_nodes(graph)
 
-ggml_backend_sched_graph_compute(sched, graph)
+ggml_graph_node(graph, i)
 
-ggml_backend_sched_free(sched)
+ggml_graph_get_tensor(graph, name)
+
+ggml_graph_print(graph)
+
+ggml_graph_dump_dot(graph, leafs = NULL, filename)
 }
 \arguments{
 \item{ctx}{A context: see \code{\link[=ggml_init]{ggml_init()}}.}
 
-\item{a, tensor}{A low-level tensor.}
-
-\item{backends}{A list of back ends, in order of preference.}
-
-\item{parallel, graph_size}{Accepted for compatibility; they change nothing.}
-
-\item{sched}{A scheduler.}
+\item{tensor}{A tensor.}
 
 \item{graph}{A graph.}
+
+\item{n_threads}{The most threads to use, or 0 for \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.}
+
+\item{i}{A node's number, counted from 0; -1 is the last. Inputs are not nodes.}
+
+\item{name}{A name given by \code{\link[=ggml_set_name]{ggml_set_name()}}.}
+
+\item{leafs}{Another graph or \code{NULL}; it changes nothing.}
+
+\item{filename}{Where to write the graph in Graphviz's language.}
 }
 \value{
-A handle. \code{ggml_backend_sched_alloc_graph()} gives \code{TRUE}, and
-\code{ggml_backend_sched_graph_compute()} the status 0; a failure is an error.
+A graph, a count or a tensor. \code{ggml_graph_get_tensor()} gives \code{NULL} if there is none.
 }
 \description{
-A low-level op only describes its result. \code{ggml_build_forward_expand()} makes a graph of all that
-a tensor needs, and a scheduler computes it on its first back end. \code{ggml_argmax()} gives the
-position, counted from 0, of the first maximum in each column; \code{NaN} counts as \code{-Inf}. Every
-computed tensor stays readable, so \code{ggml_set_output()} only checks its argument.
+An op only describes its result. \code{ggml_build_forward_expand()} makes a graph of all that a tensor
+needs, and \code{ggml_graph_expand()} adds another root. Nodes run in that order, each after its
+operands, which matters where one overwrites what another reads. A graph is compiled when it is
+first computed, and replayed from then on.
+}
+\details{
+\code{ggml_graph_compute()} runs on the CPU and leaves every node readable. A
+\link[=ggml_backend_sched_new]{scheduler} is faster, since it writes out only the roots and outputs.
 }
 \examples{
 ctx <- ggml_init()
 x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)
-ggml_backend_tensor_set_data(x, c(1, 5, 5, 7, 0, 2))
-best <- ggml_argmax(ctx, x)
-sched <- ggml_backend_sched_new(list(ggml_backend_cpu_init()))
-ggml_backend_sched_graph_compute(sched, ggml_build_forward_expand(ctx, best))
-ggml_backend_tensor_get_data(best)
+best <- ggml_argmax(ctx, ggml_sqr(ctx, x))
+graph <- ggml_build_forward_expand(ctx, best)
+ggml_set_f32(x, c(1, -5, 4, 7, 0, 2))
+ggml_graph_compute(ctx, graph)
+ggml_get_i32(best)
+ggml_graph_print(graph)
 }

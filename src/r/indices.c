@@ -11,11 +11,8 @@ static Shape as_line(const Shape *shape, int axis) {
 
 SEXP as_indices(SEXP x, const char *argument, int axis) {
   if (is_tensor(x)) {
-    const Tensor *tensor = tensor_in(x);
-    if (dtype_is_quantized(tensor->dtype)) stop(FAILURE_ARGUMENT, "%s is quantized", argument);
-    shape.size[axis] = shape_count(&tensor->shape);
-    return shape_equal(&shape, &tensor->shape) ? x
-                                               : run_on(x, OP_RESHAPE, attributes_of_shape(&shape));
+    if (dtype_is_quantized(tensor_in(x)->dtype))
+      stop(FAILURE_ARGUMENT, "%s is quantized", argument);
     const Shape *given = &tensor_in(x)->shape;
     Shape shape = as_line(given, axis);
     return shape_equal(&shape, given) ? x : reshaped_exactly(x, shape);

@@ -300,8 +300,8 @@ static void test_losses(void) {
 // The rest are sources, or are tested where they are used: in recordings and in the R suite.
 static bool needs_a_case(Op op) {
   return op_table[op].kind != KIND_SOURCE && op != OP_WITH_DERIVATIVE && op != OP_CAST &&
-         op != OP_SCATTER_INTO && op != OP_DEQUANTIZE && op != OP_QUANTIZED_PRODUCT && op < OP_ASSIGN;
-         op != OP_SCATTER_INTO && op != OP_GUMBEL && op != OP_NORMAL && op < OP_ASSIGN;
+         op != OP_SCATTER_INTO && op != OP_DEQUANTIZE && op != OP_QUANTIZED_PRODUCT &&
+         op != OP_GUMBEL && op != OP_NORMAL && op < OP_ASSIGN;
 }
 
 void test_ops(void) {

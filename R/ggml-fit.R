@@ -1,0 +1,272 @@
+#' Train a low-level graph
+#'
+#' These train every [ggml_set_param()] tensor that `outputs` depends on, in place, with the losses,
+#' optimizers and callbacks of [ggml_fit()]. The learning rate starts at 0.001; a callback can
+#' change it with [ggml_opt_set_lr()]. `inputs` holds one physical batch, and gradients are averaged
+#' over `nbatch_logical` samples for each update. `ggml_opt_fit()` is the plain form.
+#'
+#' @param sched A scheduler: see [ggml_backend_sched_new()].
+#' @param ctx_compute The context of the graph's ops.
+#' @param inputs,outputs Tensors with the samples on their last axis.
+#' @param dataset A data set: see [ggml_opt_dataset_init()].
+#' @param loss_type,optimizer Codes from the same page.
+#' @param nepoch,epochs The number of epochs.
+#' @param nbatch_logical A multiple of the physical batch; for a generator, `NULL` is one batch.
+#' @param val_split The share of the samples to hold out, from the end.
+#' @param shuffle,shuffle_all Whether to shuffle the training samples for each epoch, and all the
+#'   samples before the split.
+#' @param callbacks A list of [callbacks][ggml_callback_early_stopping].
+#' @param silent Whether to say nothing.
+#' @param loss_mask_ne0 `NULL`, or the rows of the weights that multiply each sample's loss: 1, or
+#'   the number of outputs. The weighted loss always uses weights.
+#' @param weight_decay As in [ggml_compile()].
+#' @param generator,validation_generator Functions that give a physical batch as `list(x, y)` or
+#'   `list(inputs =, labels =)`, in the tensors' order and with any `weights` third; or `NULL` at the
+#'   end of an epoch.
+#' @param steps_per_epoch,validation_steps The most batches in an epoch.
+#' @param initial_epoch How many epochs came before.
+#' @return A data frame of `epoch`, `train_loss`, `train_accuracy`, `val_loss` and `val_accuracy`,
+#'   and for a generator `steps`. `ggml_opt_fit()` gives it invisibly.
+#' @examples
+#' ctx <- ggml_init()
+#' x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 1, 8)
+#' slope <- ggml_set_param(ggml_new_f32(ctx, 0))
+#' dataset <- ggml_opt_dataset_init(GGML_TYPE_F32, GGML_TYPE_F32, 1, 1, ndata = 64)
+#' ggml_set_f32(ggml_opt_dataset_data(dataset), 1:64)
+#' ggml_set_f32(ggml_opt_dataset_labels(dataset), 1:64 / 10)
+#' sched <- ggml_backend_sched_new(list(ggml_backend_cpu_init()))
+#' y <- ggml_mul(ctx, x, slope)
+#' ggml_opt_fit(sched, ctx, x, y, dataset, nepoch = 50, nbatch_logical = 8, silent = TRUE)
+#' ggml_get_f32(slope)
+#' @export
+ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
+                         loss_type = ggml_opt_loss_type_mse(),
+                         optimizer = ggml_opt_optimizer_type_adamw(), nepoch = 10L,
+                         nbatch_logical = 32L, val_split = 0, shuffle = TRUE, shuffle_all = shuffle,
+                         callbacks = list(), silent = FALSE, loss_mask_ne0 = NULL,
+                         weight_decay = 0) {
+  check_each(is_flag, "TRUE or FALSE", shuffle, shuffle_all)
+  check_fraction(val_split)
+  dataset <- object_in(dataset, "dataset")
+  tensors <- Filter(Negate(is.null), list(x = dataset$x, y = dataset$y, weight = dataset$weight))
+  data <- lapply(tensors, \(tensor) matrix(read_data(node_in(tensor)), ncol = dataset$count))
+  size <- node_in(inputs)$count / nrow(data$x)
+  require_shapes(size %% 1 == 0, "inputs must hold whole samples", inputs = node_in(inputs))
+  learner <- graph_learner(
+    sched, ctx_compute, inputs, outputs, loss_type, optimizer, size, nbatch_logical, loss_mask_ne0,
+    weight_decay
+  )
+  shuffled <- function(samples, does) {
+    if (!does || length(samples) %% dataset$shard != 0) {
+      return(if (does) samples[sample.int(length(samples))] else samples)
+    }
+    c(matrix(samples, dataset$shard)[, sample.int(length(samples) / dataset$shard)])
+  }
+  batches <- dataset$count %/% nbatch_logical
+  trained <- floor((1 - val_split) * batches + 1e-9) * nbatch_logical
+  if (trained == 0) stop_argument("the samples to train on do not fill a batch of nbatch_logical")
+  if (batches * nbatch_logical < dataset$count) {
+    warning("samples beyond the last whole batch of nbatch_logical are left out", call. = FALSE)
+  }
+  samples <- shuffled(seq_len(dataset$count), shuffle_all)[seq_len(batches * nbatch_logical)]
+  feed <- function(samples, shuffles) {
+    list(steps = length(samples) / size, start = function() {
+      order <- matrix(shuffled(samples, shuffles), size)
+      \(i) lapply(data, \(x) x[, order[, i], drop = FALSE])
+    })
+  }
+  held_out <- samples[-seq_len(trained)]
+  history <- fit_graph(
+    learner, feed(samples[seq_len(trained)], shuffle), if (val_split > 0) feed(held_out, FALSE),
+    seq_len(as_extents(nepoch)), callbacks, silent
+  )
+  history[names(history) != "steps"]
+}
+
+#' @rdname ggml_fit_opt
+#' @export
+ggml_opt_fit <- function(sched, ctx_compute, inputs, outputs, dataset,
+                         loss_type = ggml_opt_loss_type_mse(),
+                         optimizer = ggml_opt_optimizer_type_adamw(), nepoch = 1,
+                         nbatch_logical = 32, val_split = 0, silent = FALSE) {
+  invisible(ggml_fit_opt(
+    sched, ctx_compute, inputs, outputs, dataset, loss_type, optimizer, nepoch, nbatch_logical,
+    val_split,
+    silent = silent
+  ))
+}
+
+#' @rdname ggml_fit_opt
+#' @export
+ggml_fit_opt_gen <- function(sched, ctx_compute, inputs, outputs, generator, steps_per_epoch = NULL,
+                             epochs = 1L, initial_epoch = 0L, validation_generator = NULL,
+                             validation_steps = NULL, loss_type = ggml_opt_loss_type_mse(),
+                             optimizer = ggml_opt_optimizer_type_adamw(), nbatch_logical = NULL,
+                             callbacks = list(), silent = FALSE, loss_mask_ne0 = NULL,
+                             weight_decay = 0) {
+  check(is.function(generator), generator, "a function")
+  size <- node_in(inputs)$sizes[max(ggml_n_dims(inputs), 2L)]
+  learner <- graph_learner(
+    sched, ctx_compute, inputs, outputs, loss_type, optimizer, size, nbatch_logical %||% size,
+    loss_mask_ne0, weight_decay
+  )
+  feed <- function(stream) {
+    list(steps = stream$steps, start = \() \(i) generated_batch(stream))
+  }
+  training <- new_stream(generator, steps_per_epoch, size)
+  validation <- new_stream(validation_generator, validation_steps, size)
+  fit_graph(
+    learner, feed(training), if (!is.null(validation_generator)) feed(validation),
+    as.integer(as_offsets(initial_epoch)) + seq_len(as_extents(epochs)), callbacks, silent
+  )
+}
+
+generated_batch <- function(stream) {
+  batch <- stream$generator()
+  if (is.null(batch)) {
+    return(NULL)
+  }
+  name <- paste("the result of", stream$name)
+  check(is_plain_list(batch) && length(batch) %in% 1:3, batch, "list(x, y) or NULL", name)
+  roles <- c(x = 1L, y = 2L, inputs = 1L, labels = 2L, weights = 3L)[names(batch)]
+  if (length(roles) == 0L || anyNA(roles)) roles <- seq_along(batch)
+  names(batch) <- c("x", "y", "weight")[roles]
+  lapply(Filter(Negate(is.null), batch), function(x) {
+    x <- as_plain_matrix(if (is.array(x)) c(x) else x, name)
+    check(length(x) %% stream$batch_size == 0, x, "whole batches", name)
+    matrix(x, ncol = stream$batch_size)
+  })
+}
+
+# Has the `optimizer`, the `params`, and the recorded functions `train` and `score` of a batch.
+graph_learner <- function(sched, ctx, inputs, outputs, loss_type, optimizer, size, nbatch_logical,
+                          loss_mask_ne0, weight_decay) {
+  place <- place_of(sched, "scheduler")
+  object_in(ctx, "context")
+  loss <- graph_losses[as_codes(0:7, "a ggml_opt_loss_type_ code", loss_type) + 1]
+  is_sgd <- ggml_opt_optimizer_name(optimizer) == "sgd"
+  window <- as_extents(nbatch_logical) / size
+  check(window %% 1 == 0, nbatch_logical, sprintf("a multiple of the physical batch, %.0f", size))
+  check(is_number(weight_decay) && weight_decay >= 0, weight_decay, "a non-negative number")
+  inputs <- movable_in(inputs)
+  outputs <- float_in(outputs)
+  require_shapes(outputs$count %% size == 0, "outputs must hold a batch", inputs, outputs)
+  nodes <- trainable_nodes(inputs, outputs)
+  leaves <- lapply(Filter(\(node) is_leaf(node) && !identical(node, inputs), nodes), check_storage)
+  bindings <- lapply(leaves, binding_at, place)
+  trained <- Filter(\(binding) has_mark(binding$base, "param"), bindings)
+  params <- lapply(trained, \(binding) require_type(binding$base, "f32", "a parameter"))
+  if (length(params) == 0L) stop_argument("outputs depends on no parameter: see ggml_set_param()")
+  weights <- lapply(trained, `[[`, "store")
+  optimizer <- with_place(place, if (is_sgd) {
+    optimizer_sgd(weights, 1e-3, accumulate_steps = window)
+  } else {
+    optimizer_adamw(weights, 1e-3, weight_decay = weight_decay, accumulate_steps = window)
+  })
+  score <- function(x, y = NULL, weight = NULL) {
+    run <- new_run(bindings)
+    write_parts(inputs, run, list(x))
+    run_nodes(nodes, run)
+    prediction <- ag_reshape(read_value(outputs, run), -1, size)
+    weight <- loss_weights_for(loss, weight, loss_mask_ne0)
+    c(graph_scores(loss, prediction, y, weight, outputs$sizes[1L]), faults = run$faults)
+  }
+  train <- function(...) {
+    scores <- score(...)
+    objective <- scores$loss * if (loss == "sum") window else 1
+    if (is_sgd && weight_decay > 0) {
+      objective <- objective + weight_decay / 2 * Reduce(ag_add, lapply(weights, \(w) sum(w * w)))
+    }
+    c(list(loss = objective, own_loss = scores$loss), scores[-1L])
+  }
+  list(
+    place = place, size = size, optimizer = optimizer, params = params,
+    inbound = mirrors_in(bindings), outbound = mirrors_in(trained),
+    score = ag_capture(score), train = ag_capture_step(train, optimizer = optimizer)
+  )
+}
+
+trainable_nodes <- function(inputs, outputs) {
+  nodes <- lapply(nodes_needed(list(outputs)), check_alive)
+  if (!is_leaf(inputs) || !any(vapply(nodes, identical, NA, inputs))) {
+    stop_argument("inputs must be an input that outputs depends on")
+  }
+  overwrites <- \(node) !is.null(node$compute) && is_leaf(node$base) && !identical(node$base, inputs)
+  if (any(vapply(nodes, overwrites, NA))) {
+    stop_argument("a graph that overwrites its parameters or constants cannot be trained")
+  }
+  nodes
+}
+
+loss_weights_for <- function(loss, weight, loss_mask_ne0) {
+  if (is.null(loss_mask_ne0) && loss != "weighted_mse") {
+    return(NULL)
+  }
+  if (is.null(weight)) stop_argument("the loss needs weights: see ggml_opt_dataset_weights()")
+  if (!is.null(loss_mask_ne0)) as_codes(nrow(weight), "the rows of the weights", loss_mask_ne0)
+  weight
+}
+
+graph_scores <- function(name, prediction, y, weight, classes) {
+  if (name %in% c("mean", "sum")) {
+    return(list(loss = match.fun(name)(prediction * (weight %||% 1))))
+  }
+  if (!identical(dim(y), dim(prediction))) {
+    stop_shape("a batch of labels must be %s, like the outputs", shape_text(prediction))
+  }
+  loss <- losses[[sub("weighted_", "", name)]]
+  c(
+    loss = loss_value(loss, prediction, y, weight, classes),
+    accuracy = if (isTRUE(loss$takes_logits)) accuracy_value(prediction, y, classes)
+  )
+}
+
+# A feed has its `steps`, or NULL, and `start()`, which gives the function that makes batch i.
+run_feed <- function(learner, feed, trains, progress) {
+  batch_at <- feed$start()
+  take <- function(i) {
+    batch <- batch_at(i)
+    if (!is.null(batch)) {
+      scores <- with_place(learner$place, do.call(learner[[if (trains) "train" else "score"]], batch))
+      check_faults(scores$faults)
+      scores$faults <- NULL
+      if (trains) without_penalty(scores) else scores
+    }
+  }
+  copy_in(learner$inbound)
+  on.exit(copy_out(learner$outbound))
+  run_batches(take, \(i) learner$size, feed$steps %||% Inf, progress)
+}
+
+fit_graph <- function(learner, training, validation, epochs, callbacks, silent) {
+  check(is_flag(silent), silent, "TRUE or FALSE")
+  callbacks <- as_callbacks(callbacks)
+  state <- callback_state(learner, last_of(epochs), \() stop_argument("a graph has no model to save"))
+  state$get_weights <- \() lapply(learner$params, read_data)
+  state$set_weights <- \(weights) invisible(Map(write_data, learner$params, weights))
+  progress <- new_progress(!silent, epochs, training$steps)
+  on.exit({
+    progress$clear()
+    lapply(learner[c("train", "score")], ag_capture_free)
+  })
+  finished <- list()
+  run_callbacks(callbacks, "on_train_begin", state, list())
+  for (epoch in epochs) {
+    run_callbacks(callbacks, "on_epoch_begin", state, epoch, list())
+    if (isTRUE(state$stop)) break
+    trained <- run_feed(learner, training, TRUE, progress$start(epoch))
+    if (trained$steps == 0L) {
+      warning("generator returned NULL on the first step of an epoch", call. = FALSE)
+      break
+    }
+    validated <- if (!is.null(validation)) run_feed(learner, validation, FALSE, pacer())
+    logs <- epoch_logs(trained$means, if (isTRUE(validated$steps > 0L)) validated$means)
+    progress$finish(epoch, logs)
+    finished[[length(finished) + 1L]] <- c(logs, steps = trained$steps)
+    run_callbacks(callbacks, "on_epoch_end", state, epoch, last_of(finished))
+  }
+  state$stop <- FALSE
+  run_callbacks(callbacks, "on_train_end", state, list())
+  history <- unclass(new_history(finished, epochs))
+  data.frame(epoch = history$epochs, history[names(history) != "epochs"])
+}
