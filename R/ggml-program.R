@@ -61,17 +61,12 @@ current_program <- function(graph, place, is_scheduled) {
 # one, inputs must have theirs, and every result gets some.
 allocate_graph <- function(graph, place, is_scheduled) {
   nodes <- lapply(graph_nodes(graph), check_alive)
-  is_wanted <- function(node) {
-    if (is_leaf(node$base)) {
-      is_scheduled && is.null(node$base$has_lost_storage)
-    } else {
-      !is_scheduled || has_mark(node, "output")
-    }
+  for (leaf in Filter(is_leaf, nodes)) {
+    if (is_scheduled && is.null(leaf$has_lost_storage)) give_storage(leaf, place)
+    check_storage(leaf)
   }
-  for (node in c(Filter(is_wanted, nodes), Filter(\(root) !is_leaf(root$base), graph$roots))) {
-    give_storage(node$base, place)
-  }
-  for (node in Filter(is_leaf, nodes)) check_storage(node)
+  if (is_scheduled) nodes <- c(graph$roots, Filter(\(node) has_mark(node, "output"), nodes))
+  for (node in nodes) give_storage(node$base, place)
 }
 
 # The `store` that a run at `place` uses for a base. One that lives elsewhere stays there, and gets
