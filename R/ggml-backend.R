@@ -199,7 +199,9 @@ ggml_backend_sched_free <- function(sched) free_handle(sched, "scheduler")
 
 #' @rdname ggml_backend_sched_new
 #' @export
-ggml_backend_sched_get_n_backends <- function(sched) length(object_in(sched, "scheduler")$backends)
+ggml_backend_sched_get_n_backends <- function(sched) {
+  length(object_in(sched, "scheduler")$backends)
+}
 
 #' @rdname ggml_backend_sched_new
 #' @export

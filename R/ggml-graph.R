@@ -30,7 +30,7 @@
 ggml_build_forward_expand <- function(ctx, tensor) {
   context <- object_in(ctx, "context")
   graph <- new_object("graph", owner = context, roots = list(node_in(tensor)))
-  context$graphs[[length(context$graphs) + 1L]] <- graph
+  append_to(context, "graphs", graph)
   handle_of(graph)
 }
 
@@ -38,8 +38,7 @@ ggml_build_forward_expand <- function(ctx, tensor) {
 #' @export
 ggml_graph_expand <- function(graph, tensor) {
   graph <- object_in(graph, "graph")
-  root <- node_in(tensor)
-  graph$roots[[length(graph$roots) + 1L]] <- root
+  append_to(graph, "roots", node_in(tensor))
   graph$nodes <- NULL
   drop_program(graph)
   invisible()
@@ -158,7 +157,7 @@ ggml_build_backward_expand <- function(ctx, graph) {
   for (i in seq_along(params)) {
     gradient <- new_op(ctx, losses, gradient_reader(pass, i), params[[i]]$sizes, f32_type())
     ggml_graph_expand(graph, marked(gradient, "gradient"))
-    object$gradients[[length(object$gradients) + 1L]] <- list(of = params[[i]], is = gradient)
+    append_to(object, "gradients", list(of = params[[i]], is = gradient))
   }
   invisible()
 }

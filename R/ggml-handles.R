@@ -9,11 +9,13 @@ handle_of <- function(object) if (!is.null(object)) .Call(ffi_wrap, object)
 
 new_handle <- function(kind, ...) handle_of(new_object(kind, ...))
 
-check_alive <- function(object) {
-  if (object$is_freed || (!is.null(object$owner) && object$owner$is_freed)) {
-    stop_engine(sprintf("Invalid %s pointer: it has been freed", object$kind), "freed")
-  }
-  object
+# The list is taken out first, or R would copy it each time.
+append_to <- function(object, field, item) {
+  force(item)
+  items <- object[[field]]
+  object[[field]] <- NULL
+  items[[length(items) + 1L]] <- item
+  object[[field]] <- items
 }
 
 object_in <- function(handle, kind, may_be_freed = FALSE) {
@@ -22,8 +24,13 @@ object_in <- function(handle, kind, may_be_freed = FALSE) {
     found <- if (is.null(object)) describe(handle) else paste("a", object$kind)
     stop_argument("Invalid %s pointer: it is %s", kind, found)
   }
-  if (may_be_freed) object else check_alive(object)
+  if (!may_be_freed && any(object$is_freed, object$owner$is_freed)) {
+    stop_engine(sprintf("Invalid %s pointer: it has been freed", kind), "freed")
+  }
+  object
 }
+
+check_alive <- function(object) object_in(handle_of(object), object$kind)
 
 # `release` gets the object, the first time only.
 free_handle <- function(handle, kind, release = identity) {

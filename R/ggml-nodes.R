@@ -52,7 +52,7 @@ add_node <- function(ctx, type, sizes, ...) {
   }
   node <- new_object("tensor", owner = context, type = type, name = "", marks = character(), ...)
   if (!context$no_alloc) node$place <- cpu_place(fast = TRUE)
-  context$tensors[[length(context$tensors) + 1L]] <- node
+  append_to(context, "tensors", node)
   set_layout(node, node, window_on(all_five(sizes)))
 }
 

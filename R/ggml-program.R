@@ -119,7 +119,7 @@ record_nodes <- function(nodes, written, run) {
 }
 
 check_faults <- function(faults) {
-  if (!is.null(faults) && faults > 0) {
+  if (any(faults > 0)) {
     stop_argument("%.0f of the indices in the graph are out of range (they count from 0)", faults)
   }
 }
@@ -127,12 +127,13 @@ check_faults <- function(faults) {
 # `threads` caps their number for this call.
 compute_graph <- function(graph, place, is_scheduled, threads = NULL) {
   program <- current_program(object_in(graph, "graph"), place, is_scheduled)
-  if (!is.null(threads) && threads < (before <- ggml_get_n_threads())) {
+  if (!is.null(threads) && threads < (before <- cpu_settings()$threads)) {
     cpu_settings(threads = threads)
     on.exit(cpu_settings(threads = before))
   }
-  copy_in(program$inbound)
-  check_faults(with_place(place, program$replay()))
-  copy_out(program$outbound)
+  if (length(program$inbound) > 0L) copy_in(program$inbound)
+  faults <- with_place(place, program$replay())
+  if (!is.null(faults)) check_faults(faults)
+  if (length(program$outbound) > 0L) copy_out(program$outbound)
   0L
 }
