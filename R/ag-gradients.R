@@ -74,9 +74,11 @@ gradients_in <- function(params, grads) {
 largest_finite <- function(x) max(0, abs(as.double(x[is.finite(x)])))
 
 # Each element's name, or else its position.
-parameter_labels <- function(params) {
+parameter_labels <- function(params, positions = seq_along(params)) {
   labels <- names(params) %||% character(length(params))
-  ifelse(nzchar(labels), labels, as.character(seq_along(params)))[seq_along(params)]
+  is_unnamed <- !nzchar(labels)
+  labels[is_unnamed] <- positions[is_unnamed]
+  labels
 }
 
 #' Check gradients against finite differences

@@ -80,17 +80,16 @@ optimizer_types <- list(
 # The columns of `.kept` after the three states: see src/r/optimizer.c.
 kept_columns <- c(master = 4L, sum = 5L, in_window = 6L)
 
-check_setting <- function(value, name, members) {
+check_setting <- function(value, name, members = 1) {
   if (members > 1 && is.double(value) && length(value) == members) {
-    return(lapply(value, check_setting, name, 1))
+    return(lapply(value, check_setting, name))
   }
-  is_share <- is_number(value) && value >= 0 && value <= 1
   switch(name,
     centered = check(is_flag(value), value, "TRUE or FALSE", name),
-    alpha = check(is_share, value, "in [0, 1]", name),
+    alpha = check(is_share(value), value, "in [0, 1]", name),
     beta1 = ,
-    beta2 = check(is_share && value < 1, value, "in [0, 1)", name),
-    check(is_share || is_positive(value), value, "non-negative and finite", name)
+    beta2 = check(is_share(value) && value < 1, value, "in [0, 1)", name),
+    check(is_share(value) || is_positive(value), value, "non-negative and finite", name)
   )
 }
 

@@ -77,7 +77,8 @@ distribution_ops <- c(uniform = "OP_UNIFORM", gumbel = "OP_GUMBEL", normal = "OP
 as_key <- function(key, device = NULL) {
   if (is_tensor(key)) {
     check(length(key) == 2 * members_of(key), key, "two numbers or a [2, 1] tensor")
-    return(if (nrow(key) == 2L) key else ag_transpose(key))
+    # An f32 factor keeps a row from being rounded to its label as it turns into a column.
+    return(if (nrow(key) == 2L) key else ag_transpose(ag_mul(key, ag_sum(1))))
   }
   check(is.numeric(key) && length(key) == 2L, key, "two numbers or a [2, 1] tensor")
   if (anyNA(key)) stop_argument("key contains NA")
