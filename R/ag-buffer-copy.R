@@ -6,8 +6,8 @@
 #' @inheritParams ag_buffer
 #' @param tensor A contiguous F32 tensor: see [ggml_new_tensor()].
 #' @param backend The back end that computed it.
-#' @param via_host What to do unless both are on one GPU. `"allow"` copies through the host, and says
-#'   so once for each reason.
+#' @param via_host What to do unless both are on one GPU. `"allow"` copies through the host, and
+#'   says so once for each reason.
 #' @return `buf`, invisibly.
 #' @examples
 #' x <- ggml_new_tensor_2d(ggml_init(), GGML_TYPE_F32, 2, 3)
@@ -25,7 +25,7 @@ ag_buffer_copy_from <- function(buf, tensor, backend, col_offset = 0,
   if (node$type$name != "f32") stop_argument("tensor must be f32, not %s", node$type$name)
   if (!node$is_dense) stop_argument("tensor must be contiguous: use ggml_cont()")
   if (!nrow(buf) %in% cumprod(c(1, node$sizes))) {
-    stop_shape("a tensor of %s does not split into columns of %d", sizes_text(node$sizes), nrow(buf))
+    stop_shape("tensor, %s, does not split into columns of %d", sizes_text(node$sizes), nrow(buf))
   }
   columns <- node$count / nrow(buf)
   if (col_offset + columns > ncol(buf)) {

@@ -89,7 +89,7 @@ bytes_of <- function(nodes) sum(vapply(nodes, \(node) node$count * node$type$byt
 #' @export
 ggml_used_mem <- function(ctx) {
   context <- object_in(ctx, "context")
-  on_host <- Filter(\(node) is_base(node) && identical(node$place, cpu_place(TRUE)), context$tensors)
+  on_host <- Filter(\(node) is_base(node) && is.character(node$place), context$tensors)
   bytes_of(on_host) + length(context$tensors) * ggml_tensor_overhead() +
     length(context$graphs) * ggml_graph_overhead()
 }

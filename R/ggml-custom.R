@@ -51,7 +51,7 @@ ggml_custom <- function(ctx, name, args = NULL, ne, type = GGML_TYPE_F32,
                         n_tasks = GGML_N_TASKS_MAX) {
   as_codes(GGML_TYPE_F32, "GGML_TYPE_F32", type)
   check(are_counts(ne, 1:5), ne, "1 to 5 positive whole numbers")
-  result <- node_in(named_op(ctx, name, args))
+  result <- typed_in(named_op(ctx, name, args), "f32", "the first operand")
   require_shapes(prod(ne) == result$count, "ne must hold the result", result)
   handle_of(set_layout(result, result, window_on(all_five(ne))))
 }

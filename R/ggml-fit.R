@@ -21,8 +21,8 @@
 #'   the number of outputs. The weighted loss always uses weights.
 #' @param weight_decay As in [ggml_compile()].
 #' @param generator,validation_generator Functions that give a physical batch as `list(x, y)` or
-#'   `list(inputs =, labels =)`, in the tensors' order and with any `weights` third; or `NULL` at the
-#'   end of an epoch.
+#'   `list(inputs =, labels =)`, in the tensors' order and with any `weights` third; or `NULL` at
+#'   the end of an epoch.
 #' @param steps_per_epoch,validation_steps The most batches in an epoch.
 #' @param initial_epoch How many epochs came before.
 #' @return A data frame of `epoch`, `train_loss`, `train_accuracy`, `val_loss` and `val_accuracy`,
@@ -191,8 +191,7 @@ trainable_nodes <- function(inputs, outputs) {
   if (!is_leaf(inputs) || !any(vapply(nodes, identical, NA, inputs))) {
     stop_argument("inputs must be an input that outputs depends on")
   }
-  overwrites <- \(node) !is.null(node$compute) && is_leaf(node$base) && !identical(node$base, inputs)
-  if (any(vapply(nodes, overwrites, NA))) {
+  if (any(vapply(written_bases(nodes), \(base) is_leaf(base) && !identical(base, inputs), NA))) {
     stop_argument("a graph that overwrites its parameters or constants cannot be trained")
   }
   nodes
@@ -224,10 +223,11 @@ graph_scores <- function(name, prediction, y, weight, classes) {
 # A feed has its `steps`, or NULL, and `start()`, which gives the function that makes batch i.
 run_feed <- function(learner, feed, trains, progress) {
   batch_at <- feed$start()
+  step <- if (trains) learner$train else learner$score
   take <- function(i) {
     batch <- batch_at(i)
     if (!is.null(batch)) {
-      scores <- with_place(learner$place, do.call(learner[[if (trains) "train" else "score"]], batch))
+      scores <- with_place(learner$place, do.call(step, batch))
       check_faults(scores$faults)
       scores$faults <- NULL
       if (trains) without_penalty(scores) else scores
@@ -241,7 +241,7 @@ run_feed <- function(learner, feed, trains, progress) {
 fit_graph <- function(learner, training, validation, epochs, callbacks, silent) {
   check(is_flag(silent), silent, "TRUE or FALSE")
   callbacks <- as_callbacks(callbacks)
-  state <- callback_state(learner, last_of(epochs), \() stop_argument("a graph has no model to save"))
+  state <- callback_state(learner, last_of(epochs), \() stop_argument("a graph is not a model"))
   state$get_weights <- \() lapply(learner$params, read_data)
   state$set_weights <- \(weights) invisible(Map(write_data, learner$params, weights))
   progress <- new_progress(!silent, epochs, training$steps)

@@ -39,7 +39,7 @@ ggml_build_forward_expand <- function(ctx, tensor) {
 ggml_graph_expand <- function(graph, tensor) {
   graph <- object_in(graph, "graph")
   append_to(graph, "roots", node_in(tensor))
-  graph$nodes <- NULL
+  graph$nodes <- graph$ops <- NULL
   drop_program(graph)
   invisible()
 }
@@ -60,7 +60,10 @@ ggml_graph_compute_with_ctx <- function(ctx, graph, n_threads = 0L) {
   invisible()
 }
 
-op_nodes <- function(graph) Filter(Negate(is_leaf), graph_nodes(object_in(graph, "graph")))
+op_nodes <- function(graph) {
+  graph <- object_in(graph, "graph")
+  graph$ops <- graph$ops %||% Filter(Negate(is_leaf), graph_nodes(graph))
+}
 
 #' @rdname ggml_build_forward_expand
 #' @export
@@ -113,7 +116,8 @@ ggml_graph_dump_dot <- function(graph, leafs = NULL, filename) {
     sprintf("  n%d -> n%d;", vapply(node$sources, \(source) numbers[[source]], 1L), numbers[[node]])
   })
   labels <- encodeString(node_labels(nodes), quote = "\"")
-  lines <- c("digraph {", sprintf("  n%d [label=%s];", seq_along(nodes), labels), unlist(edges), "}")
+  boxes <- sprintf("  n%d [label=%s];", seq_along(nodes), labels)
+  lines <- c("digraph {", boxes, unlist(edges), "}")
   check_path(filename)
   with_file_errors(writeLines(lines, filename), "write", filename)
   invisible()

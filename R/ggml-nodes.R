@@ -98,8 +98,9 @@ store_place <- function(base) if (base$type$name == "f64") cpu_place(fast = FALS
 
 new_store <- function(node, place) .Call(ffi_store_new, place, node$count * node$type$parts)
 
-store_of <- function(base) base$store %||% {
-  base$store <- new_store(check_storage(base), store_place(base))
+store_of <- function(base) {
+  if (is.null(base$store)) base$store <- new_store(base, store_place(check_storage(base)))
+  base$store
 }
 
 # ---- Ops ----

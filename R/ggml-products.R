@@ -11,7 +11,7 @@ shared_product <- function(x, y) {
 swapped_axes <- function(x) permuted(x, 2:1)
 
 require_product <- function(a, b, axis) {
-  rule <- sprintf("ne%d must be the same, and b's batches a multiple of a's, on two axes", axis - 1L)
+  rule <- paste0("ne", axis - 1L, " must be the same, and b's two batch sizes multiples of a's")
   batches_fit <- c(b$sizes[3:4] %% a$sizes[3:4] == 0, a$sizes[5L] * b$sizes[5L] == 1)
   require_shapes(c(a$sizes[axis] == b$sizes[axis], batches_fit), rule, a, b)
 }

@@ -34,6 +34,8 @@ distinct_objects <- function(objects) {
 
 fields_of <- function(objects, field) distinct_objects(lapply(objects, `[[`, field))
 
+written_bases <- function(nodes) fields_of(Filter(\(node) !is.null(node$compute), nodes), "base")
+
 drop_program <- function(graph) {
   if (!is.null(graph$program)) ag_capture_free(graph$program$replay)
   graph$program <- NULL
@@ -86,13 +88,12 @@ mirrors_in <- function(bindings) Filter(\(binding) binding$is_mirror, bindings)
 
 copy_store <- function(from, to) to$data <- from$data
 
-copy_in <- function(mirrors) for (mirror in mirrors) copy_store(store_of(mirror$base), mirror$store)
+copy_in <- function(mirrors) for (each in mirrors) copy_store(store_of(each$base), each$store)
 
-copy_out <- function(mirrors) for (mirror in mirrors) copy_store(mirror$store, store_of(mirror$base))
+copy_out <- function(mirrors) for (each in mirrors) copy_store(each$store, store_of(each$base))
 
 new_program <- function(nodes, place, is_scheduled) {
-  written <- fields_of(Filter(\(node) !is.null(node$compute), nodes), "base")
-  written <- Filter(\(base) !is.null(base$place), written)
+  written <- Filter(\(base) !is.null(base$place), written_bases(nodes))
   bindings <- lapply(distinct_objects(c(written, Filter(is_leaf, nodes))), binding_at, place)
   contexts <- fields_of(nodes, "owner")
   list(

@@ -59,7 +59,8 @@ ggml_ssm_scan <- function(ctx, s, x, dt, A, B, C, ids, K = 1L) {
     c(depth, groups, sizes[3:4]), c(depth, groups, sizes[3:4]), sizes[4L]
   ))
   fits <- sizes[2L] %% groups == 0 && sources$A$sizes[1L] %in% c(1, depth)
-  require_shapes(fits, "groups must divide heads, and A have 1 or n rows", A = sources$A, B = sources$B)
+  rule <- "the groups must divide the heads, and A have 1 or n rows"
+  require_shapes(fits, rule, A = sources$A, B = sources$B)
   count <- prod(sizes) + depth * prod(sizes[-3L])
   new_op(ctx, c(sources, ids), sizes = count, type = f32_type(), function(run) {
     given <- lapply(sources, read_value, run)
@@ -110,8 +111,8 @@ ggml_ssm_conv <- function(ctx, sx, c) {
   require_each(list(sx = sx, c = kernel), list(rep(NA, 3L), c(NA, sx$sizes[2L])))
   require_shapes(tokens >= 1, "the kernel must fit in the data", sx = sx, c = kernel)
   computed(ctx, list(sx, kernel), sizes = c(sx$sizes[2L], tokens, sx$sizes[3L]), function(x, w) {
-    taps <- lapply(seq_len(kernel$sizes[1L]) - 1, \(i) sliced(x, 1L, i, tokens) * sliced(w, 1L, i, 1))
-    swapped_axes(Reduce(ag_add, taps))
+    tap <- \(i) sliced(x, 1L, i, tokens) * sliced(w, 1L, i, 1)
+    swapped_axes(Reduce(ag_add, lapply(seq_len(kernel$sizes[1L]) - 1, tap)))
   })
 }
 

@@ -43,7 +43,7 @@ ggml_sum_rows <- function(ctx, a) along_rows(ctx, a, \(x) summed(x, 1L), 1)
 
 #' @rdname ggml_sum
 #' @export
-ggml_mean <- function(ctx, a) along_rows(ctx, a, \(x) summed(x, 1L) / sizes_of(x)[1L], 1, f32_type())
+ggml_mean <- function(ctx, a) along_rows(ctx, a, \(x) summed(x, 1L) / nrow(x), 1, f32_type())
 
 #' @rdname ggml_sum
 #' @export

@@ -17,7 +17,8 @@ time_graph <- function(count, steps) {
   angle <- views[[1L]]
   speed <- views[[2L]]
   for (step in seq_len(steps)) {
-    speed <- ggml_clamp(ctx, ggml_sub(ctx, speed, ggml_scale(ctx, ggml_sin(ctx, angle), 0.1)), -8, 8)
+    pull <- ggml_scale(ctx, ggml_sin(ctx, angle), 0.1)
+    speed <- ggml_clamp(ctx, ggml_sub(ctx, speed, pull), -8, 8)
     angle <- ggml_add(ctx, angle, ggml_scale(ctx, speed, 0.05))
   }
   graph <- ggml_build_forward_expand(ctx, ggml_cpy(ctx, angle, views[[1L]]))

@@ -23,10 +23,10 @@ SEXP ffi_store_new(SEXP place, SEXP count) {
   return store;
 }
 
+// A user's finalizer may call this at any time, even after the store's own has run.
 SEXP ffi_store_free(SEXP store) {
-  caller = "freeing a tensor";
-  must(check_not_recording("freeing a tensor"));
-  tensor_discard(tensor_in(store));
+  Tensor *tensor = R_ExternalPtrAddr(store);
+  if (tensor) tensor_discard(tensor);
   return R_NilValue;
 }
 

@@ -10,10 +10,10 @@ GpuTraits vulkan_traits(const Device *device) {
       gpu->physical,
       &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
                                      .pNext = &subgroup});
-  return (GpuTraits){
-      .is_integrated = gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
-      .subgroup_size = subgroup.subgroupSize,
-      .has_shuffle = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
-      .has_vote = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT,
-      .push_constant_bytes = gpu->properties.limits.maxPushConstantsSize};
+  return (GpuTraits){.is_integrated =
+                         gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
+                     .subgroup_size = subgroup.subgroupSize,
+                     .has_shuffle = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
+                     .has_vote = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT,
+                     .push_constant_bytes = gpu->properties.limits.maxPushConstantsSize};
 }

@@ -1,7 +1,8 @@
-backend_for <- function(device) if (device == "gpu") ggml_vulkan_init(0) else ggml_backend_cpu_init()
+backend_for <- function(device) ggml_backend_init_by_name(if (device == "gpu") "Vulkan0" else "CPU")
 
 # A tensor with the sizes and the data of an R array. Integers make an I32.
-tensor_from <- function(ctx, values, type = if (is.integer(values)) GGML_TYPE_I32 else GGML_TYPE_F32) {
+tensor_from <- function(ctx, values, type = NULL) {
+  type <- type %||% if (is.integer(values)) GGML_TYPE_I32 else GGML_TYPE_F32
   sizes <- dim(values) %||% length(values)
   tensor <- ggml_new_tensor(ctx, type, length(sizes), sizes)
   ggml_backend_tensor_set_data(tensor, c(values))
@@ -21,7 +22,7 @@ computed_on <- function(device, ctx, roots) {
   lapply(roots, ggml_backend_tensor_get_data)
 }
 
-# Each of the `cases` is `call ~ expected`. The call's functions lack their prefix and their context,
+# Each of the `cases` is `call ~ expected`. The call's functions lack their prefix and context,
 # and each use of one of the `inputs` is a new tensor; on the right they are R's arrays.
 build_case <- function(ctx, call, inputs, envir) {
   if (is.name(call) && as.character(call) %in% names(inputs)) {
@@ -32,7 +33,7 @@ build_case <- function(ctx, call, inputs, envir) {
   }
   arguments <- lapply(as.list(call)[-1L], \(x) build_case(ctx, x, inputs, envir))
   name <- paste0("ggml_", call[[1L]])
-  if (exists(name)) do.call(name, c(ctx, arguments)) else do.call(as.character(call[[1L]]), arguments)
+  if (exists(name)) do.call(name, c(ctx, arguments)) else do.call(eval(call[[1L]]), arguments)
 }
 
 without_last_ones <- function(sizes) as.double(sizes[seq_len(max(which(sizes > 1), 1L))])

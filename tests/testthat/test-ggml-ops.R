@@ -6,7 +6,10 @@ tanh_gelu <- \(x) x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
 limited <- \(x, low, high) pmin(pmax(x, low), high)
 softmax <- \(x) exp(x) / sum(exp(x))
 standard <- \(x, eps = 1e-5) (x - mean(x)) / sqrt(mean((x - mean(x))^2) + eps)
-down <- \(x, f) array(apply(x, seq_along(dim(x))[-1L], f), c(length(f(x[seq_len(nrow(x))])), dim(x)[-1L]))
+down <- function(x, f) {
+  values <- apply(matrix(x, nrow(x)), 2L, f)
+  array(values, c(length(values) / prod(dim(x)[-1L]), dim(x)[-1L]))
+}
 
 test_on(backends, "elementwise ops agree with R", {
   inputs <- list(
@@ -103,7 +106,8 @@ test_on(backends, "views, copies and indexing agree with R", {
     cont(transpose(view_2d(x, 1, 3, 16, 4))) ~ x[2, ],
     cont(view_3d(line, 2, 3, 2, 16, 68, 4)) ~ at_strides(c(2, 3, 2), c(1, 4, 17), 1),
     cont(view_4d(z, 1, 2, 3, 4, 8, 24, 96, 4)) ~ z[2, 1:2, 1:3, 1:4, drop = FALSE],
-    cont(view_5d(line, 2, 2, 2, 2, 2, 12, 24, 48, 192)) ~ at_strides(rep(2, 5), c(1, 3, 6, 12, 48), 0),
+    cont(view_5d(line, 2, 2, 2, 2, 2, 12, 24, 48, 192)) ~
+      at_strides(rep(2, 5), c(1, 3, 6, 12, 48), 0),
     cpy(transpose(x), x) ~ matrix(t(x), 4), cast(scale(x, 3), GGML_TYPE_I32) ~ trunc(3 * x),
     cast_numeric(at, GGML_TYPE_F32) ~ at, set_1d(x, v, 8) ~ replace(x, 3:5, v),
     set_2d(x, square, 16, 4) ~ replace(x, c(2, 3, 6, 7), square),
@@ -226,7 +230,8 @@ stepped <- function(start, step) {
 }
 
 test_on(backends, "recurrences agree with loops in R", {
-  inputs <- c(sapply(c("k", "v", "r", "w", "a", "b"), \(name) noise(3, 2, 4), simplify = FALSE), list(
+  vectors <- sapply(c("k", "v", "r", "w", "a", "b"), \(name) noise(3, 2, 4), simplify = FALSE)
+  inputs <- c(vectors, list(
     tf = noise(3, 2), state = noise(3, 3, 2, 2), x = noise(3, 2, 2, 2), dt = noise(2, 2, 2),
     decay = -abs(noise(3, 2)), into = noise(3, 1, 2, 2), out = noise(3, 1, 2, 2), ids = 1:0
   ))
@@ -278,7 +283,7 @@ test_that("bad operands are refused when the op is made, under the op's name", {
     soft_max_ext(x, y) ~ "mask must cover", reshape_1d(x, 5) ~ "as many elements",
     reshape_1d(transpose(x), 12) ~ "contiguous", view_1d(x, 12, 4) ~ "needs 13 elements",
     view_2d(x, 1, 2, 6) ~ "multiple of 4 bytes", permute(x, 0, 0, 1, 2) ~ "must differ",
-    cpy(x, cube) ~ "same number", get_rows(x, x) ~ "I32 or I64", set_rows(x, x, at) ~ "one for each",
+    cpy(x, cube) ~ "same number", get_rows(x, x) ~ "I32 or I64", set_rows(x, x, at) ~ "for each",
     set_1d(x, x, 4) ~ "needs 13", concat(x, y) ~ "other sizes", concat(at, x) ~ "other sizes",
     `repeat`(x, y) ~ "multiple", pad(x, -1) ~ "p0", pad_reflect_1d(x, 4, 0) ~ "less than",
     arange(1, 0) ~ "beyond start", cast(arange(0, 32), GGML_TYPE_Q8_0) ~ "cannot quantize",
