@@ -94,8 +94,8 @@ ggml_count_equal <- function(ctx, a, b) {
 #' @export
 ggml_cross_entropy_loss <- function(ctx, a, b) {
   on_equals(ctx, a, b, sizes = 1, function(logits, labels) {
-    columns <- lapply(list(logits, labels), as_columns_of, sizes_of(logits)[1L])
-    ag_softmax_cross_entropy_loss(columns[[1L]], columns[[2L]])
+    surprise <- ag_minimum(-ag_log_softmax(logits), 1e38) # so that a label of 0 costs nothing
+    summed(labels * surprise, 1L, 5) / prod(sizes_of(logits)[-1L])
   })
 }
 

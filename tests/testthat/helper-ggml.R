@@ -22,6 +22,16 @@ computed_on <- function(device, ctx, roots) {
   lapply(roots, ggml_backend_tensor_get_data)
 }
 
+# The same engine ops on the GPU, one at a time: a recording would build a pipeline for each.
+computed_eagerly <- function(roots) {
+  nodes <- nodes_needed(lapply(roots, node_in))
+  bindings <- lapply(Filter(is_leaf, nodes), binding_at, 0L)
+  copy_in(bindings)
+  run <- new_run(bindings)
+  run_nodes(nodes, run)
+  lapply(roots, \(root) as.double(read_value(node_in(root), run)))
+}
+
 # Each of the `cases` is `call ~ expected`. The call's functions lack their prefix and context,
 # and each use of one of the `inputs` is a new tensor; on the right they are R's arrays.
 build_case <- function(ctx, call, inputs, envir) {
@@ -42,7 +52,7 @@ expect_ops <- function(device, inputs, cases, tolerance = 2e-5) {
   ctx <- ggml_init()
   on.exit(ggml_free(ctx))
   roots <- lapply(cases, \(case) build_case(ctx, case[[2L]], inputs, environment(case)))
-  values <- computed_on(device, ctx, roots)
+  values <- if (device == "gpu") computed_eagerly(roots) else computed_on(device, ctx, roots)
   for (i in seq_along(cases)) {
     expected <- eval(cases[[i]][[3L]], inputs, environment(cases[[i]]))
     label <- deparse1(cases[[i]][[2L]])
