@@ -104,7 +104,7 @@ KERNEL void multiply_widened(const QuantizedJob *job, int64_t row, Real *widened
       tile.columns = (int)divide_up(left, divide_up(left, TILE_COLUMNS));
       tile.b = job->x + j * job->depth + k;
       tile.c = job->result + j * job->rows + row;
-      multiply_tile(&tile);
+      multiply_tiles(&tile);
     }
   }
 }
