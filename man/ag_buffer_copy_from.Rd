@@ -21,8 +21,8 @@ ag_buffer_copy_from(
 
 \item{col_offset}{The first column, counted from 0. Writes never wrap around.}
 
-\item{via_host}{What to do unless both are on one GPU. \code{"allow"} copies through the host, and says
-so once for each reason.}
+\item{via_host}{What to do unless both are on one GPU. \code{"allow"} copies through the host, and
+says so once for each reason.}
 }
 \value{
 \code{buf}, invisibly.

@@ -89,8 +89,8 @@ the number of outputs. The weighted loss always uses weights.}
 \item{weight_decay}{As in \code{\link[=ggml_compile]{ggml_compile()}}.}
 
 \item{generator, validation_generator}{Functions that give a physical batch as \code{list(x, y)} or
-\code{list(inputs =, labels =)}, in the tensors' order and with any \code{weights} third; or \code{NULL} at the
-end of an epoch.}
+\code{list(inputs =, labels =)}, in the tensors' order and with any \code{weights} third; or \code{NULL} at
+the end of an epoch.}
 
 \item{steps_per_epoch, validation_steps}{The most batches in an epoch.}
 
