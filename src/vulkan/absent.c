@@ -31,6 +31,8 @@ GpuTraits vulkan_traits(const Device *device) {
   return (GpuTraits){0};
 }
 
+void vulkan_set_cache_folder(const char *path) { (void)path; }
+
 double vulkan_submit_count(void) { return 0; }
 
 void vulkan_stop(void) {}

@@ -279,7 +279,7 @@ test_that("bad operands are refused when the op is made, under the op's name", {
     add(x, y) ~ c("ggml_add:", "a is 4 x 3, b is 3 x 4"), add1(x, x) ~ "one element",
     sqr(at) ~ c("ggml_sqr: a must be F32", "not I32"), scale(x, "2") ~ "s must be a single number",
     clamp(x, 1, 0) ~ "max_val", swiglu(y) ~ "even", glu(x, 6) ~ "GGML_GLU_OP_",
-    mul_mat(x, y) ~ "ne0 must be the same", mul_mat(cube, x) ~ "batches", top_k(x, 5) ~ "at most",
+    mul_mat(x, y) ~ "ne0 must be the same", mul_mat(cube, x) ~ "batch", top_k(x, 5) ~ "at most",
     soft_max_ext(x, y) ~ "mask must cover", reshape_1d(x, 5) ~ "as many elements",
     reshape_1d(transpose(x), 12) ~ "contiguous", view_1d(x, 12, 4) ~ "needs 13 elements",
     view_2d(x, 1, 2, 6) ~ "multiple of 4 bytes", permute(x, 0, 0, 1, 2) ~ "must differ",
