@@ -29,7 +29,8 @@ has_mark <- function(node, mark) mark %in% node$marks
 
 distinct_objects <- function(objects) {
   seen <- utils::hashtab("address")
-  Filter(\(object) is.null(seen[[object]]) && (seen[[object]] <- TRUE), objects)
+  for (i in rev(seq_along(objects))) seen[[objects[[i]]]] <- i
+  objects[vapply(objects, \(object) seen[[object]], 1L) == seq_along(objects)]
 }
 
 fields_of <- function(objects, field) distinct_objects(lapply(objects, `[[`, field))
