@@ -160,13 +160,6 @@ SEXP ffi_set_field(SEXP x, SEXP name, SEXP value) {
   return x;
 }
 
-// For the ggml_* front, which has checked the range.
-SEXP ffi_write_elements(SEXP x, SEXP first, SEXP values) {
-  caller = "ggml_backend_tensor_set_data";
-  write_numeric(as_tensor(x, "tensor"), as_count(first, "offset", 0), values);
-  return R_NilValue;
-}
-
 // The ggml_* interface has classless external pointers where ours has environments.
 SEXP ffi_wrap(SEXP object) { return R_MakeExternalPtr(object, R_NilValue, object); }
 

@@ -26,6 +26,11 @@ Device *vulkan_device(int index) {
   return NULL;
 }
 
+GpuTraits vulkan_traits(const Device *device) {
+  (void)device;
+  return (GpuTraits){0};
+}
+
 void vulkan_set_cache_folder(const char *path) { (void)path; }
 
 double vulkan_submit_count(void) { return 0; }
