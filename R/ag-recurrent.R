@@ -120,7 +120,7 @@ checked_state <- function(state, parts, size, batch) {
 
 checked_starts <- function(starts, batch) {
   if (is_tensor(starts)) {
-    if (any(dim(starts) != c(1L, batch))) {
+    if (nrow(starts) != 1L || ncol(starts) != batch) {
       stop_shape("a starts tensor must be 1x%d, not %s", batch, shape_text(starts))
     }
     return(starts)
@@ -135,7 +135,7 @@ new_sequence_layer <- function(class, cell) {
   self$forward <- function(xs, state = NULL, starts = NULL) {
     check(is.list(xs) && !is.data.frame(xs) && length(xs) > 0L, xs, "a non-empty list of steps")
     if (is.data.frame(starts)) starts <- as_plain_matrix(starts, "starts")
-    if (!is.null(starts) && (length(dim(starts)) != 2L || nrow(starts) != length(xs))) {
+    if (!is.null(starts) && (is.null(dim(starts)) || nrow(starts) != length(xs))) {
       stop_shape("starts must have one row per step, %d, but is %s", length(xs), shape_text(starts))
     }
     outputs <- vector("list", length(xs))

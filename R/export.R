@@ -37,7 +37,7 @@ onnx_export <- function(model, path, inputs = NULL, dynamic = TRUE) {
   check_path(path)
   check(is_flag(dynamic), dynamic, "TRUE or FALSE")
   listing <- with_forward_pass(model, inputs, if (dynamic) list_for_any_batch else list_primitives)
-  write_bytes(onnx_bytes(listing), path)
+  write_bytes(list(onnx_bytes(listing)), path)
 }
 
 #' @rdname onnx_export
@@ -47,7 +47,7 @@ ag_export_c <- function(model, path, inputs = NULL, name = "policy") {
   is_name <- grepl("\\A[A-Za-z][A-Za-z0-9_]*\\z", if (is.character(name)) name, perl = TRUE)
   check(is_name, name, "a C name of letters, digits and _ that starts with a letter")
   lines <- c_lines(with_forward_pass(model, inputs, list_primitives), name)
-  write_bytes(charToRaw(paste0(lines, "\n", collapse = "")), path)
+  write_bytes(list(charToRaw(paste0(lines, "\n", collapse = ""))), path)
 }
 
 # ---- Forward passes ----
@@ -152,12 +152,4 @@ leaves_of <- function(x, unnamed, prefix = NULL) {
     if (is_plain_list(x[[i]])) leaves_of(x[[i]], unnamed, labels[i]) else `names<-`(x[i], labels[i])
   })
   do.call(c, parts)
-}
-
-write_bytes <- function(bytes, path) {
-  force(bytes)
-  write_atomically(path, function(file) {
-    writeBin(bytes, file)
-    if (file.size(file) != length(bytes)) stop("the disk is full")
-  })
 }

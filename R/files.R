@@ -30,6 +30,16 @@ write_atomically <- function(path, write, ...) {
   invisible(path)
 }
 
+# `pieces` is a list of raw vectors.
+write_bytes <- function(pieces, path) {
+  force(pieces)
+  write_atomically(path, function(partial) {
+    connection <- file(partial, "wb")
+    tryCatch(for (piece in pieces) writeBin(piece, connection), finally = close(connection))
+    if (file.size(partial) != sum(as.double(lengths(pieces)))) stop("the disk may be full")
+  })
+}
+
 save_atomically <- function(object, path) {
   force(object)
   # These warn only of packages that a closure may need.

@@ -60,7 +60,7 @@ safetensors_save <- function(tensors, path, dtype = "f32", metadata = NULL) {
   stored <- order(-bytes / vapply(entries, \(entry) max(1, prod(entry$shape)), 0))
   ends <- cumsum(bytes[stored])[order(stored)]
   header <- safetensors_header(entries, ends - bytes, ends, metadata)
-  write_pieces(c(list(header), lapply(entries[stored], `[[`, "data")), path)
+  write_bytes(c(list(header), lapply(entries[stored], `[[`, "data")), path)
 }
 
 has_distinct_names <- function(x) length(x) == 0L || (has_all_names(x) && !anyDuplicated(names(x)))
@@ -118,12 +118,4 @@ json_string <- function(text) {
   is_special <- points < 32L | characters %in% c("\"", "\\")
   characters[is_special] <- sprintf("\\u%04x", points[is_special])
   paste0("\"", paste(characters, collapse = ""), "\"")
-}
-
-write_pieces <- function(pieces, path) {
-  write_atomically(path, function(partial) {
-    connection <- file(partial, "wb")
-    tryCatch(for (piece in pieces) writeBin(piece, connection), finally = close(connection))
-    if (file.size(partial) != sum(as.double(lengths(pieces)))) stop("the disk may be full")
-  })
 }

@@ -27,6 +27,17 @@ gpu,    gemm-f16,      gemm-f16, torch,      NA,    0.5
 
 times <- utils::read.csv(file("stdin"), FALSE, col.names = c("peer", "device", "workload", "us"))
 
+# Every row of shapes.csv must match the best peer. What R users run today has no target.
+shapes <- unique(grep(" ", times$workload, value = TRUE))
+today <- times[times$peer %in% c("cran", "plain"), ]
+more <- function(workloads, peer, goal) {
+  if (length(workloads) == 0L) {
+    return(NULL)
+  }
+  data.frame(device = "cpu", workload = workloads, against = workloads, peer, first = NA, goal)
+}
+targets <- rbind(targets, more(shapes, "torch|jax", 1), more(today$workload, today$peer, NA))
+
 row_for <- function(device, workload, against, peer, first, goal) {
   here <- times[times$device == device, ]
   ours <- here$us[here$peer == "ggmlR" & here$workload == workload]

@@ -1,12 +1,13 @@
 # Times as peers.py does: the median of 7 rounds of about 0.15 s, after a warm-up. Prints one line
 # of peer,device,workload,microseconds.
 report <- function(peer, device, workload, call) {
+  force(call)
   seconds <- function(count) {
     start <- Sys.time()
     for (i in seq_len(count)) call()
     as.double(Sys.time() - start, units = "secs") / count
   }
-  seconds(5L)
+  if (seconds(1L) < 0.5) seconds(4L)
   count <- 1L # R's clock is too coarse to size a round from one short call
   while ((each <- seconds(count)) * count < 0.01) count <- count * 4L
   rounds <- replicate(7L, seconds(max(1L, as.integer(0.15 / each))))
@@ -15,9 +16,9 @@ report <- function(peer, device, workload, call) {
 
 normal <- function(rows, columns) matrix(stats::rnorm(rows * columns), rows, columns)
 
-ppo_batch <- function(n = 64L) {
+ppo_batch <- function(n = 64L, inputs = 8L, actions = 4L) {
   list(
-    x = normal(8, n), action = matrix(sample(0:3, n, replace = TRUE) + 0, 1L),
+    x = normal(inputs, n), action = t(sample(actions, n, replace = TRUE) - 1),
     old = normal(1, n) * 0.1 - 1.4, advantage = normal(1, n), return = normal(1, n)
   )
 }
