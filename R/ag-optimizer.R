@@ -84,13 +84,12 @@ check_setting <- function(value, name, members) {
   if (members > 1 && is.double(value) && length(value) == members) {
     return(lapply(value, check_setting, name, 1))
   }
-  is_share <- is_number(value) && value >= 0 && value <= 1
   switch(name,
     centered = check(is_flag(value), value, "TRUE or FALSE", name),
-    alpha = check(is_share, value, "in [0, 1]", name),
+    alpha = check(is_share(value), value, "in [0, 1]", name),
     beta1 = ,
-    beta2 = check(is_share && value < 1, value, "in [0, 1)", name),
-    check(is_share || is_positive(value), value, "non-negative and finite", name)
+    beta2 = check(is_share(value) && value < 1, value, "in [0, 1)", name),
+    check(is_share(value) || is_positive(value), value, "non-negative and finite", name)
   )
 }
 
