@@ -68,7 +68,6 @@ elementwise_operators <- c(
     Sign = sign, Sin = sin, Sinh = sinh, Sqrt = sqrt, Tan = tan, Tanh = tanh,
     Add = \(a, b) a + b, Sub = \(a, b) a - b, Mul = \(a, b) a * b, Neg = \(x) -x,
     Reciprocal = \(x) 1 / x, Softsign = \(x) x / (1 + abs(x)),
-    PRelu = \(x, slope) either(x < 0, x * slope, x),
     HardSwish = \(x) x * clipped(x / 6 + 0.5, 0, 1)
   )),
   lapply(FUN = pointwise, type = "bool", list(
@@ -113,6 +112,10 @@ elementwise_operators <- c(
     activation(x, \(x) clipped(alpha * x + beta, 0, 1))
   },
   LeakyRelu = function(x, alpha = 0.01) activation(x, \(x) either(x < 0, alpha * x, x)),
+  PRelu = function(x, slope, opset) {
+    if (opset < 7 && rank_of(slope) == 1L) slope <- along_axis(slope, x, 1)
+    value_mapped(\(x, slope) either(x < 0, x * slope, x), list(x, slope))
+  },
   Swish = function(x, alpha = 1) activation(x, \(x) x * ag_sigmoid(alpha * x)),
   ThresholdedRelu = function(x, alpha = 1) activation(x, \(x) either(x > alpha, x, 0)),
   Shrink = function(x, bias = 0, lambd = 0.5) {

@@ -1,9 +1,9 @@
 // Convolution and pooling. A convolution is a product with the matrix of an image's patches, which
 // has a row for each position of the window and a column for each tap. Only one tile of that
-// matrix exists at a time, and it stays in L2.
+// matrix exists at a time, and it stays in L2. Large forward convolutions go to direct.h.
 #pragma once
 
-#include "cpu/kernels/product.h"
+#include "cpu/kernels/direct.h"
 
 enum { TILE_POSITIONS = 768 / sizeof(Real), TILE_TAPS = 42 * TILE_COLUMNS };
 
@@ -143,6 +143,10 @@ KERNEL void run_convolution(const Work *work) {
   }
   double cost = (double)results * (double)(area_of(window->kernel) * window->channels);
   int tasks = threads_share(cost, PRODUCT_WORTH_A_THREAD);
+  if (kernel->op == OP_CONVOLVE && suits_direct_convolution(window)) {
+    run_direct_convolution(work, tasks);
+    return;
+  }
   threads_run(run_convolution_part,
               &(ConvolutionJob){work, results / (area_of(window->result) * window->filters), tasks},
               tasks);

@@ -1,0 +1,217 @@
+// The forward convolution for layers with many filters and taps, which builds no patches. Vectors
+// run along the filters, and each pixel is broadcast from where it lies in a padded copy of the
+// images' rows. So strides cost nothing, and a small image wastes no lanes.
+//
+// Every sum is taken in the order of the taps, however the work is divided.
+#pragma once
+
+#include "cpu/kernels/product.h"
+
+enum {
+  PANEL_VECTORS = 2,
+  PANEL_FILTERS = PANEL_VECTORS * LANES,
+  STRIP_POSITIONS = 6,
+  PIECE_POSITIONS = 42 * STRIP_POSITIONS, // at most, in a piece of the result
+  PIECE_FILTERS = 512,
+  SLAB_TAPS = 160, // few enough that a panel stays in L1, and all of them in L2
+  SLAB_PIXELS = 1 << 17,
+};
+
+// A thread's workspace. A slab is a few channels of the padded rows that a piece reads.
+typedef struct {
+  Real sums[PIECE_FILTERS / PANEL_FILTERS][PIECE_POSITIONS + STRIP_POSITIONS][PANEL_FILTERS];
+  Real panels[PIECE_FILTERS / PANEL_FILTERS][SLAB_TAPS + 1][PANEL_FILTERS];
+  Real slab[SLAB_PIXELS];
+  int64_t corners[PIECE_POSITIONS + STRIP_POSITIONS], reaches[SLAB_TAPS]; // in the slab
+} DirectSpace;
+
+_Static_assert(sizeof(DirectSpace) <= WORKSPACE_BYTES, "a piece must fit a thread's workspace");
+
+// Positions and padded rows are counted through all the images, as if those were stacked.
+typedef struct {
+  int64_t first_position, positions, first_filter, filters, first_row, rows;
+} Piece;
+
+INLINED int64_t span_of(const Window *window, int axis) {
+  return (window->kernel[axis] - 1) * (int64_t)window->dilation[axis] + 1;
+}
+
+INLINED int64_t padded_size(const Window *window, int axis) {
+  return (window->result[axis] - 1) * (int64_t)window->stride[axis] + span_of(window, axis);
+}
+
+INLINED int64_t top_row_of(const Window *window, int64_t position) {
+  int64_t row = position / window->result[0];
+  return row / window->result[1] * padded_size(window, 1) +
+         row % window->result[1] * window->stride[1];
+}
+
+INLINED bool suits_direct_convolution(const Window *window) {
+  int64_t taps = area_of(window->kernel), filters = window->filters;
+  double most_rows = (double)(divide_up(PIECE_POSITIONS, window->result[0]) + 1) *
+                     (double)larger(window->stride[1], span_of(window, 1));
+  return taps <= SLAB_TAPS && taps * window->channels >= 64 &&
+         4 * round_up(filters, PANEL_FILTERS) <= 5 * filters &&
+         most_rows * (double)padded_size(window, 0) <= SLAB_PIXELS;
+}
+
+KERNEL void fill_slab(Real *slab, const Real *planes, const Window *window, const Piece *piece,
+                      int64_t channels) {
+  const int64_t width = padded_size(window, 0), height = padded_size(window, 1);
+  const int64_t left = window->padding[0], area = area_of(window->size);
+  const int64_t start = larger(left, 0), end = smaller(width, left + window->size[0]);
+  memset(slab, 0, (size_t)(channels * piece->rows * width) * sizeof(Real));
+  for (int64_t row = 0; row < piece->rows && start < end; row++) {
+    int64_t image = (piece->first_row + row) / height;
+    int64_t y = (piece->first_row + row) % height - window->padding[1];
+    for (int64_t c = 0; c < channels && y >= 0 && y < window->size[1]; c++) {
+      memcpy(slab + (c * piece->rows + row) * width + start,
+             planes + (image * window->channels + c) * area + y * window->size[0] + start - left,
+             (size_t)(end - start) * sizeof(Real));
+    }
+  }
+}
+
+KERNEL void pack_filters(DirectSpace *space, const Real *weights, int64_t step, int64_t filters,
+                         int64_t taps) {
+  for (int64_t tap = 0; tap < taps; tap++, weights += step) {
+    for (int64_t i = 0; i < round_up(filters, PANEL_FILTERS); i += LANES) {
+      Vector x = filters - i >= LANES ? load(weights + i)
+                 : filters > i        ? load_first(weights + i, (int)(filters - i))
+                                      : splat(0);
+      store(&space->panels[i / PANEL_FILTERS][tap][i % PANEL_FILTERS], x);
+    }
+  }
+}
+
+// `positions` is a constant wherever this is inlined, so the sums become registers. Meanwhile it
+// asks for the memory from `ahead`, which is where the next slab's weights are.
+INLINED void add_strip(DirectSpace *space, int64_t panel, int64_t first, int positions, int64_t taps,
+                       const char *ahead, int64_t ahead_step) {
+  Vector sums[STRIP_POSITIONS][PANEL_VECTORS];
+  const Real *pixels[STRIP_POSITIONS];
+  UNROLLED for (int j = 0; j < positions; j++) {
+    pixels[j] = space->slab + space->corners[first + j];
+    UNROLLED for (int64_t v = 0; v < PANEL_VECTORS; v++) {
+      sums[j][v] = load(&space->sums[panel][first + j][v * LANES]);
+    }
+  }
+  _Pragma("GCC unroll 2") for (int64_t tap = 0; tap < taps; tap++) {
+    Vector weights[PANEL_VECTORS];
+    UNROLLED for (int64_t v = 0; v < PANEL_VECTORS; v++) {
+      weights[v] = load(&space->panels[panel][tap][v * LANES]);
+    }
+    __builtin_prefetch(ahead, 0, 2);
+    ahead += ahead_step;
+    UNROLLED for (int j = 0; j < positions; j++) {
+      Vector pixel = splat(pixels[j][space->reaches[tap]]);
+      UNROLLED for (int v = 0; v < PANEL_VECTORS; v++) {
+        sums[j][v] = fused(weights[v], pixel, sums[j][v]);
+      }
+    }
+  }
+  UNROLLED for (int j = 0; j < positions; j++) {
+    UNROLLED for (int64_t v = 0; v < PANEL_VECTORS; v++) {
+      store(&space->sums[panel][first + j][v * LANES], sums[j][v]);
+    }
+  }
+}
+
+// Strips of five and six share out the positions: a narrower one would leave the processor idle.
+static TARGET __attribute__((noinline)) void add_slab(DirectSpace *space, const Piece *piece,
+                                                      int64_t taps, const Real *next,
+                                                      int64_t next_count) {
+  const int64_t panels = divide_up(piece->filters, PANEL_FILTERS);
+  const int64_t strips = divide_up(piece->positions, STRIP_POSITIONS);
+  const int64_t wide = piece->positions - strips * (STRIP_POSITIONS - 1);
+  const int64_t step = next_count * (int64_t)sizeof(Real) / (panels * strips * taps);
+  const char *ahead = (const char *)next;
+  for (int64_t panel = 0; panel < panels; panel++) {
+    for (int64_t strip = 0, first = 0; strip < strips; strip++, ahead += step * taps) {
+      if (strip < wide) {
+        add_strip(space, panel, first, STRIP_POSITIONS, taps, ahead, step);
+      } else {
+        add_strip(space, panel, first, STRIP_POSITIONS - 1, taps, ahead, step);
+      }
+      first += STRIP_POSITIONS - (strip >= wide);
+    }
+  }
+}
+
+KERNEL void write_piece(Real *results, const DirectSpace *space, const Window *window,
+                        const Piece *piece) {
+  const int64_t area = area_of(window->result);
+  for (int64_t done = 0, run; done < piece->positions; done += run) {
+    int64_t position = piece->first_position + done;
+    run = smaller(piece->positions - done, area - position % area);
+    Real *to = results + (position / area * window->filters + piece->first_filter) * area +
+               position % area;
+    for (int64_t i = 0; i < piece->filters; i++, to += area) {
+      _Pragma("GCC unroll 4") for (int64_t j = 0; j < run; j++) {
+        to[j] = space->sums[i / PANEL_FILTERS][done + j][i % PANEL_FILTERS];
+      }
+    }
+  }
+}
+
+KERNEL void convolve_piece(const Work *work, Piece piece, DirectSpace *space) {
+  const Window *window = &work->kernel->window;
+  const int64_t width = padded_size(window, 0), taps = area_of(window->kernel);
+  const int64_t last = piece.first_position + piece.positions - 1;
+  piece.first_row = top_row_of(window, piece.first_position);
+  piece.rows = top_row_of(window, last) + span_of(window, 1) - piece.first_row;
+  const int64_t at_once = smaller(SLAB_TAPS / taps, SLAB_PIXELS / (piece.rows * width));
+  for (int64_t j = 0; j < piece.positions + STRIP_POSITIONS; j++) {
+    int64_t position = smaller(piece.first_position + j, last);
+    space->corners[j] = (top_row_of(window, position) - piece.first_row) * width +
+                        position % window->result[0] * window->stride[0];
+  }
+  for (int64_t tap = 0; tap < at_once * taps; tap++) {
+    int64_t row = tap / taps * piece.rows + tap % taps / window->kernel[0] * window->dilation[1];
+    space->reaches[tap] = row * width + tap % window->kernel[0] * window->dilation[0];
+  }
+  for (int64_t i = 0; i < divide_up(piece.filters, PANEL_FILTERS); i++) {
+    memset(space->sums[i], 0, (size_t)(piece.positions + STRIP_POSITIONS) * sizeof **space->sums);
+  }
+  const Real *images = input_of(work, 0), *weights = input_of(work, 1);
+  for (int64_t c = 0, channels; c < window->channels; c += channels) {
+    channels = smaller(at_once, window->channels - c);
+    fill_slab(space->slab, images + c * area_of(window->size), window, &piece, channels);
+    pack_filters(space, weights + piece.first_filter, window->filters, piece.filters,
+                 channels * taps);
+    weights += channels * taps * window->filters;
+    int64_t next_channels = smaller(at_once, window->channels - c - channels);
+    add_slab(space, &piece, channels * taps, weights, next_channels * taps * window->filters);
+  }
+  write_piece(output_of(work, 0), space, window, &piece);
+}
+
+// The pieces form a grid: `runs` of positions by `groups` of panels.
+typedef struct {
+  const Work *work;
+  int64_t positions, runs, groups, tasks;
+} DirectJob;
+
+KERNEL void run_direct_part(const void *context, int task, void *workspace) {
+  const DirectJob *job = context;
+  const int64_t filters = job->work->kernel->window.filters, pieces = job->runs * job->groups;
+  const int64_t panels = divide_up(filters, PANEL_FILTERS);
+  for (int64_t i = pieces * task / job->tasks; i < pieces * (task + 1) / job->tasks; i++) {
+    int64_t run = i / job->groups, group = i % job->groups;
+    Piece piece = {.first_position = job->positions * run / job->runs,
+                   .first_filter = panels * group / job->groups * PANEL_FILTERS};
+    piece.positions = job->positions * (run + 1) / job->runs - piece.first_position;
+    piece.filters =
+        smaller(filters, panels * (group + 1) / job->groups * PANEL_FILTERS) - piece.first_filter;
+    convolve_piece(job->work, piece, workspace);
+  }
+}
+
+KERNEL void run_direct_convolution(const Work *work, int tasks) {
+  int64_t filters = work->kernel->window.filters;
+  int64_t positions = work->kernel->outputs[0].count / filters;
+  int64_t runs = divide_up(positions, PIECE_POSITIONS);
+  int64_t groups = larger(divide_up(filters, PIECE_FILTERS),
+                          smaller(divide_up(tasks, runs), divide_up(filters, PANEL_FILTERS)));
+  threads_run(run_direct_part, &(DirectJob){work, positions, runs, groups, tasks}, tasks);
+}
