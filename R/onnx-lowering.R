@@ -58,7 +58,7 @@ lower_node <- function(operator, operands, node, opset) {
   attributes <- lapply(node$attributes, \(x) if (is.list(x)) stored_value(x) else x)
   unknown <- setdiff(names(attributes), accepted)
   if (length(unknown) > 0L) stop_argument("the attribute %s is not supported", quoted(unknown))
-  given <- seq_len(max(0L, which(!is.na(node$inputs))))
+  given <- seq_len(max(0L, which(lengths(operands) > 0L)))
   context <- list(opset = opset, outputs = length(node$outputs))
   arguments <- c(operands[given], attributes, context[names(context) %in% accepted])
   results <- c(do.call(operator, arguments))[which(!is.na(node$outputs))]

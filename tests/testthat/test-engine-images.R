@@ -58,6 +58,28 @@ test_on(real_devices, "convolutions match a plain one, and the transposed one is
   }
 })
 
+test_on(cpu_devices, "wide layers are right with every instruction set and number of threads", {
+  before <- cpu_settings()
+  withr::defer(cpu_settings(before$instruction_set, before$threads))
+  cases <- list(
+    list(x = c(19, 17, 20, 2), window = image_window(c(3, 3), 1:2, 1, 2:1), filters = 29),
+    list(x = c(7, 5, 11, 1), window = image_window(3:2, 2, -1, 3, 2), filters = 530)
+  )
+  for (case in cases) {
+    x <- random_array(case$x)
+    weight <- random_array(c(case$window$kernel, case$x[3L], case$filters)) / 8
+    expected <- plain_convolution(x, weight, case$window, 1)
+    for (set in before$available) {
+      results <- lapply(c(1L, 3L), function(threads) {
+        cpu_settings(set, threads)
+        as.matrix(flat(convolved(tensor_of(x), tensor_of(weight), NULL, case$window)))
+      })
+      expect_close(results[[1L]], expected)
+      expect_identical(results[[1L]], results[[2L]])
+    }
+  }
+})
+
 test_on(real_devices, "pooling matches a plain one", {
   windows <- list(
     image_window(3, 2, 1), image_window(3:2, 2, 1:0, 0, 1:2, ceiling = TRUE),
