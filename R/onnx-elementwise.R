@@ -129,8 +129,9 @@ elementwise_operators <- c(
   },
   QuantizeLinear = function(x, scale, zero = as_value(0, "uint8"), axis = 1, saturate = 1) {
     limits <- integer_ranges[[zero$type]]
-    quantize <- function(x, scale, zero) clipped(round(x / scale) + zero, limits[1L], limits[2L])
-    value_mapped(quantize, c(x, lapply(c(scale, zero), along_axis, x, axis)), zero$type)
+    steps <- value_mapped(`/`, c(x, along_axis(scale, x, axis)), "float")
+    quantize <- function(steps, zero) clipped(round(steps) + zero, limits[1L], limits[2L])
+    value_mapped(quantize, c(steps, along_axis(zero, x, axis)), zero$type)
   },
   DequantizeLinear = function(x, scale, zero = as_value(0), axis = 1) {
     operands <- c(x, lapply(c(scale, zero), along_axis, x, axis))

@@ -8,7 +8,7 @@ onnx_operators <- function() {
 }
 
 # The last opset whose changes to these operators are known here.
-newest_opset <- 24
+newest_opset <- 27
 
 stop_loading <- function(format, ...) {
   stop_engine(paste("failed to load:", sprintf(format, ...)), "file")

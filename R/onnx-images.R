@@ -102,16 +102,19 @@ resize <- function(x, roi = NULL, scales = NULL, sizes = NULL, mode = "nearest",
     check_indexable(size <- x$shape[axes[i]])
     spend(16 * sizes[i])
     at <- source_coordinates(coordinate_transformation_mode, size, sizes[i], scales[i])
-    if (mode == "nearest") at <- nearest_modes[[one_of(nearest_mode, names(nearest_modes))]](at)
+    rounding <- one_of(rep_len(nearest_mode, length(axes))[i], names(nearest_modes), "nearest_mode")
+    if (mode == "nearest") at <- nearest_modes[[rounding]](at)
     y <- resized(y, engine_axis(x, axes[i]), at, mode, cubic_coeff_a, exclude_outside != 0)
   }
   image_value(y, x)
 }
 
+# Before opset 11 the standard did not say how to round. This is what onnxruntime does.
 upsample <- function(x, scales, mode = "nearest") {
+  rounding <- ifelse(numbers_of(scales) < 1, "ceil", "floor")
   resize(
     x, NULL, scales,
-    mode = mode, coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"
+    mode = mode, coordinate_transformation_mode = "asymmetric", nearest_mode = rounding
   )
 }
 

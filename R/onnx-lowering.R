@@ -76,7 +76,9 @@ foldable_norms <- function(graph) {
   for (i in which(graph$ops[sources] == "Conv")) {
     norm <- graph$nodes[[candidates[i]]]
     weights <- c(graph$nodes[[sources[i]]]$inputs[-1L], norm$inputs[-1L])
-    is_plain <- all(names(norm$attributes) %in% c("epsilon", "momentum"), length(norm$inputs) == 5L)
+    others <- norm$attributes[!names(norm$attributes) %in% c("epsilon", "momentum")]
+    is_plain <- length(norm$inputs) == 5L && length(norm$outputs) == 1L &&
+      (length(others) == 0L || identical(others, list(training_mode = 0)))
     if (isTRUE(all(is_plain, weights <= length(graph$weights), readers[norm$inputs[1L]] == 1L))) {
       norms[sources[i]] <- candidates[i]
     }

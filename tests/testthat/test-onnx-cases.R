@@ -10,7 +10,7 @@ test_that("ONNX's node tests are right or refused on the CPU", {
 })
 
 test_that("they are when their inputs are known at load, too", {
-  expect_outcomes(onnx_cases()[c(TRUE, FALSE)], 350, "cpu", as_constants = TRUE)
+  expect_outcomes(onnx_cases()[c(TRUE, FALSE)], 344, "cpu", as_constants = TRUE)
 })
 
 # Each case costs lavapipe a pipeline or two. tools/onnx-cases runs them all.
