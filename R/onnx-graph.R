@@ -2,8 +2,8 @@
 
 onnx_operators <- function() {
   c(
-    elementwise_operators, shape_operators, indexing_operators, reduction_operators,
-    product_operators, image_operators, recurrent_operators
+    elementwise_operators, constant_operators, shape_operators, indexing_operators,
+    reduction_operators, product_operators, image_operators, recurrent_operators
   )
 }
 
@@ -43,6 +43,7 @@ read_onnx_graph <- function(path, input_shapes) {
   graph <- list(
     ir_version = model$ir_version %||% 0, opset = opset, producer = model$producer %||% "",
     name = source$name %||% "", ops = as.character(ops), weights = source$weights,
+    stored_count = sum(rapply(source, \(x) as.double(length(x)), "numeric", how = "unlist")),
     inputs = graph_inputs(inputs, input_shapes), output_names = field_of(source$outputs, "name")
   )
   c(graph, numbered_edges(source$nodes, c(weight_names, names(graph$inputs)), graph$output_names))
@@ -87,7 +88,7 @@ graph_inputs <- function(inputs, input_shapes) {
   names(inputs) <- field_of(inputs, "name")
   unknown <- setdiff(names(input_shapes), names(inputs))
   if (length(unknown) > 0L) {
-    stop_argument("input_shapes names %s; the inputs are %s", quoted(unknown), quoted(names(inputs)))
+    stop_argument("input_shapes names %s, not one of %s", quoted(unknown), quoted(names(inputs)))
   }
   types <- lapply(inputs, \(input) input$type$tensor)
   batch_labels <- unlist(lapply(types, \(type) type$shape$axes[1L][[1L]]$label))

@@ -116,7 +116,7 @@ indexing_operators <- list(
     if (any(index$shape[-axis] > x$shape[-axis])) {
       stop_shape("indices of %s do not fit %s", bracketed(index$shape), bracketed(x$shape))
     }
-    for (i in setdiff(which(index$shape < x$shape), axis)) x <- value_sliced(x, i, 0, index$shape[i])
+    for (i in seq_along(x$shape)[-axis]) x <- value_sliced(x, i, 0, index$shape[i])
     index <- value_positions(index, x$shape[axis])
     value_swapped(value_picked(value_swapped(x, axis), value_swapped(index, axis)), axis)
   },
@@ -141,5 +141,3 @@ indexing_operators <- list(
     device_value(y, x$shape, x$type)
   }
 )
-
-one_count <- function(x) check(is_count(numbers_of(x), 0), numbers_of(x), "one number", "a count")

@@ -12,8 +12,7 @@ node_text <- function(graph, at) sprintf("node %d (%s)", at, graph$ops[at])
 lower_graph <- function(graph, constants, inputs) {
   values <- replace(constants, input_edges(graph), inputs)
   is_constant <- !vapply(constants, is.null, NA)
-  stored <- sum(vapply(c(constants[seq_along(graph$weights)], inputs), \(x) length(x$data), 0))
-  list2env(list(budget = 2^26 + 32 * stored, faults = list(), weights = list()), lowering)
+  list2env(list(budget = 2^26 + 32 * graph$stored_count, faults = list(), weights = list()), lowering)
   on.exit(rm(list = ls(lowering), envir = lowering))
   operators <- onnx_operators()
   norms <- foldable_norms(graph)
@@ -92,9 +91,8 @@ with_norm_folded <- function(operands, statistics, attributes, at) {
   key <- paste("folded for", at)
   if (is.null(weight[[key]])) {
     terms <- do.call(batch_norm_terms, c(statistics, attributes[["epsilon"]] %||% 1e-5))
-    bias <- if (length(operands) > 2L) operands[[3L]] else as_value(0)
-    factor <- along_axis(terms[[1L]], weight, 0)
-    weight[[key]] <- list(value_affine(weight, factor), value_affine(bias, terms[[1L]], terms[[2L]]))
+    bias <- value_affine(operands[3L][[1L]] %||% as_value(0), terms[[1L]], terms[[2L]])
+    weight[[key]] <- list(value_affine(weight, along_axis(terms[[1L]], weight, 0)), bias)
   }
   c(operands[1L], weight[[key]])
 }

@@ -8,14 +8,14 @@
 #' that is an error. External data must lie in the model's folder or below it.
 #'
 #' @param path The `.onnx` file.
-#' @param device `"cpu"`, or `"vulkan"` for the first GPU. `NULL` takes that if it is a hardware one.
+#' @param device `"cpu"`, or `"vulkan"` for the first GPU. `NULL` takes that if it is hardware.
 #' @param input_shapes A named list of full shapes in ONNX's order, which fixes them. It is needed
 #'   for an input that is dynamic in any axis but the batch.
 #' @param n_threads The CPU threads for its runs. `NULL` follows [ggml_set_n_threads()].
 #' @param dtype `"f16"` makes a GPU store the weights of products and convolutions in half
 #'   precision, where they have 256 elements or more.
 #' @param model A model from `onnx_load()`.
-#' @param producer_of,consumer_of The name of an edge: only nodes that write it, or read it, are kept.
+#' @param producer_of,consumer_of Keep only the nodes that write, or read, the edge of this name.
 #' @return
 #' * `onnx_load()`: an `onnx_model`, for [onnx_run()] and [predict()][predict.onnx_model].
 #' * `onnx_summary()`: a list of the file's versions, names, counts and operators.
@@ -29,7 +29,7 @@
 #' onnx_graph_info(model)
 #' @export
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32") {
-  check(is_edge_name(path), path, "a single file name")
+  check(is_one_string(path), path, "a single file name")
   if (!is.null(device)) device <- one_of(device, c("cpu", "vulkan"))
   are_shapes <- is.list(input_shapes) && has_all_names(input_shapes) &&
     all(vapply(input_shapes, are_counts, NA, 0:16))
@@ -52,7 +52,7 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   model
 }
 
-is_edge_name <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
+is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
 
 #' @export
 print.onnx_model <- function(x, ...) {
@@ -108,7 +108,7 @@ onnx_graph_info <- function(model, producer_of = NULL, consumer_of = NULL) {
   nodes$outputs <- outputs
   nodes$inputs <- edges("inputs")
   has <- function(lists, edge, name) {
-    check(is.null(edge) || is_edge_name(edge), edge, "NULL or the name of an edge", name)
+    check(is.null(edge) || is_one_string(edge), edge, "NULL or the name of an edge", name)
     vapply(lists, \(names) all(edge %in% names), NA)
   }
   writes <- has(nodes$outputs, producer_of, "producer_of")

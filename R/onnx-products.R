@@ -83,12 +83,10 @@ einsum <- function(..., equation) {
   labels <- unlist(lapply(terms, \(term) term$labels))
   sizes <- vapply(split(unlist(lapply(list(...), \(x) x$shape)), labels), max, 0)
   dots <- sum(!grepl("[a-zA-Z]", names(sizes)))
-  single <- sort(setdiff(grep("[a-zA-Z]", labels, value = TRUE), labels[duplicated(labels)]),
-    method = "radix"
-  )
+  single <- setdiff(intersect(c(LETTERS, letters), labels), labels[duplicated(labels)])
   result <- if (grepl("->", equation, fixed = TRUE)) sub(".*->", "", equation)
   result <- einsum_labels(result %||% paste(c("...", single), collapse = ""), \(named) dots)
-  check(all(result %in% labels, !anyDuplicated(result)), equation, "one whose result has its labels")
+  check(all(result %in% labels, !anyDuplicated(result)), equation, "one whose labels match")
   terms <- lapply(terms, function(term) {
     term$value <- value_expanded(term$value, unname(sizes[term$labels]))
     term_without_repeats(term)

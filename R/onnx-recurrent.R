@@ -22,7 +22,8 @@ lstm_cell <- function(layer, input, states) {
   sums <- input + dense(layer$r, states[[1L]], layer$r_bias)
   opening <- function(at, cell) {
     sum <- layer$gate(sums, at)
-    layer$f[[1L]](if (is.null(layer$peepholes)) sum else sum + layer$gate(layer$peepholes, at) * cell)
+    if (!is.null(layer$peepholes)) sum <- sum + layer$gate(layer$peepholes, at) * cell
+    layer$f[[1L]](sum)
   }
   cell <- states[[2L]]
   cell <- opening(2, cell) * cell + opening(0, cell) * layer$f[[2L]](layer$gate(sums, 3))

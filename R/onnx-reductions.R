@@ -153,11 +153,12 @@ reduction_operators <- c(
   },
   MeanVarianceNormalization = function(x, axes = c(0, 2, 3)) {
     x <- value_deviation(x, axes <- axes_in(axes, rank_of(x)))
-    value_mapped(\(x, variance) x / (sqrt(variance) + 1e-9), c(x, value_mean(value_square(x), axes)))
+    variance <- value_mean(value_square(x), axes)
+    value_mapped(\(x, variance) x / (sqrt(variance) + 1e-9), c(x, variance))
   },
   LpNormalization = function(x, axis = -1, p = 2) {
     check(p %in% 1:2, p, "1 or 2")
-    norm <- if (p == 1) summation(abs) else summation(\(x) x * x, sqrt)
-    value_mapped(\(x, norm) either(norm == 0, 0, x / norm), c(x, norm(x, axis_in(axis, rank_of(x)))))
+    norm <- reduction_operators[[paste0("ReduceL", p)]](x, axis)
+    value_mapped(\(x, norm) either(norm == 0, 0, x / norm), c(x, norm))
   }
 )

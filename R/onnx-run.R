@@ -4,16 +4,16 @@
 #' the first axis. `onnx_run()` is the raw form, which rearranges nothing.
 #'
 #' @param model,object A model from [onnx_load()].
-#' @param inputs A named list of each input's numbers in row-major order; `dim` is ignored. A dynamic
-#'   batch follows from the length.
+#' @param inputs A named list of each input's numbers in row-major order; `dim` is ignored. A
+#'   dynamic batch follows from the length.
 #' @param x An array or a data frame, or a named list of them for several inputs. A plain vector is
 #'   shaped to fit, as by [array()]. There may be any number of samples.
 #' @param batch_size How many samples a model with a dynamic batch runs at once; 32 by default. A
 #'   fixed batch cannot be changed, and a last one that is short is padded.
 #' @param ... Not used.
-#' @return `onnx_run()` gives a named list of the outputs in row-major order. Their `dim` is the ONNX
-#'   shape reversed, without trailing 1s. `predict()` gives an array, or a named list for several
-#'   outputs.
+#' @return `onnx_run()` gives a named list of the outputs in row-major order. Their `dim` is the
+#'   ONNX shape reversed, without trailing 1s. `predict()` gives an array, or a named list for
+#'   several outputs.
 #' @examples
 #' model <- onnx_load(system.file("extdata", "linear.onnx", package = "ggmlR"), "cpu")
 #' predict(model, rbind(c(1, 0, 0), c(1, 2, 3)))
@@ -39,7 +39,8 @@ in_input_order <- function(inputs, names, argument) {
   unknown <- names(inputs)[!names(inputs) %in% names | duplicated(names(inputs))]
   if (length(unknown) > 0L) {
     stop_argument(
-      "inference failed: %s is unknown or repeated; the inputs are %s", quoted(unknown), quoted(names)
+      "inference failed: %s is unknown or repeated; the inputs are %s",
+      quoted(unknown), quoted(names)
     )
   }
   missing <- setdiff(names, names(inputs))

@@ -81,7 +81,7 @@ note_structural <- function(session, unknown) {
   NULL
 }
 
-# A captured function of the inputs that are data. `lowered` describes its last recording.
+# A captured function of the inputs that are data. Recording it fills in `outputs` and `faults`.
 new_onnx_program <- function(session, key) {
   program <- list2env(list(key = key), parent = emptyenv())
   program$replay <- ag_capture(function(...) {
@@ -124,6 +124,12 @@ run_session <- function(session, inputs, shapes) {
     on.exit(ggml_set_n_threads(threads))
     ggml_set_n_threads(graph$n_threads)
   }
+  check_integers <- function(at, bits) {
+    for (name in names(inputs)[at]) {
+      check_exact(inputs[[name]], graph$inputs[[name]]$type, bits, paste("input", quoted(name)))
+    }
+  }
+  check_integers(seq_along(inputs), 53)
   results <- NULL
   while (is.null(results)) {
     is_structural <- session$is_structural
@@ -137,9 +143,7 @@ run_session <- function(session, inputs, shapes) {
       ggmlR_unknown_value = \(unknown) note_structural(session, unknown)
     )
   }
-  for (i in which(!is_structural)) {
-    check_exact(inputs[[i]], graph$inputs[[i]]$type, 24, paste("input", quoted(names(inputs)[i])))
-  }
+  check_integers(!is_structural, 24)
   for (fault in program$faults[results[[length(results)]][-1L] > 0]) {
     stop_argument("inference failed: %s: %s", node_text(graph, fault[[1L]]), fault[[2L]])
   }

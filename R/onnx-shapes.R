@@ -43,8 +43,7 @@ check_rank <- function(x, ranks) {
   if (!rank_of(x) %in% ranks) stop_shape("an input cannot have the shape %s", bracketed(x$shape))
 }
 
-shape_operators <- list(
-  Identity = function(x) x,
+constant_operators <- list(
   Constant = function(value = NULL, value_float = NULL, value_floats = NULL, value_int = NULL,
                       value_ints = NULL) {
     floats <- c(value_float, value_floats)
@@ -60,11 +59,6 @@ shape_operators <- list(
     type <- if (is.null(dtype)) x$type else onnx_type(dtype)
     value_mapped(\(diagonal) diagonal == k, list(diagonal_numbers(x$shape)), type)
   },
-  Trilu = function(x, k = as_value(0), upper = 1) {
-    check_rank(x, 2:16)
-    keep <- function(x, diagonal, k) either(if (upper) diagonal >= k else diagonal <= k, x, 0)
-    value_mapped(keep, list(x, diagonal_numbers(utils::tail(x$shape, 2L)), value_reshaped(k, NULL)))
-  },
   Range = function(start, limit, delta) {
     given <- vapply(c(start, limit, delta), numbers_of, 0)
     count <- checked_shape(max(0, ceiling((given[2L] - given[1L]) / given[3L])))
@@ -74,7 +68,11 @@ shape_operators <- list(
     range <- slice_range(start, end, 1, rank_of(x))
     host_value(x$shape[range[1L] + seq_len(range[2L])])
   },
-  Size = function(x) host_value(prod(x$shape), NULL),
+  Size = function(x) host_value(prod(x$shape), NULL)
+)
+
+shape_operators <- list(
+  Identity = function(x) x,
   Reshape = function(x, shape, allowzero = 0) {
     shape <- numbers_of(shape)
     if (!allowzero) shape[shape == 0] <- x$shape[which(shape == 0)]
@@ -97,6 +95,11 @@ shape_operators <- list(
   },
   Transpose = function(x, perm = rev(seq_along(x$shape)) - 1) {
     value_permuted(x, axes_in(perm, rank_of(x)))
+  },
+  Trilu = function(x, k = as_value(0), upper = 1) {
+    check_rank(x, 2:16)
+    keep <- function(x, diagonal, k) either(if (upper) diagonal >= k else diagonal <= k, x, 0)
+    value_mapped(keep, list(x, diagonal_numbers(utils::tail(x$shape, 2L)), value_reshaped(k, NULL)))
   },
   Expand = function(x, shape) value_expanded(x, checked_shape(numbers_of(shape))),
   Tile = function(x, repeats) {

@@ -96,24 +96,23 @@ numbers_of <- function(x) {
   x$data
 }
 
-upload <- function(x) {
+one_count <- function(x) check(is_count(numbers_of(x), 0), numbers_of(x), "one number", "a count")
+
+data_for_device <- function(x) {
+  spend(length(x$data))
   check_exact(x$data, x$type, 24, "integers that a device computes with")
-  constant_tensor(x$data, rev(x$shape))
+  x$data
 }
 
+uploaded <- function(x) constant_tensor(data_for_device(x), rev(x$shape))
+
 value_tensor <- function(x, sizes = NULL) {
-  if (is.null(x$tensor)) x$tensor <- upload(x)
+  if (is.null(x$tensor)) x$tensor <- uploaded(x)
   if (is.null(sizes)) x$tensor else reshaped(x$tensor, sizes)
 }
 
 # One known number stays a number, which kernels take at no cost.
-value_operand <- function(x) {
-  if (length(x$data) != 1L) {
-    return(value_tensor(x))
-  }
-  check_exact(x$data, x$type, 24, "integers that a device computes with")
-  x$data
-}
+value_operand <- function(x) if (length(x$data) == 1L) data_for_device(x) else value_tensor(x)
 
 # The tensor of a product's weight with its axes in `order`. A known one is rearranged only once.
 weight_tensor <- function(x, order = seq_along(x$shape)) {
@@ -123,7 +122,7 @@ weight_tensor <- function(x, order = seq_along(x$shape)) {
   }
   key <- paste("order", toString(order))
   if (is.null(x[[key]])) {
-    x[[key]] <- upload(value_permuted(x, order))
+    x[[key]] <- uploaded(value_permuted(x, order))
     lowering$weights <- c(lowering$weights, x[[key]])
   }
   x[[key]]
@@ -239,9 +238,8 @@ value_gathered <- function(x, axis, index) {
     return(value_reshaped(value_sliced(x, axis, index$data, 1), shape))
   }
   check_indexable(sizes[2L])
-  picked <- function() gathered(value_tensor(x, sizes), value_tensor(index, c(1, count)), 2L)
-  count <- prod(index$shape)
-  device_value(picked(), shape, x$type)
+  row <- c(1, prod(index$shape))
+  device_value(gathered(value_tensor(x, sizes), value_tensor(index, row), 2L), shape, x$type)
 }
 
 value_joined <- function(parts, axis) {
@@ -262,7 +260,7 @@ value_joined <- function(parts, axis) {
 
 # ---- Computing ----
 
-# `f` on the operands, broadcast. If it `also_on_host`, it takes vectors as well as tensors.
+# `f` on the operands, broadcast. With `also_on_host`, it takes vectors as well as tensors.
 value_mapped <- function(f, operands, type = operands[[1L]]$type, also_on_host = TRUE) {
   shape <- broadcast_shape(lapply(operands, \(x) x$shape))
   if (also_on_host && folds(operands, shape)) {
@@ -277,7 +275,7 @@ value_mapped <- function(f, operands, type = operands[[1L]]$type, also_on_host =
   insist_exact(y)
 }
 
-# Stops if `holds` is not true of every element of `x`: now if it can, or else after each run.
+# Stops unless `holds` is true of every element of `x`: now if it can, or else after each run.
 insist <- function(x, holds, problem) {
   if (is_known(x)) {
     if (!isTRUE(all(holds(x$data)))) stop_argument("%s", problem)

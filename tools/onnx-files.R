@@ -3,7 +3,7 @@ source("tests/testthat/helper-onnx.R")
 identity_of <- function(weight) pb_model(pb_node("Identity", "w"), weights = list(w = weight))
 types <- c(1:7, 9:13)
 widths <- c(4, 1, 1, 2, 2, 4, 8, 1, 2, 8, 4, 8)
-raw_weights <- Map(\(type, width) pb_tensor(as.raw(seq_len(width * 2) * 15), 2, type), types, widths)
+raw_weights <- Map(\(type, bytes) pb_tensor(as.raw(1:bytes * 15), 2, type), types, 2 * widths)
 corpus <- list(
   attributes = pb_model(
     list(

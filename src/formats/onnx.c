@@ -65,8 +65,7 @@ static const ElementType element_types[] = {
     [5] = {2, FIELD_SIGNED, INT32S},     [6] = {4, FIELD_SIGNED, INT32S},
     [7] = {8, FIELD_SIGNED, INT64S},     [9] = {1, FIELD_UNSIGNED, INT32S},
     [11] = {8, FIELD_DOUBLE, DOUBLES},   [TYPE_F16] = {2, FIELD_UNSIGNED, INT32S},
-    [12] = {4, FIELD_UNSIGNED, UINT64S},
-    [13] = {8, FIELD_UNSIGNED, UINT64S}};
+    [12] = {4, FIELD_UNSIGNED, UINT64S}, [13] = {8, FIELD_UNSIGNED, UINT64S}};
 
 static double number_in(const Values *field) { return field->count ? field->numbers[0] : 0; }
 

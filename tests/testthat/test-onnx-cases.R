@@ -28,3 +28,34 @@ test_that("networks exported by PyTorch give its outputs, for any batch", {
     expect_identical(case_outcome(folder, "cpu"), "right", label = basename(folder))
   }
 })
+
+test_that("operators and settings that those tests lack match plain R", {
+  x <- matrix(c(-2, 0.5, 1, 3, 0, -1, 2, 4), 4) # ONNX's [2, 4]
+  weights <- list(scale = pb_tensor(c(1, 2, 3, 4)), pads = pb_tensor(c(0L, 1L, 0L, 2L)))
+  by_columns <- function(values) rep(values, each = 4L)
+  cases <- list(
+    list(pb_node("Gelu", "x"), x * stats::pnorm(x)),
+    list(
+      pb_node("Gelu", "x", approximate = "tanh"),
+      x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
+    ),
+    list(pb_node("Mish", "x"), x * tanh(log1p(exp(x)))),
+    list(pb_node("SiLU", "x"), x * stats::plogis(x)),
+    list(pb_node("Swish", "x", alpha = 2), x * stats::plogis(2 * x)),
+    list(pb_node("LpNormalization", "x", p = 1L), x / by_columns(colSums(abs(x)))),
+    list(
+      pb_node("RMSNormalization", c("x", "scale"), epsilon = 0),
+      x / by_columns(sqrt(colMeans(x^2))) * 1:4
+    ),
+    list(
+      pb_node("GroupNormalization", c("x", "scale", "scale"), num_groups = 2L, epsilon = 0),
+      sign(x - x[c(2, 1, 4, 3), ]) * 1:4 + 1:4
+    ),
+    list(pb_node("Pad", c("x", "pads"), mode = "wrap"), x[c(4, 1:4, 1:2), ]),
+    list(pb_node("Einsum", rep("x", 3L), equation = "ij,kj,kl"), x %*% crossprod(x))
+  )
+  for (case in cases) {
+    model <- load_bytes(pb_model(case[[1L]], list(x = c(2, 4)), weights, opset = 24))
+    expect_close(onnx_run(model, list(x = x))$y, case[[2L]], 1e-5)
+  }
+})

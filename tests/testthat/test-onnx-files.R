@@ -58,9 +58,8 @@ test_that("external data is read from the model's folder, and from nowhere else"
   read <- function(...) weight_in(weight_model(stored_at(...)), folder = folder)
   expect_identical(read("below/data"), c(1, 2))
   expect_identical(read("./below/data", offset = 8, length = 8), c(3, 4))
-  for (location in c("../data", "below/../../data", file.path(outside, "data"), "link", "door/data")) {
-    expect_refusal(read(location), "must lie inside the model's folder")
-  }
+  escapes <- c("../data", "below/../../data", file.path(outside, "data"), "link", "door/data")
+  for (location in escapes) expect_refusal(read(location), "must lie inside the model's folder")
   expect_refusal(read("absent"), "no such file")
   expect_refusal(read("below"), "not a regular file")
   expect_refusal(read("below/data", offset = 12), "too short")
@@ -81,7 +80,8 @@ test_that("a path may have a tilde, spaces and letters beyond ASCII", {
 test_that("a graph that cannot run is refused at load, with the cause", {
   x <- list(x = c(1, 1, 4))
   weights <- lapply(FUN = pb_tensor, list(
-    vast = c(1000000L, 1000000L), zero = 0L, one = 1L, most = 16000000L, flat = c(1L, 1L, 1000000000L)
+    vast = c(1000000L, 1000000L), zero = 0L, one = 1L, most = 16000000L,
+    flat = c(1L, 1L, 1000000000L)
   ))
   ranges <- lapply(c("y", 1:20), pb_node, op = "Range", inputs = c("zero", "most", "one"))
   cases <- list(

@@ -86,8 +86,8 @@ KERNEL void pack_filters(DirectSpace *space, const Real *weights, int64_t step, 
 
 // `positions` is a constant wherever this is inlined, so the sums become registers. Meanwhile it
 // asks for the memory from `ahead`, which is where the next slab's weights are.
-INLINED void add_strip(DirectSpace *space, int64_t panel, int64_t first, int positions, int64_t taps,
-                       const char *ahead, int64_t ahead_step) {
+INLINED void add_strip(DirectSpace *space, int64_t panel, int64_t first, int positions,
+                       int64_t taps, const char *ahead, int64_t ahead_step) {
   Vector sums[STRIP_POSITIONS][PANEL_VECTORS];
   const Real *pixels[STRIP_POSITIONS];
   UNROLLED for (int j = 0; j < positions; j++) {
