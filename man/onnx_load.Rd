@@ -27,7 +27,7 @@ onnx_graph_info(model, producer_of = NULL, consumer_of = NULL)
 \arguments{
 \item{path}{The \code{.onnx} file.}
 
-\item{device}{\code{"cpu"}, or \code{"vulkan"} for the first GPU. \code{NULL} takes that if it is a hardware one.}
+\item{device}{\code{"cpu"}, or \code{"vulkan"} for the first GPU. \code{NULL} takes that if it is hardware.}
 
 \item{input_shapes}{A named list of full shapes in ONNX's order, which fixes them. It is needed
 for an input that is dynamic in any axis but the batch.}
@@ -39,7 +39,7 @@ precision, where they have 256 elements or more.}
 
 \item{model}{A model from \code{onnx_load()}.}
 
-\item{producer_of, consumer_of}{The name of an edge: only nodes that write it, or read it, are kept.}
+\item{producer_of, consumer_of}{Keep only the nodes that write, or read, the edge of this name.}
 }
 \value{
 \itemize{

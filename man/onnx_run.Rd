@@ -12,8 +12,8 @@ onnx_run(model, inputs)
 \arguments{
 \item{model, object}{A model from \code{\link[=onnx_load]{onnx_load()}}.}
 
-\item{inputs}{A named list of each input's numbers in row-major order; \code{dim} is ignored. A dynamic
-batch follows from the length.}
+\item{inputs}{A named list of each input's numbers in row-major order; \code{dim} is ignored. A
+dynamic batch follows from the length.}
 
 \item{x}{An array or a data frame, or a named list of them for several inputs. A plain vector is
 shaped to fit, as by \code{\link[=array]{array()}}. There may be any number of samples.}
@@ -24,9 +24,9 @@ fixed batch cannot be changed, and a last one that is short is padded.}
 \item{...}{Not used.}
 }
 \value{
-\code{onnx_run()} gives a named list of the outputs in row-major order. Their \code{dim} is the ONNX
-shape reversed, without trailing 1s. \code{predict()} gives an array, or a named list for several
-outputs.
+\code{onnx_run()} gives a named list of the outputs in row-major order. Their \code{dim} is the
+ONNX shape reversed, without trailing 1s. \code{predict()} gives an array, or a named list for
+several outputs.
 }
 \description{
 \code{predict()} takes and gives ordinary arrays, indexed as ONNX indexes them, with the samples along
