@@ -15,7 +15,7 @@ stop_loading <- function(format, ...) {
 }
 
 stop_building <- function(format, ...) {
-  stop_engine(paste("failed to build:", sprintf(format, ...)), "model")
+  stop_engine(paste("failed to build:", sprintf(format, ...)), "file")
 }
 
 field_of <- function(parts, name) vapply(parts, \(part) part[[name]] %||% "", "")
