@@ -46,11 +46,12 @@ INLINED int64_t top_row_of(const Window *window, int64_t position) {
          row % window->result[1] * window->stride[1];
 }
 
+// Short sums do not repay transposing the result, least of all where a patch is just a pixel.
 INLINED bool suits_direct_convolution(const Window *window) {
   int64_t taps = area_of(window->kernel), filters = window->filters;
   double most_rows = (double)(divide_up(PIECE_POSITIONS, window->result[0]) + 1) *
                      (double)larger(window->stride[1], span_of(window, 1));
-  return taps <= SLAB_TAPS && taps * window->channels >= 64 &&
+  return taps <= SLAB_TAPS && taps * window->channels >= (taps > 1 ? 64 : 256) &&
          4 * round_up(filters, PANEL_FILTERS) <= 5 * filters &&
          most_rows * (double)padded_size(window, 0) <= SLAB_PIXELS;
 }
