@@ -12,7 +12,8 @@ node_text <- function(graph, at) sprintf("node %d (%s)", at, graph$ops[at])
 lower_graph <- function(graph, constants, inputs) {
   values <- replace(constants, input_edges(graph), inputs)
   is_constant <- !vapply(constants, is.null, NA)
-  list2env(list(budget = 2^26 + 32 * graph$stored_count, faults = list(), weights = list()), lowering)
+  budget <- 2^26 + 32 * graph$stored_count
+  list2env(list(budget = budget, faults = list(), weights = list()), lowering)
   on.exit(rm(list = ls(lowering), envir = lowering))
   operators <- onnx_operators()
   norms <- foldable_norms(graph)

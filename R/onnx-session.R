@@ -129,7 +129,7 @@ run_session <- function(session, inputs, shapes) {
       check_exact(inputs[[name]], graph$inputs[[name]]$type, bits, paste("input", quoted(name)))
     }
   }
-  check_integers(seq_along(inputs), 53)
+  check_integers(seq_along(inputs), 64) # the largest int64 is the usual way to slice to the end
   results <- NULL
   while (is.null(results)) {
     is_structural <- session$is_structural

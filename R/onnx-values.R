@@ -31,7 +31,7 @@ exact_range <- function(type, bits) pmin(pmax(integer_ranges[[type]], 1 - 2^bits
 
 check_exact <- function(data, type, bits, what) {
   limits <- if (is_whole_type(type)) exact_range(type, bits)
-  if (!is.null(limits) && !isTRUE(all(data >= limits[1L], data <= limits[2L], data %% 1 == 0))) {
+  if (length(limits) && !isTRUE(all(data >= limits[1L], data <= limits[2L], data == trunc(data)))) {
     stop_argument("%s must be whole numbers from %.0f to %.0f", what, limits[1L], limits[2L])
   }
 }
@@ -51,8 +51,8 @@ spend <- function(elements) {
 spend_on_steps <- function(steps) spend(1000 * steps)
 
 checked_shape <- function(shape) {
-  is_valid <- all(shape >= 0, shape %% 1 == 0, length(shape) <= 16L, prod(pmax(shape, 1)) <= 2^30)
-  if (!isTRUE(is_valid)) {
+  is_small <- length(shape) <= 16L && prod(shape[shape > 0]) <= 2^30
+  if (!isTRUE(all(is_small, shape >= 0, shape == trunc(shape)))) {
     stop_shape("%s is not a shape of at most 2^30 elements", bracketed(utils::head(shape, 17L)))
   }
   as.double(shape)
