@@ -13,7 +13,7 @@
 #'   for an input that is dynamic in any axis but the batch.
 #' @param n_threads The CPU threads for its runs. `NULL` follows [ggml_set_n_threads()].
 #' @param dtype `"f16"` makes a GPU store the weights of products and convolutions in half
-#'   precision, where they have 256 elements or more.
+#'   precision, where they have 256 elements or more, and lets [ag_matmul_precision()] apply.
 #' @param model A model from `onnx_load()`.
 #' @param producer_of,consumer_of Keep only the nodes that write, or read, the edge of this name.
 #' @return

@@ -124,6 +124,7 @@ run_session <- function(session, inputs, shapes) {
     on.exit(ggml_set_n_threads(threads))
     ggml_set_n_threads(graph$n_threads)
   }
+  if (is.numeric(session$place) && graph$dtype == "f32") ag_local_mode(matmul_precision = "f32")
   check_integers <- function(at, bits) {
     for (name in names(inputs)[at]) {
       check_exact(inputs[[name]], graph$inputs[[name]]$type, bits, paste("input", quoted(name)))

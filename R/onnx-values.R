@@ -51,11 +51,12 @@ spend <- function(elements) {
 spend_on_steps <- function(steps) spend(1000 * steps)
 
 checked_shape <- function(shape) {
+  shape <- as.double(shape)
   is_small <- length(shape) <= 16L && prod(shape[shape > 0]) <= 2^30
   if (!isTRUE(all(is_small, shape >= 0, shape == trunc(shape)))) {
     stop_shape("%s is not a shape of at most 2^30 elements", bracketed(utils::head(shape, 17L)))
   }
-  as.double(shape)
+  shape
 }
 
 new_value <- function(shape, type, data = NULL, tensor = NULL) {

@@ -35,7 +35,7 @@ for an input that is dynamic in any axis but the batch.}
 \item{n_threads}{The CPU threads for its runs. \code{NULL} follows \code{\link[=ggml_set_n_threads]{ggml_set_n_threads()}}.}
 
 \item{dtype}{\code{"f16"} makes a GPU store the weights of products and convolutions in half
-precision, where they have 256 elements or more.}
+precision, where they have 256 elements or more, and lets \code{\link[=ag_matmul_precision]{ag_matmul_precision()}} apply.}
 
 \item{model}{A model from \code{onnx_load()}.}
 
