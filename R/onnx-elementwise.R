@@ -68,7 +68,6 @@ elementwise_operators <- c(
     Sign = sign, Sin = sin, Sinh = sinh, Sqrt = sqrt, Tan = tan, Tanh = tanh,
     Add = \(a, b) a + b, Sub = \(a, b) a - b, Mul = \(a, b) a * b, Neg = \(x) -x,
     Reciprocal = \(x) 1 / x, Softsign = \(x) x / (1 + abs(x)),
-    PRelu = \(x, slope) either(x < 0, x * slope, x),
     HardSwish = \(x) x * clipped(x / 6 + 0.5, 0, 1)
   )),
   lapply(FUN = pointwise, type = "bool", list(
@@ -113,6 +112,10 @@ elementwise_operators <- c(
     activation(x, \(x) clipped(alpha * x + beta, 0, 1))
   },
   LeakyRelu = function(x, alpha = 0.01) activation(x, \(x) either(x < 0, alpha * x, x)),
+  PRelu = function(x, slope, opset) {
+    if (opset < 7 && rank_of(slope) == 1L) slope <- along_axis(slope, x, 1)
+    value_mapped(\(x, slope) either(x < 0, x * slope, x), list(x, slope))
+  },
   Swish = function(x, alpha = 1) activation(x, \(x) x * ag_sigmoid(alpha * x)),
   ThresholdedRelu = function(x, alpha = 1) activation(x, \(x) either(x > alpha, x, 0)),
   Shrink = function(x, bias = 0, lambd = 0.5) {
@@ -126,8 +129,9 @@ elementwise_operators <- c(
   },
   QuantizeLinear = function(x, scale, zero = as_value(0, "uint8"), axis = 1, saturate = 1) {
     limits <- integer_ranges[[zero$type]]
-    quantize <- function(x, scale, zero) clipped(round(x / scale) + zero, limits[1L], limits[2L])
-    value_mapped(quantize, c(x, lapply(c(scale, zero), along_axis, x, axis)), zero$type)
+    steps <- value_mapped(`/`, c(x, along_axis(scale, x, axis)), "float")
+    quantize <- function(steps, zero) clipped(round(steps) + zero, limits[1L], limits[2L])
+    value_mapped(quantize, c(steps, along_axis(zero, x, axis)), zero$type)
   },
   DequantizeLinear = function(x, scale, zero = as_value(0), axis = 1) {
     operands <- c(x, lapply(c(scale, zero), along_axis, x, axis))

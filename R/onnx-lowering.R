@@ -12,8 +12,8 @@ node_text <- function(graph, at) sprintf("node %d (%s)", at, graph$ops[at])
 lower_graph <- function(graph, constants, inputs) {
   values <- replace(constants, input_edges(graph), inputs)
   is_constant <- !vapply(constants, is.null, NA)
-  stored <- sum(vapply(c(constants[seq_along(graph$weights)], inputs), \(x) length(x$data), 0))
-  list2env(list(budget = 2^26 + 32 * stored, faults = list(), weights = list()), lowering)
+  budget <- 2^26 + 32 * graph$stored_count
+  list2env(list(budget = budget, faults = list(), weights = list()), lowering)
   on.exit(rm(list = ls(lowering), envir = lowering))
   operators <- onnx_operators()
   norms <- foldable_norms(graph)
@@ -58,7 +58,7 @@ lower_node <- function(operator, operands, node, opset) {
   attributes <- lapply(node$attributes, \(x) if (is.list(x)) stored_value(x) else x)
   unknown <- setdiff(names(attributes), accepted)
   if (length(unknown) > 0L) stop_argument("the attribute %s is not supported", quoted(unknown))
-  given <- seq_len(max(0L, which(!is.na(node$inputs))))
+  given <- seq_len(max(0L, which(lengths(operands) > 0L)))
   context <- list(opset = opset, outputs = length(node$outputs))
   arguments <- c(operands[given], attributes, context[names(context) %in% accepted])
   results <- c(do.call(operator, arguments))[which(!is.na(node$outputs))]
@@ -76,7 +76,9 @@ foldable_norms <- function(graph) {
   for (i in which(graph$ops[sources] == "Conv")) {
     norm <- graph$nodes[[candidates[i]]]
     weights <- c(graph$nodes[[sources[i]]]$inputs[-1L], norm$inputs[-1L])
-    is_plain <- all(names(norm$attributes) %in% c("epsilon", "momentum"), length(norm$inputs) == 5L)
+    others <- norm$attributes[!names(norm$attributes) %in% c("epsilon", "momentum")]
+    is_plain <- length(norm$inputs) == 5L && length(norm$outputs) == 1L &&
+      (length(others) == 0L || identical(others, list(training_mode = 0)))
     if (isTRUE(all(is_plain, weights <= length(graph$weights), readers[norm$inputs[1L]] == 1L))) {
       norms[sources[i]] <- candidates[i]
     }
@@ -90,9 +92,8 @@ with_norm_folded <- function(operands, statistics, attributes, at) {
   key <- paste("folded for", at)
   if (is.null(weight[[key]])) {
     terms <- do.call(batch_norm_terms, c(statistics, attributes[["epsilon"]] %||% 1e-5))
-    bias <- if (length(operands) > 2L) operands[[3L]] else as_value(0)
-    factor <- along_axis(terms[[1L]], weight, 0)
-    weight[[key]] <- list(value_affine(weight, factor), value_affine(bias, terms[[1L]], terms[[2L]]))
+    bias <- value_affine(operands[3L][[1L]] %||% as_value(0), terms[[1L]], terms[[2L]])
+    weight[[key]] <- list(value_affine(weight, along_axis(terms[[1L]], weight, 0)), bias)
   }
   c(operands[1L], weight[[key]])
 }

@@ -27,7 +27,7 @@ onnx_graph_info(model, producer_of = NULL, consumer_of = NULL)
 \arguments{
 \item{path}{The \code{.onnx} file.}
 
-\item{device}{\code{"cpu"}, or \code{"vulkan"} for the first GPU. \code{NULL} takes that if it is a hardware one.}
+\item{device}{\code{"cpu"}, or \code{"vulkan"} for the first GPU. \code{NULL} takes that if it is hardware.}
 
 \item{input_shapes}{A named list of full shapes in ONNX's order, which fixes them. It is needed
 for an input that is dynamic in any axis but the batch.}
@@ -35,11 +35,11 @@ for an input that is dynamic in any axis but the batch.}
 \item{n_threads}{The CPU threads for its runs. \code{NULL} follows \code{\link[=ggml_set_n_threads]{ggml_set_n_threads()}}.}
 
 \item{dtype}{\code{"f16"} makes a GPU store the weights of products and convolutions in half
-precision, where they have 256 elements or more.}
+precision, where they have 256 elements or more, and lets \code{\link[=ag_matmul_precision]{ag_matmul_precision()}} apply.}
 
 \item{model}{A model from \code{onnx_load()}.}
 
-\item{producer_of, consumer_of}{The name of an edge: only nodes that write it, or read it, are kept.}
+\item{producer_of, consumer_of}{Keep only the nodes that write, or read, the edge of this name.}
 }
 \value{
 \itemize{

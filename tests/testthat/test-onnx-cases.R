@@ -1,0 +1,61 @@
+expect_outcomes <- function(cases, right, ...) {
+  skip_if(length(cases) == 0L, "libonnx-testdata is not installed")
+  outcomes <- vapply(cases, case_outcome, "", ...)
+  expect_identical(names(which(outcomes == "wrong")), character())
+  expect_gte(sum(outcomes == "right"), right)
+}
+
+test_that("ONNX's node tests are right or refused on the CPU", {
+  expect_outcomes(onnx_cases(), 701, "cpu")
+})
+
+test_that("they are when their inputs are known at load, too", {
+  expect_outcomes(onnx_cases()[c(TRUE, FALSE)], 344, "cpu", as_constants = TRUE)
+})
+
+# Each case costs lavapipe a pipeline or two. tools/onnx-cases runs them all.
+test_that("every twelfth of them is right or refused on a GPU", {
+  skip_without_gpu()
+  expect_outcomes(onnx_cases()[c(TRUE, logical(11L))], 55, "vulkan")
+})
+
+test_that("ONNX's tests of PyTorch's layers, in opset 6, are right or refused", {
+  expect_outcomes(onnx_cases("pytorch-converted"), 81, "cpu")
+})
+
+test_that("networks exported by PyTorch give its outputs, for any batch", {
+  for (folder in list.files(test_path("fixtures", "onnx"), full.names = TRUE)) {
+    expect_identical(case_outcome(folder, "cpu"), "right", label = basename(folder))
+  }
+})
+
+test_that("operators and settings that those tests lack match plain R", {
+  x <- matrix(c(-2, 0.5, 1, 3, 0, -1, 2, 4), 4) # ONNX's [2, 4]
+  weights <- list(scale = pb_tensor(c(1, 2, 3, 4)), pads = pb_tensor(c(0L, 1L, 0L, 2L)))
+  by_columns <- function(values) rep(values, each = 4L)
+  cases <- list(
+    list(pb_node("Gelu", "x"), x * stats::pnorm(x)),
+    list(
+      pb_node("Gelu", "x", approximate = "tanh"),
+      x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
+    ),
+    list(pb_node("Mish", "x"), x * tanh(log1p(exp(x)))),
+    list(pb_node("SiLU", "x"), x * stats::plogis(x)),
+    list(pb_node("Swish", "x", alpha = 2), x * stats::plogis(2 * x)),
+    list(pb_node("LpNormalization", "x", p = 1L), x / by_columns(colSums(abs(x)))),
+    list(
+      pb_node("RMSNormalization", c("x", "scale"), epsilon = 0),
+      x / by_columns(sqrt(colMeans(x^2))) * 1:4
+    ),
+    list(
+      pb_node("GroupNormalization", c("x", "scale", "scale"), num_groups = 2L, epsilon = 0),
+      sign(x - x[c(2, 1, 4, 3), ]) * 1:4 + 1:4
+    ),
+    list(pb_node("Pad", c("x", "pads"), mode = "wrap"), x[c(4, 1:4, 1:2), ]),
+    list(pb_node("Einsum", rep("x", 3L), equation = "ij,kj,kl"), x %*% crossprod(x))
+  )
+  for (case in cases) {
+    model <- load_bytes(pb_model(case[[1L]], list(x = c(2, 4)), weights, opset = 24))
+    expect_close(onnx_run(model, list(x = x))$y, case[[2L]], 1e-5)
+  }
+})
