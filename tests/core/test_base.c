@@ -1,4 +1,6 @@
+#define _POSIX_C_SOURCE 200809L // for mkdtemp
 #include "base/ranges.h"
+#include "base/sealed_file.h"
 #include "support.h"
 
 static double through(DType dtype, double value) {
@@ -61,7 +63,37 @@ static void test_index_map(void) {
   index_map_free(&map);
 }
 
+// Every change of one byte, and every cut, must leave the file unread.
+static void test_sealed_file(void) {
+  char folder[] = "/tmp/ggmlR-XXXXXX", path[64], whole[64];
+  const char text[] = "not a multiple of eight";
+  size_t bytes = 0;
+  MUST(mkdtemp(folder));
+  snprintf(path, sizeof path, "%s/new/file", folder);
+  MUST(sealed_file_write(path, text, sizeof text - 1));
+  char *read = sealed_file_read(path, sizeof text, &bytes);
+  CHECK(read && bytes == sizeof text - 1 && memcmp(read, text, bytes) == 0,
+        "a sealed file changes");
+  CHECK(!sealed_file_read(path, 4, &bytes), "a sealed file may pass its limit");
+  memory_free(read);
+  FILE *file = fopen(path, "rb");
+  size_t length = fread(whole, 1, sizeof whole, file);
+  fclose(file);
+  for (size_t at = 0; at < 2 * length; at++) {
+    whole[at / 2] ^= 1;
+    file = fopen(path, "wb");
+    fwrite(whole, 1, at % 2 ? at / 2 : length, file);
+    fclose(file);
+    CHECK(!sealed_file_read(path, sizeof whole, &bytes), "damage at byte %zu goes unseen", at / 2);
+  }
+  remove(path);
+  *strrchr(path, '/') = '\0';
+  remove(path);
+  remove(folder);
+}
+
 void test_base(void) {
+  test_sealed_file();
   test_half_precision();
   test_ranges();
   test_index_map();

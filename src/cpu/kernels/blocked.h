@@ -12,6 +12,7 @@ enum {
   BLOCK_DEPTH = 256,
   BLOCK_ROWS = 1024 / sizeof(Real),
   BLOCK_COLUMNS = 192 * TILE_COLUMNS,
+  L2_ELEMENTS = (512 << 10) / sizeof(Real),
   L1_ELEMENTS = 24576 / sizeof(Real), // an operand this small stays in L1 whatever its strides
 };
 
@@ -51,11 +52,17 @@ INLINED Block part_of(Block block, int64_t row, int64_t rows, int64_t column, in
   return block;
 }
 
+INLINED void prefetch_run(const Real *from, int64_t count) {
+  for (int64_t i = 0; i < count; i += CACHE_LINE / sizeof(Real)) __builtin_prefetch(from + i, 0, 2);
+}
+
 // Packs rows of `a` as panels of TILE_ROWS, filled out to a whole vector.
 KERNEL void pack_a(Real *panels, Matrix a, int64_t rows, int64_t depth) {
+  enum { AHEAD = 4 };
   if (a.row_step == 1) {
     for (int64_t k = 0; k < depth; k++) {
       const Real *from = a.data + k * a.column_step;
+      if (k + AHEAD < depth) prefetch_run(from + AHEAD * a.column_step, rows);
       for (int64_t i = 0; i < rows; i += LANES) {
         Vector x = rows - i >= LANES ? load(from + i) : load_first(from + i, (int)(rows - i));
         store(panels + (i - i % TILE_ROWS) * depth + k * TILE_ROWS + i % TILE_ROWS, x);
@@ -125,6 +132,19 @@ INLINED void multiply_rows(Tile *tile, const Block *strip, const Real *a, int64_
   multiply_tiles(tile);
 }
 
+// A strip comes from far memory once, and is then read for every tile; so ask for it a strip early.
+KERNEL void prefetch_strip(const Block *block, const Real *strips, int64_t column) {
+  if (block->columns * block->depth < L2_ELEMENTS / 2 || column + TILE_COLUMNS > block->columns) {
+    return;
+  }
+  if (strips) {
+    prefetch_run(strips + column * block->depth, TILE_COLUMNS * block->depth);
+  }
+  for (int j = 0; !strips && block->b.row_step == 1 && j < TILE_COLUMNS; j++) {
+    prefetch_run(from_corner(block->b, 0, column + j).data, block->depth);
+  }
+}
+
 // One block of rows, against `b` as it is or, unless that is NULL, as packed in `strips`.
 KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips) {
   bool is_read_often = block->columns > 2 * (int64_t)TILE_COLUMNS &&
@@ -149,6 +169,7 @@ KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips)
     Block strip = part_of(*block, 0, block->rows, j, splits_evenly ? left / 2 : TILE_COLUMNS);
     tile.b = strips ? strips + j * block->depth : strip.b.data;
     tile.columns = (int)strip.columns;
+    prefetch_strip(block, strips, j + tile.columns);
     multiply_rows(&tile, &strip, block->a.data, block->a.column_step, TILE_ROWS, 0, direct);
     multiply_rows(&tile, &strip, panels, TILE_ROWS, TILE_ROWS * block->depth, direct, block->rows);
     if (block->epilogue != OP_COPY) run_epilogue(&strip);

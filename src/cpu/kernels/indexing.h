@@ -3,10 +3,16 @@
 
 #include "cpu/kernels/elementwise.h"
 
-// Slices are often single elements, for which a call to memcpy costs more than the copy.
+// Slices are often short, and a call to memcpy then costs more than the copy.
 INLINED void copy_slice(Real *to, const Real *from, int64_t count) {
+  enum { FOUR = 4 * sizeof(Real) };
   if (count == 1) {
     *to = *from;
+  } else if (count > 1 && count < 4) {
+    to[0] = from[0], to[1] = from[1], to[count - 1] = from[count - 1];
+  } else if (count >= 4 && count <= 8) {
+    memcpy(to, from, FOUR);
+    memcpy(to + count - 4, from + count - 4, FOUR);
   } else {
     memcpy(to, from, (size_t)count * sizeof(Real));
   }
@@ -32,20 +38,20 @@ KERNEL void run_concat(const Work *work) {
   }
 }
 
+// Written so that it compiles to no branch: an index of 0 is as likely as any.
 INLINED int64_t clamped_index(Real index, int64_t length) {
-  return !(index > 0)            ? 0
-         : index >= (Real)length ? length - 1
-                                 : smaller((int64_t)index, length - 1);
+  return smaller((int64_t)WHERE(splat(index) > 0, at_most(splat(index), (Real)length), splat(0))[0],
+                 length - 1);
 }
 
 KERNEL void run_gather(const Work *work) {
-  const AxisWork *axis = &work->kernel->axis;
+  const AxisWork axis = work->kernel->axis; // a copy, which stores to the result cannot alias
   const Real *x = input_of(work, 0), *index = input_of(work, 1);
   Real *result = output_of(work, 0);
-  for (int64_t o = 0; o < axis->outer; o++, index += axis->index_stride) {
-    for (int64_t j = 0; j < axis->result_length; j++, result += axis->inner) {
-      int64_t source = o * axis->length + clamped_index(index[j], axis->length);
-      copy_slice(result, x + source * axis->inner, axis->inner);
+  for (int64_t o = 0; o < axis.outer;
+       o++, index += axis.index_stride, x += axis.length * axis.inner) {
+    for (int64_t j = 0; j < axis.result_length; j++, result += axis.inner) {
+      copy_slice(result, x + clamped_index(index[j], axis.length) * axis.inner, axis.inner);
     }
   }
 }
