@@ -6,7 +6,7 @@
 #' costs less there than queueing it.
 #'
 #' `ag_matmul_precision("f32")` guarantees that GPU products use single precision throughout.
-#' `"default"` permits half-precision inputs; the present kernels do not use that freedom.
+#' `"default"` permits half-precision inputs, but no kernel narrows f32 data: it could overflow.
 #'
 #' `ag_local_mode()` sets either until the calling function exits.
 #'

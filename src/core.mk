@@ -12,17 +12,25 @@ else
 CORE_SOURCES += $(filter-out %/absent.c,$(wildcard $(SOURCE)/vulkan/*.c))
 endif
 
-$(BUILD)/vulkan/pipelines.o: $(patsubst $(SHADERS)/%.comp,$(BUILD)/generated/%.inc,$(wildcard $(SHADERS)/*.comp))
+$(BUILD)/vulkan/pipelines.o: $(patsubst $(SHADERS)/%.comp,# The file `compiler` changes with GLSLC, so that another one builds the shaders again.
+SHADER_PARTS := $(wildcard $(SHADERS)/*.glsl) $(BUILD)/generated/op_codes.glsl $(BUILD)/generated/compiler
+COMPILE_SHADER := "$(GLSLC)" --target-env=vulkan1.2 -Werror -mfmt=c -I$(BUILD)
 
-$(BUILD)/generated/op_codes.glsl: $(SOURCE)/ops/table.def
-	mkdir -p $(@D)
-	awk -F '[(,]' '/^(ELEMENTWISE|PRIMITIVE)/ { print "const uint " $$2 " = " n++ ";" }' $< > $@
+$(BUILD)/generated/compiler: always
+	@mkdir -p $(@D)
+	@echo "$(GLSLC)" | cmp -s - $@ || echo "$(GLSLC)" > $@
 
-$(BUILD)/generated/%.inc: $(SHADERS)/%.comp $(wildcard $(SHADERS)/*.glsl) $(BUILD)/generated/op_codes.glsl
-	"$(GLSLC)" --target-env=vulkan1.2 -Werror -mfmt=c -I$(BUILD) $< -o $@
+always:
+
+$(BUILD)/generated/%.inc: $(SHADERS)/%.comp $(SHADER_PARTS)
+	$(COMPILE_SHADER) $< -o $@
 
 # A compiler that is too old for cooperative matrices leaves that one shader empty.
-$(BUILD)/generated/product_f16.inc: $(SHADERS)/product_f16.comp $(wildcard $(SHADERS)/*.glsl) $(BUILD)/generated/op_codes.glsl
-	@if printf '#version 460\n#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n' | \
-	  "$(GLSLC)" --target-env=vulkan1.2 -fshader-stage=comp - -o /dev/null 2>/dev/null; \
-	then "$(GLSLC)" --target-env=vulkan1.2 -Werror -mfmt=c -I$(BUILD) $< -o $@; else echo '{0}' > $@; fi
+MATRIX_PROBE := '\#version 460\n\#extension GL_KHR_cooperative_matrix : require\nvoid main() {}\n'
+$(BUILD)/generated/product_f16.inc: $(SHADERS)/product_f16.comp $(SHADER_PARTS)
+	@if printf $(MATRIX_PROBE) | $(COMPILE_SHADER) -fshader-stage=comp - -o $@ 2>/dev/null; then \
+	  $(COMPILE_SHADER) $< -o $@; \
+	else \
+	  echo "Building without matrix units for f16: they need a newer glslc, such as conda-forge's."; \
+	  echo '{0}' > $@; \
+	fi

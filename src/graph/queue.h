@@ -9,7 +9,7 @@ typedef struct {
   uint32_t switches; // how often that has changed
   bool graph_mode;
   bool check_mode;        // graph mode runs each op as soon as it is queued
-  bool precise_products;  // rules out f16 inside an f32 product; no kernel uses it there so far
+  bool precise_products;  // rules out f16 inside an f32 product; no kernel uses it there
   bool ignores_gradients; // results need none, so tapes record nothing
   double writes;          // to tensors, done or recorded
   double launches;        // plans handed to a GPU

@@ -92,7 +92,7 @@ INLINED Vector vector_tanh(Vector x) {
                                  1};
   static const double below[] = {7.804731956e-07, 3.291038814e-04, 2.589020739e-02, 4.671730198e-01,
                                  1};
-  x = at_least(at_most(x, 9.5), -9.5);
+  x = at_least(at_most(x, 10), -10);
   Vector ratio =
       x * polynomial(x * x, above, LENGTH_OF(above)) / polynomial(x * x, below, LENGTH_OF(below));
   return at_least(at_most(ratio, 1), -1);
@@ -167,13 +167,16 @@ INLINED Vector vector_sine(Vector x, Word quarters) {
   static const double sine[] = {1.0 / 362880, -1.0 / 5040, 1.0 / 120, -1.0 / 6, 1};
   static const double cosine[] = {-1.0 / 3628800, 1.0 / 40320, -1.0 / 720, 1.0 / 24, -1.0 / 2, 1};
   Vector shifted = fused(x, splat((Real)0.6366197723675814), splat(ROUNDER)), r = x;
-  UNROLLED for (int i = 0; i < LENGTH_OF(parts); i++) r =
-      fused(shifted - ROUNDER, splat((Real)-parts[i]), r);
+  UNROLLED for (int i = 0; i < LENGTH_OF(parts); i++) {
+    r = fused(shifted - ROUNDER, splat((Real)-parts[i]), r);
+  }
   Bits quadrant = (Bits)shifted + quarters;
   Vector size = WHERE((quadrant & 1) == 0, r * polynomial(r * r, sine, LENGTH_OF(sine)),
                       polynomial(r * r, cosine, LENGTH_OF(cosine)));
   Vector y = (Vector)((Bits)size ^ (quadrant >> 1 << (REAL_BITS - 1)));
   Bits is_far = (Bits)(magnitude(x) > LIMIT);
-  if (memcmp(&is_far, &(Bits){0}, sizeof is_far) == 0) return y;
-  return blend(is_far, each_lane(exact, x), y);
+  uint64_t words[VECTOR_BYTES / sizeof(uint64_t)], any = 0;
+  memcpy(words, &is_far, sizeof words);
+  UNROLLED for (int i = 0; i < LENGTH_OF(words); i++) any |= words[i];
+  return any ? blend(is_far, each_lane(exact, x), y) : y;
 }

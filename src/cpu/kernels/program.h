@@ -67,12 +67,13 @@ INLINED Real *element_of(const Register *registers, int number, int64_t element)
   return registers[number].data + (element & registers[number].mask);
 }
 
+#define CASE_OF(op, position) (MAX_OPERANDS * (op) + (position))
 #define CARRYING(op, position, expression)                                                         \
-  case op *MAX_OPERANDS + position:                                                                \
+  case CASE_OF(op, position):                                                                      \
     UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) {                                         \
-      Vector a = position == 0 ? held[v] : load(OPERAND(0) + v * LANES);                           \
-      Vector b = position == 1 ? held[v] : load(OPERAND(1) + v * LANES);                           \
-      Vector c = position == 2 ? held[v] : load(OPERAND(2) + v * LANES);                           \
+      Vector a = (position) == 0 ? held[v] : load(OPERAND(0) + v * LANES);                         \
+      Vector b = (position) == 1 ? held[v] : load(OPERAND(1) + v * LANES);                         \
+      Vector c = (position) == 2 ? held[v] : load(OPERAND(2) + v * LANES);                         \
       (void)b, (void)c;                                                                            \
       held[v] = expression;                                                                        \
     }                                                                                              \
@@ -93,7 +94,7 @@ KERNEL void run_strips(const Program *program, const Register *registers, int64_
         UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) held[v] = load(OPERAND(0) + v * LANES);
         carried = 0;
       }
-      switch (step->op * MAX_OPERANDS + carried) {
+      switch (CASE_OF(step->op, carried)) {
         LIGHT_OPS(CASES)
       default: {
         Real spilled[STRIP];
@@ -124,6 +125,7 @@ KERNEL void run_in_memory(const Program *program, const Register *registers, int
   }
 }
 
+#undef CASE_OF
 #undef CARRYING
 #undef CASES_1
 #undef CASES_2

@@ -44,8 +44,9 @@ INLINED void dot_lines(Real sums[2][4], int few, const Real *const x[2], const R
   for (; k + LANES <= depth; k += LANES) {
     UNROLLED for (int j = 0; j < 4; j++) {
       Vector other = load(y[j] + k);
-      UNROLLED for (int i = 0; i < few; i++) totals[i][j] =
-          fused(load(x[i] + k), other, totals[i][j]);
+      UNROLLED for (int i = 0; i < few; i++) {
+        totals[i][j] = fused(load(x[i] + k), other, totals[i][j]);
+      }
     }
   }
   UNROLLED for (int j = 0; j < 4; j++) {
@@ -64,8 +65,9 @@ KERNEL void dot_all(Matrix c, Matrix few, int64_t rows, Matrix many, int64_t col
                     bool accumulates) {
   for (int64_t j = 0; j < columns; j += 4) {
     const Real *y[4];
-    UNROLLED for (int n = 0; n < 4; n++) y[n] =
-        from_corner(many, 0, smaller(j + n, columns - 1)).data;
+    UNROLLED for (int n = 0; n < 4; n++) {
+      y[n] = from_corner(many, 0, smaller(j + n, columns - 1)).data;
+    }
     for (int64_t i = 0; i < rows; i += 2) {
       const Real *x[2] = {from_corner(few, i, 0).data,
                           from_corner(few, smaller(i + 1, rows - 1), 0).data};
