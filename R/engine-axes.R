@@ -32,7 +32,9 @@ axis_op <- function(name, op, operands, axis, ...) {
   .Call(ffi_engine_op, name, op, operands, as.double(c(axis - 1, ...)))
 }
 
-sliced <- function(x, axis, start, length) axis_op("slice", "OP_SLICE", list(x), axis, start, length)
+sliced <- function(x, axis, start, length) {
+  axis_op("slice", "OP_SLICE", list(x), axis, start, length)
+}
 
 joined <- function(parts, axis, name = "concatenate") axis_op(name, "OP_CONCAT", parts, axis)
 

@@ -10,7 +10,8 @@ check_path <- function(path) {
 with_file_errors <- function(expr, verb, path, negation = "cannot") {
   outcome <- tryCatch(list(expr), warning = identity, error = identity)
   if (inherits(outcome, "condition")) {
-    stop_engine(sprintf("%s %s %s: %s", negation, verb, quoted(path), conditionMessage(outcome)), "file")
+    why <- conditionMessage(outcome)
+    stop_engine(sprintf("%s %s %s: %s", negation, verb, quoted(path), why), "file")
   }
   outcome[[1L]]
 }
@@ -43,10 +44,10 @@ write_bytes <- function(pieces, path) {
 save_atomically <- function(object, path) {
   force(object)
   # These warn only of packages that a closure may need.
-  write_atomically(path, \(file) suppressWarnings({
-    saveRDS(object, file)
-    readRDS(file) # R does not report a disk that fills up at the last block
-  }))
+  write_atomically(path, function(file) {
+    suppressWarnings(saveRDS(object, file))
+    suppressWarnings(readRDS(file)) # R does not report a disk that fills up at the last block
+  })
 }
 
 # As readRDS(), which accepts many damaged files because it stops before their checksum.

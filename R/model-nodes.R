@@ -11,7 +11,9 @@
 #' b <- ggml_input(3)
 #' ggml_model(list(a, b), ggml_layer_concatenate(list(a, b)))
 #' @export
-ggml_layer_add <- function(tensors, name = NULL) new_node("add", list(), joined_nodes(tensors), name)
+ggml_layer_add <- function(tensors, name = NULL) {
+  new_node("add", list(), joined_nodes(tensors), name)
+}
 
 #' @rdname ggml_layer_add
 #' @export

@@ -6,7 +6,8 @@
 #' @section Conventions:
 #' A tensor is a matrix `[features, batch]`: one sample in each column. Indices given to or by
 #' `ag_*` functions count from 0; `dim` and `[` count from 1, as in R. Random numbers come from R's
-#' generator, so [set.seed()] fixes every result. An array of three dimensions is an [ag_population()].
+#' generator, so [set.seed()] fixes every result. An array of three dimensions is an
+#' [ag_population()].
 #'
 #' @section Errors:
 #' Errors inherit from `ggmlR_error`, and from one of `ggmlR_error_argument`, `_shape`, `_memory`,
@@ -16,8 +17,8 @@
 #' They are read when the package loads.
 #' * `GGMLR_ISA`: `avx512`, `avx2`, `neon` or `generic` forces that instruction set.
 #' * `GGMLR_AG_DEFER=1` and `GGMLR_AG_GRAPH_CHECK=1` set [ag_graph_mode()] and its check mode.
-#' * `GGMLR_CACHE`: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty for
-#'   none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe to delete.
+#' * `GGMLR_CACHE`: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
+#'   for none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe to delete.
 #' * `OMP_THREAD_LIMIT` caps the initial [ggml_get_n_threads()].
 #'
 #' @useDynLib ggmlR, .registration = TRUE

@@ -6,7 +6,8 @@ stopifnot("this is not the CRAN package" = !exists("ag_device_name"))
 set.seed(1)
 mlp <- function(w, activation) {
   ag_sequential(
-    ag_linear(w[1L], w[2L], activation), ag_linear(w[2L], w[3L], activation), ag_linear(w[3L], w[4L])
+    ag_linear(w[1L], w[2L], activation), ag_linear(w[2L], w[3L], activation),
+    ag_linear(w[3L], w[4L])
   )
 }
 actor <- mlp(c(8, 64, 64, 4), "tanh")

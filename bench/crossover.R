@@ -20,18 +20,21 @@ measure <- function() {
 
 draw <- function(times, picture) {
   times <- utils::read.csv(times, FALSE, col.names = c("batch", "device", "width", "us"))
-  curves <- tapply(times$us, list(times$width, paste0(toupper(times$device), ", batch ", times$batch)), c)
+  labels <- paste0(toupper(times$device), ", batch ", times$batch)
+  curves <- tapply(times$us, list(times$width, labels), c)
   widths <- as.integer(rownames(curves))
   style <- list(col = rep(c("#0072b2", "#d55e00"), each = 2L), lty = 1:2, lwd = 2, pch = c(19, 1))
   grDevices::png(picture, 840, 520, res = 110)
   on.exit(grDevices::dev.off())
   graphics::par(mar = c(4, 5, 1, 1), las = 1)
   do.call(graphics::matplot, c(style, list(
-    x = widths, y = curves, type = "o", log = "xy", axes = FALSE, xlab = "width w of 32-w-w-8", ylab = ""
+    x = widths, y = curves, type = "o", log = "xy", axes = FALSE,
+    xlab = "width w of 32-w-w-8", ylab = ""
   )))
   graphics::axis(1, widths)
   graphics::axis(2, 10^(1:4), c("10 us", "100 us", "1 ms", "10 ms"))
-  do.call(graphics::legend, c(style, list(x = "topleft", legend = colnames(curves), bty = "n", title = "one Adam update")))
+  key <- list(x = "topleft", legend = colnames(curves), bty = "n", title = "one Adam update")
+  do.call(graphics::legend, c(style, key))
 }
 
 files <- commandArgs(trailingOnly = TRUE)

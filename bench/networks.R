@@ -1,5 +1,5 @@
-# The networks that the benchmarks share. Each builder gives a function that makes one call as a user
-# would: it takes its batch from R matrices and returns its result to R.
+# The networks that the benchmarks share. Each builder gives a function that makes one call as a
+# user would: it takes its batch from R matrices and returns its result to R.
 source("bench/timing.R")
 
 mlp <- function(widths, activation) {
@@ -39,7 +39,9 @@ ppo_call <- function(widths = c(8, 64, 64, 4), n = 64L, captured = TRUE) {
   }
   step <- if (captured) ag_capture_step(loss_of, NULL, optimizer, 0.5) else eager_step
   b <- ppo_batch(n, widths[1L], widths[length(widths)])
-  function() step(x = b$x, action = b$action, old = b$old, advantage = b$advantage, return = b$return)
+  function() {
+    step(x = b$x, action = b$action, old = b$old, advantage = b$advantage, return = b$return)
+  }
 }
 
 # An Adam update of `net` on the mean squared error. A `resident` batch is on the device already.
@@ -49,7 +51,8 @@ regression_call <- function(widths, n, net = mlp(widths, "relu"), resident = FAL
   y <- normal(widths[length(widths)], n)
   if (resident) {
     batch <- list(ag_tensor(x), ag_tensor(y))
-    return(ag_capture_step(\() ag_mse_loss(net$forward(batch[[1L]]), batch[[2L]]), batch, optimizer))
+    loss_of <- function() ag_mse_loss(net$forward(batch[[1L]]), batch[[2L]])
+    return(ag_capture_step(loss_of, batch, optimizer))
   }
   step <- ag_capture_step(function(x, y) ag_mse_loss(net$forward(x), y), NULL, optimizer)
   function() step(x = x, y = y)

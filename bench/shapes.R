@@ -31,7 +31,8 @@ puzzle <- function(w) {
 recurrent <- function(w, n, steps) {
   memory <- ag_lstm(w[2L], w[3L], init = "torch")
   unrolled <- function(x) {
-    do.call(cbind, memory$forward(lapply(seq_len(steps) - 1L, \(i) x[, i * n + seq_len(n)]))$outputs)
+    by_step <- lapply(seq_len(steps) - 1L, \(i) x[, i * n + seq_len(n)])
+    do.call(cbind, memory$forward(by_step)$outputs)
   }
   ag_sequential(
     ag_linear(w[1L], w[2L], "tanh"), list(forward = unrolled, parameters = memory$parameters),

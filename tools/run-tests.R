@@ -1,7 +1,8 @@
 # Runs the testthat files in the given folders against the installed package. A skip is a failure:
 # the scripts that call this have installed a Vulkan device and all else that a test can ask for.
 #
-# usage: Rscript tools/run-tests.R 0|1 FOLDER...     the even or odd files of the first; all of the rest
+# usage: Rscript tools/run-tests.R 0|1 FOLDER...
+# It runs the even or the odd files of the first folder, and all those of the rest.
 library(ggmlR)
 
 arguments <- commandArgs(trailingOnly = TRUE)

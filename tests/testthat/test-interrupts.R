@@ -1,12 +1,13 @@
-# Runs `prepare()`, which gives `endless()` and `after()`, in a new process, and interrupts the first.
-# Gives what the second finds, and how many seconds the interrupt waited.
+# Runs `prepare()`, which gives `endless()` and `after()`, in a new process, and interrupts the
+# first. Gives what the second finds, and how many seconds the interrupt waited.
 interrupted <- function(device, prepare) {
   environment(prepare) <- globalenv()
   in_new_process(devices[[device]], prepare, fn = function(device, prepare) {
     ag_device(device$device, fast = device$fast)
     job <- prepare()
     sent <- tempfile()
-    system(sprintf("(sleep 0.3; touch %s; kill -INT %d)", shQuote(sent), Sys.getpid()), wait = FALSE)
+    command <- sprintf("(sleep 0.3; touch %s; kill -INT %d)", shQuote(sent), Sys.getpid())
+    system(command, wait = FALSE)
     tryCatch(job$endless(), interrupt = function(condition) {
       list(waited = difftime(Sys.time(), file.mtime(sent), units = "secs"), found = job$after())
     })

@@ -1,6 +1,6 @@
 #version 460
 // One pass of a merge sort: each element counts those that go before it among `end` neighbours.
-// The first pass compares it with all of them. Later ones search the other sorted half, in `second`.
+// The first pass compares it with all of them. Later ones search the other half of `second`.
 #include "common.glsl"
 #include "axis.glsl"
 

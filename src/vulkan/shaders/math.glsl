@@ -68,7 +68,8 @@ float error_function(float x) {
   if (!is_finite(x)) return is_nan(x) ? x : sign(x);
   float u = x * x, t = 1 / (1 + 0.3275911 * abs(x));
   float series = 1 - u * (1.0 / 3 - u * (0.1 - u * (1.0 / 42 - u * (1.0 / 216 - u / 1320))));
-  float tail = 0.254829592 - t * (0.284496736 - t * (1.421413741 - t * (1.453152027 - t * 1.061405429)));
+  float tail = 1.421413741 - t * (1.453152027 - t * 1.061405429);
+  tail = 0.254829592 - t * (0.284496736 - t * tail);
   return abs(x) < 0.5 ? 1.128379167 * x * series : with_sign_of(1 - t * tail * exact_exp(-u), x);
 }
 

@@ -6,9 +6,11 @@
 
 BY_ADDRESS(16) readonly buffer Vectors { vec4 at[]; };
 
-const uint SLICES = INVOCATIONS / (SIDE_DOWN * SIDE_ACROSS); // copies of the tile; they share the depth
+// Copies of the tile, which share the depth.
+const uint SLICES = INVOCATIONS / (SIDE_DOWN * SIDE_ACROSS);
 const uint A_WIDTH = 4 * SIDE_DOWN * DOWN, B_WIDTH = 4 * SIDE_ACROSS * ACROSS;
-const uint A_LOADS = A_WIDTH * STEP / (4 * INVOCATIONS), B_LOADS = B_WIDTH * STEP / (4 * INVOCATIONS);
+const uint A_LOADS = A_WIDTH * STEP / (4 * INVOCATIONS);
+const uint B_LOADS = B_WIDTH * STEP / (4 * INVOCATIONS);
 // The spare vector spreads a column over the memory banks.
 const uint A_PITCH = A_WIDTH / 4 + 1, B_PITCH = B_WIDTH / 4 + 1;
 const uint B_START = STEP * A_PITCH, BUFFER = B_START + STEP * B_PITCH;
@@ -70,10 +72,12 @@ vec4 sums[DOWN * ACROSS * 4]; // by the vector down, the vector across, and the 
 
 void fetch_step(Panel panel_a, Panel panel_b, uint first) {
   [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
-    next_a[i] = fetch(a, panel_a, A_READING, position_of_load(i, A_READING, A_WIDTH) + uvec2(0, first));
+    uvec2 at = position_of_load(i, A_READING, A_WIDTH) + uvec2(0, first);
+    next_a[i] = fetch(a, panel_a, A_READING, at);
   }
   [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
-    next_b[i] = fetch(b, panel_b, B_READING, position_of_load(i, B_READING, B_WIDTH) + uvec2(0, first));
+    uvec2 at = position_of_load(i, B_READING, B_WIDTH) + uvec2(0, first);
+    next_b[i] = fetch(b, panel_b, B_READING, at);
   }
 }
 
@@ -138,5 +142,5 @@ void main() {
                     id / (SIDE_DOWN * SIDE_ACROSS));
   [[unroll]] for (uint i = 0; i < DOWN * ACROSS * 4; i++) sums[i] = vec4(0);
   SUM_OVER_DEPTH(work, own)
-  [[dont_unroll]] for (uint square = 0; square < DOWN * ACROSS; square++) write_square(square, own, work);
+  [[dont_unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) write_square(i, own, work);
 }

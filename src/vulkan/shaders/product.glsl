@@ -9,8 +9,8 @@ layout(constant_id = 5) const uint ACROSS = 1;
 layout(constant_id = 6) const uint INVOCATIONS = 1; // in all
 layout(constant_id = 7) const uint STEP = 8; // of the depth that shared memory holds
 layout(constant_id = 8) const uint BUFFERS = 1; // of that size
-// How to read each operand: along the tile's side, unless its memory RUNS_DEEP; and each four as one
-// vector if they are ALIGNED. A convolution's operands are gathered instead.
+// How to read each operand: along the tile's side, unless its memory RUNS_DEEP; and each four as
+// one vector if they are ALIGNED. A convolution's operands are gathered instead.
 layout(constant_id = 9) const uint A_READING = 0;
 layout(constant_id = 10) const uint B_READING = 0;
 const uint RUNS_DEEP = 1, ALIGNED = 2, AS_PATCHES = 4, AS_SPREAD = 8, AS_POSITIONS = 12;
@@ -43,8 +43,8 @@ Work work_of_group(uvec2 widths) {
                     uvec2(columns - corner.y, length), uvec3(corner.y, first, batch)));
 }
 
-// The next step is on its way to registers while this one is multiplied. With two buffers, it can go
-// on to shared memory without waiting for the other invocations.
+// The next step is on its way to registers while this one is multiplied. With two buffers, it can
+// go on to shared memory without waiting for the other invocations.
 #define SUM_OVER_DEPTH(work, own)                                                                  \
   fetch_step(work.a, work.b, 0);                                                                   \
   [[dont_unroll]] for (uint done = 0, start = 0; done < work.a.size.y; done += STEP) {             \

@@ -11,7 +11,7 @@
 
 spirv_execution_mode(capabilities = [4467], 4462, 16); // RoundingModeRTE: f16 rounds to the nearest
 
-// Constants 1 to 10 are those of product.comp, with subgroups and fragments for invocations and fours.
+// In product.glsl's constants, read subgroups for invocations and fragments for fours.
 layout(constant_id = 11) const uint EDGE = 16; // of a fragment, along all three sides
 layout(constant_id = 12) const bool NARROWS = false; // the result is f16 too
 
@@ -21,7 +21,7 @@ BY_ADDRESS(16) writeonly buffer Results { uvec4 at[]; };
 const uint A_WIDTH = EDGE * SIDE_DOWN * DOWN, B_WIDTH = EDGE * SIDE_ACROSS * ACROSS;
 const bool A_IS_DEEP = (A_READING & RUNS_DEEP) != 0, B_IS_DEEP = (B_READING & RUNS_DEEP) != 0;
 
-// An operand is staged as it lies in memory: lines of runs. A spare run spreads them over the banks.
+// An operand is staged as it lies in memory: lines of runs, and a spare run to spread the banks.
 const uint A_RUNS = (A_IS_DEEP ? STEP : A_WIDTH) / 8, A_LINES = A_IS_DEEP ? A_WIDTH : STEP;
 const uint B_RUNS = (B_IS_DEEP ? STEP : B_WIDTH) / 8, B_LINES = B_IS_DEEP ? B_WIDTH : STEP;
 const uint A_LOADS = A_RUNS * A_LINES / INVOCATIONS, B_LOADS = B_RUNS * B_LINES / INVOCATIONS;
@@ -122,13 +122,15 @@ void write_fragments(uint across, uvec2 corner, uint batch) {
   const uint HEIGHT = DOWN * EDGE;
   uint start = gl_SubgroupID * EDGE * SUM_PITCH;
   [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) {
-    if (i / DOWN == across) coopMatStore(sums[i], stage, start + i % DOWN * EDGE / 4, SUM_PITCH, BY_COLUMNS);
+    uint place = start + i % DOWN * EDGE / 4;
+    if (i / DOWN == across) coopMatStore(sums[i], stage, place, SUM_PITCH, BY_COLUMNS);
   }
   subgroupBarrier();
   for (uint i = 8 * gl_SubgroupInvocationID; i < HEIGHT * EDGE; i += 8 * gl_SubgroupSize) {
     uvec2 at = corner + uvec2(i % HEIGHT, across * EDGE + i / HEIGHT);
     if (at.x >= rows || at.y >= columns) continue;
-    write_run((batch * columns + at.y) * rows + at.x, at.x, start + i / HEIGHT * SUM_PITCH + i % HEIGHT / 4);
+    uint place = start + i / HEIGHT * SUM_PITCH + i % HEIGHT / 4;
+    write_run((batch * columns + at.y) * rows + at.x, at.x, place);
   }
   subgroupBarrier();
 }
@@ -137,7 +139,11 @@ void main() {
   Work work = work_of_group(uvec2(A_WIDTH, B_WIDTH));
   if (work.split >= splits) return;
   uvec2 own = EDGE * uvec2(gl_SubgroupID % SIDE_DOWN * DOWN, gl_SubgroupID / SIDE_DOWN * ACROSS);
-  [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) sums[i] = FRAGMENT(float, gl_MatrixUseAccumulator)(0.0);
+  [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) {
+    sums[i] = FRAGMENT(float, gl_MatrixUseAccumulator)(0.0);
+  }
   SUM_OVER_DEPTH(work, own)
-  [[dont_unroll]] for (uint i = 0; i < ACROSS; i++) write_fragments(i, work.corner + own, work.batch);
+  [[dont_unroll]] for (uint i = 0; i < ACROSS; i++) {
+    write_fragments(i, work.corner + own, work.batch);
+  }
 }

@@ -37,7 +37,7 @@ workloads <- list(
 )
 
 for (name in names(workloads)) {
-  test_on(recording_devices, paste(name, "keeps its kernel count, and a replay allocates nothing"), {
+  test_on(recording_devices, paste(name, "keeps its kernels, and a replay allocates nothing"), {
     workload <- workloads[[name]]
     call <- workload[[1L]]()
     profile <- do.call(ag_profile, c(call, runs = 1))
@@ -53,7 +53,8 @@ for (name in names(workloads)) {
 test_on(recording_devices, "ag_profile() describes the kernels and changes nothing", {
   layer <- ag_linear(3, 5, "tanh")
   optimizer <- optimizer_adam(layer$params())
-  step <- ag_capture_step(\(x) sum(layer$forward(x * ag_rand(ag_key(), dims = c(3, 4)))), NULL, optimizer)
+  loss <- function(x) sum(layer$forward(x * ag_rand(ag_key(), dims = c(3, 4))))
+  step <- ag_capture_step(loss, NULL, optimizer)
   x <- draw()
   step(x = x)
   before <- list(ag_state_dict(layer), optimizer$state(), .Random.seed)
