@@ -134,13 +134,12 @@ SEXP run_on(SEXP handle, Op op, Attributes attributes) {
   return run_call(&(Call){op, &(Operand){tensor_in(handle), 0}, 1, .attributes = attributes});
 }
 
-static void check_same_dtype(const Operand *operands, const SEXP *given) {
-  if (!is_tensor(given[0]) || !is_tensor(given[1]) ||
-      operands[0].tensor->label == operands[1].tensor->label) {
-    return;
-  }
-  stop(FAILURE_ARGUMENT, "dtypes must match, but a is %s and b is %s",
-       dtype_name(operands[0].tensor->label), dtype_name(operands[1].tensor->label));
+static void check_same_dtype(const SEXP *given) {
+  if (!is_tensor(given[0]) || !is_tensor(given[1])) return;
+  DType first = tensor_in(given[0])->label, second = tensor_in(given[1])->label;
+  if (first == second) return;
+  stop(FAILURE_ARGUMENT, "dtypes must match, but a is %s and b is %s", dtype_name(first),
+       dtype_name(second));
 }
 
 // `given` has MAX_OPERANDS entries; those past the last operand are null pointers.
@@ -168,7 +167,7 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
              Rf_asLogical(call_package("has_na", given[0], R_NilValue))) {
     stop(FAILURE_ARGUMENT, "%s contains NA", front->arguments[0]);
   } else if (call.op == OP_CONCAT) {
-    check_same_dtype(operands, given);
+    check_same_dtype(given);
   }
   SEXP result = run_call(&call);
   UNPROTECT(call.count);
