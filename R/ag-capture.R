@@ -9,9 +9,9 @@
 #' function `n` times without returning to R, and gives what `n` calls would. It can be interrupted.
 #'
 #' @section Training inside a capture:
-#' `fn` may open tapes, and call [backward()], [clip_grad_norm()], any optimizers' `$step()` and
-#' [ag_soft_update()], any number of times. It may keep state with `x$data <- tensor` and
-#' [ag_set_rows()], and draw with [ag_key()].
+#' `fn` may open tapes, and call [backward()], [clip_grad_norm()], [clip_grad_value()], any
+#' optimizers' `$step()` and [ag_soft_update()], any number of times. It may keep state with
+#' `x$data <- tensor` and [ag_set_rows()], and draw with [ag_key()].
 #'
 #' Gradients stay inside: each call starts with none, and leaves every `$grad` as it was.
 #' `clip_grad_norm()` gives its norm as a tensor there. If that is not finite, no step after a
@@ -22,7 +22,8 @@
 #' `params`, the optimizer's fields, and the layers' `$training`. Dropout and [ag_key()] draw
 #' anew. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
 #' be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
-#' vectors, unlisted constants, and R's random numbers.
+#' vectors, unlisted constants, and R's random numbers. Assignments to R's variables and to fields
+#' such as `optimizer$lr` happen only while it is recorded: make them between calls.
 #'
 #' A switch of device releases every recording; the next call records again.
 #'

@@ -31,7 +31,8 @@ ag_function <- function(forward, backward) {
     call[[1L]] <- list
     run_custom(forward, backward, eval(call, frame))
   }
-  as.function(c(formals(forward)[-1L], quote(run(base::match.call(), base::parent.frame()))))
+  body <- bquote(.(run)(base::match.call(), base::parent.frame()))
+  as.function(c(formals(forward)[-1L], body))
 }
 
 run_custom <- function(forward, backward, arguments) {
@@ -55,6 +56,7 @@ run_custom <- function(forward, backward, arguments) {
   first <- if (length(tensors) > 0L) tensors[[1L]]
   value <- ag_tensor(value, first$device, first$dtype)
   saved_bytes <- 8 * sum(lengths(Filter(is.numeric, c(ctx$saved, as.list(ctx)))))
+  on.exit(rm(arguments, value)) # the tape keeps this frame, and needs neither copy
   with_hook("ag_function", value, tensors, saved_bytes, function(gradient, is_outdated) {
     checked_gradients(backward(ctx, as.matrix(gradient)), tensors)
   })
@@ -77,8 +79,12 @@ checked_gradients <- function(gradients, tensors) {
 
 # A copy of `value` for which a backward pass calls `gradients_of`: see src/r/backward.c.
 with_hook <- function(name, value, operands, saved_bytes, gradients_of) {
-  guarded <- function(gradient, is_outdated) with_own_tape(gradients_of(gradient, is_outdated))
-  .Call(ffi_hook, name, value, list(guarded, operands, saved_bytes = saved_bytes))
+  .Call(ffi_hook, name, value, list(on_own_tape(gradients_of), operands, saved_bytes = saved_bytes))
+}
+
+on_own_tape <- function(f) {
+  force(f)
+  function(...) with_own_tape(f(...))
 }
 
 #' Trade time for memory in a backward pass
@@ -86,6 +92,10 @@ with_hook <- function(name, value, operands, saved_bytes, gradients_of) {
 #' Gives `fn(...)` without keeping the results inside it on the tape. [backward()] runs `fn` again,
 #' from the random state that it first had, and gives the same gradients as for the plain call.
 #' Outside a tape and in a recording it is the plain call.
+#'
+#' If the second run uses other parameters or gives another result, [backward()] fails. So pass
+#' what changes in a loop as an argument: `ag_checkpoint(layer$forward, x)`, and not
+#' `ag_checkpoint(function() layer$forward(x))`.
 #'
 #' @param fn A function that gives one tensor. It may reach parameters by closure, but must not
 #'   switch the device.
@@ -103,34 +113,48 @@ ag_checkpoint <- function(fn, ...) {
   }
   list(...) # what the arguments compute belongs on the caller's tape
   seed <- random_state()
-  first <- with_own_tape(first_run(with_grad_tape(copied(fn(...)))))
-  with_hook("ag_checkpoint", first$value, first$operands, 0, run_again(\() fn(...), first$operands, seed))
+  first <- with_own_tape(with_grad_tape(noted_run(fn(...))))
+  first$value <- with_hook("ag_checkpoint", first$value, first$operands, 0, \(gradient, is_outdated) {
+    if (is_outdated) stop_argument("a tensor that ag_checkpoint() used has been written since")
+    run_again(fn(...), first, seed, gradient)
+  })
+  first$value
 }
 
-copied <- function(value) {
+# On an empty tape: a copy of `value`, and the tensors from outside that get a gradient from it.
+noted_run <- function(value) {
   check(is_tensor(value), value, "one ag_tensor", "the value of fn")
-  engine_op("ag_checkpoint", "OP_COPY", value)
-}
-
-first_run <- function(value) {
+  value <- engine_op("ag_checkpoint", "OP_COPY", value)
   list(value = value, operands = Filter(is_tensor, .Call(ffi_tape_items)$object))
 }
 
 # Layers leave their running statistics alone while a checkpoint runs them again.
 checkpoints <- list2env(list(running_again = FALSE))
 
-run_again <- function(compute, operands, seed) {
-  force(seed)
-  function(gradient, is_outdated) {
-    if (is_outdated) stop_argument("a tensor that ag_checkpoint() used has been written since")
-    before <- list(seed = random_state(), running_again = checkpoints$running_again)
-    on.exit({
-      set_random_state(before$seed)
-      checkpoints$running_again <- before$running_again
-    })
-    set_random_state(seed)
-    checkpoints$running_again <- TRUE
-    grads <- backward(with_grad_tape(ag_sum(ag_mul(compute(), gradient))))
-    lapply(operands, \(operand) grads[[gradient_key(operand)]])
-  }
+run_again <- function(expr, first, seed, gradient) {
+  before <- list(seed = random_state(), running_again = checkpoints$running_again)
+  on.exit({
+    set_random_state(before$seed)
+    checkpoints$running_again <- before$running_again
+  })
+  set_random_state(seed)
+  checkpoints$running_again <- TRUE
+  grads <- backward(with_grad_tape({
+    again <- noted_run(expr)
+    if (!identical(again$operands, first$operands) || differs(again$value, first$value)) {
+      stop_argument(paste(
+        "ag_checkpoint(): fn gave another result when it ran again, so a variable, constant or mode",
+        "that it reads has changed since; pass what changes as an argument"
+      ))
+    }
+    ag_sum(ag_mul(again$value, gradient))
+  }))
+  lapply(first$operands, \(operand) grads[[gradient_key(operand)]])
+}
+
+# By more than rounding, which a switch of device may change. Only the verdict leaves the device.
+differs <- function(a, b) {
+  share <- if (b$dtype == "f32") 1e-3 else 3e-2
+  !identical(dim(a), dim(b)) ||
+    any(as.double(with_no_grad(mean(abs(a - b)) > share * mean(abs(b)))) == 1)
 }

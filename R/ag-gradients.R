@@ -2,7 +2,8 @@
 #'
 #' These work on the environment `grads`, for the listed parameters only; `$grad` is not changed.
 #' `clip_grad_norm()` multiplies every gradient by `max_norm / (N + 1e-6)` if their joint L2 norm
-#' `N` is above `max_norm`. `clip_grad_value()` clamps each element.
+#' `N` is above `max_norm`. `clip_grad_value()` clamps each element. Both work member by member
+#' in an [ag_population()], and can be recorded by [ag_capture()], inside which they give a tensor.
 #'
 #' @param params A list of tensors.
 #' @param grads The result of [backward()].
@@ -26,11 +27,14 @@ clip_grad_norm <- function(params, grads, max_norm) {
 #' @export
 clip_grad_value <- function(params, grads, clip_value) {
   check(is_positive(clip_value), clip_value, "a single positive finite number")
-  gradients <- gradients_in(params, grads)
-  for (i in which(!vapply(gradients, is.null, NA))) {
-    grads[[gradient_key(params[[i]])]] <- pmin(pmax(gradients[[i]], -clip_value), clip_value)
+  before <- .Call(ffi_clip_grad_value, params, grads, clip_value)
+  largest <- ag_sum(0)
+  for (gradient in Filter(length, before$gradients)) {
+    sizes <- ag_where(engine_op("clip_grad_value", "OP_IS_FINITE", gradient), abs(gradient), 0)
+    largest <- ag_maximum(largest, ag_max(t(ag_max(sizes))))
   }
-  invisible(largest_finite(unlist(gradients, use.names = FALSE)))
+  if (!before$is_captured) largest <- as.matrix(largest)
+  invisible(if (is.matrix(largest)) c(largest) else largest)
 }
 
 #' @rdname clip_grad_norm
@@ -45,7 +49,7 @@ check_grad_anomaly <- function(params, grads, action = c("warn", "stop", "silent
     param = parameter_labels(params),
     n_nan = measure(\(g) sum(is.na(g)), NA_integer_),
     n_inf = measure(\(g) sum(is.infinite(g)), NA_integer_),
-    max_abs = measure(largest_finite, NA_real_)
+    max_abs = measure(\(g) max(0, abs(g[is.finite(g)])), NA_real_)
   )
   report$status <- c("ok", "nan", "inf", "nan+inf")[1 + (report$n_nan > 0) + 2 * (report$n_inf > 0)]
   report$status[which(report$status == "ok" & report$max_abs > max_abs %||% Inf)] <- "large"
@@ -70,8 +74,6 @@ gradients_in <- function(params, grads) {
     if (!is.null(gradient)) as_plain_data(gradient, "a gradient")
   })
 }
-
-largest_finite <- function(x) max(0, abs(as.double(x[is.finite(x)])))
 
 # Each element's name, or else its position.
 parameter_labels <- function(params, positions = seq_along(params)) {

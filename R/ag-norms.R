@@ -17,7 +17,7 @@
 ag_batch_norm <- function(num_features, eps = 1e-5, momentum = 0.1) {
   check(is_count(num_features), num_features, "a single positive integer")
   check_epsilon(eps)
-  check(is_number(momentum) && momentum >= 0 && momentum <= 1, momentum, "in [0, 1]")
+  check(is_share(momentum), momentum, "in [0, 1]")
   fields <- list(num_features = num_features, eps = eps, momentum = momentum)
   self <- new_layer("ag_batch_norm", fields, affine_parameters(num_features))
   running <- list(
@@ -110,7 +110,7 @@ bind_as_matrix <- function(layer, name, tensor) {
     if (length(value) != length(tensor)) {
       stop_shape("%s must be %s, not %s", name, shape_text(tensor), shape_text(value))
     }
-    tensor$data <- c(as_plain_matrix(value, name))
+    tensor$data <- c(as_plain_data(value, name))
   })
 }
 

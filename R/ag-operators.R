@@ -5,7 +5,8 @@
 #'   and 1; and `%*%` from R 4.3, which first allows a method for it. Before that use [ag_matmul()].
 #' * The Math group, except for the gamma functions, `signif()`, `cumprod()`, `cummax()` and
 #'   `cummin()`, which have no kernel: apply those to `as.matrix(x)`.
-#' * `sum()`, `mean()`, `t()`, `rbind()` and `cbind()`.
+#' * `sum()`, `mean()`, `t()`, `rbind()` and `cbind()`. As for matrices, a plain vector is a row in
+#'   `rbind()` and a column in `cbind()`, and one number fills it.
 #' * `x[i, j]` and `x[i]`, counted from 1 as for a matrix. The result always stays a matrix. A
 #'   captured function can record ranges such as `x[2:3, ]`.
 #'
@@ -120,13 +121,36 @@ t.ag_tensor <- function(x) ag_transpose(x)
 
 # nolint start: object_name_linter.
 #' @export
-rbind.ag_tensor <- function(..., deparse.level = 1) joined(without_null(list(...)), 1L, "rbind")
+rbind.ag_tensor <- function(..., deparse.level = 1) bound(list(...), 1L, "rbind")
 
 #' @export
-cbind.ag_tensor <- function(..., deparse.level = 1) joined(without_null(list(...)), 2L, "cbind")
+cbind.ag_tensor <- function(..., deparse.level = 1) bound(list(...), 2L, "cbind")
 # nolint end
 
-without_null <- function(x) x[!vapply(x, is.null, NA)]
+# As for matrices: a vector is one row of rbind() or one column of cbind(), and a number fills one.
+bound <- function(parts, axis, name) {
+  names(parts) <- paste("argument", parameter_labels(parts))
+  parts <- parts[!vapply(parts, is.null, NA)]
+  sizes <- replace(dim(Find(is_tensor, parts))[1:2], axis, 1L)
+  is_vector <- vapply(parts, \(x) is_numeric_data(x) && is.null(dim(x)), NA)
+  parts[is_vector] <- lapply(parts[is_vector], function(x) {
+    if (length(x) == 1L) expanded(x, sizes) else if (axis == 1L) t(x) else x
+  })
+  stacked(parts, axis, name)
+}
+
+# As joined(), for a user's matrices, which the names of `parts` tell apart.
+stacked <- function(parts, axis, name) {
+  counts <- vapply(parts, if (axis == 1L) NCOL else NROW, 0)
+  odd <- which(counts != counts[1L])[1L]
+  if (!is.na(odd)) {
+    stop_shape(
+      "%s: %s has %.0f %s, %s has %.0f", name, names(parts)[1L], counts[1L],
+      c("columns", "rows")[axis], names(parts)[odd], counts[odd]
+    )
+  }
+  joined(parts, axis, name)
+}
 
 #' @export
 `[.ag_tensor` <- function(x, i, j, ..., drop = FALSE) {

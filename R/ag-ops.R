@@ -186,7 +186,7 @@ ag_concat_rows <- function(a, b) .Call(ffi_binary, "ag_concat_rows", a, b)
 
 #' @rdname ag_reshape
 #' @export
-ag_concat_cols <- function(a, b) joined(list(a = a, b = b), 2L, "ag_concat_cols")
+ag_concat_cols <- function(a, b) stacked(list(a = a, b = b), 2L, "ag_concat_cols")
 
 #' @rdname ag_reshape
 #' @export
@@ -202,7 +202,7 @@ ag_take_cols <- function(x, index) take_columns(as_tensor(x), index, "ag_take_co
 #' @param index One row for each column, counted from 0: a vector or a tensor. Indices that are on a
 #'   GPU or in a recording cannot be checked, and are clamped.
 #' @return A `[1, batch]` tensor. `ag_argmax()` gives an integer vector, counted from 0, unless
-#'   `as_tensor` is `TRUE`.
+#'   `as_tensor` is `TRUE`; for an [ag_population()] that is an array `[1, batch, members]`.
 #' @examples
 #' q <- ag_tensor(matrix(c(1, 5, 5, 7, 0, 2), 3))
 #' ag_gather(q, ag_argmax(q))

@@ -95,7 +95,7 @@ check_setting <- function(value, name, members = 1) {
 
 new_optimizer <- function(type, params, settings, accumulate_steps, average) {
   check_parameters(params)
-  Map(check_setting, settings, names(settings), max(1, vapply(params, members_of, 0)))
+  Map(check_setting, settings, names(settings), most_members(params))
   check(is_count(accumulate_steps), accumulate_steps, "a positive integer")
   check(is_flag(average), average, "TRUE or FALSE")
   repeated <- duplicated(vapply(params, \(parameter) parameter$id, 1L))
@@ -133,10 +133,13 @@ hyperparameters <- function(optimizer) {
   settings
 }
 
+settings_text <- function(settings) {
+  paste(names(settings), "=", vapply(settings, \(value) toString(format(value), width = 30L), ""))
+}
+
 print_optimizer <- function(x, ...) {
-  settings <- vapply(hyperparameters(x), \(value) toString(format(value), width = 30L), "")
   cat(
-    paste(optimizer_types[[x$.type]]$title, "optimizer"), paste(names(settings), "=", settings),
+    paste(optimizer_types[[x$.type]]$title, "optimizer"), settings_text(hyperparameters(x)),
     sprintf("params: %d\n", length(x$params)),
     sep = " | "
   )

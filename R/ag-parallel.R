@@ -53,7 +53,7 @@ dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target
     items <- data[((iteration - 1) * n_gpu + seq_len(n_gpu) - 1) %% length(data) + 1]
     # Every GPU has its work before any is waited for.
     passes <- Map(replica_pass, replicas, items, list(loss_of))
-    history[iteration] <- mean(vapply(passes, \(pass) as.double(pass$loss), 0))
+    history[iteration] <- mean(vapply(passes, \(pass) mean(as.double(pass$loss)), 0))
     with_place(first$place, {
       grads <- mean_gradients(first$params, passes)
       if (is.finite(max_norm)) clip_grad_norm(first$params, grads, max_norm)

@@ -4,12 +4,13 @@
 #' hyperparameter settings. Code written for one network trains them all, in the same kernels: every
 #' op works member by member, and a tensor without members is shared by all. So a loss has a value
 #' for each member, gradients are clipped member by member, and an optimizer's `lr` and other numbers
-#' may be vectors of length `n`.
+#' may be vectors of length `n`, as may a scheduler's rates and `gamma`.
 #'
 #' In R, a tensor with members is an array `[rows, columns, n]`: that is what `dim()`, `$data` and
 #' captured functions give, and what `ag_tensor()` and captured functions take. A number for each
 #' member is `array(values, c(1, 1, n))`. Buffers have no members; give each its own columns.
-#' Convolutions, and attention over a batch, do not take members.
+#' Convolutions, and attention over a batch, do not take members. Parameters with and without
+#' members cannot be clipped by one norm.
 #'
 #' @param n The number of members.
 #' @param make A function that builds one model. If it has an argument, that is the member's number.
@@ -50,7 +51,7 @@ ag_population <- function(n, make) {
 #' @rdname ag_population
 #' @export
 ag_member <- function(model, i) {
-  n <- max(1, vapply(named_parameters(model), members_of, 0))
+  n <- most_members(named_parameters(model))
   check(is_count(i) && i <= n, i, sprintf("a member's number, from 1 to %.0f", n))
   own <- function(x) if (is.matrix(x)) x else matrix(x[, , i], nrow(x), ncol(x))
   state <- ag_state_dict(model)
@@ -59,3 +60,5 @@ ag_member <- function(model, i) {
 }
 
 members_of <- function(x) sizes_of(x)[6L]
+
+most_members <- function(tensors) max(1, vapply(tensors, members_of, 0))

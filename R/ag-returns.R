@@ -145,6 +145,7 @@ by_step <- function(x, name, shape, on_tensors, what = "numeric", allows_na = FA
     is_numeric <- is_numeric_data(x) || is_tensor(x) ||
       (is.data.frame(x) && all(vapply(x, is_numeric_data, NA)))
     check(is_numeric, x, what, name)
+    if (on_tensors) check_inside_graph(name)
     x <- as_plain_matrix(x, name)
     if (!allows_na && anyNA(x)) stop_argument("%s contains NA", name)
   }
@@ -177,7 +178,15 @@ by_environment <- function(x, name, what, envs, on_tensors, is_valid) {
   } else if (count == 1L) {
     as.double(x)
   } else {
+    if (on_tensors) check_inside_graph(name)
     matrix(as.double(x), 1L)
+  }
+}
+
+check_inside_graph <- function(name) {
+  if (modes()$recording) {
+    advice <- "pass it as an argument of the captured function, or as a tensor in `params`"
+    stop_engine(sprintf("%s is R data, which is outside the graph; %s", name, advice), "capture")
   }
 }
 

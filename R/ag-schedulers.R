@@ -13,7 +13,8 @@
 #' * `lr_scheduler_warmup_cosine()` rises in a straight line from `warmup_start_lr` to the initial
 #'   rate, falls along half a cosine to `lr_min` at `k = total_steps`, and stays.
 #'
-#' The last three set their starting rate as soon as they are made.
+#' The last three set their starting rate as soon as they are made. For an [ag_population()], the
+#' rates and `gamma` may be given for each member.
 #'
 #' @param optimizer Any optimizer.
 #' @param step_size The number of calls from one decay to the next.
@@ -47,7 +48,7 @@
 #' @export
 lr_scheduler_step <- function(optimizer, step_size, gamma = 0.1) {
   check_steps(step_size, 1)
-  check_non_negative(gamma)
+  check_rates(gamma, optimizer)
   new_scheduler("step", optimizer, list(step_size = step_size, gamma = gamma))
 }
 
@@ -56,7 +57,7 @@ lr_scheduler_step <- function(optimizer, step_size, gamma = 0.1) {
 #' @export
 lr_scheduler_cosine <- function(optimizer, T_max, lr_min = 0, restart = FALSE, T_mult = 1) {
   check_steps(T_max, 1)
-  check_non_negative(lr_min)
+  check_rates(lr_min, optimizer)
   check(is_flag(restart), restart, "TRUE or FALSE")
   check(is_positive(T_mult) && T_mult >= 1, T_mult, "a number of at least 1")
   settings <- list(T_max = T_max, lr_min = lr_min, restart = restart, T_mult = T_mult)
@@ -69,16 +70,16 @@ lr_scheduler_cosine <- function(optimizer, T_max, lr_min = 0, restart = FALSE, T
 lr_scheduler_cyclic <- function(optimizer, base_lr, max_lr, step_size_up = 2000L,
                                 step_size_down = NULL,
                                 mode = c("triangular", "triangular2", "exp_range"), gamma = 1.0) {
-  check_non_negative(base_lr)
-  check_non_negative(max_lr)
-  check(max_lr >= base_lr, max_lr, ">= base_lr")
+  check_rates(base_lr, optimizer)
+  check_rates(max_lr, optimizer)
+  check(all(max_lr >= base_lr), max_lr, ">= base_lr")
   new_scheduler("cyclic", optimizer, list(
     base_lr = base_lr,
     max_lr = max_lr,
     step_size_up = check_steps(step_size_up, 1),
     step_size_down = check_steps(step_size_down %||% step_size_up, 1, "step_size_down"),
     mode = one_of(mode, c("triangular", "triangular2", "exp_range")),
-    gamma = check_non_negative(gamma)
+    gamma = check_rates(gamma, optimizer)
   ))
 }
 
@@ -93,7 +94,7 @@ lr_scheduler_onecycle <- function(optimizer, max_lr, total_steps, pct_start = 0.
   check(is_positive(final_div_factor), final_div_factor, "a positive number")
   check(is_flag(cycle_momentum), cycle_momentum, "TRUE or FALSE")
   new_scheduler("onecycle", optimizer, list(
-    max_lr = check_non_negative(max_lr),
+    max_lr = check_rates(max_lr, optimizer),
     total_steps = check_steps(total_steps, 2),
     pct_start = pct_start,
     div_factor = div_factor,
@@ -115,8 +116,8 @@ lr_scheduler_warmup_cosine <- function(optimizer, warmup_steps, total_steps, lr_
   new_scheduler("warmup_cosine", optimizer, list(
     warmup_steps = warmup_steps,
     total_steps = total_steps,
-    lr_min = check_non_negative(lr_min),
-    warmup_start_lr = check_non_negative(warmup_start_lr)
+    lr_min = check_rates(lr_min, optimizer),
+    warmup_start_lr = check_rates(warmup_start_lr, optimizer)
   ))
 }
 
@@ -124,8 +125,15 @@ check_steps <- function(value, least, name = deparse(substitute(value))) {
   check(is_count(value, least), value, sprintf(">= %d and a whole number", least), name)
 }
 
-check_non_negative <- function(value, name = deparse(substitute(value))) {
-  check(is_number(value) && is.finite(value) && value >= 0, value, "non-negative and finite", name)
+check_rates <- function(value, optimizer, name = deparse(substitute(value))) {
+  check_setting(value, name, scheduled_members(optimizer))
+  value
+}
+
+scheduled_members <- function(optimizer) {
+  has_rate <- is.environment(optimizer) && is.numeric(optimizer[["lr"]])
+  check(has_rate, optimizer, "an optimizer, such as optimizer_adam() gives")
+  most_members(optimizer[["params"]])
 }
 
 check_momentum <- function(value, name = deparse(substitute(value))) {
@@ -201,11 +209,9 @@ scheduler_types <- list(
 )
 
 new_scheduler <- function(type, optimizer, settings) {
-  has_rate <- is.environment(optimizer) && is_number(optimizer[["lr"]])
-  check(has_rate, optimizer, "an optimizer, such as optimizer_adam() gives")
   self <- list2env(settings, parent = emptyenv())
   self$optimizer <- optimizer
-  self$lr_max <- optimizer$lr
+  self$lr_max <- check_rates(optimizer$lr, optimizer, "lr")
   self$.type <- type
   self$.settings <- names(settings)
   self[[scheduler_types[[type]]$counter]] <- 0L
@@ -228,8 +234,8 @@ advance_schedule <- function(self, calls) {
 
 #' @export
 print.lr_scheduler <- function(x, ...) {
-  fields <- c(mget(c(x$.settings, scheduler_types[[x$.type]]$counter), x), lr = x$get_lr())
-  cat(class(x)[1L], paste(names(fields), "=", vapply(fields, format, "")), sep = " | ")
+  fields <- c(mget(c(x$.settings, scheduler_types[[x$.type]]$counter), x), list(lr = x$get_lr()))
+  cat(class(x)[1L], settings_text(fields), sep = " | ")
   cat("\n")
   invisible(x)
 }

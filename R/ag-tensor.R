@@ -5,7 +5,8 @@
 #' update. It survives [saveRDS()], and comes back on the CPU as a separate tensor.
 #'
 #' @section Fields:
-#' * `$data`: the value as a matrix. Assigning writes in place.
+#' * `$data`: the value as a matrix. Assigning a matrix or tensor writes in place; in an
+#'   [ag_population()], one member's shape is written to every member.
 #' * `$grad`: `NULL`, or the gradient that [backward()] has accumulated. Can be assigned.
 #' * `$requires_grad`: assign `FALSE` to freeze a parameter.
 #' * `$dtype`: `"f32"`, `"f16"` or `"bf16"`. Can be assigned.

@@ -118,15 +118,35 @@ static SEXP clip_factor(SEXP norm, double limit) {
       &(Call){OP_CLIP_FACTOR, (Operand[]){{tensor_in(norm), 0}, {NULL, limit}}, .count = 2});
 }
 
-static void scale_gradients(SEXP params, SEXP gradients, SEXP grads, Operand factor) {
+// A handle or NULL for each parameter. One that is listed again has NULL there.
+static SEXP listed_gradients(SEXP params, SEXP grads) {
+  int count = count_parameters(params);
+  if (grads == R_NilValue) {
+    stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not NULL");
+  }
+  SEXP gradients = PROTECT(Rf_allocVector(VECSXP, count));
+  for (int i = 0; i < count; i++) {
+    if (is_repeated(params, i)) continue;
+    SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(params, i), grads));
+  }
+  UNPROTECT(1);
+  return gradients;
+}
+
+// Runs `op` with each gradient as its first operand, and puts the result in `grads`.
+static void replace_gradients(SEXP params, SEXP gradients, SEXP grads, Op op, Operand *operands) {
   for (int i = 0; i < Rf_length(params); i++) {
     if (VECTOR_ELT(gradients, i) == R_NilValue) continue;
-    Operand factors[] = {{tensor_in(VECTOR_ELT(gradients, i)), 0}, factor};
-    SET_VECTOR_ELT(gradients, i, run_call(&(Call){OP_MULTIPLY, factors, .count = 2}));
+    operands[0] = (Operand){tensor_in(VECTOR_ELT(gradients, i)), 0};
+    SEXP result = PROTECT(run_call(&(Call){op, operands, .count = op_table[op].operand_count}));
     SEXP key = gradient_key(tensor_in(VECTOR_ELT(params, i)));
-    Rf_defineVar(key, PROTECT(lazy_matrix(VECTOR_ELT(gradients, i))), grads);
-    UNPROTECT(1);
+    Rf_defineVar(key, PROTECT(lazy_matrix(result)), grads);
+    UNPROTECT(2);
   }
+}
+
+static void scale_gradients(SEXP params, SEXP gradients, SEXP grads, Operand factor) {
+  replace_gradients(params, gradients, grads, OP_MULTIPLY, (Operand[]){{0}, factor});
 }
 
 SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
@@ -134,16 +154,10 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   int count = count_parameters(params), found = 0;
   double limit = as_number(max_norm, "max_norm");
   if (limit < 0) stop(FAILURE_ARGUMENT, "max_norm must not be negative, but is %g", limit);
-  if (grads == R_NilValue) {
-    stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not NULL");
-  }
-  SEXP gradients = PROTECT(Rf_allocVector(VECSXP, count));
+  SEXP gradients = PROTECT(listed_gradients(params, grads));
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
   operands[0] = (Operand){NULL, 0}; // the norm of no gradients
   for (int i = 0; i < count; i++) {
-    if (!is_repeated(params, i)) {
-      SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(params, i), grads));
-    }
     if (VECTOR_ELT(gradients, i) != R_NilValue) {
       operands[found++] = (Operand){tensor_in(VECTOR_ELT(gradients, i)), 0};
     }
@@ -166,4 +180,17 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   }
   UNPROTECT(2);
   return Rf_ScalarReal(size);
+}
+
+// Gives the gradients from before, and whether a captured function is running.
+SEXP ffi_clip_grad_value(SEXP params, SEXP grads, SEXP clip_value) {
+  caller = "clip_grad_value";
+  double limit = Rf_asReal(clip_value);
+  SEXP result = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"gradients", "is_captured", ""}));
+  SEXP gradients = SET_VECTOR_ELT(result, 0, listed_gradients(params, grads));
+  SET_VECTOR_ELT(result, 1, Rf_ScalarLogical(tape_is_own()));
+  replace_gradients(params, gradients, grads, OP_CLAMP,
+                    (Operand[]){{0}, {NULL, -limit}, {NULL, limit}});
+  UNPROTECT(1);
+  return result;
 }

@@ -97,7 +97,7 @@ SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
     const Shape *shape = &operand.tensor->shape;
     result = shape_members(shape) == 1
                  ? Rf_allocVector(INTSXP, shape->size[1])
-                 : Rf_allocMatrix(INTSXP, (int)shape->size[1], (int)shape_members(shape));
+                 : Rf_alloc3DArray(INTSXP, 1, (int)shape->size[1], (int)shape_members(shape));
     for (R_xlen_t i = 0; i < XLENGTH(result); i++) INTEGER(result)[i] = (int)positions[i];
     UNPROTECT(1);
   }

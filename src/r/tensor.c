@@ -81,9 +81,9 @@ SEXP ffi_field(SEXP x, SEXP name) {
   return R_NilValue;
 }
 
-static void write_numeric(Tensor *tensor, int64_t first, SEXP values) {
+static void write_numeric(Tensor *tensor, SEXP values) {
   const double *data = REAL_RO(PROTECT(Rf_coerceVector(values, REALSXP)));
-  must(tensor_write(tensor, first, XLENGTH(values), data, DTYPE_F64));
+  must(tensor_write(tensor, 0, XLENGTH(values), data, DTYPE_F64));
   UNPROTECT(1);
 }
 
@@ -104,16 +104,19 @@ static bool can_assign(const Tensor *target, const Tensor *value) {
 }
 
 static void set_data(SEXP handle, SEXP value) {
+  caller = "$data";
   Tensor *tensor = tensor_in(handle);
   if (is_tensor(value) && (can_assign(tensor, tensor_in(value)) || queue_is_diverted())) {
     assign_to(tensor, value);
     return;
   }
-  value = PROTECT(as_plain_numeric(value, "$data"));
-  Shape shape = shape_of_numeric(value);
+  value = PROTECT(as_plain_numeric(value, "the value"));
+  Shape shape = shape_of_numeric(value), each = shape_with_members(tensor->shape, 1);
   bool fills = is_vector(value) && XLENGTH(value) == shape_count(&tensor->shape);
   if (fills || shape_equal(&shape, &tensor->shape)) {
-    write_numeric(tensor, 0, value);
+    write_numeric(tensor, value);
+  } else if (shape_equal(&shape, &each)) {
+    assign_to(tensor, value); // every member gets it
   } else {
     replace_storage(handle, value, &shape, tensor->label);
     R_SetExternalPtrTag(handle, R_NilValue);

@@ -78,3 +78,45 @@ test_that("ag_checkpoint() refuses what it cannot run again", {
   w$data <- 3
   expect_error(backward(loss), "written since")
 })
+
+test_on(real_devices, "ag_checkpoint() notices that what fn reads has changed", {
+  w <- ag_param(c(0.3, -0.7))
+  constant <- ag_tensor(c(1, 2))
+  twins <- list(ag_param(1), ag_param(1))
+  changes <- alist(
+    for (k in 1:2) h <- ag_checkpoint(\(x) sin(k * x), h),
+    for (twin in twins) h <- ag_checkpoint(\(x) twin * x, h),
+    {
+      h <- ag_checkpoint(\(x) constant * x, h)
+      constant$data <- c(5, 6)
+    }
+  )
+  for (change in changes) {
+    h <- w
+    with_grad_tape({
+      eval(change)
+      loss <- sum(h)
+    })
+    expect_refusal(backward(loss), "another result when it ran again")
+  }
+  with_grad_tape({
+    h <- tanh(w)
+    loss <- sum(ag_checkpoint(\(x) x * ag_checkpoint(\() h * w), h))
+  })
+  backward(loss)
+  expect_close(ag_grad(w), tanh(w$data)^2 + 2 * w$data * tanh(w$data) / cosh(w$data)^2)
+})
+
+test_that("a checkpoint keeps its result and nothing else", {
+  w <- ag_param(matrix(0.5, 500, 500))
+  megabytes <- \() gc()["Vcells", "used"] * 8 / 1e6
+  with_grad_tape(NULL)
+  before <- megabytes()
+  with_grad_tape(ag_checkpoint(\(x) sin(cos(tanh(x))), w))
+  expect_lt(megabytes() - before, 3) # each result takes 2
+})
+
+test_that("an op's arguments may have any name", {
+  op <- ag_function(\(ctx, x, run) run(x), \(ctx, gradient) list(x = gradient))
+  expect_close(op(ag_tensor(4), run = sqrt), 2)
+})

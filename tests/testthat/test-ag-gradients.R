@@ -75,3 +75,17 @@ test_on("cpu", "ag_gradcheck fails wrong and missing gradients", {
   expect_output(expect_false(ag_gradcheck(halved, inputs["w"])), "w: FAIL")
   expect_output(expect_false(ag_gradcheck(\(inputs) ag_sum(inputs$w), inputs)), "unused: FAIL")
 })
+
+test_on(real_devices, "clip_grad_value can be recorded, and keeps NaN and members apart", {
+  w <- ag_param(array(0, c(3, 1, 2)))
+  optimizer <- optimizer_sgd(list(w), lr = 1)
+  train <- ag_capture(function(x) {
+    grads <- backward(with_grad_tape(sum(w * x)))
+    largest <- clip_grad_value(list(w, w), grads, 1)
+    optimizer$step(grads)
+    largest
+  })
+  train(x = array(0, c(3, 1, 2)))
+  expect_close(train(x = array(c(3, -0.5, -Inf, NaN, -2, 0), c(3, 1, 2))), c(3, 2))
+  expect_close(w, c(-1, 0.5, 1, NaN, 1, 0))
+})

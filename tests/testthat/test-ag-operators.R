@@ -73,3 +73,14 @@ test_on("cpu", "what tensors cannot do is an error that says what to do", {
   expect_refusal(sum(x, na.rm = TRUE), "na.rm")
   expect_refusal(mean(x, trim = 0.1), "ag_mean")
 })
+
+test_on(real_devices, "rbind() and cbind() read vectors as for matrices, and name a misfit", {
+  x <- matrix(1:6, 2)
+  tensor <- ag_tensor(x)
+  expect_close(rbind(7:9, tensor, NULL, 1), rbind(7:9, x, 1))
+  expect_close(cbind(TRUE, tensor, 7:8), cbind(1, x, 7:8))
+  expect_close(ag_capture(\(x) rbind(x, 1))(x = x), rbind(x, 1))
+  expect_refusal(rbind(tensor, NULL, 1:2), "rbind: argument 1 has 3 columns, argument 3 has 2")
+  expect_refusal(cbind(tensor, more = t(x)), "argument 1 has 2 rows, argument more has 3")
+  expect_refusal(ag_concat_cols(tensor, 1:3), "ag_concat_cols: a has 2 rows, b has 3")
+})

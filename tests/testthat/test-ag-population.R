@@ -65,7 +65,8 @@ test_on(real_devices, "members index, sample and estimate on their own", {
   expect_identical(ag_buffer_read(buffer), table + 0)
   expect_identical(as.matrix(ag_get_rows(buffer, index)), expected)
   expect_identical(as.matrix(ag_take_cols(expected, c(1, 0))), expected[, 2:1, ])
-  expect_identical(ag_argmax(expected * c(1, 1, 1, -1)), matrix(c(1L, 0L), 2, 2))
+  expect_identical(ag_argmax(expected * c(1, 1, 1, -1)), array(1:0, c(1, 2, 2)))
+  expect_close(ag_gather(expected, ag_argmax(expected)), ag_max(expected))
   noise <- as.matrix(ag_sample_normal(array(0, c(2, 3, 2)), c(0, 0), ag_key()))
   expect_length(unique(c(noise)), 12L)
   flags <- matrix(c(0, 1), 2, 2)
@@ -96,4 +97,37 @@ test_that("populations name what is wrong", {
   expect_error(optimizer_sgd(population$params(), c(1, 2)), "lr must be")
   expect_error(population$forward(array(0, c(2, 1, 2))), "2 x 1 x 2 members")
   expect_error(ag_buffer_write(ag_buffer(2, 9), array(0, c(2, 1, 2)), 0), "numeric matrix")
+})
+
+test_that("a scheduler gives each member the rates that it would have alone", {
+  schedulers <- list(
+    \(optimizer, rate) lr_scheduler_step(optimizer, 2, gamma = rate),
+    \(optimizer, rate) lr_scheduler_cosine(optimizer, 4, lr_min = rate / 10),
+    \(optimizer, rate) lr_scheduler_cyclic(optimizer, 0.01, rate, 2),
+    \(optimizer, rate) lr_scheduler_onecycle(optimizer, rate, 6),
+    \(optimizer, rate) lr_scheduler_warmup_cosine(optimizer, 2, 6)
+  )
+  scheduler_of <- function(make, rate) {
+    make(optimizer_sgd(list(ag_param(array(0, c(1, 1, length(rate))))), rate), rate)
+  }
+  rates_of <- function(rate, make) {
+    scheduler <- scheduler_of(make, rate)
+    replicate(5, scheduler$step())
+  }
+  for (make in schedulers) {
+    expect_identical(rates_of(c(0.1, 0.5), make), t(sapply(c(0.1, 0.5), rates_of, make)))
+  }
+  expect_output(print(scheduler_of(schedulers[[1L]], c(0.1, 0.5))), "lr = 0.1, 0.5")
+  expect_refusal(lr_scheduler_step(optimizer_sgd(list(ag_param(0))), 2, c(0.1, 0.5)), "gamma must")
+})
+
+test_on(real_devices, "writing keeps a population's members", {
+  norm <- ag_population(2, \() ag_batch_norm(2))
+  norm$gamma$data <- c(3, 4)
+  expect_close(norm$gamma, array(3:4, c(2, 1, 2)))
+  norm$running_mean <- norm$running_mean + 1:4
+  expect_close(norm$running_mean, array(1:4, c(2, 1, 2)))
+  make <- \() ag_population(2, \() ag_linear(1, 1))
+  trained <- dp_train(make, list(1), ag_mse_loss, n_gpu = 1, n_iter = 2, verbose = FALSE)
+  expect_lt(diff(trained$loss_history), 0)
 })

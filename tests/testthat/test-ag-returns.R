@@ -121,3 +121,11 @@ test_that("bad input is refused", {
   Map(\(call, text) expect_refusal(eval(call), text), refusals, names(refusals))
   expect_identical(ag_discounted_returns(1:2, !no, !no), cbind(c(1, 2)))
 })
+
+test_on(recording_devices, "a recording names the argument that is R data", {
+  plain <- matrix(0, 3, 2)
+  record <- \(fn) ag_capture(fn)(x = plain)
+  expect_refusal(record(\(x) ag_gae(plain, x, x)), "rewards is R data", "outside the graph")
+  expect_refusal(record(\(x) ag_discounted_returns(x, plain)), "terminated is R data")
+  expect_refusal(record(\(x) ag_gae(x, x, x, last_value = 1:2)), "last_value is R data")
+})
