@@ -23,7 +23,8 @@
 #' anew. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
 #' be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
 #' vectors, unlisted constants, and R's random numbers. Assignments to R's variables and to fields
-#' such as `optimizer$lr` happen only while it is recorded: make them between calls.
+#' such as `optimizer$lr` happen only while it is recorded: make them, and call [ag_train()] and
+#' [ag_eval()], between calls.
 #'
 #' A switch of device releases every recording; the next call records again.
 #'
@@ -75,13 +76,12 @@ ag_capture_repeat <- function(f, n, ...) {
   check(is_positive(n) && n == trunc(n) && n < 2^53, n, "a positive whole number")
   inputs <- checked_inputs(capture, list(...))
   while (n > 0) {
-    done <- .Call(ffi_repeat, capture$recordings, inputs, n)
-    if (done == 0 && modes()$fast) {
-      record(capture, inputs)
-      done <- .Call(ffi_repeat, capture$recordings, inputs, n)
+    if (modes()$fast) {
+      n <- n - replayed(capture, inputs, \() .Call(ffi_repeat, capture$recordings, inputs, n))
+    } else {
+      if (!is.null(call_afresh(capture, inputs)) && n > 1) stop_unrepeatable()
+      n <- n - 1
     }
-    if (done == 0 && !is.null(call_afresh(capture, inputs)) && n > 1) stop_unrepeatable()
-    n <- n - max(done, 1)
   }
   invisible()
 }
@@ -169,13 +169,23 @@ call_unrecorded <- function(capture, inputs) {
   replay <- function() {
     .Call(ffi_replay, capture$recordings, inputs, capture$optimizer, capture$max_grad_norm)
   }
-  if (!modes()$fast) {
-    result <- call_afresh(capture, inputs)
-  } else if (is.logical(result <- replay())) {
-    record(capture, inputs)
-    result <- replay()
-  }
+  result <- if (modes()$fast) replayed(capture, inputs, replay) else call_afresh(capture, inputs)
   if (capture$fixes_shapes) capture$fixed_shapes <- shapes
+  result
+}
+
+# The value of `run()`, which is FALSE until the capture has a recording that fits.
+replayed <- function(capture, inputs, run) {
+  if (isFALSE(result <- run())) {
+    record(capture, inputs)
+    result <- run()
+  }
+  if (isFALSE(result)) {
+    stop_engine(paste(
+      "fn changes a setting after using it, such as a layer's mode with ag_train() or ag_eval().",
+      "That happens outside the graph, so a replay would not repeat it; change it between calls"
+    ), "capture")
+  }
   result
 }
 

@@ -89,7 +89,8 @@ math_functions <- list(
   atanh = function(x) (log1p(x) - log1p(-x)) / 2,
   asinh = function(x) {
     side <- 2 * (x >= 0) - 1
-    side * log1p(side * x + x^2 / (1 + sqrt(1 + x^2)))
+    near <- ag_minimum(side * x, 1e9) # beyond, the square may overflow, and a logarithm is exact
+    side * (log1p(near + near^2 / (1 + sqrt(1 + near^2))) + log(ag_maximum(1, side * x / 1e9)))
   },
   cumsum = function(x) scanned(1, ag_reshape(x, -1, 1), 1L)
 )
@@ -163,6 +164,7 @@ stacked <- function(parts, axis, name) {
     return(x)
   }
   if (is.numeric(i) && is.matrix(i) && ncol(i) == 2L) {
+    if (any(i < 1, na.rm = TRUE)) stop_argument("a matrix of positions must count from 1")
     i <- positions_of(i[, 1L], nrow(x)) + nrow(x) * (positions_of(i[, 2L], ncol(x)) - 1)
   }
   select_along(ag_reshape(x, -1, 1), 1L, i)

@@ -27,11 +27,7 @@ ag_profile <- function(f, ..., runs = 25L) {
   capture <- environment(f)
   inputs <- checked_inputs(capture, list(...))
   measure <- \() .Call(ffi_profile, capture$recordings, inputs, capture$max_grad_norm, runs)
-  kernels <- measure()
-  if (is.null(kernels)) {
-    record(capture, inputs)
-    kernels <- measure()
-  }
+  kernels <- replayed(capture, inputs, measure)
   times <- 1e6 * vapply(asplit(kernels$seconds, 1L), stats::median, 0)
   data.frame(
     level = match(kernels$level, unique(kernels$level)), ops = tolower(kernels$ops),

@@ -108,6 +108,20 @@ void capture_check_norm(Tensor *norm) {
 
 Tensor *capture_checks(void) { return recording_checks(R_ExternalPtrAddr(in_progress)); }
 
+// Gives an object's field. A recording in progress is replayed only while the field has this value.
+static SEXP watched(SEXP object, SEXP symbol) {
+  SEXP value = PROTECT(Rf_eval(symbol, object));
+  if (queue_is_diverted()) {
+    SEXP watch = PROTECT(Rf_cons(object, value));
+    MARK_NOT_MUTABLE(value);
+    set_detail(in_progress, WATCHES, Rf_cons(watch, detail_of(in_progress, WATCHES)));
+    SET_TAG(detail_of(in_progress, WATCHES), symbol);
+    UNPROTECT(1);
+  }
+  UNPROTECT(1);
+  return value;
+}
+
 void capture_note_step(SEXP optimizer, const StepSettings *step) {
   int end = recording_scalar_count(R_ExternalPtrAddr(in_progress));
   Feed *feed = add_feed(optimizer, end - step_scalar_count(step));
@@ -121,20 +135,11 @@ void capture_note_step(SEXP optimizer, const StepSettings *step) {
     feed_in(cell)->in_run++;
   }
   feed->in_run = feed->earlier + 1;
+  if (feed->earlier == 0) watched(optimizer, Rf_install("params"));
 }
 
-// Gives a layer's field. A recording in progress is replayed only while the field has this value.
 SEXP ffi_record_watch(SEXP layer, SEXP name) {
-  SEXP symbol = Rf_installChar(STRING_ELT(name, 0)), value = PROTECT(Rf_eval(symbol, layer));
-  if (queue_is_diverted()) {
-    SEXP watch = PROTECT(Rf_cons(layer, value));
-    MARK_NOT_MUTABLE(value);
-    set_detail(in_progress, WATCHES, Rf_cons(watch, detail_of(in_progress, WATCHES)));
-    SET_TAG(detail_of(in_progress, WATCHES), symbol);
-    UNPROTECT(1);
-  }
-  UNPROTECT(1);
-  return value;
+  return watched(layer, Rf_installChar(STRING_ELT(name, 0)));
 }
 
 // `outputs` is a list of tensors: named, or unnamed if it stands for one tensor or for none.

@@ -156,7 +156,7 @@ static SEXP collect_outputs(const Replay *replay) {
   return outputs;
 }
 
-// Gives FALSE if none of `recordings` fits the call.
+// This and the next two give FALSE if none of `recordings` fits the call.
 SEXP ffi_replay(SEXP recordings, SEXP inputs, SEXP optimizer, SEXP max_grad_norm) {
   caller = optimizer == R_NilValue ? "ag_capture" : "ag_capture_step";
   if (optimizer != R_NilValue) optimizer_clear_gradients(optimizer);
@@ -167,13 +167,13 @@ SEXP ffi_replay(SEXP recordings, SEXP inputs, SEXP optimizer, SEXP max_grad_norm
 }
 
 // Does as many of `runs` as take a moment, so that an interrupt is not kept waiting, and gives how
-// many that were: 0 if none of `recordings` fits the call.
+// many that were.
 SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
   const double MOMENT = 0.1; // seconds
   R_CheckUserInterrupt();
   caller = "ag_capture_repeat";
   Replay replay;
-  if (!find_recording(&replay, recordings, inputs, R_NilValue)) return Rf_ScalarReal(0);
+  if (!find_recording(&replay, recordings, inputs, R_NilValue)) return Rf_ScalarLogical(FALSE);
   Facts *facts = replay.facts;
   if (facts->output_count > 0 && Rf_asReal(runs) > 1) {
     call_package("stop_unrepeatable", R_NilValue, R_NilValue);
@@ -186,11 +186,10 @@ SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
   return Rf_ScalarReal(count);
 }
 
-// Gives NULL if none of `recordings` fits the call.
 SEXP ffi_profile(SEXP recordings, SEXP inputs, SEXP max_grad_norm, SEXP runs) {
   caller = "ag_profile";
   Replay replay;
-  if (!find_recording(&replay, recordings, inputs, max_grad_norm)) return R_NilValue;
+  if (!find_recording(&replay, recordings, inputs, max_grad_norm)) return Rf_ScalarLogical(FALSE);
   fill_inputs(&replay, inputs);
   return profile_recording(replay.recording, Rf_asInteger(runs));
 }

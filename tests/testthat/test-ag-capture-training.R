@@ -104,3 +104,28 @@ test_on("fast", "a recording refuses what only R could carry on", {
   expect_error(ag_capture(\(x) x$data <- x + 1)(x = 1), "assigns to an argument")
   expect_identical(c(as.double(w), optimizer$lr), c(1, 0.01))
 })
+
+test_on(recording_devices, "a function that changes a mode after using it is refused", {
+  layer <- ag_dropout(0.5)
+  state <- ag_param(0)
+  f <- ag_capture(function(x) {
+    state$data <- ag_eval(layer)$forward(x)
+    ag_train(layer)
+    NULL
+  })
+  expect_refusal(f(x = 1), "changes a setting", "outside the graph")
+  expect_refusal(ag_capture_repeat(f, 2, x = 1), "changes a setting")
+  expect_refusal(ag_profile(f, x = 1), "changes a setting")
+  expect_close(state, 0)
+})
+
+test_on(cpu_devices, "a replay trains the parameters that the optimizer has now", {
+  a <- ag_param(0)
+  b <- ag_param(0)
+  optimizer <- optimizer_sgd(list(a), lr = 1)
+  step <- ag_capture_step(\(x) (a + b) * x, optimizer = optimizer)
+  step(x = 1)
+  optimizer$params <- list(b)
+  step(x = 2)
+  expect_close(rbind(a, b), c(-1, -2))
+})

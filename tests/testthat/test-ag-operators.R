@@ -84,3 +84,9 @@ test_on(real_devices, "rbind() and cbind() read vectors as for matrices, and nam
   expect_refusal(cbind(tensor, more = t(x)), "argument 1 has 2 rows, argument more has 3")
   expect_refusal(ag_concat_cols(tensor, 1:3), "ag_concat_cols: a has 2 rows, b has 3")
 })
+
+test_on(cpu_devices, "asinh() does not overflow, and a matrix of positions is not misread", {
+  values <- c(-Inf, -1e30, 0, 2e9)
+  expect_close(asinh(ag_tensor(values)), asinh(values))
+  expect_refusal(ag_tensor(diag(2))[cbind(0:1, 1:2)], "must count from 1")
+})
