@@ -3,8 +3,8 @@
 #' Both functions are plain R on matrices, so the op leaves the device, a recording refuses it, and
 #' its gradient cannot be differentiated again.
 #'
-#' @param forward A function of `ctx` and the op's arguments, in which tensors arrive as matrices. It
-#'   gives a numeric matrix or vector. `ctx` is a fresh environment for any fields;
+#' @param forward A function of `ctx` and the op's arguments, in which tensors arrive as matrices.
+#'   It gives a numeric matrix or vector. `ctx` is a fresh environment for any fields;
 #'   `ctx$save_for_backward(...)` appends to the list `ctx$saved`, and `ctx$needs_input_grad` says
 #'   which tensor arguments need a gradient.
 #' @param backward A function of that `ctx` and the result's gradient. It gives a list of gradients,
@@ -65,13 +65,16 @@ run_custom <- function(forward, backward, arguments) {
 checked_gradients <- function(gradients, tensors) {
   if (!is.list(gradients)) stop_argument("backward must return a list, not %s", describe(gradients))
   if (sum(names(gradients) %in% names(tensors)) < length(gradients)) {
-    stop_argument("backward's list must be named after forward's tensors: %s", quoted(names(tensors)))
+    known <- quoted(names(tensors))
+    stop_argument("backward's list must be named after forward's tensors: %s", known)
   }
   Map(names(tensors), tensors, f = function(name, tensor) {
     gradient <- gradients[[name]]
     fills <- is.null(dim(gradient)) && length(gradient) == length(tensor)
     if (!is.null(gradient) && !fills && shape_text(gradient) != shape_text(tensor)) {
-      stop_shape("the gradient of %s has shape %s, not %s", name, shape_text(gradient), shape_text(tensor))
+      stop_shape(
+        "the gradient of %s has shape %s, not %s", name, shape_text(gradient), shape_text(tensor)
+      )
     }
     gradient
   })
@@ -114,10 +117,12 @@ ag_checkpoint <- function(fn, ...) {
   list(...) # what the arguments compute belongs on the caller's tape
   seed <- random_state()
   first <- with_own_tape(with_grad_tape(noted_run(fn(...))))
-  first$value <- with_hook("ag_checkpoint", first$value, first$operands, 0, \(gradient, is_outdated) {
+  gradients_of <- function(gradient, is_outdated) {
     if (is_outdated) stop_argument("a tensor that ag_checkpoint() used has been written since")
     run_again(fn(...), first, seed, gradient)
-  })
+  }
+  # The tape keeps this frame, and so only one copy of the result.
+  first$value <- with_hook("ag_checkpoint", first$value, first$operands, 0, gradients_of)
   first$value
 }
 
@@ -143,8 +148,8 @@ run_again <- function(expr, first, seed, gradient) {
     again <- noted_run(expr)
     if (!identical(again$operands, first$operands) || differs(again$value, first$value)) {
       stop_argument(paste(
-        "ag_checkpoint(): fn gave another result when it ran again, so a variable, constant or mode",
-        "that it reads has changed since; pass what changes as an argument"
+        "ag_checkpoint(): fn gave another result when it ran again, so a variable, constant or",
+        "mode that it reads has changed since; pass what changes as an argument"
       ))
     }
     ag_sum(ag_mul(again$value, gradient))

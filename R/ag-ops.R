@@ -139,7 +139,9 @@ ag_sd <- function(x, dim = NULL) {
   x <- as_tensor(x)
   squares <- ag_sum(ag_pow(ag_sub(x, ag_mean(x, dim)), 2), dim)
   count <- length(x) / length(squares)
-  if (!isTRUE(count >= 2)) stop_shape("x is %s: a standard deviation needs two values", shape_text(x))
+  if (!isTRUE(count >= 2)) {
+    stop_shape("x is %s: a standard deviation needs two values", shape_text(x))
+  }
   # Where all values are equal the root's slope is infinite, and the gradient is taken as 0.
   is_flat <- is_equal(squares, 0)
   ag_where(is_flat, 0, ag_sqrt(ag_where(is_flat, 1, ag_div(squares, count - 1))))

@@ -3,8 +3,8 @@
 #' A population is one model whose tensors hold a matrix for each of `n` members, such as seeds or
 #' hyperparameter settings. Code written for one network trains them all, in the same kernels: every
 #' op works member by member, and a tensor without members is shared by all. So a loss has a value
-#' for each member, gradients are clipped member by member, and an optimizer's `lr` and other numbers
-#' may be vectors of length `n`, as may a scheduler's rates and `gamma`.
+#' for each member, gradients are clipped member by member, and an optimizer's `lr` and other
+#' numbers may be vectors of length `n`, as may a scheduler's rates and `gamma`.
 #'
 #' In R, a tensor with members is an array `[rows, columns, n]`: that is what `dim()`, `$data` and
 #' captured functions give, and what `ag_tensor()` and captured functions take. A number for each

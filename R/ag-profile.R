@@ -4,14 +4,15 @@
 #' Parameters, optimizers, buffers and the random state stay as they were.
 #'
 #' A GPU is timed by its own clock, one kernel at a time. In a replay the kernels of one level run
-#' side by side, so there a small plan costs about 2 microseconds for each level, plus the round trip.
+#' side by side, so there a small plan costs about 2 microseconds for each level, plus the round
+#' trip.
 #'
 #' @param f A captured function. The device must be the fast CPU or a GPU.
 #' @param ... Its arguments.
 #' @param runs How many runs to take the median of.
-#' @return A data frame with a row for each kernel, in the order they run: its `level`, the `ops` that
-#'   are fused in it, the `shapes` of its first operands and its result, its time in `microseconds`,
-#'   and its `share` of the whole.
+#' @return A data frame with a row for each kernel, in the order they run: its `level`, the `ops`
+#'   that are fused in it, the `shapes` of its first operands and its result, its time in
+#'   `microseconds`, and its `share` of the whole.
 #' @examples
 #' old <- ag_device("cpu", fast = TRUE)
 #' net <- ag_sequential(ag_linear(8, 64, "tanh"), ag_linear(64, 4))
@@ -22,7 +23,7 @@ ag_profile <- function(f, ..., runs = 25L) {
   check(inherits(f, "ag_captured"), f, "a captured function")
   check(is_count(runs) && runs <= 1e4, runs, "a positive whole number up to 10000")
   if (!modes()$fast) {
-    stop_argument("the default CPU device has no plan to profile; use ag_device(\"cpu\", fast = TRUE)")
+    stop_argument("the default CPU device has no plan; use ag_device(\"cpu\", fast = TRUE)")
   }
   capture <- environment(f)
   inputs <- checked_inputs(capture, list(...))

@@ -22,7 +22,7 @@ GPU or in a recording cannot be checked, and are clamped.}
 }
 \value{
 A \verb{[1, batch]} tensor. \code{ag_argmax()} gives an integer vector, counted from 0, unless
-\code{as_tensor} is \code{TRUE}.
+\code{as_tensor} is \code{TRUE}; for an \code{\link[=ag_population]{ag_population()}} that is an array \verb{[1, batch, members]}.
 }
 \description{
 \code{ag_argmax()} finds the first maximum; \code{NaN} and \code{NA} count as \code{-Inf}. \code{ag_max()} is the entry

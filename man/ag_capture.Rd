@@ -56,9 +56,9 @@ function \code{n} times without returning to R, and gives what \code{n} calls wo
 }
 \section{Training inside a capture}{
 
-\code{fn} may open tapes, and call \code{\link[=backward]{backward()}}, \code{\link[=clip_grad_norm]{clip_grad_norm()}}, any optimizers' \verb{$step()} and
-\code{\link[=ag_soft_update]{ag_soft_update()}}, any number of times. It may keep state with \code{x$data <- tensor} and
-\code{\link[=ag_set_rows]{ag_set_rows()}}, and draw with \code{\link[=ag_key]{ag_key()}}.
+\code{fn} may open tapes, and call \code{\link[=backward]{backward()}}, \code{\link[=clip_grad_norm]{clip_grad_norm()}}, \code{\link[=clip_grad_value]{clip_grad_value()}}, any
+optimizers' \verb{$step()} and \code{\link[=ag_soft_update]{ag_soft_update()}}, any number of times. It may keep state with
+\code{x$data <- tensor} and \code{\link[=ag_set_rows]{ag_set_rows()}}, and draw with \code{\link[=ag_key]{ag_key()}}.
 
 Gradients stay inside: each call starts with none, and leaves every \verb{$grad} as it was.
 \code{clip_grad_norm()} gives its norm as a tensor there. If that is not finite, no step after a
@@ -71,7 +71,9 @@ A replay sees its new arguments, and the current values of parameters, buffers, 
 \code{params}, the optimizer's fields, and the layers' \verb{$training}. Dropout and \code{\link[=ag_key]{ag_key()}} draw
 anew. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
 be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
-vectors, unlisted constants, and R's random numbers.
+vectors, unlisted constants, and R's random numbers. Assignments to R's variables and to fields
+such as \code{optimizer$lr} happen only while it is recorded: make them, and call \code{\link[=ag_train]{ag_train()}} and
+\code{\link[=ag_eval]{ag_eval()}}, between calls.
 
 A switch of device releases every recording; the next call records again.
 }

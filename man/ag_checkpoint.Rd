@@ -20,6 +20,11 @@ Gives \code{fn(...)} without keeping the results inside it on the tape. \code{\l
 from the random state that it first had, and gives the same gradients as for the plain call.
 Outside a tape and in a recording it is the plain call.
 }
+\details{
+If the second run uses other parameters or gives another result, \code{\link[=backward]{backward()}} fails. So pass
+what changes in a loop as an argument: \code{ag_checkpoint(layer$forward, x)}, and not
+\code{ag_checkpoint(function() layer$forward(x))}.
+}
 \examples{
 block <- ag_sequential(ag_linear(8, 64, "relu"), ag_linear(64, 8))
 backward(with_grad_tape(ag_sum(ag_checkpoint(block$forward, matrix(1, 8, 4)))))

@@ -27,13 +27,14 @@ A population is one model whose tensors hold a matrix for each of \code{n} membe
 hyperparameter settings. Code written for one network trains them all, in the same kernels: every
 op works member by member, and a tensor without members is shared by all. So a loss has a value
 for each member, gradients are clipped member by member, and an optimizer's \code{lr} and other numbers
-may be vectors of length \code{n}.
+may be vectors of length \code{n}, as may a scheduler's rates and \code{gamma}.
 }
 \details{
 In R, a tensor with members is an array \verb{[rows, columns, n]}: that is what \code{dim()}, \verb{$data} and
 captured functions give, and what \code{ag_tensor()} and captured functions take. A number for each
 member is \code{array(values, c(1, 1, n))}. Buffers have no members; give each its own columns.
-Convolutions, and attention over a batch, do not take members.
+Convolutions, and attention over a batch, do not take members. Parameters with and without
+members cannot be clipped by one norm.
 }
 \examples{
 nets <- ag_population(3, \() ag_sequential(ag_linear(1, 16, "tanh"), ag_linear(16, 1)))

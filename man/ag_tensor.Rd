@@ -38,7 +38,8 @@ update. It survives \code{\link[=saveRDS]{saveRDS()}}, and comes back on the CPU
 \section{Fields}{
 
 \itemize{
-\item \verb{$data}: the value as a matrix. Assigning writes in place.
+\item \verb{$data}: the value as a matrix. Assigning a matrix or tensor writes in place; in an
+\code{\link[=ag_population]{ag_population()}}, one member's shape is written to every member.
 \item \verb{$grad}: \code{NULL}, or the gradient that \code{\link[=backward]{backward()}} has accumulated. Can be assigned.
 \item \verb{$requires_grad}: assign \code{FALSE} to freeze a parameter.
 \item \verb{$dtype}: \code{"f32"}, \code{"f16"} or \code{"bf16"}. Can be assigned.

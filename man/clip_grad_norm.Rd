@@ -37,7 +37,8 @@ for each parameter and the columns \code{param}, \code{n_nan}, \code{n_inf}, \co
 \description{
 These work on the environment \code{grads}, for the listed parameters only; \verb{$grad} is not changed.
 \code{clip_grad_norm()} multiplies every gradient by \code{max_norm / (N + 1e-6)} if their joint L2 norm
-\code{N} is above \code{max_norm}. \code{clip_grad_value()} clamps each element.
+\code{N} is above \code{max_norm}. \code{clip_grad_value()} clamps each element. Both work member by member
+in an \code{\link[=ag_population]{ag_population()}}, and can be recorded by \code{\link[=ag_capture]{ag_capture()}}, inside which they give a tensor.
 }
 \examples{
 w <- ag_param(c(3, 4))

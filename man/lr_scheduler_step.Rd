@@ -105,7 +105,8 @@ just above \code{lr_min} at \code{k = T_max}. There it stays, or restarts.
 rate, falls along half a cosine to \code{lr_min} at \code{k = total_steps}, and stays.
 }
 
-The last three set their starting rate as soon as they are made.
+The last three set their starting rate as soon as they are made. For an \code{\link[=ag_population]{ag_population()}}, the
+rates and \code{gamma} may be given for each member.
 }
 \examples{
 optimizer <- optimizer_adam(list(ag_param(0)), lr = 0.1)

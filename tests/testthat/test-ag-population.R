@@ -51,7 +51,8 @@ test_on(all_devices, "a recurrent population has each member's gradients", {
     norm <- clip_grad_norm(model$parameters(), grads, 0.1)
     c(lapply(model$parameters(), \(p) grads[[as.character(p$id)]][]), list(matrix(norm, 1)))
   }
-  second <- lapply(gradients(ag_population(2, make)), \(g) matrix(utils::tail(c(g), length(g) / 2), nrow(g)))
+  last_half <- \(g) matrix(utils::tail(c(g), length(g) / 2), nrow(g))
+  second <- lapply(gradients(ag_population(2, make)), last_half)
   expect_all_close(second, gradients(make(2)))
 })
 
