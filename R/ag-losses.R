@@ -4,8 +4,8 @@
 #'
 #' With `d = abs(pred - target)`, the Huber loss is `d^2 / 2` up to `delta`, then
 #' `delta * (d - delta / 2)`. The smooth L1 loss is that with `delta = beta`, divided by `beta`.
-#' `ag_entropy()` is that of `softmax(logits)`; actions masked with `-Inf` add nothing. The other two
-#' are for a normal distribution with independent rows, and sum over them.
+#' `ag_entropy()` is that of `softmax(logits)`; actions masked with `-Inf` add nothing. The other
+#' two are for a normal distribution with independent rows, and sum over them.
 #'
 #' @param pred,target Tensors or matrices of one shape.
 #' @param delta,beta Where the loss turns from quadratic to linear.

@@ -18,8 +18,8 @@
 #' @param n How many positions to shuffle.
 #' @param members How many independent orders to make, for a population.
 #' @param x Logits, `[actions, batch]`.
-#' @param mu,log_std The mean, `[n, batch]`, and the logarithm of the standard deviation, of the same
-#'   shape or `[n, 1]`.
+#' @param mu,log_std The mean, `[n, batch]`, and the logarithm of the standard deviation, of the
+#'   same shape or `[n, 1]`.
 #' @return A tensor. `ag_permutation()` gives the positions from 0 to `n - 1` in random order, as a
 #'   column. `ag_sample_categorical()` gives positions from 0: a `[1, batch]` tensor with a key, and
 #'   an integer vector without. `ag_sample_squashed()` gives a list of the `action` and its
@@ -29,7 +29,8 @@
 #' ag_sample_categorical(matrix(c(0, -Inf, 0), 3, 8), ag_key())
 #' ag_take_cols(matrix(1:10, 2), ag_permutation(ag_key(), 5))
 #' @export
-ag_rand <- function(key, dist = c("uniform", "gumbel", "normal"), dims, stream = 0L, device = NULL) {
+ag_rand <- function(key, dist = c("uniform", "gumbel", "normal"), dims, stream = 0L,
+                    device = NULL) {
   dist <- one_of(dist, names(distribution_ops))
   check(are_counts(dims, 2:3), dims, "two positive whole numbers, or three for a population")
   random_tensor(as_key(key, device), dist, dims[1L], dims[2L], stream, c(dims, 1)[3L])
@@ -103,7 +104,8 @@ noise_like <- function(x, dist, key, stream, members = members_of(x)) {
     stop_engine("R's random numbers are outside the graph; sample with key = ag_key()", "capture")
   }
   sizes <- c(nrow(x), ncol(x), members)
-  draws <- if (dist == "normal") stats::rnorm(prod(sizes)) else -log(-log(stats::runif(prod(sizes))))
+  count <- prod(sizes)
+  draws <- if (dist == "normal") stats::rnorm(count) else -log(-log(stats::runif(count)))
   ag_tensor(array(draws, sizes), x$device, "f32")
 }
 

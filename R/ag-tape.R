@@ -67,9 +67,9 @@ ag_gradients <- function(loss, wrt) {
 #' @param top How many ops to list.
 #' @param quiet Whether to print nothing.
 #' @return Invisibly a list: the number of `nodes`; `bytes_total`, which is the sum of
-#'   `bytes_snapshots` (the ops' results), `bytes_fields` (what an [ag_function()] saved, and the old
-#'   values of overwritten tensors) and `bytes_inputs` (operands from outside the tape); and `by_op`,
-#'   a data frame of `op`, `nodes` and `mb`, largest first.
+#'   `bytes_snapshots` (the ops' results), `bytes_fields` (what an [ag_function()] saved, and the
+#'   old values of overwritten tensors) and `bytes_inputs` (operands from outside the tape); and
+#'   `by_op`, a data frame of `op`, `nodes` and `mb`, largest first.
 #' @examples
 #' w <- ag_param(matrix(1, 100, 100))
 #' with_grad_tape(ag_sum(ag_tanh(ag_matmul(w, w))))

@@ -7,8 +7,8 @@
 ag_function(forward, backward)
 }
 \arguments{
-\item{forward}{A function of \code{ctx} and the op's arguments, in which tensors arrive as matrices. It
-gives a numeric matrix or vector. \code{ctx} is a fresh environment for any fields;
+\item{forward}{A function of \code{ctx} and the op's arguments, in which tensors arrive as matrices.
+It gives a numeric matrix or vector. \code{ctx} is a fresh environment for any fields;
 \code{ctx$save_for_backward(...)} appends to the list \code{ctx$saved}, and \code{ctx$needs_input_grad} says
 which tensor arguments need a gradient.}
 

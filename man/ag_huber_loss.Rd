@@ -43,8 +43,8 @@ All can be differentiated in every tensor, targets included, and recorded.
 \details{
 With \code{d = abs(pred - target)}, the Huber loss is \code{d^2 / 2} up to \code{delta}, then
 \code{delta * (d - delta / 2)}. The smooth L1 loss is that with \code{delta = beta}, divided by \code{beta}.
-\code{ag_entropy()} is that of \code{softmax(logits)}; actions masked with \code{-Inf} add nothing. The other two
-are for a normal distribution with independent rows, and sum over them.
+\code{ag_entropy()} is that of \code{softmax(logits)}; actions masked with \code{-Inf} add nothing. The other
+two are for a normal distribution with independent rows, and sum over them.
 }
 \examples{
 ag_huber_loss(c(0.5, 3), c(0, 0), reduction = "none")

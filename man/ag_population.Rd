@@ -26,8 +26,8 @@ state dict, for \code{\link[=ag_load_state_dict]{ag_load_state_dict()}}.
 A population is one model whose tensors hold a matrix for each of \code{n} members, such as seeds or
 hyperparameter settings. Code written for one network trains them all, in the same kernels: every
 op works member by member, and a tensor without members is shared by all. So a loss has a value
-for each member, gradients are clipped member by member, and an optimizer's \code{lr} and other numbers
-may be vectors of length \code{n}, as may a scheduler's rates and \code{gamma}.
+for each member, gradients are clipped member by member, and an optimizer's \code{lr} and other
+numbers may be vectors of length \code{n}, as may a scheduler's rates and \code{gamma}.
 }
 \details{
 In R, a tensor with members is an array \verb{[rows, columns, n]}: that is what \code{dim()}, \verb{$data} and

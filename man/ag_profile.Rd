@@ -14,9 +14,9 @@ ag_profile(f, ..., runs = 25L)
 \item{runs}{How many runs to take the median of.}
 }
 \value{
-A data frame with a row for each kernel, in the order they run: its \code{level}, the \code{ops} that
-are fused in it, the \code{shapes} of its first operands and its result, its time in \code{microseconds},
-and its \code{share} of the whole.
+A data frame with a row for each kernel, in the order they run: its \code{level}, the \code{ops}
+that are fused in it, the \code{shapes} of its first operands and its result, its time in
+\code{microseconds}, and its \code{share} of the whole.
 }
 \description{
 Times each kernel of the plan that \code{f} runs for these arguments, recording it first if need be.
@@ -24,7 +24,8 @@ Parameters, optimizers, buffers and the random state stay as they were.
 }
 \details{
 A GPU is timed by its own clock, one kernel at a time. In a replay the kernels of one level run
-side by side, so there a small plan costs about 2 microseconds for each level, plus the round trip.
+side by side, so there a small plan costs about 2 microseconds for each level, plus the round
+trip.
 }
 \examples{
 old <- ag_device("cpu", fast = TRUE)

@@ -44,8 +44,8 @@ ag_sample_squashed(mu, log_std, key = NULL, stream = 0L)
 
 \item{x}{Logits, \verb{[actions, batch]}.}
 
-\item{mu, log_std}{The mean, \verb{[n, batch]}, and the logarithm of the standard deviation, of the same
-shape or \verb{[n, 1]}.}
+\item{mu, log_std}{The mean, \verb{[n, batch]}, and the logarithm of the standard deviation, of the
+same shape or \verb{[n, 1]}.}
 }
 \value{
 A tensor. \code{ag_permutation()} gives the positions from 0 to \code{n - 1} in random order, as a
