@@ -10,9 +10,11 @@ stop_engine <- function(message, kind) {
   ))
 }
 
+# A method, such as an optimizer's `$step`, is a closure made by one of the package's functions.
 is_our_frame <- function(frame) {
   home <- environment(sys.function(frame))
-  identical(home, environment(is_our_frame))
+  package <- environment(is_our_frame)
+  identical(home, package) || identical(parent.env(home), package)
 }
 
 stop_argument <- function(format, ...) stop_engine(sprintf(format, ...), "argument")

@@ -13,3 +13,9 @@ test_that("an error describes the bad value", {
   )
   for (text in names(described)) expect_refusal(ag_buffer(described[[text]], 1), text)
 })
+
+test_that("an error in a method shows the method's call", {
+  optimizer <- optimizer_sgd(list(ag_param(1)))
+  error <- expect_error(optimizer$step(3), class = "ggmlR_error_argument")
+  expect_identical(conditionCall(error), quote(optimizer$step(3)))
+})
