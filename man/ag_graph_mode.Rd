@@ -34,7 +34,7 @@ costs less there than queueing it.
 }
 \details{
 \code{ag_matmul_precision("f32")} guarantees that GPU products use single precision throughout.
-\code{"default"} permits half-precision inputs; the present kernels do not use that freedom.
+\code{"default"} permits half-precision inputs, but no kernel narrows f32 data: it could overflow.
 
 \code{ag_local_mode()} sets either until the calling function exits.
 }

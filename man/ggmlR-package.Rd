@@ -7,13 +7,14 @@
 \title{ggmlR: neural networks on tuned CPU kernels and on Vulkan}
 \description{
 Start with \code{\link[=ag_device]{ag_device()}}, \code{\link[=ag_tensor]{ag_tensor()}}, \code{\link[=with_grad_tape]{with_grad_tape()}} and \code{\link[=optimizer_adam]{optimizer_adam()}}. For speed,
-record a whole training step with \code{\link[=ag_capture_step]{ag_capture_step()}}.
+record a whole training step with \code{\link[=ag_capture_step]{ag_capture_step()}}, and see its kernels with \code{\link[=ag_profile]{ag_profile()}}.
 }
 \section{Conventions}{
 
 A tensor is a matrix \verb{[features, batch]}: one sample in each column. Indices given to or by
 \verb{ag_*} functions count from 0; \code{dim} and \code{[} count from 1, as in R. Random numbers come from R's
-generator, so \code{\link[=set.seed]{set.seed()}} fixes every result.
+generator, so \code{\link[=set.seed]{set.seed()}} fixes every result. An array of three dimensions is an
+\code{\link[=ag_population]{ag_population()}}.
 }
 
 \section{Errors}{
@@ -28,6 +29,8 @@ They are read when the package loads.
 \itemize{
 \item \code{GGMLR_ISA}: \code{avx512}, \code{avx2}, \code{neon} or \code{generic} forces that instruction set.
 \item \code{GGMLR_AG_DEFER=1} and \code{GGMLR_AG_GRAPH_CHECK=1} set \code{\link[=ag_graph_mode]{ag_graph_mode()}} and its check mode.
+\item \code{GGMLR_CACHE}: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
+for none. The default is \code{tools::R_user_dir("ggmlR", "cache")}; it is safe to delete.
 \item \code{OMP_THREAD_LIMIT} caps the initial \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.
 }
 }
