@@ -12,7 +12,13 @@ else
 CORE_SOURCES += $(filter-out %/absent.c,$(wildcard $(SOURCE)/vulkan/*.c))
 endif
 
-$(BUILD)/vulkan/pipelines.o: $(patsubst $(SHADERS)/%.comp,# The file `compiler` changes with GLSLC, so that another one builds the shaders again.
+$(BUILD)/vulkan/pipelines.o: $(patsubst $(SHADERS)/%.comp,$(BUILD)/generated/%.inc,$(wildcard $(SHADERS)/*.comp))
+
+$(BUILD)/generated/op_codes.glsl: $(SOURCE)/ops/table.def
+	mkdir -p $(@D)
+	awk -F '[(,]' '/^(ELEMENTWISE|PRIMITIVE)/ { print "const uint " $$2 " = " n++ ";" }' $< > $@
+
+# The file `compiler` changes with GLSLC, so that another one builds the shaders again.
 SHADER_PARTS := $(wildcard $(SHADERS)/*.glsl) $(BUILD)/generated/op_codes.glsl $(BUILD)/generated/compiler
 COMPILE_SHADER := "$(GLSLC)" --target-env=vulkan1.2 -Werror -mfmt=c -I$(BUILD)
 
