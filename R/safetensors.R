@@ -68,7 +68,8 @@ has_distinct_names <- function(x) length(x) == 0L || (has_all_names(x) && !anyDu
 check_stored_dtypes <- function(dtype, tensor_names) {
   known <- .Call(ffi_element_names)
   labels <- names(dtype) %||% character(length(dtype))
-  check(is.character(dtype) && all(dtype %in% known), dtype, paste("among", quoted(known)))
+  are_known <- is.character(dtype) && length(dtype) > 0L && all(dtype %in% known)
+  check(are_known, dtype, paste("among", quoted(known)))
   unknown <- setdiff(labels, c("", tensor_names))
   if (length(unknown) > 0L) stop_argument("dtype names %s, which is no tensor", quoted(unknown[1L]))
   check(!anyDuplicated(labels), dtype, "one dtype for all doubles, and one for each name")

@@ -114,3 +114,9 @@ test_that("a bad file is refused with its cause", {
   sound <- file("'__metadata__' : null", entry("\\ud83d\\uDE00\\u00e9\\u20ac\\/"))
   expect_named(safetensors_load(file_with(sound)), "\U0001f600\u00e9\u20ac/")
 })
+
+test_that("a dtype that names no type is refused", {
+  for (dtype in list(character(), NULL, NA_character_)) {
+    expect_refusal(safetensors_save(list(a = 1), tempfile(), dtype), "dtype must be among")
+  }
+})
