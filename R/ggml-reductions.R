@@ -94,7 +94,8 @@ ggml_count_equal <- function(ctx, a, b) {
 #' @export
 ggml_cross_entropy_loss <- function(ctx, a, b) {
   on_equals(ctx, a, b, sizes = 1, function(logits, labels) {
-    surprise <- ag_minimum(-ag_log_softmax(logits), 1e38) # so that a label of 0 costs nothing
+    surprise <- -ag_log_softmax(logits)
+    surprise <- ag_where(labels == 0 & surprise == Inf, 0, surprise) # a masked class costs nothing
     summed(labels * surprise, 1L, 5) / prod(sizes_of(logits)[-1L])
   })
 }

@@ -217,3 +217,21 @@ test_on("gpu", "finalizers may free everything as R exits", {
   })
   expect_identical(readLines(messages), "freed")
 })
+
+test_that("cross-entropy has the right gradients, also where a class is masked", {
+  logits <- cbind(c(1, -Inf, 2), c(900, -900, 0), c(0.3, 0.2, -1))
+  log_p <- apply(logits, 2L, \(x) x - max(x) - log(sum(exp(x - max(x)))))
+  for (first in list(c(1, 0, 0), c(0, 1, 0))) {
+    labels <- cbind(first, c(0, 1, 0), c(0.5, 0, 1.5))
+    ctx <- ggml_init()
+    params <- lapply(list(logits, labels), \(x) ggml_set_param(tensor_from(ctx, x)))
+    loss <- ggml_set_loss(ggml_cross_entropy_loss(ctx, params[[1]], params[[2]]))
+    graph <- ggml_build_forward_expand_grads(ctx, loss)
+    ggml_build_backward_expand(ctx, graph)
+    ggml_graph_compute(ctx, graph)
+    gradients <- lapply(params, \(param) 3 * ggml_get_f32(ggml_graph_get_grad(graph, param)))
+    expect_equal(3 * ggml_get_f32(loss), -sum((labels * log_p)[labels > 0]), tolerance = 1e-6)
+    expect_close(gradients[[1]], c(sweep(exp(log_p), 2L, colSums(labels), `*`) - labels), 1e-5)
+    expect_close(gradients[[2]][-2], -log_p[-2], 1e-5)
+  }
+})
