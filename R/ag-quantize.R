@@ -26,13 +26,8 @@ multiplies_quantized <- function(type) type %in% c(GGML_TYPE_Q8_0, GGML_TYPE_Q4_
 
 # `bytes` has `ne1` rows of `ne0` values. The tensor is `[ne1, ne0]`, as a layer's weight is.
 quantized_tensor <- function(bytes, type, ne0, ne1) {
-  check(is_number(type) && multiplies_quantized(type), type, "GGML_TYPE_Q8_0 or GGML_TYPE_Q4_0")
-  check(is.raw(bytes), bytes, "a raw vector")
   check(is_count(ne1), ne1, "positive and whole")
   check_whole_blocks(type, ne0, "ne0")
   check_long_enough(bytes, ggml_type_sizef(type) * ne0 * ne1, "bytes")
   .Call(ffi_quantized_tensor, type, bytes, 0, as.integer(c(ne1, ne0)))
 }
-
-# For a quantized_tensor() of sizes `k` and `m`, and x `[k, n]`: `[m, n]`.
-quantized_crossprod <- function(weight, x) ag_matmul(weight, x)

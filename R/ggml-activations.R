@@ -1,5 +1,3 @@
-exact_gelu <- function(x) x * (erf(x * sqrt(0.5)) + 1) / 2
-
 quick_gelu <- function(x) x * ag_sigmoid(1.702 * x)
 
 #' Activations of low-level tensors
@@ -56,7 +54,7 @@ ggml_softplus <- function(ctx, a) elementwise(ctx, a, ag_softplus)
 
 #' @rdname ggml_relu
 #' @export
-ggml_elu <- function(ctx, a) elementwise(ctx, a, \(x) ag_where(x > 0, x, expm1(-ag_relu(-x))))
+ggml_elu <- function(ctx, a) elementwise(ctx, a, elu)
 
 #' @rdname ggml_relu
 #' @export
@@ -71,7 +69,7 @@ ggml_hardswish <- function(ctx, a) elementwise(ctx, a, \(x) x * hard_sigmoid(x))
 ggml_leaky_relu <- function(ctx, a, negative_slope = 0.01, inplace = FALSE) {
   as_numbers(negative_slope)
   check(is_flag(inplace), inplace, "TRUE or FALSE")
-  result <- elementwise(ctx, a, \(x) ag_where(x > 0, x, x * negative_slope))
+  result <- elementwise(ctx, a, \(x) leaky_relu(x, negative_slope))
   if (inplace) in_place(result) else result
 }
 

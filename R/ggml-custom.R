@@ -57,7 +57,7 @@ ggml_custom <- function(ctx, name, args = NULL, ne, type = GGML_TYPE_F32,
 }
 
 named_op <- function(ctx, name, args) {
-  is_known <- is.character(name) && length(name) == 1L && name %in% ggml_custom_ops()
+  is_known <- is_one_string(name) && name %in% ggml_custom_ops()
   check(is_known, name, paste("one of", quoted(ggml_custom_ops())))
   kernel <- named_kernels[[name]]
   operands <- names(formals(kernel))[-1L]

@@ -54,7 +54,7 @@ ggml_backend_dev_get <- function(index) device_handle(entry_at(all_places(), ind
 #' @rdname ggml_backend_dev_count
 #' @export
 ggml_backend_dev_by_name <- function(name) {
-  check(is.character(name) && length(name) == 1L, name, "one string")
+  check(is_one_string(name), name, "one string")
   device_handle(Find(\(place) tolower(place_name(place)) %in% tolower(name), all_places()))
 }
 

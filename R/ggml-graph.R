@@ -81,7 +81,7 @@ ggml_graph_node <- function(graph, i) {
 #' @rdname ggml_build_forward_expand
 #' @export
 ggml_graph_get_tensor <- function(graph, name) {
-  check(is.character(name) && length(name) == 1L, name, "one string")
+  check(is_one_string(name), name, "one string")
   handle_of(Find(\(node) identical(node$name, name), graph_nodes(object_in(graph, "graph"))))
 }
 
@@ -118,8 +118,7 @@ ggml_graph_dump_dot <- function(graph, leafs = NULL, filename) {
   labels <- encodeString(node_labels(nodes), quote = "\"")
   boxes <- sprintf("  n%d [label=%s];", seq_along(nodes), labels)
   lines <- c("digraph {", boxes, unlist(edges), "}")
-  check_path(filename)
-  with_file_errors(writeLines(lines, filename), "write", filename)
+  write_atomically(filename, \(partial) writeLines(lines, partial))
   invisible()
 }
 

@@ -167,10 +167,6 @@ f32_type <- function() element_type(GGML_TYPE_F32)
 
 i32_type <- function() element_type(GGML_TYPE_I32)
 
-check_positions <- function(count) {
-  if (count > 2^24) stop_shape("positions are exact only up to 2^24, but %.0f are needed", count)
-}
-
 # `compute(run)` gives the parts of the result as engine tensors: see R/ggml-run.R.
 new_op <- function(ctx, sources, compute, sizes, type) {
   maker <- served_function()

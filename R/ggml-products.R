@@ -44,7 +44,7 @@ ggml_mul_mat <- function(ctx, a, b) {
   sizes <- replace(b$sizes, 1L, a$sizes[2L])
   if (is_packed_matrix(a)) {
     return(new_op(ctx, list(a, b), sizes = sizes, type = f32_type(), function(run) {
-      list(quantized_crossprod(run$stores[[a]], as_columns_of(read_value(b, run), a$sizes[1L])))
+      list(ag_matmul(run$stores[[a]], as_columns_of(read_value(b, run), a$sizes[1L])))
     }))
   }
   computed(ctx, list(a, b), \(x, y) shared_product(swapped_axes(x), y), sizes, f32_type())

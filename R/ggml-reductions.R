@@ -3,12 +3,6 @@ along_rows <- function(ctx, a, f, length = NULL, type = NULL) {
   computed(ctx, list(a), f, c(length %||% a$sizes[1L], a$sizes[-1L]), type %||% a$type)
 }
 
-# The positions on an axis of `length`, as a tensor that broadcasts along the others.
-positions_along <- function(length, axis) {
-  check_positions(length)
-  constant_tensor(seq_len(length) - 1, c(rep(1, axis - 1L), length))
-}
-
 #' Reductions, sorting and normalization of low-level tensors
 #'
 #' These work along the first axis, that is down R's columns, and positions count from 0.
@@ -60,8 +54,7 @@ ggml_argmax <- function(ctx, a) {
 sorted_positions <- function(ctx, a, is_descending, count) {
   force(is_descending)
   check_positions(float_in(a)$sizes[1L])
-  f <- \(x) sliced(argsort_columns(if (is_descending) -x else x), 1L, 0, count)
-  along_rows(ctx, a, f, count, i32_type())
+  along_rows(ctx, a, \(x) leading_positions(x, count, is_descending), count, i32_type())
 }
 
 #' @rdname ggml_sum
@@ -143,10 +136,6 @@ ggml_soft_max_ext <- function(ctx, a, mask = NULL, scale = 1, max_bias = 0) {
   computed(ctx, c(a, mask_in(mask, a$sizes)), f)
 }
 
-standardized <- function(x, eps, centers) {
-  engine_op("norm", "OP_NORMALIZE", x, eps, attributes = as.double(centers))
-}
-
 normalizing_op <- function(ctx, a, eps, f) {
   check(is_number(eps) && eps >= 0, eps, "a non-negative number")
   along_rows(ctx, a, f)
@@ -155,13 +144,13 @@ normalizing_op <- function(ctx, a, eps, f) {
 #' @rdname ggml_sum
 #' @export
 ggml_norm <- function(ctx, a, eps = 1e-5) {
-  normalizing_op(ctx, a, eps, \(x) standardized(x, eps, TRUE))
+  normalizing_op(ctx, a, eps, \(x) normalize_columns(x, eps, TRUE))
 }
 
 #' @rdname ggml_sum
 #' @export
 ggml_rms_norm <- function(ctx, a, eps = 1e-5) {
-  normalizing_op(ctx, a, eps, \(x) standardized(x, eps, FALSE))
+  normalizing_op(ctx, a, eps, \(x) normalize_columns(x, eps, FALSE))
 }
 
 #' @rdname ggml_sum
@@ -179,7 +168,7 @@ ggml_group_norm <- function(ctx, a, n_groups, eps = 1e-5) {
   normalizing_op(ctx, a, eps, function(x) {
     in_groups <- function(start, count, width) {
       groups <- as_columns_of(sliced(x, 3L, start, count), sizes[1L] * sizes[2L] * width)
-      reshaped(standardized(groups, eps, TRUE), replace(sizes, 3L, count))
+      reshaped(normalize_columns(groups, eps, TRUE), replace(sizes, 3L, count))
     }
     whole <- in_groups(0, sizes[3L] - last, width)
     if (last == 0) whole else joined(list(whole, in_groups(sizes[3L] - last, last, last)), 3L)

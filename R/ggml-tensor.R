@@ -87,7 +87,7 @@ ggml_new_i32 <- function(ctx, value) new_number(ctx, GGML_TYPE_I32, value)
 #' @export
 ggml_set_name <- function(tensor, name) {
   node <- node_in(tensor)
-  node$name <- check(is.character(name) && length(name) == 1L && !is.na(name), name, "one string")
+  node$name <- check(is_one_string(name), name, "one string")
   invisible(tensor)
 }
 

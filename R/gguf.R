@@ -68,7 +68,7 @@ gguf_header <- function(x) {
 # The header's row for one tensor.
 gguf_entry <- function(x, name) {
   header <- gguf_header(x)
-  check(is.character(name) && length(name) == 1L, name, "a single string")
+  check(is_one_string(name), name, "a single string")
   row <- tensor_rows(header, name)
   sizes <- c(header$shapes[[row]], 1L)
   list(

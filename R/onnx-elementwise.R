@@ -100,18 +100,18 @@ elementwise_operators <- c(
   Cast = function(x, to, saturate = 1) value_cast(x, onnx_type(to)),
   CastLike = function(x, like, saturate = 1) value_cast(x, like$type),
   Celu = function(x, alpha = 1) activation(x, \(x) either(x > 0, x, alpha * expm1(x / alpha))),
-  Elu = function(x, alpha = 1) activation(x, \(x) either(x > 0, x, alpha * expm1(x))),
+  Elu = function(x, alpha = 1) activation(x, \(x) elu(x, alpha)),
   Selu = function(x, alpha = 1.67326319217681884765625, gamma = 1.05070102214813232421875) {
-    activation(x, \(x) gamma * either(x > 0, x, alpha * expm1(x)))
+    activation(x, \(x) gamma * elu(x, alpha))
   },
   Gelu = function(x, approximate = "none") {
     is_exact <- one_of(approximate, c("none", "tanh")) == "none"
-    activation(x, if (is_exact) \(x) x * (0.5 + 0.5 * erf(x * sqrt(0.5))) else gelu)
+    activation(x, if (is_exact) exact_gelu else gelu)
   },
   HardSigmoid = function(x, alpha = 0.2, beta = 0.5) {
     activation(x, \(x) clipped(alpha * x + beta, 0, 1))
   },
-  LeakyRelu = function(x, alpha = 0.01) activation(x, \(x) either(x < 0, alpha * x, x)),
+  LeakyRelu = function(x, alpha = 0.01) activation(x, \(x) leaky_relu(x, alpha)),
   PRelu = function(x, slope, opset) {
     if (opset < 7 && rank_of(slope) == 1L) slope <- along_axis(slope, x, 1)
     value_mapped(\(x, slope) either(x < 0, x * slope, x), list(x, slope))

@@ -99,7 +99,7 @@ resize <- function(x, roi = NULL, scales = NULL, sizes = NULL, mode = "nearest",
   checked_shape(replace(x$shape, axes, sizes))
   y <- value_tensor(x)
   for (i in rev(which(scales != 1))) { # the last axis is the slowest to gather: do it while small
-    check_indexable(size <- x$shape[axes[i]])
+    check_positions(size <- x$shape[axes[i]])
     spend(16 * sizes[i])
     at <- source_coordinates(coordinate_transformation_mode, size, sizes[i], scales[i])
     rounding <- one_of(rep_len(nearest_mode, length(axes))[i], names(nearest_modes), "nearest_mode")

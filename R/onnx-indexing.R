@@ -9,7 +9,7 @@ value_positions <- function(index, size) {
 
 # The last axis of `index` holds a position along each axis of `shape`. Gives row-major positions.
 flat_positions <- function(index, shape) {
-  check_indexable(prod(shape))
+  check_positions(prod(shape))
   flat <- value_expanded(as_value(0, "double"), index$shape[-rank_of(index)])
   for (axis in seq_along(shape)) {
     at <- value_positions(value_gathered(index, rank_of(index), as_value(axis - 1)), shape[axis])
@@ -31,7 +31,7 @@ indexed_axes <- function(x, index, batch_dims = 0) {
 
 # `x` with `updates` put or added at `index` along `axis`. All three are tensors.
 scattered_into <- function(x, index, updates, axis, reduction, type) {
-  check_indexable(size <- sizes_of(x)[axis])
+  check_positions(size <- sizes_of(x)[axis])
   spread <- function(values) scatter_added(values, index, axis, size)
   flat <- function(tensor, type) device_value(tensor, prod(sizes_of(tensor)), type)
   if (one_of(reduction, c("none", "add")) == "add") {
@@ -50,7 +50,7 @@ scatter_elements <- function(x, index, updates, axis = 0, reduction = "none") {
     stop_shape("the indices and updates do not fit %s", bracketed(x$shape))
   }
   # The indices may cover only a corner of the other axes, so they are made positions in all of x.
-  check_indexable(prod(x$shape))
+  check_positions(prod(x$shape))
   flat <- as_value(0, "double")
   for (i in seq_along(x$shape)) {
     at <- if (i == axis) value_positions(index, x$shape[i]) else axis_positions(index, i)
@@ -68,13 +68,13 @@ axis_positions <- function(x, axis) {
 
 # For each row along the last axis of `x`, the elements at the positions in that row of `index`.
 value_picked <- function(x, index) {
-  check_indexable(x$shape[rank_of(x)])
+  check_positions(x$shape[rank_of(x)])
   device_value(gathered(value_tensor(x), value_tensor(index), 1L), index$shape, x$type)
 }
 
 position_of_extreme <- function(sign) {
   function(x, axis = 0, keepdims = 1, select_last_index = 0) {
-    check_indexable(size <- x$shape[axis <- axis_in(axis, rank_of(x))])
+    check_positions(size <- x$shape[axis <- axis_in(axis, rank_of(x))])
     if (select_last_index) x <- value_flipped(x, axis)
     at <- argmax_along(sign * value_tensor(x), engine_axis(x, axis))
     shape <- if (keepdims) replace(x$shape, axis, 1) else x$shape[-axis]
@@ -92,8 +92,8 @@ indexing_operators <- list(
   },
   TopK = function(x, k, axis = -1, largest = 1, sorted = 1) {
     x <- value_swapped(x, axis <- axis_in(axis, rank_of(x)))
-    order <- argsort_columns(value_tensor(x) * if (largest) -1 else 1)
-    order <- value_sliced(device_value(order, x$shape, "int64"), rank_of(x), 0, one_count(k))
+    shape <- replace(x$shape, rank_of(x), k <- one_count(k))
+    order <- device_value(leading_positions(value_tensor(x), k, largest != 0), shape, "int64")
     lapply(list(value_picked(x, order), order), value_swapped, axis)
   },
   OneHot = function(index, depth, values, axis = -1) {

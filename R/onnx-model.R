@@ -29,7 +29,7 @@
 #' onnx_graph_info(model)
 #' @export
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32") {
-  check(is_one_string(path), path, "a single file name")
+  check_path(path)
   if (!is.null(device)) device <- one_of(device, c("cpu", "vulkan"))
   are_shapes <- is.list(input_shapes) && has_all_names(input_shapes) &&
     all(vapply(input_shapes, are_counts, NA, 0:16))
@@ -51,8 +51,6 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   onnx_session(model)
   model
 }
-
-is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
 
 #' @export
 print.onnx_model <- function(x, ...) {

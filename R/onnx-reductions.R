@@ -37,7 +37,7 @@ value_reduced <- function(x, axes, kind) {
     data <- apply(array(x$data, sizes), 2L, reducers[[1L]])
     return(insist_exact(host_value(data, shape, x$type)))
   }
-  if (kind != "sum") check_indexable(sizes[1L])
+  if (kind != "sum") check_positions(sizes[1L])
   insist_exact(device_value(reducers[[2L]](value_tensor(x, sizes)), shape, x$type))
 }
 
@@ -81,8 +81,7 @@ over_rows <- function(x, axis, opset, f) {
 # Each run of `length` elements gets a mean square of 1, after losing its mean if `centered`.
 value_normalized <- function(x, length, epsilon, centered = TRUE) {
   runs <- value_tensor(x, checked_shape(c(length, prod(x$shape) / length)))
-  y <- engine_op("normalize", "OP_NORMALIZE", runs, epsilon, attributes = as.double(centered))
-  device_value(y, x$shape, x$type)
+  device_value(normalize_columns(runs, epsilon, centered), x$shape, x$type)
 }
 
 value_affine <- function(x, scale, bias = NULL) {

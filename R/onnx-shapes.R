@@ -24,7 +24,7 @@ value_padded <- function(x, axis, before, after, mode, fill) {
   value_gathered(x, axis, host_value(switch(mode,
     edge = clipped(at, 0, size - 1),
     wrap = at %% size,
-    reflect = size - 1 - abs(at %% max(1, 2 * size - 2) - (size - 1))
+    reflect = reflected(at, size)
   )))
 }
 

@@ -155,13 +155,9 @@ around <- function(shape, axes) {
 
 # 0 to `count - 1`, as an index that f32 holds.
 positions_to <- function(count) {
-  check_indexable(count)
+  check_positions(count)
   spend(count)
   seq_len(count) - 1
-}
-
-check_indexable <- function(count) {
-  if (count > 2^24) stop_shape("%.0f positions are more than the 2^24 that f32 can count", count)
 }
 
 # ---- Moving elements ----
@@ -238,7 +234,7 @@ value_gathered <- function(x, axis, index) {
   if (length(index$data) == 1L && !is_known(x)) {
     return(value_reshaped(value_sliced(x, axis, index$data, 1), shape))
   }
-  check_indexable(sizes[2L])
+  check_positions(sizes[2L])
   row <- c(1, prod(index$shape))
   device_value(gathered(value_tensor(x, sizes), value_tensor(index, row), 2L), shape, x$type)
 }
