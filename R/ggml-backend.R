@@ -80,8 +80,7 @@ ggml_backend_cpu_set_n_threads <- function(backend, n_threads) {
 #' @rdname ggml_backend_cpu_init
 #' @export
 ggml_backend_graph_compute <- function(backend, graph) {
-  backend <- object_in(backend, "backend")
-  compute_graph(graph, backend$place, FALSE, backend$threads)
+  .Call(ffi_compute_graph, backend, "backend", graph)
 }
 
 #' @rdname ggml_backend_cpu_init

@@ -27,6 +27,7 @@ ggml_init <- function(mem_size = 16 * 1024 * 1024, no_alloc = FALSE) {
   check(is_flag(no_alloc), no_alloc, "TRUE or FALSE")
   new_handle(
     "context",
+    place = cpu_place(fast = TRUE),
     size = as.double(mem_size), no_alloc = no_alloc, tensors = list(), graphs = list(), revision = 0
   )
 }

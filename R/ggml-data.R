@@ -30,7 +30,10 @@ set_all <- function(tensor, data, type = node_in(tensor)$type$name) {
   ggml_backend_tensor_set_data(tensor, data)
 }
 
-get_all <- function(tensor, type) read_data(typed_in(tensor, type, "tensor"))
+get_all <- function(tensor, type) {
+  typed_in(tensor, type, "tensor")
+  ggml_backend_tensor_get_data(tensor)
+}
 
 #' @rdname ggml_set_f32
 #' @export
@@ -47,17 +50,21 @@ ggml_get_i32 <- function(tensor) get_all(tensor, "i32")
 #' @rdname ggml_set_f32
 #' @export
 ggml_backend_tensor_set_data <- function(tensor, data, offset = 0) {
-  write_data(object_in(tensor, "tensor"), data, offset)
+  is_done <- !is.null(.Call(ffi_plain_write, tensor, data, offset))
+  if (!is_done) write_data(node_in(tensor), data, offset)
   invisible()
 }
 
 #' @rdname ggml_set_f32
 #' @export
 ggml_backend_tensor_get_data <- function(tensor, offset = 0, n_elements = NULL) {
-  if (is_weight_handle(tensor)) {
-    return(read_data(scratch_node(f32_type(), as.double(tensor)), offset, n_elements))
+  values <- .Call(ffi_plain_read, tensor, offset, n_elements)
+  if (!is.null(values)) {
+    return(values)
   }
-  read_data(object_in(tensor, "tensor"), offset, n_elements)
+  is_weight <- is_weight_handle(tensor)
+  node <- if (is_weight) scratch_node(f32_type(), as.double(tensor)) else node_in(tensor)
+  read_data(node, offset, n_elements)
 }
 
 read_data <- function(node, offset = 0, count = NULL) {
@@ -65,14 +72,14 @@ read_data <- function(node, offset = 0, count = NULL) {
     return(read_blocks(node, offset, count))
   }
   if (!node$is_dense) node <- packed_copy(node)
-  .Call(ffi_store_read, node$base$store %||% store_of(node$base), node$layout, offset, count)
+  .Call(ffi_store_read, store_of(node$base), node$layout, offset, count)
 }
 
 write_data <- function(node, data, offset = 0) {
   if (node$type$is_quantized) {
     write_blocks(node, data, offset)
   } else if (node$is_dense) {
-    .Call(ffi_store_write, node$base$store %||% store_of(node$base), node$layout, data, offset)
+    .Call(ffi_store_write, store_of(node$base), node$layout, data, offset)
   } else {
     packed <- packed_copy(node)
     write_data(packed, data, offset)

@@ -47,16 +47,16 @@ ggml_graph_expand <- function(graph, tensor) {
 #' @rdname ggml_build_forward_expand
 #' @export
 ggml_graph_compute <- function(ctx, graph) {
-  object_in(ctx, "context")
-  compute_graph(graph, cpu_place(fast = TRUE), FALSE)
+  .Call(ffi_compute_graph, ctx, "context", graph)
   invisible()
 }
 
 #' @rdname ggml_build_forward_expand
 #' @export
 ggml_graph_compute_with_ctx <- function(ctx, graph, n_threads = 0L) {
-  object_in(ctx, "context")
-  compute_graph(graph, cpu_place(fast = TRUE), FALSE, if (as_offsets(n_threads) > 0) n_threads)
+  threads <- if (as_offsets(n_threads) > 0) n_threads
+  backend <- new_handle("backend", place = place_of(ctx, "context"), threads = threads)
+  ggml_backend_graph_compute(backend, graph)
   invisible()
 }
 

@@ -18,14 +18,20 @@ append_to <- function(object, field, item) {
   object[[field]] <- items
 }
 
-object_in <- function(handle, kind, may_be_freed = FALSE) {
+object_in <- function(handle, kind) .Call(ffi_live_object, handle, kind)
+
+# The engine calls this for a handle that is not a live one of that kind.
+refuse_handle <- function(handle, kind) {
+  object_of_kind(handle, kind)
+  stop_engine(sprintf("Invalid %s pointer: it has been freed", kind), "freed")
+}
+
+# It may have been freed.
+object_of_kind <- function(handle, kind) {
   object <- .Call(ffi_unwrap, handle)
-  if (is.null(object) || object$kind != kind) {
-    found <- if (is.null(object)) describe(handle) else paste("a", object$kind)
+  if (!identical(object$kind, kind)) {
+    found <- if (is.null(object$kind)) describe(handle) else paste("a", object$kind)
     stop_argument("Invalid %s pointer: it is %s", kind, found)
-  }
-  if (!may_be_freed && any(object$is_freed, object$owner$is_freed)) {
-    stop_engine(sprintf("Invalid %s pointer: it has been freed", kind), "freed")
   }
   object
 }
@@ -34,7 +40,7 @@ check_alive <- function(object) object_in(handle_of(object), object$kind)
 
 # `release` gets the object, the first time only.
 free_handle <- function(handle, kind, release = identity) {
-  object <- object_in(handle, kind, may_be_freed = TRUE)
+  object <- object_of_kind(handle, kind)
   if (!object$is_freed) release(object)
   object$is_freed <- TRUE
   invisible()

@@ -124,12 +124,14 @@ methods::setMethod("%*%", c("ANY", "ggml_matrix"), \(x, y) ggml_matmul(x, y, y@d
 
 methods::setMethod("%*%", c("ggml_matrix", "ggml_matrix"), \(x, y) x %*% y@data)
 
-methods::setMethod("crossprod", "ggml_matrix", function(x, y = NULL, ...) {
-  ggml_crossprod(x, y, x@device, x@prec)
-})
-
-methods::setMethod("tcrossprod", "ggml_matrix", function(x, y = NULL, ...) {
-  ggml_tcrossprod(x, y, x@device, x@prec)
+# Before R 4.4 these two are not generic, and R would announce at install that it makes them so.
+suppressMessages({
+  methods::setMethod("crossprod", "ggml_matrix", function(x, y = NULL, ...) {
+    ggml_crossprod(x, y, x@device, x@prec)
+  })
+  methods::setMethod("tcrossprod", "ggml_matrix", function(x, y = NULL, ...) {
+    ggml_tcrossprod(x, y, x@device, x@prec)
+  })
 })
 
 methods::setMethod("dim", "ggml_matrix", \(x) dim(x@data))

@@ -51,7 +51,7 @@ add_node <- function(ctx, type, sizes, ...) {
     stop_shape("ne0 must be a multiple of %.0f for the type %s", type$block, type$name)
   }
   node <- new_object("tensor", owner = context, type = type, name = "", marks = character(), ...)
-  if (!context$no_alloc) node$place <- cpu_place(fast = TRUE)
+  if (!context$no_alloc) node$place <- context$place
   append_to(context, "tensors", node)
   set_layout(node, node, window_on(all_five(sizes)))
 }
@@ -134,7 +134,7 @@ require_shapes <- function(holds, rule, ...) {
 has_sizes <- function(node, ...) all(node$sizes == all_five(c(...)), na.rm = TRUE)
 
 require_type <- function(node, types, name) {
-  if (!node$type$name %in% types) {
+  if (!any(node$type$name == types)) {
     stop_argument(
       "%s: %s must be %s, not %s", op_name(served_function()), name,
       paste(toupper(types), collapse = " or "), toupper(node$type$name)
@@ -147,7 +147,7 @@ float_types <- c("f32", "f16", "bf16")
 
 integer_types <- c("i32", "i64")
 
-typed_in <- function(tensor, types, name) require_type(node_in(tensor), types, name)
+typed_in <- function(tensor, types, name) require_type(object_in(tensor, "tensor"), types, name)
 
 # An operand of arithmetic, which is f32: other types would lose digits, and must be cast first.
 float_in <- function(x) typed_in(x, float_types, deparse(substitute(x)))

@@ -1,4 +1,5 @@
-# A graph is computed by a `program`: its nodes, recorded once for one back end.
+# A graph is computed by a `program`: its nodes, recorded once for one `runner`'s place. That is
+# a context, a back end or a scheduler. src/r/ggml_calls.c replays it, and calls the functions here.
 
 # Everything that the roots need, each node after its sources, found without recursion.
 nodes_needed <- function(roots) {
@@ -42,22 +43,11 @@ drop_program <- function(graph) {
   graph$program <- NULL
 }
 
-revision_of <- function(contexts) {
-  revision <- 0
-  for (context in contexts) revision <- revision + context$revision
-  revision
-}
-
-current_program <- function(graph, place, is_scheduled) {
-  program <- graph$program
-  is_current <- !is.null(program) && program$place == place &&
-    program$is_scheduled == is_scheduled && program$revision == revision_of(program$contexts)
-  if (is_current) {
-    return(program)
-  }
+compile_graph <- function(graph, runner) {
+  is_scheduled <- isTRUE(runner$is_scheduled)
   drop_program(graph)
-  allocate_graph(graph, place, is_scheduled)
-  graph$program <- new_program(graph_nodes(graph), place, is_scheduled)
+  allocate_graph(graph, runner$place, is_scheduled)
+  graph$program <- new_program(graph_nodes(graph), runner$place, is_scheduled)
 }
 
 # A scheduler gives storage to inputs, outputs and roots, and the rest is never written out. Without
@@ -89,17 +79,22 @@ mirrors_in <- function(bindings) Filter(\(binding) binding$is_mirror, bindings)
 
 copy_store <- function(from, to) to$data <- from$data
 
-copy_in <- function(mirrors) for (each in mirrors) copy_store(store_of(each$base), each$store)
+copy_in <- function(mirrors, unused) {
+  for (each in mirrors) copy_store(store_of(each$base), each$store)
+}
 
-copy_out <- function(mirrors) for (each in mirrors) copy_store(each$store, store_of(each$base))
+copy_out <- function(mirrors, unused) {
+  for (each in mirrors) copy_store(each$store, store_of(each$base))
+}
 
 new_program <- function(nodes, place, is_scheduled) {
   written <- Filter(\(base) !is.null(base$place), written_bases(nodes))
   bindings <- lapply(distinct_objects(c(written, Filter(is_leaf, nodes))), binding_at, place)
   contexts <- fields_of(nodes, "owner")
-  list(
+  new_object(
+    "program",
     place = place, is_scheduled = is_scheduled,
-    contexts = contexts, revision = revision_of(contexts),
+    contexts = contexts, revisions = vapply(contexts, `[[`, 0, "revision"),
     inbound = Filter(\(mirror) is_leaf(mirror$base), mirrors_in(bindings)),
     outbound = mirrors_in(bindings[seq_along(written)]),
     replay = ag_capture(function() record_nodes(nodes, written, new_run(bindings)))
@@ -120,22 +115,8 @@ record_nodes <- function(nodes, written, run) {
   run$faults %||% if (length(written) == 0L) constant_tensor(0)
 }
 
-check_faults <- function(faults) {
+check_faults <- function(faults, unused) {
   if (any(faults > 0)) {
     stop_argument("%.0f of the indices in the graph are out of range (they count from 0)", faults)
   }
-}
-
-# `threads` caps their number for this call.
-compute_graph <- function(graph, place, is_scheduled, threads = NULL) {
-  program <- current_program(object_in(graph, "graph"), place, is_scheduled)
-  if (!is.null(threads) && threads < (before <- cpu_settings()$threads)) {
-    cpu_settings(threads = threads)
-    on.exit(cpu_settings(threads = before))
-  }
-  if (length(program$inbound) > 0L) copy_in(program$inbound)
-  faults <- with_place(place, program$replay())
-  if (!is.null(faults)) check_faults(faults)
-  if (length(program$outbound) > 0L) copy_out(program$outbound)
-  0L
 }

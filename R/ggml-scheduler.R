@@ -31,15 +31,13 @@ ggml_backend_sched_new <- function(backends, parallel = TRUE, graph_size = 2048)
   if (length(backends) == 0L) stop_argument("At least one backend is needed")
   first <- lapply(backends, object_in, "backend")[[1L]]
   backends <- c(backends, ggml_backend_cpu_init())
-  new_handle("scheduler", owner = first, place = first$place, backends = backends)
+  new_handle("scheduler", owner = first, place = first$place, is_scheduled = TRUE, backends = backends)
 }
 
 #' @rdname ggml_backend_sched_new
 #' @export
 ggml_backend_sched_alloc_graph <- function(sched, graph) {
-  sched <- object_in(sched, "scheduler")
-  current_program(object_in(graph, "graph"), sched$place, TRUE)
-  sched$has_graph <- TRUE
+  .Call(ffi_current_program, object_in(sched, "scheduler"), graph)
   TRUE
 }
 
@@ -50,9 +48,7 @@ ggml_backend_sched_reserve <- function(sched, graph) ggml_backend_sched_alloc_gr
 #' @rdname ggml_backend_sched_new
 #' @export
 ggml_backend_sched_graph_compute <- function(sched, graph) {
-  sched <- object_in(sched, "scheduler")
-  sched$has_graph <- TRUE
-  compute_graph(graph, sched$place, TRUE, sched$owner$threads)
+  .Call(ffi_compute_graph, sched, "scheduler", graph)
 }
 
 #' @rdname ggml_backend_sched_new

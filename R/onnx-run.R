@@ -63,6 +63,7 @@ shape_holding <- function(input, count, name) {
 #' @rdname onnx_run
 #' @export
 predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
+  chkDots(...)
   session <- onnx_session(object)
   declared <- session$graph$inputs
   if (!is.list(x) || is.data.frame(x)) {

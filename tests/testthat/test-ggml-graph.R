@@ -235,3 +235,14 @@ test_that("cross-entropy has the right gradients, also where a class is masked",
     expect_close(gradients[[2]][-2], -log_p[-2], 1e-5)
   }
 })
+
+test_that("a back end's device and threads last for one call, even one that fails", {
+  local_threads(2)
+  ctx <- ggml_init()
+  graph <- ggml_build_forward_expand(ctx, ggml_sqr(ctx, ggml_new_f32(ctx, 3)))
+  ggml_graph_compute(ctx, graph)
+  program <- object_in(graph, "graph")$program
+  program$replay <- function() stop("fast is ", modes()$fast, " on ", ggml_get_n_threads())
+  expect_error(ggml_graph_compute_with_ctx(ctx, graph, 1), "fast is TRUE on 1")
+  expect_equal(list(modes()$fast, ggml_get_n_threads()), list(FALSE, 2))
+})

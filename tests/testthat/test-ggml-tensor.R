@@ -130,3 +130,13 @@ test_that("the library tests itself and tells the time", {
   ggml_set_omp_threads(1)
   expect_identical(ggml_get_n_threads(), 1L)
 })
+
+test_that("a file's pointer is not taken for a handle", {
+  pointer <- .Call(ffi_wrap, new.env())
+  expect_refusal(ggml_get_f32(pointer), "Invalid tensor pointer")
+  expect_refusal(ggml_free(pointer), "Invalid context pointer")
+})
+
+test_that("code that is passed for a handle is not run", {
+  expect_refusal(ggml_nelements(quote(stop("was run"))), "Invalid tensor pointer")
+})

@@ -136,6 +136,7 @@ test_that("bad arguments are refused", {
   expect_refusal(onnx_run(model, list(x = 1:6, z = 1)), "inference failed: \"z\"")
   expect_refusal(onnx_run(model, list(x = factor(1:6))), "factor")
   expect_refusal(onnx_run(model, 1:6), "must be a list")
+  expect_warning(predict(model, 1:6, batchsize = 3), "batchsize")
   expect_refusal(onnx_inputs(list()), "a model from onnx_load()")
   expect_refusal(onnx_run(replace(model, "ptr", 1), list()), "model$ptr")
   expect_refusal(linear_model(device = "cuda"), "device should be one of")
