@@ -39,7 +39,7 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   # The folder is the one that was named, even if the file is a link.
   path <- file.path(normalizePath(dirname(path), mustWork = FALSE), basename(path))
   if (!file.exists(path)) stop_loading("%s: No such file or directory", quoted(path))
-  graph <- read_onnx_graph(path, input_shapes)
+  graph <- read_onnx_graph(path, as.list(input_shapes))
   graph <- c(graph, list(device = device, n_threads = n_threads, dtype = dtype))
   model <- structure(class = "onnx_model", list(
     ptr = .Call(ffi_wrap, list2env(list(onnx_graph = graph), parent = emptyenv())), path = path,

@@ -143,4 +143,5 @@ test_that("bad arguments are refused", {
   expect_refusal(linear_model(dtype = "int8"), "dtype should be one of")
   expect_refusal(linear_model(n_threads = 0), "n_threads")
   expect_refusal(linear_model(input_shapes = list(1)), "input_shapes")
+  expect_identical(onnx_inputs(linear_model(2, input_shapes = numeric())), onnx_inputs(model))
 })
