@@ -31,7 +31,10 @@ ggml_backend_sched_new <- function(backends, parallel = TRUE, graph_size = 2048)
   if (length(backends) == 0L) stop_argument("At least one backend is needed")
   first <- lapply(backends, object_in, "backend")[[1L]]
   backends <- c(backends, ggml_backend_cpu_init())
-  new_handle("scheduler", owner = first, place = first$place, is_scheduled = TRUE, backends = backends)
+  new_handle(
+    "scheduler",
+    owner = first, place = first$place, is_scheduled = TRUE, backends = backends
+  )
 }
 
 #' @rdname ggml_backend_sched_new

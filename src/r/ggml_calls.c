@@ -118,8 +118,9 @@ SEXP ffi_compute_graph(SEXP runner_handle, SEXP kind, SEXP graph) {
   SEXP program = PROTECT(ffi_current_program(runner, graph));
   copy_mirrors("copy_in", field_value(program, &INBOUND));
   SEXP faults = PROTECT(replay_program(program, field_or_null(backend, &THREADS)));
-  if (faults != R_NilValue && Rf_asReal(faults) > 0)
+  if (faults != R_NilValue && Rf_asReal(faults) > 0) {
     call_package("check_faults", faults, R_NilValue);
+  }
   copy_mirrors("copy_out", field_value(program, &OUTBOUND));
   UNPROTECT(2);
   return Rf_ScalarInteger(0);
