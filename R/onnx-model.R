@@ -29,7 +29,7 @@
 #' onnx_graph_info(model)
 #' @export
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32") {
-  check(is_one_string(path), path, "a single file name")
+  check_path(path)
   if (!is.null(device)) device <- one_of(device, c("cpu", "vulkan"))
   are_shapes <- is.list(input_shapes) && has_all_names(input_shapes) &&
     all(vapply(input_shapes, are_counts, NA, 0:16))
@@ -39,7 +39,7 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   # The folder is the one that was named, even if the file is a link.
   path <- file.path(normalizePath(dirname(path), mustWork = FALSE), basename(path))
   if (!file.exists(path)) stop_loading("%s: No such file or directory", quoted(path))
-  graph <- read_onnx_graph(path, input_shapes)
+  graph <- read_onnx_graph(path, as.list(input_shapes))
   graph <- c(graph, list(device = device, n_threads = n_threads, dtype = dtype))
   model <- structure(class = "onnx_model", list(
     ptr = .Call(ffi_wrap, list2env(list(onnx_graph = graph), parent = emptyenv())), path = path,
@@ -51,8 +51,6 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   onnx_session(model)
   model
 }
-
-is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
 
 #' @export
 print.onnx_model <- function(x, ...) {

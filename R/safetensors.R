@@ -50,7 +50,7 @@ safetensors_save <- function(tensors, path, dtype = "f32", metadata = NULL) {
   check_path(path)
   check(is.list(tensors) && has_distinct_names(tensors), tensors, "a list with distinct names")
   if ("__metadata__" %in% names(tensors)) stop_argument("no tensor can be named __metadata__")
-  are_strings <- all(vapply(metadata, \(x) is.character(x) && length(x) == 1L && !is.na(x), NA))
+  are_strings <- all(vapply(metadata, is_one_string, NA))
   check(are_strings && has_distinct_names(metadata), metadata, "strings with distinct names")
   check_stored_dtypes(dtype, names(tensors))
   entries <- Map(stored_entry, tensors, names(tensors), list(dtype))
@@ -68,7 +68,8 @@ has_distinct_names <- function(x) length(x) == 0L || (has_all_names(x) && !anyDu
 check_stored_dtypes <- function(dtype, tensor_names) {
   known <- .Call(ffi_element_names)
   labels <- names(dtype) %||% character(length(dtype))
-  check(is.character(dtype) && all(dtype %in% known), dtype, paste("among", quoted(known)))
+  are_known <- is.character(dtype) && length(dtype) > 0L && all(dtype %in% known)
+  check(are_known, dtype, paste("among", quoted(known)))
   unknown <- setdiff(labels, c("", tensor_names))
   if (length(unknown) > 0L) stop_argument("dtype names %s, which is no tensor", quoted(unknown[1L]))
   check(!anyDuplicated(labels), dtype, "one dtype for all doubles, and one for each name")
