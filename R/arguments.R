@@ -10,6 +10,8 @@ is_positive <- function(x) is_number(x) && is.finite(x) && x > 0
 
 is_share <- function(x) is_number(x) && x >= 0 && x <= 1
 
+is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
+
 is_tensor <- function(x) inherits(x, "ag_tensor")
 
 has_all_names <- function(x) !is.null(names(x)) && all(nzchar(names(x)) & !is.na(names(x)))

@@ -14,7 +14,8 @@ stop_engine <- function(message, kind) {
 is_our_frame <- function(frame) {
   home <- environment(sys.function(frame))
   package <- environment(is_our_frame)
-  identical(home, package) || identical(parent.env(home), package)
+  # A primitive, such as `$<-`, has no environment.
+  !is.null(home) && (identical(home, package) || identical(parent.env(home), package))
 }
 
 stop_argument <- function(format, ...) stop_engine(sprintf(format, ...), "argument")

@@ -1,8 +1,7 @@
 # The package's files, written so that a failure never leaves half of one at the user's path.
 
 check_path <- function(path) {
-  is_path <- is.character(path) && length(path) == 1L && !is.na(path) && nzchar(path)
-  check(is_path, path, "a single file name")
+  check(is_one_string(path) && nzchar(path), path, "a single file name")
 }
 
 # Gives `expr`, or stops with "cannot <verb> <path>: <why>". R reports a failed rename or a wrong

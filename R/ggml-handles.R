@@ -52,8 +52,6 @@ accept_handle <- function(handle, kind) {
   invisible()
 }
 
-is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
-
 # These check each argument under its own name.
 check_each <- function(test, what, ...) {
   names <- substitute(list(...))[-1L]

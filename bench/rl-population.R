@@ -1,11 +1,11 @@
 # Times one iteration of inst/examples/ppo.R for one agent and for a population, then trains that
 # population and checks that it learns.
 #
-# usage: Rscript bench/rl-population.R cpu|gpu [members]
+# usage: Rscript bench/rl-population.R [cpu|gpu] [members]
 source("inst/examples/ppo.R")
 source("bench/timing.R")
 arguments <- commandArgs(trailingOnly = TRUE)
-device <- arguments[1L]
+device <- c(arguments, "gpu")[1L]
 members <- as.integer(c(arguments[-1L], 256L)[1L])
 ag_device(device, fast = TRUE)
 set.seed(1)
@@ -19,8 +19,6 @@ time_iteration <- function(members) {
   iterate <- new_ppo(members)
   iterate(lr = 0)
   message(sprintf("building and recording %d: %.2f s", members, seconds_since(start)))
-  start <- Sys.time()
-  while (seconds_since(start) < 0.5) iterate(lr = 0) # a card needs that long to raise its clock
   line <- utils::capture.output(report("ggmlR", device, paste0("ppo-", members), \() iterate(0)))
   writeLines(line)
   as.double(sub(".*,", "", line))

@@ -8,6 +8,9 @@ report <- function(peer, device, workload, call) {
     as.double(Sys.time() - start, units = "secs") / count
   }
   if (seconds(1L) < 0.5) seconds(4L)
+  # Without CUDA, the driver lowers an idle card's clock, and takes a second to raise it.
+  warm <- Sys.time() + if (device == "gpu") 1.5 else 0
+  while (Sys.time() < warm) seconds(4L)
   count <- 1L # R's clock is too coarse to size a round from one short call
   while ((each <- seconds(count)) * count < 0.01) count <- count * 4L
   rounds <- replicate(7L, seconds(max(1L, as.integer(0.15 / each))))

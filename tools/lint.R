@@ -1,6 +1,7 @@
 # lintr on every R file, and codetools on the installed package.
 files <- system2("git", c("ls-files", shQuote("*.R")), stdout = TRUE)
-lints <- Filter(length, parallel::mclapply(files, lintr::lint, mc.cores = parallel::detectCores()))
+lint <- lintr::lint # loaded here, since its print method is needed here
+lints <- Filter(length, parallel::mclapply(files, lint, mc.cores = parallel::detectCores()))
 for (found in lints) print(found)
 
 problems <- character()

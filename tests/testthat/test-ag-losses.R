@@ -1,7 +1,12 @@
-huber <- function(a, b, delta) ifelse(abs(a - b) <= delta, (a - b)^2 / 2, delta * (abs(a - b) - delta / 2))
+huber <- function(a, b, delta) {
+  ifelse(abs(a - b) <= delta, (a - b)^2 / 2, delta * (abs(a - b) - delta / 2))
+}
 both <- list(any_values(), between(-0.9, 0.9))
 
-test_op("ag_huber_loss", \(a, b) ag_huber_loss(a, b, 0.7), \(a, b) mean(huber(a, b, 0.7)), both[[1L]], both[[2L]])
+test_op(
+  "ag_huber_loss", \(a, b) ag_huber_loss(a, b, 0.7), \(a, b) mean(huber(a, b, 0.7)),
+  both[[1L]], both[[2L]]
+)
 test_op(
   "ag_smooth_l1_loss", \(a, b) ag_smooth_l1_loss(a, b, 0.7, "none"), \(a, b) huber(a, b, 0.7) / 0.7,
   both[[1L]], both[[2L]]
@@ -19,7 +24,10 @@ test_op(
 test_op("ag_sd", ag_sd, sd)
 test_op("ag_sd of rows", \(x) ag_sd(x, dim = 1), \(x) apply(x, 1L, sd))
 test_op("ag_concat_cols", ag_concat_cols, cbind, any_values(), any_values(3, 2))
-test_op("rbind and cbind", \(a) cbind(rbind(a, NULL, a), rbind(a, -a)), \(a) cbind(rbind(a, a), rbind(a, -a)))
+test_op(
+  "rbind and cbind", \(a) cbind(rbind(a, NULL, a), rbind(a, -a)),
+  \(a) cbind(rbind(a, a), rbind(a, -a))
+)
 test_op("ag_take_cols", \(x) ag_take_cols(x, c(3, 0, 3)), \(x) x[, c(4, 1, 4)], captured = "cpu")
 
 test_on(real_devices, "the Huber loss of an infinite error has a finite gradient", {

@@ -24,7 +24,8 @@ philox_words <- function(key, index, stream) {
 test_on(all_devices, "ag_rand() gives Philox's numbers, eager and captured", {
   u <- philox_words(c(3, -0.5), 0:34, 7)
   draw_all <- function(key) {
-    sapply(c("uniform", "gumbel", "normal"), \(dist) ag_rand(key, dist, c(5, 7), 7), simplify = FALSE)
+    kinds <- c("uniform", "gumbel", "normal")
+    sapply(kinds, \(dist) ag_rand(key, dist, c(5, 7), 7), simplify = FALSE)
   }
   captured <- ag_capture(draw_all)
   expect_false(identical(captured(key = c(1, 2))$uniform, u[[1L]]))

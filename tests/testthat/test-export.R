@@ -99,7 +99,7 @@ test_on(all_devices, "exporting leaves everything as it was", {
     list(
       lapply(net$parameters(), \(p) list(p$data, p$device, p$dtype)), ag_buffer_read(buffer),
       net$training, inner$training, net$layers[[3L]]$training, modes(), .Random.seed,
-      kernel_counts(environment(captured))
+      recording_costs(environment(captured))
     )
   }
   before <- state()

@@ -8,9 +8,9 @@ interrupted <- function(device, prepare) {
     sent <- tempfile()
     command <- sprintf("(sleep 0.3; touch %s; kill -INT %d)", shQuote(sent), Sys.getpid())
     system(command, wait = FALSE)
-    tryCatch(job$endless(), interrupt = function(condition) {
-      list(waited = difftime(Sys.time(), file.mtime(sent), units = "secs"), found = job$after())
-    })
+    # A fit catches the interrupt itself, and warns.
+    tryCatch(job$endless(), interrupt = identity, ggmlR_warning_interrupted = identity)
+    list(waited = difftime(Sys.time(), file.mtime(sent), units = "secs"), found = job$after())
   })
 }
 
@@ -39,7 +39,7 @@ test_on(real_devices, "an interrupt ends a repeat between two runs", {
   expect_identical(outcome$found[["again"]], 1)
 })
 
-test_on("cpu", "an interrupted fit leaves a model that predicts as before", {
+test_on("cpu", "an interrupted fit ends at once, and leaves the model it was given as it was", {
   outcome <- interrupted(device, function() {
     x <- matrix(rnorm(256), 64)
     y <- factor(rep(1:2, 32))

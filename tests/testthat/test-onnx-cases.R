@@ -5,18 +5,20 @@ expect_outcomes <- function(cases, right, ...) {
   expect_gte(sum(outcomes == "right"), right)
 }
 
+every <- function(step, cases) cases[seq_along(cases) %% step == 1L]
+
 test_that("ONNX's node tests are right or refused on the CPU", {
   expect_outcomes(onnx_cases(), 701, "cpu")
 })
 
 test_that("they are when their inputs are known at load, too", {
-  expect_outcomes(onnx_cases()[c(TRUE, FALSE)], 344, "cpu", as_constants = TRUE)
+  expect_outcomes(every(2L, onnx_cases()), 344, "cpu", as_constants = TRUE)
 })
 
 # Each case costs lavapipe a pipeline or two. tools/onnx-cases runs them all.
 test_that("every twelfth of them is right or refused on a GPU", {
   skip_without_gpu()
-  expect_outcomes(onnx_cases()[c(TRUE, logical(11L))], 55, "vulkan")
+  expect_outcomes(every(12L, onnx_cases()), 55, "vulkan")
 })
 
 test_that("ONNX's tests of PyTorch's layers, in opset 6, are right or refused", {

@@ -53,7 +53,9 @@ INLINED Block part_of(Block block, int64_t row, int64_t rows, int64_t column, in
 }
 
 INLINED void prefetch_run(const Real *from, int64_t count) {
-  for (int64_t i = 0; i < count; i += CACHE_LINE / sizeof(Real)) __builtin_prefetch(from + i, 0, 2);
+  for (int64_t i = 0; i < count; i += CACHE_LINE / (int)sizeof(Real)) {
+    __builtin_prefetch(from + i, 0, 2);
+  }
 }
 
 // Packs rows of `a` as panels of TILE_ROWS, filled out to a whole vector.

@@ -1,6 +1,10 @@
 // The elementwise ops of ops/table.def. A constant `op` leaves only its own expression.
 #include "math.glsl"
 
+// Without `precise`, a driver may turn x - x into 0 and x / x into 1, where NaN is due.
+float difference(float a, float b) { precise float result = a - b; return result; }
+float quotient(float a, float b) { precise float result = a / b; return result; }
+
 float apply(uint op, float a, float b, float c) {
   switch (op) {
   case OP_NEGATE:           return -a;
@@ -21,9 +25,9 @@ float apply(uint op, float a, float b, float c) {
   case OP_SIGMOID:          return sigmoid(a);
   case OP_SOFTPLUS:         return relu(a) + exact_log1p(exact_exp(-abs(a)));
   case OP_ADD:              return a + b;
-  case OP_SUBTRACT:         return a - b;
+  case OP_SUBTRACT:         return difference(a, b);
   case OP_MULTIPLY:         return a * b;
-  case OP_DIVIDE:           return a / b;
+  case OP_DIVIDE:           return quotient(a, b);
   case OP_POWER:            return exact_power(a, b);
   case OP_MINIMUM:          return is_greater(a, b) || is_nan(b) ? b : a;
   case OP_MAXIMUM:          return is_greater(b, a) || is_nan(b) ? b : a;
