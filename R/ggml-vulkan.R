@@ -12,8 +12,8 @@
 #' @return `ggml_vulkan_available()` says whether the package was built with Vulkan, even if there
 #'   is no device. `ggml_vulkan_init()` gives a back end. `ggml_vulkan_device_memory()` gives a list
 #'   of the bytes that are `free` and their `total`. `ggml_vulkan_device_caps()` gives the device's
-#'   subgroups and push constants; the other features are reported as absent, since the kernels do
-#'   not use them.
+#'   subgroups, its push constants, and its matrix units if f16 products use them; the other
+#'   features are reported as absent, since the kernels do not use them.
 #' @examples
 #' ggml_vulkan_status()
 #' @export
@@ -64,12 +64,13 @@ ggml_vulkan_device_memory <- function(device = 0L) {
 #' @export
 ggml_vulkan_device_caps <- function(device = 0L) {
   traits <- as.list(.Call(ffi_vulkan_traits, vulkan_place(device)))
+  edge <- traits$fragment_edge
   list(
-    coopmat_support = FALSE, coopmat1_fa_support = FALSE, fp16 = FALSE, bf16 = FALSE,
+    coopmat_support = edge > 0L, coopmat1_fa_support = FALSE, fp16 = edge > 0L, bf16 = FALSE,
     integer_dot_product = FALSE, subgroup_size = traits$subgroup_size,
     subgroup_min_size = traits$subgroup_size, subgroup_max_size = traits$subgroup_size,
     subgroup_no_shmem = FALSE, wavefronts_per_simd = 0L, arch = "OTHER",
-    coopmat_m = 0L, coopmat_n = 0L, coopmat_k = 0L,
+    coopmat_m = edge, coopmat_n = edge, coopmat_k = edge,
     supports_256_push_constants = traits$push_constant_bytes >= 256L,
     max_push_constants_size = traits$push_constant_bytes,
     subgroup_shuffle = traits$has_shuffle == 1L, subgroup_vote = traits$has_vote == 1L

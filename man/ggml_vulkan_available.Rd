@@ -53,8 +53,8 @@ ggml_vulkan_hard_exit_available()
 \code{ggml_vulkan_available()} says whether the package was built with Vulkan, even if there
 is no device. \code{ggml_vulkan_init()} gives a back end. \code{ggml_vulkan_device_memory()} gives a list
 of the bytes that are \code{free} and their \code{total}. \code{ggml_vulkan_device_caps()} gives the device's
-subgroups and push constants; the other features are reported as absent, since the kernels do
-not use them.
+subgroups, its push constants, and its matrix units if f16 products use them; the other
+features are reported as absent, since the kernels do not use them.
 }
 \description{
 A software device, such as Mesa's lavapipe, is counted only where there is no hardware one.

@@ -22,6 +22,7 @@ Device *vulkan_device(int index);
 typedef struct {
   bool is_integrated, has_shuffle, has_vote;
   uint32_t subgroup_size, push_constant_bytes;
+  uint32_t fragment_edge; // of the matrix units; 0 if they are not in use
 } GpuTraits;
 
 // `device` is a result of vulkan_device().

@@ -15,5 +15,6 @@ GpuTraits vulkan_traits(const Device *device) {
                      .subgroup_size = subgroup.subgroupSize,
                      .has_shuffle = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
                      .has_vote = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT,
+                     .fragment_edge = gpu->fragment_edge,
                      .push_constant_bytes = gpu->properties.limits.maxPushConstantsSize};
 }

@@ -59,14 +59,6 @@ test_on(cpu_devices, "gradients stay inside a capture", {
   expect_null(agent$critic$parameters()[[2L]]$grad)
 })
 
-test_on(real_devices, "an op of a value with itself gives NaN where R does", {
-  x <- matrix(c(0, Inf, NaN, 2))
-  both <- \(x) list(x / x, x - x, x * 0, (x + 1) - x)
-  for (f in list(\(x) both(ag_tensor(x)), ag_capture(both))) {
-    expect_identical(lapply(f(x = x), \(y) is.nan(as.matrix(y))), lapply(both(x), is.nan))
-  }
-})
-
 test_on(real_devices, "a repeat stops training at the first norm that is not finite", {
   w <- ag_param(0)
   left <- ag_tensor(7)

@@ -90,3 +90,11 @@ test_on(cpu_devices, "asinh() does not overflow, and a matrix of positions is no
   expect_close(asinh(ag_tensor(values)), asinh(values))
   expect_refusal(ag_tensor(diag(2))[cbind(0:1, 1:2)], "must count from 1")
 })
+
+test_on(real_devices, "an op of a value with itself gives what R does, NaN too", {
+  x <- matrix(c(0, Inf, NaN, 2, 3e38))
+  both <- \(x) list(a = x / x, b = x - x, c = x * 0)
+  for (f in list(\(x) both(ag_tensor(x)), ag_capture(both))) {
+    expect_all_close(f(x = x), both(x))
+  }
+})

@@ -3,7 +3,13 @@
 
 // Without `precise`, a driver may turn x - x into 0 and x / x into 1, where NaN is due.
 float difference(float a, float b) { precise float result = a - b; return result; }
-float quotient(float a, float b) { precise float result = a / b; return result; }
+
+// A GPU multiplies by 1 / b, which above 2^126 is subnormal and counts as 0.
+float quotient(float a, float b) {
+  float scale = magnitude_bits(b) > 253u << 23 ? 0.25 : 1;
+  precise float result = (a * scale) / (b * scale);
+  return result;
+}
 
 float apply(uint op, float a, float b, float c) {
   switch (op) {
