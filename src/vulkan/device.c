@@ -52,10 +52,7 @@ static bool is_suitable(Gpu *gpu) {
   if (gpu->properties.apiVersion < VK_API_VERSION_1_2) return false;
   VkPhysicalDeviceVulkan11Properties limits = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
-  vk.GetPhysicalDeviceProperties2(
-      gpu->physical,
-      &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
-                                     .pNext = &limits});
+  read_properties(gpu, &limits);
   gpu->largest_allocation = limits.maxMemoryAllocationSize;
   gpu->subgroup_size = limits.subgroupSize;
   VkPhysicalDeviceVulkan12Features features = {

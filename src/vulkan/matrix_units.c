@@ -57,10 +57,7 @@ void enable_matrix_units(Gpu *gpu, VkPhysicalDeviceVulkan12Features *enabled) {
                          .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, .pNext = &offered});
   VkPhysicalDeviceVulkan12Properties rounding = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
-  vk.GetPhysicalDeviceProperties2(
-      gpu->physical,
-      &(VkPhysicalDeviceProperties2){.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2,
-                                     .pNext = &rounding});
+  read_properties(gpu, &rounding);
   bool has_all = rounding.shaderRoundingModeRTEFloat16 && matrices.is_supported &&
                  subgroups.computeFullSubgroups && offered.shaderFloat16 &&
                  offered.vulkanMemoryModel;

@@ -145,6 +145,9 @@ bool commands_submit(Gpu *gpu, VkCommandBuffer commands, VkFence fence);
 bool fence_create(Gpu *gpu, VkFence *fence);
 bool fence_wait(Gpu *gpu, VkFence fence);
 
+// traits.c. Fills one of Vulkan's property structures, which its `sType` names.
+void read_properties(const Gpu *gpu, void *properties);
+
 // matrix_units.c. For a device with these extensions, adds the features that it has to `enabled`.
 extern const char *const matrix_extensions[2];
 void enable_matrix_units(Gpu *gpu, VkPhysicalDeviceVulkan12Features *enabled);
