@@ -33,7 +33,9 @@ rounded <- function(v, e, steps, size = abs(v), is_open = FALSE) {
 # Data, which must have few enough digits for either precision.
 exactly <- function(v) {
   if (is.null(dim(v))) dim(v) <- c(length(v), 1L)
-  rounded(v + 0, 0, abs(v) < precision$tiny)
+  size <- abs(v)
+  is_ordinary <- all(size < precision$huge & (size > precision$tiny | size == 0))
+  if (!anyNA(v) && is_ordinary) list(v = v, e = 0 * size) else rounded(v, 0, size < precision$tiny)
 }
 
 roughly <- function(number) rounded(matrix(number), 0, 1)
@@ -43,18 +45,20 @@ stretch <- function(x, sizes) {
   if (own[1L] == sizes[1L] && own[2L] == sizes[2L]) {
     return(x)
   }
-  by_row <- own[1L] == 1L
-  list(v = matrix(x$v, sizes[1L], sizes[2L], by_row), e = matrix(x$e, sizes[1L], sizes[2L], by_row))
+  each <- if (own[1L] == 1L) sizes[1L] else 1L
+  v <- rep(x$v, each = each, length.out = sizes[1L] * sizes[2L])
+  e <- rep(x$e, each = each, length.out = length(v))
+  dim(v) <- dim(e) <- sizes
+  list(v = v, e = e)
 }
 
 # `f` for operands that broadcast.
 broadcasting <- function(f) {
   function(a, b, c = NULL) {
     sizes <- pmax.int(dim(a$v), dim(b$v), if (is.null(c)) 1L else dim(c$v))
-    if (is.null(c)) {
-      return(f(stretch(a, sizes), stretch(b, sizes)))
-    }
-    f(stretch(a, sizes), stretch(b, sizes), stretch(c, sizes))
+    a <- stretch(a, sizes)
+    b <- stretch(b, sizes)
+    if (is.null(c)) f(a, b) else f(a, b, stretch(c, sizes))
   }
 }
 

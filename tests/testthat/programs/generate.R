@@ -177,7 +177,8 @@ filled <- function(p, template, a) {
       if (is.call(code)) as.call(c(code[[1L]], lapply(as.list(code)[-1L], fill))) else code
     )
   }
-  if (prod(sizes) <= p$most) list(code = fill(template[[length(template)]]), sizes = sizes)
+  is_small <- prod(sizes) <= max(p$most, prod(own))
+  if (is_small) list(code = fill(template[[length(template)]]), sizes = sizes)
 }
 
 draw_write <- function(p) {

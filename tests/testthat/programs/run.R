@@ -3,7 +3,9 @@
 
 # The reference cannot see the package.
 plain <- new.env(parent = baseenv())
-for (file in c("bounds.R", "tape.R", "generate.R")) sys.source(file, plain, keep.source = FALSE)
+for (file in c("bounds.R", "tape.R", "generate.R")) {
+  for (code in parse(file, keep.source = FALSE)) eval(compiler::compile(code, plain), plain)
+}
 reference <- new.env(parent = plain)
 sys.source("reference.R", reference, keep.source = FALSE)
 random_program <- plain$random_program
