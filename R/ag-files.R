@@ -80,10 +80,8 @@ check_builder <- function(model_fn) {
 read_model_file <- function(path) {
   saved <- read_saved(path)
   is_ours <- is.list(saved) && identical(saved[["format"]], model_file_format)
-  if (is_ours && !isTRUE(saved[["version"]] == 1)) {
-    stop_argument("unsupported container version %s", describe(saved[["version"]]))
-  }
-  if (!is_ours || !is.list(saved[["parameters"]])) {
+  if (is_ours) check_not_newer(saved[["version"]], 1, "container")
+  if (!is_ours || !isTRUE(saved[["version"]] == 1) || !is.list(saved[["parameters"]])) {
     stop_argument("%s is not a container from ag_save_model()", quoted(path))
   }
   saved

@@ -60,6 +60,7 @@ ag_replay_buffer_load <- function(path, chunk = 65536L) {
   }
   is_serialized <- left >= 2 && identical(take("raw", 2, 1), charToRaw("X\n"))
   header <- if (is_serialized) read_plain_list(take)
+  check_not_newer(replay_version(header), 1, "replay buffer")
   if (!is_replay_header(header)) refuse("is not a replay buffer file")
   if (left < 4 * header$rows * header$size) refuse("is truncated")
 
@@ -74,6 +75,12 @@ ag_replay_buffer_load <- function(path, chunk = 65536L) {
     ag_buffer_write(memory$buf, values, first)
   })
   memory
+}
+
+replay_version <- function(header) {
+  format <- header[["format"]]
+  is_ours <- grepl("^ggmlR[.]replay_buffer[.]v[0-9]+$", format, useBytes = TRUE)
+  if (isTRUE(is_ours)) as.double(sub(".*v", "", format))
 }
 
 is_replay_header <- function(header) {

@@ -106,9 +106,7 @@ check_model_file <- function(saved, path) {
   if (!is_number(version) || is.null(saved[["model_class"]])) {
     stop_argument("%s is not a file written by ggml_save_model()", quoted(path))
   }
-  if (version > model_file_version) {
-    stop_argument("%s has format version %s, from a newer ggmlR", quoted(path), describe(version))
-  }
+  check_not_newer(version, model_file_version, "model file")
 }
 
 read_sequential <- function(saved) {
@@ -165,6 +163,7 @@ ggml_load_weights <- function(model, path) {
   if (!is.list(saved) || !is.list(saved[["weights"]]) || !is.list(saved[["architecture"]])) {
     stop_argument("Invalid weights file: %s is not from ggml_save_weights()", quoted(path))
   }
+  check_not_newer(saved[["version"]], 1, "weights file")
   theirs <- field_of_each(saved$architecture$layer_configs, "type")
   ours <- field_of_each(model$layers, "type")
   if (!identical(theirs, ours) || length(saved$weights) > length(ours)) {
