@@ -219,9 +219,16 @@ first_maximum <- function(x) {
 }
 
 # Softmax is the same whatever is subtracted from a column, so this needs no bound.
-column_offsets <- function(x) {
-  largest <- apply(x$v, 2L, max)
-  exactly(t(replace(largest, !is.finite(largest), 0)))
+column_maxima <- function(x) exactly(t(apply(x$v, 2L, max)))
+
+finite_or_zero <- function(x) exactly(replace(x$v, !is.finite(x$v), 0))
+
+# Where the largest of a column is infinite, its equals share all of the probability.
+below_largest <- function(x) {
+  largest <- stretch(column_maxima(x), dim(x$v))
+  y <- plus(x, negative(largest))
+  y$v[which(is.infinite(x$v) & x$v == largest$v)] <- 0
+  y
 }
 
 # Whether each of `actual` is allowed.

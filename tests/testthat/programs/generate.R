@@ -35,7 +35,7 @@ op_templates <- list(
   c(1, n) ~ ag_entropy(a),
   c(1, n) ~ ag_normal_log_prob(a, of(m, n), tanh(of(m, 1))),
   c(1, 1) ~ ag_mse_loss(a, of(m, n)),
-  c(1, 1) ~ ag_softmax_cross_entropy_loss(a, index(m, n)),
+  c(1, 1) ~ ag_softmax_cross_entropy_loss(rbind(a, of(1, n)), index(m + 1, n)),
   # Views, gathers and concatenation
   c(n, m) ~ t(a),
   c(n, m) ~ t(a * b) + of(n, m),
@@ -222,10 +222,12 @@ block <- function(...) as.call(c(quote(`{`), ...))
 # A forward pass, perhaps with a gradient in it; perhaps a write; then gradients, a step or both.
 draw_pass <- function(p, most) {
   forward <- c(draw_statements(p, most), loss <- draw_loss(p))
-  if (!p$is_wild && happens(0.15)) {
+  is_second_order <- !p$is_wild && happens(0.15)
+  if (is_second_order) {
     forward <- c(forward, draw_gradient(p, loss), draw_statements(p, 2L), loss <- draw_loss(p))
   }
-  steps <- happens(0.6)
+  # An optimizer skips a parameter with no gradient, which in second order may be one of zeros.
+  steps <- !is_second_order && happens(0.7)
   c(
     call("with_grad_tape", block(forward)),
     if (happens(0.3)) draw_write(p),
@@ -261,9 +263,4 @@ draw_tensor_program <- function() {
     quote(c(first = first, second = second, w = params, list(buffer = ag_buffer_read(buffer))))
   )
   list(code = code, data = p$data)
-}
-
-random_program <- function(seed) {
-  set.seed(seed, "Mersenne-Twister", "Inversion", "Rejection")
-  draw_tensor_program()
 }

@@ -52,7 +52,7 @@ ag_matmul <- differentiable(
 ag_detach <- differentiable(\(x) list(v = x$v, e = x$e))
 argmax <- differentiable(first_maximum)
 ag_log_softmax <- differentiable(
-  \(x) with_no_grad(log_shares(x - column_offsets(x))),
+  \(x) with_no_grad(log_shares(below_largest(x))),
   \(g, y, a) g - exp(y) * ag_sum(g, 2)
 )
 log_shares <- function(x) x - log(ag_sum(exp(x), 2))
@@ -97,7 +97,7 @@ ag_max <- function(x) ag_gather(x, argmax(x))
 
 ag_softmax <- function(x) exp(ag_log_softmax(x))
 ag_logsumexp <- function(x) {
-  offsets <- column_offsets(value_of(x))
+  offsets <- finite_or_zero(column_maxima(value_of(x)))
   log(ag_sum(exp(x - offsets), 2)) + offsets
 }
 ag_entropy <- function(x) {
@@ -144,34 +144,35 @@ with_no_grad <- function(expr) with_tape(FALSE, expr)
 ag_gradients <- function(loss, wrt) gradients_of(loss, list(wrt))[[1L]] %||% flat(y = wrt)
 backward <- function(loss) loss
 
-# `update(x, gradient, state, lr)` gives a parameter's new value, and may change its `state`.
+# `update(x, gradient, state, lr, t)` gives a parameter's value after step `t`, and changes `state`.
 new_optimizer <- function(params, lr, update) {
-  states <- lapply(params, \(x) list2env(list(t = 0, m = 0, v = 0)))
+  states <- lapply(params, \(x) list2env(list(m = 0, v = 0)))
+  t <- 0
   step <- function(loss) {
+    t <<- base::`+`(t, 1)
     Map(function(x, gradient, state) {
-      if (is.list(gradient)) overwrite(x, update(x, gradient, state, optimizer$lr))
+      if (is.list(gradient)) overwrite(x, update(x, gradient, state, optimizer$lr, t))
     }, params, gradients_of(loss, params), states)
   }
   optimizer <- list2env(list(lr = lr, step = step, zero_grad = \() NULL))
 }
 optimizer_sgd <- function(params, lr, momentum = NULL) {
-  new_optimizer(params, lr, function(x, g, state, lr) {
+  new_optimizer(params, lr, function(x, g, state, lr, t) {
     if (length(momentum)) g <- state$m <- momentum * state$m + g
     x - lr * g
   })
 }
 optimizer_rmsprop <- function(params, lr, alpha, eps) {
-  new_optimizer(params, lr, function(x, g, state, lr) {
+  new_optimizer(params, lr, function(x, g, state, lr, t) {
     state$v <- alpha * state$v + (1 - alpha) * (g * g)
     x - lr * (g / (sqrt(state$v) + eps))
   })
 }
 optimizer_adamw <- function(params, lr, beta1, beta2, eps, weight_decay) {
-  new_optimizer(params, lr, function(x, g, state, lr) {
-    state$t <- state$t + 1
+  new_optimizer(params, lr, function(x, g, state, lr, t) {
     state$m <- beta1 * state$m + (1 - beta1) * g
     state$v <- beta2 * state$v + (1 - beta2) * (g * g)
-    spread <- sqrt(state$v) / sqrt(1 - beta2^state$t) + eps
-    x * (1 - lr * weight_decay) - lr / (1 - beta1^state$t) * (state$m / spread)
+    spread <- sqrt(state$v) / sqrt(1 - beta2^t) + eps
+    x * (1 - lr * weight_decay) - lr / (1 - beta1^t) * (state$m / spread)
   })
 }

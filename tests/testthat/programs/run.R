@@ -3,12 +3,18 @@
 
 # The reference cannot see the package.
 plain <- new.env(parent = baseenv())
-for (file in c("bounds.R", "tape.R", "generate.R")) {
+for (file in c("bounds.R", "tape.R", "generate.R", "graphs.R")) {
   for (code in parse(file, keep.source = FALSE)) eval(compiler::compile(code, plain), plain)
 }
 reference <- new.env(parent = plain)
 sys.source("reference.R", reference, keep.source = FALSE)
-random_program <- plain$random_program
+
+is_graph_seed <- function(seed) seed %% 10L == 0L
+
+random_program <- function(seed) {
+  set.seed(seed, "Mersenne-Twister", "Inversion", "Rejection")
+  if (is_graph_seed(seed)) plain$draw_graph_program() else plain$draw_tensor_program()
+}
 
 cpu_settings <- utils::getFromNamespace("cpu_settings", "ggmlR")
 
@@ -16,12 +22,13 @@ cpu_settings <- utils::getFromNamespace("cpu_settings", "ggmlR")
 # those costs several pipelines.
 ways_to_run <- function(gpu_share, captured_share) {
   ways <- expand.grid(
-    way = c("eager", "captured"), precision = c("f64", "f32"), device = cpu_settings()$available,
-    share = 1, stringsAsFactors = FALSE
+    way = c("eager", "captured", "ggml graph"), precision = c("f64", "f32"),
+    device = cpu_settings()$available, share = 1, stringsAsFactors = FALSE
   )
+  ways <- ways[ways$way != "ggml graph" | ways$precision == "f32", ]
   if (gpu_share > 0) {
-    share <- c(gpu_share, gpu_share, captured_share)
-    way <- c("eager", "graph mode", "captured")
+    share <- c(gpu_share, gpu_share, captured_share, captured_share)
+    way <- c("eager", "graph mode", "captured", "ggml graph")
     ways <- rbind(ways, data.frame(way, precision = "f32", device = "gpu", share))
   }
   ways
@@ -31,6 +38,22 @@ ways_to_run <- function(gpu_share, captured_share) {
 uncaptured <- function(fn, params) {
   function(...) lapply(do.call(fn, lapply(list(...), ag_tensor)), as.matrix)
 }
+
+# What graphs.R adds to the interface.
+graph_functions <- list(
+  filled_tensor = function(ctx, values) {
+    tensor <- ggml_new_tensor(ctx, GGML_TYPE_F32, 3L, dim(values))
+    ggml_set_f32(tensor, c(values))
+    tensor
+  },
+  computed = function(ctx, nodes, outputs) {
+    graph <- ggml_build_forward_expand(ctx, nodes[[1L]])
+    for (node in nodes[-1L]) ggml_graph_expand(graph, node)
+    backend <- ggml_backend_init_by_name(if (ag_default_device() == "gpu") "Vulkan0" else "CPU")
+    ggml_backend_sched_graph_compute(ggml_backend_sched_new(list(backend)), graph)
+    lapply(outputs, ggml_get_f32)
+  }
+)
 
 use_way <- function(way) {
   if (way$device == "gpu") {
@@ -44,7 +67,8 @@ use_way <- function(way) {
 
 package_results <- function(program, way) {
   use_way(way)
-  variables <- c(program["data"], if (way$way != "captured") list(ag_capture = uncaptured))
+  variables <- c(program["data"], graph_functions)
+  if (way$way != "captured") variables$ag_capture <- uncaptured
   lapply(eval(program$code, variables, asNamespace("ggmlR")), as.matrix)
 }
 
@@ -100,7 +124,7 @@ run_programs <- function(seeds, ways) {
     expected <- sapply(c("f32", "f64"), reference_results, program = program, simplify = FALSE)
     elements <- lapply(expected, count_elements)
     problems <- NULL
-    for (i in which(stats::runif(1L) < ways$share)) {
+    for (i in which(stats::runif(1L) < ways$share & (ways$way == "ggml graph") == is_graph_seed(seed))) {
       way <- rows[[i]]
       problem <- tryCatch(
         difference(package_results(program, way), expected[[way$precision]]),
