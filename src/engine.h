@@ -22,5 +22,8 @@ void engine_start(void);
 // Sets the place of new tensors. A change runs the queue and releases every recording.
 bool engine_switch(Place place);
 
+// Frees the tapes, the queue, the plans and the threads, which all come back as they are needed.
+void engine_drop_caches(void);
+
 // Closes the devices and ends the threads. Tensors and recordings can still be released.
 void engine_stop(void);

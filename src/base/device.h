@@ -50,10 +50,17 @@ struct Device {
   bool (*download)(const Transfer *transfer);
   bool (*report_memory)(Device *device, MemoryReport *report);
 
+  // Fails once even the device's mapped memory must be left alone. Optional.
+  bool (*check_usable)(const Device *device);
+
+  // Waits until one more launch can be queued; it can be interrupted, as a download can. A GPU's.
+  bool (*make_room)(Device *device);
+
   // Working memory that `kernel` needs in the plan's arena. Optional.
   size_t (*scratch_bytes)(const Device *device, const struct Kernel *kernel);
 
-  // Runs a plan once, on a storage for each of its slots. That of the scalars is host memory.
+  // Runs a plan once, on a storage for each of its slots. That of the scalars is host memory. A
+  // plan that overwrites its inputs runs whole or not at all.
   bool (*launch)(Device *device, const struct Plan *plan, const Storage *slots);
 
   // Prepares a plan to run many times on fixed slots; `replay` returns when it has run. Optional:

@@ -5,6 +5,8 @@
 
 static Failure latest;
 
+bool (*is_interrupt_pending)(void);
+
 void failure_record(FailureKind kind, const char *format, ...) {
   Failure failure = {.kind = kind};
   va_list arguments;

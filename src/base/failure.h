@@ -12,6 +12,7 @@ typedef enum {
   FAILURE_FREED,
   FAILURE_CAPTURE,
   FAILURE_FILE,
+  FAILURE_INTERRUPT,
 } FailureKind;
 
 typedef struct {
@@ -19,7 +20,11 @@ typedef struct {
   char message[1024];
 } Failure;
 
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#ifdef __clang__
+#define PRINTF_LIKE(index) __attribute__((format(printf, index, (index) + 1)))
+#else // on Windows, GCC takes plain "printf" to be Microsoft's old dialect
+#define PRINTF_LIKE(index) __attribute__((format(gnu_printf, index, (index) + 1)))
+#endif
 
 // Records a failure. The arguments may quote the previous one.
 void failure_record(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
@@ -28,3 +33,7 @@ void failure_record(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
 #define FAIL(...) (failure_record(__VA_ARGS__), false)
 
 const Failure *last_failure(void);
+
+// The host program may supply this. A long wait then ends in FAILURE_INTERRUPT once it gives true,
+// if nothing is left half done by that.
+extern bool (*is_interrupt_pending)(void);

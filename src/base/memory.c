@@ -6,12 +6,27 @@
 
 #include "base/failure.h"
 
-static uint64_t allocation_count;
+static uint64_t allocation_count, free_count;
+static struct { int64_t allowed, refused, seen; } injected;
+
+int64_t memory_inject_failures(int64_t allowed, int64_t refused) {
+  int64_t failed = larger(0, injected.seen - injected.allowed);
+  injected.allowed = allowed;
+  injected.refused = refused;
+  injected.seen = 0;
+  return failed;
+}
+
+bool memory_is_refused(void) {
+  if (injected.seen == injected.allowed + injected.refused) return false;
+  return ++injected.seen > injected.allowed;
+}
 
 // Windows has no aligned_alloc, so the distance to malloc's pointer is kept in the byte before
 // ours.
 void *memory_allocate(size_t bytes) {
-  unsigned char *start = bytes < SIZE_MAX / 2 ? malloc(bytes + CACHE_LINE) : NULL;
+  bool may_try = bytes < SIZE_MAX / 2 && !memory_is_refused();
+  unsigned char *start = may_try ? malloc(bytes + CACHE_LINE) : NULL;
   if (!start) {
     failure_record(FAILURE_MEMORY, "cannot allocate %.1f MB of memory", (double)bytes / 1e6);
     return NULL;
@@ -31,10 +46,14 @@ void *memory_zeroed(size_t count, size_t item_bytes) {
 
 void memory_free(void *memory) {
   unsigned char *bytes = memory;
-  if (bytes) free(bytes - bytes[-1]);
+  if (!bytes) return;
+  free_count++;
+  free(bytes - bytes[-1]);
 }
 
 uint64_t memory_allocation_count(void) { return allocation_count; }
+
+uint64_t memory_live_count(void) { return allocation_count - free_count; }
 
 bool array_grow(void *items_pointer, int *capacity, int64_t needed, size_t item_bytes) {
   if (needed > INT_MAX / 2) return FAIL(FAILURE_MEMORY, "a list has outgrown 2^30 entries");

@@ -19,8 +19,14 @@ void *memory_allocate(size_t bytes);
 void *memory_zeroed(size_t count, size_t item_bytes);
 void memory_free(void *memory);
 
-// How many allocations there have been. Tests use it to show that a replay makes none.
+// For tests: how many allocations there have been, and how many have not been freed.
 uint64_t memory_allocation_count(void);
+uint64_t memory_live_count(void);
+
+// For tests: after `allowed` more allocations, on the host or a GPU, the next `refused` fail. Gives
+// how many did since the last call.
+int64_t memory_inject_failures(int64_t allowed, int64_t refused);
+bool memory_is_refused(void);
 
 // A growable array. It starts zeroed.
 #define ARRAY(type)                                                                                \

@@ -7,18 +7,24 @@ void engine_start(void) {
 
 bool engine_switch(Place place) {
   if (place.device == modes.place.device && place.dtype == modes.place.dtype) return true;
-  if (!check_not_recording("switching the device") || !queue_flush()) return false;
+  if (!check_not_recording("switching the device")) return false;
+  // A GPU that is gone must not bar the way to the CPU. Its queued results fail when they are read.
+  if (!queue_flush() && last_failure()->kind != FAILURE_DEVICE) return false;
   recordings_release_all();
   modes.place = place;
   modes.switches++;
   return true;
 }
 
-void engine_stop(void) {
-  recordings_release_all();
+void engine_drop_caches(void) {
   tape_shut_down();
   queue_shut_down();
   plan_cache_clear();
-  vulkan_stop();
   cpu_stop();
+}
+
+void engine_stop(void) {
+  recordings_release_all();
+  engine_drop_caches();
+  vulkan_stop();
 }

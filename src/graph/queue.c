@@ -113,6 +113,7 @@ bool batch_open(Batch *batch, Place place, bool writes) {
   Trace *trace = diverted ? diverted : place.device->is_host ? &host_trace : &gpu_trace;
   bool changes_gpu = trace == &gpu_trace && gpu_trace.place.device != place.device;
   if ((writes || changes_gpu) && !queue_flush()) return false;
+  if (trace == &gpu_trace && !place.device->make_room(place.device)) return false;
   trace->place = place;
   *batch = (Batch){trace, trace_mark(trace), writes};
   return true;

@@ -199,7 +199,8 @@ bool recording_is_current(const Recording *recording) {
       return false;
     }
   }
-  return contents->is_ready;
+  const Device *device = contents->is_ready ? contents->plan->place.device : NULL;
+  return device && (!device->check_usable || device->check_usable(device));
 }
 
 // While earlier runs are queued, new scalars must reach the device in turn with them.

@@ -33,8 +33,8 @@ Tensor *recording_checks(const Recording *recording);
 bool recording_finish(Recording *recording);
 void recording_free(Recording *recording);
 
-// False once the device has been switched, or a tensor that it uses has been moved, frozen, thawed
-// or freed.
+// False once the device has been switched or lost, or a tensor that it uses has been moved, frozen,
+// thawed or freed; also on a GPU in a forked child. Its inputs must not be touched then.
 bool recording_is_current(const Recording *recording);
 
 // Writes the scalars of run number `run`.

@@ -45,6 +45,7 @@ static bool place_results(Compilation *compilation) {
       if (!copy || !ARRAY_APPEND(compilation->steps, copy)) return false;
     }
     compilation->homes[result->node->index].slot = result->slot;
+    compilation->plan->overwrites |= result->overwrites != NULL;
   }
   return true;
 }

@@ -83,4 +83,5 @@ typedef struct Plan {
   size_t arena_bytes;
   double *constants;
   int scalar_count, constant_count;
+  bool overwrites; // one of its inputs
 } Plan;

@@ -87,6 +87,11 @@ SEXP new_matrix(const Shape *shape) {
   if (larger(rows, larger(columns, members)) > INT_MAX) {
     stop(FAILURE_SHAPE, "an R matrix cannot be %s", shape_text(shape).text);
   }
-  return members == 1 ? Rf_allocMatrix(REALSXP, (int)rows, (int)columns)
-                      : Rf_alloc3DArray(REALSXP, (int)rows, (int)columns, (int)members);
+  SEXP matrix = PROTECT(allocate_vector(REALSXP, shape_count(shape)));
+  SEXP sizes = PROTECT(Rf_allocVector(INTSXP, members == 1 ? 2 : 3));
+  memcpy(INTEGER(sizes), (int[]){(int)rows, (int)columns, (int)members},
+         sizeof(int) * (size_t)XLENGTH(sizes));
+  Rf_dimgets(matrix, sizes);
+  UNPROTECT(2);
+  return matrix;
 }

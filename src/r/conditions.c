@@ -2,7 +2,20 @@
 
 #include "r/glue.h"
 
+#include <R_ext/GraphicsEngine.h> // declares R's interrupt flags
+#include <R_ext/Utils.h>
+
 const char *caller = "ggmlR";
+
+#ifdef _WIN32
+LibExtern int UserBreak;
+#define R_interrupts_pending UserBreak
+#endif
+
+// R_CheckUserInterrupt() would run handlers and jump, in the middle of an engine call.
+static bool has_interrupt(void) { return R_interrupts_pending && !R_interrupts_suspended; }
+
+void conditions_start(void) { is_interrupt_pending = has_interrupt; }
 
 // A symbol's text is never freed.
 void set_caller(SEXP name) { caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(name, 0)))); }
@@ -22,9 +35,10 @@ SEXP call_package(const char *function, SEXP first, SEXP second) {
 
 void stop(FailureKind kind, const char *format, ...) {
   static const char *const kinds[] = {
-      [FAILURE_ARGUMENT] = "argument", [FAILURE_SHAPE] = "shape", [FAILURE_MEMORY] = "memory",
-      [FAILURE_DEVICE] = "device",     [FAILURE_FREED] = "freed", [FAILURE_CAPTURE] = "capture",
-      [FAILURE_FILE] = "file"};
+      [FAILURE_ARGUMENT] = "argument", [FAILURE_SHAPE] = "shape",     [FAILURE_MEMORY] = "memory",
+      [FAILURE_DEVICE] = "device",     [FAILURE_FREED] = "freed",     [FAILURE_CAPTURE] = "capture",
+      [FAILURE_FILE] = "file",         [FAILURE_INTERRUPT] = "device"};
+  if (kind == FAILURE_INTERRUPT) R_CheckUserInterrupt(); // returns only if a handler resumes
   char message[sizeof last_failure()->message];
   int used = snprintf(message, sizeof message, "%s: ", caller);
   va_list arguments;
@@ -34,4 +48,29 @@ void stop(FailureKind kind, const char *format, ...) {
   SEXP text = PROTECT(Rf_mkString(message));
   call_package("stop_engine", text, PROTECT(Rf_mkString(kinds[kind])));
   Rf_error("%s", message); // not reached
+}
+
+typedef struct {
+  SEXPTYPE type;
+  R_xlen_t length;
+} Request;
+
+static SEXP try_request(void *request) {
+  return Rf_allocVector(((Request *)request)->type, ((Request *)request)->length);
+}
+
+static SEXP give_nothing(SEXP error, void *unused) {
+  (void)error, (void)unused;
+  return R_NilValue;
+}
+
+SEXP allocate_vector(SEXPTYPE type, R_xlen_t length) {
+  const double WORTH_CATCHING = 16e6; // bytes; catching R's error costs tens of microseconds
+  double bytes = (double)length * (type == REALSXP ? sizeof(double) : 1);
+  if (bytes < WORTH_CATCHING) return Rf_allocVector(type, length);
+  const char *before = caller;
+  SEXP vector = R_tryCatchError(try_request, &(Request){type, length}, give_nothing, NULL);
+  caller = before;
+  if (vector == R_NilValue) stop(FAILURE_MEMORY, "cannot allocate %.1f MB of memory", bytes / 1e6);
+  return vector;
 }

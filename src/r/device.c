@@ -138,7 +138,7 @@ SEXP ffi_cpu_settings(SEXP instruction_set, SEXP threads) {
 }
 
 SEXP ffi_set_cache_folder(SEXP path) {
-  vulkan_set_cache_folder(Rf_translateChar(STRING_ELT(path, 0)));
+  vulkan_set_cache_folder(LENGTH(STRING_ELT(path, 0)) ? as_path(path, "GGMLR_CACHE") : "");
   return R_NilValue;
 }
 

@@ -28,6 +28,8 @@
 extern const char *caller;
 void set_caller(SEXP name);
 
+void conditions_start(void);
+
 _Noreturn void stop(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
 
 // Raises the engine's last failure unless `succeeded`.
@@ -37,6 +39,9 @@ static inline void must(bool succeeded) {
 
 // Calls one of the package's R functions.
 SEXP call_package(const char *function, SEXP first, SEXP second);
+
+// A raw or double vector. If it is too large, the error is ours rather than R's unclassed one.
+SEXP allocate_vector(SEXPTYPE type, R_xlen_t length);
 
 // ---- arguments.c ----
 

@@ -54,23 +54,26 @@ static void finalize(SEXP handle) {
   tensor_release(tensor);
 }
 
-// A collection leaves a GPU idle, so tensors of `bytes` each get more room where there is plenty.
-static size_t spacing_for(Device *device, size_t bytes) {
+// A collection leaves a GPU idle, so they are far apart where tensors are large or many. Dead ones
+// never get more than half of what is free, since a plan's working memory cannot wait for R.
+static size_t spacing_for(Device *device, size_t bytes, size_t live) {
   MemoryReport report;
   if (!device->report_memory(device, &report)) return LEAST_SPACING;
-  return (size_t)larger(LEAST_SPACING, smaller(32 * (int64_t)bytes, (int64_t)(report.total / 32)));
+  int64_t wanted = larger((int64_t)live, smaller(32 * (int64_t)bytes, (int64_t)report.total / 32));
+  return (size_t)larger(LEAST_SPACING, smaller(wanted, (int64_t)report.free / 2));
 }
 
 // A handle that outlives one minor collection is old, and only a full one finds it dead. So that
-// follows once the survivors have grown by half.
-static void collect(bool fully, size_t spacing) {
+// follows once the survivors have taken half of the room.
+static void collect(bool fully, Device *device, size_t bytes) {
   static size_t live_after_full;
   if (!fully) call_package("collect_garbage", Rf_ScalarLogical(FALSE), R_NilValue);
-  fully |= storage_bytes_in_use() > live_after_full + (live_after_full + spacing) / 2;
+  fully |=
+      storage_bytes_in_use() > live_after_full + spacing_for(device, bytes, live_after_full) / 2;
   if (fully) call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
   size_t live = storage_bytes_in_use();
   if (fully || live < live_after_full) live_after_full = live;
-  collect_at = live + (live > spacing ? live : spacing);
+  collect_at = live + spacing_for(device, bytes, live);
 }
 
 // Does what can jump before an engine-owned tensor is attached. The caller stores the result in the
@@ -83,10 +86,10 @@ static SEXP prepare_for_engine(SEXP handle) {
 // Collects before a large tensor is made rather than after, when it would survive and grow old.
 static Tensor *allocate(Place place, const Shape *shape, DType label) {
   size_t bytes = (size_t)shape_count(shape) * dtype_bytes(stored_dtype(place, label));
-  if (storage_bytes_in_use() + bytes > collect_at) collect(false, spacing_for(place.device, bytes));
+  if (storage_bytes_in_use() + bytes > collect_at) collect(false, place.device, bytes);
   Tensor *tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   if (!tensor && last_failure()->kind == FAILURE_MEMORY) {
-    collect(true, LEAST_SPACING);
+    collect(true, place.device, bytes);
     tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   }
   must(tensor);

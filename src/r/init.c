@@ -26,6 +26,7 @@ void R_init_ggmlR(DllInfo *library) {
   R_useDynamicSymbols(library, FALSE);
 
   engine_start();
+  conditions_start();
   handles_start(library);
   gradients_start(library);
   ops_start();

@@ -38,7 +38,7 @@ static Header header_of(const Tensor *tensor, DType dtype, size_t data_offset) {
 SEXP saved_with_tensor(Place place, const Shape *shape, DType label, Tensor **tensor) {
   enum { FRONT = sizeof(Header) + sizeof(Tensor) + CACHE_LINE };
   size_t data_bytes = (size_t)shape_count(shape) * dtype_bytes(place.dtype);
-  SEXP bytes = Rf_allocVector(RAWSXP, (R_xlen_t)(FRONT + data_bytes));
+  SEXP bytes = allocate_vector(RAWSXP, (R_xlen_t)(FRONT + data_bytes));
   unsigned char *start = RAW(bytes),
                 *data = start + FRONT - (uintptr_t)(start + FRONT) % CACHE_LINE;
   memset(start, 0, FRONT);
@@ -112,7 +112,7 @@ static R_xlen_t saved_length(const Tensor *tensor) {
 static SEXP make_bytes(SEXP stand_in) {
   caller = "saving a tensor";
   const Tensor *tensor = subject_of(stand_in);
-  SEXP bytes = Rf_allocVector(RAWSXP, saved_length(tensor));
+  SEXP bytes = allocate_vector(RAWSXP, saved_length(tensor));
   Header header = header_of(tensor, saved_dtype(tensor), sizeof header);
   memcpy(RAW(bytes), &header, sizeof header);
   must(!header.has_value || tensor_read(tensor, 0, shape_count(&tensor->shape),

@@ -5,12 +5,14 @@
 
 // Blocking on a fence costs about 25 us more than polling it, which is much of a small step.
 static const double POLL_SECONDS = 2e-3;
+static const uint64_t SLICE_NANOSECONDS = 50000000;
 
 static double submit_count;
 
 double vulkan_submit_count(void) { return submit_count; }
 
 void command_barrier(VkCommandBuffer commands, Barrier barrier) {
+  if (!commands) return; // a rehearsal
   enum {
     KERNELS = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
     ALL_WORK = KERNELS | VK_PIPELINE_STAGE_TRANSFER_BIT,
@@ -40,44 +42,49 @@ bool commands_allocate(Gpu *gpu, VkCommandBufferLevel level, VkCommandBuffer *co
   return gpu_check(gpu, vk.AllocateCommandBuffers(gpu->handle, &info, commands), "record commands");
 }
 
-bool commands_begin(Gpu *gpu, VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
+VkResult commands_begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
   VkCommandBufferInheritanceInfo nothing = {.sType =
                                                 VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_INFO};
   VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                    .flags = usage,
                                    .pInheritanceInfo = &nothing};
-  return gpu_check(gpu, vk.BeginCommandBuffer(commands, &info), "record commands");
+  return vk.BeginCommandBuffer(commands, &info);
 }
 
 // A fence alone does not make a device's writes visible to the host.
-bool commands_end(Gpu *gpu, VkCommandBuffer commands) {
+VkResult commands_end(VkCommandBuffer commands) {
   command_barrier(commands, BARRIER_BEFORE_HOST);
-  return gpu_check(gpu, vk.EndCommandBuffer(commands), "record commands");
+  return vk.EndCommandBuffer(commands);
 }
 
-bool commands_submit(Gpu *gpu, VkCommandBuffer commands, VkFence fence) {
+VkResult commands_submit(const Gpu *gpu, VkCommandBuffer commands, VkFence fence) {
   VkSubmitInfo info = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                        .commandBufferCount = 1,
                        .pCommandBuffers = &commands};
   submit_count++;
-  return gpu_check(gpu, vk.QueueSubmit(gpu->queue, 1, &info, fence), "submit work");
+  return vk.QueueSubmit(gpu->queue, 1, &info, fence);
 }
 
 bool fence_create(Gpu *gpu, VkFence *fence) {
   VkFenceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-  return gpu_check(gpu, vk.CreateFence(gpu->handle, &info, NULL, fence), "create a fence");
+  return gpu_check_made(gpu, vk.CreateFence(gpu->handle, &info, NULL, fence), fence,
+                        "create a fence");
 }
 
 // Also resets the fence. Polling a software device would only take a processor from it.
-bool fence_wait(Gpu *gpu, VkFence fence) {
+bool fence_wait(Gpu *gpu, VkFence fence, Patience patience) {
   double end = gpu_is_software(gpu) ? 0 : system_seconds() + POLL_SECONDS;
   VkResult status = vk.GetFenceStatus(gpu->handle, fence);
   while (status == VK_NOT_READY && system_seconds() < end) {
     status = vk.GetFenceStatus(gpu->handle, fence);
   }
-  if (status == VK_NOT_READY) {
-    status = vk.WaitForFences(gpu->handle, 1, &fence, VK_TRUE, UINT64_MAX);
+  while (status == VK_NOT_READY || status == VK_TIMEOUT) {
+    if (status == VK_TIMEOUT && patience == WAIT_UNTIL_INTERRUPTED && is_interrupt_pending &&
+        is_interrupt_pending()) {
+      return FAIL(FAILURE_INTERRUPT, "the wait for the GPU was interrupted");
+    }
+    status = vk.WaitForFences(gpu->handle, 1, &fence, VK_TRUE, SLICE_NANOSECONDS);
   }
   if (status == VK_SUCCESS) status = vk.ResetFences(gpu->handle, 1, &fence);
-  return gpu_check(gpu, status, "finish its work");
+  return gpu_check_vital(gpu, status, "finish its work");
 }

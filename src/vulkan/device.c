@@ -34,6 +34,20 @@ bool gpu_check(Gpu *gpu, VkResult result, const char *action) {
   return api_check(result, action);
 }
 
+bool gpu_check_made(Gpu *gpu, VkResult result, void *handle, const char *action) {
+  if (result != VK_SUCCESS) memset(handle, 0, sizeof(uint64_t));
+  return gpu_check(gpu, result, action);
+}
+
+bool gpu_check_vital(Gpu *gpu, VkResult result, const char *action) {
+  if (api_check(result, action)) return true;
+  gpu->is_lost = true;
+  return result != VK_ERROR_DEVICE_LOST &&
+         FAIL(FAILURE_DEVICE, "the GPU was lost: %s", last_failure()->message);
+}
+
+static bool check_usable(const Device *device) { return gpu_check_usable((const Gpu *)device); }
+
 // ---- Finding ----
 
 static bool find_compute_queue(Gpu *gpu) {
@@ -47,21 +61,24 @@ static bool find_compute_queue(Gpu *gpu) {
   return false;
 }
 
-static bool is_suitable(Gpu *gpu) {
+// What the device lacks, or NULL.
+static const char *find_lack(Gpu *gpu) {
   vk.GetPhysicalDeviceProperties(gpu->physical, &gpu->properties);
-  if (gpu->properties.apiVersion < VK_API_VERSION_1_2) return false;
+  if (gpu->properties.apiVersion < VK_API_VERSION_1_2) return "Vulkan 1.2";
   VkPhysicalDeviceVulkan11Properties limits = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
   read_properties(gpu, &limits);
   gpu->largest_allocation = limits.maxMemoryAllocationSize;
   gpu->subgroup_size = limits.subgroupSize;
+  gpu->subgroup_operations = limits.subgroupSupportedOperations;
   VkPhysicalDeviceVulkan12Features features = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
   VkPhysicalDeviceFeatures2 core = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
                                     .pNext = &features};
   vk.GetPhysicalDeviceFeatures2(gpu->physical, &core);
   gpu->has_f64 = core.features.shaderFloat64;
-  return features.bufferDeviceAddress && find_compute_queue(gpu);
+  if (!features.bufferDeviceAddress) return "buffer device addresses";
+  return find_compute_queue(gpu) ? NULL : "a compute queue";
 }
 
 static bool search(void) {
@@ -72,18 +89,19 @@ static bool search(void) {
   if (!api_open()) return false;
   VkPhysicalDevice found[MAX_GPUS];
   uint32_t count = MAX_GPUS;
-  if (vk.EnumeratePhysicalDevices(vk.instance, &count, found) < 0) count = 0;
+  if (vk.EnumeratePhysicalDevices(vk.instance, &count, found) < 0 || count == 0) {
+    return FAIL(FAILURE_DEVICE, "no Vulkan device was found");
+  }
   for (int rank = 0; rank < LENGTH_OF(preference); rank++) {
     if (preference[rank] == VK_PHYSICAL_DEVICE_TYPE_CPU && gpu_count > 0) break;
     for (uint32_t i = 0; i < count; i++) {
       Gpu gpu = {.physical = found[i]};
-      if (is_suitable(&gpu) && gpu.properties.deviceType == preference[rank]) {
-        gpus[gpu_count++] = gpu;
-      }
+      const char *lack = find_lack(&gpu);
+      if (lack) failure_record(FAILURE_DEVICE, "%s lacks %s", gpu.properties.deviceName, lack);
+      if (!lack && gpu.properties.deviceType == preference[rank]) gpus[gpu_count++] = gpu;
     }
   }
-  return gpu_count > 0 || FAIL(FAILURE_DEVICE, "no Vulkan 1.2 device with buffer device addresses "
-                                               "was found: install or update your GPU's driver");
+  return gpu_count > 0;
 }
 
 int vulkan_device_count(void) {
@@ -172,6 +190,8 @@ Device *vulkan_device(int index) {
                          .upload = gpu_upload,
                          .download = gpu_download,
                          .report_memory = gpu_report_memory,
+                         .check_usable = check_usable,
+                         .make_room = gpu_make_room,
                          .scratch_bytes = gpu_scratch_bytes,
                          .launch = gpu_launch,
                          .record = gpu_record,
@@ -183,6 +203,7 @@ Device *vulkan_device(int index) {
                          .time_kernels = gpu_time_kernels};
   if (create_device(gpu) && pipelines_open(gpu) && stream_open(gpu)) return &gpu->device;
   close_device(gpu);
+  gpu->is_lost = false; // nothing lived on it, so another try may work
   return NULL;
 }
 

@@ -12,7 +12,8 @@ enum { SOFTWARE_LOOP_LIMIT = 60000 };
 
 typedef struct {
   Gpu *gpu;
-  VkCommandBuffer commands;
+  VkCommandBuffer commands; // NULL in a rehearsal, which only finds the pipelines
+  int holds;                // what a rehearsal adds to those of each
   VkPipeline bound;
   const Storage *slots;
   uint64_t scalars; // the address of SLOT_SCALARS

@@ -6,7 +6,7 @@
 bool vulkan_is_built(void);
 
 // The usable devices, discrete ones first. A software device, such as lavapipe, counts only where
-// there is no hardware one. With none, last_failure() says why and what to install.
+// there is no hardware one. With none, last_failure() says why.
 int vulkan_device_count(void);
 
 // `index` must be below the count.

@@ -82,7 +82,7 @@ static void trim_blocks(Gpu *gpu, double spare) {
   for (const Block *block = gpu->blocks; block; block = block->next) {
     if (block->used == 0) spare -= (double)block->bytes;
   }
-  if (spare >= 0 || !stream_finish(gpu)) return;
+  if (spare >= 0 || !stream_finish(gpu, WAIT_TO_THE_END)) return;
   for (Block **link = &gpu->blocks; *link;) {
     Block *block = *link;
     *link = block->used ? block : block->next;
@@ -105,7 +105,8 @@ static VkResult allocate_memory(const Gpu *gpu, Block *block,
     VkMemoryPropertyFlags flags = kinds[block->use].flags[choice];
     for (uint32_t type = 0; type < types->memoryTypeCount; type++) {
       if (!((needs.memoryTypeBits >> type) & 1) ||
-          (types->memoryTypes[type].propertyFlags & flags) != flags) {
+          (types->memoryTypes[type].propertyFlags & flags) != flags ||
+          types->memoryHeaps[types->memoryTypes[type].heapIndex].size < needs.size) {
         continue;
       }
       info.memoryTypeIndex = type;
@@ -139,7 +140,12 @@ static VkResult create_block(const Gpu *gpu, Block *block,
 }
 
 static Block *add_block(Gpu *gpu, size_t bytes, MemoryUse use, const Heaps *heaps) {
-  Block *block = memory_zeroed(1, sizeof *block);
+  uint32_t count = 0;
+  Block **last = &gpu->blocks; // older blocks fill first, so that newer ones can empty
+  for (; *last; last = &(*last)->next) count++;
+  bool has_room = count < gpu->properties.limits.maxMemoryAllocationCount ||
+                  FAIL(FAILURE_MEMORY, "this GPU allows only %u allocations", count);
+  Block *block = has_room ? memory_zeroed(1, sizeof *block) : NULL;
   if (!block) return NULL;
   block->bytes = bytes > kinds[use].block_bytes ? bytes : kinds[use].block_bytes;
   block->use = use;
@@ -148,8 +154,6 @@ static Block *add_block(Gpu *gpu, size_t bytes, MemoryUse use, const Heaps *heap
     destroy_block(gpu, block);
     return NULL;
   }
-  Block **last = &gpu->blocks; // older blocks fill first, so that newer ones can empty
-  while (*last) last = &(*last)->next;
   return *last = block;
 }
 
@@ -170,6 +174,7 @@ static bool take_from(Block *block, Storage *storage, size_t bytes) {
 bool gpu_allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use) {
   Gpu *gpu = (Gpu *)device;
   if (!gpu_check_usable(gpu)) return false;
+  if (memory_is_refused()) return api_check(VK_ERROR_OUT_OF_DEVICE_MEMORY, "hold a tensor");
   bytes = padded(bytes);
   VkDeviceSize limit =
       gpu->largest_allocation < LARGEST_STORAGE ? gpu->largest_allocation : LARGEST_STORAGE;

@@ -68,8 +68,8 @@ bool pipelines_open(Gpu *gpu) {
   VkPipelineLayoutCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                      .pushConstantRangeCount = 1,
                                      .pPushConstantRanges = &range};
-  return gpu_check(gpu, vk.CreatePipelineLayout(gpu->handle, &info, NULL, &gpu->layout),
-                   "load a shader");
+  return gpu_check_made(gpu, vk.CreatePipelineLayout(gpu->handle, &info, NULL, &gpu->layout),
+                        &gpu->layout, "load a shader");
 }
 
 void pipelines_close(Gpu *gpu) {
@@ -92,9 +92,9 @@ static bool load_module(Gpu *gpu, uint32_t shader) {
   VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                    .codeSize = shaders[shader].bytes,
                                    .pCode = shaders[shader].words};
-  return gpu->modules[shader] ||
-         gpu_check(gpu, vk.CreateShaderModule(gpu->handle, &info, NULL, &gpu->modules[shader]),
-                   "load a shader");
+  VkShaderModule *module = &gpu->modules[shader];
+  return *module || gpu_check_made(gpu, vk.CreateShaderModule(gpu->handle, &info, NULL, module),
+                                   module, "load a shader");
 }
 
 static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
@@ -122,16 +122,50 @@ static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
   return gpu_check(gpu, result, "compile a shader");
 }
 
-VkPipeline pipeline_for(Gpu *gpu, const Variant *variant) {
-  uint64_t hash = hash_bytes(0, variant, sizeof *variant);
-  int found = index_map_get(&gpu->pipeline_of, hash);
-  if (found != NONE &&
-      memcmp(&gpu->pipelines.items[found].variant, variant, sizeof *variant) == 0) {
-    return gpu->pipelines.items[found].handle;
+// The first key, from the variant's hash on, that is free or has that variant.
+static uint64_t key_of(const Gpu *gpu, const Variant *variant, int *found) {
+  uint64_t key = hash_bytes(0, variant, sizeof *variant);
+  while ((*found = index_map_get(&gpu->pipeline_of, key)) != NONE &&
+         memcmp(&gpu->pipelines.items[*found].variant, variant, sizeof *variant) != 0) {
+    key++;
   }
+  return key;
+}
+
+static Pipeline *add_pipeline(Gpu *gpu, Pipeline pipeline) {
+  int unused;
+  uint64_t key = key_of(gpu, &pipeline.variant, &unused);
+  if (ARRAY_RESERVE(gpu->pipelines, 1) &&
+      index_map_set(&gpu->pipeline_of, key, gpu->pipelines.count)) {
+    gpu->pipelines.items[gpu->pipelines.count] = pipeline;
+    return &gpu->pipelines.items[gpu->pipelines.count++];
+  }
+  vk.DestroyPipeline(gpu->handle, pipeline.handle, NULL);
+  return NULL;
+}
+
+Pipeline *pipeline_for(Gpu *gpu, const Variant *variant) {
+  int found;
+  key_of(gpu, variant, &found);
+  if (found != NONE) return &gpu->pipelines.items[found];
   Pipeline pipeline = {.variant = *variant};
-  if (!ARRAY_RESERVE(gpu->pipelines, 1) || !create_pipeline(gpu, &pipeline)) return VK_NULL_HANDLE;
-  gpu->pipelines.items[gpu->pipelines.count++] = pipeline;
-  return index_map_set(&gpu->pipeline_of, hash, gpu->pipelines.count - 1) ? pipeline.handle
-                                                                          : VK_NULL_HANDLE;
+  return create_pipeline(gpu, &pipeline) ? add_pipeline(gpu, pipeline) : NULL;
+}
+
+bool pipelines_trim(Gpu *gpu) {
+  int count = gpu->pipelines.count;
+  if (count < gpu->kept_pipelines + SPARE_PIPELINES) return true;
+  if (!stream_finish(gpu, WAIT_TO_THE_END)) return false;
+  gpu->pipelines.count = 0;
+  index_map_clear(&gpu->pipeline_of);
+  for (int i = 0; i < count; i++) {
+    Pipeline pipeline = gpu->pipelines.items[i];
+    if (pipeline.holds > 0) {
+      add_pipeline(gpu, pipeline); // it had room before, so this cannot fail
+    } else {
+      vk.DestroyPipeline(gpu->handle, pipeline.handle, NULL);
+    }
+  }
+  gpu->kept_pipelines = gpu->pipelines.count;
+  return true;
 }

@@ -38,6 +38,7 @@ size_t table_bytes(const Gpu *gpu, const Plan *plan) {
 }
 
 uint64_t add_table(Encoder *encoder, const void *data, size_t bytes) {
+  if (!encoder->commands) return 0;
   encoder->tables.host = (char *)memcpy(encoder->tables.host, data, bytes) + bytes;
   encoder->tables.address += bytes;
   return encoder->tables.address - bytes;
@@ -47,12 +48,14 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
               int64_t groups, int layers) {
   enum { MOST_GROUPS_PER_AXIS = 65535 };
   if (groups == 0) return true;
-  VkPipeline pipeline = pipeline_for(encoder->gpu, variant);
+  Pipeline *pipeline = pipeline_for(encoder->gpu, variant);
   if (!pipeline) return false;
-  if (pipeline != encoder->bound) {
-    vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
+  pipeline->holds += encoder->holds;
+  if (!encoder->commands) return true;
+  if (pipeline->handle != encoder->bound) {
+    vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
   }
-  encoder->bound = pipeline;
+  encoder->bound = pipeline->handle;
   encoder->dispatch_count++;
   vk.CmdPushConstants(encoder->commands, encoder->gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                       (uint32_t)bytes, arguments);
@@ -107,6 +110,9 @@ static int list_touches(const Plan *plan, const Storage *slots, Touch touches[MO
 
 bool gpu_launch(Device *device, const Plan *plan, const Storage *slots) {
   Encoder encoder = {.gpu = (Gpu *)device, .slots = slots};
+  if (!gpu_check_usable(encoder.gpu) || !pipelines_trim(encoder.gpu)) return false;
+  // Commands cannot be taken back, so half an update is ruled out by a rehearsal.
+  if (plan->overwrites && !encode_plan(&encoder, plan)) return false;
   size_t tables = table_bytes(encoder.gpu, plan), scalars = slots[SLOT_SCALARS].bytes;
   Touch touches[MOST_TOUCHES];
   int count = list_touches(plan, slots, touches);
@@ -128,6 +134,11 @@ typedef struct {
   int dispatch_count;
 } Recorded;
 
+static void hold_pipelines(Gpu *gpu, const Recorded *recorded, int holds) {
+  encode_plan(&(Encoder){.gpu = gpu, .slots = recorded->slots, .holds = holds, .specializes = true},
+              recorded->plan);
+}
+
 static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
   VkCommandBuffer *commands = is_repeatable ? &recorded->repeatable : &recorded->commands;
   if (!commands_allocate(
@@ -141,12 +152,12 @@ static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
                      .scalars = recorded->slots[SLOT_SCALARS].address,
                      .tables = recorded->tables,
                      .specializes = true};
-  bool done = commands_begin(gpu, *commands,
-                             is_repeatable ? VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT : 0);
+  VkFlags usage = is_repeatable ? VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT : 0;
+  bool done = gpu_check(gpu, commands_begin(*commands, usage), "record commands");
   if (done && !is_repeatable) command_barrier(*commands, BARRIER_AFTER_EVERYTHING);
   done = done && encode_plan(&encoder, recorded->plan) &&
-         (is_repeatable ? gpu_check(gpu, vk.EndCommandBuffer(*commands), "record commands")
-                        : commands_end(gpu, *commands));
+         gpu_check(gpu, (is_repeatable ? vk.EndCommandBuffer : commands_end)(*commands),
+                   "record commands");
   recorded->dispatch_count = encoder.dispatch_count;
   if (done) return true;
   vk.FreeCommandBuffers(gpu->handle, gpu->pool, 1, commands);
@@ -160,7 +171,8 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
   if (!recorded) return NULL;
   *recorded = (Recorded){.plan = plan, .slots = slots};
   if (storage_allocate(&recorded->tables, device, table_bytes(gpu, plan), MEMORY_INBOUND) &&
-      record(gpu, recorded, false)) {
+      pipelines_trim(gpu) && record(gpu, recorded, false)) {
+    hold_pipelines(gpu, recorded, 1);
     return recorded;
   }
   gpu_forget(device, recorded);
@@ -169,9 +181,10 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
 
 bool gpu_replay(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
+  VkCommandBuffer commands = ((Recorded *)recorded)->commands;
   return gpu_check_usable(gpu) && stream_submit(gpu) &&
-         commands_submit(gpu, ((Recorded *)recorded)->commands, gpu->replay_fence) &&
-         fence_wait(gpu, gpu->replay_fence);
+         gpu_check(gpu, commands_submit(gpu, commands, gpu->replay_fence), "submit work") &&
+         fence_wait(gpu, gpu->replay_fence, WAIT_TO_THE_END);
 }
 
 bool gpu_enqueue(Device *device, void *recorded) {
@@ -185,9 +198,7 @@ bool gpu_enqueue(Device *device, void *recorded) {
   return commands && (own->plan->kernel_count < LAUNCHES_PER_FRAME || stream_submit(gpu));
 }
 
-bool gpu_wait(Device *device) {
-  return gpu_check_usable((Gpu *)device) && stream_finish((Gpu *)device);
-}
+bool gpu_wait(Device *device) { return stream_finish((Gpu *)device, WAIT_TO_THE_END); }
 
 int gpu_count_dispatches(const void *recorded) {
   return ((const Recorded *)recorded)->dispatch_count;
@@ -196,7 +207,8 @@ int gpu_count_dispatches(const void *recorded) {
 void gpu_forget(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   Recorded *own = recorded;
-  if (gpu_is_ours(gpu)) {
+  if (gpu_is_ours(gpu) && own->commands) {
+    hold_pipelines(gpu, own, -1);
     vk.FreeCommandBuffers(gpu->handle, gpu->pool, 2,
                           (VkCommandBuffer[]){own->commands, own->repeatable});
   }

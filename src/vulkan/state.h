@@ -61,7 +61,8 @@ enum {
   MAX_CONSTANTS = 4 + MAX_INSTRUCTIONS,
   PUSH_BYTES = 128,
   FRAME_COUNT = 3,
-  LAUNCHES_PER_FRAME = 64
+  LAUNCHES_PER_FRAME = 64,
+  SPARE_PIPELINES = 1024
 };
 
 // A shader and its specialization constants, numbered from 0. Unused ones are 0.
@@ -73,6 +74,7 @@ typedef struct {
 typedef struct {
   Variant variant;
   VkPipeline handle;
+  int holds; // by recordings
 } Pipeline;
 
 typedef struct {
@@ -81,7 +83,7 @@ typedef struct {
   VkPhysicalDevice physical;
   VkPhysicalDeviceProperties properties;
   VkDeviceSize largest_allocation;
-  uint32_t queue_family, clock_bits, subgroup_size;
+  uint32_t queue_family, clock_bits, subgroup_size, subgroup_operations;
   uint32_t fragment_edge;               // of its matrix units; 0 without them
   const struct Tiling *tiling_on_trial; // for bench/products.c, in place of the usual choice
   bool has_budget, has_f64, is_lost;
@@ -101,6 +103,7 @@ typedef struct {
   VkShaderModule modules[SHADER_COUNT];
   ARRAY(Pipeline) pipelines;
   IndexMap pipeline_of;
+  int kept_pipelines; // by the last trim
 } Gpu;
 
 static inline bool gpu_is_software(const Gpu *gpu) {
@@ -112,11 +115,20 @@ bool gpu_is_ours(const Gpu *gpu);
 bool gpu_check_usable(const Gpu *gpu);
 bool gpu_check(Gpu *gpu, VkResult result, const char *action);
 
+// For a call that makes an object. Vulkan leaves the handle undefined on failure; this clears it.
+bool gpu_check_made(Gpu *gpu, VkResult result, void *handle, const char *action);
+
+// For a call whose failure loses work that callers took as done, and so counts as losing the GPU.
+bool gpu_check_vital(Gpu *gpu, VkResult result, const char *action);
+
 // memory.c
 bool gpu_allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use);
 void gpu_release(Storage *storage);
 bool gpu_report_memory(Device *device, MemoryReport *report);
 void gpu_free_blocks(Gpu *gpu);
+
+// Whether an interrupt may end a wait. The work goes on, and a later wait finds it.
+typedef enum { WAIT_TO_THE_END, WAIT_UNTIL_INTERRUPTED } Patience;
 
 // stream.c: work that is queued without waiting.
 bool stream_open(Gpu *gpu);
@@ -124,7 +136,8 @@ void stream_close(Gpu *gpu);
 bool gpu_upload(const Transfer *transfer);
 bool gpu_download(const Transfer *transfer);
 bool stream_submit(Gpu *gpu);
-bool stream_finish(Gpu *gpu);
+bool stream_finish(Gpu *gpu, Patience patience);
+bool gpu_make_room(Device *device);
 
 // The command buffer for one more piece of work, which will run after all before it, with `bytes`
 // of mapped memory for it to read. NULL on failure.
@@ -139,11 +152,11 @@ VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const T
 typedef enum { BARRIER_BETWEEN_KERNELS, BARRIER_AFTER_EVERYTHING, BARRIER_BEFORE_HOST } Barrier;
 void command_barrier(VkCommandBuffer commands, Barrier barrier);
 bool commands_allocate(Gpu *gpu, VkCommandBufferLevel level, VkCommandBuffer *commands);
-bool commands_begin(Gpu *gpu, VkCommandBuffer commands, VkCommandBufferUsageFlags usage);
-bool commands_end(Gpu *gpu, VkCommandBuffer commands);
-bool commands_submit(Gpu *gpu, VkCommandBuffer commands, VkFence fence);
+VkResult commands_begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage);
+VkResult commands_end(VkCommandBuffer commands);
+VkResult commands_submit(const Gpu *gpu, VkCommandBuffer commands, VkFence fence);
 bool fence_create(Gpu *gpu, VkFence *fence);
-bool fence_wait(Gpu *gpu, VkFence fence);
+bool fence_wait(Gpu *gpu, VkFence fence, Patience patience);
 
 // traits.c. Fills one of Vulkan's property structures, which its `sType` names.
 void read_properties(const Gpu *gpu, void *properties);
@@ -154,13 +167,17 @@ void enable_matrix_units(Gpu *gpu, VkPhysicalDeviceVulkan12Features *enabled);
 
 // pipeline_cache.c
 void pipeline_cache_open(Gpu *gpu);
+void pipeline_cache_trim(Gpu *gpu);
 void pipeline_cache_close(Gpu *gpu);
 
 // pipelines.c
 bool shader_is_built(Shader shader);
 bool pipelines_open(Gpu *gpu);
 void pipelines_close(Gpu *gpu);
-VkPipeline pipeline_for(Gpu *gpu, const Variant *variant);
+Pipeline *pipeline_for(Gpu *gpu, const Variant *variant);
+
+// Destroys those that no recording holds, once there are SPARE_PIPELINES new ones.
+bool pipelines_trim(Gpu *gpu);
 
 // plans.c
 size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel);

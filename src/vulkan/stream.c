@@ -8,13 +8,15 @@ bool stream_open(Gpu *gpu) {
   VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                   .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                   .queueFamilyIndex = gpu->queue_family};
-  bool done = gpu_check(gpu, vk.CreateCommandPool(gpu->handle, &info, NULL, &gpu->pool),
-                        "record commands") &&
+  bool done = gpu_check_made(gpu, vk.CreateCommandPool(gpu->handle, &info, NULL, &gpu->pool),
+                             &gpu->pool, "record commands") &&
               fence_create(gpu, &gpu->replay_fence) &&
               storage_allocate(&gpu->outbound, &gpu->device, STAGING_BYTES, MEMORY_OUTBOUND);
-  for (int i = 0; done && i < FRAME_COUNT; i++) {
-    done = commands_allocate(gpu, VK_COMMAND_BUFFER_LEVEL_PRIMARY, &gpu->frames[i].commands) &&
-           fence_create(gpu, &gpu->frames[i].fence);
+  // With their memory made now, an upload or a repeat cannot run out of it half way.
+  for (Frame *frame = gpu->frames; done && frame < gpu->frames + FRAME_COUNT; frame++) {
+    done = commands_allocate(gpu, VK_COMMAND_BUFFER_LEVEL_PRIMARY, &frame->commands) &&
+           fence_create(gpu, &frame->fence) &&
+           storage_allocate(&frame->inbound, &gpu->device, STAGING_BYTES, MEMORY_INBOUND);
   }
   return done;
 }
@@ -35,40 +37,45 @@ void stream_close(Gpu *gpu) {
 bool stream_submit(Gpu *gpu) {
   Frame *frame = &gpu->frames[gpu->frame];
   if (frame->state != FRAME_OPEN) return true;
-  if (!commands_end(gpu, frame->commands) || !commands_submit(gpu, frame->commands, frame->fence)) {
-    gpu->is_lost = true; // work that callers took as done is gone
-    return false;
-  }
+  VkResult result = commands_end(frame->commands);
+  if (result == VK_SUCCESS) result = commands_submit(gpu, frame->commands, frame->fence);
+  if (!gpu_check_vital(gpu, result, "submit work")) return false;
   frame->state = FRAME_SUBMITTED;
   gpu->frame = (gpu->frame + 1) % FRAME_COUNT;
   return true;
 }
 
-static bool await_frame(Gpu *gpu, Frame *frame) {
+static bool await_frame(Gpu *gpu, Frame *frame, Patience patience) {
   if (frame->state != FRAME_SUBMITTED) return true;
-  if (!fence_wait(gpu, frame->fence)) return false;
+  if (!fence_wait(gpu, frame->fence, patience)) return false;
   frame->state = FRAME_IDLE;
   return true;
 }
 
-bool stream_finish(Gpu *gpu) {
-  bool done = stream_submit(gpu);
+bool stream_finish(Gpu *gpu, Patience patience) {
+  bool done = gpu_check_usable(gpu) && stream_submit(gpu);
   for (int i = 0; done && i < FRAME_COUNT; i++) {
-    done = await_frame(gpu, &gpu->frames[(gpu->frame + i) % FRAME_COUNT]);
+    done = await_frame(gpu, &gpu->frames[(gpu->frame + i) % FRAME_COUNT], patience);
   }
   return done;
 }
 
+bool gpu_make_room(Device *device) {
+  Gpu *gpu = (Gpu *)device;
+  return gpu_check_usable(gpu) &&
+         (gpu->frames[gpu->frame].launches < LAUNCHES_PER_FRAME || stream_submit(gpu)) &&
+         await_frame(gpu, &gpu->frames[gpu->frame], WAIT_UNTIL_INTERRUPTED);
+}
+
 static bool open_frame(Gpu *gpu, Frame *frame, size_t bytes) {
-  if (!await_frame(gpu, frame)) return false;
-  if (!frame->inbound.block || frame->inbound.bytes < bytes) {
-    storage_release(&frame->inbound);
-    size_t wanted = (size_t)larger((int64_t)bytes, STAGING_BYTES);
-    if (!storage_allocate(&frame->inbound, &gpu->device, wanted, MEMORY_INBOUND)) return false;
+  if (!await_frame(gpu, frame, WAIT_TO_THE_END)) return false;
+  if (frame->inbound.bytes < bytes) {
+    Storage outgrown = frame->inbound;
+    if (!storage_allocate(&frame->inbound, &gpu->device, bytes, MEMORY_INBOUND)) return false;
+    storage_release(&outgrown);
   }
-  if (!commands_begin(gpu, frame->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT)) {
-    return false;
-  }
+  VkResult result = commands_begin(frame->commands, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT);
+  if (!gpu_check_vital(gpu, result, "record commands")) return false;
   frame->state = FRAME_OPEN;
   frame->used = 0;
   frame->launches = 0;
@@ -131,6 +138,7 @@ static bool move_piece(const Transfer *transfer, int64_t done, int64_t count, bo
   size_t element = dtype_bytes(transfer->dtype), bytes = (size_t)count * element;
   char *host = (char *)transfer->host + (size_t)done * dtype_bytes(transfer->host_dtype);
   VkDeviceSize stored = offset_of(transfer->storage) + (size_t)(transfer->first + done) * element;
+  if (!uploads && !gpu_make_room(&gpu->device)) return false;
   Storage inbound;
   VkCommandBuffer commands = stream_next(gpu, uploads ? bytes : 0, &inbound);
   if (!commands) return false;
@@ -142,7 +150,7 @@ static bool move_piece(const Transfer *transfer, int64_t done, int64_t count, bo
   }
   VkBufferCopy region = {stored, offset_of(&gpu->outbound), bytes};
   vk.CmdCopyBuffer(commands, buffer_of(transfer->storage), buffer_of(&gpu->outbound), 1, &region);
-  if (!stream_finish(gpu)) return false;
+  if (!stream_finish(gpu, WAIT_UNTIL_INTERRUPTED)) return false;
   dtype_convert(host, transfer->host_dtype, gpu->outbound.host, transfer->dtype, count);
   return true;
 }

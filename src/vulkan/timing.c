@@ -24,11 +24,11 @@ bool gpu_time_kernels(Device *device, const Plan *plan, const Storage *slots, do
   uint64_t *ticks = memory_zeroed(count, sizeof *ticks);
   Encoder encoder = {
       .gpu = gpu, .slots = slots, .scalars = slots[SLOT_SCALARS].address, .specializes = true};
-  bool done = ticks && gpu_check(gpu, vk.CreateQueryPool(gpu->handle, &info, NULL, &queries),
-                                 "time kernels");
+  bool done = ticks && gpu_check_made(gpu, vk.CreateQueryPool(gpu->handle, &info, NULL, &queries),
+                                      &queries, "time kernels");
   if (done) encoder.commands = stream_next(gpu, table_bytes(gpu, plan), &encoder.tables);
   done = encoder.commands && run_timed(&encoder, plan, queries);
-  done = stream_finish(gpu) && done &&
+  done = stream_finish(gpu, WAIT_TO_THE_END) && done &&
          gpu_check(gpu,
                    vk.GetQueryPoolResults(gpu->handle, queries, 0, count, count * sizeof *ticks,
                                           ticks, sizeof *ticks,

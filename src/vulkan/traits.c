@@ -11,14 +11,11 @@ void read_properties(const Gpu *gpu, void *properties) {
 
 GpuTraits vulkan_traits(const Device *device) {
   const Gpu *gpu = (const Gpu *)device;
-  VkPhysicalDeviceSubgroupProperties subgroup = {
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
-  read_properties(gpu, &subgroup);
   return (GpuTraits){.is_integrated =
                          gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
-                     .subgroup_size = subgroup.subgroupSize,
-                     .has_shuffle = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
-                     .has_vote = subgroup.supportedOperations & VK_SUBGROUP_FEATURE_VOTE_BIT,
+                     .subgroup_size = gpu->subgroup_size,
+                     .has_shuffle = gpu->subgroup_operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
+                     .has_vote = gpu->subgroup_operations & VK_SUBGROUP_FEATURE_VOTE_BIT,
                      .fragment_edge = gpu->fragment_edge,
                      .push_constant_bytes = gpu->properties.limits.maxPushConstantsSize};
 }
