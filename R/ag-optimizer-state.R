@@ -93,14 +93,23 @@ warn_of_hyperparameters <- function(optimizer, saved) {
   }
 }
 
-# In place where the tensor exists, so that recordings stay valid.
-set_kept <- function(optimizer, i, column, value) {
-  kept <- optimizer$.kept[[i, column]]
-  if (is.null(kept)) {
-    optimizer$.kept[[i, column]] <- ag_tensor(value, optimizer$params[[i]]$device, "f32")
-  } else {
-    kept$data <- value
+# `values` is like `.kept`. A tensor that exists is written in place, so that recordings stay valid,
+# and with zeros if it has no value. Nothing changes unless everything does.
+set_kept <- function(optimizer, values, ...) {
+  kept <- optimizer$.kept
+  kept[, kept_columns[["in_window"]]] <- list(NULL)
+  owners <- optimizer$params[row(kept)]
+  is_given <- !vapply(values, is.null, NA)
+  is_held <- vapply(kept, is_tensor, NA)
+  for (i in which(is_given & !is_held)) {
+    kept[[i]] <- ag_tensor(values[[i]], owners[[i]]$device, "f32")
   }
+  for (i in which(is_held & !is_given)) values[[i]] <- array(0, dim(owners[[i]]))
+  is_master <- is_given & col(kept) == kept_columns[["master"]]
+  suspendInterrupts({
+    write_together(c(kept[is_held], owners[is_master]), c(values[is_held], values[is_master]))
+    list2env(list(.kept = kept, ...), optimizer)
+  })
 }
 
 load_optimizer_state <- function(optimizer, state) {
@@ -121,16 +130,9 @@ load_optimizer_state <- function(optimizer, state) {
   check_state_values(masters, "master", params, may_lack = TRUE)
   warn_of_hyperparameters(optimizer, as.list(state[["hyper"]]))
 
-  for (i in seq_along(params)) {
-    parameter <- params[[i]]
-    for (kept in Filter(is_tensor, optimizer$.kept[i, ])) kept$data <- array(0, dim(parameter))
-    for (name in given) set_kept(optimizer, i, match(name, states), state$slots[[name]][[i]])
-    if (is.null(masters[[i]])) next
-    parameter$data <- masters[[i]]
-    set_kept(optimizer, i, kept_columns[["master"]], masters[[i]])
-  }
-  optimizer$.kept[, kept_columns[["in_window"]]] <- list(NULL)
-  optimizer$t <- as.integer(state$t)
-  optimizer$accum_count <- as.integer(state$accum_count)
+  values <- array(list(), dim(optimizer$.kept))
+  for (name in given) values[, match(name, states)] <- state$slots[[name]]
+  values[, kept_columns[["master"]]] <- masters
+  set_kept(optimizer, values, t = as.integer(state$t), accum_count = as.integer(state$accum_count))
   invisible(TRUE)
 }

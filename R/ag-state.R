@@ -39,9 +39,14 @@ ag_load_state_dict <- function(model, state, strict = TRUE) {
   values <- matched_values(params, state$parameters, strict)
   buffers <- buffers_of(model)
   statistics <- matched_values(buffers, as.list(state[["buffers"]]), strict = FALSE)
-  for (name in names(values)) params[[name]]$data <- values[[name]]
-  for (name in names(statistics)) buffers[[name]]$data <- statistics[[name]]
+  write_together(c(params[names(values)], buffers[names(statistics)]), c(values, statistics))
   invisible(model)
+}
+
+# As `$data <-` for each tensor, but neither an error nor an interrupt can leave some unwritten.
+write_together <- function(tensors, values) {
+  stopifnot(vapply(tensors, \(tensor) prod(dim(tensor)), 0) == lengths(values))
+  .Call(ffi_write_together, as.list(tensors), lapply(values, as.double))
 }
 
 named_parameters <- function(model) {

@@ -28,19 +28,11 @@
 #' backward(penalty)
 #' ag_grad(w)
 #' @export
-with_grad_tape <- function(expr) {
-  before <- .Call(ffi_tape_enter, TRUE)
-  on.exit(.Call(ffi_tape_leave, before))
-  expr
-}
+with_grad_tape <- function(expr) .External2(ffi_with_tape, TRUE)
 
 #' @rdname with_grad_tape
 #' @export
-with_no_grad <- function(expr) {
-  before <- .Call(ffi_tape_enter, FALSE)
-  on.exit(.Call(ffi_tape_leave, before))
-  expr
-}
+with_no_grad <- function(expr) .External2(ffi_with_tape, FALSE)
 
 #' @rdname with_grad_tape
 #' @export
@@ -100,8 +92,4 @@ ag_tape_memory <- function(top = 10L, quiet = FALSE) {
 }
 
 # Evaluates `expr` with the user's tape and gradients set aside.
-with_own_tape <- function(expr) {
-  .Call(ffi_tape_push)
-  on.exit(.Call(ffi_tape_pop))
-  expr
-}
+with_own_tape <- function(expr) .External2(ffi_with_own_tape)

@@ -66,8 +66,7 @@ ag_load_torch_state <- function(model, state, strict = TRUE) {
   }
   names <- intersect(names(slots), names(state))
   values <- Map(slot_values, slots[names], state[names], names)
-  write <- function(tensor, value) tensor$data <- value
-  for (name in names) Map(write, slots[[name]]$tensors, values[[name]])
+  write_together(do.call(c, unname(lapply(slots[names], `[[`, "tensors"))), do.call(c, unname(values)))
   invisible(model)
 }
 

@@ -16,18 +16,18 @@ bool tensor_read(const Tensor *tensor, int64_t first, int64_t count, void *data,
          tensor_check_ready(tensor) && tensor_download(tensor, first, count, data, dtype);
 }
 
-static bool prepare_write(Tensor *tensor) {
+bool tensor_prepare_write(Tensor *tensor) {
   return check_not_recording("writing host data") && tensor_check_ready(tensor) &&
          tape_before_write(tensor) && queue_flush();
 }
 
 bool tensor_write(Tensor *tensor, int64_t first, int64_t count, const void *data, DType dtype) {
   modes.writes++;
-  return prepare_write(tensor) && tensor_upload(tensor, first, count, data, dtype);
+  return tensor_prepare_write(tensor) && tensor_upload(tensor, first, count, data, dtype);
 }
 
 bool tensor_replace(Tensor *tensor, Tensor *donor) {
-  if (!prepare_write(tensor)) {
+  if (!tensor_prepare_write(tensor)) {
     tensor_release(donor);
     return false;
   }

@@ -17,3 +17,6 @@ void tensor_discard(Tensor *tensor);
 
 // Fails while recording, saying that `what` would be frozen.
 bool check_not_recording(const char *what);
+
+// Does all of tensor_write() that can fail, short of losing the device.
+bool tensor_prepare_write(Tensor *tensor);

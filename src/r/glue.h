@@ -19,8 +19,10 @@
 #define PARAMETERS_4 PARAMETERS_3, SEXP
 #define PARAMETERS_5 PARAMETERS_4, SEXP
 #define ROUTINE(name, count) SEXP name(PARAMETERS_##count);
+#define SCOPE(name, count) SEXP name(PARAMETERS_4);
 #include "r/routines.def"
 #undef ROUTINE
+#undef SCOPE
 
 // ---- conditions.c ----
 
@@ -89,7 +91,7 @@ void follow_fast_option(void);
 
 // ---- handles.c: a tensor's R object ----
 
-void handles_start(DllInfo *library);
+void handles_start(void);
 bool is_tensor(SEXP x);
 bool is_buffer(SEXP x);
 
@@ -187,6 +189,10 @@ void keep_for_tape(SEXP handle);
 void keep_call_for_tape(const Call *call, SEXP result);
 
 void clear_tape(void);
+
+// Sets the tape aside for a new one, and brings it back.
+void push_tape(void);
+void pop_tape(void);
 
 // Whether the user's tape is set aside, as it is inside a captured function. So is each `$grad`
 // then, from its first use through these two.

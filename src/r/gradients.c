@@ -24,7 +24,7 @@ static void *lazy_data(SEXP x, Rboolean writable) {
 }
 
 void gradients_start(DllInfo *library) {
-  lazy_class = R_make_altreal_class("lazy_matrix", "ggmlR", library);
+  if (!lazy_class.ptr) lazy_class = R_make_altreal_class("lazy_matrix", "ggmlR", library);
   R_set_altrep_Length_method(lazy_class, lazy_length);
   R_set_altvec_Dataptr_method(lazy_class, lazy_data);
   R_set_altvec_Dataptr_or_null_method(lazy_class, lazy_data_if_read);

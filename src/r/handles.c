@@ -16,11 +16,10 @@ static SEXP preserved_string(const char *text) {
   return string;
 }
 
-void handles_start(DllInfo *library) {
+void handles_start(void) {
   tensor_class = preserved_string("ag_tensor");
   buffer_class = preserved_string("ag_buffer");
   collect_at = LEAST_SPACING;
-  saved_start(library);
 }
 
 // Only a handle from a file, or with a class added, has another class vector than ours.

@@ -137,8 +137,9 @@ static void *kept_bytes(SEXP stand_in, Rboolean writable) {
   return RAW(R_altrep_data2(stand_in));
 }
 
+// Files hold the class's name. An unload takes its methods away, and a new load gives them back.
 void saved_start(DllInfo *library) {
-  on_demand_class = R_make_altraw_class("saved_tensor", "ggmlR", library); // files hold this name
+  if (!on_demand_class.ptr) on_demand_class = R_make_altraw_class("saved_tensor", "ggmlR", library);
   R_set_altrep_Serialized_state_method(on_demand_class, make_bytes);
   R_set_altrep_Unserialize_method(on_demand_class, read_back);
   R_set_altrep_Length_method(on_demand_class, length_afresh);

@@ -53,42 +53,21 @@ void set_gradient(SEXP handle, SEXP gradient) {
   UNPROTECT(1);
 }
 
-// A scope records, or ignores gradients. Gives what ffi_tape_leave() needs to end it.
-SEXP ffi_tape_enter(SEXP records) {
-  SEXP before = Rf_ScalarInteger(tape_is_recording() + 2 * modes.ignores_gradients);
-  modes.ignores_gradients = !LOGICAL(records)[0];
-  if (LOGICAL(records)[0] && !tape_is_recording()) {
-    clear_tape();
-    tape_set_recording(true);
-  }
-  return before;
-}
-
-SEXP ffi_tape_leave(SEXP before) {
-  tape_set_recording(INTEGER(before)[0] % 2);
-  modes.ignores_gradients = INTEGER(before)[0] / 2;
-  return R_NilValue;
-}
-
-SEXP ffi_tape_push(void) {
-  caller = "ag_capture";
+void push_tape(void) {
   SEXP inner = PROTECT(new_pair()), outer = Rf_cons(CAR(tapes), CDR(tapes));
   must(tape_push());
   SETCAR(tapes, inner);
   SETCDR(tapes, outer);
   UNPROTECT(1);
-  return R_NilValue;
 }
 
-SEXP ffi_tape_pop(void) {
-  if (!tape_is_own()) return R_NilValue;
+void pop_tape(void) {
   tape_pop();
   for (SEXP rest = CDAR(tapes); rest != R_NilValue; rest = CDR(rest)) {
     R_SetExternalPtrTag(CAAR(rest), CDAR(rest));
   }
   SETCAR(tapes, CADR(tapes));
   SETCDR(tapes, CDDR(tapes));
-  return R_NilValue;
 }
 
 SEXP ffi_zero_grad(SEXP params) {

@@ -1,4 +1,4 @@
-// Target updates. R has paired the tensors.
+// Writes to many tensors at once, which happen whole or not at all. R has made the pairs.
 #include "graph/blend.h"
 #include "r/glue.h"
 
@@ -31,5 +31,19 @@ SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
                               REAL(shares)[i]};
   }
   must(blend_tensors(blends, count));
+  return R_NilValue;
+}
+
+// Each value is a double vector with as many elements as its target.
+SEXP ffi_write_together(SEXP targets, SEXP values) {
+  caller = "loading a state";
+  for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
+    REAL_RO(VECTOR_ELT(values, i)); // a lazy one is read now
+    must(tensor_prepare_write(tensor_in(VECTOR_ELT(targets, i))));
+  }
+  for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
+    SEXP value = VECTOR_ELT(values, i);
+    must(tensor_write(tensor_in(VECTOR_ELT(targets, i)), 0, XLENGTH(value), REAL_RO(value), DTYPE_F64));
+  }
   return R_NilValue;
 }

@@ -129,6 +129,7 @@ test_on(cpu_devices, "results do not depend on the number of threads", {
 
 # As mclapply(), but a child that hangs fails the test and not the whole run.
 in_forks <- function(inputs, fn) {
+  skip_on_os("windows")
   jobs <- lapply(inputs, \(input) parallel::mcparallel(fn(input)))
   lapply(jobs, function(job) {
     result <- parallel::mccollect(job, wait = FALSE, timeout = 60)

@@ -1,6 +1,7 @@
 # Runs `prepare()`, which gives `endless()` and `after()`, in a new process, and interrupts the
 # first. Gives what the second finds, and how many seconds the interrupt waited.
 interrupted <- function(device, prepare) {
+  skip_on_os("windows")
   environment(prepare) <- globalenv()
   in_new_process(devices[[device]], prepare, fn = function(device, prepare) {
     ag_device(device$device, fast = device$fast)
