@@ -24,7 +24,7 @@ COMPILE_SHADER := "$(GLSLC)" --target-env=vulkan1.2 -Werror -mfmt=c -I$(BUILD)
 
 $(BUILD)/generated/compiler: always
 	@mkdir -p $(@D)
-	@echo "$(GLSLC)" | cmp -s - $@ || echo "$(GLSLC)" > $@
+	@[ "$$(cat $@ 2>/dev/null)" = "$(GLSLC)" ] || echo "$(GLSLC)" > $@
 
 always:
 

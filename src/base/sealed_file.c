@@ -1,11 +1,9 @@
 #include "base/sealed_file.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/index_map.h"
 #include "base/memory.h"
-#include "base/system.h"
 
 typedef struct {
   uint64_t bytes, checksum;
@@ -20,7 +18,7 @@ static Seal seal_of(const unsigned char *data, size_t bytes) {
 }
 
 void *sealed_file_read(const char *path, size_t most_bytes, size_t *bytes) {
-  FILE *file = fopen(path, "rb");
+  FILE *file = system_open_stream(path, false);
   if (!file) return NULL;
   Seal seal;
   bool is_sealed = fread(&seal, sizeof seal, 1, file) == 1 && seal.bytes <= most_bytes;
@@ -44,11 +42,11 @@ bool sealed_file_write(const char *path, const void *data, size_t bytes) {
     system_make_folder(partial);
     *slash = '/';
   }
-  FILE *file = fopen(partial, "wb");
+  FILE *file = system_open_stream(partial, true);
   if (!file) return false;
   Seal seal = seal_of(data, bytes);
   bool done = fwrite(&seal, sizeof seal, 1, file) == 1 && fwrite(data, 1, bytes, file) == bytes;
-  done = fclose(file) == 0 && done && rename(partial, path) == 0;
-  if (!done) remove(partial);
+  done = fclose(file) == 0 && done && system_rename(partial, path);
+  if (!done) system_remove(partial);
   return done;
 }

@@ -1,10 +1,7 @@
 // Files that start with a checksum of the rest, for data that must be whole or absent.
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-
-enum { LONGEST_PATH = 4096 };
+#include "base/system.h"
 
 // The data, for the caller to free; NULL if the file is missing, damaged or over `most_bytes`.
 void *sealed_file_read(const char *path, size_t most_bytes, size_t *bytes);

@@ -1,13 +1,15 @@
-// The little that the core asks of the operating system, apart from threads.
+// All that differs between operating systems. system_posix.c and system_windows.c implement it.
 #pragma once
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
+
+// ---- The process ----
 
 // Differs in a forked child, which inherits neither threads nor a usable GPU.
 int64_t system_process_id(void);
-
-// Does nothing if it cannot.
-void system_make_folder(const char *path);
 
 // The processors that this process may run on.
 int system_processor_count(void);
@@ -18,10 +20,50 @@ double system_free_memory(void);
 
 double system_seconds(void);
 
+// The thread leaves signals to the host program.
+bool system_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+
 // A shared library and its functions, or NULL. Libraries stay loaded.
 typedef void (*AnyFunction)(void);
 void *system_open_library(const char *name);
 AnyFunction system_find_function(void *library, const char *name);
+
+// ---- Files ----
+
+enum { LONGEST_PATH = 4096 };
+
+// Elsewhere a path is the bytes that the system knows it by. A slash separates folders everywhere.
+#ifdef _WIN32
+enum { PATHS_ARE_UTF8 = 1 };
+#else
+enum { PATHS_ARE_UTF8 = 0 };
+#endif
+
+// These four record no failure. `to` is replaced in one step.
+FILE *system_open_stream(const char *path, bool writes);
+void system_make_folder(const char *path);
+bool system_rename(const char *from, const char *to);
+void system_remove(const char *path);
+
+// The absolute path with every link followed; false if nothing is there.
+bool system_real_path(const char *path, char real[LONGEST_PATH]);
+
+typedef intptr_t SystemFile;
+
+typedef struct {
+  bool is_regular;
+  size_t size;
+  int64_t changed_at;
+} FileStatus;
+
+// For reading. A failure's message gives the cause, and does not name the file.
+bool system_open(const char *path, SystemFile *file);
+bool system_status(SystemFile file, FileStatus *status);
+const void *system_map(SystemFile file, size_t size);
+void system_unmap(const void *bytes, size_t size);
+void system_close(SystemFile file);
+
+// ---- The processor ----
 
 // Tells the processor that this thread is waiting in a loop.
 static inline void system_pause(void) {
@@ -31,3 +73,16 @@ static inline void system_pause(void) {
   __asm__ volatile("yield");
 #endif
 }
+
+// On Windows, GCC spills AVX registers with aligned moves to a stack that it has not aligned (its
+// bug 54412). Here the assembler is told to read each such move as the unaligned one, which is as
+// fast. Its own option for that needs binutils 2.38.
+#if defined(_WIN32) && defined(__x86_64__) && !defined(__clang__)
+#define READ_AS(aligned, unaligned) ".macro " #aligned " x:vararg\n" #unaligned " \\x\n.endm\n"
+// clang-format off
+__asm__(".ifndef .Lmoves_are_unaligned\n.set .Lmoves_are_unaligned, 1\n"
+        READ_AS(vmovaps, vmovups) READ_AS(vmovapd, vmovupd) READ_AS(vmovdqa, vmovdqu)
+        READ_AS(vmovdqa32, vmovdqu32) READ_AS(vmovdqa64, vmovdqu64)
+        ".endif");
+// clang-format on
+#endif

@@ -1,9 +1,7 @@
-#define _POSIX_C_SOURCE 200809L // for pthread_sigmask
 #include "cpu/threads.h"
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
 
 #include "base/memory.h"
@@ -103,19 +101,15 @@ static void wake_workers(void) {
 
 // If a worker cannot start, the other threads take its tasks.
 static void start_workers(int wanted) {
-  sigset_t all, before; // workers inherit the mask, and must leave signals to the host program
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
   while (pool.worker_count < wanted) {
     Worker *worker = &pool.workers[pool.worker_count];
     worker->workspace = memory_allocate(WORKSPACE_BYTES);
-    if (!worker->workspace || pthread_create(&worker->thread, NULL, work, worker->workspace) != 0) {
+    if (!worker->workspace || !system_start_thread(&worker->thread, work, worker->workspace)) {
       memory_free(worker->workspace);
       break;
     }
     pool.worker_count++;
   }
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 bool threads_prepare(void) {

@@ -1,14 +1,12 @@
 // A regular file, read-only, as memory. Its pages are read when they are first touched.
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/system.h"
 
 typedef struct {
   const uint8_t *bytes;
   size_t size;
-  int descriptor;
+  SystemFile file;
   int64_t changed_at;
 } Mapping;
 

@@ -1,7 +1,5 @@
 // Tensors that a model keeps in other files. The model names them, so no name is trusted.
-#define _XOPEN_SOURCE 700 // NOLINT(bugprone-reserved-identifier): for realpath()
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/failure.h"
@@ -9,7 +7,7 @@
 #include "formats/onnx.h"
 
 // Tensors may share bytes, but a small model must not turn one file into a vast amount of memory.
-enum { MOST_READINGS = 4, LONGEST_PATH = 4096 };
+enum { MOST_READINGS = 4 };
 
 static ByteRange value_of(const Values *entries, const char *key) {
   for (int64_t i = 0; i < entries->count; i++) {
@@ -33,38 +31,38 @@ static bool read_number(const Values *entries, const char *key, uint64_t *number
   return true;
 }
 
-static bool climbs(const char *location) {
+static bool is_separator(char letter) { return letter == '/' || letter == '\\'; }
+
+// Absolute or climbing, by the rules of any system.
+static bool leaves_folder(const char *location) {
   for (const char *at = location; (at = strstr(at, "..")); at++) {
-    if ((at == location || at[-1] == '/') && (at[2] == '/' || at[2] == 0)) return true;
+    if ((at == location || is_separator(at[-1])) && (is_separator(at[2]) || !at[2])) return true;
   }
-  return false;
+  return is_separator(location[0]) || (location[0] && location[1] == ':');
 }
 
 static bool is_below(const char *path, const char *folder) {
-  size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+  size_t length = strlen(folder);
+  if (folder[length - 1] == '/') length--; // a root
   return strncmp(path, folder, length) == 0 && path[length] == '/';
 }
 
 // Links are followed first, so that it is their target which must be inside.
 static bool open_inside(ExternalData *external, ByteRange location, uint64_t *name_hash) {
-  char path[LONGEST_PATH];
+  char path[LONGEST_PATH], folder[LONGEST_PATH], file[LONGEST_PATH] = {0};
   size_t start = strlen(external->folder) + 1;
   if (start + location.size >= sizeof path) return FAIL(FAILURE_FILE, "the name is too long");
   (void)snprintf(path, sizeof path, "%s/%.*s", external->folder, (int)location.size, location.data);
-  bool is_inside = path[start] != '/' && !climbs(path + start), is_open = false;
-  char *folder = realpath(external->folder, NULL), *file = is_inside ? realpath(path, NULL) : NULL;
-  if (is_inside && (!folder || !file)) {
-    failure_record(FAILURE_FILE, "there is no such file");
-  } else if (!is_inside || !is_below(file, folder)) {
-    failure_record(FAILURE_FILE, "it must lie inside the model's folder");
-  } else {
-    *name_hash = hash_bytes(0, file, strlen(file));
-    mapping_close(&external->mapping);
-    is_open = mapping_open(&external->mapping, file);
+  bool is_inside = !leaves_folder(path + start);
+  if (is_inside && !(system_real_path(external->folder, folder) && system_real_path(path, file))) {
+    return FAIL(FAILURE_FILE, "there is no such file");
   }
-  free(folder);
-  free(file);
-  return is_open;
+  if (!is_inside || !is_below(file, folder)) {
+    return FAIL(FAILURE_FILE, "it must lie inside the model's folder");
+  }
+  *name_hash = hash_bytes(0, file, (size_t)round_up((int64_t)strlen(file), sizeof(uint64_t)));
+  mapping_close(&external->mapping);
+  return mapping_open(&external->mapping, file);
 }
 
 static bool note_reading(ExternalData *external, uint64_t name_hash, size_t size) {

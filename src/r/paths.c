@@ -1,7 +1,6 @@
 #include <string.h>
 
-#include <R_ext/Utils.h>
-
+#include "base/system.h"
 #include "r/glue.h"
 
 const char *as_path(SEXP x, const char *argument) {
@@ -9,8 +8,11 @@ const char *as_path(SEXP x, const char *argument) {
   if (!is_one_string || LENGTH(STRING_ELT(x, 0)) == 0) {
     stop(FAILURE_ARGUMENT, "%s must be a single file name, not %s", argument, describe(x));
   }
-  // R expands into one buffer, which the next expansion overwrites.
-  const char *expanded = R_ExpandFileName(Rf_translateChar(STRING_ELT(x, 0)));
-  size_t bytes = strlen(expanded) + 1;
-  return memcpy(R_alloc(bytes, 1), expanded, bytes);
+  SEXP expanded = PROTECT(Rf_eval(PROTECT(Rf_lang2(Rf_install("path.expand"), x)), R_BaseEnv));
+  const char *path =
+      (PATHS_ARE_UTF8 ? Rf_translateCharUTF8 : Rf_translateChar)(STRING_ELT(expanded, 0));
+  size_t bytes = strlen(path) + 1;
+  path = memcpy(R_alloc(bytes, 1), path, bytes);
+  UNPROTECT(2);
+  return path;
 }

@@ -5,8 +5,7 @@
 bool vulkan_is_built(void) { return false; }
 
 int vulkan_device_count(void) {
-  failure_record(FAILURE_DEVICE, "Vulkan support was not compiled: install the Vulkan headers and "
-                                 "glslc (Debian: libvulkan-dev glslc), then install ggmlR again");
+  failure_record(FAILURE_DEVICE, "Vulkan support was not compiled");
   return 0;
 }
 

@@ -16,9 +16,7 @@ bool api_check(VkResult result, const char *action) {
     return FAIL(FAILURE_MEMORY, "the GPU has no free memory to %s", action);
   case VK_ERROR_DEVICE_LOST:
     return FAIL(FAILURE_DEVICE, "the GPU was lost while trying to %s", action);
-  case VK_ERROR_INCOMPATIBLE_DRIVER:
-    return FAIL(FAILURE_DEVICE, "no Vulkan driver was found: install your GPU's (Debian: "
-                                "mesa-vulkan-drivers or nvidia-vulkan-icd)");
+  case VK_ERROR_INCOMPATIBLE_DRIVER: return FAIL(FAILURE_DEVICE, "no Vulkan driver was found");
   default: return FAIL(FAILURE_DEVICE, "Vulkan could not %s (error %d)", action, (int)result);
   }
 }
@@ -30,15 +28,19 @@ bool has_extension(const VkExtensionProperties *extensions, uint32_t count, cons
   return false;
 }
 
+// macOS searches neither of Homebrew's prefixes. There MoltenVK, the driver, works without a
+// loader.
 static PFN_vkGetInstanceProcAddr open_loader(void) {
-  static const char *const names[] = {"libvulkan.so.1", "libvulkan.1.dylib",
-                                      "/usr/local/lib/libvulkan.1.dylib",
-                                      "/opt/homebrew/lib/libvulkan.1.dylib", "libMoltenVK.dylib"};
+  // clang-format off
+  static const char *const names[] = {
+      "libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib", "libMoltenVK.dylib",
+      "/opt/homebrew/lib/libvulkan.1.dylib", "/opt/homebrew/lib/libMoltenVK.dylib",
+      "/usr/local/lib/libvulkan.1.dylib", "/usr/local/lib/libMoltenVK.dylib"};
+  // clang-format on
   for (int i = 0; i < LENGTH_OF(names); i++) {
     void *library = system_open_library(names[i]);
-    if (library) {
-      return (PFN_vkGetInstanceProcAddr)system_find_function(library, "vkGetInstanceProcAddr");
-    }
+    AnyFunction find = library ? system_find_function(library, "vkGetInstanceProcAddr") : NULL;
+    if (find) return (PFN_vkGetInstanceProcAddr)find;
   }
   return NULL;
 }
@@ -71,9 +73,7 @@ static bool create_instance(PFN_vkGetInstanceProcAddr find) {
 
 bool api_open(void) {
   PFN_vkGetInstanceProcAddr find = vk.find = open_loader();
-  if (!find) {
-    return FAIL(FAILURE_DEVICE, "the Vulkan loader was not found: install it (Debian: libvulkan1)");
-  }
+  if (!find) return FAIL(FAILURE_DEVICE, "the Vulkan loader was not found");
   if (!create_instance(find)) return false;
   bool is_complete = true;
 #define FIND(name)                                                                                 \
@@ -81,6 +81,5 @@ bool api_open(void) {
   is_complete &= vk.name != NULL;
   VULKAN_FUNCTIONS(FIND)
 #undef FIND
-  return is_complete ||
-         FAIL(FAILURE_DEVICE, "the Vulkan loader is older than version 1.2: update it");
+  return is_complete || FAIL(FAILURE_DEVICE, "the Vulkan loader is older than version 1.2");
 }

@@ -41,7 +41,7 @@ void pipeline_cache_close(Gpu *gpu) {
     vk.GetPipelineCacheData(gpu->handle, gpu->cache, &bytes, NULL);
   }
   if (bytes > MOST_BYTES) {
-    remove(path);
+    system_remove(path);
   } else if (bytes > HEADER_BYTES && bytes != gpu->cached_bytes) {
     void *data = memory_allocate(bytes);
     if (data && vk.GetPipelineCacheData(gpu->handle, gpu->cache, &bytes, data) == VK_SUCCESS) {

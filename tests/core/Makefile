@@ -1,29 +1,41 @@
-# Builds the core without R and runs its tests.
-#   make                  under ASan and UBSan, on every back end here
+# Builds the core without R, and runs its tests or examples/train.c.
+#   make [test|example]   under ASan and UBSan; ONLY picks a back end for one, DEVICE for the other
 #   make BUILD=... CC=... RUN=... GLSLC= SANITIZE=     another compiler, or under an emulator
 SOURCE := ../../src
-BUILD ?= build/native
-GLSLC ?= glslc
 SANITIZE ?= -fsanitize=address,undefined -fno-sanitize-recover=all
+BUILD ?= build/$(if $(SANITIZE),native,plain)
+GLSLC ?= $(shell command -v glslc)
+OPTIMIZE ?= $(if $(SANITIZE),-O1 -g1,-O2)
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Werror
-CFLAGS := -std=c11 $(if $(SANITIZE),-O1,-O2) -g -pthread -I$(BUILD) -I$(SOURCE) $(WARNINGS) $(SANITIZE)
 
-test: $(BUILD)/tests
-	$(RUN) $(BUILD)/tests $(ONLY)
+ifeq ($(findstring mingw,$(shell $(CC) -dumpmachine)),)
+LIBRARIES := -lm -ldl
+else
+EXE := .exe
+WARNINGS += -Wno-float-conversion # isnan() is a macro there, which names its float form for doubles
+endif
+
+CFLAGS := -std=c11 $(OPTIMIZE) -pthread -I$(BUILD) -I$(SOURCE) $(CPPFLAGS) $(WARNINGS) $(SANITIZE)
+
+test: $(BUILD)/tests$(EXE)
+	$(RUN) $< $(ONLY)
+
+example: $(BUILD)/train$(EXE)
+	$(RUN) $< $(DEVICE)
+
+products: $(BUILD)/products$(EXE)
+	$(RUN) $<
 
 include $(SOURCE)/core.mk
 
-CORE_OBJECTS := $(CORE_SOURCES:$(SOURCE)/%.c=$(BUILD)/%.o)
-OBJECTS := $(CORE_OBJECTS) $(patsubst %.c,$(BUILD)/%.o,$(wildcard *.c))
+PROGRAMS := $(patsubst %,$(BUILD)/%$(EXE),tests train products)
 
-$(BUILD)/tests: $(OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm -ldl
+$(BUILD)/tests$(EXE): $(patsubst %.c,$(BUILD)/%.o,$(wildcard *.c))
+$(BUILD)/train$(EXE): ../../examples/train.c
+$(BUILD)/products$(EXE): ../../bench/products.c
 
-products: $(BUILD)/products
-	$<
-
-$(BUILD)/products: ../../bench/products.c $(CORE_OBJECTS)
-	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ -lm -ldl
+$(PROGRAMS): $(CORE_SOURCES:$(SOURCE)/%.c=$(BUILD)/%.o)
+	$(CC) $(CFLAGS) $(LDFLAGS) $^ -o $@ $(LIBRARIES)
 
 $(BUILD)/%.o: $(SOURCE)/%.c $(HEADERS)
 	@mkdir -p $(@D)
@@ -33,4 +45,4 @@ $(BUILD)/%.o: %.c $(HEADERS) $(wildcard *.h)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) -c $< -o $@
 
-.PHONY: test products
+.PHONY: test example products

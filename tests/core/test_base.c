@@ -1,6 +1,6 @@
-#define _POSIX_C_SOURCE 200809L // for mkdtemp
 #include "base/ranges.h"
 #include "base/sealed_file.h"
+#include "formats/mapping.h"
 #include "support.h"
 
 static double through(DType dtype, double value) {
@@ -64,36 +64,66 @@ static void test_index_map(void) {
 }
 
 // Every change of one byte, and every cut, must leave the file unread.
-static void test_sealed_file(void) {
-  char folder[] = "/tmp/ggmlR-XXXXXX", path[64], whole[64];
+static void test_sealed_file(const char *path) {
   const char text[] = "not a multiple of eight";
+  char whole[64];
   size_t bytes = 0;
-  MUST(mkdtemp(folder));
-  snprintf(path, sizeof path, "%s/new/file", folder);
-  MUST(sealed_file_write(path, text, sizeof text - 1));
+  MUST(sealed_file_write(path, "old", 3) && sealed_file_write(path, text, sizeof text - 1));
   char *read = sealed_file_read(path, sizeof text, &bytes);
   CHECK(read && bytes == sizeof text - 1 && memcmp(read, text, bytes) == 0,
         "a sealed file changes");
   CHECK(!sealed_file_read(path, 4, &bytes), "a sealed file may pass its limit");
   memory_free(read);
-  FILE *file = fopen(path, "rb");
+  FILE *file = system_open_stream(path, false);
   size_t length = fread(whole, 1, sizeof whole, file);
   fclose(file);
   for (size_t at = 0; at < 2 * length; at++) {
     whole[at / 2] ^= 1;
-    file = fopen(path, "wb");
+    file = system_open_stream(path, true);
     fwrite(whole, 1, at % 2 ? at / 2 : length, file);
     fclose(file);
-    CHECK(!sealed_file_read(path, sizeof whole, &bytes), "damage at byte %zu goes unseen", at / 2);
+    CHECK(!sealed_file_read(path, sizeof whole, &bytes), "damage at byte %d goes unseen",
+          (int)at / 2);
   }
-  remove(path);
-  *strrchr(path, '/') = '\0';
-  remove(path);
-  remove(folder);
+}
+
+static bool is_refused(const char *path, const char *cause) {
+  Mapping mapping;
+  return !mapping_open(&mapping, path) && strstr(last_failure()->message, cause);
+}
+
+static void test_mapping(const char *path) {
+  Mapping mapping;
+  FILE *file = system_open_stream(path, true);
+  MUST(file && mapping_open(&mapping, path));
+  CHECK(mapping.size == 0, "an empty file has bytes");
+  MUST(fputs("a\nb", file) >= 0 && fflush(file) == 0 && mapping_open(&mapping, path));
+  CHECK(mapping.size == 3 && memcmp(mapping.bytes, "a\nb", 3) == 0 && mapping_is_intact(&mapping),
+        "a mapping differs from its file");
+  MUST(fputs("c", file) >= 0 && fclose(file) == 0);
+  CHECK(!mapping_is_intact(&mapping), "a file's growth goes unseen");
+  mapping_close(&mapping);
+}
+
+// In a new folder below the working one, whose name is in no code page but UTF-8.
+static void test_files(void) {
+  char folder[64], path[96], winding[160], real[2][LONGEST_PATH];
+  snprintf(folder, sizeof folder, "mod\xc3\xa8le \xe6\xa8\xa1 %d", (int)system_process_id());
+  snprintf(path, sizeof path, "%s/file", folder);
+  snprintf(winding, sizeof winding, "%s/../%s/./file", folder, folder);
+  test_sealed_file(path);
+  MUST(system_real_path(path, real[0]) && system_real_path(winding, real[1]));
+  CHECK(strcmp(real[0], real[1]) == 0 && strstr(real[0], path), "%s is not %s", real[0], real[1]);
+  test_mapping(real[0]);
+  CHECK(is_refused(folder, "not a regular file"), "a folder is mapped");
+  system_remove(path);
+  CHECK(is_refused(path, "no such file"), "a removed file is mapped");
+  system_remove(folder);
+  CHECK(!system_real_path(folder, real[0]), "a removed folder has a path");
 }
 
 void test_base(void) {
-  test_sealed_file();
+  test_files();
   test_half_precision();
   test_ranges();
   test_index_map();

@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/system.h" // for what it says to the assembler on Windows
+
 #if REAL_BITS == 32
 typedef float Real;
 typedef uint32_t Word;

@@ -1,0 +1,127 @@
+#define _GNU_SOURCE // for sched_getaffinity
+#include "base/system.h"
+
+#ifndef _WIN32
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/failure.h"
+
+// ---- The process ----
+
+#ifdef __linux__
+static int64_t process_id;
+
+static void note_process_id(void) { process_id = getpid(); }
+
+// Every GPU op asks, and a system call can cost more than the op.
+int64_t system_process_id(void) {
+  if (process_id == 0 && pthread_atfork(NULL, NULL, note_process_id) == 0) note_process_id();
+  return process_id ? process_id : getpid();
+}
+#else // a fork handler may outlive its library there
+int64_t system_process_id(void) { return getpid(); }
+#endif
+
+int system_processor_count(void) {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  long online = sysconf(_SC_NPROCESSORS_ONLN);
+  return online > 0 ? (int)online : 1;
+}
+
+static double page_bytes(int which) {
+  return (double)sysconf(which) * (double)sysconf(_SC_PAGESIZE);
+}
+
+double system_total_memory(void) { return page_bytes(_SC_PHYS_PAGES); }
+
+double system_free_memory(void) {
+#ifdef _SC_AVPHYS_PAGES
+  return page_bytes(_SC_AVPHYS_PAGES);
+#else
+  return 0;
+#endif
+}
+
+double system_seconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+bool system_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
+  sigset_t all, before; // a new thread inherits the mask
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  bool has_started = pthread_create(thread, NULL, run, argument) == 0;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return has_started;
+}
+
+void *system_open_library(const char *name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); }
+
+AnyFunction system_find_function(void *library, const char *name) {
+  void *symbol = dlsym(library, name);
+  AnyFunction function;
+  memcpy(&function, &symbol, sizeof function); // ISO C has no cast from data to function pointers
+  return function;
+}
+
+// ---- Files ----
+
+FILE *system_open_stream(const char *path, bool writes) {
+  return fopen(path, writes ? "wb" : "rb");
+}
+
+void system_make_folder(const char *path) { mkdir(path, S_IRWXU); }
+
+bool system_rename(const char *from, const char *to) { return rename(from, to) == 0; }
+
+void system_remove(const char *path) { remove(path); }
+
+bool system_real_path(const char *path, char real[LONGEST_PATH]) {
+  char *found = realpath(path, NULL);
+  bool fits = found && snprintf(real, LONGEST_PATH, "%s", found) < LONGEST_PATH;
+  free(found);
+  return fits;
+}
+
+static bool check(bool succeeded) {
+  return succeeded ||
+         FAIL(FAILURE_FILE, "%s", errno == ENOENT ? "there is no such file" : strerror(errno));
+}
+
+bool system_open(const char *path, SystemFile *file) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  *file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  return check(*file >= 0);
+}
+
+bool system_status(SystemFile file, FileStatus *status) {
+  struct stat found;
+  if (!check(fstat((int)file, &found) == 0)) return false;
+  *status = (FileStatus){S_ISREG(found.st_mode), (size_t)found.st_size, found.st_mtime};
+  return true;
+}
+
+const void *system_map(SystemFile file, size_t size) {
+  const void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, (int)file, 0);
+  return check(bytes != MAP_FAILED) ? bytes : NULL;
+}
+
+void system_unmap(const void *bytes, size_t size) { munmap((void *)bytes, size); }
+
+void system_close(SystemFile file) { close((int)file); }
+#endif
