@@ -17,9 +17,7 @@ lower_graph <- function(graph, constants, inputs) {
   on.exit(rm(list = ls(lowering), envir = lowering))
   operators <- onnx_operators()
   norms <- foldable_norms(graph)
-  fail <- function(problem) {
-    stop_building("%s: %s", node_text(graph, lowering$node), conditionMessage(problem))
-  }
+  fail <- function(problem) blame_model(node_text(graph, lowering$node), problem)
   tryCatch(
     for (at in setdiff(seq_along(graph$nodes), norms)) {
       lowering$node <- at

@@ -22,8 +22,12 @@ onnx_place <- function(device) {
   if (is.null(device) && isFALSE(vulkan_devices()$is_software[1L])) 0L else cpu_place(fast = TRUE)
 }
 
-building <- function(what, expr) {
-  tryCatch(expr, ggmlR_error = \(error) stop_building("%s: %s", what, conditionMessage(error)))
+building <- function(what, expr) tryCatch(expr, ggmlR_error = \(error) blame_model(what, error))
+
+# A lack of memory or a lost GPU is no fault of the file's, and keeps its class.
+blame_model <- function(what, problem) {
+  if (inherits(problem, c("ggmlR_error_memory", "ggmlR_error_device"))) stop(problem)
+  stop_building("%s: %s", what, conditionMessage(problem))
 }
 
 start_session <- function(session, graph) {

@@ -22,13 +22,18 @@ bool memory_is_refused(void) {
   return ++injected.seen > injected.allowed;
 }
 
+void memory_record_lack(double bytes) {
+  failure_record(FAILURE_MEMORY, "cannot allocate %.0f %s of memory", bytes < 1e7 ? bytes : bytes / 1e6,
+                 bytes < 1e7 ? "bytes" : "MB");
+}
+
 // Windows has no aligned_alloc, so the distance to malloc's pointer is kept in the byte before
 // ours.
 void *memory_allocate(size_t bytes) {
   bool may_try = bytes < SIZE_MAX / 2 && !memory_is_refused();
   unsigned char *start = may_try ? malloc(bytes + CACHE_LINE) : NULL;
   if (!start) {
-    failure_record(FAILURE_MEMORY, "cannot allocate %.1f MB of memory", (double)bytes / 1e6);
+    memory_record_lack((double)bytes);
     return NULL;
   }
   allocation_count++;

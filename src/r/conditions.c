@@ -71,6 +71,7 @@ SEXP allocate_vector(SEXPTYPE type, R_xlen_t length) {
   const char *before = caller;
   SEXP vector = R_tryCatchError(try_request, &(Request){type, length}, give_nothing, NULL);
   caller = before;
-  if (vector == R_NilValue) stop(FAILURE_MEMORY, "cannot allocate %.1f MB of memory", bytes / 1e6);
+  if (vector == R_NilValue) memory_record_lack(bytes);
+  must(vector != R_NilValue);
   return vector;
 }

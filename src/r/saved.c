@@ -19,6 +19,14 @@ typedef struct {
 _Static_assert(sizeof(Header) == 64, "the header's layout is part of the format");
 
 static R_altrep_class_t on_demand_class;
+static SEXP package, package_symbol;
+
+// R loads a namespace that it reads, so a tensor has its methods in whichever process it arrives.
+static SEXP naming_package(SEXP bytes) {
+  Rf_setAttrib(PROTECT(bytes), package_symbol, package);
+  UNPROTECT(1);
+  return bytes;
+}
 
 static Header header_of(const Tensor *tensor, DType dtype, size_t data_offset) {
   Header header = {.version = FORMAT_VERSION,
@@ -38,7 +46,7 @@ static Header header_of(const Tensor *tensor, DType dtype, size_t data_offset) {
 SEXP saved_with_tensor(Place place, const Shape *shape, DType label, Tensor **tensor) {
   enum { FRONT = sizeof(Header) + sizeof(Tensor) + CACHE_LINE };
   size_t data_bytes = (size_t)shape_count(shape) * dtype_bytes(place.dtype);
-  SEXP bytes = allocate_vector(RAWSXP, (R_xlen_t)(FRONT + data_bytes));
+  SEXP bytes = naming_package(allocate_vector(RAWSXP, (R_xlen_t)(FRONT + data_bytes)));
   unsigned char *start = RAW(bytes),
                 *data = start + FRONT - (uintptr_t)(start + FRONT) % CACHE_LINE;
   memset(start, 0, FRONT);
@@ -139,6 +147,9 @@ static void *kept_bytes(SEXP stand_in, Rboolean writable) {
 
 // Files hold the class's name. An unload takes its methods away, and a new load gives them back.
 void saved_start(DllInfo *library) {
+  package_symbol = Rf_install("package");
+  R_PreserveObject(package = R_FindNamespace(PROTECT(Rf_mkString("ggmlR"))));
+  UNPROTECT(1);
   if (!on_demand_class.ptr) on_demand_class = R_make_altraw_class("saved_tensor", "ggmlR", library);
   R_set_altrep_Serialized_state_method(on_demand_class, make_bytes);
   R_set_altrep_Unserialize_method(on_demand_class, read_back);
@@ -146,4 +157,4 @@ void saved_start(DllInfo *library) {
   R_set_altvec_Dataptr_method(on_demand_class, kept_bytes);
 }
 
-SEXP saved_on_demand(SEXP handle) { return R_new_altrep(on_demand_class, handle, R_NilValue); }
+SEXP saved_on_demand(SEXP handle) { return naming_package(R_new_altrep(on_demand_class, handle, R_NilValue)); }

@@ -39,7 +39,9 @@ SEXP ffi_write_together(SEXP targets, SEXP values) {
   caller = "loading a state";
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
     REAL_RO(VECTOR_ELT(values, i)); // a lazy one is read now
-    must(tensor_prepare_write(tensor_in(VECTOR_ELT(targets, i))));
+    Tensor *target = tensor_in(VECTOR_ELT(targets, i));
+    if (dtype_is_quantized(target->dtype)) stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed");
+    must(tensor_prepare_write(target));
   }
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
     SEXP value = VECTOR_ELT(values, i);

@@ -161,9 +161,11 @@ static size_t padded(size_t bytes) {
   return (size_t)round_up(larger((int64_t)bytes, 1), ALIGNMENT);
 }
 
+// Leaves the storage without a block if there is no gap for it.
 static bool take_from(Block *block, Storage *storage, size_t bytes) {
   int64_t start;
-  if (!ranges_take(&block->ranges, (int64_t)bytes, &start) || start == NONE) return false;
+  if (!ranges_take(&block->ranges, (int64_t)bytes, &start)) return false;
+  if (start == NONE) return true;
   block->used += bytes;
   storage->block = block;
   storage->address = block->address + (uint64_t)start;
@@ -183,10 +185,9 @@ bool gpu_allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use)
                 (double)bytes / 1e6, (double)limit / 1e6);
   }
   for (Block *block = gpu->blocks; block; block = block->next) {
-    if (block->use == use && block->bytes - block->used >= bytes &&
-        take_from(block, storage, bytes)) {
-      return true;
-    }
+    if (block->use != use || block->bytes - block->used < bytes) continue;
+    if (!take_from(block, storage, bytes)) return false;
+    if (storage->block) return true;
   }
   Heaps heaps = query_heaps(gpu);
   trim_blocks(gpu, SPARE_SHARE * heaps.total);

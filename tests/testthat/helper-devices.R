@@ -55,7 +55,7 @@ is_double_precision <- function() grepl("f64", ag_device_name(), fixed = TRUE)
 
 device_tolerance <- function() devices[[if (is_double_precision()) "cpu" else "fast"]]$tolerance
 
-# Gives `fn(...)` from a new R process that has the package attached.
+# Gives `fn(...)` from a new R process that has the package attached, and must exit cleanly.
 in_new_process <- function(fn, ..., variables = character()) {
   skip_if_not_installed("callr")
   environment(fn) <- globalenv()
@@ -63,7 +63,18 @@ in_new_process <- function(fn, ..., variables = character()) {
     library(ggmlR)
     do.call(fn, arguments)
   }
-  callr::r(run, list(fn, list(...)), env = c(callr::rcmd_safe_env(), variables), timeout = 120)
+  output <- withr::local_tempfile()
+  process <- callr::r_bg(
+    run, list(fn, list(...)),
+    stdout = output, stderr = "2>&1", env = c(callr::rcmd_safe_env(), variables)
+  )
+  process$wait(1000 * if (is_long_run()) 3000 else 200)
+  process$kill()
+  complaints <- grep("Validation Error|Sanitizer|runtime error", readLines(output), value = TRUE)
+  if (process$get_exit_status() != 0L || length(complaints) > 0L) {
+    stop("the process ended with status ", process$get_exit_status(), ": ", complaints[1L])
+  }
+  process$get_result()
 }
 
 no_driver <- function() {

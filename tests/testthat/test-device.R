@@ -149,10 +149,17 @@ test_on(cpu_devices, "forked workers compute, on one thread each", {
 test_on(c("gpu", "graph"), "GPU work in a forked worker is an error that names the fork", {
   x <- ag_tensor(1:2)
   f <- ag_capture(identity)
-  f(x = 1)
-  uses <- list(\() as.matrix(ag_scale(x, 2)), \() f(x = 1))
+  wide <- double(1e4) # so that its place in mapped memory has whole pages
+  f(x = wide)
+  uses <- list(\() as.matrix(ag_scale(x, 2)), \() f(x = wide))
   for (seen in in_forks(uses, \(use) tryCatch(use(), error = conditionMessage))) {
     expect_match(seen, "fork")
   }
-  expect_close(ag_scale(x, 2), c(2, 4))
+  queued <- ag_scale(x, 2)
+  on_cpu <- function(value) {
+    ag_device("cpu")
+    as.double(ag_scale(value, 2))
+  }
+  expect_identical(in_forks(3, on_cpu), list(6))
+  expect_close(queued, c(2, 4))
 })

@@ -54,3 +54,28 @@ test_on("cpu", "an interrupted fit ends at once, and leaves the model it was giv
   expect_lt(outcome$waited, 1)
   expect_true(outcome$found)
 })
+
+test_on(cpu_devices, "wherever an interrupt lands, the modes are restored and no load is half done", {
+  skip_on_os("windows")
+  seen <- in_new_process(devices[[device]], if (is_long_run()) 3000 else 150, fn = \(device, count) {
+    ag_device("cpu", fast = device$fast)
+    net <- ag_linear(1, 1)
+    states <- lapply(1:2, \(i) replace(ag_state_dict(net), "parameters", list(list(W = i, b = i))))
+    ag_load_state_dict(net, states[[1L]])
+    loops <- list(
+      \() repeat with_grad_tape(with_no_grad(NULL)),
+      \() repeat ggmlR:::with_own_tape(ggmlR:::with_place("f64", with_grad_tape(NULL))),
+      \() repeat for (state in states) ag_load_state_dict(net, state)
+    )
+    before <- ggmlR:::modes()
+    vapply(rep_len(loops, count), FUN.VALUE = NA, function(loop) {
+      tryCatch(interrupt = identity, {
+        system(sprintf("(sleep 0.01; kill -INT %d)", Sys.getpid()), wait = FALSE)
+        loop()
+      })
+      now <- replace(ggmlR:::modes(), "writes", before["writes"])
+      identical(now, before) && length(unique(unlist(ag_state_dict(net)$parameters))) == 1L
+    })
+  })
+  expect_true(all(seen))
+})

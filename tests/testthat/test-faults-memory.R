@@ -1,0 +1,45 @@
+drop_caches <- function() .Call(ggmlR:::ffi_drop_caches)
+
+inject_failures <- function(allowed, refused) .Call(ggmlR:::ffi_inject_failures, allowed, refused)
+
+# What the engine holds once R has collected its garbage. A model's finalizer frees more of it.
+engine_holdings <- function() {
+  drop_caches()
+  for (round in 1:2) gc()
+  drop_caches()
+}
+
+for (name in names(fault_cases)) {
+  on <- if (is_long_run() || name %in% c("ops", "step")) all_devices else recording_devices
+  test_on(on, paste("each allocation in turn fails, and nothing is lost or leaks:", name), {
+    skip_on_cran()
+    expected <- run_with_fault(fault_cases[[name]])$result
+    held <- engine_holdings()
+    allowed <- errors <- 0
+    repeat {
+      # Only that one fails, which the engine may get over; or all from there on.
+      for (refused in if (is_long_run()) c(1, 1e9) else if (allowed == 1) 1 else 1e9) {
+        arm <- \() list(drop_caches(), inject_failures(allowed, refused))
+        outcome <- run_with_fault(fault_cases[[name]], arm, \() inject_failures(0, 0) > 0)
+        expect_harmless(outcome, expected, sprintf("%g failing after %d", refused, allowed))
+        errors <- errors + !is.null(outcome$error)
+      }
+      if (!outcome$was_struck) break
+      allowed <- allowed + if (is_long_run()) 1 else 1 + allowed %/% 4
+    }
+    expect_gt(errors, 0)
+    rm(outcome)
+    expect_identical(engine_holdings(), held)
+  })
+}
+
+test_on(real_devices, "a result that no memory can hold is refused at once", {
+  column <- ag_tensor(double(2^22))
+  expect_refusal(column + t(column), "MB", class = "ggmlR_error_memory")
+  expect_refusal(ag_buffer(2^22, 2^22), "MB", class = "ggmlR_error_memory")
+  if (device != "cpu") {
+    outer_sum <- ag_capture(\(x) sum(ag_softmax(x + t(x))))
+    expect_refusal(outer_sum(x = double(2^22)), "MB", class = "ggmlR_error_memory")
+    expect_close(outer_sum(x = 1:2), 2)
+  }
+})
