@@ -5,9 +5,9 @@
 # * `load(path, target)` gives it back, through a new `target()` if it is loaded into something.
 # * `look(object)` gives plain values, which must be the same before and after.
 # * `newer(bytes)` gives the file as a later release might write it; `refusal` is in the error.
-# * `is_sealed` says that a checksum covers all of the file.
+# * `is_by_user` says that saveRDS() and readRDS() handle the file, and the package only its content.
 stored_format <- function(extension, make, save, load = NULL, look = NULL, target = \() NULL,
-                          newer = next_version, refusal = "newer", is_sealed = extension == "rds") {
+                          newer = next_version, refusal = "newer", is_by_user = FALSE) {
   as.list(environment())
 }
 
@@ -24,9 +24,18 @@ raised_after <- function(bytes, text) {
 }
 
 # What users give to saveRDS() carries the version of its tensors.
-saved_by_user <- function(make, look) {
-  newer <- \(bytes) raised_after(memDecompress(bytes, "gzip"), "ggRt")
-  stored_format("rds", make, saveRDS, \(path, ...) readRDS(path), look, newer = newer)
+saved_whole <- function(make, look) {
+  stored_format(
+    "rds", make, saveRDS, \(path, ...) readRDS(path), look,
+    newer = \(bytes) raised_after(memDecompress(bytes, "gzip"), "ggRt"), is_by_user = TRUE
+  )
+}
+
+# `record(object)` is a plain list, which `restore(list, target)` takes.
+saved_list <- function(make, record, restore, ...) {
+  save <- \(object, path) saveRDS(record(object), path)
+  load <- \(path, target) restore(readRDS(path), target)
+  stored_format("rds", make, save, load, ..., is_by_user = TRUE)
 }
 
 stored_batch <- function(rows = 4) matrix(sin(seq_len(rows * 6)), rows)
@@ -51,20 +60,23 @@ trained_net <- function() {
 net_outputs <- function(net) as.matrix(ag_eval(net)$forward(stored_batch()))
 
 stored_fit <- function(model, epochs = 1L, ...) {
-  ggml_fit(model, t(stored_batch()), t(stored_batch(2)), epochs, batch_size = 6L, verbose = 0, ...)
+  x <- t(stored_batch())
+  suppressMessages(ggml_fit(model, x, t(stored_batch(2)), epochs, batch_size = 6, verbose = 0, ...))
+}
+
+stored_compile <- function(model) {
+  suppressMessages(ggml_compile(model, "adam", "mse", metrics = NULL, backend = "cpu"))
 }
 
 stored_sequential <- function() {
-  ggml_model_sequential() |>
-    ggml_layer_dense(8, "tanh", input_shape = 4) |>
-    ggml_layer_dense(2) |>
-    ggml_compile("adam", "mse", metrics = NULL, backend = "cpu")
+  hidden <- ggml_layer_dense(ggml_model_sequential(), 8, "tanh", input_shape = 4)
+  stored_compile(ggml_layer_dense(hidden, 2))
 }
 
 stored_functional <- function() {
   x <- ggml_input(4)
   y <- ggml_layer_dense(ggml_layer_add(list(x, ggml_layer_dense(x, 4, "tanh"))), 2)
-  ggml_compile(ggml_model(x, y), "adam", "mse", metrics = NULL, backend = "cpu")
+  stored_compile(ggml_model(x, y))
 }
 
 predictions <- function(model) ggml_predict(model, t(stored_batch()))
@@ -95,6 +107,8 @@ stored_objects <- function() {
   optimizer <- optimizer_adamw(net$parameters(), lr = 0.1)
   loss <- \(x) mean(net$forward(x)^2)
   environment(loss) <- list2env(list(net = net), parent = globalenv())
+  ctx <- ggml_init()
+  total <- ggml_new_f32(ctx, 1)
   list(
     layers = list(
       ag_layer_norm(4), ag_rms_norm(4), ag_dropout(0.5), ag_multihead_attention(4, 2),
@@ -107,26 +121,31 @@ stored_objects <- function() {
     memory = stored_memory_of(3),
     model = stored_fit(stored_sequential(), 2),
     trainer = ggml_trainer(stored_sequential(), 6),
-    callback = ggml_schedule_step_decay(1, 0.5)
+    callback = ggml_schedule_step_decay(1, 0.5),
+    dataset = ggml_opt_dataset_init(GGML_TYPE_F32, GGML_TYPE_F32, 2, 1, 4),
+    ctx = ctx, total = total,
+    graph = ggml_build_forward_expand(ctx, ggml_add_inplace(ctx, total, ggml_sin(ctx, total)))
   )
 }
 
 use_objects <- function(saved) {
   x <- stored_batch()
   inputs <- c(rep(list(x), 5L), list(c(2, 0)))
+  ggml_graph_compute(saved$ctx, saved$graph)
   list(
+    ggml_get_f32(saved$total), ggml_nelements(ggml_opt_dataset_data(saved$dataset)),
     Map(\(layer, x) as.matrix(ag_eval(layer)$forward(x)), saved$layers, inputs),
     lapply(saved$cells, \(cell) lapply(c(cell$forward(x)), as.matrix)),
     replicate(3L, c(saved$step(x = x)$loss, saved$scheduler$step())),
     as.matrix(saved$loader$next_batch()$x), memory_contents(saved$memory),
     saved$model$history$train_loss,
-    predictions(suppressMessages(stored_fit(saved$model, 2, callbacks = list(saved$callback)))),
+    predictions(stored_fit(saved$model, 2, callbacks = list(saved$callback))),
     replicate(2L, saved$trainer$step(t(x), t(stored_batch(2))))
   )
 }
 
 stored_formats <- list(
-  tensors = saved_by_user(
+  tensors = saved_whole(
     make = function() {
       parameter <- ag_param(stored_batch())
       backward(with_grad_tape(sum(parameter^2)))
@@ -140,15 +159,15 @@ stored_formats <- list(
       c(lapply(saved[-6L], \(x) list(format(x), x$data, ag_grad(x))), ag_buffer_read(saved[[6L]]))
     }
   ),
-  objects = saved_by_user(stored_objects, use_objects),
-  `state-dict` = stored_format(
-    "rds", trained_net, \(net, path) saveRDS(ag_state_dict(net), path),
-    \(path, net) ag_load_state_dict(net, readRDS(path)), net_outputs, stored_net
+  objects = saved_whole(stored_objects, use_objects),
+  `state-dict` = saved_list(
+    trained_net, ag_state_dict, \(state, net) ag_load_state_dict(net, state),
+    look = net_outputs, target = stored_net
   ),
-  `optimizer-state` = stored_format(
-    "rds", \() stepped(stored_optimizer()), \(optimizer, path) saveRDS(optimizer$state(), path),
-    \(path, optimizer) `if`(optimizer$load_state(readRDS(path)), optimizer),
-    \(optimizer) mget(c("t", "m", "v"), optimizer), stored_optimizer
+  `optimizer-state` = saved_list(
+    \() stepped(stored_optimizer()), \(optimizer) optimizer$state(),
+    \(state, optimizer) if (optimizer$load_state(state)) optimizer,
+    look = \(optimizer) mget(c("t", "m", "v"), optimizer), target = stored_optimizer
   ),
   `ag-model` = stored_format(
     "rds", trained_net, ag_save_model, \(path, ...) ag_load_model(path, stored_net), net_outputs

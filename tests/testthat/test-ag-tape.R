@@ -117,3 +117,16 @@ test_that("ag_tape_memory() counts each tensor once", {
   ))
   expect_identical(report$by_op[1:2], data.frame(op = c("ag_mul", "ag_sum"), nodes = c(2L, 1L)))
 })
+
+test_on(all_devices, "a parameter that is written between its uses gets the gradient of all", {
+  w <- ag_param(2)
+  with_grad_tape({
+    before <- w * w
+    w$data <- 5
+    loss <- before + w * w
+    w$data <- 7
+    after <- w * w
+  })
+  backward(loss)
+  expect_all_close(list(ag_gradients(loss, w), ag_grad(w)), list(14, 14))
+})

@@ -7,9 +7,6 @@ kept_files <- function(name) {
 
 bytes_of <- function(path) readBin(path, "raw", file.size(path))
 
-# R reads these files, and the package only what is in them.
-is_saved_by_user <- function(name) name %in% c("tensors", "objects", "state-dict", "optimizer-state")
-
 for (name in names(readable_formats)) {
   format <- readable_formats[[name]]
 
@@ -37,21 +34,44 @@ for (name in names(readable_formats)) {
     outcome <- function(bytes) {
       tryCatch(list(opened(bytes, target)), ggmlR_error = \(error) "refused", condition = toString)
     }
-    if (!is_saved_by_user(name)) {
+    if (!format$is_by_user) {
       count <- length(bytes)
       kept <- unique(c(0:11, sample(count - 1L, 20L), count - 1:12))
-      expect_identical(kept[!lapply(kept, \(n) outcome(bytes[seq_len(n)])) %in% "refused"], kept[0L])
+      expect_identical(unique(lapply(kept, \(n) outcome(bytes[seq_len(n)]))), list("refused"))
 
-      # The first ten bytes of a gzip file hold no data. Without a checksum, changed values load.
+      # The first ten bytes of a gzip file hold no data. Other formats have no checksum.
       changed <- lapply(c(sample(11:count, 30L), count - 0:7), function(at) {
         outcome(replace(bytes, at, xor(bytes[at], as.raw(sample(255L, 1L)))))
       })
-      if (!format$is_sealed) changed <- Filter(Negate(is.list), changed)
+      if (format$extension != "rds") changed <- Filter(Negate(is.list), changed)
       expect_identical(unique(changed), list("refused"))
     }
     if (!is.null(target)) expect_identical(format$look(target), before)
   })
 }
+
+# Those in `x`, however deep, that the package made.
+closures_in <- function(x, seen = utils::hashtab("address")) {
+  if (typeof(x) == "externalptr") x <- .Call(ffi_unwrap, x)
+  is_new_frame <- is.environment(x) && !identical(x, topenv(x)) && is.null(seen[[x]])
+  if (is_new_frame) {
+    seen[[x]] <- TRUE
+    x <- lapply(ls(x, all.names = TRUE), \(name) tryCatch(x[[name]], error = \(error) NULL))
+  }
+  if (typeof(x) == "closure") {
+    is_ours <- identical(topenv(environment(x)), asNamespace("ggmlR"))
+    return(c(if (is_ours) x, closures_in(environment(x), seen)))
+  }
+  if (is.list(x)) unlist(lapply(unclass(x), closures_in, seen))
+}
+
+test_that("all that the closures of saved objects can call still exists", {
+  skip_if_not_installed("codetools")
+  closures <- unlist(lapply(kept_files("objects"), \(path) closures_in(readRDS(path))))
+  expect_gt(length(closures), 50L)
+  lost <- \(f) Filter(\(name) !exists(name, environment(f)), codetools::findGlobals(f))
+  expect_identical(unique(unlist(lapply(closures, lost), use.names = FALSE)), character())
+})
 
 # For a process whose files cannot grow past 512 bytes. Prints how each save ended.
 save_to_full_disk <- function(names, path) {
@@ -70,7 +90,7 @@ test_that("a disk that fills up is an error, which leaves the previous file and 
   folder <- withr::local_tempdir()
   path <- file.path(folder, "model")
   writeLines("previous", path)
-  names <- Filter(Negate(is_saved_by_user), names(stored_formats))
+  names <- names(Filter(\(format) !format$is_by_user, stored_formats))
   script <- withr::local_tempfile(lines = c(
     "library(ggmlR)", deparse(call("source", test_path("helper-formats.R"))),
     deparse(as.call(list(save_to_full_disk, names, path)))

@@ -57,18 +57,6 @@ test_on(real_devices, "a model saved with its optimizer trains on in a new proce
   for (values in seen) expect_all_close(values, expected)
 })
 
-# The file is never made again: it stands for those that users hold.
-test_on("cpu", "tensors saved by version 0.9.0 open", {
-  saved <- readRDS(test_path("fixtures", "tensors-0.9.0.rds"))
-  expect_identical(as.matrix(saved$parameter), matrix(1:6 / 7, 2))
-  expect_identical(ag_grad(saved$parameter), matrix(2, 2, 3))
-  expect_identical(format(saved$parameter), "ag_tensor [2x3] (requires_grad)")
-  expect_identical(as.matrix(saved$result), rbind(2, 4))
-  expect_identical(as.matrix(saved$single), rbind(0.5, -1.25))
-  expect_identical(format(saved$single), "ag_tensor [2x1] [f16]")
-  expect_identical(ag_buffer_read(saved$buffer), cbind(0, c(1, 2)))
-})
-
 test_on("cpu", "a damaged or newer tensor is an error", {
   bytes <- serialize(ag_param(1:4), NULL)
   start <- grepRaw("ggRt", bytes)

@@ -1,0 +1,34 @@
+# tools/random-programs.R runs any other seeds.
+programs <- new.env()
+source(test_path("programs", "run.R"), programs, chdir = TRUE)
+
+expect_programs <- function(seeds, ways) {
+  withr::local_preserve_seed()
+  result <- programs$run_programs(seeds, ways)
+  expect(length(result$failures) == 0L, c(utils::head(result$failures, 3L), ""))
+  # Loose bounds would let anything pass.
+  expect_gt(min(result$counts[, "tight"] / result$counts[, "elements"]), 0.75)
+}
+
+test_that("random programs agree with plain R on each instruction set", {
+  expect_programs(if (nzchar(Sys.getenv("NOT_CRAN"))) 1:200 else 1:20, programs$ways_to_run(0, 0))
+})
+
+test_that("random programs agree with plain R on a GPU", {
+  skip_on_cran()
+  skip_without_gpu()
+  ways <- subset(programs$ways_to_run(1, 1), device == "gpu")
+  expect_programs(201:240, subset(ways, way %in% c("eager", "graph mode")))
+  expect_programs(249:251, subset(ways, way %in% c("captured", "ggml graph")))
+})
+
+test_that("an op that is slightly off is reported, with a program that can be run", {
+  withr::local_preserve_seed()
+  functions <- programs$graph_functions
+  withr::defer(programs$graph_functions <- functions)
+  programs$graph_functions$ag_matmul <- \(a, b) ag_matmul(a, b) * (1 + 2^-16)
+  ways <- subset(programs$ways_to_run(0, 0), precision == "f32" & way == "captured")
+  report <- programs$run_programs(1:9, ways[1L, ])$failures[1L]
+  expect_match(report, "^# Seed [1-9], .* f32 captured: .* within ")
+  expect_true("buffer" %in% names(eval(str2expression(report), new.env(parent = programs))))
+})
