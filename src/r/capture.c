@@ -129,13 +129,22 @@ void capture_note_step(SEXP optimizer, const StepSettings *step) {
   feed->structure = step_structure(step);
   feed->has_limit = step->max_norm > 0;
   facts_of(in_progress)->step_count++;
-  for (SEXP cell = detail_of(in_progress, FEEDS); cell != last_feed; cell = CDR(cell)) {
-    if (optimizer_in(cell) != optimizer) continue;
-    feed->earlier++;
-    feed_in(cell)->in_run++;
+}
+
+// Numbers the steps of each optimizer, in one pass for each.
+static void number_steps(SEXP feeds) {
+  for (SEXP first = feeds; first != R_NilValue; first = CDR(first)) {
+    SEXP optimizer = optimizer_in(first);
+    if (optimizer == R_NilValue || feed_in(first)->in_run > 0) continue;
+    int count = 0;
+    for (SEXP cell = first; cell != R_NilValue; cell = CDR(cell)) {
+      if (optimizer_in(cell) == optimizer) feed_in(cell)->earlier = count++;
+    }
+    for (SEXP cell = first; cell != R_NilValue; cell = CDR(cell)) {
+      if (optimizer_in(cell) == optimizer) feed_in(cell)->in_run = count;
+    }
+    watched(optimizer, Rf_install("params"));
   }
-  feed->in_run = feed->earlier + 1;
-  if (feed->earlier == 0) watched(optimizer, Rf_install("params"));
 }
 
 SEXP ffi_record_watch(SEXP layer, SEXP name) {
@@ -152,6 +161,7 @@ SEXP ffi_record_finish(SEXP pointer, SEXP outputs) {
   for (int i = 0; i < Rf_length(outputs); i++) {
     must(recording_add_output(recording, tensor_in(VECTOR_ELT(outputs, i))));
   }
+  number_steps(detail_of(pointer, FEEDS));
   must(recording_finish(recording));
   return R_NilValue;
 }

@@ -231,6 +231,9 @@ void clear_gradients(SEXP params);
 // Checks that `params` is a list of tensors, and gives its length.
 int count_parameters(SEXP params);
 
+// Their serial numbers, which R can match in linear time.
+SEXP serials_of(SEXP params);
+
 // ---- optimizer.c ----
 
 void optimizers_start(void);

@@ -104,11 +104,14 @@ void clear_gradients(SEXP params) {
   }
 }
 
-static bool is_repeated(SEXP params, int index) {
-  for (int i = 0; i < index; i++) {
-    if (VECTOR_ELT(params, i) == VECTOR_ELT(params, index)) return true;
+SEXP serials_of(SEXP params) {
+  SEXP serials = PROTECT(Rf_allocVector(REALSXP, XLENGTH(params)));
+  for (R_xlen_t i = 0; i < XLENGTH(params); i++) {
+    double serial = (double)tensor_in(VECTOR_ELT(params, i))->serial;
+    REAL(serials)[i] = serial;
   }
-  return false;
+  UNPROTECT(1);
+  return serials;
 }
 
 // Checks a norm that is not read here, which a population's and a captured function's are not.
@@ -125,11 +128,12 @@ static SEXP listed_gradients(SEXP params, SEXP grads) {
     stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not NULL");
   }
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, count));
+  SEXP are_repeated = PROTECT(Rf_duplicated(PROTECT(serials_of(params)), FALSE));
   for (int i = 0; i < count; i++) {
-    if (is_repeated(params, i)) continue;
+    if (LOGICAL(are_repeated)[i]) continue;
     SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(params, i), grads));
   }
-  UNPROTECT(1);
+  UNPROTECT(3);
   return gradients;
 }
 

@@ -244,19 +244,20 @@ static SEXP differentiate_for(const Optimizer *optimizer, const Tensor *loss) {
   Leaves leaves;
   must(backward_begin(loss));
   find_leaves(&leaves);
+  SEXP serials = PROTECT(Rf_allocVector(REALSXP, leaves.count));
+  for (int i = 0; i < leaves.count; i++) REAL(serials)[i] = (double)leaves.items[i].serial;
+  const int *positions = INTEGER(PROTECT(Rf_match(PROTECT(serials_of(optimizer->params)), serials, 0)));
   bool reaches_any = false;
-  for (int i = 0; i < optimizer->count; i++) {
-    for (Leaf *leaf = leaves.items; leaf < leaves.items + leaves.count; leaf++) {
-      if (leaf->owner != VECTOR_ELT(optimizer->params, i) || leaf->gradient) continue;
-      SET_VECTOR_ELT(gradients, i, gradient_for(&leaves, leaf));
-      reaches_any = true;
-    }
+  for (int i = 0; i < leaves.count; i++) {
+    if (positions[i] == 0) continue;
+    SET_VECTOR_ELT(gradients, positions[i] - 1, gradient_for(&leaves, &leaves.items[i]));
+    reaches_any = true;
   }
   if (!reaches_any) {
     stop(FAILURE_ARGUMENT, "the loss depends on none of the optimizer's parameters");
   }
   run_backward(&leaves);
-  UNPROTECT(1);
+  UNPROTECT(4);
   return gradients;
 }
 

@@ -60,7 +60,8 @@ fault_cases <- local(envir = new.env(parent = globalenv()), {
     target = \() learner(\() is.null(ag_soft_update(net, network(), 0.5))),
     buffer = function() {
       memory <- ag_buffer(3, 8)
-      list(act = \() ag_set_rows(memory, 4:1, ag_tensor(x) * 2), state = \() ag_buffer_read(memory))
+      act <- \() is.null(ag_set_rows(memory, 4:1, ag_tensor(x) * 2))
+      list(act = act, state = \() ag_buffer_read(memory))
     },
     copy = \() learner(\() ag_state_dict(unserialize(serialize(net, NULL)))),
     model = function() {

@@ -11,6 +11,7 @@ engine_holdings <- function() {
 
 for (name in names(fault_cases)) {
   on <- if (is_long_run() || name %in% c("ops", "step")) all_devices else recording_devices
+  if (name == "load_optimizer") on <- "gpu" # on the CPU, only R allocates for it
   test_on(on, paste("each allocation in turn fails, and nothing is lost or leaks:", name), {
     skip_on_cran()
     expected <- run_with_fault(fault_cases[[name]])$result

@@ -1,0 +1,91 @@
+# How time and peak memory grow with ten times the work. Each size runs in a process of its own.
+# usage: Rscript bench/growth.R [cpu|gpu] [CASE]
+library(ggmlR)
+
+chain <- function(x, w, depth) {
+  for (i in seq_len(depth)) x <- if (i %% 2L == 0L) tanh(x) else x * w
+  sum(x)
+}
+
+many_parameters <- \(count) lapply(seq_len(count), \(i) ag_param(c(1, 2)))
+
+total_of <- \(tensors) sum(Reduce(`+`, tensors))
+
+# The usual size of each, and the work at a size `n`.
+cases <- list(
+  "ops on a tape" = list(1e4, function(n) {
+    w <- ag_param(c(1, 1.1))
+    backward(with_grad_tape(chain(w, w, n)))
+    w$grad + 0
+  }),
+  "ops in a captured step" = list(1e4, function(n) {
+    w <- ag_param(c(1, 1.1))
+    ag_capture_step(\(x) chain(x, w, n), optimizer = optimizer_adam(list(w)))(x = 1:2)
+  }),
+  "steps in a capture" = list(1e3, function(n) {
+    w <- ag_param(1)
+    optimizer <- optimizer_adam(list(w))
+    ag_capture(function() {
+      for (i in seq_len(n)) optimizer$step(backward(with_grad_tape(w * w)))
+      NULL
+    })()
+  }),
+  "nodes of a ggml graph" = list(1e4, function(n) {
+    ctx <- ggml_init(2^30)
+    x <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 2)
+    ggml_set_f32(x, 1:2)
+    for (i in seq_len(n)) x <- ggml_neg(ctx, x)
+    ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, x))
+  }),
+  "layers of a model" = list(100, function(n) {
+    model <- ggml_default_mlp(4, 2, hidden_layers = rep(8, n), dropout = 0)
+    model <- suppressMessages(ggml_compile(model, backend = if (device == "gpu") "vulkan" else "cpu"))
+    ggml_fit(model, matrix(0, 32, 4), factor(rep(1:2, 16)), epochs = 1, verbose = 0)
+  }),
+  "parameters, eager" = list(2e3, function(n) {
+    params <- many_parameters(n)
+    grads <- backward(with_grad_tape(total_of(params)))
+    clip_grad_norm(params, grads, 1)
+    optimizer_adam(params)$step(grads)
+    params[[1L]]$data
+  }),
+  "parameters, captured" = list(2e3, function(n) {
+    params <- many_parameters(n)
+    ag_capture_step(\(x) total_of(params) * x, NULL, optimizer_adam(params), 1)(x = 1)
+  }),
+  "live tensors" = list(2e4, function(n) {
+    kept <- many_parameters(n)[c(TRUE, FALSE)]
+    gc() # leaves a gap between every two
+    lapply(seq_len(n), \(i) ag_param(double(100)))
+  }),
+  "batch" = list(2e4, function(n) {
+    net <- ag_sequential(ag_linear(8, 64, "tanh"), ag_linear(64, 4))
+    step <- ag_capture_step(\(x) mean(net$forward(x)), NULL, optimizer_adam(net$parameters()))
+    for (i in 1:5) step(x = matrix(1, 8, n))
+  })
+)
+
+peak_megabytes <- function() {
+  as.double(gsub("\\D", "", grep("^VmHWM", readLines("/proc/self/status"), value = TRUE))) / 1024
+}
+
+measure <- function(work, size) {
+  parallel::mccollect(parallel::mcparallel({
+    ag_device(device, fast = if (device == "cpu") TRUE)
+    work(size / 10) # loads code and compiles shaders
+    before <- peak_megabytes()
+    c(system.time(work(size))[["elapsed"]], peak_megabytes() - before)
+  }))[[1L]]
+}
+
+arguments <- commandArgs(trailingOnly = TRUE)
+device <- c(arguments, "cpu")[1L]
+cat("| grows | size | seconds | at ten times | ratio | MB | at ten times |\n", strrep("|---", 7), "|\n", sep = "")
+for (name in grep(c(arguments[-1L], "")[1L], names(cases), value = TRUE)) {
+  size <- cases[[name]][[1L]]
+  found <- vapply(c(size, 10 * size), measure, double(2L), work = cases[[name]][[2L]])
+  cat(sprintf(
+    "| %s | %.0f | %.3f | %.2f | %.1f | %.0f | %.0f |\n",
+    name, size, found[1L, 1L], found[1L, 2L], found[1L, 2L] / found[1L, 1L], found[2L, 1L], found[2L, 2L]
+  ))
+}
