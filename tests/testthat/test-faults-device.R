@@ -52,7 +52,7 @@ for (calls in if (is_long_run()) 0:15 else c(2L, 5L, 8L)) {
     seen <- on_strict_driver(calls, variables = c(VK_INSTANCE_LAYERS = ""), work = \(driver, calls) {
       ag_device("gpu")
       ag_graph_mode(TRUE)
-      net <- ag_linear(2, 1)
+      net <- ag_sequential(ag_linear(2, 1))
       optimizer <- optimizer_adam(net$parameters())
       loss <- \(x) mean(net$forward(x))
       step <- ag_capture_step(loss, optimizer = optimizer)
@@ -71,7 +71,7 @@ for (calls in if (is_long_run()) 0:15 else c(2L, 5L, 8L)) {
       uses <- c(uses, \() ag_save_model(net, path), \() serialize(net, NULL))
       later <- lapply(uses, \(use) tryCatch(use(), error = identity))
       ag_device("cpu")
-      restored <- ag_load_model(path, \() ag_linear(2, 1))
+      restored <- ag_load_model(path, \() ag_sequential(ag_linear(2, 1)))
       list(errors = c(list(first), later), saved = saved, restored = ag_state_dict(restored))
     })
     for (error in seen$errors) expect_refusal(stop(error), "lost", class = "ggmlR_error_device")

@@ -7,6 +7,7 @@ engine_holdings <- function() {
   drop_caches()
   for (round in 1:2) gc()
   drop_caches()
+  .Call(ggmlR:::ffi_holdings)
 }
 
 for (name in names(fault_cases)) {
