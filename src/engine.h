@@ -2,16 +2,19 @@
 //
 // One thread calls the engine. A function that fails returns false or NULL, and last_failure() says
 // why. Start with graph/call.h (ops), graph/tape.h and graph/backward.h (gradients),
-// graph/update.h (optimizers) and graph/recording.h (captures).
+// graph/update.h (optimizers) and graph/recording.h (captures). graph/training.h puts those
+// together for a program in C.
 #pragma once
 
 #include "base/failure.h"
 #include "cpu/cpu.h"
 #include "graph/backward.h"
+#include "graph/blend.h"
 #include "graph/compile.h"
 #include "graph/listing.h"
 #include "graph/recording.h"
 #include "graph/tape.h"
+#include "graph/training.h"
 #include "graph/update.h"
 #include "graph/values.h"
 #include "vulkan/gpu.h"

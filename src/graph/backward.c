@@ -27,8 +27,20 @@ bool backward_begin(const Tensor *loss) {
   return true;
 }
 
+// A tensor that was written between its uses has several values. Each passes its gradient to the
+// one before, so the first has all of it.
+static int first_position(const Tensor *tensor) {
+  int at = tape_position(tensor);
+  while (at != NONE && value_at(at)->op == OP_COPY) {
+    int before = operand_position(value_at(at), 0);
+    if (value_at(before)->serial != tensor->serial) break;
+    at = before;
+  }
+  return at;
+}
+
 bool backward_want(const Tensor *tensor) {
-  Leaf leaf = {tensor->serial, tensor->owner, tensor->shape, NULL, tape_position(tensor)};
+  Leaf leaf = {tensor->serial, tensor->owner, tensor->shape, NULL, first_position(tensor)};
   if (leaf.value != NONE && !shape_equal(&leaf.shape, &value_at(leaf.value)->held.tensor->shape)) {
     leaf.value = NONE;
   }

@@ -26,7 +26,7 @@
 
 // ---- conditions.c ----
 
-// The R function being served. Every entry point sets it, and error messages begin with it.
+// The R function being served. Entry points that can fail set it, and error messages begin with it.
 extern const char *caller;
 void set_caller(SEXP name);
 

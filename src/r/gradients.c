@@ -74,7 +74,7 @@ SEXP as_gradient(SEXP x, const Tensor *parameter) {
 SEXP gradient_of(SEXP parameter, SEXP grads) {
   Tensor *tensor = tensor_in(parameter);
   if (grads == R_NilValue) return own_gradient(parameter);
-  if (TYPEOF(grads) != ENVSXP) {
+  if (TYPEOF(grads) != ENVSXP || Rf_isObject(grads)) {
     stop(FAILURE_ARGUMENT, "grads must be the environment that backward() returns, not %s",
          describe(grads));
   }

@@ -1,5 +1,4 @@
 // Writes to many tensors at once, which happen whole or not at all. R has made the pairs.
-#include "graph/blend.h"
 #include "r/glue.h"
 
 SEXP ffi_are_tensors(SEXP x) {
@@ -40,12 +39,15 @@ SEXP ffi_write_together(SEXP targets, SEXP values) {
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
     REAL_RO(VECTOR_ELT(values, i)); // a lazy one is read now
     Tensor *target = tensor_in(VECTOR_ELT(targets, i));
-    if (dtype_is_quantized(target->dtype)) stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed");
+    if (dtype_is_quantized(target->dtype)) {
+      stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed");
+    }
     must(tensor_prepare_write(target));
   }
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
     SEXP value = VECTOR_ELT(values, i);
-    must(tensor_write(tensor_in(VECTOR_ELT(targets, i)), 0, XLENGTH(value), REAL_RO(value), DTYPE_F64));
+    must(tensor_write(tensor_in(VECTOR_ELT(targets, i)), 0, XLENGTH(value), REAL_RO(value),
+                      DTYPE_F64));
   }
   return R_NilValue;
 }
