@@ -1,26 +1,30 @@
 # Runs the testthat files in the given folders against the installed package. A skip is a failure:
 # the scripts that call this have installed a Vulkan device and all else that a test can ask for.
+# The files named test-suggests-* need packages that Debian lacks, and are left to tools/check.
 #
-# usage: Rscript tools/run-tests.R 0|1 FOLDER...
-# It runs the even or the odd files of the first folder, and all those of the rest.
+# usage: Rscript tools/run-tests.R CLAIMS FOLDER...
+# Processes that are given the same empty folder CLAIMS share the files between them.
 library(ggmlR)
 
 arguments <- commandArgs(trailingOnly = TRUE)
-folders <- Filter(dir.exists, arguments[-1L])
+files <- unlist(lapply(arguments[-1L], list.files, "^test-.*[.]R$", full.names = TRUE))
+files <- files[!startsWith(basename(files), "test-suggests-")]
+stopifnot(length(files) > 0L)
 
-run_folder <- function(folder) {
-  topics <- gsub("^test-|[.]R$", "", list.files(folder, "^test-.*[.]R$"))
-  if (folder == folders[1L]) topics <- topics[seq_along(topics) %% 2L == as.integer(arguments[1L])]
-  results <- as.data.frame(testthat::test_dir(
-    folder, paste0("^", topics, "$", collapse = "|"),
-    reporter = "summary", package = "ggmlR", load_package = "installed", stop_on_failure = FALSE
-  ))
+run_file <- function(at) {
+  if (!dir.create(file.path(arguments[1L], at), showWarnings = FALSE)) {
+    return(integer(3L))
+  }
+  report <- utils::capture.output(results <- as.data.frame(testthat::test_file(
+    files[at], "summary",
+    package = "ggmlR", load_package = "installed"
+  )))
   failed <- results$failed > 0L | results$error | results$warning > 0L
-  c(passed = sum(!failed & !results$skipped), failed = sum(failed), skipped = sum(results$skipped))
+  cat(sprintf("%-36s %4d tests %6.1f s\n", basename(files[at]), nrow(results), sum(results$real)))
+  if (any(failed | results$skipped)) writeLines(report)
+  c(sum(!failed & !results$skipped), sum(failed), sum(results$skipped))
 }
 
-counts <- vapply(folders, run_folder, integer(3L))
-print(t(counts))
-total <- rowSums(counts)
+total <- rowSums(vapply(seq_along(files), run_file, integer(3L)))
 cat(sprintf("%d passed, %d failed, %d skipped\n", total[1L], total[2L], total[3L]))
-quit(status = as.integer(total[["passed"]] == 0L || total[["failed"]] + total[["skipped"]] > 0L))
+quit(status = as.integer(total[1L] == 0L || sum(total[-1L]) > 0L))
