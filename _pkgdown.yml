@@ -1,0 +1,118 @@
+destination: .build/site
+
+template:
+  bootstrap: 5
+
+articles:
+  - title: Learn
+    navbar: ~
+    contents: [ggmlR, autograd, reinforcement-learning, gpu, model-files, coming-from]
+
+reference:
+  - title: Set up
+    contents:
+      - ggmlR-package
+      - ag_device
+      - ag_graph_mode
+      - ggml_set_n_threads
+      - ggml_set_seed
+      - ggml_vulkan_available
+
+  - title: Models
+    desc: Declare layers, fit and predict, as in Keras.
+  - subtitle: Declare a model
+    contents:
+      - ggml_model_sequential
+      - ggml_model
+      - starts_with("ggml_layer_")
+      - ggml_apply
+  - subtitle: Train it
+    contents:
+      - ggml_compile
+      - ggml_fit
+      - ggml_fit_generator
+      - ggml_trainer
+      - ggml_callback_early_stopping
+      - ggml_training_history
+      - ggml_freeze_weights
+  - subtitle: Use it
+    contents: [ggml_predict, ggml_evaluate, evaluate, ggml_get_weights, ggml_as_layer]
+
+  - title: Tensors
+    desc: Write a training loop of your own.
+  - subtitle: Compute
+    contents: [ag_tensor, tensor_operators, ag_add, ag_relu, ag_sum, ag_reshape, ag_argmax, ag_rand]
+  - subtitle: Differentiate
+    contents: [with_grad_tape, ag_function, ag_checkpoint, ag_gradcheck]
+  - subtitle: Build a network
+    contents:
+      - ag_sequential
+      - ag_linear
+      - ag_conv2d
+      - ag_embedding
+      - ag_lstm_cell
+      - ag_flash_attention
+      - ag_batch_norm
+      - ag_dropout
+  - subtitle: Train it
+    contents:
+      - matches("^ag_.*_loss$")
+      - starts_with("optimizer_")
+      - starts_with("lr_scheduler_")
+      - clip_grad_norm
+      - ag_dataloader
+  - subtitle: Save time and memory
+    contents:
+      - ag_capture
+      - ag_profile
+      - ag_population
+      - dp_train
+      - matches("^ag_.*_memory$")
+      - ag_pass_scope
+
+  - title: Reinforcement learning
+    contents:
+      - ag_replay_buffer
+      - ag_per_sampler
+      - starts_with("ag_buffer")
+      - ag_gae
+      - ag_soft_update
+
+  - title: Files
+  - subtitle: Save and load
+    contents: [ends_with("_save_model"), ag_state_dict]
+  - subtitle: Exchange with other programs
+    contents:
+      - matches("^(onnx|gguf|safetensors)_")
+      - ag_torch_state
+      - matches("^(ag|ggml)_quantize")
+
+  - title: Multiply large R matrices
+    contents: [ggml_matmul]
+
+  - title: Low-level graphs
+    desc: Describe a graph by hand, and compute it on a back end.
+  - subtitle: Make tensors
+    contents: [ggml_init, ggml_new_tensor, ggml_set_f32, ggml_tensor_shape, ggml_type_name]
+  - subtitle: Apply ops
+    contents:
+      - ggml_add
+      - ggml_relu
+      - ggml_mul_mat
+      - ggml_sum
+      - ggml_view_1d
+      - ggml_cpy
+      - ggml_concat
+      - ggml_conv_2d
+      - ggml_flash_attn_ext
+      - ggml_ssm_scan
+      - ggml_custom
+  - subtitle: Compute and train
+    contents:
+      - starts_with("ggml_build_")
+      - ggml_backend_cpu_init
+      - ggml_backend_dev_count
+      - ggml_backend_sched_new
+      - ggml_fit_opt
+      - ggml_opt_dataset_init
+      - ggml_version
