@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/failure.h"
+#include "formats/elements.h"
 
 // The names are the ones that R sees. The numbers are those of onnx.proto.
 #define FIELDS(...)                                                                                \
@@ -51,21 +52,16 @@ const Schema onnx_model_schema = FIELDS(ONE("ir_version", 1, SIGNED), ONE("produ
 
 // ---- Tensors ----
 
-typedef struct {
-  size_t bytes;
-  FieldKind kind;
-  int list; // the field that holds the values if they are not raw
-} ElementType;
-
-enum { TYPE_F16 = 10 }; // read as its bits
-
-static const ElementType element_types[] = {
-    [1] = {4, FIELD_FLOAT, FLOATS},      [2] = {1, FIELD_UNSIGNED, INT32S},
-    [3] = {1, FIELD_SIGNED, INT32S},     [4] = {2, FIELD_UNSIGNED, INT32S},
-    [5] = {2, FIELD_SIGNED, INT32S},     [6] = {4, FIELD_SIGNED, INT32S},
-    [7] = {8, FIELD_SIGNED, INT64S},     [9] = {1, FIELD_UNSIGNED, INT32S},
-    [11] = {8, FIELD_DOUBLE, DOUBLES},   [TYPE_F16] = {2, FIELD_UNSIGNED, INT32S},
-    [12] = {4, FIELD_UNSIGNED, UINT64S}, [13] = {8, FIELD_UNSIGNED, UINT64S}};
+// By ONNX's number for the type. `list` is the field that holds the values if they are not raw, and
+// is NAME for a type that is not read.
+static const struct {
+  Element element;
+  int list;
+} types[] = {
+    [1] = {ELEMENT_F32, FLOATS},   [2] = {ELEMENT_U8, INT32S},    [3] = {ELEMENT_I8, INT32S},
+    [4] = {ELEMENT_U16, INT32S},   [5] = {ELEMENT_I16, INT32S},   [6] = {ELEMENT_I32, INT32S},
+    [7] = {ELEMENT_I64, INT64S},   [9] = {ELEMENT_BOOL, INT32S},  [10] = {ELEMENT_F16, INT32S},
+    [11] = {ELEMENT_F64, DOUBLES}, [12] = {ELEMENT_U32, UINT64S}, [13] = {ELEMENT_U64, UINT64S}};
 
 static double number_in(const Values *field) { return field->count ? field->numbers[0] : 0; }
 
@@ -89,17 +85,17 @@ static bool count_elements(const Values *sizes, int64_t *count) {
 }
 
 static bool find_values(OnnxTensor *tensor, const Values *message, ExternalData *external) {
-  const ElementType *element = &element_types[tensor->type];
+  int list = types[tensor->type].list;
   if (!count_elements(tensor->shape, &tensor->count)) return false;
-  if (element->bytes == 0) {
+  if (list == NAME) {
     tensor->count = -1;
     return true;
   }
-  size_t size = (size_t)tensor->count * element->bytes;
+  size_t size = (size_t)tensor->count * element_bytes(types[tensor->type].element);
   if (number_in(&message[IS_EXTERNAL]) != 0) {
     return external_data_find(external, &message[ENTRIES], size, &tensor->raw);
   }
-  if (message[RAW].count == 0) tensor->listed = &message[element->list];
+  if (message[RAW].count == 0) tensor->listed = &message[list];
   return (tensor->listed ? tensor->listed->count == tensor->count : tensor->raw.size == size) ||
          FAIL(FAILURE_FILE, "its data is not the %.0f values of its shape", (double)tensor->count);
 }
@@ -108,7 +104,7 @@ bool onnx_tensor_open(OnnxTensor *tensor, const Values *message, ExternalData *e
   double number = number_in(&message[TYPE]);
   *tensor = (OnnxTensor){.name = string_in(&message[NAME]),
                          .shape = &message[SHAPE],
-                         .type = number > 0 && number < LENGTH_OF(element_types) ? (int)number : 0,
+                         .type = number > 0 && number < LENGTH_OF(types) ? (int)number : 0,
                          .raw = string_in(&message[RAW])};
   return find_values(tensor, message, external) ||
          FAIL(last_failure()->kind, "tensor \"%.*s\": %s",
@@ -116,20 +112,15 @@ bool onnx_tensor_open(OnnxTensor *tensor, const Values *message, ExternalData *e
               last_failure()->message);
 }
 
-static double raw_number(const uint8_t *bytes, const ElementType *element) {
-  if (element->kind == FIELD_FLOAT) { // nearly all weights: a fixed width is much faster
-    return number_of_bits(little_endian_bits(bytes, 4), FIELD_FLOAT);
-  }
-  uint64_t sign = element->kind == FIELD_SIGNED ? UINT64_C(1) << (8 * element->bytes - 1) : 0;
-  return number_of_bits((little_endian_bits(bytes, element->bytes) ^ sign) - sign, element->kind);
-}
-
 void onnx_tensor_decode(const OnnxTensor *tensor, double *values) {
-  const ElementType *element = &element_types[tensor->type];
+  Element element = types[tensor->type].element;
+  if (!tensor->listed) {
+    elements_decode(values, tensor->raw.data, element, tensor->count);
+    return;
+  }
   for (int64_t i = 0; i < tensor->count; i++) {
-    values[i] = tensor->listed ? tensor->listed->numbers[i]
-                               : raw_number(tensor->raw.data + (size_t)i * element->bytes, element);
-    if (tensor->type != TYPE_F16) continue;
+    values[i] = tensor->listed->numbers[i];
+    if (element != ELEMENT_F16) continue; // which is listed as its bits
     uint16_t bits = values[i] >= 0 && values[i] <= UINT16_MAX ? (uint16_t)values[i] : UINT16_MAX;
     dtype_convert(&values[i], DTYPE_F64, &bits, DTYPE_F16, 1);
   }

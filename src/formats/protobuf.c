@@ -18,13 +18,15 @@ typedef struct {
   ByteRange bytes;
 } Item;
 
-uint64_t little_endian_bits(const uint8_t *bytes, size_t count) {
+// Of up to 8 bytes.
+static uint64_t little_endian_bits(const uint8_t *bytes, size_t count) {
   uint64_t bits = 0;
   while (count > 0) bits = bits << 8 | bytes[--count];
   return bits;
 }
 
-double number_of_bits(uint64_t bits, FieldKind kind) {
+// The number that `bits` stand for, in a field of one of the first four kinds.
+static double number_of_bits(uint64_t bits, FieldKind kind) {
   union {
     uint32_t bits;
     float value;

@@ -50,9 +50,3 @@ typedef struct Values {
 
 // The message lives in `region`.
 Values *protobuf_read(Region *region, ByteRange bytes, const Schema *schema);
-
-// Of up to 8 bytes.
-uint64_t little_endian_bits(const uint8_t *bytes, size_t count);
-
-// The number that `bits` stand for, in a field of one of the first four kinds.
-double number_of_bits(uint64_t bits, FieldKind kind);

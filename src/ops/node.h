@@ -35,7 +35,7 @@ struct Node {
   int position;  // OP_INPUT's slot, or OP_SCALAR's place among the scalars
   double number; // OP_CONSTANT's value
   Node *known;   // has the same value, which a tape computed earlier
-  Layout layout; // set by graph/simplify.c
+  Layout layout; // set by graph/layout.c
 };
 
 void graph_free(Graph *graph);

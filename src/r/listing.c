@@ -1,4 +1,4 @@
-// A recording in progress as R's list of primitives; R/export.R describes its fields.
+// A recording in progress as R's list of primitives; R/export-listing.R describes its fields.
 #include "r/glue.h"
 
 typedef struct {

@@ -36,7 +36,7 @@ KERNEL void multiply_turned(const Block *part, Real *workspace) {
   }
 }
 
-// Dot products of `few` lines, a constant of 1 or 2, with four others, whose step is `y_step`.
+// Dot products of `few` lines, a constant of 1 or 2, with four others.
 INLINED void dot_lines(Real sums[2][4], int few, const Real *const x[2], const Real *const y[4],
                        int64_t depth) {
   Vector totals[2][4] = {{{0}}};
