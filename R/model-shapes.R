@@ -99,23 +99,9 @@ by_channel <- function(x, shape, f) {
   if (length(shape) == 3L) transpose_samples(result, shape[3L]) else result
 }
 
-# These two work by halves: one piece at a time would copy, or pad gradients, count^2 times.
 split_rows <- function(x, count) {
-  if (count == 1L) {
-    return(list(x))
-  }
-  half <- count %/% 2L
-  rows <- nrow(x) / count * half
-  c(
-    split_rows(ag_slice_rows(x, 0, rows), half),
-    split_rows(ag_slice_rows(x, rows, nrow(x) - rows), count - half)
-  )
+  rows <- nrow(x) / count
+  lapply(rows * (seq_len(count) - 1), \(start) ag_slice_rows(x, start, rows))
 }
 
-stack_rows <- function(pieces) {
-  if (length(pieces) == 1L) {
-    return(pieces[[1L]])
-  }
-  first <- seq_len(length(pieces) %/% 2L)
-  ag_concat_rows(stack_rows(pieces[first]), stack_rows(pieces[-first]))
-}
+stack_rows <- function(pieces) joined(pieces, 1L)
