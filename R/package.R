@@ -40,7 +40,11 @@
   .Call(ffi_set_cache_folder, path.expand(folder))
 
   if (getRversion() >= "4.3.0") registerS3method("%*%", "ag_tensor", multiply_matrices)
+
+  attach_frameworks()
 }
+
+.onUnload <- function(libpath) detach_frameworks()
 
 `%||%` <- function(x, fallback) if (is.null(x)) fallback else x
 

@@ -1,0 +1,134 @@
+#' An engine for parsnip
+#'
+#' `parsnip::mlp()` has the engine `"ggml"`, for classification and regression, once ggmlR and
+#' parsnip are both loaded, in either order. It calls the two functions here, which also work alone.
+#'
+#' `mlp()`'s `hidden_units` is `hidden_layers` here, and may be a vector. `epochs`, `dropout`,
+#' `activation` and `learn_rate` keep their names, and all five can be tuned. The others are
+#' arguments of `set_engine()`. The engine has no `penalty`, and takes no case weights.
+#'
+#' A formula's factors are one-hot coded, for which parsnip must be attached. Neither the predictors
+#' nor the outcome are scaled: use a recipe for that.
+#'
+#' @param x A matrix or data frame of numbers or logicals, without missing values.
+#' @param y The outcome: a factor, each of whose levels is a class, or numbers.
+#' @inheritParams ggml_fit
+#' @param hidden_layers,activation The sizes of the hidden layers, and their activation: see
+#'   [ggml_default_mlp()].
+#' @param dropout The share of hidden units that are dropped at random in training.
+#' @param learn_rate The optimizer's rate; `NULL` is 0.001.
+#' @param optimizer `"adam"` or `"sgd"`.
+#' @param backend `"auto"`, `"cpu"` or `"gpu"`: see [ggml_compile()].
+#' @param seed If given, it fixes the fit, and R's random state is left as it was.
+#' @param object A result of these functions.
+#' @param new_data A matrix or data frame. Its columns are chosen by name, if it has names.
+#' @param type `"class"` or `"prob"`; a regression ignores it.
+#' @param ... Not used.
+#' @return A list of class `ggmlr_parsnip_model`: `model`, `class_names` (for classes),
+#'   `n_features`, `feature_names`, `mode` and `fit_time` in seconds. `predict()` gives a tibble of
+#'   `.pred_class`, of `.pred_<level>` for each class, or of `.pred`.
+#' @seealso [tidy.ggmlr_parsnip_model()]
+#' @examplesIf requireNamespace("parsnip", quietly = TRUE)
+#' fitted <- parsnip::mlp("classification", hidden_units = 16, epochs = 40, learn_rate = 0.02) |>
+#'   parsnip::set_engine("ggml", seed = 1) |>
+#'   fit(Species ~ ., iris)
+#' predict(fitted, iris[c(1, 150), ], type = "prob")
+#' @name mlp_ggml
+NULL
+
+parsnip_fitter <- function(mode) {
+  function(x, y, hidden_layers = c(128L, 64L), epochs = 10L, dropout = 0.2, activation = "relu",
+           learn_rate = NULL, batch_size = 32L, verbose = 0L, validation_split = 0.0,
+           callbacks = list(), optimizer = "adam", backend = "auto", seed = NULL, ...) {
+    chkDots(...)
+    classifies <- mode == "classification"
+    check(is.factor(y) == classifies, y, if (classifies) "a factor" else "numeric")
+    settings <- as.list(environment())
+    settings$learning_rate <- check_learning_rate(learn_rate %||% 1e-3, "learn_rate")
+    started <- seconds_now()
+    fit <- fit_table(x, y, settings)
+    fit <- c(fit, list(mode = mode, fit_time = seconds_now() - started))
+    structure(fit, class = "ggmlr_parsnip_model")
+  }
+}
+
+#' @rdname mlp_ggml
+#' @export
+ggmlr_parsnip_fit_classif <- parsnip_fitter("classification")
+
+#' @rdname mlp_ggml
+#' @export
+ggmlr_parsnip_fit_regr <- parsnip_fitter("regression")
+
+#' @rdname mlp_ggml
+#' @export
+predict.ggmlr_parsnip_model <- function(object, new_data, type = "class", ...) {
+  chkDots(...)
+  if (object$mode == "classification") type <- one_of(type, c("class", "prob"))
+  tibble::as_tibble(prediction_columns(object, new_data, type))
+}
+
+prediction_columns <- function(fit, new_data, types) {
+  predictions <- predict_table(fit, new_data)
+  if (fit$mode == "regression") {
+    return(list(.pred = predictions))
+  }
+  classes <- list(.pred_class = predicted_classes(predictions, fit$class_names))
+  shares <- stats::setNames(as.data.frame(predictions), paste0(".pred_", fit$class_names))
+  c(if ("class" %in% types) classes, if ("prob" %in% types) as.list(shares))
+}
+
+#' @export
+print.ggmlr_parsnip_model <- function(x, ...) {
+  cat(sprintf("ggmlR network for %s, on %d features\n", x$mode, x$n_features))
+  show_layers(layer_table(x$model))
+  invisible(x)
+}
+
+# ---- The engine's entries in parsnip's tables ----
+
+engine_modes <- list(
+  classification = list(fit = "ggmlr_parsnip_fit_classif", types = c("class", "prob")),
+  regression = list(fit = "ggmlr_parsnip_fit_regr", types = "numeric")
+)
+
+register_engine <- function(...) {
+  for (mode in names(engine_modes)) register_engine_mode(mode)
+  for (name in c("hidden_units", "epochs", "dropout", "activation", "learn_rate")) {
+    # A grid from dials would otherwise have activations that no layer has.
+    values <- if (name == "activation") list(values = names(activations))
+    parsnip::set_model_arg(
+      "mlp", "ggml", name, if (name == "hidden_units") "hidden_layers" else name,
+      func = c(list(pkg = "dials", fun = name), values), has_submodel = FALSE
+    )
+  }
+}
+
+register_engine_mode <- function(mode) {
+  parsnip::set_model_engine("mlp", mode, "ggml")
+  parsnip::set_dependency("mlp", "ggml", "ggmlR", mode)
+  parsnip::set_fit("mlp", mode, "ggml", list(
+    interface = "matrix", protect = c("x", "y"),
+    func = c(pkg = "ggmlR", fun = engine_modes[[mode]]$fit), defaults = list()
+  ))
+  parsnip::set_encoding("mlp", mode, "ggml", list(
+    predictor_indicators = "one_hot", compute_intercept = FALSE, remove_intercept = TRUE,
+    allow_sparse_x = FALSE
+  ))
+  for (type in engine_modes[[mode]]$types) {
+    parsnip::set_pred("mlp", mode, "ggml", type, list(
+      pre = NULL, post = if (type != "prob") only_column, func = c(fun = "predict"),
+      args = list(object = quote(object$fit), new_data = quote(new_data), type = type)
+    ))
+  }
+}
+
+only_column <- function(results, object) results[[1L]]
+
+# parsnip has no function for this.
+unregister_engine <- function() {
+  for (name in paste0("mlp", c("", "_args", "_encoding", "_fit", "_pkgs", "_predict"))) {
+    table <- parsnip::get_from_env(name)
+    parsnip::set_env_val(name, table[table$engine != "ggml", ])
+  }
+}

@@ -1,0 +1,112 @@
+skip_if_not_installed("mlr3", "1.0.0")
+withr::local_package("mlr3") # its test helpers expect that
+asNamespace("mlr3")$lg$set_threshold("warn")
+
+small_learner <- function(type = "classif", ...) {
+  lrn(paste0(type, ".ggml"), hidden_layers = 8L, seed = 1L, ...)
+}
+
+own_networks <- list(
+  logits = function(task, n_features, n_out, pars) {
+    ggml_layer_dense(ggml_model_sequential(), n_out, input_shape = n_features)
+  },
+  functional = function(task, n_features, n_out, pars) {
+    input <- ggml_input(n_features)
+    ggml_model(input, ggml_layer_dense(input, n_out, "softmax"))
+  },
+  autograd = function(task, n_features, n_out, pars) {
+    ag_sequential(ag_linear(n_features, 8, "tanh"), ag_linear(8, n_out))
+  }
+)
+own_networks <- lapply(own_networks, `environment<-`, asNamespace("ggmlR"))
+
+test_seeded("both learners pass mlr3's own tests", {
+  skip_if_not_installed("mirai")
+  helpers <- new.env(parent = asNamespace("mlr3"))
+  for (topic in c("autotest", "expectations", "misc")) {
+    sys.source(system.file("testthat", sprintf("helper_%s.R", topic), package = "mlr3"), helpers)
+  }
+  # Without a standing worker, each encapsulated fit would start an R of its own.
+  mirai::daemons(1L, dispatcher = FALSE, .compute = "mlr3_encapsulation")
+  withr::defer(mirai::daemons(0L, .compute = "mlr3_encapsulation"))
+  for (key in learner_keys) {
+    learner <- lrn(key, epochs = 20L, batch_size = 16L)
+    helpers$expect_learner(learner, check_man = FALSE)
+    result <- helpers$run_autotest(learner)
+    expect_true(result, info = result$error)
+    differing <- c("x", "y", "learn_rate", "learning_rate", "max_grad_norm")
+    expect_true(helpers$run_paramtest(learner, ggmlr_parsnip_fit_regr, differing, "train"))
+  }
+})
+
+test_seeded("each kind of network learns, and is marshaled to another process", {
+  task <- tsk("iris")
+  learners <- lapply(c(list(default = NULL), own_networks), function(model_fn) {
+    learner <- small_learner(epochs = 40L, learning_rate = 0.03, predict_type = "prob")
+    learner$model_fn <- model_fn
+    learner$train(task)
+  })
+  expect_false(anyDuplicated(field_of_each(learners, "hash")) > 0L)
+  expect_false(anyDuplicated(field_of_each(learners, "phash")) > 0L)
+  expected <- lapply(learners, \(learner) learner$predict(task)$prob)
+  for (name in names(learners)) {
+    learner <- learners[[name]]
+    expect_identical(learner$clone(deep = TRUE)$hash, learner$hash)
+    expect_lt(learner$predict(task)$score(), 0.15, label = name)
+    model <- learner$model
+    expect_true(learner$marshal()$marshaled)
+    expect_s3_class(learner$model, exact = TRUE, c(
+      "classif_ggml_model_marshaled", "list_marshaled", "marshaled"
+    ))
+    expect_no_draw(restored <- unmarshal_model(learner$model))
+    expect_identical(attributes(restored), attributes(model))
+    expect_identical(restored$model$history, model$model$history)
+  }
+  # There mlr3 loads first, and the learners bring in ggmlR.
+  there <- callr::r(args = list(serialize(learners, NULL)), function(bytes) {
+    task <- mlr3::tsk("iris")
+    predict <- \(learner) learner$unmarshal()$predict(task)$prob
+    shares <- lapply(unserialize(bytes), predict)
+    keys <- mlr3::mlr_learners$keys()
+    unloadNamespace("ggmlR")
+    list(shares = shares, removed = setdiff(keys, mlr3::mlr_learners$keys()))
+  })
+  expect_identical(there, list(shares = expected, removed = c("classif.ggml", "regr.ggml")))
+})
+
+test_seeded("parameters and weights count", {
+  weights_after <- \(...) flat_weights(small_learner(...)$train(tsk("iris"))$model$model)
+  first <- weights_after(learning_rate = 0, epochs = 1L)
+  expect_identical(weights_after(learning_rate = 0, epochs = 2L), first)
+  expect_false(identical(weights_after(epochs = 1L), first))
+
+  task <- as_task_regr(data.frame(x = 1, y = c(0, 4), weight = c(1, 3)), "y")
+  task$set_col_roles("weight", "weights_learner")
+  learner <- small_learner("regr", epochs = 200L, learning_rate = 0.02, dropout = 0)
+  expect_near(learner$train(task)$predict(task)$response, c(3, 3), 0.01)
+  learner$use_weights <- "ignore"
+  expect_near(learner$train(task)$predict(task)$response, c(2, 2), 0.01)
+
+  learner$param_set$values <- list(epochs = 2L)
+  expect_identical(learner$train(task)$model$model$history$epochs, 1:2)
+  expect_error(learner$param_set$set_values(dropout = 1), "dropout")
+})
+
+test_seeded("awkward tasks give what clean ones do, or an error", {
+  data <- data.frame(count = c(1L, 5L, 2L), flag = c(TRUE, FALSE, TRUE))
+  data$y <- factor(c("b", "a", "b"), c("a", "b", "c"))
+  learner <- small_learner(epochs = 30L, learning_rate = 0.1, dropout = 0, predict_type = "prob")
+  predict <- \(data) learner$train(as_task_classif(data, "y"))$predict_newdata(rev(data))
+  prediction <- predict(data)
+  expect_identical(prediction$response, data$y)
+  expect_identical(colnames(prediction$prob), c("a", "b", "c"))
+  clean <- transform(data, count = count + 0, flag = flag + 0)
+  expect_identical(predict(clean)$prob, prediction$prob)
+  expect_error(predict(transform(data, flag = factor(flag))), "unsupported feature types: factor")
+  expect_error(predict(transform(data, count = c(1L, NA, 1L))), "missing values")
+  expect_refusal(predict(data["y"]), "with columns")
+  for (wrong in list("text", \(...) 1, \(...) compiled(small_mlp()))) {
+    learner$model_fn <- wrong
+    expect_refusal(predict(data), "model_fn")
+  }
+})

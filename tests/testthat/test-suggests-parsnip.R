@@ -1,0 +1,69 @@
+for (name in c("parsnip", "workflows", "tune", "dials", "rsample")) skip_if_not_installed(name)
+withr::local_package("parsnip") # model.matrix() looks for its contrasts on the search path
+
+small_spec <- function(mode, ...) {
+  set_engine(mlp(mode, ...), "ggml", seed = 1, batch_size = 16)
+}
+
+test_seeded("mlp()'s arguments reach the engine, and its predictions come back", {
+  spec <- small_spec(
+    "classification",
+    hidden_units = c(6, 5), epochs = 3, dropout = 0.1, activation = "tanh", learn_rate = 0.01
+  )
+  direct <- ggmlr_parsnip_fit_classif(
+    iris[1:4], iris$Species, c(6, 5), 3, 0.1, "tanh", 0.01,
+    batch_size = 16, seed = 1
+  )
+  for (fitted in list(fit(spec, Species ~ ., iris), fit_xy(spec, iris[1:4], iris$Species))) {
+    for (type in c("class", "prob")) {
+      expect_identical(predict(fitted, iris[5:1], type), predict(direct, iris, type))
+    }
+    expect_identical(generics::tidy(fitted), generics::tidy(direct))
+    expect_identical(generics::glance(fitted)$epochs, 3L)
+    expect_identical(generics::augment(fitted, iris)$.pred_class, predict(direct, iris)$.pred_class)
+  }
+})
+
+test_seeded("a formula's factors are one-hot coded, alone and in a workflow", {
+  data <- data.frame(group = factor(c("a", "b", "a"), c("a", "b", "c")), count = 1:3)
+  data$y <- c(1, 5, 2)
+  spec <- small_spec("regression", hidden_units = 8, epochs = 150, dropout = 0, learn_rate = 0.05)
+  for (fitted in list(fit(spec, y ~ ., data), fit(workflows::workflow(y ~ ., spec), data))) {
+    features <- extract_fit_engine(fitted)$feature_names
+    expect_setequal(features, c("groupa", "groupb", "groupc", "count"))
+    expect_near(predict(fitted, data[2:1])$.pred, data$y, 0.05)
+    expect_near(predict(fitted, data[2L, ])$.pred, 5, 0.05)
+    expect_refusal(predict(fitted, transform(data, count = c(1L, NA, 1L))), "NA in row 2")
+  }
+})
+
+test_seeded("tune_grid() tunes all five arguments", {
+  spec <- small_spec(
+    "classification",
+    hidden_units = tune::tune(), epochs = tune::tune(), dropout = tune::tune(),
+    activation = tune::tune(), learn_rate = tune::tune()
+  )
+  flow <- workflows::workflow(Species ~ ., spec)
+  ranges <- stats::update(
+    tune::extract_parameter_set_dials(flow),
+    epochs = dials::epochs(c(10L, 30L)), learn_rate = dials::learn_rate(c(-3, -1))
+  )
+  tuned <- tune::tune_grid(flow, rsample::vfold_cv(iris, 2L), param_info = ranges, grid = 5L)
+  expect_identical(nrow(tune::collect_notes(tuned)), 0L)
+  scores <- tune::show_best(tuned, metric = "accuracy")
+  expect_identical(scores$n, rep(2L, 5L))
+  expect_gt(scores$mean[1L], 0.8)
+})
+
+test_that("the engine is there when parsnip loads first, and goes with the package", {
+  there <- callr::r(function() {
+    tables <- \() as.list(parsnip::get_model_env())[ls(parsnip::get_model_env(), pattern = "^mlp")]
+    rows <- \() vapply(tables(), NROW, 1L)
+    before <- rows()
+    loadNamespace("ggmlR")
+    engines <- parsnip::show_engines("mlp")
+    unloadNamespace("ggmlR")
+    list(modes = engines$mode[engines$engine == "ggml"], added = sum(abs(rows() - before)))
+  })
+  expect_identical(there, list(modes = c("classification", "regression"), added = 0L))
+})
