@@ -41,7 +41,9 @@ warn_ignored <- function(when, is_given) {
 
 # The `features` of `x` as a matrix of finite doubles. Columns without names count by position.
 feature_matrix <- function(x, features, name) {
-  check(length(dim(x)) == 2L && ncol(x) > 0L, x, "a matrix or data frame with columns", name)
+  check(length(dim(x)) == 2L, x, "a matrix or data frame", name)
+  if (ncol(x) == 0L) stop_argument("%s has no columns", name)
+  if (nrow(x) == 0L) stop_argument("%s has no rows", name)
   absent <- setdiff(features, colnames(x))
   if (length(absent) > 0L && !is.null(colnames(x))) {
     stop_argument("missing predictor column %s in %s", quoted(absent), name)

@@ -22,7 +22,8 @@
 #' @section A network of your own:
 #' Set the field `model_fn` to a `function(task, n_features, n_out, pars)`, where `pars` lists the
 #' parameters. It gives a sequential or functional model that is not compiled, or an
-#' [ag_sequential()]. For classes, outputs without a final softmax layer are logits.
+#' [ag_sequential()]. For classes, outputs without a final softmax layer are logits. For parallel
+#' workers, which load ggmlR but do not attach it, write `ggmlR::` before its functions.
 #'
 #' An `ag_sequential` maps `[features, rows]` to logits or values. It is trained on shuffled batches
 #' by a captured step, so its layers must suit [ag_capture()]; `"auto"` is the CPU. Weights,
@@ -97,7 +98,10 @@ learner_class <- function(type) {
       unmarshal = function(...) mlr3::learner_unmarshal(self, ...)
     ),
     active = list(
-      marshaled = function() mlr3::learner_marshaled(self),
+      marshaled = function(value) {
+        if (!missing(value)) stop_argument("marshaled is read-only: use $marshal() or $unmarshal()")
+        mlr3::learner_marshaled(self)
+      },
       hash = function() learner_hash(self, super$hash),
       phash = function() learner_hash(self, super$phash)
     ),

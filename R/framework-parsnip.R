@@ -5,7 +5,7 @@
 #'
 #' `mlp()`'s `hidden_units` is `hidden_layers` here, and may be a vector. `epochs`, `dropout`,
 #' `activation` and `learn_rate` keep their names, and all five can be tuned. The others are
-#' arguments of `set_engine()`. The engine has no `penalty`, and takes no case weights.
+#' arguments of `set_engine()`. `penalty` has no effect, and case weights are refused.
 #'
 #' A formula's factors are one-hot coded, for which parsnip must be attached. Neither the predictors
 #' nor the outcome are scaled: use a recipe for that.
@@ -94,12 +94,12 @@ engine_modes <- list(
 
 register_engine <- function(...) {
   for (mode in names(engine_modes)) register_engine_mode(mode)
+  # A grid from dials would otherwise drop every unit, and have activations that no layer has.
+  limits <- list(dropout = list(range = c(0, 0.5)), activation = list(values = names(activations)))
   for (name in c("hidden_units", "epochs", "dropout", "activation", "learn_rate")) {
-    # A grid from dials would otherwise have activations that no layer has.
-    values <- if (name == "activation") list(values = names(activations))
     parsnip::set_model_arg(
       "mlp", "ggml", name, if (name == "hidden_units") "hidden_layers" else name,
-      func = c(list(pkg = "dials", fun = name), values), has_submodel = FALSE
+      func = c(list(pkg = "dials", fun = name), limits[[name]]), has_submodel = FALSE
     )
   }
 }

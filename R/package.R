@@ -11,7 +11,7 @@
 #'
 #' @section Errors:
 #' Errors inherit from `ggmlR_error`, and from one of `ggmlR_error_argument`, `_shape`, `_memory`,
-#' `_device`, `_freed`, `_capture` and `_file`.
+#' `_device`, `_freed`, `_capture`, `_file` and `_worker`.
 #'
 #' @section Environment variables:
 #' They are read when the package loads.

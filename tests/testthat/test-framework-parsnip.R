@@ -49,7 +49,7 @@ test_seeded("bad data and settings are refused with their cause", {
   expect_refusal(classify(with_b(y), y), "column \"b\" is of class factor")
   expect_refusal(classify(with_b(c(1, NA, 1)), y), "x has NA in row 2, column \"b\"")
   expect_refusal(classify(with_b(c(1, 1, Inf)), y), "x has an infinite value in row 3")
-  expect_refusal(classify(x[0L], y), "x must be a matrix or data frame with columns")
+  expect_refusal(classify(x[0L], y), "x has no columns")
   expect_refusal(classify(x[0L, ], y[0L]), "no rows")
   expect_refusal(classify(x, y[1:2]), "same number of rows")
   expect_refusal(classify(x, 1:3), "y must be a factor")
@@ -65,6 +65,7 @@ test_seeded("bad data and settings are refused with their cause", {
   expect_refusal(predict(fit, x["a"]), "missing predictor column \"b\"")
   expect_refusal(predict(fit, with_b(c(NA, 1, 1))), "new_data has NA in row 1")
   expect_refusal(predict(fit, matrix(1, 2, 3)), "the model expects")
+  expect_refusal(predict(fit, x[0L, ]), "new_data has no rows")
   expect_refusal(predict(fit, x, "raw"), "type")
 })
 

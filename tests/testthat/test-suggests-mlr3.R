@@ -30,7 +30,7 @@ test_seeded("both learners pass mlr3's own tests", {
   mirai::daemons(1L, dispatcher = FALSE, .compute = "mlr3_encapsulation")
   withr::defer(mirai::daemons(0L, .compute = "mlr3_encapsulation"))
   for (key in learner_keys) {
-    learner <- lrn(key, epochs = 20L, batch_size = 16L)
+    learner <- lrn(key, hidden_layers = 32L, learning_rate = 0.02)
     helpers$expect_learner(learner, check_man = FALSE)
     result <- helpers$run_autotest(learner)
     expect_true(result, info = result$error)
@@ -55,6 +55,7 @@ test_seeded("each kind of network learns, and is marshaled to another process", 
     expect_lt(learner$predict(task)$score(), 0.15, label = name)
     model <- learner$model
     expect_true(learner$marshal()$marshaled)
+    expect_refusal(learner$marshaled <- FALSE, "read-only")
     expect_s3_class(learner$model, exact = TRUE, c(
       "classif_ggml_model_marshaled", "list_marshaled", "marshaled"
     ))
@@ -104,7 +105,7 @@ test_seeded("awkward tasks give what clean ones do, or an error", {
   expect_identical(predict(clean)$prob, prediction$prob)
   expect_error(predict(transform(data, flag = factor(flag))), "unsupported feature types: factor")
   expect_error(predict(transform(data, count = c(1L, NA, 1L))), "missing values")
-  expect_refusal(predict(data["y"]), "with columns")
+  expect_refusal(predict(data["y"]), "no columns")
   for (wrong in list("text", \(...) 1, \(...) compiled(small_mlp()))) {
     learner$model_fn <- wrong
     expect_refusal(predict(data), "model_fn")
