@@ -19,14 +19,18 @@
 #define PARAMETERS_4 PARAMETERS_3, SEXP
 #define PARAMETERS_5 PARAMETERS_4, SEXP
 #define ROUTINE(name, count) SEXP name(PARAMETERS_##count);
+#define SCOPE(name, count) SEXP name(PARAMETERS_4);
 #include "r/routines.def"
 #undef ROUTINE
+#undef SCOPE
 
 // ---- conditions.c ----
 
 // The R function being served. Every entry point sets it, and error messages begin with it.
 extern const char *caller;
 void set_caller(SEXP name);
+
+void conditions_start(void);
 
 _Noreturn void stop(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
 
@@ -37,6 +41,9 @@ static inline void must(bool succeeded) {
 
 // Calls one of the package's R functions.
 SEXP call_package(const char *function, SEXP first, SEXP second);
+
+// A raw or double vector. If it is too large, the error is ours rather than R's unclassed one.
+SEXP allocate_vector(SEXPTYPE type, R_xlen_t length);
 
 // ---- arguments.c ----
 
@@ -84,7 +91,7 @@ void follow_fast_option(void);
 
 // ---- handles.c: a tensor's R object ----
 
-void handles_start(DllInfo *library);
+void handles_start(void);
 bool is_tensor(SEXP x);
 bool is_buffer(SEXP x);
 
@@ -183,6 +190,10 @@ void keep_call_for_tape(const Call *call, SEXP result);
 
 void clear_tape(void);
 
+// Sets the tape aside for a new one, and brings it back.
+void push_tape(void);
+void pop_tape(void);
+
 // Whether the user's tape is set aside, as it is inside a captured function. So is each `$grad`
 // then, from its first use through these two.
 bool tape_is_own(void);
@@ -219,6 +230,9 @@ void clear_gradients(SEXP params);
 
 // Checks that `params` is a list of tensors, and gives its length.
 int count_parameters(SEXP params);
+
+// Their serial numbers, which R can match in linear time.
+SEXP serials_of(SEXP params);
 
 // ---- optimizer.c ----
 
