@@ -26,7 +26,8 @@
 #' such as `optimizer$lr` happen only while it is recorded: make them, and call [ag_train()] and
 #' [ag_eval()], between calls.
 #'
-#' A switch of device releases every recording; the next call records again.
+#' A switch of device releases every recording; the next call records again. So does a function
+#' that was saved or sent to a [worker][clusters].
 #'
 #' @param fn A function of tensors. For `ag_capture()` it gives a tensor, a named list of tensors,
 #'   or `NULL` if it only writes. For `ag_capture_step()` it gives the scalar
@@ -123,6 +124,7 @@ new_capture <- function(fn, params, optimizer, max_grad_norm, fixes_shapes = !is
   force(optimizer)
   force(max_grad_norm)
   force(fixes_shapes)
+  uses_search_path <- is_attached() && identical(topenv(environment(fn)), globalenv())
   capture <- environment()
   captures <- new.env(parent = emptyenv()) # the recordings by name; `recordings` lists them for C
   recordings <- list()
@@ -224,6 +226,7 @@ record <- function(capture, inputs) {
 # What a call does, whether it is recorded or run. It gives a list of tensors, which has no names if
 # the call gives one matrix or nothing.
 run_body <- function(capture, tensors) {
+  if (isTRUE(capture$uses_search_path)) attach_package()
   body <- if (is.null(capture$optimizer)) run_forward else run_step
   with_own_tape(body(capture, tensors))
 }

@@ -113,7 +113,14 @@ new_optimizer <- function(type, params, settings, accumulate_steps, average) {
   self$.type <- type
   self$.settings <- names(settings)
   self$.kept <- matrix(list(), length(params), max(kept_columns))
-  self$step <- function(grads = NULL) invisible(.Call(ffi_optimizer_step, self, grads))
+  process <- Sys.getpid()
+  self$step <- function(grads = NULL) {
+    if (process != Sys.getpid()) {
+      process <<- Sys.getpid()
+      warn_if_parted(self$params, grads)
+    }
+    invisible(.Call(ffi_optimizer_step, self, grads))
+  }
   self$zero_grad <- function() invisible(.Call(ffi_zero_grad, self$params))
   self$state <- function() optimizer_state(self)
   self$load_state <- function(state) load_optimizer_state(self, state)
@@ -122,6 +129,17 @@ new_optimizer <- function(type, params, settings, accumulate_steps, average) {
   })
   class(self) <- c(paste0("ag_optimizer_", type), optimizer_types[[type]]$parent)
   self
+}
+
+# An optimizer that was saved or sent apart from its model has copies of the parameters, which no
+# loss reaches. Its first step in another process looks for that.
+warn_if_parted <- function(params, grads) {
+  if (length(params) > 0L && all(lengths(.Call(ffi_gradient_tensors, params, grads)) == 0L)) {
+    warning(warningCondition(class = "ggmlR_warning_parted", paste(
+      "none of the optimizer's parameters has a gradient. If it was saved or sent apart from its",
+      "model, it holds copies of them: put both in one list"
+    )))
+  }
 }
 
 is_optimizer <- function(x) is.environment(x) && isTRUE(x[[".type"]] %in% names(optimizer_types))

@@ -2,11 +2,23 @@
 #'
 #' Trains copies of one model, each on its own item of `data`, and applies their mean gradient with
 #' Adam. The result is that of one model trained on the mean of their losses, except that each
-#' replica keeps its own running statistics.
+#' replica keeps its own running statistics. Each pass draws from a seed of its own, which comes
+#' from this session's generator, so the result does not depend on where the replicas are.
 #'
 #' One replica trains on the current device. More are dealt out to the GPUs in turn, or stay on the
-#' CPU if there is none. Their gradients meet in host memory, so this pays only where an item's
-#' work is large beside the model's size.
+#' CPU if there is none. Their gradients meet on one device, so this pays only where an item's work
+#' is large beside the model's size.
+#'
+#' @section On a cluster:
+#' The replicas are dealt out to the workers in turn, and stay there with their items. In each
+#' iteration this session sends the weights, receives the gradients, and updates.
+#'
+#' A worker uses one device: a GPU if it has one and [ag_device()] is `"gpu"` there or here, and
+#' else the CPU, in this session's precision. Workers on one machine share out its GPUs and cores.
+#' They need this version of ggmlR, and any global variables that the functions use: see [clusters].
+#'
+#' A worker that dies gives an error of class `ggmlR_error_worker`, which names it. The others stay
+#' usable. A checkpoint resumes on any number of workers, or on none.
 #'
 #' @param make_model A function of no arguments that gives a model with `$forward` and
 #'   `$parameters()`. Every replica starts from the first one's weights.
@@ -14,12 +26,20 @@
 #' @param loss_fn A function of the output and the target. Without it, the output is the loss.
 #' @param forward_fn A function of a replica and an item. By default, `$forward` of the item.
 #' @param target_fn A function that gives an item's target. By default, the item itself.
-#' @param n_gpu The number of replicas. By default, that of GPUs, and at least 1.
-#' @param n_iter The number of updates.
+#' @param n_gpu The number of replicas. By default, that of the checkpoint that is resumed, of the
+#'   workers, or of GPUs, and at least 1.
+#' @param n_iter The number of updates, with those before a checkpoint.
 #' @param lr Adam's learning rate.
 #' @param max_norm The largest joint norm of the mean gradients.
 #' @param verbose Prints the loss at the first iteration and at every `verbose`th; `TRUE` is 10, and
 #'   `FALSE` prints nothing.
+#' @param cluster A result of [parallel::makeCluster()], `parallelly::makeClusterPSOCK()` or
+#'   `mirai::make_cluster()`.
+#' @param checkpoint A file for the weights, the optimizer's state, the history and the random
+#'   state. It must not exist, unless it is resumed. It is replaced only by a whole new one.
+#' @param checkpoint_every It is written at every such iteration, and at the first and the last.
+#' @param resume Whether to go on from `checkpoint`. With the same other arguments, the result is
+#'   that of an unbroken run.
 #' @return A list of `params` and `model`, which are the first replica's, and `loss_history`, the
 #'   mean loss of each iteration.
 #' @examples
@@ -31,39 +51,49 @@
 #' )
 #' @export
 dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target_fn = NULL,
-                     n_gpu = NULL, n_iter = 10L, lr = 1e-3, max_norm = Inf, verbose = 10L) {
+                     n_gpu = NULL, n_iter = 10L, lr = 1e-3, max_norm = Inf, verbose = 10L,
+                     cluster = NULL, checkpoint = NULL, checkpoint_every = 100L, resume = FALSE) {
   check(is.function(make_model), make_model, "a function")
   is_usable <- is.list(data) && !is.data.frame(data) && length(data) > 0L
   check(is_usable, data, "a non-empty list of items")
   loss_of <- item_loss(loss_fn, forward_fn, target_fn)
-  n_gpu <- n_gpu %||% max(1L, ggml_vulkan_device_count())
-  check(is_count(n_gpu), n_gpu, "a positive integer")
+  check(is.null(n_gpu) || is_count(n_gpu), n_gpu, "a positive integer")
   check(is_count(n_iter, 0), n_iter, "a non-negative integer")
   check_setting(lr, "lr")
   check(is_number(max_norm) && max_norm > 0, max_norm, "a positive number")
   check(is_flag(verbose) || is_count(verbose, 0), verbose, "TRUE, FALSE or a whole number")
   if (isTRUE(verbose)) verbose <- 10L
+  check(is.null(cluster) || is_cluster(cluster), cluster, "a cluster with workers, or NULL")
+  check(is_count(checkpoint_every), checkpoint_every, "a positive integer")
+  saved <- progress_to_resume(checkpoint, resume, n_gpu, length(data), n_iter)
 
-  replicas <- lapply(replica_places(n_gpu), new_replica, make_model)
-  first <- replicas[[1L]]
-  for (replica in replicas[-1L]) ag_hard_update(replica$model, first$model)
+  job <- list(
+    make_model = make_model, loss_of = loss_of, data = data, dtype = ag_default_dtype(),
+    replicas = n_gpu %||% saved$replicas %||% default_replicas(cluster),
+    first_random_state = saved$first_random_state %||% random_state()
+  )
+  workers <- if (!is.null(cluster)) new_workers(cluster)
+  on.exit(if (!is.null(workers)) dismiss_workers(workers))
+  crew <- if (is.null(workers)) local_crew(job) else cluster_crew(job, workers)
+  first <- crew$first
   optimizer <- optimizer_adam(first$params, lr)
-  history <- numeric(n_iter)
-  for (iteration in seq_len(n_iter)) {
-    items <- data[((iteration - 1) * n_gpu + seq_len(n_gpu) - 1) %% length(data) + 1]
-    # Every GPU has its work before any is waited for.
-    passes <- Map(replica_pass, replicas, items, list(loss_of))
-    history[iteration] <- mean(vapply(passes, \(pass) mean(as.double(pass$loss)), 0))
-    with_place(first$place, {
-      grads <- mean_gradients(first$params, passes)
-      if (is.finite(max_norm)) clip_grad_norm(first$params, grads, max_norm)
-      optimizer$step(grads)
-    })
-    for (replica in replicas[-1L]) ag_hard_update(replica$params, first$params)
-    if (verbose > 0 && (iteration == 1L || iteration %% verbose == 0)) {
+  if (!is.null(saved)) restore_progress(saved, first, optimizer)
+  statistics <- saved$statistics %||% rep(list(statistics_of(first)), job$replicas)
+  crew$ask("load_team", writable(first$params), statistics)
+
+  done <- length(saved$loss_history)
+  history <- c(saved$loss_history, numeric(n_iter - done))
+  for (iteration in done + seq_len(n_iter - done)) {
+    history[iteration] <- train_once(crew, optimizer, iteration, job$replicas, max_norm)
+    is_due <- \(every) iteration == 1L || iteration %% every == 0
+    if (!is.null(checkpoint) && (is_due(checkpoint_every) || iteration == n_iter)) {
+      save_progress(checkpoint, job, crew, optimizer, history[seq_len(iteration)])
+    }
+    if (verbose > 0 && is_due(verbose)) {
       cat(sprintf("[dp_train] iter %d / %d  loss = %.6f\n", iteration, n_iter, history[iteration]))
     }
   }
+  set_statistics(first, crew$ask("team_statistics")[[1L]])
   list(params = first$params, loss_history = history, model = first$model)
 }
 
@@ -78,43 +108,32 @@ item_loss <- function(loss_fn, forward_fn, target_fn) {
   }
 }
 
-replica_places <- function(count) {
-  gpus <- if (count > 1L) ggml_vulkan_device_count() else 0L
-  if (gpus == 0L) vector("list", count) else as.list((seq_len(count) - 1L) %% gpus)
+default_replicas <- function(cluster) {
+  if (is.null(cluster)) max(1L, ggml_vulkan_device_count()) else length(cluster)
 }
 
-# As with_place(), but in the user's dtype.
-as_replica <- function(place, expr) {
-  dtype <- ag_default_dtype()
-  with_place(place, {
-    ag_dtype(dtype)
-    expr
+# Gives the mean loss.
+train_once <- function(crew, optimizer, iteration, replicas, max_norm) {
+  weights <- crew$first$weights
+  seeds <- sample.int(.Machine$integer.max, replicas)
+  passes <- crew$ask("team_passes", weights, iteration, seeds)
+  with_place(crew$first$place, {
+    grads <- mean_gradients(weights, passes)
+    if (is.finite(max_norm)) clip_grad_norm(weights, grads, max_norm)
+    optimizer$step(grads)
   })
+  mean(vapply(passes, \(pass) mean(as.double(pass$loss)), 0))
 }
 
-new_replica <- function(place, make_model) {
-  model <- as_replica(place, make_model())
-  list(place = place, model = model, params = named_parameters(model))
-}
-
-# The loss of one item, and the gradient of each parameter or NULL. They are still on the device.
-replica_pass <- function(replica, item, loss_of) {
-  as_replica(replica$place, with_own_tape({
-    loss <- with_grad_tape(loss_of(replica$model, item))
-    grads <- backward(loss)
-    .Call(ffi_zero_grad, replica$params)
-    list(loss = loss, gradients = lapply(replica$params, \(p) grads[[gradient_key(p)]]))
-  }))
-}
-
-# As backward() gives them. A replica whose loss does not reach a parameter counts as zero.
-mean_gradients <- function(params, passes) {
+# As backward() gives them. A replica whose loss does not reach a parameter counts as zero. The sum
+# is in the replicas' order, so its rounding is the same wherever they are.
+mean_gradients <- function(weights, passes) {
   grads <- new.env(parent = emptyenv())
-  for (name in names(params)) {
-    given <- Filter(Negate(is.null), lapply(passes, \(pass) pass$gradients[[name]]))
+  for (i in seq_along(weights)) {
+    given <- Filter(Negate(is.null), lapply(passes, \(pass) pass$gradients[[i]]))
     if (length(given) == 0L) next
-    average <- if (length(passes) == 1L) given[[1L]] else Reduce(`+`, given) / length(passes)
-    grads[[gradient_key(params[[name]])]] <- average
+    average <- if (length(passes) == 1L) given[[1L]] else Reduce(ag_add, given) / length(passes)
+    grads[[gradient_key(weights[[i]])]] <- .Call(ffi_gradient_entry, average)
   }
   grads
 }

@@ -3,10 +3,20 @@
 
 # Evaluates `expr` with `place` as the current device. Unlike ag_device(), it keeps the recordings.
 with_place <- function(place, expr) {
-  before <- .Call(ffi_enter_place, place)
+  before <- .Call(ffi_enter_place, if (is.numeric(place)) place_at_hand(place) else place)
   on.exit(.Call(ffi_leave_place, before))
   expr
 }
+
+# A model that was compiled for a GPU may have travelled to a process that has none.
+place_at_hand <- function(place) {
+  if (ggml_vulkan_device_count() > 0L) {
+    return(place)
+  }
+  stand_in$place <- stand_in$place %||% gpu_place() # which warns, so only once
+}
+
+stand_in <- new.env(parent = emptyenv())
 
 # A row of src/ops/table.def. `name` is the function that errors should blame.
 engine_op <- function(name, op, ..., attributes = NULL) {

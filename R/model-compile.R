@@ -147,6 +147,9 @@ ggml_model_backend <- function(object, verbose = FALSE) {
   object <- model_inside(object)
   if (!isTRUE(object$compiled)) stop_argument("the model is not compiled")
   settings <- object$compilation
+  if (is.numeric(settings$place)) {
+    settings <- utils::modifyList(settings, device_fields(place_at_hand(settings$place)))
+  }
   if (!as_switch(verbose)) {
     return(settings$backend_used)
   }

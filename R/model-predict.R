@@ -9,6 +9,7 @@ kept_networks <- new.env(parent = emptyenv())
 new_cache <- function() {
   cache <- new.env(parent = emptyenv())
   cache$key <- "none"
+  cache$package <- topenv() # R loads it as it reads a saved model, so predict() finds its method
   cache
 }
 
@@ -44,7 +45,7 @@ keep_network <- function(model, made_from) {
 
   network$made_from <- made_from
   if (is.null(kept_networks[[cache$key]])) {
-    cache$key <- next_name("network")
+    cache$key <- basename(tempfile("network")) # a count would recur in another process
     reg.finalizer(cache, forget_network)
   }
   kept_networks[[cache$key]] <- network

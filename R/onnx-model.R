@@ -41,8 +41,10 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   if (!file.exists(path)) stop_loading("%s: No such file or directory", quoted(path))
   graph <- read_onnx_graph(path, as.list(input_shapes))
   graph <- c(graph, list(device = device, n_threads = n_threads, dtype = dtype))
+  # R loads the package as it reads a saved model, so predict() finds its method.
+  held <- list2env(list(onnx_graph = graph, package = topenv()), parent = emptyenv())
   model <- structure(class = "onnx_model", list(
-    ptr = .Call(ffi_wrap, list2env(list(onnx_graph = graph), parent = emptyenv())), path = path,
+    ptr = .Call(ffi_wrap, held), path = path,
     ir_version = as.integer(min(abs(graph$ir_version), .Machine$integer.max)),
     opset = as.integer(graph$opset), producer = graph$producer, graph_name = graph$name,
     n_nodes = length(graph$nodes), n_weights = length(graph$weights), ops = unique(graph$ops),

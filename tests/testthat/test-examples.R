@@ -23,6 +23,13 @@ for (file in names(trainings)) {
   })
 }
 
+test_on("fast", "PPO learns from rollouts on two workers", {
+  local_threads(1L)
+  train <- load_example("ppo-cluster.R")$train_on_cluster
+  expect_output(curve <- train(local_cluster(2L)), "mean return")
+  expect_gte(final_return(curve), 475)
+})
+
 test_on("fast", "a population of PPO agents learns, each at its own rate", {
   local_threads(1L)
   returns <- final_return(load_example("ppo.R")$train_ppo(3, 50, lr = c(1e-3, 0, 1e-3)))

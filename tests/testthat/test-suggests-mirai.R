@@ -1,0 +1,19 @@
+skip_if_not_installed("mirai", "2.0.0")
+
+test_on("fast", "everything works on a daemon, and comes back", {
+  mirai::daemons(1L, dispatcher = FALSE, .compute = "ggmlR")
+  withr::defer(mirai::daemons(0L, .compute = "ggmlR"))
+  expect_all_travel(function(fn, ...) {
+    given <- list(fn = fn, arguments = list(...))
+    task <- mirai::mirai(do.call(fn, arguments), .args = given, .compute = "ggmlR")
+    mirai::collect_mirai(task, ".stop")
+  })
+})
+
+test_on("cpu", "dp_train() runs on daemons, names one that dies, and resumes", {
+  cluster <- local_cluster(2L, "mirai")
+  expect_equal(noisy_run(cluster = cluster, n_gpu = 3), noisy_run(n_gpu = 3), tolerance = 1e-4)
+  expect_survival(cluster)
+  parallel::clusterCall(cluster, options, die_at = 2)
+  for (again in 1:2) expect_refusal(noisy_run(cluster = cluster), class = "ggmlR_error_worker")
+})
