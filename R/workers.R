@@ -1,3 +1,40 @@
+#' Sending tensors and models to other processes
+#'
+#' Tensors, buffers, layers, optimizers, schedulers, replay buffers, models, trainers, captured
+#' functions, ONNX models and `ggml_*` graphs travel to the workers of `parallel`, `mirai` and
+#' `future` as other R objects do, and back. What arrives is a copy. [dp_train()] trains one model
+#' on a cluster.
+#'
+#' * **Send in one list what belongs together**, such as a model, its optimizer and its captured
+#'   step. [parallel::clusterExport()] and some futures send each variable by itself, and an
+#'   optimizer that travels alone takes copies of the parameters with it.
+#' * A function takes its environment along, but no global variable. So make a captured function
+#'   and its model inside a function, or in [local()].
+#' * A worker has its own [ag_device()], at first the default CPU. A model that was compiled for a
+#'   GPU uses the fast CPU where there is none, with a warning.
+#' * ggmlR must be installed there. It loads itself, and is attached when a captured function that
+#'   was made with it attached first runs.
+#' * The tape, the result of [backward()], recordings and the open file of [gguf_load()] stay
+#'   behind. `$grad` travels with its tensor, and a captured function records again.
+#' * `options(future.globals.onReference = "error")` refuses every external pointer, and so tensors
+#'   too. Leave it off, or send the result of [serialize()].
+#'
+#' @examples
+#' learner <- local({
+#'   net <- ag_linear(1, 1)
+#'   loss <- function(x) ag_mse_loss(net$forward(x), 2 * x)
+#'   list(net = net, step = ag_capture_step(loss, optimizer = optimizer_sgd(net$params(), 0.1)))
+#' })
+#' cluster <- parallel::makeCluster(1)
+#' trained <- parallel::clusterCall(cluster, function(learner) {
+#'   for (i in 1:100) learner$step(x = t(-1:1))
+#'   learner
+#' }, learner)[[1]]
+#' parallel::stopCluster(cluster)
+#' trained$net$W
+#' @name clusters
+NULL
+
 # Keeping state on the workers of a `parallel` cluster, and asking them to work on it.
 #
 # mirai hands a node's request to whichever daemon is next. So a worker is known by the rank that it

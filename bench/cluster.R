@@ -54,7 +54,7 @@ clusters <- list(
     before <- options(socketOptions = "no-delay")
     on.exit(options(before))
     no_delay <- c("-e", shQuote("options(socketOptions = 'no-delay')"))
-    makeCluster(2L, useXDR = FALSE, rscript_args = no_delay)
+    makeCluster(2L, rscript_args = no_delay)
   },
   `2 mirai daemons` = if (requireNamespace("mirai", quietly = TRUE)) \() mirai::make_cluster(2L)
 )
