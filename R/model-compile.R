@@ -39,6 +39,8 @@ ggml_compile.default <- function(model, optimizer = "adam", loss = "categorical_
                                  weight_decay = 0, predict_precision = "default",
                                  learning_rate = 1e-3) {
   check_model(model)
+  check(is.function(loss) || is.vector(loss), loss, "a name or a function, or one for each output")
+  check(is.null(loss_weights) || is.vector(loss_weights), loss_weights, "NULL or numbers")
   model$compilation <- list(
     optimizer = known_name(optimizer, c("adam", "adamw", "sgd"), "Unsupported optimizer"),
     loss = loss,
@@ -80,6 +82,8 @@ check_learning_rate <- function(x, name = deparse(substitute(x))) {
 }
 
 check_metrics <- function(metrics) {
+  are_names <- is.null(metrics) || (is.vector(metrics) && all(vapply(metrics, is.character, NA)))
+  check(are_names, metrics, "names of metrics")
   valid <- c("accuracy", "acc", names(regression_metrics))
   unknown <- setdiff(metrics, valid)
   if (length(unknown) > 0L) {
