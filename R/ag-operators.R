@@ -27,14 +27,28 @@ is_equal <- function(a, b) .Call(ffi_binary, "==", a, b)
 
 is_true <- function(x) ag_sub(1, is_equal(x, 0))
 
+# The exact remainder of a division that rounds towards 0, and whether rounding down goes further.
+truncated_division <- function(a, b) {
+  rest <- engine_op("%%", "OP_REMAINDER", a, b)
+  list(rest = rest, overshoots = rest * sign(b) < 0)
+}
+
 binary_operators <- list(
   `+` = function(a, b) ag_add(a, b),
   `-` = function(a, b) ag_sub(a, b),
   `*` = function(a, b) ag_mul(a, b),
   `/` = function(a, b) ag_div(a, b),
   `^` = function(a, b) .Call(ffi_binary, "^", a, b),
-  `%/%` = function(a, b) floor(a / b),
-  `%%` = function(a, b) a - floor(a / b) * b,
+  `%/%` = function(a, b) {
+    parts <- truncated_division(a, b)
+    whole <- round((a - parts$rest) / b) - parts$overshoots
+    # The plain quotient has the sign of a zero, and is the result where there is no remainder.
+    ag_detach(ag_where(abs(whole) > 0, whole, a / b * (parts$rest != parts$rest)))
+  },
+  `%%` = function(a, b) {
+    parts <- truncated_division(a, b)
+    ag_where(parts$overshoots, parts$rest + b, parts$rest)
+  },
   `>` = function(a, b) .Call(ffi_binary, ">", a, b),
   `<` = function(a, b) .Call(ffi_binary, ">", b, a),
   `>=` = function(a, b) .Call(ffi_binary, ">=", a, b),
@@ -58,6 +72,17 @@ Ops.ag_tensor <- function(e1, e2) {
 
 multiply_matrices <- function(x, y) ag_matmul(x, y)
 
+# expm1(x) / 2, which overflows only where its result does.
+half_expm1 <- function(x) {
+  root <- expm1(x / 2)
+  root * (root / 2 + 1)
+}
+
+# x less whole turns, which keeps the digits of pi * x.
+half_turns <- function(x) pi * (x - 2 * round(x / 2))
+
+arc_slope <- function(x) 1 / sqrt((1 - x) * (1 + x))
+
 # The formulas keep their digits near 0, and their gradients there.
 math_functions <- list(
   abs = function(x) ag_abs(x),
@@ -73,24 +98,29 @@ math_functions <- list(
   atan = function(x) .Call(ffi_unary, "atan", x),
   round = function(x, digits = 0) .Call(ffi_unary, "round", x * 10^digits) / 10^digits,
   ceiling = function(x) -floor(-x),
-  trunc = function(x) sign(x) * floor(abs(x)),
+  trunc = function(x) ag_where(x < 0, ceiling(x), floor(x)),
   log = function(x, base) if (missing(base)) ag_log(x) else ag_log(x) / log(base),
   log2 = function(x) log(x, 2),
   log10 = function(x) log(x, 10),
   tan = function(x) sin(x) / cos(x),
-  sinpi = function(x) sin(pi * x),
-  cospi = function(x) cos(pi * x),
-  tanpi = function(x) tan(pi * x),
-  sinh = function(x) (expm1(x) - expm1(-x)) / 2,
-  cosh = function(x) (exp(x) + exp(-x)) / 2,
-  asin = function(x) 2 * atan(x / (1 + sqrt((1 - x) * (1 + x)))),
-  acos = function(x) 2 * atan(sqrt((1 - x) / (1 + x))),
-  acosh = function(x) log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)),
+  sinpi = function(x) sin(half_turns(x)),
+  cospi = function(x) cos(half_turns(x)),
+  tanpi = function(x) tan(half_turns(x)),
+  sinh = function(x) half_expm1(x) - half_expm1(-x),
+  cosh = function(x) 1 + half_expm1(x) + half_expm1(-x),
+  asin = function(x) with_slope(2 * atan(x / (1 + sqrt((1 - x) * (1 + x)))), x, arc_slope(x)),
+  acos = function(x) with_slope(2 * atan(sqrt((1 - x) / (1 + x))), x, -arc_slope(x)),
+  acosh = function(x) {
+    near <- ag_minimum(x, 1e9) # beyond, the square may overflow, and the last term is log(2)
+    value <- log(x) + log1p(sqrt((near - 1) * (near + 1)) / near)
+    with_slope(value, x, 1 / sqrt(x - 1) / sqrt(x + 1))
+  },
   atanh = function(x) (log1p(x) - log1p(-x)) / 2,
   asinh = function(x) {
     side <- 2 * (x >= 0) - 1
     near <- ag_minimum(side * x, 1e9) # beyond, the square may overflow, and a logarithm is exact
-    side * (log1p(near + near^2 / (1 + sqrt(1 + near^2))) + log(ag_maximum(1, side * x / 1e9)))
+    size <- log1p(near + near^2 / (1 + sqrt(1 + near^2))) + log(ag_maximum(1, side * x / 1e9))
+    ag_where(x == 0, x, side * size)
   },
   cumsum = function(x) scanned(1, ag_reshape(x, -1, 1), 1L)
 )

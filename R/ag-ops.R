@@ -63,8 +63,7 @@ ag_where <- function(cond, A, B) .Call(ffi_ternary, "ag_where", cond, A, B)
 #' Activations and other elementwise functions
 #'
 #' All are differentiable; `ag_relu()` and `ag_abs()` have gradient 0 at 0. `ag_silu()` is
-#' `x * sigmoid(x)`, and `ag_softplus()` is `log(1 + exp(x))` without overflow. On a GPU, `ag_sin()`
-#' and `ag_cos()` lose accuracy beyond about 1e5.
+#' `x * sigmoid(x)`, and `ag_softplus()` is `log(1 + exp(x))` without overflow.
 #'
 #' @param x A tensor, or numeric data.
 #' @return A tensor shaped like `x`.
@@ -142,9 +141,7 @@ ag_sd <- function(x, dim = NULL) {
   if (!isTRUE(count >= 2)) {
     stop_shape("x is %s: a standard deviation needs two values", shape_text(x))
   }
-  # Where all values are equal the root's slope is infinite, and the gradient is taken as 0.
-  is_flat <- is_equal(squares, 0)
-  ag_where(is_flat, 0, ag_sqrt(ag_where(is_flat, 1, ag_div(squares, count - 1))))
+  root_of_squares(ag_div(squares, count - 1))
 }
 
 #' @rdname ag_sum

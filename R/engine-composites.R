@@ -1,11 +1,25 @@
-# Small composites that both the ggml_* interface and ONNX's operators are made of.
+# Small composites that several interfaces are made of.
 
 exact_gelu <- function(x) x * (0.5 + 0.5 * erf(x * sqrt(0.5)))
 
 # The branch that is not taken must not overflow, or the gradient would be NaN.
-elu <- function(x, alpha = 1) ag_where(x > 0, x, alpha * expm1(-ag_relu(-x)))
+elu <- function(x, alpha = 1) ag_where(x > 0, x, alpha * expm1(ag_minimum(x, 0)))
 
 leaky_relu <- function(x, slope) ag_where(x > 0, x, x * slope)
+
+# `value`, whose derivative with respect to `x` is declared to be `slope`.
+with_slope <- function(value, x, slope) {
+  engine_op("a derivative", "OP_WITH_DERIVATIVE", value, x, expanded(slope, sizes_of(x)))
+}
+
+# The root of a sum of squares. At 0 its slope is infinite, and the gradient is taken as 0.
+root_of_squares <- function(squares) {
+  is_zero <- is_equal(squares, 0)
+  ag_where(is_zero, 0, ag_sqrt(ag_where(is_zero, 1, squares)))
+}
+
+# The terms of a cross-entropy. A class that `labels` rules out costs nothing, even at -Inf.
+surprises <- function(labels, log_p) labels * ag_where(labels == 0 & log_p == -Inf, 0, -log_p)
 
 # ---- Positions, which count from 0 and are held in f32 ----
 

@@ -25,6 +25,7 @@ c_expressions <- c(
   OP_SUBTRACT = "$1 - $2",
   OP_MULTIPLY = "$1 * $2",
   OP_DIVIDE = "$1 / $2",
+  OP_REMAINDER = "fmodf($1, $2)",
   OP_POWER = "powf($1, $2)",
   OP_MINIMUM = "$2 < $1 || isnan($2) ? $2 : $1",
   OP_MAXIMUM = "$2 > $1 || isnan($2) ? $2 : $1",

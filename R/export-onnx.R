@@ -29,6 +29,7 @@ onnx_rules <- alist(
   OP_SUBTRACT = Sub(a, b),
   OP_MULTIPLY = Mul(a, b),
   OP_DIVIDE = Div(a, b),
+  OP_REMAINDER = Mod(a, b, fmod = 1),
   OP_POWER = Pow(a, b),
   OP_MINIMUM = Min(a, b),
   OP_MAXIMUM = Max(a, b),

@@ -153,7 +153,9 @@ ggml_trunc <- function(ctx, a) elementwise(ctx, a, trunc)
 
 #' @rdname ggml_add
 #' @export
-ggml_round <- function(ctx, a) elementwise(ctx, a, \(x) trunc(x) + sign(x) * (abs(x) %% 1 >= 0.5))
+ggml_round <- function(ctx, a) {
+  elementwise(ctx, a, \(x) ag_where(abs(x - round(x)) == 0.5, round(x + sign(x) / 2), round(x)))
+}
 
 #' @rdname ggml_add
 #' @export

@@ -87,9 +87,7 @@ ggml_count_equal <- function(ctx, a, b) {
 #' @export
 ggml_cross_entropy_loss <- function(ctx, a, b) {
   on_equals(ctx, a, b, sizes = 1, function(logits, labels) {
-    surprise <- -ag_log_softmax(logits)
-    surprise <- ag_where(labels == 0 & surprise == Inf, 0, surprise) # a masked class costs nothing
-    summed(labels * surprise, 1L, 5) / prod(sizes_of(logits)[-1L])
+    summed(surprises(labels, ag_log_softmax(logits)), 1L, 5) / prod(sizes_of(logits)[-1L])
   })
 }
 
@@ -156,7 +154,7 @@ ggml_rms_norm <- function(ctx, a, eps = 1e-5) {
 #' @rdname ggml_sum
 #' @export
 ggml_l2_norm <- function(ctx, a, eps = 1e-5) {
-  normalizing_op(ctx, a, eps, \(x) x / ag_maximum(sqrt(summed(x * x, 1L)), eps))
+  normalizing_op(ctx, a, eps, \(x) x / ag_maximum(root_of_squares(summed(x * x, 1L)), eps))
 }
 
 #' @rdname ggml_sum

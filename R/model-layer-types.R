@@ -111,6 +111,9 @@ max_pooling_type <- layer_type(
 
 column_means <- function(x) ag_mean(x, dim = 2)
 
+# Unlike ag_max(), it passes NaN on.
+column_maxima <- function(x) ag_gather(x, ag_argmax(ag_where(x == x, x, Inf), as_tensor = TRUE))
+
 global_pooling_type <- function(pool) {
   layer_type(
     shape = \(step) check_image(step$input)[3L],
@@ -254,7 +257,7 @@ layer_types <- function() {
     conv_1d = conv_1d_type,
     conv_2d = conv_2d_type,
     max_pooling_2d = max_pooling_type,
-    global_max_pooling_2d = global_pooling_type(ag_max),
+    global_max_pooling_2d = global_pooling_type(column_maxima),
     global_average_pooling_2d = global_pooling_type(column_means),
     sequence_pooling = sequence_pooling_type,
     rms_norm = norm_type(centered = FALSE),

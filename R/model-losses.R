@@ -1,6 +1,7 @@
 # Losses and metrics, as functions of tensors with one sample in each column.
 
-clip_probability <- function(p) ag_clamp(p, 1e-7, 1 - 1e-7)
+# The gradient passes all the same, or a sample that is surely wrong would never be corrected.
+clip_probability <- function(p) with_slope(ag_clamp(p, 1e-7, 1 - 1e-7), p, 1)
 
 # `each` gives values whose mean is the loss, so that weights can multiply them; `mean` is the
 # engine's own form for when there are none. `classes` is the length of one distribution.
@@ -8,7 +9,9 @@ losses <- list(
   categorical_crossentropy = list(
     aliases = c("crossentropy", "cross_entropy"),
     takes_logits = TRUE,
-    each = \(logits, y, classes) -ag_sum(y * by_columns_of(logits, classes, ag_log_softmax), 2),
+    each = function(logits, y, classes) {
+      ag_sum(surprises(y, by_columns_of(logits, classes, ag_log_softmax)), 2)
+    },
     mean = \(logits, y) ag_softmax_cross_entropy_loss(logits, y)
   ),
   mse = list(
@@ -17,11 +20,7 @@ losses <- list(
     mean = \(p, y) ag_mse_loss(p, y)
   ),
   mae = list(aliases = "mean_absolute_error", each = \(p, y, ...) abs(p - y)),
-  huber = list(aliases = "huber_loss", each = function(p, y, ...) {
-    size <- abs(p - y)
-    inner <- ag_minimum(size, 1)
-    inner * (size - inner / 2)
-  }),
+  huber = list(aliases = "huber_loss", each = \(p, y, ...) ag_huber_loss(p, y, 1, "none")),
   binary_crossentropy = list(aliases = "binary_cross_entropy", each = function(p, y, ...) {
     -(y * log(clip_probability(p)) + (1 - y) * log(clip_probability(1 - p)))
   })

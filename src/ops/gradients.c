@@ -14,9 +14,10 @@
     return expression;                                                                             \
   }
 
-// All of the gradient goes to the first operand where it won, which includes a tie.
-static Node *to_winner(Node *first_won, Node *g, int operand) {
-  return operand == 0 ? only_if(first_won, g) : unless(first_won, g);
+// The gradient of a maximum, or with `a` and `b` exchanged of a minimum. On a tie all of it goes to
+// the first operand. Beside NaN neither has lost.
+static Node *unless_beaten(Node *a, Node *b, Node *g, int operand) {
+  return unless(operand == 0 ? greater(b, a) : binary(OP_GREATER_EQUAL, a, b), g);
 }
 
 static Node *windowed(const Node *like, Op op, Node *a, Node *b) {
@@ -45,16 +46,20 @@ RULE(gradient_of_softplus, multiply(g, unary(OP_SIGMOID, a)))
 RULE(gradient_of_subtract, operand == 0 ? g : negate(g))
 RULE(gradient_of_multiply, multiply(g, operand == 0 ? b : a))
 RULE(gradient_of_divide,   operand == 0 ? divide(g, b) : negate(multiply(divide(g, b), y)))
-RULE(gradient_of_minimum,  to_winner(binary(OP_GREATER_EQUAL, b, a), g, operand))
-RULE(gradient_of_maximum,  to_winner(binary(OP_GREATER_EQUAL, a, b), g, operand))
-RULE(gradient_of_choose,   to_winner(a, g, operand - 1))
+RULE(gradient_of_minimum,  unless_beaten(b, a, g, operand))
+RULE(gradient_of_maximum,  unless_beaten(a, b, g, operand))
+RULE(gradient_of_choose,   operand == 1 ? only_if(a, g) : unless(a, g))
 RULE(gradient_of_multiply_add, operand == 2 ? g : multiply(g, operand == 0 ? b : a))
 RULE(gradient_of_square_sum,   multiply(scale(g, 2), y->operands[operand]))
 
-// The masks give x^0 and 0^p a gradient of 0, where the formulas give NaN.
+RULE(gradient_of_remainder,
+     operand == 0 ? g : multiply(g, unary(OP_ROUND, divide(subtract(y, a), b))))
+
+// The masks give x^0, and 0^p for p >= 0, a gradient of 0, where the formulas give NaN.
 RULE(gradient_of_power, multiply(g, operand == 0
      ? unless(is_zero(b), multiply(b, binary(OP_POWER, a, shift(b, -1))))
-     : unless(is_zero(a), multiply(y, unary(OP_LOG, a)))))
+     : unless(multiply(is_zero(a), binary(OP_GREATER_EQUAL, b, number(b, 0))),
+              multiply(y, unary(OP_LOG, a)))))
 
 RULE(gradient_of_relu_backward,
      operand == 0 ? binary(y->op, g, b) : gradient_zero(y, g, operand))

@@ -95,6 +95,11 @@ bool dispatch_product(Encoder *encoder, const Kernel *kernel, int phase, const u
   const Product *product = &kernel->product;
   const Access *inputs = kernel->inputs;
   Schedule schedule = schedule_of(encoder->gpu, kernel);
+  int64_t loops = larger(schedule.splits, schedule.split_depth / schedule.tiling->step);
+  if (gpu_is_software(encoder->gpu) && loops > SOFTWARE_LOOP_LIMIT) {
+    return FAIL(FAILURE_DEVICE, "a sum of %u products is too long for a software GPU",
+                (uint32_t)product->depth);
+  }
   Arguments arguments = {.a = address_of(encoder, &inputs[0]),
                          .b = address_of(encoder, &inputs[1]),
                          .result = address_of(encoder, kernel->outputs),

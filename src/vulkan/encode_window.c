@@ -47,6 +47,11 @@ int encode_window(Encoder *encoder, const Kernel *kernels, int count, int phase)
     describe_convolution(kernels, &as);
     return dispatch_product(encoder, &as.kernel, phase, as.windowed, &kernels->window);
   }
+  int64_t taps = area_of(kernels->window.kernel);
+  if (gpu_is_software(encoder->gpu) && taps > SOFTWARE_LOOP_LIMIT) {
+    return FAIL(FAILURE_DEVICE, "a window of %u elements is too large for a software GPU",
+                (uint32_t)taps);
+  }
   Variant variant = {.shader = SHADER_WINDOW_ARGMAX};
   memcpy(&variant.constants[FIRST_OF_WINDOW], &kernels->window, sizeof(Window));
   uint64_t arguments[] = {address_of(encoder, kernels->inputs),

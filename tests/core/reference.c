@@ -52,13 +52,14 @@ static double elementwise(Op op, double a, double b, double c) {
   case OP_SUBTRACT: return a - b;
   case OP_MULTIPLY: return a * b;
   case OP_DIVIDE: return a / b;
+  case OP_REMAINDER: return fmod(a, b);
   case OP_POWER: return pow(a, b);
   case OP_MINIMUM: return least(a, b);
   case OP_MAXIMUM: return most(a, b);
   case OP_GREATER: return a > b;
   case OP_GREATER_EQUAL: return a >= b;
   case OP_EQUAL: return a == b;
-  case OP_RELU_BACKWARD: return b > 0 ? a : 0;
+  case OP_RELU_BACKWARD: return b <= 0 ? 0 : a;
   case OP_TANH_BACKWARD: return a * (1 - b * b);
   case OP_SIGMOID_BACKWARD: return a * (b * (1 - b));
   case OP_MULTIPLY_ADD: return a * b + c;

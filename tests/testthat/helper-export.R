@@ -66,7 +66,7 @@ function_cases <- function() {
         -x, floor(x), round(3 * x), sqrt(size), exp(x), expm1(x), log(size), log1p(size),
         log1p(x / 1000) * 1000, sin(x), cos(x), atan(x), ggmlR:::erf(x), ag_softplus(x), ag_silu(x),
         size^y, x / size, ag_minimum(x, y), ag_maximum(x, y), x >= y, floor(x) == floor(y),
-        ag_where(x > y, x, -1), ag_clamp(x, -Inf, 0.5), sign(x), x
+        ag_where(x > y, x, -1), ag_clamp(x, -Inf, 0.5), sign(x), x %% size, x
       )
     }),
     axes = tensor_case(inputs = pair, function(x, y) {

@@ -36,7 +36,7 @@ INLINED Vector next_vector(Stream *stream) {
   X(OP_GREATER,          2, WHERE(a > b, splat(1), splat(0))) \
   X(OP_GREATER_EQUAL,    2, WHERE(a >= b, splat(1), splat(0))) \
   X(OP_EQUAL,            2, WHERE(a == b, splat(1), splat(0))) \
-  X(OP_RELU_BACKWARD,    2, WHERE(b > 0, a, splat(0))) \
+  X(OP_RELU_BACKWARD,    2, WHERE(b <= 0, splat(0), a)) \
   X(OP_TANH_BACKWARD,    2, a * fused(-b, b, splat(1))) \
   X(OP_SIGMOID_BACKWARD, 2, a * (b * (1 - b))) \
   X(OP_MULTIPLY_ADD,     3, fused(a, b, c)) \
@@ -46,9 +46,9 @@ INLINED Vector next_vector(Stream *stream) {
   X(OP_FLOOR,            1, vector_floor(a)) \
   X(OP_ROUND,            1, vector_round(a)) \
   X(OP_EXP,              1, vector_exp(a)) \
-  X(OP_EXPM1,            1, vector_expm1(a)) \
+  X(OP_EXPM1,            1, with_sign_of(vector_expm1(a), a)) \
   X(OP_LOG,              1, vector_log(a)) \
-  X(OP_LOG1P,            1, vector_log1p(a)) \
+  X(OP_LOG1P,            1, with_sign_of(vector_log1p(a), a)) \
   X(OP_SIN,              1, vector_sine(a, 0)) \
   X(OP_COS,              1, vector_sine(a, 1)) \
   X(OP_ATAN,             1, each_lane(BY_DTYPE(atanf, atan), a)) \
@@ -56,7 +56,8 @@ INLINED Vector next_vector(Stream *stream) {
   X(OP_TANH,             1, vector_tanh(a)) \
   X(OP_SIGMOID,          1, vector_sigmoid(a)) \
   X(OP_SOFTPLUS,         1, vector_softplus(a)) \
-  X(OP_POWER,            2, vector_power(a, b))
+  X(OP_REMAINDER,        2, each_pair(BY_DTYPE(fmodf, fmod), a, b)) \
+  X(OP_POWER,            2, each_pair(BY_DTYPE(powf, pow), a, b))
 // clang-format on
 
 // Loads that an expression does not use are dropped.

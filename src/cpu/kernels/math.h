@@ -139,8 +139,8 @@ INLINED Vector each_lane(Real (*function)(Real), Vector x) {
   return x;
 }
 
-INLINED Vector vector_power(Vector x, Vector p) {
-  for (int i = 0; i < LANES; i++) x[i] = BY_DTYPE(powf, pow)(x[i], p[i]);
+INLINED Vector each_pair(Real (*function)(Real, Real), Vector x, Vector y) {
+  for (int i = 0; i < LANES; i++) x[i] = function(x[i], y[i]);
   return x;
 }
 

@@ -1,8 +1,11 @@
 // The elementwise ops of ops/table.def. A constant `op` leaves only its own expression.
 #include "math.glsl"
 
-// Without `precise`, a driver may turn x - x into 0 and x / x into 1, where NaN is due.
-float difference(float a, float b) { precise float result = a - b; return result; }
+// Without `precise`, a driver may reorder a captured chain, and turn x - x or x + -x into 0 and
+// x / x into 1, where NaN is due.
+float exact_sum(float a, float b) { precise float result = a + b; return result; }
+float exact_product(float a, float b) { precise float result = a * b; return result; }
+float fused(float a, float b, float c) { precise float result = fma(a, b, c); return result; }
 
 // A GPU multiplies by 1 / b, which above 2^126 is subnormal and counts as 0.
 float quotient(float a, float b) {
@@ -13,37 +16,38 @@ float quotient(float a, float b) {
 
 float apply(uint op, float a, float b, float c) {
   switch (op) {
-  case OP_NEGATE:           return -a;
-  case OP_ABS:              return abs(a);
-  case OP_FLOOR:            return floor(a);
-  case OP_ROUND:            return roundEven(a);
+  case OP_NEGATE:           return negated(a);
+  case OP_ABS:              return magnitude(a);
+  case OP_FLOOR:            return has_fraction(a) ? floor(a) : a;
+  case OP_ROUND:            return has_fraction(a) ? roundEven(a) : a;
   case OP_SQRT:             return exact_sqrt(a);
   case OP_EXP:              return exact_exp(a);
   case OP_EXPM1:            return exact_expm1(a);
   case OP_LOG:              return exact_log(a);
   case OP_LOG1P:            return exact_log1p(a);
-  case OP_SIN:              return shifted_sin(a, 0);
-  case OP_COS:              return shifted_sin(a, 1);
+  case OP_SIN:
+  case OP_COS:              return shifted_sin(a, uint(op == OP_COS));
   case OP_ATAN:             return exact_atan(a);
   case OP_ERF:              return error_function(a);
   case OP_RELU:             return relu(a);
   case OP_TANH:             return exact_tanh(a);
   case OP_SIGMOID:          return sigmoid(a);
-  case OP_SOFTPLUS:         return relu(a) + exact_log1p(exact_exp(-abs(a)));
-  case OP_ADD:              return a + b;
-  case OP_SUBTRACT:         return difference(a, b);
-  case OP_MULTIPLY:         return a * b;
+  case OP_SOFTPLUS:         return softplus(a);
+  case OP_ADD:              return exact_sum(a, b);
+  case OP_SUBTRACT:         return exact_sum(a, negated(b));
+  case OP_MULTIPLY:         return exact_product(a, b);
   case OP_DIVIDE:           return quotient(a, b);
+  case OP_REMAINDER:        return exact_remainder(a, b);
   case OP_POWER:            return exact_power(a, b);
   case OP_MINIMUM:          return is_greater(a, b) || is_nan(b) ? b : a;
   case OP_MAXIMUM:          return is_greater(b, a) || is_nan(b) ? b : a;
   case OP_GREATER:          return float(is_greater(a, b));
   case OP_GREATER_EQUAL:    return float(is_greater(a, b) || is_equal(a, b));
   case OP_EQUAL:            return float(is_equal(a, b));
-  case OP_RELU_BACKWARD:    return is_greater(b, 0) ? a : 0;
+  case OP_RELU_BACKWARD:    return is_greater(b, 0) || is_nan(b) ? a : 0;
   case OP_TANH_BACKWARD:    return a * (1 - b * b);
   case OP_SIGMOID_BACKWARD: return a * (b * (1 - b));
-  case OP_MULTIPLY_ADD:     return a * b + c;
+  case OP_MULTIPLY_ADD:     return fused(a, b, c);
   case OP_CHOOSE:           return magnitude_bits(a) != 0 ? b : c;
   default:                  return a; // OP_COPY
   }

@@ -1,6 +1,16 @@
 // Functions for which GLSL's built-ins promise too little: log near 1, sin and cos, tanh of large
 // numbers, pow of negative ones, and all of them at NaN and infinity.
 
+float magnitude(float x) { return uintBitsToFloat(magnitude_bits(x)); }
+float negated(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u); }
+
+// Whether x is below 2^23, from where every number is whole.
+bool has_fraction(float x) { return magnitude_bits(x) < 150u << 23; }
+
+// A normal number is this times 2^(exponent - 150).
+uint significand_of(float x) { return floatBitsToUint(x) & 0x7fffffu | 0x800000u; }
+int exponent_of(float x) { return int(magnitude_bits(x) >> 23); }
+
 float with_sign_of(float size, float x) {
   return uintBitsToFloat(magnitude_bits(size) | (floatBitsToUint(x) & 0x80000000u));
 }
@@ -14,7 +24,7 @@ float exact_exp(float x) {
 }
 
 float exact_expm1(float x) {
-  if (!is_greater(0.35, abs(x))) return exact_exp(x) - 1;
+  if (!is_greater(0.35, magnitude(x))) return exact_exp(x) - 1;
   float series = 1;
   [[unroll]] for (int n = 8; n > 1; n--) series = 1 + series * x * (1.0 / n);
   return x * series;
@@ -38,26 +48,30 @@ float exact_log(float x) {
 }
 
 float exact_log1p(float x) {
-  return is_greater(0.29, abs(x)) ? 2 * odd_series(x / (2 + x), 1) : exact_log(1 + x);
+  return is_greater(0.29, magnitude(x)) ? 2 * odd_series(x / (2 + x), 1) : exact_log(1 + x);
 }
 
 float exact_tanh(float x) {
-  if (is_nan(x)) return x;
-  float e = exact_expm1(min(2 * abs(x), 20));
+  if (!is_finite(x)) return is_nan(x) ? x : with_sign_of(1, x);
+  float e = exact_expm1(2 * min(abs(x), 10));
   return with_sign_of(abs(x) > 9 ? 1 : e / (e + 2), x);
 }
 
 float sigmoid(float x) {
   if (is_nan(x)) return x;
-  float small = exact_exp(-abs(x));
+  float small = exact_exp(with_sign_of(x, -1));
   return (x < 0 ? small : 1) / (1 + small);
 }
 
 float relu(float x) { return is_greater(0, x) ? 0 : x; }
 
+float softplus(float x) {
+  return is_nan(x) ? x : relu(x) + exact_log1p(exact_exp(with_sign_of(x, -1)));
+}
+
 float exact_atan(float x) {
-  if (is_nan(x)) return x;
-  float t = !is_finite(x) ? 0 : abs(x) > 1 ? 1 / abs(x) : abs(x);
+  if (!is_finite(x)) return is_nan(x) ? x : with_sign_of(1.57079632679, x);
+  float t = abs(x) > 1 ? 1 / abs(x) : abs(x);
   float angle = t > 0.41421356 ? 0.78539816340 + odd_series((t - 1) / (t + 1), -1)
                                : odd_series(t, -1);
   return with_sign_of(abs(x) > 1 ? 1.57079632679 - angle : angle, x);
@@ -65,7 +79,7 @@ float exact_atan(float x) {
 
 // The Taylor series near 0, and beyond it formula 7.1.26 of Abramowitz and Stegun.
 float error_function(float x) {
-  if (!is_finite(x)) return is_nan(x) ? x : sign(x);
+  if (!is_finite(x)) return is_nan(x) ? x : with_sign_of(1, x);
   float u = x * x, t = 1 / (1 + 0.3275911 * abs(x));
   float series = 1 - u * (1.0 / 3 - u * (0.1 - u * (1.0 / 42 - u * (1.0 / 216 - u / 1320))));
   float tail = 1.421413741 - t * (1.453152027 - t * 1.061405429);
@@ -73,29 +87,55 @@ float error_function(float x) {
   return abs(x) < 0.5 ? 1.128379167 * x * series : with_sign_of(1 - t * tail * exact_exp(-u), x);
 }
 
-// sin(x + quarters * pi / 2). pi / 2 is subtracted in parts, which is exact up to |x| of about 1e5.
-float shifted_sin(float x, int quarters) {
+// Writes |x| >= 1 / 2 as a number of quarter turns, modulo 4, and an angle within pi / 4, as Payne
+// and Hanek do: in fixed point, with only the 96 bits of 2 / pi that matter at this exponent.
+float reduced_angle(float x, out uint quarters) {
+  const uint BITS[] = {0u,          0xa2f9836eu, 0x4e441529u, 0xfc2757d1u,
+                       0xf534ddc0u, 0xdb629599u, 0x3c439041u, 0xfe5163abu};
+  int start = exponent_of(x) - 120, word = start / 32, shift = start % 32;
+  uvec4 words = uvec4(BITS[word], BITS[word + 1], BITS[word + 2], BITS[word + 3]);
+  uvec3 high, low;
+  umulExtended(words.xyz << shift | words.yzw >> 1 >> (31 - shift), uvec3(significand_of(x)), high,
+               low);
+  uint carry, middle = uaddCarry(low.y, high.z, carry), top = low.x + high.y + carry;
+  quarters = (top + (1u << 29)) >> 30;
+  precise float rest = float(int(top - (quarters << 30))) + float(middle) * (1.0 / 4294967296.0);
+  return rest * (1.57079632679 / 1073741824.0);
+}
+
+// sin(x + quarters * pi / 2).
+float shifted_sin(float x, uint quarters) {
   if (!is_finite(x)) return NAN;
-  float n = roundEven(x * 0.63661977237);
-  precise float r = x - n * 1.5703125;
-  r -= n * 4.825592041015625e-4;
-  r -= n * 1.2665987014770508e-6;
-  r -= n * 9.920935796805404e-10;
-  r = clamp(r, -1, 1);
-  int quadrant = int(mod(n, 4)) + quarters;
-  int odd = 1 - (quadrant & 1); // the series of the sine has the odd powers
+  uint turned = 0;
+  float r = abs(x) < 0.75 ? abs(x) : reduced_angle(x, turned);
+  bool is_negative = floatBitsToInt(x) < 0;
+  uint quadrant = quarters + (is_negative ? -turned : turned);
+  if (is_negative) r = negated(r);
+  uint odd = 1 - (quadrant & 1); // the series of the sine has the odd powers
   float series = 1;
-  [[unroll]] for (int power = 10; power > 0; power -= 2) {
+  [[unroll]] for (uint power = 10; power > 0; power -= 2) {
     series = 1 - series * r * r / ((power + odd) * (power + odd - 1));
   }
   return ((quadrant & 2) == 0 ? 1 : -1) * (odd == 1 ? r * series : series);
 }
 
+// By long division of the significands, eight bits at a time.
+float exact_remainder(float a, float b) {
+  if (!is_finite(a) || is_nan(b) || exponent_of(b) == 0) return NAN;
+  if (magnitude_bits(a) < magnitude_bits(b)) return a;
+  uint divisor = significand_of(b), rest = significand_of(a) % divisor;
+  for (int left = exponent_of(a) - exponent_of(b); left > 0; left -= 8) {
+    rest = (rest << min(left, 8)) % divisor;
+  }
+  precise float size = float(rest) * (1.0 / 8388608.0) * intBitsToFloat(exponent_of(b) << 23);
+  return with_sign_of(size, a);
+}
+
 float exact_power(float x, float p) {
   if (is_equal(p, 0) || is_equal(x, 1)) return 1;
   if (is_nan(x) || is_nan(p)) return NAN;
-  bool is_whole = p == floor(p);
-  if (is_whole && abs(p) < 32) { // by squaring, so that small powers are exact
+  bool is_whole = !has_fraction(p) || p == floor(p);
+  if (is_whole && magnitude(p) < 32) { // by squaring, so that small powers are exact
     float product = 1;
     [[unroll]] for (int bit = 4; bit >= 0; bit--) {
       product *= product * (((int(abs(p)) >> bit) & 1) == 1 ? x : 1);
@@ -103,6 +143,7 @@ float exact_power(float x, float p) {
     return p < 0 ? 1 / product : product;
   }
   if (x < 0 && !is_whole && is_finite(x)) return NAN;
-  float size = abs(x) == 1 ? 1 : exact_exp(p * exact_log(abs(x)));
-  return is_whole && is_finite(p) && mod(p, 2) == 1 ? with_sign_of(size, x) : size;
+  float size = magnitude(x) == 1 ? 1 : exact_exp(p * exact_log(magnitude(x)));
+  bool is_odd = is_whole && exponent_of(p) <= 150 && (int(p) & 1) == 1;
+  return is_odd ? with_sign_of(size, x) : size;
 }
