@@ -96,7 +96,14 @@ math_functions <- list(
   expm1 = function(x) .Call(ffi_unary, "expm1", x),
   log1p = function(x) .Call(ffi_unary, "log1p", x),
   atan = function(x) .Call(ffi_unary, "atan", x),
-  round = function(x, digits = 0) .Call(ffi_unary, "round", x * 10^digits) / 10^digits,
+  round = function(x, digits = 0) {
+    check(is_count(digits, -300) && digits <= 300, digits, "a whole number from -300 to 300")
+    if (digits == 0) {
+      return(.Call(ffi_unary, "round", x))
+    }
+    scaled <- x * 10^digits # where that overflows, x has no such digits
+    ag_where(abs(scaled) < Inf, round(scaled) / 10^digits, ag_detach(x))
+  },
   ceiling = function(x) -floor(-x),
   trunc = function(x) ag_where(x < 0, ceiling(x), floor(x)),
   log = function(x, base) if (missing(base)) ag_log(x) else ag_log(x) / log(base),

@@ -163,6 +163,10 @@ def gated(activation, x):
     return activation(x[:, :2]) * x[:, 2:]
 
 
+def slope(loss, x):
+    return torch.autograd.grad(loss, x, create_graph=True)
+
+
 def normal(mu, log_std):
     return Normal(mu, log_std.exp(), validate_args=False)
 
@@ -269,6 +273,11 @@ CASES = dict(
     reglu=lambda rows: gated(F.relu, rows),
     geglu=lambda rows: gated(lambda x: F.gelu(x, approximate="tanh"), rows),
     swiglu=lambda rows: gated(F.silu, rows),
+
+    split_reglu=lambda rows, others: rows.relu() * others,
+    split_geglu=lambda rows, others: F.gelu(rows, approximate="tanh") * others,
+    split_swiglu=lambda rows, others: F.silu(rows) * others,
+    curvature=lambda others: slope((others.tanh().softmax(1) * (others / 4).asin()).sum(), others),
 
     # Moving elements
     same=lambda rows: rows.clone(),
@@ -377,6 +386,8 @@ CASES = dict(
     full_rmsprop=lambda slopes: descend(optim.RMSprop, slopes, alpha=0.9, weight_decay=0.1,
                                         momentum=0.5, centered=True),
     lerp=lambda rows, others: torch.lerp(others, rows, 0.25).detach(),
+    copy=lambda rows, others: others.detach().copy_(rows.detach()),
+    table=lambda labels, picks: torch.zeros(4, 4).index_copy(0, picks.new([2, 3, 0]), labels)[picks],
     clip_norm=lambda steep: clipped(nn.utils.clip_grad_norm_, steep),
     clip_value=lambda steep: clipped(nn.utils.clip_grad_value_, steep),
     step_schedule=lambda: schedule(schedulers.StepLR, 5, 0.5),

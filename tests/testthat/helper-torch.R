@@ -86,6 +86,8 @@ case_outcomes <- function(case, runs, variables, captures) {
   })
 }
 
+differing_names <- function(differences) unlist(lapply(differences, \(each) all.vars(each[[2L]])))
+
 # PyTorch's `numbers`, cut up like `outcome`, after the code of a stated `difference` has run.
 expected_outcome <- function(numbers, outcome, inputs, difference) {
   parts <- split(numbers, factor(rep(names(outcome), lengths(outcome)), names(outcome)))

@@ -12,7 +12,7 @@ pointwise <- c(
   round ~ round(x), round ~ ggml_round_even(ctx, x),
   round_away ~ ggml_round(ctx, x),
   round_to_tens ~ round(x, -1),
-  half ~ ggml_cast(ctx, x, GGML_TYPE_F16),
+  half ~ ggml_cast(ctx, x, GGML_TYPE_F16), half ~ ggml_cast_numeric(ctx, x, GGML_TYPE_F16),
   square ~ x^2, square ~ ggml_sqr(ctx, x),
   cube ~ ag_pow(x, 3),
   inverse ~ ag_pow(x, -1),
@@ -77,12 +77,23 @@ ops <- c(
   l2_norm ~ ggml_l2_norm(ctx, columns),
   group_norm ~ ggml_group_norm(ctx, images, 2),
   reglu ~ ggml_reglu(ctx, rows), geglu ~ ggml_geglu(ctx, rows), swiglu ~ ggml_swiglu(ctx, rows),
-  same ~ ag_reshape(rows, 2, -1), same ~ ggml_cont(ctx, rows), same ~ ggml_dup(ctx, rows),
-  same ~ ggml_reshape_3d(ctx, rows, 2, 2, 3),
+  swiglu ~ ggml_glu(ctx, rows, GGML_GLU_OP_SWIGLU),
+  split_reglu ~ ggml_reglu_split(ctx, rows, others),
+  split_geglu ~ ggml_geglu_split(ctx, rows, others),
+  split_swiglu ~ ggml_swiglu_split(ctx, rows, others),
+  split_swiglu ~ ggml_glu_split(ctx, rows, others, GGML_GLU_OP_SWIGLU),
+  curvature ~ ag_gradients(sum(ag_softmax(tanh(others)) * asin(others / 4)), others),
+  same ~ ag_reshape(rows, 2, -1),
+  same ~ ggml_cont(ctx, ggml_view_tensor(ctx, rows)), same ~ ggml_dup(ctx, rows),
+  same ~ ggml_cpy(ctx, rows, ggml_arange(ctx, 0, 12)),
+  same ~ ggml_reshape_1d(ctx, ggml_reshape_2d(ctx, rows, 2, 6), 12),
+  same ~ ggml_reshape_3d(ctx, ggml_reshape_4d(ctx, rows, 2, 1, 2, 3), 2, 2, 3),
   transpose ~ t(rows), transpose ~ ag_transpose(rows), transpose ~ ggml_transpose(ctx, rows),
   permute ~ ggml_permute(ctx, images, 2, 0, 1, 3),
   slice ~ rows[2:3, ], slice ~ ag_slice_rows(rows, 1, 2),
   slice ~ ggml_view_2d(ctx, rows, 2, 3, 16, 4),
+  slice ~ ggml_view_4d(ctx, rows, 1, 2, 1, 3, 4, 4, 16, 4),
+  slice ~ ggml_view_5d(ctx, rows, 1, 2, 1, 1, 3, 4, 4, 4, 16, 4),
   take ~ ag_take_cols(rows, picks), take ~ ggml_get_rows(ctx, rows, picks),
   gather ~ ag_gather(rows, classes),
   stack_rows ~ rbind(rows, others), stack_rows ~ ag_concat_rows(rows, others),
@@ -96,6 +107,8 @@ ops <- c(
   diag ~ ggml_diag(ctx, bias),
   tril ~ ggml_diag_mask_zero(ctx, rows, 0), future ~ ggml_diag_mask_inf(ctx, rows, 0),
   set_slice ~ ggml_set_2d(ctx, rows, wide, 16, 16),
+  set_slice ~ ggml_set(ctx, rows, wide, 16, 48, 48, 16),
+  set_slice ~ ggml_set_1d(ctx, rows, wide, 16),
   index_copy ~ ggml_set_rows(ctx, rows, wide, ggml_view_1d(ctx, picks, 2)),
   scatter ~ ggml_scatter_elements(ctx, rows, wide, places),
   scatter_add ~ ggml_scatter_elements(ctx, rows, wide, repeats, reduction = 1),
@@ -112,6 +125,7 @@ ops <- c(
   ),
   conv_2d_dw ~ ggml_conv_2d_dw(ctx, plane_kernel, images, 2, 2, 1, 1),
   conv_3d ~ ggml_conv_3d(ctx, cube_kernel, volume, 2),
+  conv_3d ~ ggml_conv_3d_direct(ctx, cube_kernel, volume, 1, 0, 1, 2, 1, 2),
   conv_transpose_1d ~ ggml_conv_transpose_1d(ctx, line_kernel, lines, 2, 1),
   conv_transpose_2d ~ ggml_conv_transpose_2d_p0(ctx, kernel, images, 2),
   max_pool_1d ~ ggml_pool_1d(ctx, columns, GGML_OP_POOL_MAX, 4),
@@ -184,13 +198,19 @@ layer_cases <- c(
   lstm_layer ~ model(tokens, 3:4, ggml_layer_lstm, 2),
   multihead ~ layer(ag_multihead_attention(4, 2))$forward(rows, wide),
   causal_multihead ~ model(tokens, 3:4, ggml_layer_attention, 4, 2, causal = TRUE),
-  transformer ~ model(tokens, 3:4, ggml_layer_transformer_block, 4, 2, 3, norm = "layer")
+  transformer ~ model(tokens, 3:4, ggml_layer_transformer_block, 4, 2, 3, norm = "layer"),
+  linear ~ model(rows, 4, ggml_apply, ggml_dense(2)),
+  same_conv ~ model(images, image, ggml_apply, ggml_conv_2d_layer(1, 3, padding = "same")),
+  sequence_conv ~ model(tokens, 3:4, ggml_apply, ggml_conv_1d_layer(2, 2)),
+  rms_layer ~ model(rows, 4, ggml_apply, ggml_batch_norm()), # as ?ggml_layer_batch_norm says
+  embedding ~ model(picks, 3, ggml_apply, ggml_embedding(3, 2)),
+  lstm_layer ~ model(tokens, 3:4, ggml_apply, ggml_lstm(2)),
+  causal_multihead ~ model(tokens, 3:4, ggml_apply, ggml_attention(4, 2, causal = TRUE))
 )
 
 # ---- What is not recorded ----
 
-running_statistics <- function(x) {
-  layer <- ag_batch_norm(4)
+running_statistics <- function(layer, x) {
   layer$forward(x)
   list(layer$running_mean, layer$running_var)
 }
@@ -245,7 +265,7 @@ epoch_rates <- function(callback, scores = NULL) {
 procedures <- c(
   index ~ rows[c(4, 2), c(3, 1, 3)],
   blind_attention ~ ag_flash_attention(labels, labels, labels, 2, mask = matrix(FALSE, 3, 3)),
-  running_statistics ~ running_statistics(rows),
+  running_statistics ~ running_statistics(ag_batch_norm(4), rows),
   dropout ~ sort(unique(as.double(ag_dropout(0.25)$forward(rep(3, 200))))),
   dropout ~ sort(unique(as.double(
     model(ag_tensor(rep(3, 200)), 1, ggml_layer_dropout, 0.25, stochastic = TRUE)
@@ -258,6 +278,9 @@ procedures <- c(
   rmsprop ~ descend(optimizer_rmsprop, slopes),
   full_rmsprop ~ descend(optimizer_rmsprop, slopes, 0.9, 1e-8, 0.1, 0.5, centered = TRUE),
   lerp ~ blended(ag_soft_update, others, rows, 0.25),
+  copy ~ blended(ag_hard_update, others, rows),
+  table ~ ag_get_rows(ag_set_rows(ag_buffer(4, 4), c(2, 3, 0), labels), picks),
+  same ~ ag_checkpoint(\(tensor) tensor * 1, rows),
   clip_norm ~ clipped(clip_grad_norm, steep),
   clip_value ~ clipped(clip_grad_value, steep),
   step_schedule ~ schedule(lr_scheduler_step, 5, 0.5),
@@ -317,6 +340,7 @@ differences <- c(
     d_columns[17:20] <- c(0, 0, g[5L], 0)
   },
   argsort_down ~ (y[17:20] <- c(2, 0, 3, 1)),
+  max_pool_1d ~ (d_columns[17:24] <- c(g[5L] * c(1, 1, 1, 1), g[6L] * c(1, 1, 1, 1))),
   top_k ~ if (anyNA(rows)) y[1:2] <- c(0, 3),
   softmax ~ {
     p <- limiting_softmax(columns)
@@ -369,6 +393,23 @@ differences <- c(
   restarts ~ (y <- y[c(1L, 1:12)])
 )
 
+# ---- The tests ----
+
+# The same case for each op's `_inplace` or `_direct` form, if that takes the same arguments.
+twins_of <- function(cases) {
+  unlist(lapply(cases, function(case) {
+    op <- deparse1(case[[3L]][[1L]])
+    twin <- intersect(paste0(op, c("_inplace", "_direct")), getNamespaceExports("ggmlR"))
+    if (length(twin) == 1L && identical(formals(twin), formals(op))) {
+      case[[3L]][[1L]] <- as.name(twin)
+      case
+    }
+  }))
+}
+
+pointwise <- c(pointwise, twins_of(pointwise))
+ops <- c(ops, twins_of(ops))
+
 # A software GPU would take minutes to build the recordings' pipelines.
 captures_on <- function(device) {
   device == "fast" || (device == "gpu" && !vulkan_devices()$is_software[1L])
@@ -386,4 +427,53 @@ test_on(real_devices, "other ops, losses and layers agree with PyTorch", {
 
 test_on(real_devices, "optimizers, clipping and schedules agree with PyTorch", {
   for (case in procedures) expect_torch_case(case, stored, differences, FALSE)
+})
+
+all_cases <- c(pointwise, ops, loss_cases, layer_cases, procedures)
+case_names <- vapply(all_cases, \(case) as.character(case[[2L]]), "")
+names_used <- lapply(all_cases, \(case) all.names(case[[3L]]))
+
+test_that("the script and this file have the same cases", {
+  expect_setequal(case_names, names(stored$case))
+  expect_identical(setdiff(differing_names(differences), case_names), character())
+})
+
+test_that("whatever PyTorch also has is compared", {
+  exports <- getNamespaceExports("ggmlR")
+  takes_context <- \(name) identical(names(formals(name))[1L], "ctx")
+  candidates <- c(
+    grep("^(ag|optimizer|lr_scheduler|clip_grad|ggml_layer|ggml_schedule)_", exports, value = TRUE),
+    Filter(takes_context, grep("^ggml_", exports, value = TRUE)),
+    names(c(math_functions, binary_operators, unary_operators))
+  )
+  not_ops <- c(
+    "^ag_(buffer|capture|dataloader|default|device|dtype|estimate|export|function|grad$|gradcheck)",
+    "^ag_(graph_mode|load|local_mode|matmul_precision|member|param|pass_scope|population|profile)",
+    "^ag_(per_sampler|quantize|replay|save|state_dict|tape|to_device|torch_state|train)",
+    "^ggml_(backend|build|custom|dup_tensor|free|graph|new|print|reset|used_mem|.et_no_alloc)",
+    "^ggml_(get_mem_size|layer_custom)"
+  )
+  lacking <- c(
+    "sinpi", "cospi", "tanpi", "ag_discounted_returns", "ag_gae", "ag_nstep_targets",
+    "ggml_gelu_quick", "ggml_geglu_quick", "ggml_swiglu_clamp", "ggml_xielu", "ggml_mul_mat_id",
+    "ggml_out_prod_rowsum", "ggml_win_part", "ggml_win_unpart", "ggml_get_rel_pos",
+    "ggml_timestep_embedding", "ggml_gated_linear_attn", "ggml_layer_positional_embedding",
+    "ggml_layer_gru", # its reset gate acts before the product
+    grep("^ggml_(rope|rwkv|ssm)|^ag_(key|permutation|sample)|_rand$", exports, value = TRUE)
+  )
+  candidates <- candidates[!grepl(paste(not_ops, collapse = "|"), candidates)]
+  expect_setequal(setdiff(candidates, unlist(names_used)), lacking)
+  first_arguments <- lapply(loss_cases, \(case) case[[3L]][[2L]])
+  expect_setequal(unlist(Filter(is.character, first_arguments)), names(losses))
+})
+
+test_that("a function that differs says so on its help page", {
+  pages <- vapply(tools::Rd_db("ggmlR"), \(page) paste(as.character(page), collapse = ""), "")
+  pages <- pages[grepl("\\section{Differences from PyTorch}", pages, fixed = TRUE)]
+  is_stated <- \(name) any(grepl(sprintf("\\alias{%s}", name), pages, fixed = TRUE))
+  for (i in which(case_names %in% differing_names(differences))) {
+    topics <- intersect(names_used[[i]], getNamespaceExports("ggmlR"))
+    if ("model_loss" %in% names_used[[i]]) topics <- "ggml_compile"
+    expect_true(is_stated(c(topics, "tensor_operators")[1L]), label = deparse1(all_cases[[i]]))
+  }
 })
