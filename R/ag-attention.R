@@ -28,7 +28,7 @@ ag_flash_attention <- function(q, k, v, n_heads, scale = NULL, mask = NULL, caus
                                batch = 1L) {
   check(is_count(batch), batch, "a positive whole number")
   check(is_flag(causal), causal, "TRUE or FALSE")
-  check(is.null(scale) || is_number(scale), scale, "NULL or a single number")
+  check(is.null(scale) || is_finite_number(scale), scale, "NULL or a single finite number")
   if (causal && !is.null(mask)) stop_argument("give mask or causal = TRUE, not both")
   q <- as_tensor(q)
   k <- as_tensor(k)
@@ -96,7 +96,7 @@ check_attention_shapes <- function(q, k, v, n_heads, batch) {
 
 additive_mask <- function(mask, sizes) {
   if (is.data.frame(mask)) mask <- as.matrix(mask)
-  if (!is_tensor(mask) && !is.matrix(mask)) {
+  if (!is_tensor(mask) && !(is.matrix(mask) && is_numeric_data(mask))) {
     stop_argument("expected mask to be a matrix, not %s", describe(mask))
   }
   if (any(dim(mask) != sizes)) {

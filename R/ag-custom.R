@@ -109,7 +109,7 @@ on_own_tape <- function(f) {
 #' backward(with_grad_tape(ag_sum(ag_checkpoint(block$forward, matrix(1, 8, 4)))))
 #' @export
 ag_checkpoint <- function(fn, ...) {
-  if (!is.function(fn)) stop_argument("ag_checkpoint() expects a function, not %s", describe(fn))
+  if (!is.function(fn)) stop_argument("ag_checkpoint() expects a function as fn, not %s", describe(fn))
   now <- modes()
   if (!now$taping || now$ignores_gradients || now$recording) {
     return(fn(...))

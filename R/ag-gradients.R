@@ -68,7 +68,7 @@ gradient_key <- function(tensor) as.character(tensor$id)
 
 gradients_in <- function(params, grads) {
   check_parameters(params)
-  check(is.environment(grads), grads, "the environment that backward() returns")
+  check(is.environment(grads) && !is.object(grads), grads, "the environment that backward() returns")
   lapply(params, function(parameter) {
     gradient <- grads[[gradient_key(parameter)]]
     if (!is.null(gradient)) as_plain_data(gradient, "a gradient")
@@ -104,10 +104,14 @@ ag_gradcheck <- function(fn, inputs, eps = 1e-5, atol = 1e-4, verbose = FALSE, q
   check(is.list(inputs), inputs, "a named list")
   check(is_positive(eps), eps, "a positive number")
   check(is_positive(atol), atol, "a positive number")
-  say <- function(...) if (!isTRUE(quiet)) cat("[gradcheck] ", ..., "\n", sep = "")
+  check_each(is_flag, "TRUE or FALSE", verbose, quiet)
+  say <- function(...) if (!quiet) cat("[gradcheck] ", ..., "\n", sep = "")
   verdict <- function(passes) if (passes) "PASS" else "FAIL"
   checked <- which(vapply(inputs, \(x) is_tensor(x) && x$requires_grad, NA))
-  grads <- with_own_tape(backward(with_grad_tape(fn(inputs))))
+  grads <- with_own_tape({
+    loss <- with_grad_tape(fn(inputs))
+    backward(check(is_tensor(loss), loss, "an ag_tensor", "fn(inputs)"))
+  })
 
   all_pass <- TRUE
   for (i in checked) {
@@ -117,7 +121,7 @@ ag_gradcheck <- function(fn, inputs, eps = 1e-5, atol = 1e-4, verbose = FALSE, q
     all_pass <- all_pass && isTRUE(gap < atol)
     finding <- if (is.null(analytic)) "no gradient" else sprintf("largest difference %.2e", gap)
     say(parameter_labels(inputs)[i], ": ", verdict(isTRUE(gap < atol)), " (", finding, ")")
-    if (isTRUE(verbose) && !isTRUE(quiet)) print(list(analytic = analytic, numeric = numeric))
+    if (verbose && !quiet) print(list(analytic = analytic, numeric = numeric))
   }
   say("overall: ", verdict(all_pass))
   invisible(all_pass)

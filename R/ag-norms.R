@@ -75,11 +75,13 @@ print.ag_layer_norm <- print_column_norm
 #' @export
 print.ag_rms_norm <- print_column_norm
 
-check_epsilon <- function(eps) check(is_number(eps) && eps >= 0, eps, "a non-negative number")
+check_epsilon <- function(eps) {
+  check(is_finite_number(eps) && eps >= 0, eps, "a non-negative number")
+}
 
 check_features <- function(x, count, name) {
   x <- as_tensor(x)
-  if (nrow(x) != count) stop_shape("%s: expected %d features, got %d", name, count, nrow(x))
+  if (nrow(x) != count) stop_shape("%s: expected %d features, got %d in x", name, count, nrow(x))
   x
 }
 

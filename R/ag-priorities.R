@@ -37,9 +37,7 @@ ag_per_sampler <- function(capacity, alpha = 0.6, eps = 1e-6) {
   lockBinding("eps", self)
   build_sampler(self, rep(NA_real_, capacity), alpha, 1)
   self$add <- function(slots) invisible(.Call(ffi_sampler_add, self, slots))
-  self$update <- function(slots, td_errors) {
-    invisible(.Call(ffi_sampler_update, self, slots, td_errors))
-  }
+  self$update <- function(slots, td_errors) update_sampler(self, slots, td_errors)
   self$sample <- function(batch, beta = 0.4) .Call(ffi_sampler_sample, self, batch, beta)
   self$set_alpha <- function(alpha) build_sampler(self, self$.priorities, alpha, self$.largest)
   self$size <- function() as.integer(self$.filled)
@@ -57,13 +55,17 @@ build_sampler <- function(sampler, priorities, alpha, largest) {
   invisible(.Call(ffi_sampler_build, sampler, priorities, as.double(alpha), largest))
 }
 
+update_sampler <- function(sampler, slots, td_errors) {
+  invisible(.Call(ffi_sampler_update, sampler, slots, td_errors))
+}
+
 load_priorities <- function(sampler, p) {
   fits <- is_numeric_data(p) && length(p) == sampler$capacity
   check(fits, p, sprintf("a numeric vector of length capacity (%d)", sampler$capacity))
   p <- as.double(p)
   given <- p[!is.na(p) | is.nan(p)]
   bad <- given[!(is.finite(given) & given > 0)]
-  check(length(bad) == 0L, bad[1L], "positive and finite, or NA", "priorities")
+  check(length(bad) == 0L, bad[1L], "positive and finite, or NA", "the priorities in p")
   build_sampler(sampler, p, sampler$alpha, if (length(given) > 0L) max(given) else 1)
 }
 

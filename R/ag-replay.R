@@ -67,11 +67,13 @@ ag_replay_buffer <- function(obs_dim, act_dim, capacity, n_envs = 1L, prioritize
   }
   self$sample <- function(batch, beta = 0.4) .Call(ffi_transitions_sample, self, batch, beta)
   self$gather <- function(idx) ag_get_rows(self$buf %||% stop_replay_freed(), idx)
-  self$field <- function(x, field) field_rows(self$layout, x, list(field))
+  self$field <- function(x, field) {
+    field_rows(self$layout, x, check(is_one_string(field), field, "one field's name"))
+  }
   self$slice <- function(x, fields) field_rows(self$layout, x, fields)
   self$update_priorities <- function(idx, td_errors) {
     sampler <- self$sampler %||% stop_argument("the replay buffer is not prioritized")
-    .Call(ffi_sampler_update, sampler, idx, td_errors)
+    update_sampler(sampler, idx, td_errors)
     invisible(self)
   }
   self$full <- function() self$size == self$capacity
@@ -96,9 +98,9 @@ transition_layout <- function(obs_dim, act_dim) {
 
 field_rows <- function(layout, x, fields) {
   known <- names(layout$n)
-  at <- match(fields, known)
+  at <- if (is.character(fields)) match(fields, known)
   if (length(at) != 1L || is.na(at)) {
-    check(length(fields) > 0L, fields, "one or more field names")
+    check(length(fields) > 0L && are_all(fields, is_one_string), fields, "one or more field names")
     at <- which(known %in% vapply(fields, one_of, "", known, "field"))
     if (any(diff(at) > 1L)) stop_argument("the fields %s are not adjacent", quoted(known[at]))
   }

@@ -69,7 +69,7 @@ ggml_set_seed <- function(seed) {
   if (is.null(seed)) {
     return(invisible())
   }
-  check(is_number(seed) && abs(seed) <= .Machine$integer.max, seed, "a single integer")
+  check(is_count(seed, -.Machine$integer.max), seed, "a single integer")
   set.seed(seed)
   invisible(as.integer(seed))
 }
@@ -79,7 +79,16 @@ ggml_set_seed <- function(seed) {
 
 #' @export
 `[[.ag_tensor` <- function(x, i, ...) {
-  if (is.character(i)) .Call(ffi_field, x, i) else as.matrix(x)[[i, ...]]
+  if (is.character(i)) .Call(ffi_field, x, i) else element_of(as.matrix(x), list(i, ...))
+}
+
+element_of <- function(values, positions) {
+  sizes <- if (length(positions) == 1L) length(values) else dim(values)
+  fits <- length(positions) == length(sizes) && are_all(positions, is_count)
+  if (!fits || any(unlist(positions) > sizes)) {
+    stop_argument("i must be a field's name or a position in the %s tensor", shape_text(values))
+  }
+  do.call(`[[`, c(list(values), positions))
 }
 
 #' @export

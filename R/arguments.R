@@ -6,6 +6,8 @@ is_count <- function(x, least = 1) {
   is_number(x) && x >= least && x <= .Machine$integer.max && x == trunc(x)
 }
 
+is_finite_number <- function(x) is_number(x) && is.finite(x)
+
 is_positive <- function(x) is_number(x) && is.finite(x) && x > 0
 
 is_share <- function(x) is_number(x) && x >= 0 && x <= 1
@@ -14,16 +16,21 @@ is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
 
 is_tensor <- function(x) inherits(x, "ag_tensor")
 
+# Whether `x` is NULL, or a vector or list of which every element passes the `test`.
+are_all <- function(x, test) {
+  (is.null(x) || is.atomic(x) || is.list(x)) && all(vapply(x, test, NA))
+}
+
 has_all_names <- function(x) !is.null(names(x)) && all(nzchar(names(x)) & !is.na(names(x)))
 
 # Stops with "<name> must be <what>, not <value>" unless `holds`.
-check <- function(holds, value, what, name = deparse(substitute(value))) {
+check <- function(holds, value, what, name = users_name(value)) {
   if (!isTRUE(holds)) stop_argument("%s must be %s, not %s", name, what, describe(value))
   invisible(value)
 }
 
 # As match.arg(), with a classed error that names the argument.
-one_of <- function(value, choices, name = deparse(substitute(value))) {
+one_of <- function(value, choices, name = users_name(value)) {
   if (identical(value, choices)) {
     return(choices[1L])
   }

@@ -1,6 +1,7 @@
 # Raises a classed error from the outermost of the package's functions in the current run of calls,
 # which is the one that the user called. `kind` is the last word of the class.
 stop_engine <- function(message, kind) {
+  message <- in_users_words(message)
   frame <- sys.nframe()
   while (frame > 1L && is_our_frame(frame - 1L)) frame <- frame - 1L
   stop(errorCondition(
@@ -16,6 +17,60 @@ is_our_frame <- function(frame) {
   package <- environment(is_our_frame)
   # A primitive, such as `$<-`, has no environment.
   !is.null(home) && (identical(home, package) || identical(parent.env(home), package))
+}
+
+# A `frame`, the one that called it, and so on for as long as they are the package's.
+our_callers <- function(frame) {
+  parents <- sys.parents()
+  frames <- frame
+  while (frame > 0L && parents[frame] %in% seq_len(frame - 1L) && is_our_frame(parents[frame])) {
+    frame <- parents[frame]
+    frames <- c(frames, frame)
+  }
+  frames
+}
+
+# What the user called the argument `name` of a `frame`. It is followed up through the package's
+# calls for as long as each has only handed it on.
+name_given_to <- function(name, frame) {
+  for (caller in our_callers(frame)[-1L]) {
+    code <- do.call(substitute, list(as.name(name), sys.frame(frame)))
+    if (!is.name(code) || !as.character(code) %in% arguments_of(caller)) break
+    name <- as.character(code)
+    frame <- caller
+  }
+  name
+}
+
+arguments_of <- function(frame) names(formals(sys.function(frame)))
+
+# For a checking function: the user's name for its argument `x`, or else its caller's.
+users_name <- function(x) {
+  frame <- sys.parent()
+  code <- do.call(substitute, list(substitute(x), sys.frame(frame)))
+  if (is.name(code)) {
+    return(name_given_to(as.character(code), sys.parents()[frame]))
+  }
+  deparse1(if (is.call(code)) code else substitute(x)) # it is a value once it has been assigned to
+}
+
+# The frame that called the engine, if the engine has called the R code that is running; else NULL.
+# R makes a frame its own parent when no function called it.
+engine_caller <- function() {
+  here <- sys.nframe()
+  first <- min(our_callers(here))
+  if (first > 1L && sys.parents()[first] == first) first - 1L
+}
+
+# The engine says "<op>: <operand> ...", but the user may have called a layer that uses the op.
+in_users_words <- function(message) {
+  frame <- engine_caller()
+  operand <- if (!is.null(frame)) sub("^[^:]+: (\\w+) .*", "\\1", message, useBytes = TRUE)
+  if (is.null(frame) || !operand %in% arguments_of(frame)) {
+    return(message)
+  }
+  name <- name_given_to(operand, frame)
+  if (name == operand) message else sub("^[^:]+: \\w+", name, message, useBytes = TRUE)
 }
 
 stop_argument <- function(format, ...) stop_engine(sprintf(format, ...), "argument")

@@ -67,7 +67,7 @@ ggml_hardswish <- function(ctx, a) elementwise(ctx, a, \(x) x * hard_sigmoid(x))
 #' @rdname ggml_relu
 #' @export
 ggml_leaky_relu <- function(ctx, a, negative_slope = 0.01, inplace = FALSE) {
-  as_numbers(negative_slope)
+  as_finite_numbers(negative_slope)
   check(is_flag(inplace), inplace, "TRUE or FALSE")
   result <- elementwise(ctx, a, \(x) leaky_relu(x, negative_slope))
   if (inplace) in_place(result) else result
@@ -76,7 +76,7 @@ ggml_leaky_relu <- function(ctx, a, negative_slope = 0.01, inplace = FALSE) {
 #' @rdname ggml_relu
 #' @export
 ggml_xielu <- function(ctx, a, alpha_n, alpha_p, beta, eps) {
-  as_numbers(alpha_n, alpha_p, beta, eps)
+  as_finite_numbers(alpha_n, alpha_p, beta, eps)
   elementwise(ctx, a, function(x) {
     below <- (beta + ag_softplus(alpha_n)) * (expm1(ag_minimum(x, eps)) - x)
     ag_where(x > 0, ag_softplus(alpha_p) * x * x, below) + beta * x

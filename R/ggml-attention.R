@@ -35,7 +35,7 @@
 #' ggml_get_f32(y)
 #' @export
 ggml_flash_attn_ext <- function(ctx, q, k, v, mask = NULL, scale, max_bias = 0, logit_softcap = 0) {
-  as_numbers(scale, max_bias, logit_softcap)
+  as_finite_numbers(scale, max_bias, logit_softcap)
   q <- float_in(q)
   k <- weights_in(k)
   v <- weights_in(v)
@@ -89,7 +89,8 @@ ggml_rope_ext <- function(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0
                           freq_base = 10000, freq_scale = 1, ext_factor = 0, attn_factor = 1,
                           beta_fast = 32, beta_slow = 1) {
   as_codes(2L * 0:1, "GGML_ROPE_TYPE_NORM or GGML_ROPE_TYPE_NEOX", mode)
-  as_numbers(n_ctx_orig, ext_factor, attn_factor)
+  as_counts(n_ctx_orig)
+  as_finite_numbers(ext_factor, attn_factor)
   check_each(is_positive, "a positive number", freq_base, freq_scale, beta_fast, beta_slow)
   a <- float_in(a)
   b <- index_in(b)

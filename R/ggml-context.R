@@ -39,7 +39,8 @@ ggml_init_auto <- function(..., extra_mb = 10, type = GGML_TYPE_F32, no_alloc = 
     check(are_counts(sizes, 1:5), sizes, "1 to 5 sizes", "each shape")
     ggml_estimate_memory(type, 1) + (prod(sizes) - 1) * ggml_type_sizef(type)
   })
-  ggml_init(sum(bytes) + as_numbers(extra_mb) * 2^20, no_alloc)
+  check(is_finite_number(extra_mb) && extra_mb >= 0, extra_mb, "a non-negative number")
+  ggml_init(sum(bytes) + extra_mb * 2^20, no_alloc)
 }
 
 #' @rdname ggml_init

@@ -61,15 +61,19 @@ named_op <- function(ctx, name, args) {
   check(is_known, name, paste("one of", quoted(ggml_custom_ops())))
   kernel <- named_kernels[[name]]
   operands <- names(formals(kernel))[-1L]
+  object_in(ctx, "context")
+  args <- c(args, list())
   if (length(args) != length(operands)) {
-    stop_argument("%s takes these tensors: %s", quoted(name), toString(operands))
+    stop_argument("%s takes these tensors, which args must give: %s", quoted(name), toString(operands))
   }
-  do.call(kernel, c(ctx, unname(c(args))))
+  lapply(args, \(arg) node_in(arg))
+  do.call(kernel, c(ctx, unname(args)))
 }
 
 #' @rdname ggml_custom
 #' @export
 ggml_custom_inplace <- function(ctx, a, name, args = NULL, n_tasks = GGML_N_TASKS_MAX) {
+  node_in(a)
   result <- named_op(ctx, name, c(a, args))
   require_shapes(ggml_are_same_shape(result, a), "the result must be like a", a = node_in(a))
   in_place(result)

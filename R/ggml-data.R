@@ -23,9 +23,10 @@ ggml_set_f32 <- function(tensor, data) set_all(tensor, data, "f32")
 
 set_all <- function(tensor, data, type = node_in(tensor)$type$name) {
   count <- typed_in(tensor, type, "tensor")$count
-  if (is.object(data)) data <- as_plain_matrix(data, "data")
+  if (is.object(data)) data <- as_plain_matrix(data, users_name(data))
   if (length(data) != count) {
-    stop_shape("the length of data, %.0f, does not match the %.0f elements", length(data), count)
+    text <- "the length of %s, %.0f, does not match the %.0f elements"
+    stop_shape(text, users_name(data), length(data), count)
   }
   ggml_backend_tensor_set_data(tensor, data)
 }
@@ -138,9 +139,9 @@ read_blocks <- function(node, offset, count) {
   read_data(scratch_node(f32_type(), dequantized_values(node)), 4 * first, count)
 }
 
-elements_in <- function(bytes, type, name = deparse(substitute(bytes))) {
+elements_in <- function(bytes, type, name = users_name(bytes)) {
   unit <- type$bytes * type$block
-  holds <- is_number(bytes) && bytes >= 0 && bytes %% unit == 0
+  holds <- is_offset(bytes) && bytes %% unit == 0
   check(holds, bytes, sprintf("a non-negative multiple of %.0f bytes", unit), name)
   bytes / unit * type$block
 }
@@ -174,13 +175,17 @@ ggml_set_zero <- function(tensor) {
 
 #' @rdname ggml_set_f32
 #' @export
-ggml_tensor_copy <- function(dst, src) set_all(dst, read_data(node_in(src)))
+ggml_tensor_copy <- function(dst, src) {
+  src <- read_data(node_in(src))
+  set_all(dst, src)
+}
 
 # One element of a tensor, as a node of its own.
 element_at <- function(tensor, position) {
   node <- typed_in(tensor, c(float_types, integer_types, "f64"), "tensor")
   if (any(position >= node$sizes[1:4])) {
-    stop_shape("position (%s) is outside %s", toString(position), sizes_text(node$sizes))
+    text <- "the position (i0, i1, i2, i3) = (%s) is outside %s"
+    stop_shape(text, toString(position), sizes_text(node$sizes))
   }
   offset <- node$offset + sum(position * node$strides[1:4])
   set_layout(new_object("tensor", type = node$type), node$base, window_on(1, offset = offset))

@@ -72,7 +72,8 @@ ggml_opt_optimizer_type_sgd <- function() 1L
 #' @rdname ggml_opt_dataset_init
 #' @export
 ggml_opt_optimizer_name <- function(optimizer_type) {
-  c("adamw", "sgd")[as_codes(0:1, "0 for AdamW or 1 for SGD", optimizer_type) + 1]
+  is_known <- is_count(optimizer_type, 0) && optimizer_type <= 1
+  c("adamw", "sgd")[check(is_known, optimizer_type, "0 for AdamW or 1 for SGD") + 1]
 }
 
 # In the order of their codes.

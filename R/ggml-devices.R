@@ -61,7 +61,7 @@ ggml_backend_dev_by_name <- function(name) {
 #' @rdname ggml_backend_dev_count
 #' @export
 ggml_backend_dev_by_type <- function(type) {
-  as_numbers(type)
+  as_counts(type)
   places <- if (type == ggml_backend_device_type_cpu()) cpu_place(fast = TRUE) else gpu_places()
   Find(\(device) ggml_backend_dev_type(device) == type, lapply(places, device_handle))
 }

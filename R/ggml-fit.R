@@ -45,7 +45,9 @@ ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
                          nbatch_logical = 32L, val_split = 0, shuffle = TRUE, shuffle_all = shuffle,
                          callbacks = list(), silent = FALSE, loss_mask_ne0 = NULL,
                          weight_decay = 0) {
-  check_each(is_flag, "TRUE or FALSE", shuffle, shuffle_all)
+  check_each(is_flag, "TRUE or FALSE", shuffle, shuffle_all, silent)
+  epochs <- seq_len(as_extents(nepoch))
+  callbacks <- as_callbacks(callbacks)
   check_fraction(val_split)
   dataset <- object_in(dataset, "dataset")
   tensors <- Filter(Negate(is.null), list(x = dataset$x, y = dataset$y, weight = dataset$weight))
@@ -64,7 +66,7 @@ ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
   }
   batches <- dataset$count %/% nbatch_logical
   trained <- floor((1 - val_split) * batches + 1e-9) * nbatch_logical
-  if (trained == 0) stop_argument("the samples to train on do not fill a batch of nbatch_logical")
+  if (trained == 0) stop_argument("after val_split, the samples do not fill a batch of nbatch_logical")
   if (batches * nbatch_logical < dataset$count) {
     warning("samples beyond the last whole batch of nbatch_logical are left out", call. = FALSE)
   }
@@ -78,7 +80,7 @@ ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
   held_out <- samples[-seq_len(trained)]
   history <- fit_graph(
     learner, feed(samples[seq_len(trained)], shuffle), if (val_split > 0) feed(held_out, FALSE),
-    seq_len(as_extents(nepoch)), callbacks, silent
+    epochs, callbacks, silent
   )
   history[names(history) != "steps"]
 }
@@ -105,6 +107,9 @@ ggml_fit_opt_gen <- function(sched, ctx_compute, inputs, outputs, generator, ste
                              callbacks = list(), silent = FALSE, loss_mask_ne0 = NULL,
                              weight_decay = 0) {
   check(is.function(generator), generator, "a function")
+  check(is_flag(silent), silent, "TRUE or FALSE")
+  epochs <- epochs_after(as_counts(initial_epoch), epochs)
+  callbacks <- as_callbacks(callbacks)
   size <- node_in(inputs)$sizes[max(ggml_n_dims(inputs), 2L)]
   learner <- graph_learner(
     sched, ctx_compute, inputs, outputs, loss_type, optimizer, size, nbatch_logical %||% size,
@@ -115,10 +120,8 @@ ggml_fit_opt_gen <- function(sched, ctx_compute, inputs, outputs, generator, ste
   }
   training <- new_stream(generator, steps_per_epoch, size)
   validation <- new_stream(validation_generator, validation_steps, size)
-  fit_graph(
-    learner, feed(training), if (!is.null(validation_generator)) feed(validation),
-    as.integer(as_offsets(initial_epoch)) + seq_len(as_extents(epochs)), callbacks, silent
-  )
+  validated <- if (!is.null(validation_generator)) feed(validation)
+  fit_graph(learner, feed(training), validated, epochs, callbacks, silent)
 }
 
 generated_batch <- function(stream) {
@@ -239,8 +242,6 @@ run_feed <- function(learner, feed, trains, progress) {
 }
 
 fit_graph <- function(learner, training, validation, epochs, callbacks, silent) {
-  check(is_flag(silent), silent, "TRUE or FALSE")
-  callbacks <- as_callbacks(callbacks)
   state <- callback_state(learner, last_of(epochs), \() stop_argument("a graph is not a model"))
   state$get_weights <- \() lapply(learner$params, read_data)
   state$set_weights <- \(weights) invisible(Map(write_data, learner$params, weights))

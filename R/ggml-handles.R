@@ -22,16 +22,20 @@ object_in <- function(handle, kind) .Call(ffi_live_object, handle, kind)
 
 # The engine calls this for a handle that is not a live one of that kind.
 refuse_handle <- function(handle, kind) {
-  object_of_kind(handle, kind)
-  stop_engine(sprintf("Invalid %s pointer: it has been freed", kind), "freed")
+  frame <- engine_caller()
+  holds_it <- \(name) identical(sys.frame(frame)[[name]], handle)
+  name <- name_given_to(Find(holds_it, arguments_of(frame)), frame)
+  if (name == "handle") name <- "it" # which no user gave, such as a tensor in a graph
+  object_of_kind(handle, kind, name)
+  stop_engine(sprintf("Invalid %s pointer: %s has been freed", kind, name), "freed")
 }
 
 # It may have been freed.
-object_of_kind <- function(handle, kind) {
+object_of_kind <- function(handle, kind, name = users_name(handle)) {
   object <- .Call(ffi_unwrap, handle)
   if (!identical(object$kind, kind)) {
     found <- if (is.null(object$kind)) describe(handle) else paste("a", object$kind)
-    stop_argument("Invalid %s pointer: it is %s", kind, found)
+    stop_argument("Invalid %s pointer: %s is %s", kind, name, found)
   }
   object
 }
@@ -61,11 +65,15 @@ check_each <- function(test, what, ...) {
 
 as_numbers <- function(...) check_each(is_number, "a single number", ...)
 
+as_finite_numbers <- function(...) check_each(is_finite_number, "a single finite number", ...)
+
 as_extents <- function(...) check_each(is_count, "a positive whole number", ...)
 
-as_offsets <- function(...) {
-  is_offset <- \(x) is_number(x) && x >= 0 && x <= 2^48 && x == trunc(x)
-  check_each(is_offset, "a non-negative whole number", ...)
-}
+as_counts <- function(...) check_each(\(x) is_count(x, 0), "a non-negative whole number", ...)
+
+is_offset <- function(x) is_number(x) && x >= 0 && x <= 2^48 && x == trunc(x)
+
+# As as_counts(), where R's integers may be too small.
+as_offsets <- function(...) check_each(is_offset, "a non-negative whole number", ...)
 
 as_codes <- function(codes, what, ...) check_each(\(x) is_number(x) && x %in% codes, what, ...)

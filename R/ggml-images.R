@@ -15,10 +15,10 @@ convolution_op <- function(ctx, a, b, settings, kernel, image, groups = 1, sizes
   computed(ctx, list(a, b), f, sizes(result), f32_type())
 }
 
-line_settings <- function(s0, p0, d0) c(as_extents(s0), as_offsets(p0), as_extents(d0))
+line_settings <- function(s0, p0, d0) c(as_extents(s0), as_counts(p0), as_extents(d0))
 
 plane_convolution <- function(ctx, a, b, s0, s1, p0, p1, d0, d1, is_depthwise) {
-  settings <- c(as_extents(s0, s1), as_offsets(p0, p1), as_extents(d0, d1))
+  settings <- c(as_extents(s0, s1), as_counts(p0, p1), as_extents(d0, d1))
   a <- float_in(a)
   b <- float_in(b)
   groups <- if (is_depthwise) b$sizes[3L] else 1
@@ -140,7 +140,7 @@ transposed_convolution <- function(ctx, a, b, rank, stride, padding = 0, dilatio
 #' @rdname ggml_conv_2d
 #' @export
 ggml_conv_transpose_1d <- function(ctx, a, b, s0 = 1L, p0 = 0L, d0 = 1L) {
-  transposed_convolution(ctx, a, b, 1L, as_extents(s0), as_offsets(p0), as_extents(d0))
+  transposed_convolution(ctx, a, b, 1L, as_extents(s0), as_counts(p0), as_extents(d0))
 }
 
 #' @rdname ggml_conv_2d
@@ -160,13 +160,13 @@ pooling_op <- function(ctx, a, op, window) {
 #' @rdname ggml_conv_2d
 #' @export
 ggml_pool_1d <- function(ctx, a, op, k0, s0 = k0, p0 = 0L) {
-  pooling_op(ctx, a, op, image_window(as_extents(k0), as_extents(s0), as_offsets(p0)))
+  pooling_op(ctx, a, op, image_window(as_extents(k0), as_extents(s0), as_counts(p0)))
 }
 
 #' @rdname ggml_conv_2d
 #' @export
 ggml_pool_2d <- function(ctx, a, op, k0, k1, s0 = k0, s1 = k1, p0 = 0, p1 = 0) {
-  pooling_op(ctx, a, op, image_window(as_extents(k0, k1), as_extents(s0, s1), as_offsets(p0, p1)))
+  pooling_op(ctx, a, op, image_window(as_extents(k0, k1), as_extents(s0, s1), as_counts(p0, p1)))
 }
 
 #' @rdname ggml_conv_2d

@@ -107,12 +107,8 @@ store_of <- function(base) {
 
 # The function of the interface that is being served, found by who called whom.
 served_function <- function() {
-  parents <- sys.parents()
-  frame <- sys.nframe()
-  while (parents[frame] %in% seq_len(frame - 1L) && is_our_frame(parents[frame])) {
-    frame <- parents[frame]
-  }
-  sys.function(frame)
+  here <- sys.nframe()
+  sys.function(min(our_callers(here)))
 }
 
 op_name <- function(maker) {
@@ -150,18 +146,18 @@ integer_types <- c("i32", "i64")
 typed_in <- function(tensor, types, name) require_type(object_in(tensor, "tensor"), types, name)
 
 # An operand of arithmetic, which is f32: other types would lose digits, and must be cast first.
-float_in <- function(x) typed_in(x, float_types, deparse(substitute(x)))
+float_in <- function(x) typed_in(x, float_types, users_name(x))
 
 # The same where a quantized tensor will do.
 weights_in <- function(x) {
   node <- node_in(x)
-  if (node$type$is_quantized) node else require_type(node, float_types, deparse(substitute(x)))
+  if (node$type$is_quantized) node else require_type(node, float_types, users_name(x))
 }
 
 # An operand whose elements are only moved.
-movable_in <- function(x) typed_in(x, c(float_types, integer_types), deparse(substitute(x)))
+movable_in <- function(x) typed_in(x, c(float_types, integer_types), users_name(x))
 
-index_in <- function(x) typed_in(x, integer_types, deparse(substitute(x)))
+index_in <- function(x) typed_in(x, integer_types, users_name(x))
 
 f32_type <- function() element_type(GGML_TYPE_F32)
 

@@ -29,7 +29,7 @@
 ggml_backend_sched_new <- function(backends, parallel = TRUE, graph_size = 2048) {
   check(is.list(backends), backends, "a list of back ends")
   if (length(backends) == 0L) stop_argument("At least one backend is needed")
-  first <- lapply(backends, object_in, "backend")[[1L]]
+  first <- lapply(backends, \(backend) object_in(backend, "backend"))[[1L]]
   backends <- c(backends, ggml_backend_cpu_init())
   new_handle(
     "scheduler",

@@ -62,7 +62,7 @@ ggml_repeat_back <- function(ctx, a, b) {
 #' @rdname ggml_concat
 #' @export
 ggml_pad <- function(ctx, a, p0 = 0L, p1 = 0L, p2 = 0L, p3 = 0L) {
-  ggml_pad_ext(ctx, a, rp = as_offsets(p0, p1, p2, p3))
+  ggml_pad_ext(ctx, a, rp = as_counts(p0, p1, p2, p3))
 }
 
 #' @rdname ggml_concat
@@ -133,9 +133,9 @@ ggml_diag_mask_inf_inplace <- function(ctx, a, n_past) in_place(ggml_diag_mask_i
 #' @rdname ggml_concat
 #' @export
 ggml_arange <- function(ctx, start, stop, step = 1) {
-  as_numbers(start, stop, step)
+  as_finite_numbers(start, stop, step)
   count <- ceiling((stop - start) / step * (1 - 1e-12)) # 0.3 / 0.1 is not quite 3
-  check(is_count(count), stop, "beyond start, by fewer than 2^31 steps")
+  check(is_count(count), stop, "beyond start, by fewer than 2^31 times step")
   f <- \() constant_tensor(start + step * (seq_len(count) - 1))
   computed(ctx, list(), f, count, f32_type())
 }

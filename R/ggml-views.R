@@ -12,7 +12,7 @@ new_view <- function(ctx, a, window) {
 require_window <- function(window, storage) {
   end <- window$offset + window$span
   rule <- sprintf("the view needs %.0f elements of storage", end)
-  require_shapes(end <= storage$count, rule, storage)
+  require_shapes(end <= storage$count, rule, `a's storage` = storage)
 }
 
 # `...` has the strides from the second axis on, in bytes.
@@ -111,7 +111,7 @@ ggml_reshape_4d <- function(ctx, a, ne0, ne1, ne2, ne3) {
 #' @export
 ggml_permute <- function(ctx, a, axis0, axis1, axis2, axis3) {
   destinations <- as_codes(0:3, "from 0 to 3", axis0, axis1, axis2, axis3)
-  if (anyDuplicated(destinations)) stop_argument("the axes must differ: %s", toString(destinations))
+  if (anyDuplicated(destinations)) stop_argument("axis0, axis1, axis2 and axis3 must differ")
   node <- node_in(a)
   taken <- c(order(destinations), 5L)
   new_view(ctx, a, window_on(node$sizes[taken], node$strides[taken], node$offset))

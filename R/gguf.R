@@ -58,11 +58,11 @@ new_gguf <- function(source, path, meta_only, failure) {
 # The environment that has the `header`, and the `source` of the data if that can be read.
 gguf_state <- function(x) {
   file <- if (inherits(x, "gguf") && is.list(x)) .Call(ffi_unwrap, x[["ptr"]])
-  file %||% stop_argument("Expected a gguf object, not %s", describe(x))
+  file %||% stop_argument("Expected a gguf object as x, not %s", describe(x))
 }
 
 gguf_header <- function(x) {
-  gguf_state(x)$header %||% stop_engine("the gguf object is already freed", "freed")
+  gguf_state(x)$header %||% stop_engine("the gguf object x is already freed", "freed")
 }
 
 # The header's row for one tensor.

@@ -100,9 +100,9 @@ ggml_schedule_reduce_on_plateau <- function(monitor = "val_loss", factor = 0.5, 
 
 # Gives a function that says "improved", "waiting" or "plateau" of an epoch.
 plateau_judge <- function(monitor, patience, min_delta, mode) {
-  check(is.character(monitor) && length(monitor) == 1L, monitor, "one string")
-  check(is_number(patience) && patience >= 0, patience, "a non-negative number")
-  check(is_number(min_delta), min_delta, "a number")
+  check(is_one_string(monitor), monitor, "one string")
+  check(is_count(patience, 0) || identical(patience, Inf), patience, "a whole number or Inf")
+  check(is_finite_number(min_delta), min_delta, "a finite number")
   mode <- one_of(mode, c("auto", "min", "max"))
   seeks_min <- mode == "min" || (mode == "auto" && grepl("loss|_(mae|r?mse|error)$", monitor))
   sign <- if (seeks_min) -1 else 1
@@ -180,7 +180,11 @@ callback_events <- c("on_train_begin", "on_epoch_begin", "on_epoch_end", "on_tra
 
 as_callbacks <- function(callbacks) {
   if (any(names(callbacks) %in% callback_events)) callbacks <- list(callbacks)
-  holds <- all(vapply(as.list(callbacks), \(x) is.list(x) || is.environment(x), NA))
+  is_callback <- function(x) {
+    is_handler <- \(event) is.null(x[[event]]) || is.function(x[[event]])
+    (is.list(x) || is.environment(x)) && are_all(callback_events, is_handler)
+  }
+  holds <- is.null(callbacks) || (is.list(callbacks) && are_all(callbacks, is_callback))
   as.list(check(holds, callbacks, "a list of callbacks, each a list of functions"))
 }
 

@@ -42,7 +42,8 @@ ggml_fit.default <- function(model, ...) {
   if (missing(model)) {
     return(ggml_fit_opt(...))
   }
-  if (typeof(model) == "externalptr") ggml_fit_opt(model, ...) else check_model(model)
+  if (!identical(.Call(ffi_unwrap, model)$kind, "scheduler")) check_model(model)
+  ggml_fit_opt(model, ...)
 }
 
 #' @rdname ggml_fit
@@ -88,17 +89,24 @@ ggml_fit.ggml_functional_model <- function(model, x, y, epochs = 1L, batch_size 
 }
 
 is_verbose <- function(verbose) {
-  check(is_flag(verbose) || is_number(verbose), verbose, "a number, TRUE or FALSE") > 0
+  check(is_flag(verbose) || is_count(verbose, 0), verbose, "a whole number, TRUE or FALSE") > 0
+}
+
+# The numbers of that many `epochs`, when some are `done`.
+epochs_after <- function(done, epochs) {
+  check(is_count(done + as.double(as_size(epochs))), epochs, "so few that the last is below 2^31")
+  (done + 1L):(done + epochs)
 }
 
 fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validation_data,
                      class_weight, sample_weight, verbose, shuffle, callbacks, resume) {
   check_compiled(model)
   resumed <- state_to_resume(model, resume)
-  epochs <- (resumed$epoch %||% 0L) + seq_len(as_size(epochs))
+  epochs <- epochs_after(resumed$epoch %||% 0L, epochs)
   batch_size <- as_size(batch_size)
   check_fraction(validation_split)
   verbose <- is_verbose(verbose)
+  as_switch(shuffle)
   callbacks <- as_callbacks(callbacks)
   graph <- model_graph(model)
   model <- with_data_names(model, graph, x, y)
@@ -115,7 +123,7 @@ fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validati
   learner <- new_learner(model, graph)
   set_random_state(resumed$split_state)
   split_state <- random_state()
-  rows <- if (as_switch(shuffle)) sample.int(data$x1$rows) else seq_len(data$x1$rows)
+  rows <- if (shuffle) sample.int(data$x1$rows) else seq_len(data$x1$rows)
   table <- resident_table(learner, data, "training")
   on.exit(table$free())
   feed <- row_feed(table, data, utils::head(rows, trained), batch_size, shuffle)

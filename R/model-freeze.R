@@ -41,6 +41,9 @@ ggml_unfreeze_bn_stats <- function(model, from = 1L, to = length(model$layers), 
 
 # The indices of a sequential model's layers, or the ids of a functional one's nodes.
 selected_layers <- function(model, from, to, layer_names, prefix) {
+  check_model(model)
+  check(are_all(layer_names, is_one_string), layer_names, "NULL or names of layers")
+  check(are_all(prefix, is_one_string), prefix, "NULL or strings")
   is_by_name <- length(layer_names) + length(prefix) > 0L
   if (!is_sequential(model)) {
     nodes <- model_nodes(model)
@@ -53,7 +56,8 @@ selected_layers <- function(model, from, to, layer_names, prefix) {
     return(which(match_names(field_of_each(model$layers, "name"), layer_names, prefix)))
   }
   if (!is_count(from) || !is_count(to, from) || to > count) {
-    stop_argument("Invalid range from %s to %s for %d layers", describe(from), describe(to), count)
+    text <- "Invalid range for %d layers: from is %s and to is %s"
+    stop_argument(text, count, describe(from), describe(to))
   }
   from:to
 }
@@ -73,7 +77,7 @@ match_names <- function(names, layer_names, prefixes) {
 }
 
 set_trainable <- function(model, selected, trainable) {
-  check_model(model)
+  force(selected)
   if (is_sequential(model)) {
     for (i in selected) model$layers[[i]]$trainable <- trainable
   } else {

@@ -25,6 +25,9 @@ generics::fit
 #' @export
 evaluate <- function(object, ...) UseMethod("evaluate")
 
+#' @export
+evaluate.default <- function(object, ...) check_model(object)
+
 #' @rdname evaluate
 #' @export
 compile.ggml_sequential_model <- function(object, optimizer = "adam",

@@ -10,24 +10,26 @@ add_layer <- function(model, type, config, name, trainable, input_shape = NULL) 
   append_layer(model, type, config, name, trainable, input_shape)
 }
 
-as_size <- function(x, name = deparse(substitute(x))) {
+as_size <- function(x, name = users_name(x)) {
   as.integer(check(is_count(x), x, "a positive integer", name))
 }
 
-as_window <- function(x, axes, name = deparse(substitute(x))) {
+as_window <- function(x, axes, name = users_name(x)) {
   what <- if (axes == 1L) "a positive integer" else "one or two positive integers"
   rep_len(as.integer(check(are_counts(x, seq_len(axes)), x, what, name)), axes)
 }
 
-as_switch <- function(x, name = deparse(substitute(x))) check(is_flag(x), x, "TRUE or FALSE", name)
+as_switch <- function(x) check(is_flag(x), x, "TRUE or FALSE")
 
-check_fraction <- function(x, name = deparse(substitute(x))) {
-  check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)", name)
-}
+check_fraction <- function(x) check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)")
+
+# The interface reports an unknown name only when the model first runs.
+as_activation <- function(x) check(is.null(x) || is_one_string(x), x, "NULL or one name")
 
 dense_config <- function(units, activation, time_distributed) {
   list(
-    units = as_size(units), activation = activation, time_distributed = as_switch(time_distributed)
+    units = as_size(units), activation = as_activation(activation),
+    time_distributed = as_switch(time_distributed)
   )
 }
 
@@ -35,7 +37,7 @@ convolution_config <- function(axes, filters, kernel_size, activation, strides, 
   list(
     filters = as_size(filters), kernel_size = as_window(kernel_size, axes),
     strides = as_window(strides, axes), padding = one_of(padding, c("valid", "same")),
-    activation = activation
+    activation = as_activation(activation)
   )
 }
 
@@ -48,7 +50,8 @@ embedding_config <- function(vocab_size, dim) {
 recurrent_config <- function(units, return_sequences, activation, recurrent_activation) {
   list(
     units = as_size(units), return_sequences = as_switch(return_sequences),
-    activation = activation, recurrent_activation = recurrent_activation
+    activation = as_activation(activation),
+    recurrent_activation = as_activation(recurrent_activation)
   )
 }
 

@@ -168,11 +168,12 @@ ggml_as_layer <- function(model) {
   graph <- network$graph
   self <- new_layer("ggml_model_layer")
   self$forward <- function(x, ...) {
-    inputs <- lapply(list(x, ...), as_tensor)
+    inputs <- c(list(as_tensor(x)), lapply(list(...), as_tensor))
     sizes <- vapply(graph$steps[graph$inputs], \(step) prod(step$shape), 0)
     rows <- vapply(inputs, nrow, 1L, USE.NAMES = FALSE)
     if (!identical(as.double(rows), sizes)) {
-      stop_shape("the inputs have %s rows, but the model takes %s", toString(rows), toString(sizes))
+      text <- "the inputs from x on have %s rows, but the model takes %s"
+      stop_shape(text, toString(rows), toString(sizes))
     }
     outputs <- run_network(network, inputs, watched(self, "training"))$values[graph$outputs]
     if (length(outputs) == 1L) outputs[[1L]] else stats::setNames(outputs, output_names(model))

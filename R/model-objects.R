@@ -34,7 +34,9 @@ is_sequential <- function(x) inherits(x, "ggml_sequential_model")
 is_ggml_model <- function(x) inherits(x, c("ggml_sequential_model", "ggml_functional_model"))
 
 check_model <- function(model) {
-  if (!is_ggml_model(model)) stop_argument("this works on models, not on %s", describe(model))
+  if (!is_ggml_model(model)) {
+    stop_argument("this works on models, but %s is %s", users_name(model), describe(model))
+  }
 }
 
 check_sequential <- function(model) check(is_sequential(model), model, "a sequential model")
@@ -74,7 +76,7 @@ ggml_default_mlp <- function(n_features, n_out, task_type = c("classif", "regr")
   model$input_shape <- as_size(n_features)
   n_out <- as_size(n_out)
   classifies <- one_of(task_type, c("classif", "regr")) == "classif"
-  check(all(vapply(hidden_layers, is_count, NA)), hidden_layers, "positive integers")
+  check(are_all(hidden_layers, is_count), hidden_layers, "positive integers")
   activation_named(activation)
   check_fraction(dropout)
   for (units in hidden_layers) {
@@ -93,8 +95,9 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
     type = type, name = name %||% paste0(type, "_", count + 1L), trainable = trainable %||% TRUE,
     config = config, input_shape = NULL, output_shape = NULL, weights = list()
   )
-  if (is.null(model$input_shape) && !is.null(input_shape)) {
-    model$input_shape <- as_shape(input_shape)
+  if (!is.null(input_shape)) {
+    shape <- as_shape(input_shape)
+    model$input_shape <- model$input_shape %||% shape
   }
   model$layers <- c(model$layers, list(layer))
   model$class_levels <- NULL
@@ -162,7 +165,7 @@ is_node <- function(x) inherits(x, "ggml_tensor_node")
 
 node_name <- function(node) node$config[["name"]] %||% node$id
 
-as_nodes <- function(x, name = deparse(substitute(x))) {
+as_nodes <- function(x, name = users_name(x)) {
   nodes <- if (is_node(x)) list(x) else x
   holds <- is.list(nodes) && length(nodes) > 0L && all(vapply(nodes, is_node, NA))
   check(holds, x, "a ggml_tensor_node or a list of them", name)

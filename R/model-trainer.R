@@ -109,7 +109,7 @@ trainer_members <- function(learner, batch_size, loss_mask) {
 
 trainer_batch <- function(learner, x, y, batch_size) {
   if (is_plain_list(x) && length(x) == 1L) x <- x[[1L]]
-  if (!is.null(dim(x)) && nrow(x) != batch_size) stop_batch_size(batch_size, nrow(x))
+  if (!is.null(dim(x)) && nrow(x) != batch_size) stop_batch_size(batch_size, nrow(x), "x")
   graph <- learner$network$graph
   widths <- c(graph$plain_width, prod(graph$steps[[graph$outputs]]$shape))
   if (is.numeric(y) && is.null(dim(y)) && length(y) == batch_size * widths[2L]) {
@@ -120,15 +120,15 @@ trainer_batch <- function(learner, x, y, batch_size) {
     return(list(x1 = t.default(x), y1 = t.default(y)))
   }
   if (!is_plain_list(y) && !is.null(dim(y)) && nrow(y) != batch_size) {
-    stop_batch_size(batch_size, nrow(y))
+    stop_batch_size(batch_size, nrow(y), "y")
   }
   data <- batch_data(learner, x, y)
-  if (data$x1$rows != batch_size) stop_batch_size(batch_size, data$x1$rows)
+  if (data$x1$rows != batch_size) stop_batch_size(batch_size, data$x1$rows, "x")
   read_rows(data, seq_len(batch_size))
 }
 
-stop_batch_size <- function(batch_size, rows) {
-  stop_shape("the trainer takes batches of exactly %d rows, not %d", batch_size, rows)
+stop_batch_size <- function(batch_size, rows, name) {
+  stop_shape("the trainer takes batches of exactly %d rows, but %s has %d", batch_size, name, rows)
 }
 
 mask_of <- function(sample_weight, loss_mask, batch_size) {

@@ -50,7 +50,7 @@ safetensors_save <- function(tensors, path, dtype = "f32", metadata = NULL) {
   check_path(path)
   check(is.list(tensors) && has_distinct_names(tensors), tensors, "a list with distinct names")
   if ("__metadata__" %in% names(tensors)) stop_argument("no tensor can be named __metadata__")
-  are_strings <- all(vapply(metadata, is_one_string, NA))
+  are_strings <- are_all(metadata, is_one_string)
   check(are_strings && has_distinct_names(metadata), metadata, "strings with distinct names")
   check_stored_dtypes(dtype, names(tensors))
   entries <- Map(stored_entry, tensors, names(tensors), list(dtype))

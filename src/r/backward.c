@@ -69,7 +69,7 @@ SEXP ffi_backward(SEXP loss) {
   caller = "backward";
   must(check_not_listing());
   if (!is_tensor(loss)) {
-    stop(FAILURE_ARGUMENT, "backward() requires an ag_tensor, not %s", describe(loss));
+    stop(FAILURE_ARGUMENT, "backward() requires an ag_tensor as loss, not %s", describe(loss));
   }
   Leaves leaves;
   must(backward_begin(tensor_in(loss)));

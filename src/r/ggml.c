@@ -50,14 +50,14 @@ static Extent extent_at(SEXP layout, SEXP offset, int64_t count) {
 }
 
 static void check_integer(double value, int type) {
-  if (isnan(value)) stop(FAILURE_ARGUMENT, "an integer tensor cannot hold an NA value");
+  if (isnan(value)) stop(FAILURE_ARGUMENT, "data has an NA value, which integers cannot hold");
   if (value != floor(value)) {
     stop(FAILURE_ARGUMENT, "data must be whole numbers, not %.15g", value);
   }
   if (type == TYPE_I32 && (value < INT_MIN || value > INT_MAX)) {
-    stop(FAILURE_ARGUMENT, "%.15g is outside the 32-bit range", value);
+    stop(FAILURE_ARGUMENT, "data has %.15g, which is outside the 32-bit range", value);
   }
-  if (fabs(value) > 0x1p53) stop(FAILURE_ARGUMENT, "%.15g is not within 2^53", value);
+  if (fabs(value) > 0x1p53) stop(FAILURE_ARGUMENT, "data has %.15g, which is not within 2^53", value);
 }
 
 static const float *split_integers(const double *values, const Extent *extent) {

@@ -193,7 +193,7 @@ SEXP ffi_reduce(SEXP name, SEXP x, SEXP dim) {
   const Front *front = front_named(name);
   Attributes axes = ALL_AXES;
   if (dim != R_NilValue) {
-    double kept = Rf_isNumeric(dim) && XLENGTH(dim) == 1 ? Rf_asReal(dim) : 0;
+    double kept = Rf_isNumeric(dim) && !Rf_isLogical(dim) && XLENGTH(dim) == 1 ? Rf_asReal(dim) : 0;
     if (kept != 1 && kept != 2) {
       stop(FAILURE_ARGUMENT, "dim must be NULL, 1 or 2, not %s", describe(dim));
     }

@@ -154,6 +154,9 @@ static double *as_doubles(SEXP x, const char *argument, int64_t *count) {
 }
 
 static int64_t *as_slots(SEXP self, SEXP x, int64_t *count) {
+  if (TYPEOF(x) == LGLSXP && Rf_asLogical(x) != NA_LOGICAL) {
+    stop(FAILURE_ARGUMENT, "slots must be numeric positions from 0, not logical");
+  }
   const double *values = as_doubles(x, "slots", count);
   double capacity = (double)field_count(self, &capacity_field, 1);
   int64_t *slots = (int64_t *)(void *)R_alloc((size_t)*count + 1, sizeof(int64_t));
@@ -179,7 +182,7 @@ SEXP ffi_sampler_update(SEXP self, SEXP slots, SEXP td_errors) {
   int64_t count, error_count, *checked = as_slots(self, slots, &count);
   double *priorities = as_doubles(td_errors, "td_errors", &error_count);
   if (error_count != count) {
-    stop(FAILURE_ARGUMENT, "td_errors must be finite, one per slot, but there are %.0f for %.0f",
+    stop(FAILURE_ARGUMENT, "td_errors must be finite, one per slot, but there are %.0f for %.0f slots",
          (double)error_count, (double)count);
   }
   double eps = as_number(field_value(self, &eps_field), "eps");

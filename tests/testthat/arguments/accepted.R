@@ -1,34 +1,124 @@
-kind_of <- function(good) {
+# Which bad values are not so bad. Whatever these rules do not allow must be refused.
+
+huge <- c("2^31", "1e15", "1e300")
+infinite <- c("Inf", "-Inf")
+not_available <- c("NA", "NA_integer", "NA_real", "NaN")
+strings <- c("string", "digits")
+finite <- c("negative", "zero", "fraction", huge)
+anything <- c(names(bad_values), names(objects), names(spoilers))
+
+# These are real numbers, though their good values happen to be whole.
+real_numbers <- c(
+  "attn_dropout", "attn_factor", "beta", "beta_fast", "beta_slow", "delta", "div_factor", "dropout",
+  "eta_min", "extra_mb", "final_div_factor", "freq_base", "freq_scale", "gain", "gamma",
+  "last_value", "logit_softcap", "lr_min", "max_bias", "max_period", "mem_size", "min_delta",
+  "momentum", "rope_base", "step", "T_mult", "tau", "val_split", "validation_split",
+  "warmup_start_lr", "weight_decay"
+)
+
+kind_of <- function(good, argument) {
   if (inherits(good, "ag_tensor") || is.array(good)) {
     "data"
-  } else if (is.numeric(good)) {
-    if (any(good != trunc(good) | is.infinite(good))) "number" else if (all(good == 0)) "offset" else "size"
-  } else {
+  } else if (!is.numeric(good)) {
     class(good)[1L]
+  } else if (argument %in% real_numbers || any(good != trunc(good) | is.infinite(good))) {
+    "number"
+  } else {
+    if (any(good == 0)) "position" else "size"
   }
 }
-reals <- c("negative", "zero", "fraction", "2^31", "1e15", "1e300")
+
+# By the kind of the good value. A size, a name or a handle has no stand-in.
 accepted_by_kind <- list(
-  data = c(reals, "true", "NA", "NA_integer", "NA_real", "NaN", "Inf", "-Inf", "empty", "two", "ag_tensor",
-    "with_NA", "with_fraction", "with_negative", "with_1e15"),
-  number = reals, offset = "zero", logical = "true", `function` = "function", environment = "environment",
-  raw = "raw"
+  data = c(
+    finite, infinite, not_available, "true", "empty", "ag_tensor",
+    "with_NA", "with_fraction", "with_negative", "with_1e15"
+  ),
+  number = finite, position = "zero", logical = "true", list = c("two", "empty_list"),
+  `function` = "function", environment = "environment"
 )
-is_listed <- function(table, subject, argument, label) {
-  for (pattern in names(table)) {
-    if (label %in% table[[pattern]] && grepl(pattern, paste(subject, argument), perl = TRUE)) return(TRUE)
-  }
-  FALSE
-}
-exceptions <- list()
+
+# The patterns of these tables match "<subject> <argument>".
+exceptions <- list(
+  # Documented to change nothing, or to take any value
+  " (keepdim|n_tasks|leafs|status|expr|drop|optional|row.names)$" = anything,
+  "^ggml_backend_.* (params|parallel|graph_size)$" = anything,
+  "^ag_(train|eval) |^all.equal.* current$" = anything,
+  # Free text
+  " (name|path|filename|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
+  "compile.* metrics$" = c(strings, "blank", "NA_string", "no_strings", "list", "empty_list", "two"),
+  "^ggml_(?!default_mlp).*activation$" = c(strings, "blank"), # refused when the model first runs
+  "freeze.* (layer_names|prefix)$" = c("blank", "no_strings", "empty", "empty_list"),
+  "^(\\[\\[.ag_tensor i|safetensors_load names)$" = c(strings, "blank", "NA_string", "no_strings"),
+  # None of something
+  " (hidden_layers|callbacks|metadata|input_shapes|metrics|activation|trainable)$" = "NULL",
+  " (hidden_layers|metadata|input_shapes)$" = c("empty", "no_strings", "empty_list"),
+  "^(ag_buffer_read k|[rc]bind.*|fit[.].* batch_size|ggml_set_seed seed)$|recurrent_act" = "NULL",
+  "^(ag_capture_set|ag_graph_mode|ag_matmul_precision|Ops.ag_tensor|\\[.ag_tensor) " = "missing",
+  "^ggml_opt_set_lr " = c(not_available, "NA_string"),
+  # Sizes that may be 0, have more elements, or go beyond R's integers
+  " (nb[1-4]|n_elements|ne_label|n_ctx_orig|top|n_iter|patience|verbose|loss_type|digits)$" = "zero",
+  "^(ag_buffer_read k|ggml_quantize_chunk type|ggml_set_seed seed)$|with_ctx n_threads" = "zero",
+  " (kernel_size|strides?|padding|dilation|shape|input_shape|fields|names|i)$" = "two",
+  " (nb[1-4]|ne_label|n_past|stream|index)$|with_ctx n_threads" = "2^31",
+  " (shift[0-3]|axis|seed|digits)$" = "negative",
+  " (idx|index|slots)$" = c("ag_tensor", "empty"),
+  "^\\[.ag_tensor " = c("negative", "zero", "fraction", "with_fraction", "true", "empty"), # as in R
+  # Infinity as no limit, or as an operand
+  " (lo|hi|min_val|max_val|limit|max_norm|max_abs|patience|scalar)$" = infinite,
+  "^(ag_pow|ggml_scale|ggml_soft_max_ext|ggml_.*_norm|ggml_norm)\\w* " = infinite,
+  # A second type
+  " verbose$" = "true",
+  "compile.* loss$| output_shape$" = "function",
+  " (last_value|turn_sign)$" = "ag_tensor",
+  " (optimizer|envir)$" = "ag_optimizer_sgd",
+  "^ggml_layer_.* x$" = "ggml_sequential_model",
+  # Freeing twice, and asking a freed object for what it still knows
+  "_free |^(ag_grad|ag_to_device|ggml_(load_weights|model_backend|training_history)) " = "freed",
+  "^(\\$|dim|format|length|print|str)[.]" = "freed"
+)
+
+# A copy of a tensor is another tensor, which has had no part in the loss.
+may_differ <- list("^(ag_gradients|clip_grad_)" = "deserialized")
+
 not_tried <- list(
-  "^ag_capture_repeat n$" = c("2^31", "1e15")
+  # These ask for work without end.
+  "^ag_capture_repeat n$" = c("2^31", "1e15"),
+  "_gen\\w* (steps_per_epoch|validation_steps)$" = "NULL",
+  # R itself deals with these, before a method is called or as for any list.
+  "^\\$.* name$| deparse.level$|^\\[\\[.ggml_tensor_node i$" = c(anything, "missing", "as_matrix"),
+  "^(\\$<-.ag_tensor value|ggml_fit model)$" = "missing",
+  "^Ops" = c("factor", "date", "frame")
 )
-may_accept <- function(subject, argument, label, kind) {
-  is_default <- argument %in% names(subject$parameters) && is.null(subject$parameters[[argument]])
-  label %in% c("deserialized", accepted_by_kind[[kind]], if (is_default) "NULL") ||
-    is_listed(exceptions, subject$name, argument, label)
+
+only_refuse <- c("[<-.ag_tensor", "$<-.ag_buffer", "ggml_predict.default", "evaluate.default")
+
+# Their results are objects whose methods have been tried already.
+give_no_new_kind <- "^ag_(train|eval|population|capture_(set|free))$|^ag_.*(load|update)"
+
+# Messages that point to the argument without its name.
+clear_without_name <- paste(collapse = "|", c(
+  # by showing its shape or value
+  "do not broadcast", "inner sizes differ", "non-conformable", "columns from col_offset",
+  "no such file", "No such file", "was not found", "No layers? (found|name)", "cannot be set",
+  "is out of range 0..0", "subscript out of bounds", "Missing input", "is unknown or repeated",
+  # by saying what it is
+  "made inside a recording", "buffer has been freed", "snapshot has been released",
+  "file is already freed", "compiled", "Failed to load GGUF from memory", "^quantizing",
+  "an index must be", "gradients' norm",
+  # by saying what a function of the user's made of it
+  "forward must return", "model has no parameters", "requires an ag_tensor", "loss must be a scalar"
+))
+
+is_listed <- function(case, table) {
+  patterns <- names(table)[vapply(table, \(labels) any(labels == case$label), NA)]
+  any(vapply(patterns, grepl, NA, paste(case$subject$name, case$argument), perl = TRUE))
 }
-is_worded_by_spec <- function(error) FALSE
-gives_no_new_object <- "^ag_(train|eval|load_|population|(hard|soft)_update|capture_(set|free)|replay_buffer_load)"
-only_refuse <- c("[<-.ag_tensor", "$<-.ag_buffer", "ggml_predict.default")
+
+may_accept <- function(case) {
+  is_optional <- identical(unname(case$subject$parameters[case$argument]), list(NULL)) &&
+    case$argument %in% names(case$subject$parameters)
+  by_kind <- accepted_by_kind[[kind_of(case$good, case$argument)]]
+  case$label %in% c(by_kind, names(equivalents), if (is_optional) "NULL") ||
+    is_listed(case, exceptions)
+}
