@@ -50,6 +50,7 @@ check_state_header <- function(optimizer, state) {
   if (!is.list(state) || !identical(state[["format"]], optimizer_state_format)) {
     stop_argument("state is not an optimizer state, but %s", describe(state))
   }
+  check_not_newer(state[["version"]], 1, "state")
   if (!isTRUE(state[["version"]] == 1)) {
     stop_argument("unsupported state version %s", describe(state[["version"]]))
   }

@@ -33,9 +33,7 @@ ag_load_state_dict <- function(model, state, strict = TRUE) {
   if (!is.list(state) || !is.list(state[["parameters"]])) {
     stop_argument("state is not a state dict: it has no list `parameters`")
   }
-  if (isTRUE(state[["version"]] > 1)) {
-    stop_argument("state has version %s, from a newer ggmlR", describe(state[["version"]]))
-  }
+  check_not_newer(state[["version"]], 1, "state")
   values <- matched_values(params, state$parameters, strict)
   buffers <- buffers_of(model)
   statistics <- matched_values(buffers, as.list(state[["buffers"]]), strict = FALSE)
