@@ -1,6 +1,7 @@
 # Keeps a file of each format of tests/testthat/helper-formats.R, as the installed version writes
 # it, and beside it the values that it holds. Run it for each release that changes a format. It
-# replaces nothing: the files stand for those that users hold.
+# replaces nothing: the files stand for those that users hold. With the CRAN package in R_LIBS, it
+# kept that package's "marshaled" and "weights".
 #
 # usage: Rscript tools/stored-files.R [FORMAT...]
 library(ggmlR)
@@ -34,3 +35,9 @@ header <- list(
 columns <- mapply(column, step = c(3, 4, 4, 2, 3), env = c(2, 1, 2, 2, 1))
 bytes <- c(serialize(header, NULL), writeBin(c(columns), raw(), size = 4L, endian = "little"))
 if (!file.exists("replay-buffer-v1.bin")) writeBin(bytes, "replay-buffer-v1.bin")
+
+# The checkpoint that test-ag-parallel.R resumes, which has dropout and running statistics.
+if (!file.exists("dp-checkpoint-v1.rds")) {
+  source("../helper-workers.R")
+  invisible(noisy_run(n_gpu = 1, n_iter = 3, checkpoint = "dp-checkpoint-v1.rds"))
+}

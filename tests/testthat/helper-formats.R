@@ -8,7 +8,7 @@
 # * `is_by_user` says that saveRDS() and readRDS() handle the file, and the package only its content.
 stored_format <- function(extension, make, save, load = NULL, look = NULL, target = \() NULL,
                           newer = next_version, refusal = "newer", is_by_user = FALSE) {
-  as.list(environment())
+  environment()
 }
 
 next_version <- function(bytes) {
@@ -79,13 +79,19 @@ stored_functional <- function() {
   stored_compile(ggml_model(x, y))
 }
 
-predictions <- function(model) ggml_predict(model, t(stored_batch()))
+predictions <- function(model) ggml_predict(model, t(stored_batch()), 6L)
 
 model_file <- function(build) {
   stored_format(
     "rds", \() stored_fit(build()), ggml_save_model, \(path, ...) ggml_load_model(path, "cpu"),
     \(model) list(predictions(model), predictions(stored_fit(model, resume = TRUE)))
   )
+}
+
+stored_run <- function(n_iter, ...) {
+  set.seed(1)
+  squares <- \(output, target) mean(output^2)
+  dp_train(stored_net, list(stored_batch()), squares, n_gpu = 1, n_iter = n_iter, verbose = 0, ...)
 }
 
 add_transition <- function(memory, step) memory$add(step + 1:2, step, -step, step == 2, FALSE, 2:1)
@@ -177,6 +183,20 @@ stored_formats <- list(
   weights = stored_format(
     "rds", \() stored_fit(stored_sequential()), ggml_save_weights,
     \(path, model) ggml_load_weights(model, path), predictions, \() stored_fit(stored_sequential())
+  ),
+  marshaled = saved_list(
+    \() stored_fit(stored_sequential()), ggml_marshal_model, \(x, ...) ggml_unmarshal_model(x),
+    look = predictions
+  ),
+  checkpoint = stored_format(
+    "rds", \() stored_run(4),
+    \(run, path) stored_run(2 + file.exists(path), checkpoint = path, resume = file.exists(path)),
+    load = function(path, ...) {
+      copy <- withr::local_tempfile()
+      file.copy(path, copy, copy.mode = FALSE)
+      stored_run(4, checkpoint = copy, resume = TRUE)
+    },
+    look = \(run) list(run$loss_history, net_outputs(run$model))
   ),
   `replay-buffer` = stored_format(
     "bin", \() stored_memory_of(7), \(memory, path) memory$save(path),

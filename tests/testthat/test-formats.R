@@ -13,7 +13,7 @@ for (name in names(readable_formats)) {
   test_on("cpu", paste("every release's file opens:", name), {
     expect_gt(length(kept_files(name)), 0L)
     for (path in kept_files(name)) {
-      seen <- format$look(format$load(path, format$target()))
+      seen <- format$look(suppressMessages(format$load(path, format$target())))
       expect_equal(seen, dget(paste0(path, ".txt")), tolerance = 1e-4, label = basename(path))
     }
   })
@@ -74,35 +74,42 @@ test_that("all that the closures of saved objects can call still exists", {
 })
 
 # For a process whose files cannot grow past 512 bytes. Prints how each save ended.
-save_to_full_disk <- function(names, path) {
+save_to_full_disk <- function(names, folder) {
   set.seed(1)
   report <- \(code) writeLines(tryCatch(code, ggmlR_error_file = \(error) "refused"))
-  for (format in stored_formats[names]) report(toString(format$save(format$make(), path)))
+  for (name in names) {
+    format <- stored_formats[[name]]
+    report(class(format$save(format$make(), file.path(folder, name))))
+  }
 
   # The disk fills at each of a file's last bytes, where R does not notice.
   save <- getFromNamespace("save_atomically", "ggmlR")
-  for (count in 440:480) report(save(as.raw(sample(255, count, TRUE)), paste0(path, count)))
+  for (count in 440:480) report(save(as.raw(sample(255, count, TRUE)), file.path(folder, count)))
 }
 
 test_that("a disk that fills up is an error, which leaves the previous file and no other", {
   skip_on_cran()
   skip_on_os("windows")
   folder <- withr::local_tempdir()
-  path <- file.path(folder, "model")
-  writeLines("previous", path)
   names <- names(Filter(\(format) !format$is_by_user, stored_formats))
+  paths <- file.path(folder, names)
+  for (name in names) {
+    kept <- kept_files(name)
+    writeBin(if (length(kept) > 0L) bytes_of(kept[1L]) else as.raw(1:9), file.path(folder, name))
+  }
+  before <- lapply(paths, bytes_of)
   script <- withr::local_tempfile(lines = c(
     "library(ggmlR)", deparse(call("source", test_path("helper-formats.R"))),
-    deparse(as.call(list(save_to_full_disk, names, path)))
+    deparse(as.call(list(save_to_full_disk, names, folder)))
   ))
   rscript <- paste(shQuote(c(file.path(R.home("bin"), "Rscript"), script)), collapse = " ")
   withr::local_envvar(R_LIBS = paste(.libPaths(), collapse = ":"), R_TESTS = "")
   outcomes <- system(paste("trap '' XFSZ; ulimit -f 1;", rscript), intern = TRUE)
   expect_identical(outcomes[seq_along(names)], rep("refused", length(names)))
-  expect_identical(readLines(path), "previous")
+  expect_identical(lapply(paths, bytes_of), before)
 
   saved <- setdiff(outcomes, "refused")
   expect_true(length(saved) %in% 1:40)
-  expect_setequal(dir(folder, all.files = TRUE, no.. = TRUE), c("model", basename(saved)))
+  expect_setequal(dir(folder, all.files = TRUE, no.. = TRUE), c(names, basename(saved)))
   for (file in saved) expect_type(read_saved(file), "raw")
 })

@@ -29,14 +29,6 @@ test_backends("a marshaled model is plain data, and predicts as before", {
   }
 })
 
-test_that("the containers of each release, and the CRAN package's, still open", {
-  for (version in c("0.8.8.1", "0.9.0")) {
-    case <- readRDS(test_path("fixtures", sprintf("marshaled-%s.rds", version)))
-    model <- suppressMessages(ggml_unmarshal_model(case$container))
-    expect_near(ggml_predict(model, case$x), case$prediction, 1e-3)
-  }
-})
-
 test_seeded("a model from a GPU opens on the CPU where there is none, unless a GPU is asked for", {
   model <- fitted_for_marshaling()
   x <- samples(4, 3)
