@@ -110,9 +110,7 @@ softplus <- function(x) -stats::plogis(-x, log.p = TRUE)
 
 rectified <- function(x) replace(x, which(x < 0), 0)
 
-periodic <- function(f) {
-  function(a) rounded(f(a$v), a$e, 3, size = 1, is.finite(a$v) & abs(a$v) + a$e > 1e4)
-}
+periodic <- function(f) function(a) rounded(f(a$v), a$e, 3, size = 1)
 
 negative <- function(a) list(v = -a$v, e = a$e)
 

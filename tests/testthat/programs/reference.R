@@ -11,7 +11,7 @@ negated <- differentiable(negative, \(g, ...) -g)
 `^` <- differentiable(
   power,
   \(g, y, a, b) g * ag_where(b == 0, 0, b * a^lowered(b)),
-  \(g, y, a, b) g * ag_where(a == 0, 0, y * log(a))
+  \(g, y, a, b) g * ag_where((a == 0) * (b >= 0), 0, y * log(a))
 )
 `>` <- differentiable(comparison(base::`>`))
 `>=` <- differentiable(comparison(base::`>=`))
@@ -22,10 +22,10 @@ ag_where <- differentiable(
   \(g, y, condition, ...) ag_where(condition, 0, g)
 )
 ag_maximum <- differentiable(
-  extreme(pmax.int), \(g, y, a, b) ag_where(a >= b, g, 0), \(g, y, a, b) ag_where(a >= b, 0, g)
+  extreme(pmax.int), \(g, y, a, b) ag_where(a < b, 0, g), \(g, y, a, b) ag_where(a >= b, 0, g)
 )
 ag_minimum <- differentiable(
-  extreme(pmin.int), \(g, y, a, b) ag_where(a <= b, g, 0), \(g, y, a, b) ag_where(a <= b, 0, g)
+  extreme(pmin.int), \(g, y, a, b) ag_where(a > b, 0, g), \(g, y, a, b) ag_where(a <= b, 0, g)
 )
 
 flat <- function(g, y, ...) stretch(exactly(0), sizes(y))
@@ -33,7 +33,7 @@ floor <- differentiable(bounded(base::floor, 0), flat)
 round <- differentiable(bounded(base::round, 0), flat)
 sign <- differentiable(bounded(base::sign, 0))
 abs <- differentiable(bounded(base::abs, 0), \(g, y, a) g * sign(a))
-ag_relu <- differentiable(bounded(rectified, 0), \(g, y, a) ag_where(a > 0, g, 0))
+ag_relu <- differentiable(bounded(rectified, 0), \(g, y, a) ag_where(a <= 0, 0, g))
 sqrt <- differentiable(bounded(base::sqrt, 3), \(g, y, a) g * 0.5 / y)
 log <- differentiable(bounded(base::log, 4), \(g, y, a) g / a)
 log1p <- differentiable(bounded(base::log1p, 6), \(g, y, a) g / (1 + a))
@@ -71,7 +71,6 @@ with_slope <- differentiable(\(value, ...) ag_detach(value), NULL, \(g, y, value
 ag_scale <- `*`
 ag_pow <- `^`
 ceiling <- function(x) -floor(-x)
-cosh <- function(x) (exp(x) + exp(-x)) / 2
 ag_silu <- function(x) x * ag_sigmoid(x)
 ag_clamp <- function(x, lo, hi) {
   ag_where((x > lo) * (x < hi), x, ag_detach(ag_minimum(ag_maximum(x, lo), hi)))
