@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/failure.h"
+#include "base/system.h"
 
 static uint64_t allocation_count, free_count;
 static struct { int64_t allowed, refused, seen; } injected;
@@ -22,15 +23,23 @@ bool memory_is_refused(void) {
   return ++injected.seen > injected.allowed;
 }
 
+// A system that overcommits grants any request, and ends the process when the memory is used.
+bool memory_could_hold(double bytes) {
+  const double WORTH_ASKING = 1e8, MOST = 0x1p62;
+  if (bytes < WORTH_ASKING) return true;
+  double total = system_total_memory();
+  return bytes < (total > 0 ? total : MOST);
+}
+
 void memory_record_lack(double bytes) {
-  failure_record(FAILURE_MEMORY, "cannot allocate %.0f %s of memory", bytes < 1e7 ? bytes : bytes / 1e6,
-                 bytes < 1e7 ? "bytes" : "MB");
+  failure_record(FAILURE_MEMORY, "cannot allocate %.0f %s of memory",
+                 bytes < 1e7 ? bytes : bytes / 1e6, bytes < 1e7 ? "bytes" : "MB");
 }
 
 // Windows has no aligned_alloc, so the distance to malloc's pointer is kept in the byte before
 // ours.
 void *memory_allocate(size_t bytes) {
-  bool may_try = bytes < SIZE_MAX / 2 && !memory_is_refused();
+  bool may_try = memory_could_hold((double)bytes) && !memory_is_refused();
   unsigned char *start = may_try ? malloc(bytes + CACHE_LINE) : NULL;
   if (!start) {
     memory_record_lack((double)bytes);

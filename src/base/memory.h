@@ -18,6 +18,9 @@ static inline int64_t round_up(int64_t n, int64_t unit) { return divide_up(n, un
 void *memory_allocate(size_t bytes);
 void *memory_zeroed(size_t count, size_t item_bytes);
 void memory_free(void *memory);
+
+// For another allocator: whether the machine has that much at all, and the failure if it has not.
+bool memory_could_hold(double bytes);
 void memory_record_lack(double bytes);
 
 // For tests: how many allocations there have been, and how many have not been freed.

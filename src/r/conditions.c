@@ -69,7 +69,9 @@ SEXP allocate_vector(SEXPTYPE type, R_xlen_t length) {
   double bytes = (double)length * (type == REALSXP ? sizeof(double) : 1);
   if (bytes < WORTH_CATCHING) return Rf_allocVector(type, length);
   const char *before = caller;
-  SEXP vector = R_tryCatchError(try_request, &(Request){type, length}, give_nothing, NULL);
+  SEXP vector = memory_could_hold(bytes)
+                    ? R_tryCatchError(try_request, &(Request){type, length}, give_nothing, NULL)
+                    : R_NilValue;
   caller = before;
   if (vector == R_NilValue) memory_record_lack(bytes);
   must(vector != R_NilValue);
