@@ -5,7 +5,7 @@
 # * `load(path, target)` gives it back, through a new `target()` if it is loaded into something.
 # * `look(object)` gives plain values, which must be the same before and after.
 # * `newer(bytes)` gives the file as a later release might write it; `refusal` is in the error.
-# * `is_by_user` says that saveRDS() and readRDS() handle the file, and the package only its content.
+# * `is_by_user` says that the user calls saveRDS() and readRDS().
 stored_format <- function(extension, make, save, load = NULL, look = NULL, target = \() NULL,
                           newer = next_version, refusal = "newer", is_by_user = FALSE) {
   environment()

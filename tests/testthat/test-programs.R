@@ -24,9 +24,9 @@ test_that("random programs agree with plain R on a GPU", {
 
 test_that("an op that is slightly off is reported, with a program that can be run", {
   withr::local_preserve_seed()
-  functions <- programs$graph_functions
-  withr::defer(programs$graph_functions <- functions)
-  programs$graph_functions$ag_matmul <- \(a, b) ag_matmul(a, b) * (1 + 2^-16)
+  functions <- programs$extra_functions
+  withr::defer(programs$extra_functions <- functions)
+  programs$extra_functions$ag_matmul <- \(a, b) ag_matmul(a, b) * (1 + 2^-16)
   ways <- subset(programs$ways_to_run(0, 0), precision == "f32" & way == "captured")
   report <- programs$run_programs(1:9, ways[1L, ])$failures[1L]
   expect_match(report, "^# Seed [1-9], .* f32 captured: .* within ")

@@ -95,10 +95,10 @@ bounded <- function(f, steps) {
 }
 
 # Vulkan lets exp() lose two more units in the last place for each unit of its argument.
-exponential <- function(f, exponent = abs) {
+exponential <- function(f, steps, exponent = abs) {
   function(a) {
     v <- f(a$v)
-    rounded(v, spread(v, f, a), 5 + 2 * pmin.int(exponent(a$v), 800))
+    rounded(v, spread(v, f, a), steps + 2 * pmin.int(exponent(a$v), 800))
   }
 }
 
@@ -142,7 +142,7 @@ power <- broadcasting(function(a, b) {
   v <- c_power(a$v, b$v)
   is_open <- (may_be_zero(a) & b$v - b$e < 0) | (is.finite(v) & abs(v) > precision$huge / 4) |
     (b$e > 0 & a$v <= a$e) | is.infinite(b$v)
-  steps <- 5 + abs(b$v) + 4 * pmin.int(abs(log(abs(v))), 800)
+  steps <- 5 + abs(b$v) + 8 * pmin.int(abs(log(abs(v))), 800)
   rounded(v, spread(v, c_power, a, b), steps, is_open = which(is_open))
 })
 
@@ -157,7 +157,8 @@ comparison <- function(f) {
   broadcasting(function(a, b) {
     v <- f(a$v, b$v)
     e <- a$e + b$e
-    list(v = (v & !is.na(v)) + 0, e = replace(e * 0, which(e > 0 & !abs(a$v - b$v) > e | e == Inf), Inf))
+    is_open <- e == Inf | (e > 0 & abs(a$v - b$v) <= e)
+    rounded((v & !is.na(v)) + 0, 0, 0, is_open = which(is_open))
   })
 }
 

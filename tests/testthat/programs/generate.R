@@ -244,7 +244,7 @@ draw_tensor_program <- function() {
     if (happens(0.15)) draw_pass(p, 5L), draw_statements(p, 4L)
   )
   tensors <- names(p$tensors)
-  outputs <- c(utils::tail(tensors, 1L), sample(tensors, 3L, TRUE), grep("g", tensors, value = TRUE))
+  outputs <- c(utils::tail(tensors, 1L), sample(tensors, 3L, TRUE), names_from(p, "g"))
   outputs <- stats::setNames(lapply(outputs, as.name), letters[seq_along(outputs)])
   fn <- call("function", as.pairlist(lapply(p$arguments, \(x) substitute())), NULL)
   fn[[3L]] <- block(body, as.call(c(quote(list), outputs)))

@@ -1,7 +1,7 @@
 # The package's interface on bounded matrices, from the definitions in its help pages. In this
 # file, as in a program, operators and mathematical functions are the ones defined here.
 
-# ---- Primitives, each with the gradients of its operands ----
+# ---- Primitives: the roundings that each may take, and the gradients of its operands ----
 
 negated <- differentiable(negative, \(g, ...) -g)
 `+` <- differentiable(plus, passed_on, passed_on)
@@ -35,14 +35,14 @@ sign <- differentiable(bounded(base::sign, 0))
 abs <- differentiable(bounded(base::abs, 0), \(g, y, a) g * sign(a))
 ag_relu <- differentiable(bounded(rectified, 0), \(g, y, a) ag_where(a <= 0, 0, g))
 sqrt <- differentiable(bounded(base::sqrt, 3), \(g, y, a) g * 0.5 / y)
-log <- differentiable(bounded(base::log, 4), \(g, y, a) g / a)
-log1p <- differentiable(bounded(base::log1p, 6), \(g, y, a) g / (1 + a))
-atan <- differentiable(bounded(base::atan, 6), \(g, y, a) g / (1 + a * a))
-tanh <- differentiable(bounded(base::tanh, 10), \(g, y, a) g * (1 - y * y))
-exp <- differentiable(exponential(base::exp), \(g, y, a) g * y)
-expm1 <- differentiable(exponential(base::expm1), \(g, y, a) g * exp(a))
-ag_sigmoid <- differentiable(exponential(logistic, below_zero), \(g, y, a) g * (y * (1 - y)))
-ag_softplus <- differentiable(exponential(softplus, below_zero), \(g, y, a) g * ag_sigmoid(a))
+log <- differentiable(bounded(base::log, 8), \(g, y, a) g / a)
+log1p <- differentiable(bounded(base::log1p, 10), \(g, y, a) g / (1 + a))
+atan <- differentiable(bounded(base::atan, 8), \(g, y, a) g / (1 + a * a))
+tanh <- differentiable(bounded(base::tanh, 16), \(g, y, a) g * (1 - y * y))
+exp <- differentiable(exponential(base::exp, 4), \(g, y, a) g * y)
+expm1 <- differentiable(exponential(base::expm1, 14), \(g, y, a) g * exp(a))
+ag_sigmoid <- differentiable(exponential(logistic, 8, below_zero), \(g, y, a) g * (y * (1 - y)))
+ag_softplus <- differentiable(exponential(softplus, 14, below_zero), \(g, y, a) g * ag_sigmoid(a))
 sin <- differentiable(periodic(base::sin), \(g, y, a) g * cos(a))
 cos <- differentiable(periodic(base::cos), \(g, y, a) -g * sin(a))
 
@@ -58,7 +58,7 @@ ag_log_softmax <- differentiable(
 log_shares <- function(x) x - log(ag_sum(exp(x), 2))
 
 # `value`, with `slope` as its derivative with respect to `x`.
-with_slope <- differentiable(\(value, ...) ag_detach(value), NULL, \(g, y, value, x, slope) g * slope)
+with_slope <- differentiable(\(y, ...) ag_detach(y), NULL, \(g, y, value, x, slope) g * slope)
 
 # ---- Composites ----
 

@@ -39,8 +39,8 @@ uncaptured <- function(fn, params) {
   function(...) lapply(do.call(fn, lapply(list(...), ag_tensor)), as.matrix)
 }
 
-# What graphs.R adds to the interface.
-graph_functions <- list(
+# Programs find these before the package's.
+extra_functions <- list(
   filled_tensor = function(ctx, values) {
     tensor <- ggml_new_tensor(ctx, GGML_TYPE_F32, 3L, dim(values))
     ggml_set_f32(tensor, c(values))
@@ -67,7 +67,7 @@ use_way <- function(way) {
 
 package_results <- function(program, way) {
   use_way(way)
-  variables <- c(program["data"], graph_functions)
+  variables <- c(program["data"], extra_functions)
   if (way$way != "captured") variables$ag_capture <- uncaptured
   lapply(eval(program$code, variables, asNamespace("ggmlR")), as.matrix)
 }
@@ -92,7 +92,7 @@ difference <- function(actual, expected) {
   }
 }
 
-# Of the elements, how many there are and how many the reference fixes to three digits or more.
+# How many elements there are, and how many the reference fixes to three digits, or within 1e-5.
 count_elements <- function(expected) {
   v <- unlist(lapply(expected, `[[`, "v"), use.names = FALSE)
   e <- unlist(lapply(expected, `[[`, "e"), use.names = FALSE)
@@ -121,7 +121,10 @@ run_programs <- function(seeds, ways) {
   failures <- character()
   for (seed in seeds) {
     program <- random_program(seed)
-    expected <- sapply(c("f32", "f64"), reference_results, program = program, simplify = FALSE)
+    expected <- withCallingHandlers(
+      sapply(c("f32", "f64"), reference_results, program = program, simplify = FALSE),
+      error = \(error) message(failure_report(seed, program, "the reference fails"))
+    )
     elements <- lapply(expected, count_elements)
     problems <- NULL
     for (i in which(stats::runif(1L) < ways$share & (ways$way == "ggml graph") == is_graph_seed(seed))) {

@@ -142,7 +142,8 @@ terms_along <- function(x, dim) prod(sizes(x)[1:2 != dim])
 
 # A whole exponent must stay whole, or a negative base would have no power.
 lowered <- function(p) {
-  y <- if (all(p$e == 0 & p$v == round(p$v), na.rm = TRUE)) exactly(p$v - 1) else plus(p, exactly(-1))
+  is_whole <- p$v == round(p$v) & abs(p$v) < 2^24
+  y <- rounded(p$v - 1, p$e, !is_whole %in% TRUE)
   recorded(y, list(p), list(passed_on))
 }
 
