@@ -31,7 +31,7 @@
 ag_device <- function(device, fast = NULL) {
   fast <- fast %||% attr(device, "fast", exact = TRUE)
   check(is.null(fast) || is_flag(fast), fast, "TRUE, FALSE or NULL")
-  device <- one_of(as.vector(device), c("cpu", "gpu"), "device")
+  device <- one_of(device, c("cpu", "gpu"))
   before <- modes()
   place <- if (device == "gpu") gpu_place() else cpu_place(fast %||% fast_option())
   .Call(ffi_switch_device, place, device == "cpu" && is.null(fast))
@@ -107,7 +107,7 @@ gpu_place <- function() {
     return(0L)
   }
   warning(warningCondition(
-    paste0("No GPU, so the fast CPU is used: ", why_none),
+    paste0("No GPU, so the fast CPU is used: ", why_none, ". ggml_sitrep() says what to install."),
     class = "ggmlR_warning_no_gpu"
   ))
   cpu_place(TRUE)
@@ -115,7 +115,7 @@ gpu_place <- function() {
 
 # The place of a tensor that is asked for on `device`; NULL is the current one.
 place_for <- function(device) {
-  device <- one_of(as.vector(device), c("cpu", "gpu"), "device")
+  device <- one_of(device, c("cpu", "gpu"))
   if (device == ag_default_device()) {
     NULL
   } else if (device == "gpu") {

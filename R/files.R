@@ -25,7 +25,10 @@ write_atomically <- function(path, write, ...) {
     file.create(partial)
     if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
     write(partial)
-    file.rename(partial, target)
+    if (!suppressWarnings(file.rename(partial, target))) {
+      collect_garbage(TRUE) # Windows replaces no file that a forgotten handle still has mapped
+      file.rename(partial, target)
+    }
   })
   invisible(path)
 }
@@ -42,10 +45,9 @@ write_bytes <- function(pieces, path) {
 
 save_atomically <- function(object, path) {
   force(object)
-  # These warn only of packages that a closure may need.
   write_atomically(path, function(file) {
-    suppressWarnings(saveRDS(object, file))
-    suppressWarnings(readRDS(file)) # R does not report a disk that fills up at the last block
+    suppressWarnings(saveRDS(object, file)) # it warns only of packages that a closure may need
+    check_gzip(file) # R does not report a disk that fills up at the last block
   })
 }
 
@@ -54,14 +56,25 @@ read_saved <- function(path) {
   check_path(path)
   with_file_errors(verb = "read", path = path, {
     if (!utils::file_test("-f", path)) stop("there is no such file")
-    read_to_end(path)
+    if (identical(file_bytes(path, 0, 2L), as.raw(c(0x1f, 0x8b)))) check_gzip(path)
     suppressWarnings(readRDS(path))
   })
 }
 
-read_to_end <- function(path) {
-  connection <- gzfile(path)
+file_bytes <- function(path, from, count) {
+  connection <- file(normalizePath(path), "rb", raw = TRUE)
   on.exit(close(connection))
-  open(connection, "rb")
-  while (length(readBin(connection, "raw", 2^20)) > 0L) next
+  seek(connection, max(0, from))
+  readBin(connection, "raw", count)
+}
+
+# R compares the checksum when it gets to the end of the data, and says nothing if the file ends
+# first. The last four bytes of a whole file have the length of the data.
+check_gzip <- function(path) {
+  connection <- gzfile(path, "rb")
+  on.exit(close(connection))
+  count <- 0
+  while ((more <- length(readBin(connection, "raw", 2^16))) > 0L) count <- count + more
+  last <- file_bytes(path, file.size(path) - 4, 4L)
+  if (!identical(last, as.raw(count %/% 256^(0:3) %% 256))) stop("it is cut short or damaged")
 }

@@ -32,7 +32,7 @@ install_package() {
   mkdir -p "$library"
   echo "Installing ggmlR in $library"
   R CMD INSTALL --library="$library" . >"$log" 2>&1 || { cat "$log"; exit 1; }
-  grep -E '^(Building|\(Debian)' "$log"
+  grep -E '^(Building|To use a GPU)' "$log"
   rm "$log"
   export R_LIBS=$library${R_LIBS:+:$R_LIBS}
 }
@@ -41,7 +41,9 @@ install_package() {
 validated() {
   local log status=0
   log=$(mktemp)
-  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LOADER_DEBUG=layer "$@" 2>"$log.err" | tee "$log" || status=$?
+  VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation VK_LOADER_DEBUG=layer \
+    VK_LAYER_ENABLES=VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT \
+    "$@" 2>"$log.err" | tee "$log" || status=$?
   grep -v 'LAYER:' "$log.err" >&2 || true
   if ! grep -q 'Insert instance layer.*KHRONOS_validation' "$log.err"; then
     echo "The validation layer was not loaded." >&2

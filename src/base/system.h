@@ -28,6 +28,9 @@ typedef void (*AnyFunction)(void);
 void *system_open_library(const char *name);
 AnyFunction system_find_function(void *library, const char *name);
 
+// Keeps the library that holds the engine in memory until the process ends.
+void system_pin_library(void);
+
 // ---- Files ----
 
 enum { LONGEST_PATH = 4096 };

@@ -1,4 +1,4 @@
-#define _GNU_SOURCE // for sched_getaffinity
+#define _GNU_SOURCE // for sched_getaffinity and dladdr
 #include "base/system.h"
 
 #ifndef _WIN32
@@ -77,6 +77,12 @@ AnyFunction system_find_function(void *library, const char *name) {
   AnyFunction function;
   memcpy(&function, &symbol, sizeof function); // ISO C has no cast from data to function pointers
   return function;
+}
+
+void system_pin_library(void) {
+  static const char inside;
+  Dl_info library;
+  if (dladdr(&inside, &library)) dlopen(library.dli_fname, RTLD_NOW | RTLD_NODELETE);
 }
 
 // ---- Files ----

@@ -64,6 +64,13 @@ AnyFunction system_find_function(void *library, const char *name) {
   return (AnyFunction)GetProcAddress(library, name);
 }
 
+void system_pin_library(void) {
+  static const wchar_t inside;
+  HMODULE library;
+  GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_PIN | GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS,
+                     &inside, &library);
+}
+
 // ---- Files ----
 
 FILE *system_open_stream(const char *path, bool writes) {

@@ -21,17 +21,31 @@ static bool path_of_cache(const Gpu *gpu, char path[LONGEST_PATH]) {
   return *folder;
 }
 
-void pipeline_cache_open(Gpu *gpu) {
-  char path[LONGEST_PATH];
-  VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
-  void *data =
-      path_of_cache(gpu, path) ? sealed_file_read(path, MOST_BYTES, &info.initialDataSize) : NULL;
-  info.pInitialData = data; // a driver ignores the data of another
+// A driver ignores the data of another.
+static void create_cache(Gpu *gpu, const void *data, size_t bytes) {
+  VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
+                                    .initialDataSize = bytes,
+                                    .pInitialData = data};
   if (vk.CreatePipelineCache(gpu->handle, &info, NULL, &gpu->cache) != VK_SUCCESS) {
     gpu->cache = VK_NULL_HANDLE;
   }
-  gpu->cached_bytes = info.initialDataSize;
+  gpu->cached_bytes = bytes;
+}
+
+void pipeline_cache_open(Gpu *gpu) {
+  char path[LONGEST_PATH];
+  size_t bytes = 0;
+  void *data = path_of_cache(gpu, path) ? sealed_file_read(path, MOST_BYTES, &bytes) : NULL;
+  create_cache(gpu, data, data ? bytes : 0);
   memory_free(data);
+}
+
+void pipeline_cache_trim(Gpu *gpu) {
+  size_t bytes = 0;
+  if (gpu->cache) vk.GetPipelineCacheData(gpu->handle, gpu->cache, &bytes, NULL);
+  if (bytes <= MOST_BYTES) return;
+  vk.DestroyPipelineCache(gpu->handle, gpu->cache, NULL);
+  create_cache(gpu, NULL, 0);
 }
 
 void pipeline_cache_close(Gpu *gpu) {
