@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "engine.h"
-#include "graph/training.h"
 
 enum { SPIRALS = 3, HIDDEN = 32, BATCH = 64, STEPS = 1000, STEPS_PER_LINE = 200 };
 

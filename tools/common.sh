@@ -55,3 +55,14 @@ validated() {
   rm -f "$log" "$log.err"
   return $status
 }
+
+# From here on the Vulkan device is that of tests/driver: lavapipe with the least limits.
+use_strict_driver() {
+  export GGMLR_STRICT_DRIVER=$PWD/.build/driver
+  make -s -C tests/driver BUILD="$GGMLR_STRICT_DRIVER"
+  export VK_ICD_FILENAMES=$GGMLR_STRICT_DRIVER/strict.json
+  export VK_DRIVER_FILES=$VK_ICD_FILENAMES
+}
+
+# Builds the core in tests/core/build/NAME, with the rest of the arguments for make.
+make_core() { make -s -C tests/core BUILD="build/$1" "${@:2}"; }

@@ -3,7 +3,7 @@
 #   make BUILD=... CC=... RUN=... GLSLC= SANITIZE=     another compiler, or under an emulator
 SOURCE := ../../src
 SANITIZE ?= -fsanitize=address,undefined -fno-sanitize-recover=all
-BUILD ?= build/$(if $(SANITIZE),native,plain)
+BUILD ?= build/$(if $(SANITIZE),address,plain)
 GLSLC ?= $(shell command -v glslc)
 OPTIMIZE ?= $(if $(SANITIZE),-O1 -g1,-O2)
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Werror
@@ -16,6 +16,11 @@ WARNINGS += -Wno-float-conversion # isnan() is a macro there, which names its fl
 endif
 
 CFLAGS := -std=c11 $(OPTIMIZE) -pthread -I$(BUILD) -I$(SOURCE) $(CPPFLAGS) $(WARNINGS) $(SANITIZE)
+
+# The kernels take most of the time to compile, and sanitizers treble it: spare those that cannot run.
+ifeq ($(shell grep -sc avx512dq /proc/cpuinfo),0)
+$(BUILD)/cpu/isa/avx512%.o: CFLAGS += -fno-sanitize=all
+endif
 
 test: $(BUILD)/tests$(EXE)
 	$(RUN) $< $(ONLY)

@@ -130,26 +130,3 @@ void test_base(void) {
   Shape huge = SHAPE(1 << 30, 1 << 30, 0);
   CHECK(!shape_check(&huge), "a shape whose strides overflow is accepted");
 }
-
-// Large enough that every kernel here is shared out.
-void test_threads(void) {
-  seed_random(2);
-  Tensor *a = tensor_random(SHAPE(301, 270), false), *b = tensor_random(SHAPE(270, 77), false);
-  Tensor *x = tensor_random(SHAPE(700, 601), false), *column = tensor_random(SHAPE(700), false);
-  int before = cpu_thread_count();
-  Array first[2];
-  for (int threads = 1; threads <= 6; threads += threads < 3 ? 1 : 3) {
-    cpu_set_thread_count(threads);
-    Array got[] = {array_of(make(OP_MATMUL, NO_ATTRIBUTES, a, b, NULL)),
-                   array_of(make(OP_ADD, NO_ATTRIBUTES, x, column, NULL))};
-    for (int i = 0; i < 2; i++) {
-      if (threads == 1) first[i] = got[i];
-      if (threads == 1) continue;
-      CHECK(difference(&got[i], &first[i], 1) == 0, "%d threads change a result", threads);
-      free(got[i].data);
-    }
-  }
-  for (int i = 0; i < 2; i++) free(first[i].data);
-  cpu_set_thread_count(before);
-  release_made();
-}

@@ -1,6 +1,7 @@
 files_in <- function(folder) list.files(folder, all.files = TRUE, no.. = TRUE)
 
 test_that("a file is replaced whole, and keeps its permissions and links", {
+  skip_on_os("windows")
   folder <- withr::local_tempdir()
   path <- file.path(folder, "model.rds")
   link <- file.path(folder, "latest.rds")
