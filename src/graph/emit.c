@@ -1,4 +1,5 @@
 // Describes each step as a kernel, in terms that need no graph.
+#include "base/failure.h"
 #include "graph/passes.h"
 
 static Access access_of(const Compilation *compilation, const Node *node) {
@@ -146,6 +147,16 @@ static AxisWork axis_work_of(const Node *node) {
   return work;
 }
 
+// Positions are stored as numbers, also inside a composite such as a maximum.
+static bool check_positions(const Kernel *kernel) {
+  int64_t count = kernel->op == OP_ARGMAX || kernel->op == OP_ARGSORT ? kernel->axis.length
+                  : kernel->op == OP_WINDOW_ARGMAX                    ? area_of(kernel->window.size)
+                                                                      : 0;
+  return kernel->outputs->dtype == DTYPE_F64 || count <= 1 << 24 ||
+         FAIL(FAILURE_SHAPE, "%.0f positions do not fit in f32, which is exact up to 2^24",
+              (double)count);
+}
+
 static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kernel) {
   const Node *node = step->members[0];
   size_t count = (size_t)step->input_count + (size_t)step->output_count;
@@ -166,7 +177,7 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step, kernel->inputs);
   if (kernel->kind == KIND_WINDOW) kernel->window = node->attributes.window;
   if (kernel->kind == KIND_AXIS) kernel->axis = axis_work_of(node);
-  return true;
+  return check_positions(kernel);
 }
 
 // Working memory lies after the values. Levels take turns with it.

@@ -38,7 +38,7 @@ void R_init_ggmlR(DllInfo *library) {
   gradients_start(library);
   if (has_started) return;
   has_started = true;
-  //PIN
+  system_pin_library();
   engine_start();
   conditions_start();
   handles_start();

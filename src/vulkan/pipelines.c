@@ -167,5 +167,6 @@ bool pipelines_trim(Gpu *gpu) {
     }
   }
   gpu->kept_pipelines = gpu->pipelines.count;
+  pipeline_cache_trim(gpu);
   return true;
 }

@@ -101,6 +101,10 @@ test_on(recording_devices, "a graph 100,000 ops deep runs on a small C stack", {
   expect_identical(seen, c(depth / 2, depth / 2, 1 - depth / 2))
 })
 
-test_on("fast", "a request past a stated limit is refused at once", {
+test_on(recording_devices, "a request past a stated limit is refused", {
   expect_refusal(ag_buffer(2^25, 2^25), "2^48", class = "ggmlR_error_shape")
+  long <- ag_tensor(double(2^24 + 2))
+  for (use in list(ag_argmax, ag_max, \(x) ag_gather(x, 0), \(x) ag_take_cols(t(x), 0))) {
+    expect_refusal(use(long), "2^24", class = "ggmlR_error_shape")
+  }
 })
