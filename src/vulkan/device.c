@@ -29,8 +29,14 @@ bool gpu_check_usable(const Gpu *gpu) {
          FAIL(FAILURE_DEVICE, "the GPU was lost; restart the process to use it again");
 }
 
+// What may still be running must end before its objects are destroyed.
+static void lose(Gpu *gpu) {
+  gpu->is_lost = true;
+  vk.DeviceWaitIdle(gpu->handle);
+}
+
 bool gpu_check(Gpu *gpu, VkResult result, const char *action) {
-  if (result == VK_ERROR_DEVICE_LOST) gpu->is_lost = true;
+  if (result == VK_ERROR_DEVICE_LOST) lose(gpu);
   return api_check(result, action);
 }
 
@@ -41,7 +47,7 @@ bool gpu_check_made(Gpu *gpu, VkResult result, void *handle, const char *action)
 
 bool gpu_check_vital(Gpu *gpu, VkResult result, const char *action) {
   if (api_check(result, action)) return true;
-  gpu->is_lost = true;
+  lose(gpu);
   return result != VK_ERROR_DEVICE_LOST &&
          FAIL(FAILURE_DEVICE, "the GPU was lost: %s", last_failure()->message);
 }

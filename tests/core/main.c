@@ -1,5 +1,5 @@
 // Runs the tests on every instruction set in both dtypes, and on Vulkan if it was built.
-// An argument picks one of those by name.
+// An argument picks one of those by name, or "threads" for the pool's tests alone.
 #include <stdarg.h>
 
 #include "support.h"
@@ -45,14 +45,16 @@ static void test_place(const char *name, Place place) {
 
 int main(int count, char **arguments) {
   const char *only = count > 1 ? arguments[1] : NULL, *name;
+  bool is_for_threads = only && strcmp(only, "threads") == 0;
   engine_start();
   test_base();
   int places = 0;
   for (int i = 0; (name = cpu_available_instruction_set(i)); i++) {
-    if (only && strcmp(only, name) != 0) continue;
+    if (only && strcmp(only, name) != 0 && !is_for_threads) continue;
     MUST(cpu_use_instruction_set(name));
     for (DType dtype = DTYPE_F32; dtype <= DTYPE_F64; dtype++, places++) {
-      test_place(name, (Place){cpu_device(), dtype});
+      MUST(engine_switch((Place){cpu_device(), dtype}));
+      if (!is_for_threads) test_place(name, modes.place);
       test_threads();
     }
   }

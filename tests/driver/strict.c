@@ -7,6 +7,7 @@
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -19,7 +20,7 @@
   X(GetBufferMemoryRequirements) X(AllocateMemory) X(MapMemory) X(FreeMemory) X(CreateBuffer) \
   X(CreateCommandPool) X(CreateFence) X(CreatePipelineLayout) X(CreateQueryPool) \
   X(CreateShaderModule) X(CreateComputePipelines) X(AllocateCommandBuffers) X(QueueSubmit) \
-  X(GetFenceStatus) X(WaitForFences)
+  X(DestroyPipeline) X(GetFenceStatus) X(WaitForFences)
 // clang-format on
 
 static struct {
@@ -33,6 +34,7 @@ enum { NEVER = -1 };
 
 static int objects_left = NEVER, calls_left = NEVER;
 static bool is_stalled;
+static int live_pipelines;
 
 // That many more objects can be made. Gives back whether the last allowance was used up.
 void allow_objects(int *count) {
@@ -46,6 +48,8 @@ void allow_calls(const int *count) { calls_left = *count; }
 
 // While stalled, no fence seems to signal.
 void stall(const int *on) { is_stalled = *on; }
+
+void count_pipelines(int *count) { *count = live_pipelines; }
 
 static bool is_used_up(int *left) {
   if (*left <= 0) return *left == 0;
@@ -69,6 +73,7 @@ static void lower_limits(VkPhysicalDeviceLimits *limits) {
 static void GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties *told) {
   real.GetPhysicalDeviceProperties(device, told);
   lower_limits(&told->limits);
+  if (getenv("GGMLR_DRIVER_IS_OLD")) told->apiVersion = VK_API_VERSION_1_1;
 }
 
 static void GetPhysicalDeviceProperties2(VkPhysicalDevice device,
@@ -174,9 +179,15 @@ CREATOR(ShaderModule)
 static VkResult CreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
                                        const VkComputePipelineCreateInfo *infos,
                                        const VkAllocationCallbacks *callbacks, VkPipeline *made) {
-  return is_used_up(&objects_left)
-             ? VK_ERROR_OUT_OF_DEVICE_MEMORY
-             : real.CreateComputePipelines(device, cache, count, infos, callbacks, made);
+  if (is_used_up(&objects_left)) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  live_pipelines += (int)count;
+  return real.CreateComputePipelines(device, cache, count, infos, callbacks, made);
+}
+
+static void DestroyPipeline(VkDevice device, VkPipeline pipeline,
+                            const VkAllocationCallbacks *callbacks) {
+  live_pipelines--;
+  real.DestroyPipeline(device, pipeline, callbacks);
 }
 
 static VkResult AllocateCommandBuffers(VkDevice device, const VkCommandBufferAllocateInfo *info,

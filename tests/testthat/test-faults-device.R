@@ -103,6 +103,28 @@ test_that("an interrupt ends the wait for a GPU that does not answer, and the wo
   expect_identical(seen$total, seen$count)
 })
 
+# Each pipeline takes lavapipe a twentieth of a second.
+if (is_long_run()) {
+  test_that("pipelines that no recording holds are destroyed, and the others still work", {
+    seen <- on_strict_driver(function(driver) {
+      ag_device("gpu")
+      kept <- ag_capture(\(x) exp(x) + x)
+      kept(x = 0)
+      counts <- vapply(1:1200, FUN.VALUE = 0L, function(i) {
+        ops <- list(sin, cos, tanh, abs)[1L + i %/% 4^(0:5) %% 4]
+        f <- ag_capture(\(x) Reduce(\(y, op) op(y), ops, x))
+        stopifnot(abs(f(x = 1) - Reduce(\(y, op) op(y), ops, 1)) < 1e-5)
+        ag_capture_free(f)
+        driver("count_pipelines", 0)
+      })
+      list(counts = counts, value = kept(x = 1))
+    })
+    expect_identical(max(seen$counts), 1024L)
+    expect_lt(seen$counts[1200L], 200L)
+    expect_close(seen$value, exp(1) + 1, 1e-5)
+  })
+}
+
 test_on("graph", "R exits cleanly with live GPU objects, queued work and a recording in progress", {
   exit <- function() {
     ag_device("gpu")
