@@ -29,7 +29,7 @@ save_replay_buffer <- function(memory, path, chunk) {
   bytes <- serialize(header, NULL, version = 2L) # which writes every vector out in full
   write <- function(file) {
     connection <- file(file, "wb")
-    on.exit(close(connection))
+    on.exit(suppressWarnings(close(connection))) # a jump out of close() would leak it
     writeBin(bytes, connection)
     for_filled_columns(header, chunk, function(first, count) {
       writeBin(c(ag_buffer_read(buf, first, count)), connection, size = 4L)

@@ -118,6 +118,6 @@ ggml_graph_dump_dot <- function(graph, leafs = NULL, filename) {
   labels <- encodeString(node_labels(nodes), quote = "\"")
   boxes <- sprintf("  n%d [label=%s];", seq_along(nodes), labels)
   lines <- c("digraph {", boxes, unlist(edges), "}")
-  write_atomically(filename, \(partial) writeLines(lines, partial))
+  write_bytes(list(charToRaw(paste0(enc2utf8(lines), "\n", collapse = ""))), filename)
   invisible()
 }

@@ -127,7 +127,8 @@ run_programs <- function(seeds, ways) {
     )
     elements <- lapply(expected, count_elements)
     problems <- NULL
-    for (i in which(stats::runif(1L) < ways$share & (ways$way == "ggml graph") == is_graph_seed(seed))) {
+    fits <- (ways$way == "ggml graph") == is_graph_seed(seed)
+    for (i in which(fits & stats::runif(1L) < ways$share)) {
       way <- rows[[i]]
       problem <- tryCatch(
         difference(package_results(program, way), expected[[way$precision]]),
