@@ -82,7 +82,7 @@ ggml_graph_node <- function(graph, i) {
 #' @export
 ggml_graph_get_tensor <- function(graph, name) {
   check(is_one_string(name), name, "one string")
-  handle_of(Find(\(node) identical(node$name, name), graph_nodes(object_in(graph, "graph"))))
+  handle_of(Find(\(node) node$name == name, graph_nodes(object_in(graph, "graph"))))
 }
 
 node_labels <- function(nodes) {

@@ -18,20 +18,19 @@ random_program <- function(seed) {
 
 cpu_settings <- utils::getFromNamespace("cpu_settings", "ggmlR")
 
-# A GPU runs the `gpu_share` of the programs, and captures the `captured_share` of all: each of
-# those costs several pipelines.
-ways_to_run <- function(gpu_share, captured_share) {
-  ways <- expand.grid(
-    way = c("eager", "captured", "ggml graph"), precision = c("f64", "f32"),
-    device = cpu_settings()$available, share = 1, stringsAsFactors = FALSE
+# Each has the `share` of the programs that it runs. A GPU needs several pipelines to capture one.
+ways_to_run <- function(gpu_share, captured_share, cpu_share = 1) {
+  # In double precision a captured function is only called afresh, so a few programs do.
+  cpu <- data.frame(
+    way = c("eager", "captured", "eager", "captured", "ggml graph"),
+    precision = c("f64", "f64", "f32", "f32", "f32"), share = cpu_share * c(1, 0.1, 1, 1, 1)
   )
-  ways <- ways[ways$way != "ggml graph" | ways$precision == "f32", ]
-  if (gpu_share > 0) {
-    share <- c(gpu_share, gpu_share, captured_share, captured_share)
-    way <- c("eager", "graph mode", "captured", "ggml graph")
-    ways <- rbind(ways, data.frame(way, precision = "f32", device = "gpu", share))
-  }
-  ways
+  gpu <- data.frame(
+    way = c("eager", "graph mode", "captured", "ggml graph"), precision = "f32",
+    share = rep(c(gpu_share, captured_share), each = 2L), device = "gpu"
+  )
+  ways <- rbind(merge(cpu, data.frame(device = cpu_settings()$available)), gpu)
+  ways[ways$share > 0, ]
 }
 
 # In place of ag_capture().
@@ -72,7 +71,7 @@ package_results <- function(program, way) {
   lapply(eval(program$code, variables, asNamespace("ggmlR")), as.matrix)
 }
 
-reference_results <- function(program, precision) {
+reference_results <- function(precision, program) {
   list2env(plain$precisions[[precision]], plain$precision)
   lapply(suppressWarnings(eval(program$code, program["data"], reference)), plain$value_of)
 }
@@ -106,8 +105,10 @@ failure_report <- function(seed, program, problems) {
   ))
 }
 
-# Gives `counts`, a matrix with a row for each of the `ways`, and a report for each of `failures`.
-run_programs <- function(seeds, ways) {
+# Gives how many programs were `done` within the `seconds`, their `counts` for each of the `ways`,
+# and a report for each of the `failures`.
+run_programs <- function(seeds, ways, seconds = Inf) {
+  deadline <- proc.time()[["elapsed"]] + seconds
   jit <- compiler::enableJIT(0L) # compiling a program takes far longer than running it
   before <- list(way = "eager", precision = "f64", device = cpu_settings()$instruction_set)
   on.exit({
@@ -119,16 +120,19 @@ run_programs <- function(seeds, ways) {
   counts <- matrix(0, nrow(ways), 4L, dimnames = list(labels, columns))
   rows <- lapply(seq_along(labels), \(i) as.list(ways[i, ]))
   failures <- character()
+  done <- 0L
   for (seed in seeds) {
+    if (proc.time()[["elapsed"]] > deadline) break
     program <- random_program(seed)
+    fits <- (ways$way == "ggml graph") == is_graph_seed(seed)
+    chosen <- which(fits & stats::runif(1L) < ways$share)
     expected <- withCallingHandlers(
-      sapply(c("f32", "f64"), reference_results, program = program, simplify = FALSE),
+      Map(reference_results, unique(ways$precision[chosen]), list(program)),
       error = \(error) message(failure_report(seed, program, "the reference fails"))
     )
     elements <- lapply(expected, count_elements)
     problems <- NULL
-    fits <- (ways$way == "ggml graph") == is_graph_seed(seed)
-    for (i in which(fits & stats::runif(1L) < ways$share)) {
+    for (i in chosen) {
       way <- rows[[i]]
       problem <- tryCatch(
         difference(package_results(program, way), expected[[way$precision]]),
@@ -138,6 +142,7 @@ run_programs <- function(seeds, ways) {
       problems <- c(problems, sprintf("%s: %s", labels[i], problem))
     }
     if (length(problems) > 0L) failures <- c(failures, failure_report(seed, program, problems))
+    done <- done + (length(chosen) > 0L)
   }
-  list(counts = counts, failures = failures)
+  list(done = done, counts = counts, failures = failures)
 }
