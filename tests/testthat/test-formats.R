@@ -85,6 +85,7 @@ save_to_full_disk <- function(names, folder) {
   # The disk fills at each of a file's last bytes, where R does not notice.
   save <- getFromNamespace("save_atomically", "ggmlR")
   for (count in 440:480) report(save(as.raw(sample(255, count, TRUE)), file.path(folder, count)))
+  invisible(gc()) # it warns of a connection that was left open
 }
 
 test_that("a disk that fills up is an error, which leaves the previous file and no other", {
@@ -99,12 +100,12 @@ test_that("a disk that fills up is an error, which leaves the previous file and 
   }
   before <- lapply(paths, bytes_of)
   script <- withr::local_tempfile(lines = c(
-    "library(ggmlR)", deparse(call("source", test_path("helper-formats.R"))),
+    "library(ggmlR)", "options(warn = 1)", deparse(call("source", test_path("helper-formats.R"))),
     deparse(as.call(list(save_to_full_disk, names, folder)))
   ))
   rscript <- paste(shQuote(c(file.path(R.home("bin"), "Rscript"), script)), collapse = " ")
   withr::local_envvar(R_LIBS = paste(.libPaths(), collapse = ":"), R_TESTS = "")
-  outcomes <- system(paste("trap '' XFSZ; ulimit -f 1;", rscript), intern = TRUE)
+  outcomes <- system(paste("trap '' XFSZ; ulimit -f 1;", rscript, "2>&1"), intern = TRUE)
   expect_identical(outcomes[seq_along(names)], rep("refused", length(names)))
   expect_identical(lapply(paths, bytes_of), before)
 

@@ -138,10 +138,12 @@ c_power <- function(x, p) {
   replace(x, at, Inf)^p
 }
 
+# It jumps at 0^-p, where a negative base meets a whole exponent, and at NaN^0 and 1^NaN.
 power <- broadcasting(function(a, b) {
   v <- c_power(a$v, b$v)
-  is_open <- (may_be_zero(a) & b$v - b$e < 0) | (is.finite(v) & abs(v) > precision$huge / 4) |
-    (b$e > 0 & a$v <= a$e) | is.infinite(b$v)
+  has_jump <- (may_be_zero(a) & b$v - b$e < 0) | (b$e > 0 & (is.na(a$v) | a$v <= a$e)) |
+    (!is.finite(b$v) & abs(abs(a$v) - 1) <= a$e)
+  is_open <- has_jump | (is.finite(v) & abs(v) > precision$huge / 4)
   steps <- 5 + abs(b$v) + 8 * pmin.int(abs(log(abs(v))), 800)
   rounded(v, spread(v, c_power, a, b), steps, is_open = which(is_open))
 })
