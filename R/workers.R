@@ -116,14 +116,28 @@ gather_replies <- function(workers, action, arguments) {
   replies
 }
 
-# The values of `fn` for `requests` on those nodes; none if a connection fails.
+# The values of `fn` for `requests` on those nodes, without those that a failure took.
 exchange <- function(workers, ranks, requests, fn) {
+  if (inherits(workers$cluster, "miraiCluster")) {
+    return(exchange_with_daemons(attr(workers$cluster, "id"), requests, fn))
+  }
   is_live <- !workers$is_lost[ranks]
-  # With no daemon left, mirai would wait for a new one.
-  is_mirai <- inherits(workers$cluster, "miraiCluster")
-  if (is_mirai && mirai::status(workers$cluster)$connections == 0L) is_live[] <- FALSE
   nodes <- structure(workers$nodes[ranks[is_live]], class = "cluster")
   tryCatch(parallel::clusterApply(nodes, requests[is_live], fn), error = \(error) NULL)
+}
+
+# Not through `parallel`, which would wait for ever if the last daemon died before it was reached.
+exchange_with_daemons <- function(profile, requests, fn) {
+  has_daemons <- function() mirai::status(profile)$connections > 0L
+  tasks <- lapply(if (has_daemons()) requests, function(request) {
+    mirai::mirai(fn(request), .args = list(fn = fn, request = request), .compute = profile)
+  })
+  pause <- 2e-5 # seconds; it grows slowly, and so adds little to a short wait or a long one
+  while (any(vapply(tasks, mirai::unresolved, NA)) && has_daemons()) {
+    Sys.sleep(pause <- min(pause * 1.05, 0.05))
+  }
+  lapply(Filter(mirai::unresolved, tasks), mirai::stop_mirai)
+  Filter(Negate(mirai::is_error_value), lapply(tasks, mirai::collect_mirai))
 }
 
 # A socket may hold replies to a round that was broken off, which would be taken for those of the

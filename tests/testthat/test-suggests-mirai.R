@@ -14,6 +14,6 @@ test_on("cpu", "dp_train() runs on daemons, names one that dies, and resumes", {
   cluster <- local_cluster(2L, "mirai")
   expect_equal(noisy_run(cluster = cluster, n_gpu = 3), noisy_run(n_gpu = 3), tolerance = 1e-4)
   expect_survival(cluster)
-  parallel::clusterCall(cluster, options, die_at = 2)
-  for (again in 1:2) expect_refusal(noisy_run(cluster = cluster), class = "ggmlR_error_worker")
+  tools::pskill(parallel::clusterCall(cluster, Sys.getpid)[[1L]], tools::SIGKILL)
+  expect_refusal(noisy_run(cluster = cluster), "worker 1, worker 2", class = "ggmlR_error_worker")
 })
