@@ -26,7 +26,7 @@
 
 // ---- conditions.c ----
 
-// The R function being served. Every entry point sets it, and error messages begin with it.
+// The R function being served. Entry points that can fail set it, and error messages begin with it.
 extern const char *caller;
 void set_caller(SEXP name);
 
@@ -230,6 +230,9 @@ void clear_gradients(SEXP params);
 
 // Checks that `params` is a list of tensors, and gives its length.
 int count_parameters(SEXP params);
+
+// Their serial numbers, which R can match in linear time.
+SEXP serials_of(SEXP params);
 
 // ---- optimizer.c ----
 

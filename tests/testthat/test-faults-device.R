@@ -52,7 +52,7 @@ for (calls in if (is_long_run()) 0:15 else c(2L, 5L, 8L)) {
     seen <- on_strict_driver(calls, variables = c(VK_INSTANCE_LAYERS = ""), work = \(driver, calls) {
       ag_device("gpu")
       ag_graph_mode(TRUE)
-      net <- ag_linear(2, 1)
+      net <- ag_sequential(ag_linear(2, 1))
       optimizer <- optimizer_adam(net$parameters())
       loss <- \(x) mean(net$forward(x))
       step <- ag_capture_step(loss, optimizer = optimizer)
@@ -71,7 +71,7 @@ for (calls in if (is_long_run()) 0:15 else c(2L, 5L, 8L)) {
       uses <- c(uses, \() ag_save_model(net, path), \() serialize(net, NULL))
       later <- lapply(uses, \(use) tryCatch(use(), error = identity))
       ag_device("cpu")
-      restored <- ag_load_model(path, \() ag_linear(2, 1))
+      restored <- ag_load_model(path, \() ag_sequential(ag_linear(2, 1)))
       list(errors = c(list(first), later), saved = saved, restored = ag_state_dict(restored))
     })
     for (error in seen$errors) expect_refusal(stop(error), "lost", class = "ggmlR_error_device")
@@ -102,6 +102,28 @@ test_that("an interrupt ends the wait for a GPU that does not answer, and the wo
   expect_gt(seen$count, 64)
   expect_identical(seen$total, seen$count)
 })
+
+# Each pipeline takes lavapipe a twentieth of a second.
+if (is_long_run()) {
+  test_that("pipelines that no recording holds are destroyed, and the others still work", {
+    seen <- on_strict_driver(function(driver) {
+      ag_device("gpu")
+      kept <- ag_capture(\(x) exp(x) + x)
+      kept(x = 0)
+      counts <- vapply(1:1200, FUN.VALUE = 0L, function(i) {
+        ops <- list(sin, cos, tanh, abs)[1L + i %/% 4^(0:5) %% 4]
+        f <- ag_capture(\(x) Reduce(\(y, op) op(y), ops, x))
+        stopifnot(abs(f(x = 1) - Reduce(\(y, op) op(y), ops, 1)) < 1e-5)
+        ag_capture_free(f)
+        driver("count_pipelines", 0)
+      })
+      list(counts = counts, value = kept(x = 1))
+    })
+    expect_identical(max(seen$counts), 1024L)
+    expect_lt(seen$counts[1200L], 200L)
+    expect_close(seen$value, exp(1) + 1, 1e-5)
+  })
+}
 
 test_on("graph", "R exits cleanly with live GPU objects, queued work and a recording in progress", {
   exit <- function() {
