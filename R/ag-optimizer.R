@@ -134,7 +134,7 @@ new_optimizer <- function(type, params, settings, accumulate_steps, average) {
 # An optimizer that was saved or sent apart from its model has copies of the parameters, which no
 # loss reaches. Its first step in another process looks for that.
 warn_if_parted <- function(params, grads) {
-  if (length(params) > 0L && all(lengths(.Call(ffi_gradient_tensors, params, grads)) == 0L)) {
+  if (length(params) > 0L && is.null(unlist(.Call(ffi_gradient_tensors, params, grads)))) {
     warning(warningCondition(class = "ggmlR_warning_parted", paste(
       "none of the optimizer's parameters has a gradient. If it was saved or sent apart from its",
       "model, it holds copies of them: put both in one list"

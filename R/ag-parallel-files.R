@@ -31,7 +31,8 @@ progress_to_resume <- function(checkpoint, resume, replicas, items, iterations) 
   }
   saved <- read_progress(checkpoint)
   as_saved <- \(count) sprintf("%d, as in the checkpoint", count)
-  check(is.null(replicas) || replicas == saved$replicas, replicas, as_saved(saved$replicas), "n_gpu")
+  replicas <- replicas %||% saved$replicas
+  check(replicas == saved$replicas, replicas, as_saved(saved$replicas), "n_gpu")
   check(items == saved$items, items, as_saved(saved$items), "the length of data")
   is_ahead <- iterations >= saved$iteration
   check(is_ahead, iterations, paste("at least", as_saved(saved$iteration)), "n_iter")

@@ -72,9 +72,13 @@ dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target
     replicas = n_gpu %||% saved$replicas %||% default_replicas(cluster),
     first_random_state = saved$first_random_state %||% random_state()
   )
-  workers <- if (!is.null(cluster)) new_workers(cluster)
-  on.exit(if (!is.null(workers)) dismiss_workers(workers))
-  crew <- if (is.null(workers)) local_crew(job) else cluster_crew(job, workers)
+  if (is.null(cluster)) {
+    crew <- local_crew(job)
+  } else {
+    workers <- new_workers(cluster)
+    on.exit(dismiss_workers(workers))
+    crew <- cluster_crew(job, workers)
+  }
   first <- crew$first
   optimizer <- optimizer_adam(first$params, lr)
   if (!is.null(saved)) restore_progress(saved, first, optimizer)
@@ -85,11 +89,10 @@ dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target
   history <- c(saved$loss_history, numeric(n_iter - done))
   for (iteration in done + seq_len(n_iter - done)) {
     history[iteration] <- train_once(crew, optimizer, iteration, job$replicas, max_norm)
-    is_due <- \(every) iteration == 1L || iteration %% every == 0
-    if (!is.null(checkpoint) && (is_due(checkpoint_every) || iteration == n_iter)) {
+    if (!is.null(checkpoint) && is_due(iteration, c(checkpoint_every, n_iter))) {
       save_progress(checkpoint, job, crew, optimizer, history[seq_len(iteration)])
     }
-    if (verbose > 0 && is_due(verbose)) {
+    if (verbose > 0 && is_due(iteration, verbose)) {
       cat(sprintf("[dp_train] iter %d / %d  loss = %.6f\n", iteration, n_iter, history[iteration]))
     }
   }
@@ -111,6 +114,8 @@ item_loss <- function(loss_fn, forward_fn, target_fn) {
 default_replicas <- function(cluster) {
   if (is.null(cluster)) max(1L, ggml_vulkan_device_count()) else length(cluster)
 }
+
+is_due <- function(iteration, periods) iteration == 1L || any(iteration %% periods == 0)
 
 # Gives the mean loss.
 train_once <- function(crew, optimizer, iteration, replicas, max_norm) {

@@ -3,9 +3,7 @@
 
 # Evaluates `expr` with `place` as the current device. Unlike ag_device(), it keeps the recordings.
 with_place <- function(place, expr) {
-  before <- .Call(ffi_enter_place, if (is.numeric(place)) place_at_hand(place) else place)
-  on.exit(.Call(ffi_leave_place, before))
-  expr
+  .External2(ffi_with_place, if (is.numeric(place)) place_at_hand(place) else place)
 }
 
 # A model that was compiled for a GPU may have travelled to a process that has none.

@@ -18,7 +18,9 @@ models <- list(
 
 mlp_maker <- function(width) {
   force(width)
-  \() ag_sequential(ag_linear(64, width, "relu"), ag_linear(width, width, "relu"), ag_linear(width, 64))
+  \() ag_sequential(
+    ag_linear(64, width, "relu"), ag_linear(width, width, "relu"), ag_linear(width, 64)
+  )
 }
 
 # Milliseconds for one of the `count` that `run(count)` does, without what it spends only once.

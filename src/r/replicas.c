@@ -1,7 +1,7 @@
 // Gradients as tensors, which data-parallel training sends and averages without widening them.
 #include "r/glue.h"
 
-// For each parameter, the tensor behind its entry in `grads`, or NULL.
+// For each parameter, the tensor that an optimizer's step would take from `grads`, or NULL.
 SEXP ffi_gradient_tensors(SEXP params, SEXP grads) {
   caller = "$step";
   int count = count_parameters(params);

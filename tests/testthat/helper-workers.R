@@ -25,8 +25,8 @@ in_script <- function(code) eval(substitute(code), new.env(parent = globalenv())
 
 # ---- What travels ----
 
-# `make()` gives an object, which has been used, and `use()` gives numbers and changes it. Those
-# that `record` come last, because they attach the package to the worker.
+# `make()` gives an object, and `use()` gives numbers from it and changes it. Captured functions
+# come last, because they attach the package on the worker.
 travellers <- in_script({
   x <- matrix(c(0.5, -1, 2, 0.25, 1.5, -0.75), 3)
   rows <- rbind(t(x), t(x) / 2)

@@ -143,10 +143,8 @@ for (type in c("PSOCK", "FORK")) {
 test_on("fast", "a dead worker does not block one that has a large reply waiting", {
   cluster <- local_cluster(2L, "FORK")
   parallel::clusterCall(cluster[1L], options, die_at = 1)
-  expect_refusal(
-    noisy_run(cluster = cluster, make_model = in_script(\() ag_linear(2048, 2048)), data = list(1:2048)),
-    "worker 1 (process"
-  )
+  wide <- in_script(\() ag_linear(2048, 2048))
+  expect_refusal(noisy_run(cluster = cluster, make_model = wide, data = list(1:2048)), "worker 1 (")
   expect_identical(parallel::clusterCall(cluster[2L], sum, 1, 2), list(3))
 })
 

@@ -9,12 +9,12 @@ test_that("everything works on a socket worker with no GPU, and comes back", {
   }
   expect_identical(on_worker(ggml_model_backend, travellers$`compiled model`$make()), "cpu")
 
-  recorded_by <- in_script(function(f) {
-    f(x = diag(3)[, 1:2])
-    ggmlR::ag_profile(f, x = diag(3)[, 1:2])
-    ls(attr(f, "captures"))
+  calls <- in_script({
+    count <- 0
+    f <- ag_capture(\(x) x * (count <<- count + 1))
+    \() c(f(x = 1), f(x = 1))
   })
-  expect_identical(on_worker(recorded_by, travellers$capture$make()), "x [3x2]")
+  expect_identical(list(calls(), on_worker(calls)), list(c(1, 1), c(2, 2))) # it records once again
 
   ctx <- ggml_init(no_alloc = TRUE)
   on_gpu <- in_script(function(ctx, backend) {
@@ -59,7 +59,8 @@ test_on("fast", "everything works in a future, and passes its check for pointers
 
   withr::local_options(future.globals.onReference = "error")
   expect_error(in_future(as.double, ag_param(3)), "non-exportable reference")
-  expect_identical(in_future(in_script(\(x) unserialize(x)$data), serialize(ag_param(3), NULL)), t(3))
+  from_bytes <- in_script(\(bytes) unserialize(bytes)$data)
+  expect_identical(in_future(from_bytes, serialize(ag_param(3), NULL)), t(3))
 })
 
 test_on("cpu", "what is parted from what it needs says so", {
