@@ -44,7 +44,7 @@
 #' learner$train(task)$predict(task)$confusion
 #'
 #' learner$model_fn <- function(task, n_features, n_out, pars) {
-#'   ag_sequential(ag_linear(n_features, 16, "tanh"), ag_linear(16, n_out))
+#'   ggmlR::ag_sequential(ggmlR::ag_linear(n_features, 16, "tanh"), ggmlR::ag_linear(16, n_out))
 #' }
 #' learner$train(task)$predict(task)$score()
 #' @name mlr_learners_ggml

@@ -94,7 +94,7 @@ engine_modes <- list(
 
 register_engine <- function(...) {
   for (mode in names(engine_modes)) register_engine_mode(mode)
-  # A grid from dials would otherwise drop every unit, and have activations that no layer has.
+  # A grid from dials would otherwise drop nearly all units, and have activations that we lack.
   limits <- list(dropout = list(range = c(0, 0.5)), activation = list(values = names(activations)))
   for (name in c("hidden_units", "epochs", "dropout", "activation", "learn_rate")) {
     parsnip::set_model_arg(

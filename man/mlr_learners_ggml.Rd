@@ -32,7 +32,8 @@ is cross-entropy or the mean squared error. A task's weights count for sequentia
 
 Set the field \code{model_fn} to a \verb{function(task, n_features, n_out, pars)}, where \code{pars} lists the
 parameters. It gives a sequential or functional model that is not compiled, or an
-\code{\link[=ag_sequential]{ag_sequential()}}. For classes, outputs without a final softmax layer are logits.
+\code{\link[=ag_sequential]{ag_sequential()}}. For classes, outputs without a final softmax layer are logits. For parallel
+workers, which load ggmlR but do not attach it, write \verb{ggmlR::} before its functions.
 
 An \code{ag_sequential} maps \verb{[features, rows]} to logits or values. It is trained on shuffled batches
 by a captured step, so its layers must suit \code{\link[=ag_capture]{ag_capture()}}; \code{"auto"} is the CPU. Weights,
@@ -58,7 +59,7 @@ learner <- mlr3::lrn("classif.ggml", hidden_layers = 16, learning_rate = 0.02, e
 learner$train(task)$predict(task)$confusion
 
 learner$model_fn <- function(task, n_features, n_out, pars) {
-  ag_sequential(ag_linear(n_features, 16, "tanh"), ag_linear(16, n_out))
+  ggmlR::ag_sequential(ggmlR::ag_linear(n_features, 16, "tanh"), ggmlR::ag_linear(16, n_out))
 }
 learner$train(task)$predict(task)$score()
 \dontshow{\}) # examplesIf}

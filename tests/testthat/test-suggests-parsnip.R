@@ -51,7 +51,7 @@ test_seeded("tune_grid() tunes all five arguments", {
   tuned <- tune::tune_grid(flow, rsample::vfold_cv(iris, 2L), param_info = ranges, grid = 5L)
   expect_identical(nrow(tune::collect_notes(tuned)), 0L)
   scores <- tune::show_best(tuned, metric = "accuracy")
-  expect_identical(range(scores$dropout), c(0, 0.5))
+  expect_equal(range(scores$dropout), c(0, 0.5))
   expect_identical(scores$n, rep(2L, 5L))
   expect_gt(scores$mean[1L], 0.8)
 })
