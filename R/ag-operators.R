@@ -81,9 +81,7 @@ half_expm1 <- function(x) {
 # x less whole turns, which keeps the digits of pi * x.
 half_turns <- function(x) pi * (x - 2 * round(x / 2))
 
-arc_slope <- function(x) 1 / sqrt((1 - x) * (1 + x))
-
-# The formulas keep their digits near 0, and their gradients there.
+# The formulas keep their digits near 0, and their gradients there and at the ends of the domain.
 math_functions <- list(
   abs = function(x) ag_abs(x),
   sqrt = function(x) ag_sqrt(x),
@@ -115,12 +113,11 @@ math_functions <- list(
   tanpi = function(x) tan(half_turns(x)),
   sinh = function(x) half_expm1(x) - half_expm1(-x),
   cosh = function(x) 1 + half_expm1(x) + half_expm1(-x),
-  asin = function(x) with_slope(2 * atan(x / (1 + sqrt((1 - x) * (1 + x)))), x, arc_slope(x)),
-  acos = function(x) with_slope(2 * atan(sqrt((1 - x) / (1 + x))), x, -arc_slope(x)),
+  asin = function(x) 2 * atan(x / (1 + sqrt(1 - x) * sqrt(1 + x))),
+  acos = function(x) 4 * atan(sqrt(1 - x) / (sqrt(2) + sqrt(1 + x))),
   acosh = function(x) {
-    near <- ag_minimum(x, 1e9) # beyond, the square may overflow, and the last term is log(2)
-    value <- log(x) + log1p(sqrt((near - 1) * (near + 1)) / near)
-    with_slope(value, x, 1 / sqrt(x - 1) / sqrt(x + 1))
+    near <- ag_minimum(x, 1e9) # beyond, the last term is log(2)
+    log(x) + log1p(sqrt(near - 1) * sqrt(near + 1) / near)
   },
   atanh = function(x) (log1p(x) - log1p(-x)) / 2,
   asinh = function(x) {

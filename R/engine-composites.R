@@ -7,9 +7,9 @@ elu <- function(x, alpha = 1) ag_where(x > 0, x, alpha * expm1(ag_minimum(x, 0))
 
 leaky_relu <- function(x, slope) ag_where(x > 0, x, x * slope)
 
-# `value`, whose derivative with respect to `x` is declared to be `slope`.
-with_slope <- function(value, x, slope) {
-  engine_op("a derivative", "OP_WITH_DERIVATIVE", value, x, expanded(slope, sizes_of(x)))
+# `value`, which passes its gradient to `x` unchanged.
+straight_through <- function(value, x) {
+  engine_op("straight through", "OP_WITH_DERIVATIVE", value, x, expanded(1, sizes_of(x)))
 }
 
 # The root of a sum of squares. At 0 its slope is infinite, and the gradient is taken as 0.

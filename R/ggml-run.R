@@ -138,6 +138,5 @@ rounded_to <- function(x, type) {
   power <- half$smallest
   for (step in 2^half$steps) power <- ag_where(size >= power * step, power * step, power)
   size <- round(size / power * 2^half$bits) / 2^half$bits * power
-  nearest <- sign(x) * ag_where(size > half$largest, Inf, size)
-  engine_op("round", "OP_WITH_DERIVATIVE", nearest, x, expanded(1, sizes_of(x)))
+  straight_through(sign(x) * ag_where(size > half$largest, Inf, size), x)
 }

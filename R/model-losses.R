@@ -1,7 +1,7 @@
 # Losses and metrics, as functions of tensors with one sample in each column.
 
 # The gradient passes all the same, or a sample that is surely wrong would never be corrected.
-clip_probability <- function(p) with_slope(ag_clamp(p, 1e-7, 1 - 1e-7), p, 1)
+clip_probability <- function(p) straight_through(ag_clamp(p, 1e-7, 1 - 1e-7), p)
 
 # `each` gives values whose mean is the loss, so that weights can multiply them; `mean` is the
 # engine's own form for when there are none. `classes` is the length of one distribution.

@@ -45,8 +45,9 @@ NULL
 
 #' @name tensor_operators
 #' @section Differences from PyTorch:
-#' As in R, `sign(NaN)` is `NaN` and `Inf %/% 2` is `Inf`; PyTorch gives 0 and `NaN`. The gradient
-#' of `abs()` at `NaN` is `NaN`. Unlike in R, comparisons with `NaN` give 0, and `!=` gives 1.
+#' As in R, `sign(NaN)` is `NaN` and `Inf %/% 2` is `Inf`; PyTorch gives 0 and `NaN`. `sign(-0)` is
+#' -0. Where `abs()` or `acosh()` gives `NaN`, so does its gradient, as does that of a divisor of 0
+#' in `%%`. Unlike in R, comparisons with `NaN` give 0, and `!=` gives 1.
 NULL
 
 #' @name ag_mse_loss
@@ -112,7 +113,7 @@ NULL
 #' @name ggml_add
 #' @section Differences from PyTorch:
 #' Its `round()` is `ggml_round_even()`. At `NaN`, `ggml_sgn()` and the gradient of `ggml_abs()` are
-#' `NaN`, not 0. `ggml_clamp()` passes no gradient at the limits.
+#' `NaN`, not 0, and -0 is its own sign. `ggml_clamp()` passes no gradient at the limits.
 NULL
 
 #' @name ggml_relu

@@ -171,7 +171,7 @@ outcome_findings <- function(outcome, reference, inputs, difference, is_pointwis
     least <- if (!is_strict) 1 else if (is_double_precision()) 1e-295 else 1e-33
     keeps_zero_sign <- is_strict && ag_default_device() == "cpu"
     wrong <- wrong_positions(actual, doubles[[part]], singles[[part]], least, keeps_zero_sign)
-    vapply(utils::head(wrong, 30L), FUN.VALUE = "", function(at) {
+    vapply(utils::head(wrong, 8L), FUN.VALUE = "", function(at) {
       sprintf(
         "%s[%d] is %s, not %s, at %s", part, at, number_text(actual[at]),
         number_text(doubles[[part]][at]), inputs_text(inputs, at, length(actual))

@@ -32,6 +32,20 @@ test_on(all_devices, "rounding follows R", {
   }
 })
 
+test_on(real_devices, "huge numbers keep their remainders and their angles", {
+  x <- c(-1, 1) * (2^23 + 1) * 2^rep(c(0, 9, 25), each = 2L)
+  expect_close(ag_tensor(x) %% 7, x %% 7, 0)
+  expect_close(round(ag_tensor(2^127), 5), 2^127, 0)
+  expect_close(sinpi(ag_tensor(2^20 + 0.25)), sqrt(0.5))
+  angles <- outer(c(-12345677, 16777215), 2^(-24:103)) # every exponent
+  for (f in c(sin, cos)) expect_close(f(ag_tensor(angles)), f(angles))
+})
+
+test_on(recording_devices, "a recording keeps the order of its sums", {
+  f <- ag_capture(\(x, big) list(lost = x + big + -big, undefined = big * big + -(big * big)))
+  expect_all_close(f(x = 1, big = 1e30), list(0, NaN))
+})
+
 test_on(all_devices, "comparisons and logic give 0 and 1", {
   a <- matrix(c(-1, 0, 0, 2, 3, Inf), 2)
   b <- matrix(c(0, 0, 1, 2, 0, Inf), 2)

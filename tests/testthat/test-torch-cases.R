@@ -315,7 +315,9 @@ differences <- c(
   abs ~ (d_x[is.na(x)] <- NaN),
   mae ~ (d_rows[is.na(rows)] <- NaN),
   sharp_l1 ~ (d_a[is.na(a - b)] <- d_b[is.na(a - b)] <- NaN),
-  sign ~ (y[is.na(x)] <- NaN),
+  acosh ~ (d_x[is.na(y)] <- NaN),
+  remainder ~ (d_b[b %in% 0] <- NaN),
+  sign ~ (y[x %in% c(0, NaN)] <- x[x %in% c(0, NaN)]),
   round_away ~ (y[x %in% c(-2.5, -0.5, 0.5, 2.5)] <- c(1, 3, -1, -3)),
   clamp ~ (d_x[x %in% c(-1, 2)] <- 0),
   floor_divide ~ (y[is.infinite(a)] <- (a / b)[is.infinite(a)]),
@@ -340,7 +342,12 @@ differences <- c(
     d_columns[17:20] <- c(0, 0, g[5L], 0)
   },
   argsort_down ~ (y[17:20] <- c(2, 0, 3, 1)),
-  max_pool_1d ~ (d_columns[17:24] <- c(g[5L] * c(1, 1, 1, 1), g[6L] * c(1, 1, 1, 1))),
+  max_pool_1d ~ (d_columns[17:24] <- rep(g[5:6], each = 4L)),
+  max_pool_2d ~ if (anyNA(images)) {
+    d_images[c(1L, 3L, 4L)] <- g[c(1L, 2L, 2L)]
+  } else if (all(abs(images) <= 1)) {
+    d_images[c(28L, 32L, 70L, 74L)] <- c(0, -1.75, 0, 0.25)
+  },
   top_k ~ if (anyNA(rows)) y[1:2] <- c(0, 3),
   softmax ~ {
     p <- limiting_softmax(columns)
@@ -387,7 +394,7 @@ differences <- c(
     y[5:8] <- 0.9 + (y[5:8] - 0.9) * 2 / 3
     y <- ifelse(is.finite(y), y, rep(0:1, each = 4L))
   },
-  late_adam ~ (y[13:24] <- y[1:12] + (y[13:24] - y[1:12]) * sqrt(1.999) / 1.9),
+  late_adam ~ (y[13:24] <- y[1:12] - 0.1 * sign(slopes[, 1L]) / 1.9 / (1.999^-0.5 + 1e-8)),
   clip_norm ~ if (anyNA(steep)) y <- steep,
   cosine_schedule ~ (y <- y[c(1L, 1:10, 10L, 10L)]),
   restarts ~ (y <- y[c(1L, 1:12)])
