@@ -7,6 +7,8 @@ elu <- function(x, alpha = 1) ag_where(x > 0, x, alpha * expm1(ag_minimum(x, 0))
 
 leaky_relu <- function(x, slope) ag_where(x > 0, x, x * slope)
 
+hard_sigmoid <- function(x) ag_clamp((x + 3) / 6, 0, 1)
+
 # `value`, which passes its gradient to `x` unchanged.
 straight_through <- function(value, x) {
   engine_op("straight through", "OP_WITH_DERIVATIVE", value, x, expanded(1, sizes_of(x)))

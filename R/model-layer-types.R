@@ -11,8 +11,6 @@ layer_type <- function(forward, shape = \(step) step$input, layouts = \(step) li
   as.list(environment())
 }
 
-hard_sigmoid <- function(x) ag_clamp((x + 3) / 6, 0, 1)
-
 activations <- list(
   linear = identity,
   relu = function(x) ag_relu(x),

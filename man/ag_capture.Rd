@@ -75,7 +75,8 @@ vectors, unlisted constants, and R's random numbers. Assignments to R's variable
 such as \code{optimizer$lr} happen only while it is recorded: make them, and call \code{\link[=ag_train]{ag_train()}} and
 \code{\link[=ag_eval]{ag_eval()}}, between calls.
 
-A switch of device releases every recording; the next call records again.
+A switch of device releases every recording; the next call records again. So does a function
+that was saved or sent to a \link[=clusters]{worker}.
 }
 
 \examples{

@@ -14,7 +14,11 @@ dp_train(
   n_iter = 10L,
   lr = 0.001,
   max_norm = Inf,
-  verbose = 10L
+  verbose = 10L,
+  cluster = NULL,
+  checkpoint = NULL,
+  checkpoint_every = 100L,
+  resume = FALSE
 )
 }
 \arguments{
@@ -29,9 +33,10 @@ dp_train(
 
 \item{target_fn}{A function that gives an item's target. By default, the item itself.}
 
-\item{n_gpu}{The number of replicas. By default, that of GPUs, and at least 1.}
+\item{n_gpu}{The number of replicas. By default, that of the checkpoint that is resumed, of the
+workers, or of GPUs, and at least 1.}
 
-\item{n_iter}{The number of updates.}
+\item{n_iter}{The number of updates, with those before a checkpoint.}
 
 \item{lr}{Adam's learning rate.}
 
@@ -39,6 +44,17 @@ dp_train(
 
 \item{verbose}{Prints the loss at the first iteration and at every \code{verbose}th; \code{TRUE} is 10, and
 \code{FALSE} prints nothing.}
+
+\item{cluster}{A result of \code{\link[parallel:makeCluster]{parallel::makeCluster()}}, \code{parallelly::makeClusterPSOCK()} or
+\code{mirai::make_cluster()}.}
+
+\item{checkpoint}{A file for the weights, the optimizer's state, the history and the random
+state. It must not exist, unless it is resumed. It is replaced only by a whole new one.}
+
+\item{checkpoint_every}{It is written at every such iteration, and at the first and the last.}
+
+\item{resume}{Whether to go on from \code{checkpoint}. With the same other arguments, the result is
+that of an unbroken run.}
 }
 \value{
 A list of \code{params} and \code{model}, which are the first replica's, and \code{loss_history}, the
@@ -47,13 +63,27 @@ mean loss of each iteration.
 \description{
 Trains copies of one model, each on its own item of \code{data}, and applies their mean gradient with
 Adam. The result is that of one model trained on the mean of their losses, except that each
-replica keeps its own running statistics.
+replica keeps its own running statistics. Each pass draws from a seed of its own, which comes
+from this session's generator, so the result does not depend on where the replicas are.
 }
 \details{
 One replica trains on the current device. More are dealt out to the GPUs in turn, or stay on the
-CPU if there is none. Their gradients meet in host memory, so this pays only where an item's
-work is large beside the model's size.
+CPU if there is none. Their gradients meet on one device, so this pays only where an item's work
+is large beside the model's size.
 }
+\section{On a cluster}{
+
+The replicas are dealt out to the workers in turn, and stay there with their items. In each
+iteration this session sends the weights, receives the gradients, and updates.
+
+A worker uses one device: a GPU if it has one and \code{\link[=ag_device]{ag_device()}} is \code{"gpu"} there or here, and
+else the CPU, in this session's precision. Workers on one machine share out its GPUs and cores.
+They need this version of ggmlR, and any global variables that the functions use: see \link{clusters}.
+
+A worker that dies gives an error of class \code{ggmlR_error_worker}, which names it. The others stay
+usable. A checkpoint resumes on any number of workers, or on none.
+}
+
 \examples{
 data <- lapply(1:4, \(i) list(x = matrix(i), y = matrix(2 * i)))
 result <- dp_train(

@@ -20,7 +20,7 @@ generator, so \code{\link[=set.seed]{set.seed()}} fixes every result. An array o
 \section{Errors}{
 
 Errors inherit from \code{ggmlR_error}, and from one of \code{ggmlR_error_argument}, \verb{_shape}, \verb{_memory},
-\verb{_device}, \verb{_freed}, \verb{_capture} and \verb{_file}.
+\verb{_device}, \verb{_freed}, \verb{_capture}, \verb{_file} and \verb{_worker}.
 }
 
 \section{Environment variables}{

@@ -94,10 +94,10 @@ parsnip are both loaded, in either order. It calls the two functions here, which
 \details{
 \code{mlp()}'s \code{hidden_units} is \code{hidden_layers} here, and may be a vector. \code{epochs}, \code{dropout},
 \code{activation} and \code{learn_rate} keep their names, and all five can be tuned. The others are
-arguments of \code{set_engine()}. The engine has no \code{penalty}, and takes no case weights.
+arguments of \code{set_engine()}. \code{penalty} has no effect, and case weights are refused.
 
-A formula's factors are one-hot coded. Neither the predictors nor the outcome are scaled: use a
-recipe for that.
+A formula's factors are one-hot coded, for which parsnip must be attached. Neither the predictors
+nor the outcome are scaled: use a recipe for that.
 }
 \examples{
 \dontshow{if (requireNamespace("parsnip", quietly = TRUE)) (if (getRversion() >= "3.4") withAutoprint else force)(\{ # examplesIf}

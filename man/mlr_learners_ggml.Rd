@@ -32,7 +32,8 @@ is cross-entropy or the mean squared error. A task's weights count for sequentia
 
 Set the field \code{model_fn} to a \verb{function(task, n_features, n_out, pars)}, where \code{pars} lists the
 parameters. It gives a sequential or functional model that is not compiled, or an
-\code{\link[=ag_sequential]{ag_sequential()}}. For classes, outputs without a final softmax layer are logits.
+\code{\link[=ag_sequential]{ag_sequential()}}. For classes, outputs without a final softmax layer are logits. For parallel
+workers, which load ggmlR but do not attach it, write \verb{ggmlR::} before its functions.
 
 An \code{ag_sequential} maps \verb{[features, rows]} to logits or values. It is trained on shuffled batches
 by a captured step, so its layers must suit \code{\link[=ag_capture]{ag_capture()}}; \code{"auto"} is the CPU. Weights,

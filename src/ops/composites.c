@@ -18,11 +18,10 @@ EXPANSION(expand_gelu) {
   return multiply(x[0], unary(OP_SIGMOID, multiply(x[0], factor)));
 }
 
-// Where x is neither positive nor negative it is 0 or NaN, which stays. Adding 0 turns -0 into 0.
+// Where x is neither positive nor negative it is its own sign: 0 or NaN.
 EXPANSION(expand_sign) {
   Node *zero = number(x[0], 0);
-  Node *not_positive =
-      choose(greater(zero, x[0]), number(zero, -1), add(unary(OP_DETACH, x[0]), zero));
+  Node *not_positive = choose(greater(zero, x[0]), number(zero, -1), unary(OP_DETACH, x[0]));
   return choose(greater(x[0], zero), number(zero, 1), not_positive);
 }
 

@@ -112,3 +112,13 @@ test_that("windows and weights that do not fit are refused", {
   expect_refusal(pooled(x, "max", image_window(5)), "a window of 5 does not fit in 4")
   expect_refusal(convolved(x, x, NULL, image_window(3)), "must be 3 x 2 x 1, not 4 x 2 x 1")
 })
+
+test_on("gpu", "a window too large for a software GPU's loops is refused", {
+  largest <- \(side) max_pool(seq_len(side^2), c(1, side, side), side, 1)
+  expect_close(largest(244), 244^2)
+  if (vulkan_devices()$is_software[1L]) {
+    expect_refusal(as.matrix(largest(257)), "too large for a software GPU")
+  } else {
+    expect_close(largest(257), 257^2)
+  }
+})
