@@ -1,4 +1,4 @@
-# Sections for other help pages. tests/testthat/test-torch-cases.R pins each difference.
+# Sections for other help pages. tests/testthat/test-torch-cases.R pins our values.
 
 #' Agreement with PyTorch
 #'
@@ -69,6 +69,11 @@ NULL
 #' There the running variance is the unbiased one, and a batch that is not finite spoils the running
 #' statistics; here it leaves them as they were. PyTorch's RMS norm has no `beta`, and a smaller
 #' default `eps`. In f32, entries above 1e19 overflow the variance, and normalize to 0.
+NULL
+
+#' @name ag_dropout
+#' @section Differences from PyTorch:
+#' A dropped element is 0 even if it was `NaN` or infinite. There it is `NaN`.
 NULL
 
 #' @name ag_flash_attention

@@ -352,6 +352,7 @@ CASES = dict(
     image_batch_norm=lambda images: batch_norm(images),
     running_statistics=lambda rows: running_statistics(rows),
     dropout=lambda: F.dropout(torch.full([200], 3.0), 0.25).unique(),
+    dropped_nan=lambda: F.dropout(torch.full([200], nan), 0.25).isnan().all(),
     embedding=lambda picks: F.embedding(picks, weight(3, 2)),
     lstm_cell=lambda rows, state: recurrent(nn.LSTMCell, rows, (state, state * 2)),
     gru_cell=lambda rows, state: recurrent(nn.GRUCell, rows, state),

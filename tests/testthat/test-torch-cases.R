@@ -270,6 +270,7 @@ procedures <- c(
   dropout ~ sort(unique(as.double(
     model(ag_tensor(rep(3, 200)), 1, ggml_layer_dropout, 0.25, stochastic = TRUE)
   ))),
+  dropped_nan ~ all(is.na(as.double(ag_dropout(0.25)$forward(rep(NaN, 200))))),
   sgd ~ descend(optimizer_sgd, slopes),
   momentum ~ descend(optimizer_sgd, slopes, momentum = 0.9),
   adam ~ descend(optimizer_adam, slopes),
@@ -389,6 +390,7 @@ differences <- c(
     y <- -mean(c(labels) * log(p[, 1L]) + (1 - c(labels)) * log(p[, 2L]))
     d_chances <- ((1 - labels) / p[, 2L] - labels / p[, 1L]) / 12
   },
+  dropped_nan ~ (y <- 0),
   blind_attention ~ (y <- rep(rowMeans(labels), 3L)),
   running_statistics ~ {
     y[5:8] <- 0.9 + (y[5:8] - 0.9) * 2 / 3
