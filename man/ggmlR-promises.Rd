@@ -34,9 +34,10 @@ sum in f32. NaN and infinities pass through ops as in PyTorch, unless a help pag
 A request past one of these is refused before any work is done.\tabular{ll}{
    what \tab at most \cr
    axes of a tensor \tab 6 \cr
-   elements of a tensor \tab 2^48, and what memory holds \cr
+   elements of a tensor \tab 2^48 \cr
+   one tensor, or one plan's working memory, on the CPU \tab the memory of the machine or container \cr
    one tensor, or one plan's working memory, on a GPU \tab 4 GB, or the driver's limit if less \cr
-   an axis that f32 indices refer to \tab 2^24 \cr
+   an axis that is indexed or searched for its maximum, in f32 \tab 2^24 \cr
    a side of a tensor that is read as an R matrix \tab 2^31 - 1 \cr
 }
 

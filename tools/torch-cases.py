@@ -123,7 +123,8 @@ def affine(norm, x):
 
 def batch_norm(x, training=True):
     size = x.shape[1]
-    return F.batch_norm(x, torch.zeros(size), torch.ones(size), weight(size), weight(size), training)
+    running = torch.zeros(size), torch.ones(size)
+    return F.batch_norm(x, *running, weight(size), weight(size), training)
 
 
 def running_statistics(x):
@@ -388,7 +389,7 @@ CASES = dict(
                                         momentum=0.5, centered=True),
     lerp=lambda rows, others: torch.lerp(others, rows, 0.25).detach(),
     copy=lambda rows, others: others.detach().copy_(rows.detach()),
-    table=lambda labels, picks: torch.zeros(4, 4).index_copy(0, picks.new([2, 3, 0]), labels)[picks],
+    table=lambda labels, picks: (labels * 0).index_copy(0, picks.new([2, 1, 0]), labels)[picks],
     clip_norm=lambda steep: clipped(nn.utils.clip_grad_norm_, steep),
     clip_value=lambda steep: clipped(nn.utils.clip_grad_value_, steep),
     step_schedule=lambda: schedule(schedulers.StepLR, 5, 0.5),
