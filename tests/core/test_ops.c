@@ -125,8 +125,9 @@ static void test_elementwise(Op op, Fill first) {
                                         {SHAPE(37, 29), SHAPE(37, 29), SHAPE(1)},
                                         {SHAPE(1, 131), SHAPE(5), SHAPE(5, 131)},
                                         {SHAPE(3, 1, 17, 2), SHAPE(3, 19, 1, 2), SHAPE(1, 19, 17)}};
+  Fill second = op == OP_REMAINDER ? POSITIVE : SIGNED; // its jumps crowd near a divisor of 0
   for (int i = 0; i < LENGTH_OF(shapes); i++) {
-    run((Case){op, NO_ATTRIBUTES, {shapes[i][0], shapes[i][1], shapes[i][2]}, {first}});
+    run((Case){op, NO_ATTRIBUTES, {shapes[i][0], shapes[i][1], shapes[i][2]}, {first, second}});
   }
   if (op_table[op].kind != KIND_ELEMENTWISE) return;
   // Every special value against every other.
