@@ -52,7 +52,7 @@ SEXP as_plain_numeric(SEXP x, const char *argument) {
 // NaN unless `x` is one number.
 static double single_number(SEXP x) {
   bool is_single =
-      (TYPEOF(x) == REALSXP || TYPEOF(x) == INTSXP) && XLENGTH(x) == 1 && !Rf_isFactor(x);
+      (TYPEOF(x) == REALSXP || TYPEOF(x) == INTSXP) && XLENGTH(x) == 1 && !Rf_isObject(x);
   return is_single ? Rf_asReal(x) : NAN;
 }
 
