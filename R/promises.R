@@ -7,7 +7,8 @@
 #' R's `.Random.seed` is the whole random state. After the same [set.seed()], a program gives
 #' identical bits on the same version, device and instruction set, at any number of threads; on a
 #' GPU, with the same driver too. Across those, and between eager and captured runs, results differ
-#' by rounding.
+#' by rounding. One case is left open: which column wins when [ag_set_rows()] gets an index twice
+#' on a GPU, where it cannot refuse that.
 #'
 #' @section Precision:
 #' | device | arithmetic | below 1e-38 |
@@ -17,7 +18,7 @@
 #' | GPU | f32, also for tensors stored as f16 or bf16 | may be zero |
 #'
 #' f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units, which
-#' sum in f32. NaN and infinities pass through ops as in PyTorch, unless a help page says otherwise.
+#' sum in f32. NaN and infinities pass through ops as [in PyTorch][pytorch_agreement].
 #' `NA` is a NaN, and may come back as either. A GPU may drop the sign of a zero.
 #'
 #' @section Limits:
