@@ -67,10 +67,14 @@ test_on(cpu_devices, "wherever an interrupt lands, the modes are restored and no
       \() repeat ggmlR:::with_own_tape(ggmlR:::with_place("f64", with_grad_tape(NULL))),
       \() repeat for (state in states) ag_load_state_dict(net, state)
     )
+    # Not system(), which ignores the signal while it runs.
+    sender <- pipe(sprintf("while read x; do sleep 0.005; kill -INT %d; done", Sys.getpid()), "w")
+    on.exit(close(sender))
     before <- ggmlR:::modes()
     vapply(rep_len(loops, count), FUN.VALUE = NA, function(loop) {
       tryCatch(interrupt = identity, {
-        system(sprintf("(sleep 0.01; kill -INT %d)", Sys.getpid()), wait = FALSE)
+        writeLines("", sender)
+        flush(sender)
         loop()
       })
       now <- replace(ggmlR:::modes(), "writes", before["writes"])
