@@ -132,10 +132,10 @@ over <- broadcasting(function(a, b) {
   rounded(v, spread(v, `/`, a, b), 3, is_open = may_be_zero(b))
 })
 
-# R's own power gives NaN for -Inf, where C's does not.
+# R's own power gives NaN where a negative base meets an infinity, and C's does not.
 c_power <- function(x, p) {
-  at <- which(x == -Inf & p != round(p))
-  replace(x, at, Inf)^p
+  at <- which((x == -Inf & p != round(p)) | is.infinite(p))
+  replace(x, at, abs(x[at]))^p
 }
 
 # It jumps at 0^-p, where a negative base meets a whole exponent, and at NaN^0 and 1^NaN.
