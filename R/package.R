@@ -11,7 +11,7 @@
 #'
 #' @section Errors:
 #' Errors inherit from `ggmlR_error`, and from one of `ggmlR_error_argument`, `_shape`, `_memory`,
-#' `_device`, `_freed`, `_capture` and `_file`.
+#' `_device`, `_freed`, `_capture`, `_file` and `_worker`.
 #'
 #' @section Environment variables:
 #' They are read when the package loads.
@@ -40,7 +40,11 @@
   .Call(ffi_set_cache_folder, path.expand(folder))
 
   if (getRversion() >= "4.3.0") registerS3method("%*%", "ag_tensor", multiply_matrices)
+
+  attach_frameworks()
 }
+
+.onUnload <- function(libpath) detach_frameworks()
 
 `%||%` <- function(x, fallback) if (is.null(x)) fallback else x
 
