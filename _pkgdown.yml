@@ -12,6 +12,9 @@ reference:
   - title: Set up
     contents:
       - ggmlR-package
+      - ggmlR-promises
+      - pytorch_agreement
+      - ggml_sitrep
       - ag_device
       - ag_graph_mode
       - ggml_set_n_threads
@@ -37,6 +40,8 @@ reference:
       - ggml_freeze_weights
   - subtitle: Use it
     contents: [ggml_predict, ggml_evaluate, evaluate, ggml_get_weights, ggml_as_layer]
+  - subtitle: With mlr3 and tidymodels
+    contents: [mlr_learners_ggml, mlp_ggml, tidy.ggmlr_parsnip_model]
 
   - title: Tensors
     desc: Write a training loop of your own.
@@ -66,7 +71,6 @@ reference:
       - ag_capture
       - ag_profile
       - ag_population
-      - dp_train
       - matches("^ag_.*_memory$")
       - ag_pass_scope
 
@@ -78,9 +82,12 @@ reference:
       - ag_gae
       - ag_soft_update
 
+  - title: Work on a cluster
+    contents: [clusters, dp_train]
+
   - title: Files
   - subtitle: Save and load
-    contents: [ends_with("_save_model"), ag_state_dict]
+    contents: [ends_with("_save_model"), ggml_marshal_model, ag_state_dict]
   - subtitle: Exchange with other programs
     contents:
       - matches("^(onnx|gguf|safetensors)_")
