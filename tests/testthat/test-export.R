@@ -11,18 +11,22 @@ run_c <- function(paths, inputs, edit = identity) {
       sprintf(template, arrays, arrays)
     }
     c(
-      "{", utils::head(usage, -1L), moves("in_", "if (!fread(%s, sizeof %s, 1, stdin)) return 1;"),
-      edit(utils::tail(usage, 1L)), moves("out_", "fwrite(%s, sizeof %s, 1, stdout);"), "}"
+      "{", utils::head(usage, -1L), moves("in_", "if (!fread(%s, sizeof %s, 1, from)) return 1;"),
+      edit(utils::tail(usage, 1L)), moves("out_", "fwrite(%s, sizeof %s, 1, to);"), "}"
     )
   })
   files <- file.path(folder, c("main.c", "main", "in", "out"))
   includes <- c(sprintf("#include \"%s\"", paths), "#include <stdio.h>")
-  writeLines(c(includes, "int main(void) {", unlist(calls), "}"), files[1L])
+  start <- c(
+    "int main(int count, char **names) {",
+    "FILE *from = fopen(names[count - 2], \"rb\"), *to = fopen(names[count - 1], \"wb\");"
+  )
+  writeLines(c(includes, start, unlist(calls), "}"), files[1L])
   writeBin(as.double(inputs), files[3L], size = 4L)
   flags <- "-std=c99 -pedantic -Wall -Wextra -Wshadow -Werror"
   command <- paste(c_compiler, flags, shQuote(files[1L]), "-lm -o", shQuote(files[2L]))
   stopifnot(system(command) == 0L)
-  stopifnot(system2(files[2L], stdin = files[3L], stdout = files[4L]) == 0L)
+  stopifnot(system2(files[2L], shQuote(files[3:4])) == 0L)
   readBin(files[4L], "double", 1e5, size = 4L)
 }
 

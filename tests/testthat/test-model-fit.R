@@ -204,6 +204,7 @@ test_seeded("a fit reports each epoch, or nothing", {
 })
 
 test_seeded("an interrupt ends a fit with a model that works", {
+  skip_on_os("windows") # where any signal ends the process
   x <- samples(64, 3)
   y <- x[, 1:2]
   interrupt <- at_epoch_end(function(epoch, logs, state) {

@@ -53,12 +53,15 @@ test_that("external data is read from the model's folder, and from nowhere else"
   for (place in c(outside, sibling, file.path(folder, "below"))) {
     writeBin(f32_bytes(1:4), file.path(place, "data"))
   }
-  file.symlink(c(file.path(outside, "data"), sibling), file.path(folder, c("link", "door")))
   stored_at <- function(location, ...) pb_tensor(c(0, 0), external = c(location = location, ...))
   read <- function(...) weight_in(weight_model(stored_at(...)), folder = folder)
   expect_identical(read("below/data"), c(1, 2))
   expect_identical(read("./below/data", offset = 8, length = 8), c(3, 4))
-  escapes <- c("../data", "below/../../data", file.path(outside, "data"), "link", "door/data")
+  escapes <- c("../data", "below/../../data", file.path(outside, "data"), "..\\data", "C:data")
+  if (.Platform$OS.type == "unix") {
+    file.symlink(c(file.path(outside, "data"), sibling), file.path(folder, c("link", "door")))
+    escapes <- c(escapes, "link", "door/data")
+  }
   for (location in escapes) expect_refusal(read(location), "must lie inside the model's folder")
   expect_refusal(read("absent"), "no such file")
   expect_refusal(read("below"), "not a regular file")
@@ -67,6 +70,14 @@ test_that("external data is read from the model's folder, and from nowhere else"
   expect_refusal(read("below/data", length = 4), "not that of the tensor's shape")
   weights <- stats::setNames(rep(list(stored_at("below/data")), 9L), c("y", 1:8))
   expect_refusal(load_bytes(pb_model(list(), weights = weights), folder = folder), "4 times over")
+
+  # Files whose names differ only at the end are counted apart, whatever the length of the name.
+  for (stem in strrep("w", 1:8)) {
+    names <- paste0(stem, 1:9)
+    file.copy(file.path(outside, "data"), file.path(folder, names))
+    weights <- stats::setNames(lapply(names, stored_at), c("y", 1:8))
+    expect_silent(load_bytes(pb_model(list(), weights = weights), folder = folder))
+  }
 })
 
 test_that("a path may have a tilde, spaces and letters beyond ASCII", {
@@ -74,7 +85,7 @@ test_that("a path may have a tilde, spaces and letters beyond ASCII", {
   name <- if (l10n_info()$`UTF-8`) "mod\u00e8le 1.onnx" else "model 1.onnx"
   writeBin(weight_model(pb_tensor(7)), file.path(home, name))
   run <- function(name) onnx_run(onnx_load(file.path("~", name), "cpu"), list())$y
-  expect_identical(in_new_process(run, name, variables = c(HOME = home)), 7)
+  expect_identical(in_new_process(run, name, variables = c(HOME = home, R_USER = home)), 7)
 })
 
 test_that("a graph that cannot run is refused at load, with the cause", {

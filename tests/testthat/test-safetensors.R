@@ -53,7 +53,7 @@ test_that("the bytes written are the format's, with every tensor aligned", {
 test_that("paths may have spaces, a tilde and other letters", {
   folder <- withr::local_tempdir(pattern = if (l10n_info()$`UTF-8`) "d\u00e9 j\u00e0" else "a b")
   file.copy(fixture("types.gguf"), folder)
-  sizes <- in_new_process(variables = c(HOME = folder), \() {
+  sizes <- in_new_process(variables = c(HOME = folder, R_USER = folder), \() {
     path <- safetensors_save(list(x = 1:3), "~/my weights")
     c(length(safetensors_load(path)$x), gguf_load("~/types.gguf")$n_kv)
   })

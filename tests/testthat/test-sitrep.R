@@ -34,13 +34,18 @@ test_that("a device that works is in use, not selected, or only software", {
 
 report_with <- function(...) in_new_process(\() ggml_sitrep(), variables = c(...))
 
+report_on <- function(driver, ...) {
+  report_with(VK_ICD_FILENAMES = driver, VK_DRIVER_FILES = driver, ...)
+}
+
 test_that("without a driver, or a build for one, the report says what to install", {
   skip_on_os(c("mac", "windows")) # where a driver may be found by other means
+  skip_if(ggml_vulkan_available() && !has_gpu(), "the loader may be absent too")
   report <- report_with(no_driver())
   expect_identical(nrow(report$gpus), 0L)
   if (!ggml_vulkan_available()) {
     expect_advice(report, "not_built", "not compiled", "libvulkan-dev")
-  } else if (has_gpu()) {
+  } else {
     expect_advice(report, "no_driver", "no Vulkan driver", "mesa-vulkan-drivers")
   }
 })
@@ -61,10 +66,17 @@ test_that("Mesa's drivers give a software device, or none where their hardware i
     Sys.glob(sprintf("/usr/share/vulkan/icd.d/%s_icd*.json", name))[1L]
   })
   skip_if(anyNA(drivers) || dir.exists("/sys/module/amdgpu"), "it needs Mesa, and no AMD card")
-  reports <- lapply(drivers, \(path) report_with(VK_ICD_FILENAMES = path, VK_DRIVER_FILES = path))
+  reports <- lapply(drivers, report_on)
   expect_advice(reports$lvp, "software_only", "software", "molten-vk")
   expect_match(printed(reports$lvp), "GPUs llvmpipe .* \\(software\\)")
   expect_advice(reports$radeon, "no_device", "no Vulkan device", "vulkan-loader")
+})
+
+test_that("a device that lacks something is named, with what it lacks", {
+  folder <- Sys.getenv("GGMLR_STRICT_DRIVER")
+  skip_if(folder == "", "tools/test builds the strict driver")
+  report <- report_on(file.path(folder, "strict.json"), GGMLR_DRIVER_IS_OLD = "1")
+  expect_advice(report, "lacks_feature", "^llvmpipe .* lacks Vulkan 1.2$", "mesa-vulkan-drivers")
 })
 
 test_on("gpu", "in a forked child, the report names the fork", {
