@@ -38,7 +38,10 @@ write_bytes <- function(pieces, path) {
   force(pieces)
   write_atomically(path, function(partial) {
     connection <- file(partial, "wb")
-    tryCatch(for (piece in pieces) writeBin(piece, connection), finally = close(connection))
+    tryCatch(
+      for (piece in pieces) writeBin(piece, connection),
+      finally = suppressWarnings(close(connection))
+    )
     if (file.size(partial) != sum(as.double(lengths(pieces)))) stop("the disk may be full")
   })
 }
