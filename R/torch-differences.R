@@ -1,4 +1,4 @@
-# Sections for other help pages. tests/testthat/test-torch-cases.R pins each difference.
+# Sections for other help pages. tests/testthat/test-torch-cases.R pins our values.
 
 #' Agreement with PyTorch
 #'
@@ -45,8 +45,9 @@ NULL
 
 #' @name tensor_operators
 #' @section Differences from PyTorch:
-#' As in R, `sign(NaN)` is `NaN` and `Inf %/% 2` is `Inf`; PyTorch gives 0 and `NaN`. The gradient
-#' of `abs()` at `NaN` is `NaN`. Unlike in R, comparisons with `NaN` give 0, and `!=` gives 1.
+#' As in R, `sign(NaN)` is `NaN` and `Inf %/% 2` is `Inf`; PyTorch gives 0 and `NaN`. `sign(-0)` is
+#' -0. Where `abs()` or `acosh()` gives `NaN`, so does its gradient, as does that of a divisor of 0
+#' in `%%`. Unlike in R, comparisons with `NaN` give 0, and `!=` gives 1.
 NULL
 
 #' @name ag_mse_loss
@@ -68,6 +69,11 @@ NULL
 #' There the running variance is the unbiased one, and a batch that is not finite spoils the running
 #' statistics; here it leaves them as they were. PyTorch's RMS norm has no `beta`, and a smaller
 #' default `eps`. In f32, entries above 1e19 overflow the variance, and normalize to 0.
+NULL
+
+#' @name ag_dropout
+#' @section Differences from PyTorch:
+#' A dropped element is 0 even if it was `NaN` or infinite. There it is `NaN`.
 NULL
 
 #' @name ag_flash_attention
@@ -112,7 +118,7 @@ NULL
 #' @name ggml_add
 #' @section Differences from PyTorch:
 #' Its `round()` is `ggml_round_even()`. At `NaN`, `ggml_sgn()` and the gradient of `ggml_abs()` are
-#' `NaN`, not 0. `ggml_clamp()` passes no gradient at the limits.
+#' `NaN`, not 0, and -0 is its own sign. `ggml_clamp()` passes no gradient at the limits.
 NULL
 
 #' @name ggml_relu
