@@ -105,13 +105,6 @@ additive_mask <- function(mask, sizes) {
   if (is.logical(mask)) ifelse(mask, 0, -Inf) else mask
 }
 
-# A column of 0, 1, ..., count - 1, made with ops alone so that a recording can hold it.
-counting_up <- function(count) {
-  numbers <- ag_sum(0)
-  while (nrow(numbers) < count) numbers <- ag_concat_rows(numbers, ag_add(numbers, nrow(numbers)))
-  ag_slice_rows(numbers, 0, count)
-}
-
 # Heads and samples become the batch axes of two products, which read the operands where they are.
 attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, dropout = 0) {
   queries <- ncol(q) / batch
@@ -121,7 +114,9 @@ attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, 
   }
   scores <- ag_matmul(by_head(k, c(3L, 1L, 2L)), by_head(ag_scale(q, scale), c(1L, 3L, 2L)))
   if (!is.null(mask)) scores <- scores + reshaped(mask, c(keys, queries, 1, ncol(mask) / queries))
-  if (causal) scores <- ag_where(counting_up(keys) > t(counting_up(queries)), -Inf, scores)
+  if (causal) {
+    scores <- ag_where(positions_along(keys, 1L) > positions_along(queries, 2L), -Inf, scores)
+  }
   weights <- ag_softmax(scores)
   if (dropout > 0) { # the interface draws each head's mask with the queries in rows
     uniform <- uniform_like(q, queries, keys * n_heads * batch)

@@ -35,14 +35,14 @@ ag_conv2d_layer <- function(in_channels, out_channels, kernel_size, in_hw, strid
   }
   check(are_counts(in_hw, 2L), in_hw, "two positive whole numbers, c(H, W)")
   check(is_flag(bias), bias, "TRUE or FALSE")
-  check(is_number(gain) && is.finite(gain), gain, "a single finite number")
+  check(is_finite_number(gain), gain, "a single finite number")
   in_shape <- as.integer(c(in_channels, in_hw))
   window <- sliding_window(in_shape, kernel_size, stride, padding, dilation)
   taps <- in_channels * prod(window$kernel_size)
   values <- if (one_of(init, c("orthogonal", "torch")) == "torch") {
     lapply(c(taps, 1L), uniform_weights, rows = out_channels, limit = 1 / sqrt(taps))
   } else {
-    list(gain * orthogonal_weights(out_channels, taps), rep(0, out_channels))
+    list(c(gain) * orthogonal_weights(out_channels, taps), rep(0, out_channels))
   }
   out_shape <- as.integer(c(out_channels, window$out_size))
   sizes <- list(
@@ -66,10 +66,6 @@ print.ag_conv2d_layer <- function(x, ...) {
   settings <- toString(paste(names(pairs), vapply(pairs, paste, "", collapse = "x")))
   cat(sprintf("ag_conv2d_layer(%d -> %d, %s)\n", x$in_channels, x$out_channels, settings))
   invisible(x)
-}
-
-are_counts <- function(x, lengths, least = 1) {
-  is.numeric(x) && length(x) %in% lengths && all(vapply(x, is_count, NA, least))
 }
 
 # The checked settings as c(H, W) pairs, with the size of the result.

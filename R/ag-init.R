@@ -17,9 +17,9 @@ orthogonal_weights <- function(rows, columns) {
 initializers <- list(glorot_uniform = glorot_weights, orthogonal = orthogonal_weights)
 
 initial_weights <- function(rows, columns, init, gain) {
-  check(is_number(gain) && is.finite(gain), gain, "a single finite number")
+  check(is_finite_number(gain), gain, "a single finite number")
   if (is.character(init) && length(init) == 1L && init %in% names(initializers)) {
-    return(gain * initializers[[init]](rows, columns))
+    return(c(gain) * initializers[[init]](rows, columns))
   }
   is_given <- is.function(init) || is.data.frame(init) || is_numeric_data(init)
   check(is_given, init, paste0(quoted(names(initializers)), ", a function or a matrix"))

@@ -112,7 +112,7 @@ checked_state <- function(state, parts, size, batch) {
     return(sapply(parts, \(part) zeros, simplify = FALSE))
   }
   fits <- function(part) !is.null(part) && NROW(part) == size && NCOL(part) == batch
-  if (!is.list(state) || !all(vapply(state[parts], fits, NA))) {
+  if (!is_plain_list(state) || !all(vapply(state[parts], fits, NA))) {
     stop_shape("state must be list(%s), each %dx%d", toString(paste(parts, "= ")), size, batch)
   }
   lapply(state[parts], as_tensor)

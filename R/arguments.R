@@ -16,6 +16,12 @@ is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
 
 is_tensor <- function(x) inherits(x, "ag_tensor")
 
+are_counts <- function(x, lengths, least = 1) {
+  is.numeric(x) && length(x) %in% lengths && all(vapply(x, is_count, NA, least))
+}
+
+is_plain_list <- function(x) is.list(x) && !is.data.frame(x)
+
 # Whether `x` is NULL, or a vector or list of which every element passes the `test`.
 are_all <- function(x, test) {
   (is.null(x) || is.atomic(x) || is.list(x)) && all(vapply(x, test, NA))
@@ -28,6 +34,19 @@ check <- function(holds, value, what, name = users_name(value)) {
   if (!isTRUE(holds)) stop_argument("%s must be %s, not %s", name, what, describe(value))
   invisible(value)
 }
+
+# The same for each argument, under its own name.
+check_each <- function(test, what, ...) {
+  names <- substitute(list(...))[-1L]
+  for (i in seq_len(...length())) check(test(...elt(i)), ...elt(i), what, deparse(names[[i]]))
+  as.double(c(...))
+}
+
+as_size <- function(x, name = users_name(x)) {
+  as.integer(check(is_count(x), x, "a positive integer", name))
+}
+
+as_switch <- function(x) check(is_flag(x), x, "TRUE or FALSE")
 
 # As match.arg(), with a classed error that names the argument.
 one_of <- function(value, choices, name = users_name(value)) {

@@ -1,14 +1,22 @@
-# Raises a classed error from the outermost of the package's functions in the current run of calls,
-# which is the one that the user called. `kind` is the last word of the class.
+# Raises a classed error from the function that the user called. `kind` is the class's last word.
 stop_engine <- function(message, kind) {
   message <- in_users_words(message)
-  frame <- sys.nframe()
-  while (frame > 1L && is_our_frame(frame - 1L)) frame <- frame - 1L
-  stop(errorCondition(
-    message,
-    class = c(paste0("ggmlR_error_", kind), "ggmlR_error"),
-    call = sys.call(frame)
-  ))
+  call <- users_call(sys.nframe())
+  stop(errorCondition(message, class = c(paste0("ggmlR_error_", kind), "ggmlR_error"), call = call))
+}
+
+# The outermost of the package's calls that led to a `frame`, through the engine or the likes of
+# lapply(). A method stands just after its generic.
+users_call <- function(frame) {
+  parents <- sys.parents()
+  is_base <- \(frame) identical(environment(sys.function(frame)), .BaseNamespaceEnv)
+  outermost <- frame
+  while (frame > 0L && (is_base(frame) || is_our_frame(frame))) {
+    if (!is_base(frame)) outermost <- frame
+    is_method <- !is.null(sys.frame(frame)[[".Generic"]])
+    frame <- if (is_method || parents[frame] >= frame) frame - 1L else parents[frame]
+  }
+  sys.call(outermost)
 }
 
 # A method, such as an optimizer's `$step`, is a closure made by one of the package's functions.

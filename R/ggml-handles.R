@@ -56,13 +56,6 @@ accept_handle <- function(handle, kind) {
   invisible()
 }
 
-# These check each argument under its own name.
-check_each <- function(test, what, ...) {
-  names <- substitute(list(...))[-1L]
-  for (i in seq_len(...length())) check(test(...elt(i)), ...elt(i), what, deparse(names[[i]]))
-  as.double(c(...))
-}
-
 as_numbers <- function(...) check_each(is_number, "a single number", ...)
 
 as_finite_numbers <- function(...) check_each(is_finite_number, "a single finite number", ...)

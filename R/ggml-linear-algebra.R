@@ -28,7 +28,7 @@
 #'   crossprod,ggml_matrix,ANY-method tcrossprod,ggml_matrix,ANY-method
 #' @export
 ggml_matmul <- function(A, B, device = "auto", prec = "f32") {
-  matrix_product(`%*%`, c(FALSE, FALSE), A, as_multiplicand(B, "B"), device, prec)
+  matrix_product(`%*%`, c(FALSE, FALSE), A, as_multiplicand(B), device, prec)
 }
 
 #' @rdname ggml_matmul
@@ -52,7 +52,7 @@ ggml_matmul_f64 <- function(A, B, device = "auto") ggml_matmul(A, B, device, "f6
 as_gpu_matrix <- function(x, device = "auto", prec = "f32") {
   methods::new(
     "ggml_matrix",
-    data = as_multiplicand(x, "x"), device = one_of(device, product_devices),
+    data = as_multiplicand(x), device = one_of(device, product_devices),
     prec = one_of(prec, product_precisions)
   )
 }
@@ -61,12 +61,12 @@ product_devices <- c("auto", "gpu", "cpu")
 product_precisions <- c("f32", "f16", "f64")
 
 # A double matrix that keeps its dimnames, and is not copied if it is one.
-as_multiplicand <- function(x, name) {
+as_multiplicand <- function(x) {
   if (inherits(x, "ggml_matrix")) x <- x@data
   if (is.double(x) && is.matrix(x) && !is.object(x)) {
     return(x)
   }
-  values <- as_plain_matrix(x, name)
+  values <- as_plain_matrix(x, users_name(x))
   dimnames(values) <- dimnames(as.matrix(x))
   values
 }
@@ -75,8 +75,8 @@ as_multiplicand <- function(x, name) {
 matrix_product <- function(in_base, transposed, a, b, device, prec) {
   device <- one_of(device, product_devices)
   prec <- one_of(prec, product_precisions)
-  a <- as_multiplicand(a, "A")
-  other <- if (is.null(b)) a else as_multiplicand(b, "B")
+  a <- as_multiplicand(a)
+  other <- if (is.null(b)) a else as_multiplicand(b)
   kept <- c(1L + transposed[1L], 2L - transposed[2L]) # the axis of each that the result has
   if (dim(a)[-kept[1L]] != dim(other)[-kept[2L]]) {
     stop_shape("non-conformable arguments: A is %s and B is %s", shape_text(a), shape_text(other))

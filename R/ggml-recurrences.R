@@ -119,7 +119,6 @@ ggml_ssm_conv <- function(ctx, sx, c) {
 # `f(j, i, start, ...)` gets the named `inputs` twice: along the states' first axis, and along their
 # second. `others` are passed on as they are.
 matrix_recurrence <- function(ctx, inputs, state, f, others = list()) {
-  inputs <- Map(typed_in, inputs, list(float_types), names(inputs))
   state <- float_in(state)
   sizes <- inputs$k$sizes[1:3]
   require_each(inputs, rep(list(sizes), length(inputs)))
@@ -150,14 +149,16 @@ ggml_rwkv_wkv6 <- function(ctx, k, v, r, tf, td, state) {
     seen <- reshaped(bonus, c(1, sizes[1:2])) * input + sliced(states, 4L, 0, sizes_of(input)[4L])
     with_last_state(summed(i$r * seen, 2L), states)
   }
-  matrix_recurrence(ctx, list(k = k, v = v, r = r, td = td), state, f, list(bonus = tf))
+  inputs <- list(k = float_in(k), v = float_in(v), r = float_in(r), td = float_in(td))
+  matrix_recurrence(ctx, inputs, state, f, list(bonus = tf))
 }
 
 #' @rdname ggml_ssm_scan
 #' @export
 ggml_gated_linear_attn <- function(ctx, k, v, q, g, state, scale) {
-  as_numbers(scale)
-  matrix_recurrence(ctx, list(k = k, v = v, q = q, g = g), state, function(j, i, start) {
+  as_finite_numbers(scale)
+  inputs <- list(k = float_in(k), v = float_in(v), q = float_in(q), g = float_in(g))
+  matrix_recurrence(ctx, inputs, state, function(j, i, start) {
     states <- state_history(i$g, i$k * j$v, start)
     with_last_state(scale * summed(i$q * sliced(states, 4L, 1, sizes_of(i$q)[4L]), 2L), states)
   })
@@ -166,7 +167,10 @@ ggml_gated_linear_attn <- function(ctx, k, v, q, g, state, scale) {
 #' @rdname ggml_ssm_scan
 #' @export
 ggml_rwkv_wkv7 <- function(ctx, r, w, k, v, a, b, state) {
-  inputs <- list(r = r, w = w, k = k, v = v, a = a, b = b)
+  inputs <- list(
+    r = float_in(r), w = float_in(w), k = float_in(k), v = float_in(v), a = float_in(a),
+    b = float_in(b)
+  )
   matrix_recurrence(ctx, inputs, state, function(j, i, start) {
     memory <- start
     outputs <- vector("list", sizes_of(j$k)[4L])

@@ -102,8 +102,6 @@ match_columns <- function(x, features, name) {
 # Subclasses may give `[` another meaning.
 as_plain_frame <- function(x) if (is.data.frame(x)) as.data.frame(x) else x
 
-is_plain_list <- function(x) is.list(x) && !is.data.frame(x)
-
 input_list <- function(x, graph, name) {
   count <- length(graph$inputs)
   if (count == 1L && !is_plain_list(x)) {

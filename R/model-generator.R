@@ -30,7 +30,7 @@ ggml_fit_generator <- function(model, generator, steps_per_epoch = NULL, epochs 
   resumed <- state_to_resume(model, resume)
   if (missing(initial_epoch)) initial_epoch <- resumed$epoch %||% 0L
   check(is_count(initial_epoch, 0), initial_epoch, "a non-negative integer")
-  epochs <- as.integer(initial_epoch) + seq_len(as_size(epochs))
+  epochs <- epochs_after(initial_epoch, epochs)
   batch_size <- as_size(batch_size)
   verbose <- is_verbose(verbose)
   callbacks <- as_callbacks(callbacks)

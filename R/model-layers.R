@@ -10,16 +10,10 @@ add_layer <- function(model, type, config, name, trainable, input_shape = NULL) 
   append_layer(model, type, config, name, trainable, input_shape)
 }
 
-as_size <- function(x, name = users_name(x)) {
-  as.integer(check(is_count(x), x, "a positive integer", name))
-}
-
 as_window <- function(x, axes, name = users_name(x)) {
   what <- if (axes == 1L) "a positive integer" else "one or two positive integers"
   rep_len(as.integer(check(are_counts(x, seq_len(axes)), x, what, name)), axes)
 }
-
-as_switch <- function(x) check(is_flag(x), x, "TRUE or FALSE")
 
 check_fraction <- function(x) check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)")
 

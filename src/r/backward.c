@@ -65,6 +65,11 @@ static SEXP accumulated(SEXP leaf, SEXP gradient) {
       &(Call){OP_ADD, (Operand[]){{tensor_in(gradient), 0}, {tensor_in(earlier), 0}}, .count = 2});
 }
 
+// A loss without a value is on no tape, and would pass for a constant.
+static void begin_at(const Tensor *loss) {
+  must((queue_is_diverted() || tensor_check_ready(loss)) && backward_begin(loss));
+}
+
 SEXP ffi_backward(SEXP loss) {
   caller = "backward";
   must(check_not_listing());
@@ -72,7 +77,7 @@ SEXP ffi_backward(SEXP loss) {
     stop(FAILURE_ARGUMENT, "backward() requires an ag_tensor as loss, not %s", describe(loss));
   }
   Leaves leaves;
-  must(backward_begin(tensor_in(loss)));
+  begin_at(tensor_in(loss));
   find_leaves(&leaves);
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, leaves.count));
   for (int i = 0; i < leaves.count; i++) {
@@ -103,7 +108,7 @@ SEXP ffi_backward(SEXP loss) {
 // `tensors` is a list that is not empty.
 SEXP ffi_gradients(SEXP loss, SEXP tensors) {
   caller = "ag_gradients";
-  must(backward_begin(as_tensor(loss, "loss")));
+  begin_at(as_tensor(loss, "loss"));
   for (int i = 0; i < Rf_length(tensors); i++) {
     must(backward_want(tensor_in(VECTOR_ELT(tensors, i))));
   }

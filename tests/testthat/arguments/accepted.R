@@ -50,7 +50,11 @@ exceptions <- list(
   "^ggml_(?!default_mlp).*activation$" = c(strings, "blank"), # refused when the model first runs
   "freeze.* (layer_names|prefix)$" = c("blank", "no_strings", "empty", "empty_list"),
   "^(\\[\\[.ag_tensor i|safetensors_load names)$" = c(strings, "blank", "NA_string", "no_strings"),
+  " metadata$" = c("with_string", "frame"),
+  # Lists whose first element is not read
+  "^(ag_load_state_dict state|ag_sequential layer)$" = c("with_NA", "with_string"),
   # None of something
+  " input_shapes$" = "environment",
   " (hidden_layers|callbacks|metadata|input_shapes|metrics|activation|trainable)$" = "NULL",
   " (hidden_layers|metadata|input_shapes)$" = c("empty", "no_strings", "empty_list"),
   "^(ag_buffer_read k|[rc]bind.*|fit[.].* batch_size|ggml_set_seed seed)$|recurrent_act" = "NULL",
@@ -75,7 +79,7 @@ exceptions <- list(
   "^ggml_layer_.* x$" = "ggml_sequential_model",
   # Freeing twice, and asking a freed object for what it still knows
   "_free |^(ag_grad|ag_to_device|ggml_(load_weights|model_backend|training_history)) " = "freed",
-  "^(\\$|dim|format|length|print|str)[.]" = "freed"
+  "^(\\$|compile|dim|format|length|print|str|summary)[.]" = "freed"
 )
 
 # A copy of a tensor is another tensor, which has had no part in the loss.
@@ -101,11 +105,11 @@ clear_without_name <- paste(collapse = "|", c(
   # by showing its shape or value
   "do not broadcast", "inner sizes differ", "non-conformable", "columns from col_offset",
   "no such file", "No such file", "was not found", "No layers? (found|name)", "cannot be set",
-  "is out of range 0..0", "subscript out of bounds", "Missing input", "is unknown or repeated",
+  "is out of range 0..0", "nothing to pick", "subscript out of bounds", "Missing input", "is unknown or repeated",
   # by saying what it is
   "made inside a recording", "buffer has been freed", "snapshot has been released",
   "file is already freed", "compiled", "Failed to load GGUF from memory", "^quantizing",
-  "an index must be", "gradients' norm",
+  "an index must be", "gradients' norm", "^input \"",
   # by saying what a function of the user's made of it
   "forward must return", "model has no parameters", "requires an ag_tensor", "loss must be a scalar"
 ))

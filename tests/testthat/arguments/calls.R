@@ -101,7 +101,7 @@ valid_calls <- list(
     optimizer = optimizer_adam(params), state = self$state(), fn = \(x) sum(x * w),
     f = ag_capture(fn, params)
   ),
-  given("^ag_gradcheck$", fn = \(inputs) sum(inputs$w), inputs = list(w = ag_param(1))),
+  given("^ag_gradcheck$", fn = \(inputs) ag_sum(inputs$w), inputs = list(w = ag_param(1))),
   given("^ag_capture_set", f = ag_capture_step(fn, params, optimizer, 1)),
   given("^ag_capture.*\\(\\)$|^ag_capture_repeat$|^ag_profile$", ... = list(x = values(4, 3))),
   given("^ag_capture_repeat$",
@@ -260,7 +260,7 @@ valid_calls <- list(
     consumer_of = "input"
   ),
   given("^onnx_load$", path = saved, device = "cpu", input_shapes = list(input = c(1, 4))),
-  given("^(onnx_export|ag_export_c)$", model = network(), inputs = values(4, 3)),
+  given("^(onnx_export|ag_export_c)$", model = network(), inputs = list(values(4, 3))),
 
   # ---- The objects of other S3 methods ----
   given("[.]ag_buffer$", x = buf, name = "rows", value = 1),

@@ -63,6 +63,7 @@ call_maker <- function(subject) {
 }
 
 run <- function(call) {
+  force(call)
   set.seed(2)
   do.call(call$callee, call$arguments)
 }

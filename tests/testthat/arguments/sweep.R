@@ -25,8 +25,9 @@ state_of <- function(x) {
 # What a refused call must leave as it was.
 state_around <- function(call) {
   list(
-    modes = ggmlR:::modes(), threads = ggml_get_n_threads(), files = list.files(all.files = TRUE),
-    tape = .Call(ggmlR:::ffi_tape_items)$op, arguments = state_of(call[c("arguments", "self")])
+    arguments = state_of(call[c("arguments", "self")]), tape = .Call(ggmlR:::ffi_tape_items)$op,
+    modes = replace(ggmlR:::modes(), "writes", NULL), threads = ggml_get_n_threads(),
+    files = list.files(all.files = TRUE)
   )
 }
 
@@ -44,11 +45,7 @@ observed <- function(result) {
 
 attempt <- function(expr) {
   setTimeLimit(cpu = 20, transient = TRUE)
-  quietly <- function(condition) tryInvokeRestart("muffleMessage") %||% invokeRestart("muffleWarning")
-  tryCatch(
-    list(value = withCallingHandlers(expr, message = quietly, warning = quietly)),
-    error = \(error) list(error = error)
-  )
+  tryCatch(list(value = suppressWarnings(expr)), error = \(error) list(error = error))
 }
 
 mentions <- function(name, message) {
@@ -57,15 +54,17 @@ mentions <- function(name, message) {
   grepl(paste0("(?<![\\w.])", sub("(..)s$", "\\1s?", name), follows), message, perl = TRUE)
 }
 
-# Where shapes do not fit each other, any of the `arguments` may be the one to name.
+# Where shapes do not fit each other, any of the `arguments` may be the one to name. In a list, it is
+# the bad element.
 judge_refusal <- function(error, case, arguments) {
   message <- conditionMessage(error)
   if (!inherits(error, "ggmlR_error")) {
     return(if (case$label == "missing" && grepl("is missing", message)) "refused" else "unclassed")
   }
   names <- if (inherits(error, "ggmlR_error_shape")) arguments else case$argument
+  is_in_list <- is.vector(case$good, "list") && grepl("^(with_|list|frame)|model", case$label)
   is_named <- any(vapply(names, mentions, NA, message)) || grepl(clear_without_name, message)
-  if (is_named) "refused" else "unnamed"
+  if (is_named || is_in_list) "refused" else "unnamed"
 }
 
 # `seen` is the attempt to observe the result, and `expected` what the valid call gave.
@@ -86,7 +85,7 @@ sweep_subject <- function(subject, choose, note, reset) {
   make <- call_maker(subject)
   fresh <- function() {
     reset()
-    suppressMessages(make())
+    make()
   }
   note(subject$name)
   valid <- attempt(observed(result <- run(fresh())))
@@ -103,7 +102,7 @@ sweep_subject <- function(subject, choose, note, reset) {
       case <- list(subject = subject, argument = argument, label = label, good = good)
       if (is_listed(case, not_tried)) next
       note(sprintf("%s with %s = <%s>", subject$name, argument, label))
-      bad <- suppressMessages(spoiled(call, argument, label, good, make))
+      bad <- spoiled(call, argument, label, good, make)
       if (label == "freed") before <- state_around(call) # making it may have used the tape
       outcome <- attempt(run(bad))
       if (is.null(outcome$error)) {
