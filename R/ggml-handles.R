@@ -24,7 +24,8 @@ object_in <- function(handle, kind) .Call(ffi_live_object, handle, kind)
 refuse_handle <- function(handle, kind) {
   frame <- engine_caller()
   holds_it <- \(name) identical(sys.frame(frame)[[name]], handle)
-  name <- name_given_to(Find(holds_it, arguments_of(frame)), frame)
+  names <- arguments_of(frame)
+  name <- name_given_to(Find(holds_it, c(intersect(kind, names), names)), frame)
   if (name == "handle") name <- "it" # which no user gave, such as a tensor in a graph
   object_of_kind(handle, kind, name)
   stop_engine(sprintf("Invalid %s pointer: %s has been freed", kind, name), "freed")

@@ -15,7 +15,8 @@ as_window <- function(x, axes, name = users_name(x)) {
   rep_len(as.integer(check(are_counts(x, seq_len(axes)), x, what, name)), axes)
 }
 
-check_fraction <- function(x) check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)")
+# Gives a plain number, since a recording would take a 1x1 matrix for data.
+check_fraction <- function(x) c(check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)"))
 
 # The interface reports an unknown name only when the model first runs.
 as_activation <- function(x) check(is.null(x) || is_one_string(x), x, "NULL or one name")
@@ -35,7 +36,7 @@ convolution_config <- function(axes, filters, kernel_size, activation, strides, 
   )
 }
 
-norm_config <- function(eps) list(eps = check(is_positive(eps), eps, "a positive number"))
+norm_config <- function(eps) list(eps = c(check(is_positive(eps), eps, "a positive number")))
 
 embedding_config <- function(vocab_size, dim) {
   list(vocab_size = as_size(vocab_size), dim = as_size(dim))

@@ -45,8 +45,8 @@ exceptions <- list(
   "^ggml_backend_.* (params|parallel|graph_size)$" = anything,
   "^ag_(train|eval) |^all.equal.* current$" = anything,
   # Free text
-  " (name|path|filename|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
-  "compile.* metrics$" = c(strings, "blank", "NA_string", "no_strings", "list", "empty_list", "two"),
+  " (name|path|filename|checkpoint|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
+  "compile.* metrics$" = c(strings, "blank", "NA_string", "list", "two"),
   "^ggml_(?!default_mlp).*activation$" = c(strings, "blank"), # refused when the model first runs
   "freeze.* (layer_names|prefix)$" = c("blank", "no_strings", "empty", "empty_list"),
   "^(\\[\\[.ag_tensor i|safetensors_load names)$" = c(strings, "blank", "NA_string", "no_strings"),
@@ -56,14 +56,14 @@ exceptions <- list(
   # None of something
   " input_shapes$" = "environment",
   " (hidden_layers|callbacks|metadata|input_shapes|metrics|activation|trainable)$" = "NULL",
-  " (hidden_layers|metadata|input_shapes)$" = c("empty", "no_strings", "empty_list"),
+  " (hidden_layers|metadata|input_shapes|metrics)$" = c("empty", "no_strings", "empty_list"),
   "^(ag_buffer_read k|[rc]bind.*|fit[.].* batch_size|ggml_set_seed seed)$|recurrent_act" = "NULL",
   "^(ag_capture_set|ag_graph_mode|ag_matmul_precision|Ops.ag_tensor|\\[.ag_tensor) " = "missing",
   "^ggml_opt_set_lr " = c(not_available, "NA_string"),
   # Sizes that may be 0, have more elements, or go beyond R's integers
-  " (nb[1-4]|n_elements|ne_label|n_ctx_orig|top|n_iter|patience|verbose|loss_type|digits)$" = "zero",
-  "^(ag_buffer_read k|ggml_quantize_chunk type|ggml_set_seed seed)$|with_ctx n_threads" = "zero",
-  " (kernel_size|strides?|padding|dilation|shape|input_shape|fields|names|i)$" = "two",
+  " (nb[1-4]|n_elements|ne_label|n_ctx_orig|top|n_iter|patience|verbose|loss_type|seed)$" = "zero",
+  "^(ag_buffer_read k|ggml_quantize_chunk type)$|with_ctx n_threads" = "zero",
+  " (kernel_size|strides?|padding|dilation|(input_)?shape|hidden_layers|fields|names|i)$" = "two",
   " (nb[1-4]|ne_label|n_past|stream|index)$|with_ctx n_threads" = "2^31",
   " (shift[0-3]|axis|seed|digits)$" = "negative",
   " (idx|index|slots)$" = c("ag_tensor", "empty"),
@@ -92,6 +92,7 @@ not_tried <- list(
   # R itself deals with these, before a method is called or as for any list.
   "^\\$.* name$| deparse.level$|^\\[\\[.ggml_tensor_node i$" = c(anything, "missing", "as_matrix"),
   "^(\\$<-.ag_tensor value|ggml_fit model)$" = "missing",
+  "export.* inputs$" = "two", # more than the user's function takes
   "^Ops" = c("factor", "date", "frame")
 )
 
@@ -105,11 +106,11 @@ clear_without_name <- paste(collapse = "|", c(
   # by showing its shape or value
   "do not broadcast", "inner sizes differ", "non-conformable", "columns from col_offset",
   "no such file", "No such file", "was not found", "No layers? (found|name)", "cannot be set",
-  "is out of range 0..0", "nothing to pick", "subscript out of bounds", "Missing input", "is unknown or repeated",
+  "is out of range 0..0", "nothing to pick", "but the model expects", "subscript out of bounds", "Missing input", "is unknown or repeated",
   # by saying what it is
   "made inside a recording", "buffer has been freed", "snapshot has been released",
   "file is already freed", "compiled", "Failed to load GGUF from memory", "^quantizing",
-  "an index must be", "gradients' norm", "^input \"",
+  "an index must be", "gradients' norm", "training diverged", "^input \"",
   # by saying what a function of the user's made of it
   "forward must return", "model has no parameters", "requires an ag_tensor", "loss must be a scalar"
 ))

@@ -69,7 +69,7 @@ valid_calls <- list(
   given("^\\[\\[(<-)?[.]ag_tensor$", i = "data"),
   given("^[rc]bind[.]", ... = list(x, B = B)),
   given("^Summary[.]", ... = list(x, x = B)),
-  given("^Math[.]", ... = list(digits = 1)),
+  given("^Math[.]", ... = list(digits = 0)),
   given("^(ggml_(matmul|t?crossprod)|as_gpu_matrix)", A = values(3, 3), B = A, x = A),
   given("^t?crossprod$|^show$|[.]ggml_matrix$", x = as_gpu_matrix(y), y = values(3, 3), object = x),
 
@@ -116,7 +116,8 @@ valid_calls <- list(
   ),
   given("^dp_train$",
     make_model = network, data = list(values(4, 3)), loss_fn = \(output, target) sum(output),
-    forward_fn = \(model, item) model$forward(item), target_fn = identity, n_gpu = 1, n_iter = 1
+    forward_fn = \(model, item) model$forward(item), target_fn = identity, n_gpu = 1, n_iter = 1,
+    checkpoint = "file"
   ),
 
   # ---- Reinforcement learning ----
@@ -243,6 +244,13 @@ valid_calls <- list(
     )
   ),
 
+  given("marshal", model = compiled(), x = ggml_marshal_model(model), backend = "cpu"),
+  given("parsnip", x = values(4, 2), y = values(4), hidden_layers = 2, epochs = 1, learn_rate = 0.5),
+  given("parsnip_fit_classif", y = gl(2, 2)),
+  given("[.]ggmlr_parsnip_model$",
+    new_data = values(4, 2), object = ggmlr_parsnip_fit_classif(new_data, gl(2, 2), 2, 1), x = object
+  ),
+
   # ---- Files ----
   given("quantize_(?!requires)",
     src_data = values(256), src = src_data, n_rows = 1, nrows = 1, n_per_row = 256,
@@ -275,6 +283,7 @@ valid_calls <- list(
   given("[.]ag_sequential$", x = network()),
   given("[.]lr_scheduler$", x = lr_scheduler_step(optimizer_sgd(list()), 1)),
   given("[.]ggmlR_ag_state$", x = readRDS(written(ag_save_model, network()))),
+  given("[.]ggmlR_sitrep$", x = ggml_sitrep()),
   given("[.]ggmlR_view$", x = ggmlR:::.ag_defer, name = "labels"),
   given("[.]ggml_history$", x = trained()$history),
   given("[.]ggml_weight$", x = trained()$layers[[1L]]$weights$bias),

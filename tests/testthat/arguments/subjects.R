@@ -1,6 +1,7 @@
 # What is called: exports, S3 methods, and the methods of the objects that exports give.
 
-`%||%` <- ggmlR:::`%||%`
+package <- asNamespace("ggmlR")
+`%||%` <- package$`%||%`
 
 # A subject has a `name`, and the `parameters` of the function that `callee(scope)` gives. If it
 # `dispatches`, another kind of first argument would never reach the package.
@@ -10,7 +11,6 @@ new_subject <- function(name, fn, callee = \(scope) fn, dispatches = FALSE, ...)
 }
 
 exported_subjects <- function() {
-  package <- asNamespace("ggmlR")
   exports <- mget(sort(getNamespaceExports(package), method = "radix"), package, inherits = TRUE)
   functions <- Filter(is.function, exports)
   Map(names(functions), functions, f = function(name, fn) {
@@ -19,11 +19,11 @@ exported_subjects <- function() {
 }
 
 s3_subjects <- function() {
-  table <- getNamespaceInfo("ggmlR", "S3methods")
+  table <- getNamespaceInfo(package, "S3methods")
   members <- c(Ops = "+", Math = "round", Summary = "sum")
   Map(table[, 1L], table[, 2L], table[, 3L], f = function(generic, class, name) {
-    callee <- match.fun(if (generic %in% names(members)) members[[generic]] else generic)
-    new_subject(name, asNamespace("ggmlR")[[name]], \(scope) callee, TRUE, class = class)
+    if (generic %in% names(members)) generic <- members[[generic]]
+    new_subject(name, package[[name]], \(scope) get(generic, package), TRUE, class = class)
   })
 }
 
