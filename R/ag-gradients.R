@@ -68,7 +68,8 @@ gradient_key <- function(tensor) as.character(tensor$id)
 
 gradients_in <- function(params, grads) {
   check_parameters(params)
-  check(is.environment(grads) && !is.object(grads), grads, "the environment that backward() returns")
+  is_plain <- is.environment(grads) && !is.object(grads)
+  check(is_plain, grads, "the environment that backward() returns")
   lapply(params, function(parameter) {
     gradient <- grads[[gradient_key(parameter)]]
     if (!is.null(gradient)) as_plain_data(gradient, "a gradient")

@@ -94,7 +94,9 @@ new_cell <- function(kind, input_size, hidden_size, init) {
   self <- new_layer(paste0("ag_", kind, "_cell"), sizes, params)
   self$forward <- function(x, state = NULL, starts = NULL) {
     x <- as_tensor(x)
-    if (nrow(x) != input_size) stop_shape("expected input_size %d, got %d in x", input_size, nrow(x))
+    if (nrow(x) != input_size) {
+      stop_shape("expected input_size %d, got %d in x", input_size, nrow(x))
+    }
     state <- checked_state(state, type$state, hidden_size, ncol(x))
     if (!is.null(starts)) {
       keep <- ag_sub(1, checked_starts(starts, ncol(x)))

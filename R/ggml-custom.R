@@ -64,7 +64,7 @@ named_op <- function(ctx, name, args) {
   object_in(ctx, "context")
   args <- c(args, list())
   if (length(args) != length(operands)) {
-    stop_argument("%s takes these tensors, which args must give: %s", quoted(name), toString(operands))
+    stop_argument("%s takes these tensors, through args: %s", quoted(name), toString(operands))
   }
   lapply(args, \(arg) node_in(arg))
   do.call(kernel, c(ctx, unname(args)))

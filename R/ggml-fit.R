@@ -66,7 +66,9 @@ ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
   }
   batches <- dataset$count %/% nbatch_logical
   trained <- floor((1 - val_split) * batches + 1e-9) * nbatch_logical
-  if (trained == 0) stop_argument("after val_split, the samples do not fill a batch of nbatch_logical")
+  if (trained == 0) {
+    stop_argument("after val_split, the samples to train on do not fill a batch of nbatch_logical")
+  }
   if (batches * nbatch_logical < dataset$count) {
     warning("samples beyond the last whole batch of nbatch_logical are left out", call. = FALSE)
   }

@@ -57,7 +57,7 @@ static void check_integer(double value, int type) {
   if (type == TYPE_I32 && (value < INT_MIN || value > INT_MAX)) {
     stop(FAILURE_ARGUMENT, "data has %.15g, which is outside the 32-bit range", value);
   }
-  if (fabs(value) > 0x1p53) stop(FAILURE_ARGUMENT, "data has %.15g, which is not within 2^53", value);
+  if (fabs(value) > 0x1p53) stop(FAILURE_ARGUMENT, "data has %.15g, not within 2^53", value);
 }
 
 static const float *split_integers(const double *values, const Extent *extent) {

@@ -182,7 +182,8 @@ SEXP ffi_sampler_update(SEXP self, SEXP slots, SEXP td_errors) {
   int64_t count, error_count, *checked = as_slots(self, slots, &count);
   double *priorities = as_doubles(td_errors, "td_errors", &error_count);
   if (error_count != count) {
-    stop(FAILURE_ARGUMENT, "td_errors must be finite, one per slot, but there are %.0f for %.0f slots",
+    stop(FAILURE_ARGUMENT,
+         "td_errors must be finite, one per slot, but there are %.0f for %.0f slots",
          (double)error_count, (double)count);
   }
   double eps = as_number(field_value(self, &eps_field), "eps");

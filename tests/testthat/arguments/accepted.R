@@ -106,7 +106,8 @@ clear_without_name <- paste(collapse = "|", c(
   # by showing its shape or value
   "do not broadcast", "inner sizes differ", "non-conformable", "columns from col_offset",
   "no such file", "No such file", "was not found", "No layers? (found|name)", "cannot be set",
-  "is out of range 0..0", "nothing to pick", "but the model expects", "subscript out of bounds", "Missing input", "is unknown or repeated",
+  "is out of range 0..0", "nothing to pick", "but the model expects", "subscript out of bounds",
+  "Missing input", "is unknown or repeated",
   # by saying what it is
   "made inside a recording", "buffer has been freed", "snapshot has been released",
   "file is already freed", "compiled", "Failed to load GGUF from memory", "^quantizing",

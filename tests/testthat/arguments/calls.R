@@ -126,7 +126,7 @@ valid_calls <- list(
     act_dim = 1, prioritized = TRUE, obs = values(1, 2), act = values(1), reward = values(1),
     terminated = matrix(0), truncated = matrix(0), next_obs = obs, batch = 2, slots = idx,
     td_errors = values(3), p = values(3), alpha = 0.5, field = "obs", fields = "obs",
-    memory = after(ag_replay_buffer(2, 1, 3, 3, TRUE), it$add(values(3, 2), 1:3, 1:3, !1:3, !1:3, 1:6))
+    memory = after(ag_replay_buffer(2, 1, 3, 3, TRUE), it$add(1:6, 1:3, 1:3, !1:3, !1:3, 1:6))
   ),
   given("^ag_per_sampler\\(", self = after(ag_per_sampler(3), it$add(0:2))),
   given("^ag_replay_buffer\\(", self = memory, x = tensor_of(8, 3)),
@@ -146,7 +146,8 @@ valid_calls <- list(
     graph = ggml_build_forward_expand(ctx, ggml_add(ctx, ggml_set_name(a, "a"), b)), name = "a",
     backend = ggml_backend_cpu_init(), backends = list(backend), type = GGML_TYPE_F32, index = 0,
     sched = ggml_backend_sched_new(backends), reg = ggml_backend_reg_get(0), no_alloc = FALSE,
-    buffer = ggml_backend_alloc_ctx_tensors(after(ggml_init(1, TRUE), ggml_new_tensor_1d(it, 0, 1)), backend),
+    unallocated = after(ggml_init(1, TRUE), ggml_new_tensor_1d(it, type, 1)),
+    buffer = ggml_backend_alloc_ctx_tensors(unallocated, backend),
     mem_size = 2^20, n_dims = 2, ne = c(4, 3), ne0 = 4, ne1 = 3, ne2 = 1, ne3 = 1, ne4 = 1,
     nb1 = 16, nb2 = 48, nb3 = 48, nb4 = 48, offset = 0, i = 0, i0 = 0, value = matrix(1), op = 0,
     k0 = 2, k1 = 2, n_past = 0, n_groups = 1, scale_factor = 2, p0 = 0, p1 = 0, n_elements = 2,
@@ -154,7 +155,7 @@ valid_calls <- list(
   ),
   given("^ggml_backend_dev_(?!by)", device = ggml_backend_dev_by_name("CPU")),
   given("^ggml_backend_(dev|init)_by_name$", name = "CPU"),
-  given("^ggml_backend_alloc", ctx = after(ggml_init(1, TRUE), ggml_new_tensor_1d(it, 0, 1))),
+  given("^ggml_backend_alloc", ctx = unallocated),
   given("^ggml_backend_buffer_clear$", value = 0),
   given("^ggml_init_auto$", ... = list(shape = c(4, 3))),
   given("^ggml_[gs]et_i32", tensor = integers(4, 3), data = matrix(1, 4, 3)),
@@ -195,8 +196,8 @@ valid_calls <- list(
   given("^ggml_(opt_|fit_opt)",
     type_data = 0, type_label = 0, ne_datapoint = 4, ne_label = 3, ndata = 2,
     dataset = after(ggml_opt_dataset_init(0, 0, 4, 3, 2), ggml_opt_dataset_weights(it, 3)),
-    ctx_compute = ctx, inputs = floats(4, 2), outputs = ggml_mul_mat(ctx, ggml_set_param(a), inputs),
-    nepoch = 1, nbatch_logical = 2, loss_mask_ne0 = 3, ne0 = 3, adamw_lr = 0.5, sgd_lr = 0.5,
+    inputs = floats(4, 2), outputs = ggml_mul_mat(ctx, ggml_set_param(a), inputs), nepoch = 1,
+    ctx_compute = ctx, nbatch_logical = 2, loss_mask_ne0 = 3, ne0 = 3, adamw_lr = 0.5, sgd_lr = 0.5,
     generator = \() list(values(4, 2), values(3, 2), values(3, 2)), steps_per_epoch = 1,
     validation_generator = generator, validation_steps = 1,
     lr_ud = ggmlR:::callback_state(list(optimizer = optimizer_sgd(list())), 1, NULL)$lr_ud
@@ -206,13 +207,13 @@ valid_calls <- list(
   given("^ggml_(?!conv_.d(_d|$)|timestep|concat)",
     model = keras(), units = 2, activation = "tanh", input_shape = 4, filters = 2, kernel_size = 2,
     strides = 1, shape = 4, rate = 0.5, vocab_size = 4, dim = 2, d_model = 4, ff_dim = 2,
-    n_features = 4, n_out = 2, T_max = 2.5, input = ggml_input(c(3, 4)), tensors = list(input, input)
+    n_features = 4, n_out = 2, T_max = 2.5, input = ggml_input(3:4), tensors = list(input, input)
   ),
   given("^ggml_layer_", model = ggml_model_sequential(), x = input, dims = c(2, 1)),
   given("^ggml_layer_(attention|transformer)", context = input, mask = ggml_input(c(3, 3))),
   given("^ggml_layer_custom", forward = \(ctx, x) x, output_shape = c(3, 4)),
   given("^ggml_apply$", tensor = input, layer = ggml_dense(2)),
-  given("^(ggml_model|nn_topo_sort)$", inputs = ggml_input(4), outputs = ggml_layer_dense(inputs, 2)),
+  given("^(ggml_model|nn_topo_sort)$", inputs = ggml_input(4), outputs = ggml_layer_gru(inputs, 2)),
   given("^ggml_get_layer$", index = 1, name = NULL),
   given("freeze", model = ggml_layer_batch_norm(keras()), to = 2),
   given("^ggml_(compile|load_model)", backend = "cpu"),
@@ -237,7 +238,7 @@ valid_calls <- list(
   given("[.]ggml_functional_model$", model = compiled(functional()), object = model),
   given("^print[.]ggml_functional_model$", x = model),
   given("^ggml_fit[.]default$",
-    model = sched, ctx = ggml_init(), inputs = floats(4, 32),
+    model = sched, inputs = floats(4, 32),
     ... = list(
       ctx_compute = ctx, inputs = inputs, outputs = ggml_mul_mat(ctx, ggml_set_param(a), inputs),
       dataset = ggml_opt_dataset_init(0, 0, 4, 3, 32)
@@ -245,10 +246,12 @@ valid_calls <- list(
   ),
 
   given("marshal", model = compiled(), x = ggml_marshal_model(model), backend = "cpu"),
-  given("parsnip", x = values(4, 2), y = values(4), hidden_layers = 2, epochs = 1, learn_rate = 0.5),
+  given("parsnip",
+    x = values(4, 2), y = values(4), hidden_layers = 2, epochs = 1, learn_rate = 0.5
+  ),
   given("parsnip_fit_classif", y = gl(2, 2)),
   given("[.]ggmlr_parsnip_model$",
-    new_data = values(4, 2), object = ggmlr_parsnip_fit_classif(new_data, gl(2, 2), 2, 1), x = object
+    new_data = values(4, 2), x = ggmlr_parsnip_fit_classif(new_data, gl(2, 2), 2, 1), object = x
   ),
 
   # ---- Files ----

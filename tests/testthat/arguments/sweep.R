@@ -1,4 +1,5 @@
-# Makes the calls, and gives a verdict on each: "refused", "accepted", or the kind of fault.
+# Makes the calls, and gives a verdict on each: "refused", "accepted", or the kind of fault. What a
+# refusal changes is a fault of its own.
 
 # What a user can see of an object. Caches, and weights that are drawn on first use, are left out.
 state_of <- function(x) {
@@ -54,8 +55,8 @@ mentions <- function(name, message) {
   grepl(paste0("(?<![\\w.])", sub("(..)s$", "\\1s?", name), follows), message, perl = TRUE)
 }
 
-# Where shapes do not fit each other, any of the `arguments` may be the one to name. In a list, it is
-# the bad element.
+# Where shapes do not fit each other, any of the `arguments` may be the one to name. In a list,
+# it is the bad element.
 judge_refusal <- function(error, case, arguments) {
   message <- conditionMessage(error)
   if (!inherits(error, "ggmlR_error")) {
@@ -110,11 +111,12 @@ sweep_subject <- function(subject, choose, note, reset) {
         verdict <- judge_result(outcome, case, valid$value)
       } else {
         changed <- names(before)[!mapply(identical, before, state_around(call))]
-        verdict <- c(sprintf("changed %s", changed), judge_refusal(outcome$error, case, names(goods)))
+        verdict <- judge_refusal(outcome$error, case, names(goods))
+        if (length(changed) > 0L) verdict <- paste("changed", changed[1L])
       }
       detail <- outcome$error$message %||% ""
-      rows[[length(rows) + 1L]] <- c(subject$name, argument, label, verdict[1L], detail)
-      if (verdict[1L] != "refused") before <- state_around(call <- fresh())
+      rows[[length(rows) + 1L]] <- c(subject$name, argument, label, verdict, detail)
+      if (verdict != "refused") before <- state_around(call <- fresh())
     }
   }
   list(rows = rows, result = result)
@@ -145,7 +147,7 @@ sweep <- function(pattern, device, fast, count, log) {
     set.seed(drawn <<- drawn + 1L)
     utils::head(sample(labels), count)
   }
-  is_wanted <- \(subject) grepl(pattern, subject$name, perl = TRUE) && !subject$name %in% only_refuse
+  is_wanted <- \(subject) grepl(pattern, subject$name) && !subject$name %in% only_refuse
   rows <- lapply(Filter(is_wanted, c(exported_subjects(), s3_subjects())), function(subject) {
     swept <- sweep_subject(subject, choose, note, reset)
     is_maker <- !subject$dispatches && !grepl(give_no_new_kind, subject$name)
