@@ -109,6 +109,7 @@ ag_gradcheck <- function(fn, inputs, eps = 1e-5, atol = 1e-4, verbose = FALSE, q
   say <- function(...) if (!quiet) cat("[gradcheck] ", ..., "\n", sep = "")
   verdict <- function(passes) if (passes) "PASS" else "FAIL"
   checked <- which(vapply(inputs, \(x) is_tensor(x) && x$requires_grad, NA))
+  if (length(checked) == 0L) stop_argument("inputs has no tensor that needs a gradient")
   grads <- with_own_tape({
     loss <- with_grad_tape(fn(inputs))
     backward(check(is_tensor(loss), loss, "an ag_tensor", "fn(inputs)"))

@@ -12,7 +12,8 @@
 #' @param task_type Whether the last layer has a softmax, or no activation.
 #' @param hidden_layers The sizes of the hidden layers; it may be empty.
 #' @param activation Their activation: see [ggml_layer_dense()].
-#' @param dropout The rate of a dropout layer after each of them; 0 leaves those out.
+#' @param dropout The rate of a [ggml_layer_dropout()] after each of them, which drops units at
+#'   random (`stochastic = TRUE`); 0 leaves those out.
 #' @return A model that is not compiled. `ggml_get_layer()` gives a layer, which is a list.
 #' @seealso [ggml_layer_dense()], [ggml_compile()], [ggml_fit()], [ggml_model()]
 #' @examples
@@ -81,7 +82,7 @@ ggml_default_mlp <- function(n_features, n_out, task_type = c("classif", "regr")
   check_fraction(dropout)
   for (units in hidden_layers) {
     model <- ggml_layer_dense(model, units, activation)
-    if (dropout > 0) model <- ggml_layer_dropout(model, dropout)
+    if (dropout > 0) model <- ggml_layer_dropout(model, dropout, stochastic = TRUE)
   }
   ggml_layer_dense(model, n_out, if (classifies) "softmax")
 }

@@ -34,10 +34,10 @@ SEXP ffi_buffer(SEXP rows, SEXP capacity) {
   follow_fast_option();
   Shape shape = shape_matrix(as_count(rows, "rows", 1), as_count(capacity, "capacity", 1));
   must(check_not_recording("making a buffer"));
-  check_room((double)shape.size[0] * (double)shape.size[1] * sizeof(float));
   if (larger(shape.size[0], shape.size[1]) > INT_MAX) {
     stop(FAILURE_ARGUMENT, "rows and capacity must be below 2^31");
   }
+  check_room((double)shape.size[0] * (double)shape.size[1] * sizeof(float));
   SEXP handle = handle_new(modes.place, &shape, DTYPE_F32, ROLE_BUFFER);
   must(tensor_fill_zeros(tensor_in(handle)));
   return handle;

@@ -102,6 +102,7 @@ valid_calls <- list(
     f = ag_capture(fn, params)
   ),
   given("^ag_gradcheck$", fn = \(inputs) ag_sum(inputs$w), inputs = list(w = ag_param(1))),
+  given("^ag_profile$", f = after(ag_capture(fn, params), ag_device(ag_default_device(), TRUE))),
   given("^ag_capture_set", f = ag_capture_step(fn, params, optimizer, 1)),
   given("^ag_capture.*\\(\\)$|^ag_capture_repeat$|^ag_profile$", ... = list(x = values(4, 3))),
   given("^ag_capture_repeat$",

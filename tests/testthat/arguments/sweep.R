@@ -75,7 +75,8 @@ judge_result <- function(seen, case, expected) {
   } else if (!is.null(seen$error)) {
     if (inherits(seen$error, "ggmlR_error")) "accepted" else "unclassed"
   } else if (case$label %in% names(equivalents) && !is_listed(case, may_differ)) {
-    if (identical(seen$value, expected)) "accepted" else "wrong result"
+    # A tensor that is read back is on the CPU, which rounds unlike a GPU.
+    if (isTRUE(all.equal(seen$value, expected, 1e-5))) "accepted" else "wrong result"
   } else {
     "accepted"
   }
