@@ -94,7 +94,9 @@ new_cell <- function(kind, input_size, hidden_size, init) {
   self <- new_layer(paste0("ag_", kind, "_cell"), sizes, params)
   self$forward <- function(x, state = NULL, starts = NULL) {
     x <- as_tensor(x)
-    if (nrow(x) != input_size) stop_shape("expected input_size %d, got %d in x", input_size, nrow(x))
+    if (nrow(x) != input_size) {
+      stop_shape("expected input_size %d, got %d in x", input_size, nrow(x))
+    }
     state <- checked_state(state, type$state, hidden_size, ncol(x))
     if (!is.null(starts)) {
       keep <- ag_sub(1, checked_starts(starts, ncol(x)))
@@ -112,7 +114,7 @@ checked_state <- function(state, parts, size, batch) {
     return(sapply(parts, \(part) zeros, simplify = FALSE))
   }
   fits <- function(part) !is.null(part) && NROW(part) == size && NCOL(part) == batch
-  if (!is.list(state) || !all(vapply(state[parts], fits, NA))) {
+  if (!is_plain_list(state) || !all(vapply(state[parts], fits, NA))) {
     stop_shape("state must be list(%s), each %dx%d", toString(paste(parts, "= ")), size, batch)
   }
   lapply(state[parts], as_tensor)

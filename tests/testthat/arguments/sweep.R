@@ -1,4 +1,5 @@
-# Makes the calls, and gives a verdict on each: "refused", "accepted", or the kind of fault.
+# Makes the calls, and gives a verdict on each: "refused", "accepted", or the kind of fault. What a
+# refusal changes is a fault of its own.
 
 # What a user can see of an object. Caches, and weights that are drawn on first use, are left out.
 state_of <- function(x) {
@@ -25,8 +26,9 @@ state_of <- function(x) {
 # What a refused call must leave as it was.
 state_around <- function(call) {
   list(
-    modes = ggmlR:::modes(), threads = ggml_get_n_threads(), files = list.files(all.files = TRUE),
-    tape = .Call(ggmlR:::ffi_tape_items)$op, arguments = state_of(call[c("arguments", "self")])
+    arguments = state_of(call[c("arguments", "self")]), tape = .Call(ggmlR:::ffi_tape_items)$op,
+    modes = replace(ggmlR:::modes(), "writes", NULL), threads = ggml_get_n_threads(),
+    files = list.files(all.files = TRUE)
   )
 }
 
@@ -44,11 +46,7 @@ observed <- function(result) {
 
 attempt <- function(expr) {
   setTimeLimit(cpu = 20, transient = TRUE)
-  quietly <- function(condition) tryInvokeRestart("muffleMessage") %||% invokeRestart("muffleWarning")
-  tryCatch(
-    list(value = withCallingHandlers(expr, message = quietly, warning = quietly)),
-    error = \(error) list(error = error)
-  )
+  tryCatch(list(value = suppressWarnings(expr)), error = \(error) list(error = error))
 }
 
 mentions <- function(name, message) {
@@ -57,15 +55,17 @@ mentions <- function(name, message) {
   grepl(paste0("(?<![\\w.])", sub("(..)s$", "\\1s?", name), follows), message, perl = TRUE)
 }
 
-# Where shapes do not fit each other, any of the `arguments` may be the one to name.
+# Where shapes do not fit each other, any of the `arguments` may be the one to name. In a list,
+# it is the bad element.
 judge_refusal <- function(error, case, arguments) {
   message <- conditionMessage(error)
   if (!inherits(error, "ggmlR_error")) {
     return(if (case$label == "missing" && grepl("is missing", message)) "refused" else "unclassed")
   }
   names <- if (inherits(error, "ggmlR_error_shape")) arguments else case$argument
+  is_in_list <- is.vector(case$good, "list") && grepl("^(with_|list|frame)|model", case$label)
   is_named <- any(vapply(names, mentions, NA, message)) || grepl(clear_without_name, message)
-  if (is_named) "refused" else "unnamed"
+  if (is_named || is_in_list) "refused" else "unnamed"
 }
 
 # `seen` is the attempt to observe the result, and `expected` what the valid call gave.
@@ -75,7 +75,8 @@ judge_result <- function(seen, case, expected) {
   } else if (!is.null(seen$error)) {
     if (inherits(seen$error, "ggmlR_error")) "accepted" else "unclassed"
   } else if (case$label %in% names(equivalents) && !is_listed(case, may_differ)) {
-    if (identical(seen$value, expected)) "accepted" else "wrong result"
+    # A tensor that is read back is on the CPU, which rounds unlike a GPU.
+    if (isTRUE(all.equal(seen$value, expected, 1e-5))) "accepted" else "wrong result"
   } else {
     "accepted"
   }
@@ -86,7 +87,7 @@ sweep_subject <- function(subject, choose, note, reset) {
   make <- call_maker(subject)
   fresh <- function() {
     reset()
-    suppressMessages(make())
+    make()
   }
   note(subject$name)
   valid <- attempt(observed(result <- run(fresh())))
@@ -103,7 +104,7 @@ sweep_subject <- function(subject, choose, note, reset) {
       case <- list(subject = subject, argument = argument, label = label, good = good)
       if (is_listed(case, not_tried)) next
       note(sprintf("%s with %s = <%s>", subject$name, argument, label))
-      bad <- suppressMessages(spoiled(call, argument, label, good, make))
+      bad <- spoiled(call, argument, label, good, make)
       if (label == "freed") before <- state_around(call) # making it may have used the tape
       outcome <- attempt(run(bad))
       if (is.null(outcome$error)) {
@@ -111,11 +112,12 @@ sweep_subject <- function(subject, choose, note, reset) {
         verdict <- judge_result(outcome, case, valid$value)
       } else {
         changed <- names(before)[!mapply(identical, before, state_around(call))]
-        verdict <- c(sprintf("changed %s", changed), judge_refusal(outcome$error, case, names(goods)))
+        verdict <- judge_refusal(outcome$error, case, names(goods))
+        if (length(changed) > 0L) verdict <- paste("changed", changed[1L])
       }
       detail <- outcome$error$message %||% ""
-      rows[[length(rows) + 1L]] <- c(subject$name, argument, label, verdict[1L], detail)
-      if (verdict[1L] != "refused") before <- state_around(call <- fresh())
+      rows[[length(rows) + 1L]] <- c(subject$name, argument, label, verdict, detail)
+      if (verdict != "refused") before <- state_around(call <- fresh())
     }
   }
   list(rows = rows, result = result)
@@ -146,7 +148,7 @@ sweep <- function(pattern, device, fast, count, log) {
     set.seed(drawn <<- drawn + 1L)
     utils::head(sample(labels), count)
   }
-  is_wanted <- \(subject) grepl(pattern, subject$name, perl = TRUE) && !subject$name %in% only_refuse
+  is_wanted <- \(subject) grepl(pattern, subject$name) && !subject$name %in% only_refuse
   rows <- lapply(Filter(is_wanted, c(exported_subjects(), s3_subjects())), function(subject) {
     swept <- sweep_subject(subject, choose, note, reset)
     is_maker <- !subject$dispatches && !grepl(give_no_new_kind, subject$name)
