@@ -1,10 +1,9 @@
 library(testthat)
 library(ggmlR)
 
-# On CRAN: a quick file or two for each layer of the package, in one process.
+# On CRAN: a quick file for each part of the package, in one process.
 quick <- c(
-  "ag-capture-training", "ag-convolution", "ag-ops", "ag-optimizer", "ag-replay", "ggml-graph",
-  "gguf", "model-files", "model-trainer", "onnx-model", "saved"
+  "ag-capture-training", "ag-ops", "ggml-graph", "gguf", "model-trainer", "onnx-model", "saved"
 )
 is_on_cran <- !identical(Sys.getenv("NOT_CRAN"), "true")
 if (is_on_cran) ggml_set_n_threads(min(2L, ggml_get_n_threads()))
