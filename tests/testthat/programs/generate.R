@@ -10,8 +10,8 @@ op_templates <- list(
   ~ (abs(a) + 0.5)^b, ~ ag_minimum(a, b), ~ ag_maximum(b, a), ~ ag_clamp(a, -0.5, 1),
   ~ ag_where(a > b, b, a), ~ ag_where(of(1, n) <= b, a, b), ~ (a >= b) - (a < b) * b,
   ~ (a == b) + (b != a) * a, ~ (a > 0 & b) + (!a | b), ~ floor(a) + a, ~ round(a * 2) * b,
-  ~ ceiling(a), ~ sign(a) * b, ~ abs(a), ~ ag_relu(a), ~ tanh(a), ~ ag_sigmoid(a), ~ ag_silu(a),
-  ~ ag_softplus(a), ~ exp(-abs(a)), ~ expm1(tanh(a)), ~ sin(a), ~ cos(a),
+  ~ ceiling(a), ~ sign(ag_detach(a)) * b, ~ abs(a), ~ ag_relu(a), ~ tanh(a), ~ ag_sigmoid(a),
+  ~ ag_silu(a), ~ ag_softplus(a), ~ exp(-abs(a)), ~ expm1(tanh(a)), ~ sin(a), ~ cos(a),
   ~ atan(a), ~ log(abs(a) + 0.25), ~ log1p(a * a), ~ sqrt(a * a + 0.125), ~ ag_detach(a),
   ~ with_no_grad(a * b), ~ of(m, 1) * of(1, n),
   # Products, with what an epilogue can take
