@@ -62,7 +62,7 @@ named_op <- function(ctx, name, args) {
   kernel <- named_kernels[[name]]
   operands <- names(formals(kernel))[-1L]
   object_in(ctx, "context")
-  args <- c(args, list())
+  args <- c(list(), args)
   if (length(args) != length(operands)) {
     stop_argument("%s takes these tensors, through args: %s", quoted(name), toString(operands))
   }

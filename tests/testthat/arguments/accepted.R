@@ -82,8 +82,8 @@ exceptions <- list(
   "^(\\$|compile|dim|format|length|print|str|summary)[.]" = "freed"
 )
 
-# A copy of a tensor is another tensor, which has had no part in the loss.
-may_differ <- list("^(ag_gradients|clip_grad_)" = "deserialized")
+# A copy of a tensor is another tensor, which has had no part in the loss. Free memory changes.
+may_differ <- list("^(ag_gradients|clip_grad_|ggml_backend_dev_memory)" = "deserialized")
 
 not_tried <- list(
   # These ask for work without end.
@@ -107,7 +107,7 @@ clear_without_name <- paste(collapse = "|", c(
   "do not broadcast", "inner sizes differ", "non-conformable", "columns from col_offset",
   "no such file", "No such file", "was not found", "No layers? (found|name)", "cannot be set",
   "is out of range 0..0", "nothing to pick", "but the model expects", "subscript out of bounds",
-  "Missing input", "is unknown or repeated", "one per slot",
+  "Missing input", "is unknown or repeated", "one per slot", "but bounds is",
   # by saying what it is
   "made inside a recording", "buffer has been freed", "snapshot has been released",
   "file is already freed", "compiled", "Failed to load GGUF from memory", "^quantizing",
