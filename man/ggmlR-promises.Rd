@@ -12,7 +12,8 @@ says what "right" means, and what is left after a fault.
 R's \code{.Random.seed} is the whole random state. After the same \code{\link[=set.seed]{set.seed()}}, a program gives
 identical bits on the same version, device and instruction set, at any number of threads; on a
 GPU, with the same driver too. Across those, and between eager and captured runs, results differ
-by rounding.
+by rounding. One case is left open: which column wins when \code{\link[=ag_set_rows]{ag_set_rows()}} gets an index twice
+on a GPU, where it cannot refuse that.
 }
 
 \section{Precision}{
@@ -25,7 +26,7 @@ by rounding.
 
 
 f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units, which
-sum in f32. NaN and infinities pass through ops as in PyTorch, unless a help page says otherwise.
+sum in f32. NaN and infinities pass through ops as \link[=pytorch_agreement]{in PyTorch}.
 \code{NA} is a NaN, and may come back as either. A GPU may drop the sign of a zero.
 }
 
