@@ -83,7 +83,7 @@ stretched_to <- function(x, to) recorded(stretch(x[c("v", "e")], to), list(x), l
 summed_to <- function(x, to) {
   from <- dim(x$v)
   if (all(from == to)) {
-    return(x)
+    return(recorded(x[c("v", "e")], list(x), list(passed_on))) # off the tape, it is no longer `x`
   }
   f <- if (all(to == 1L)) sum else if (to[1L] == from[1L]) rowSums else colSums
   recorded(total(list(x), \(v) array(f(v), to)), list(x), list(\(g, ...) stretched_to(g, from)))
