@@ -47,11 +47,9 @@ noted_run <- function(value) {
 checkpoints <- list2env(list(running_again = FALSE))
 
 run_again <- function(expr, first, seed, gradient) {
-  before <- list(seed = random_state(), running_again = checkpoints$running_again)
-  on.exit({
-    set_random_state(before$seed)
-    checkpoints$running_again <- before$running_again
-  })
+  before <- checkpoints$running_again
+  on.exit(checkpoints$running_again <- before)
+  local_random_state()
   set_random_state(seed)
   checkpoints$running_again <- TRUE
   grads <- backward(with_grad_tape({

@@ -1,10 +1,10 @@
 # The checkpoint of dp_train(). docs/formats.md has its fields.
 
-progress_format <- "ggmlR.dp_checkpoint"
+run_format <- "ggmlR.dp_checkpoint"
 
-save_progress <- function(path, job, crew, optimizer, history) {
+save_run <- function(path, job, crew, optimizer, history) {
   save_atomically(path = path, list(
-    format = progress_format,
+    format = run_format,
     version = 1L,
     iteration = length(history),
     replicas = as.integer(job$replicas),
@@ -19,7 +19,7 @@ save_progress <- function(path, job, crew, optimizer, history) {
 }
 
 # NULL unless it is to `resume`.
-progress_to_resume <- function(checkpoint, resume, replicas, items, iterations) {
+run_to_resume <- function(checkpoint, resume, replicas, items, iterations) {
   check(is_flag(resume), resume, "TRUE or FALSE")
   is_named <- is_one_string(checkpoint) && nzchar(checkpoint)
   check(is_named || (is.null(checkpoint) && !resume), checkpoint, "a single file name")
@@ -29,7 +29,7 @@ progress_to_resume <- function(checkpoint, resume, replicas, items, iterations) 
     }
     return(NULL)
   }
-  saved <- read_progress(checkpoint)
+  saved <- read_run(checkpoint)
   as_saved <- \(count) sprintf("%d, as in the checkpoint", count)
   replicas <- replicas %||% saved$replicas
   check(replicas == saved$replicas, replicas, as_saved(saved$replicas), "n_gpu")
@@ -39,15 +39,13 @@ progress_to_resume <- function(checkpoint, resume, replicas, items, iterations) 
   saved
 }
 
-read_progress <- function(path) {
+read_run <- function(path) {
   saved <- read_saved(path)
   refuse <- \(why) stop_engine(sprintf("cannot resume from %s: %s", quoted(path), why), "file")
-  if (!is.list(saved) || !identical(saved[["format"]], progress_format)) {
+  if (!is.list(saved) || !identical(saved[["format"]], run_format)) {
     refuse("it is not a checkpoint of dp_train()")
   }
-  if (is_number(saved[["version"]]) && saved$version > 1) {
-    refuse(sprintf("it has version %s, from a newer ggmlR", describe(saved$version)))
-  }
+  check_not_newer(saved[["version"]], 1, "checkpoint")
   is_state <- \(x) is.integer(x) && length(x) > 1L
   tests <- list(
     version = is_count, iteration = is_count, replicas = is_count, items = is_count,
@@ -62,7 +60,7 @@ read_progress <- function(path) {
   saved
 }
 
-restore_progress <- function(saved, first, optimizer) {
+restore_run <- function(saved, first, optimizer) {
   with_place(first$place, {
     ag_load_state_dict(list(parameters = \() writable(first$params)), saved["parameters"])
     optimizer$load_state(saved$optimizer)

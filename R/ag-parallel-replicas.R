@@ -62,13 +62,6 @@ as_replica <- function(place, job, expr) {
   })
 }
 
-with_random_state <- function(state, expr) {
-  before <- random_state()
-  on.exit(set_random_state(before))
-  set_random_state(state)
-  expr
-}
-
 writable <- function(params) Filter(\(parameter) !startsWith(parameter$dtype, "q"), params)
 
 statistics_of <- function(replica) lapply(buffers_of(replica$model), as.matrix)

@@ -65,7 +65,7 @@ dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target
   if (isTRUE(verbose)) verbose <- 10L
   check(is.null(cluster) || is_cluster(cluster), cluster, "a cluster with workers, or NULL")
   check(is_count(checkpoint_every), checkpoint_every, "a positive integer")
-  saved <- progress_to_resume(checkpoint, resume, n_gpu, length(data), n_iter)
+  saved <- run_to_resume(checkpoint, resume, n_gpu, length(data), n_iter)
 
   job <- list(
     make_model = make_model, loss_of = loss_of, data = data, dtype = ag_default_dtype(),
@@ -81,7 +81,7 @@ dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target
   }
   first <- crew$first
   optimizer <- optimizer_adam(first$params, lr)
-  if (!is.null(saved)) restore_progress(saved, first, optimizer)
+  if (!is.null(saved)) restore_run(saved, first, optimizer)
   statistics <- saved$statistics %||% rep(list(statistics_of(first)), job$replicas)
   crew$ask("load_team", writable(first$params), statistics)
 
@@ -90,7 +90,7 @@ dp_train <- function(make_model, data, loss_fn = NULL, forward_fn = NULL, target
   for (iteration in done + seq_len(n_iter - done)) {
     history[iteration] <- train_once(crew, optimizer, iteration, job$replicas, max_norm)
     if (!is.null(checkpoint) && is_due(iteration, c(checkpoint_every, n_iter))) {
-      save_progress(checkpoint, job, crew, optimizer, history[seq_len(iteration)])
+      save_run(checkpoint, job, crew, optimizer, history[seq_len(iteration)])
     }
     if (verbose > 0 && is_due(iteration, verbose)) {
       cat(sprintf("[dp_train] iter %d / %d  loss = %.6f\n", iteration, n_iter, history[iteration]))

@@ -30,6 +30,7 @@
 ag_per_sampler <- function(capacity, alpha = 0.6, eps = 1e-6) {
   check(is_count(capacity), capacity, "a positive integer")
   check(is_positive(eps), eps, "a positive number")
+  check_memory(2 * capacity, "the priorities")
   self <- structure(new.env(parent = emptyenv()), class = "ag_per_sampler")
   self$capacity <- as.integer(capacity)
   self$eps <- as.double(eps)

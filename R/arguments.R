@@ -103,3 +103,9 @@ data_frame_as_matrix <- function(x, name) {
   columns <- sum(vapply(x, NCOL, 1L))
   matrix(as.double(unlist(lapply(x, as.double), use.names = FALSE)), nrow(x), columns)
 }
+
+# Rounded to f32.
+as_single <- function(x) readBin(writeBin(as.double(x), raw(), size = 4L), 0, length(x), size = 4L)
+
+# Before R makes `count` doubles, which are then copied twice on their way into a tensor.
+check_memory <- function(count, what) .Call(ffi_check_memory, what, 24 * count)

@@ -96,6 +96,8 @@ cpu_settings <- function(instruction_set = NULL, threads = NULL) {
 
 vulkan_devices <- function() .Call(ffi_vulkan_devices)
 
+has_hardware_gpu <- function() isFALSE(vulkan_devices()$is_software[1L])
+
 fast_option <- function() isTRUE(getOption("ggmlR.fast"))
 
 # A place, as the engine takes it: "f32" or "f64" for the CPU, or the number of a GPU.

@@ -109,7 +109,7 @@ c_fill <- function(template, ...) {
 
 # Nine digits tell any two floats apart.
 c_floats <- function(x) {
-  x <- readBin(writeBin(x, raw(), size = 4L), "double", length(x), size = 4L)
+  x <- as_single(x)
   text <- sprintf("%.8ef", x)
   text[is.infinite(x)] <- ifelse(x[is.infinite(x)] > 0, "INFINITY", "-INFINITY")
   replace(text, is.na(x), "NAN")

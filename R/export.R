@@ -61,23 +61,12 @@ with_forward_pass <- function(model, inputs, use) {
   force(model)
   force(inputs)
   if (modes()$recording) stop_engine("exporting happens outside the graph", "capture")
-  seed <- globalenv()$.Random.seed
   layers <- Filter(is.environment, layers_within(model))
   training <- lapply(layers, `[[`, "training")
-  on.exit({
-    Map(\(layer, was) if (!is.null(was)) layer$training <- was, layers, training)
-    restore_seed(seed)
-  })
+  on.exit(Map(\(layer, was) if (!is.null(was)) layer$training <- was, layers, training))
+  local_random_state()
   for (layer in layers[lengths(training) > 0L]) layer$training <- FALSE
   use(if (is_ggml_model(model)) model_pass(model, inputs) else function_pass(model, inputs))
-}
-
-restore_seed <- function(seed) {
-  if (!is.null(seed)) {
-    assign(".Random.seed", seed, globalenv()) # nolint: object_name_linter.
-  } else if (!is.null(globalenv()$.Random.seed)) {
-    rm(".Random.seed", envir = globalenv())
-  }
 }
 
 # A layer, and the layers in its fields at any depth, each once.

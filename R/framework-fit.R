@@ -27,12 +27,6 @@ fit_table <- function(x, y, settings, weights = NULL, build = NULL, training_fn 
   c(fit, list(n_features = ncol(x), feature_names = features))
 }
 
-# Puts R's random state back when the caller exits.
-local_random_state <- function(envir = parent.frame()) {
-  restore <- as.call(list(set_random_state, random_state()))
-  do.call(on.exit, list(restore, add = TRUE), envir = envir)
-}
-
 warn_ignored <- function(when, is_given) {
   if (any(is_given)) {
     warning(sprintf("ignored %s: %s", when, toString(names(which(is_given)))), call. = FALSE)
@@ -71,17 +65,11 @@ checked_outcome <- function(y) {
 
 output_count <- function(y) max(nlevels(y), 1L)
 
-# The dropout of ggml_default_mlp() only scales, and only in training. That regularizes nothing, and
-# would make every prediction of a regression too large.
 default_network <- function(n_features, y, settings) {
-  model <- ggml_default_mlp(
+  ggml_default_mlp(
     n_features, output_count(y), if (is.factor(y)) "classif" else "regr",
     settings$hidden_layers, settings$activation, settings$dropout
   )
-  for (i in which(field_of_each(model$layers, "type") == "dropout")) {
-    model$layers[[i]]$config$stochastic <- TRUE
-  }
-  model
 }
 
 fit_network <- function(model, x, y, n_out, settings, weights) {

@@ -32,7 +32,7 @@ ggml_backend_cpu_init <- function() new_handle("backend", place = cpu_place(fast
 #' @rdname ggml_backend_cpu_init
 #' @export
 ggml_backend_init_best <- function() {
-  if (isFALSE(vulkan_devices()$is_software[1L])) ggml_vulkan_init(0L) else ggml_backend_cpu_init()
+  if (has_hardware_gpu()) ggml_vulkan_init(0L) else ggml_backend_cpu_init()
 }
 
 #' @rdname ggml_backend_cpu_init

@@ -115,7 +115,7 @@ choose_place <- function(model, backend) {
   if (backend == "vulkan" && !is.null(devices$why_none)) {
     stop_engine(paste("the Vulkan backend is not available:", devices$why_none), "device")
   }
-  if (backend == "vulkan" || isFALSE(devices$is_software[1L])) 0L else cpu_place(fast = TRUE)
+  if (backend == "vulkan" || has_hardware_gpu()) 0L else cpu_place(fast = TRUE)
 }
 
 # The handles own nothing. They are there for scripts that end by freeing them.

@@ -47,18 +47,12 @@ saved_fields <- c("feature_names", "class_levels", "training_state")
 
 # For each step, its weights as flat vectors of f32 values; an empty list if it has none yet.
 saved_weights <- function(model, graph) {
-  as_single <- function(values) {
-    if (is_weight_handle(values)) {
-      return(as.double(values))
-    }
-    as.double(with_place(cpu_place(fast = TRUE), ag_tensor(as.double(values))))
-  }
   Map(function(step, weights) {
     if (length(weights) == 0L) {
       return(list())
     }
     initial <- lapply(step$layouts[setdiff(names(step$layouts), names(weights))], initial_values)
-    lapply(c(weights, initial), as_single)
+    lapply(c(weights, initial), \(values) as_single(as.double(values)))
   }, graph$steps, model_weights(model, graph))
 }
 

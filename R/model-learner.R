@@ -66,13 +66,3 @@ resume_optimizer <- function(learner, state) {
     with_place(learner$network$place, learner$optimizer$load_state(state$optimizer))
   }
 }
-
-random_state <- function() {
-  if (is.null(globalenv()$.Random.seed)) set.seed(NULL)
-  globalenv()$.Random.seed
-}
-
-set_random_state <- function(state) {
-  global <- globalenv()
-  if (!is.null(state)) global[[".Random.seed"]] <- state
-}

@@ -63,10 +63,9 @@ check_container <- function(x) {
   if (!is.list(x) || !identical(x[["format"]], marshal_format)) {
     stop_argument("x is not a ggmlR marshaled container, but %s", describe(x))
   }
-  if (!is_number(x[["version"]]) || x$version != 1) {
-    stop_argument(
-      "unsupported container version %s: x may be from a newer ggmlR", describe(x[["version"]])
-    )
+  check_not_newer(x[["version"]], 1, "container")
+  if (!is_count(x[["version"]])) {
+    stop_argument("unsupported container version %s in x", describe(x[["version"]]))
   }
   if (!is.raw(x[["payload"]]) || length(x$payload) == 0L) {
     stop_argument("the payload of x is empty or not raw")

@@ -15,7 +15,10 @@ glorot_layout <- function(inputs, outputs) {
   uniform_layout(c(inputs, outputs), sqrt(6 / (inputs + outputs)))
 }
 
-initial_values <- function(layout) layout$draw(prod(layout$dims))
+initial_values <- function(layout) {
+  check_memory(prod(layout$dims), "the weights")
+  layout$draw(prod(layout$dims))
+}
 
 as_engine_matrix <- function(values, layout) {
   dims <- layout$dims

@@ -36,8 +36,6 @@ check_exact <- function(data, type, bits, what) {
   }
 }
 
-as_single <- function(x) readBin(writeBin(as.double(x), raw(), size = 4L), 0, length(x), size = 4L)
-
 bracketed <- function(shape) sprintf("[%s]", toString(sprintf("%.0f", shape)))
 
 # Counts work on the host, in elements, before it is done.

@@ -1,4 +1,4 @@
-# lintr on every R file, and codetools on the installed package.
+# lintr on every R file, codetools on the installed package, and the site's index.
 files <- system2("git", c("ls-files", shQuote("*.R")), stdout = TRUE)
 lint <- lintr::lint # loaded here, since its print method is needed here
 lints <- Filter(length, parallel::mclapply(files, lint, mc.cores = parallel::detectCores()))
@@ -19,4 +19,5 @@ names <- unlist(lapply(Filter(is.call, code), assigned))
 problems <- c(problems, sprintf("%s is defined twice\n", names[duplicated(names)]))
 
 cat(problems, sep = "")
+pkgdown::check_pkgdown() # every help page is in the reference index
 quit(status = as.integer(length(lints) + length(problems) > 0L))

@@ -1,4 +1,4 @@
-// A recording as an R object, which capture.c makes and replay.c runs.
+// A recording as an R object, which capture.c makes and capture_run.c runs.
 #pragma once
 
 #include "r/glue.h"

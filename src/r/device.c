@@ -48,31 +48,20 @@ SEXP ffi_switch_device(SEXP place, SEXP by_option) {
   return R_NilValue;
 }
 
-// A visit to a place, which unlike a switch leaves the recordings and the queue alone.
-typedef struct {
-  Place place;
-  DType label;
-  bool follows_option;
-} Visit;
-
-SEXP ffi_enter_place(SEXP place) {
+Visit visit_begin(SEXP place) {
   caller = "choosing a back end";
-  Place there = as_place(place);
-  SEXP before = Rf_allocVector(RAWSXP, sizeof(Visit));
-  memcpy(RAW(before), &(Visit){modes.place, current_label, follows_option}, sizeof(Visit));
-  modes.place = there;
+  Visit before = {modes.place, current_label, follows_option};
+  modes.place = as_place(place);
   current_label = DTYPE_F32;
   follows_option = false;
   return before;
 }
 
-SEXP ffi_leave_place(SEXP before) {
-  Visit visit;
-  memcpy(&visit, RAW(before), sizeof visit);
-  modes.place = visit.place;
-  current_label = visit.label;
-  follows_option = visit.follows_option;
-  return R_NilValue;
+void visit_end(void *before) {
+  const Visit *visit = before;
+  modes.place = visit->place;
+  current_label = visit->label;
+  follows_option = visit->follows_option;
 }
 
 SEXP ffi_set_mode(SEXP name, SEXP value) {
@@ -159,6 +148,22 @@ SEXP ffi_vulkan_devices(void) {
   return result;
 }
 
+SEXP ffi_vulkan_traits(SEXP place) {
+  caller = "opening a device";
+  GpuTraits traits = vulkan_traits(as_place(place).device);
+  SEXP result = Rf_mkNamed(INTSXP, (const char *[]){"is_integrated", "has_shuffle", "has_vote",
+                                                    "subgroup_size", "push_constant_bytes",
+                                                    "fragment_edge", ""});
+  int values[] = {traits.is_integrated,
+                  traits.has_shuffle,
+                  traits.has_vote,
+                  (int)traits.subgroup_size,
+                  (int)traits.push_constant_bytes,
+                  (int)traits.fragment_edge};
+  memcpy(INTEGER(result), values, sizeof values);
+  return result;
+}
+
 SEXP ffi_device_memory(SEXP place) {
   caller = "opening a device";
   Device *device = as_place(place).device;
@@ -168,6 +173,15 @@ SEXP ffi_device_memory(SEXP place) {
   REAL(result)[0] = report.free;
   REAL(result)[1] = report.total;
   return result;
+}
+
+// Before R is asked for that many `bytes`.
+SEXP ffi_check_memory(SEXP name, SEXP bytes) {
+  set_caller(name);
+  bool fits = memory_could_hold(Rf_asReal(bytes));
+  if (!fits) memory_record_lack(Rf_asReal(bytes));
+  must(fits);
+  return R_NilValue;
 }
 
 // The queued ops, and how many buffers only they still hold.

@@ -126,19 +126,3 @@ SEXP ffi_store_read(SEXP store, SEXP layout, SEXP offset, SEXP count) {
   UNPROTECT(1);
   return result;
 }
-
-SEXP ffi_vulkan_traits(SEXP place) {
-  caller = "opening a device";
-  GpuTraits traits = vulkan_traits(as_place(place).device);
-  SEXP result = Rf_mkNamed(INTSXP, (const char *[]){"is_integrated", "has_shuffle", "has_vote",
-                                                    "subgroup_size", "push_constant_bytes",
-                                                    "fragment_edge", ""});
-  int values[] = {traits.is_integrated,
-                  traits.has_shuffle,
-                  traits.has_vote,
-                  (int)traits.subgroup_size,
-                  (int)traits.push_constant_bytes,
-                  (int)traits.fragment_edge};
-  memcpy(INTEGER(result), values, sizeof values);
-  return result;
-}

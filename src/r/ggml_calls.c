@@ -84,27 +84,27 @@ SEXP ffi_current_program(SEXP runner, SEXP graph_handle) {
 
 // What a replay changes for its duration, as it was before.
 typedef struct {
-  SEXP visit;
+  Visit visit;
   int threads;
 } Settings;
 
 static SEXP evaluate(void *call) { return Rf_eval(call, R_BaseEnv); }
 
 static void restore(void *settings) {
-  const Settings *before = settings;
-  ffi_leave_place(before->visit);
+  Settings *before = settings;
+  visit_end(&before->visit);
   if (cpu_thread_count() != before->threads) cpu_set_thread_count(before->threads);
 }
 
 // `threads` is the most to use, or NULL.
 static SEXP replay_program(SEXP program, SEXP threads) {
   SEXP call = PROTECT(Rf_lang1(field_value(program, &REPLAY)));
-  Settings before = {PROTECT(ffi_enter_place(field_value(program, &PLACE))), cpu_thread_count()};
+  Settings before = {visit_begin(field_value(program, &PLACE)), cpu_thread_count()};
   if (threads != R_NilValue && Rf_asReal(threads) < before.threads) {
     cpu_set_thread_count(Rf_asInteger(threads));
   }
   SEXP faults = R_ExecWithCleanup(evaluate, call, restore, &before);
-  UNPROTECT(2);
+  UNPROTECT(1);
   return faults;
 }
 

@@ -89,6 +89,16 @@ Place host_place(void);
 
 void follow_fast_option(void);
 
+// A visit to a place, which unlike a switch leaves the recordings and the queue alone.
+typedef struct {
+  Place place;
+  DType label;
+  bool follows_option;
+} Visit;
+
+Visit visit_begin(SEXP place);
+void visit_end(void *before);
+
 // ---- handles.c: a tensor's R object ----
 
 void handles_start(void);

@@ -43,12 +43,8 @@ SEXP ffi_with_own_tape(SEXP call, SEXP primitive, SEXP arguments, SEXP frame) {
   return R_ExecWithCleanup(evaluate, frame, end_own_tape, NULL);
 }
 
-static void end_visit(void *before) { ffi_leave_place(before); }
-
 SEXP ffi_with_place(SEXP call, SEXP primitive, SEXP arguments, SEXP frame) {
   (void)call, (void)primitive;
-  SEXP before = PROTECT(ffi_enter_place(CADR(arguments)));
-  SEXP value = R_ExecWithCleanup(evaluate, frame, end_visit, before);
-  UNPROTECT(1);
-  return value;
+  Visit before = visit_begin(CADR(arguments));
+  return R_ExecWithCleanup(evaluate, frame, visit_end, &before);
 }

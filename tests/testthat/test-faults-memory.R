@@ -45,3 +45,13 @@ test_on(real_devices, "a result that no memory can hold is refused at once", {
     expect_close(outer_sum(x = 1:2), 2)
   }
 })
+
+test_on("cpu", "so are layers whose weights it cannot hold", {
+  most <- .Machine$integer.max
+  layers <- list(
+    \() ag_linear(most, most), \() ag_linear(most, most, init = "orthogonal"),
+    \() ag_embedding(most, most), \() ag_gru(most, most), \() ag_multihead_attention(most, 1),
+    \() ggml_get_weights(compiled(small_mlp(2^20, inputs = 2) |> ggml_layer_dense(2^20)))
+  )
+  for (layer in layers) expect_refusal(layer(), "MB", class = "ggmlR_error_memory")
+})
