@@ -83,7 +83,7 @@ gpu_driver <- list(
   advice = "Install or update the GPU's driver, then restart R.",
   install = c(
     Debian = "apt-get install libvulkan1 mesa-vulkan-drivers (for NVIDIA: nvidia-driver)",
-    Fedora = "dnf install vulkan-loader mesa-vulkan-drivers (for NVIDIA: RPM Fusion's akmod-nvidia)",
+    Fedora = "dnf install vulkan-loader mesa-vulkan-drivers (for NVIDIA: RPM Fusion's driver)",
     macOS = "brew install molten-vk vulkan-loader",
     Windows = "the driver from NVIDIA, AMD or Intel, which includes Vulkan"
   )
@@ -94,12 +94,12 @@ gpu_cases <- list(
   in_use = list(),
   not_selected = list(
     why = "it has not been selected",
-    advice = "Call ag_device(\"gpu\"). Small networks are faster on ag_device(\"cpu\", fast = TRUE)."
+    advice = "Call ag_device(\"gpu\"). Small networks are faster on the CPU, with fast = TRUE."
   ),
   software_only = c(gpu_driver, why = "the only Vulkan device is software, slower than the CPU"),
   not_built = list(
     says = "not compiled",
-    advice = "Install the Vulkan headers, glslc and the GPU's driver, then ggmlR again from source.",
+    advice = "Install the Vulkan headers, glslc and a driver, then ggmlR again from source.",
     install = c(
       Debian = "apt-get install libvulkan-dev glslc mesa-vulkan-drivers",
       Fedora = "dnf install vulkan-headers glslc vulkan-loader mesa-vulkan-drivers",

@@ -17,7 +17,7 @@ endif
 
 CFLAGS := -std=c11 $(OPTIMIZE) -pthread -I$(BUILD) -I$(SOURCE) $(CPPFLAGS) $(WARNINGS) $(SANITIZE)
 
-# The kernels take most of the time to compile, and sanitizers treble it: spare those that cannot run.
+# Sanitizers make the kernels slow to compile: spare those that cannot run here.
 ifeq ($(shell grep -sc avx512dq /proc/cpuinfo),0)
 $(BUILD)/cpu/isa/avx512%.o: CFLAGS += -fno-sanitize=all
 endif
