@@ -70,7 +70,7 @@ cell_types <- list(
 )
 
 recurrent_weights <- function(type, inputs, size, init) {
-  rows <- type$gates * size
+  rows <- type$gates * as.double(size)
   if (init == "torch") {
     return(lapply(c(inputs, size, 1L, 1L), uniform_weights, rows = rows, limit = 1 / sqrt(size)))
   }

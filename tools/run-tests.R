@@ -5,6 +5,7 @@
 # usage: Rscript tools/run-tests.R CLAIMS FOLDER...
 # Processes that are given the same empty folder CLAIMS share the files between them.
 library(ggmlR)
+Sys.setenv(PROCESSX_NOTIFY_OLD_SIGCHLD = "true") # or forked children are never reaped
 
 arguments <- commandArgs(trailingOnly = TRUE)
 files <- unlist(lapply(arguments[-1L], list.files, "^test-.*[.]R$", full.names = TRUE))

@@ -194,8 +194,10 @@ test_on("cpu", "a checkpoint that does not fit is refused, and stays as it is", 
     writeBin(bytes[seq_len(length)], path)
     expect_refusal(resume(), "cannot read", class = "ggmlR_error_file")
   }
+  saveRDS(replace(saved, "version", 2L), path)
+  expect_refusal(resume(), "newer ggmlR")
   others <- list(
-    `not a checkpoint` = 1:3, `newer ggmlR` = replace(saved, "version", 2L),
+    `not a checkpoint` = 1:3,
     `loss_history is damaged` = replace(saved, "iteration", 2L),
     `random_state is damaged` = replace(saved, "random_state", "")
   )

@@ -102,8 +102,8 @@ test_on(recording_devices, "a graph 100,000 ops deep runs on a small C stack", {
 })
 
 test_on(recording_devices, "a request past a stated limit is refused", {
-  expect_refusal(ag_buffer(2^25, 2^25), "2^48", class = "ggmlR_error_shape")
   long <- ag_tensor(double(2^24 + 2))
+  expect_refusal(long + t(long), "2^48", class = "ggmlR_error_shape")
   for (use in list(ag_argmax, ag_max, \(x) ag_gather(x, 0), \(x) ag_take_cols(t(x), 0))) {
     expect_refusal(use(long), "2^24", class = "ggmlR_error_shape")
   }

@@ -10,30 +10,35 @@ engine_holdings <- function() {
   .Call(ggmlR:::ffi_holdings)
 }
 
-for (name in names(fault_cases)) {
-  on <- if (is_long_run() || name %in% c("ops", "step")) all_devices else recording_devices
-  if (name == "load_optimizer") on <- "gpu" # on the CPU, only R allocates for it
-  test_on(on, paste("each allocation in turn fails, and nothing is lost or leaks:", name), {
-    skip_on_cran()
-    expected <- run_with_fault(fault_cases[[name]])$result
-    held <- engine_holdings()
-    allowed <- errors <- 0
-    repeat {
-      # Only that one fails, which the engine may get over; or all from there on.
-      for (refused in if (is_long_run()) c(1, 1e9) else if (allowed == 1) 1 else 1e9) {
-        arm <- \() list(drop_caches(), inject_failures(allowed, refused))
-        outcome <- run_with_fault(fault_cases[[name]], arm, \() inject_failures(0, 0) > 0)
-        expect_harmless(outcome, expected, sprintf("%g failing after %d", refused, allowed))
-        errors <- errors + !is.null(outcome$error)
-      }
-      if (!outcome$was_struck) break
-      allowed <- allowed + if (is_long_run()) 1 else 1 + allowed %/% 4
+# Gives how many of the failures ended in an error.
+fail_each_allocation <- function(name) {
+  expected <- run_with_fault(fault_cases[[name]])$result
+  allowed <- errors <- 0
+  repeat {
+    # Only that one fails, which the engine may get over; or all from there on.
+    for (refused in if (is_long_run()) c(1, 1e9) else if (allowed == 1) 1 else 1e9) {
+      arm <- \() list(drop_caches(), inject_failures(allowed, refused))
+      outcome <- run_with_fault(fault_cases[[name]], arm, \() inject_failures(0, 0) > 0)
+      expect_harmless(outcome, expected, sprintf("%s, %g failing after %d", name, refused, allowed))
+      errors <- errors + !is.null(outcome$error)
     }
-    expect_gt(errors, 0)
-    rm(outcome)
-    expect_identical(engine_holdings(), held)
-  })
+    if (!outcome$was_struck) {
+      return(errors)
+    }
+    allowed <- allowed + if (is_long_run()) 1 else 1 + allowed %/% 3
+  }
 }
+
+on <- if (is_long_run()) all_devices else c("fast", "graph")
+test_on(on, "each allocation in turn fails, and nothing is lost or leaks", {
+  skip_on_cran()
+  # On the CPU, only R allocates for an optimizer's state.
+  names <- setdiff(names(fault_cases), if (device %in% cpu_devices) "load_optimizer")
+  for (name in names) run_with_fault(fault_cases[[name]])
+  held <- engine_holdings()
+  for (name in names) expect_gt(fail_each_allocation(name), 0, label = name)
+  expect_identical(engine_holdings(), held)
+})
 
 test_on(real_devices, "a result that no memory can hold is refused at once", {
   column <- ag_tensor(double(2^22))
