@@ -209,7 +209,8 @@ void gpu_forget(Device *device, void *recorded) {
   Recorded *own = recorded;
   if (gpu_is_ours(gpu) && own->commands) {
     hold_pipelines(gpu, own, -1);
-    vk.FreeCommandBuffers(gpu->handle, gpu->pool, 2,
+    uint32_t count = own->repeatable ? 2 : 1; // Vulkan allows a null one, but Wine crashes on it
+    vk.FreeCommandBuffers(gpu->handle, gpu->pool, count,
                           (VkCommandBuffer[]){own->commands, own->repeatable});
   }
   storage_release(&own->tables);

@@ -39,8 +39,11 @@ fault_cases <- local(envir = new.env(parent = globalenv()), {
         w$data <- w + 1
         NULL
       })
-      # The first run is timed alone, so a failure may come between it and the others.
-      list(act = \() ag_capture_repeat(add, 4 - as.double(w)), state = \() as.double(w) %in% 1:2)
+      # A failure may come between two runs, so a second try does the rest.
+      stateless(function() {
+        if (as.double(w) < 4) ag_capture_repeat(add, 4 - as.double(w))
+        as.double(w)
+      })
     },
     load = function() {
       saved <- ag_state_dict(network())
