@@ -36,9 +36,9 @@ sweeps <- list(
 
 for (device in names(sweeps)) {
   test_that(sprintf("a bad argument is refused by name, and changes nothing [%s]", device), {
-    is_long <- identical(Sys.getenv("GGMLR_LONG_TESTS"), "true")
     pattern <- sweeps[[device]]$pattern
-    calls <- sweep_in_new_process(pattern, device, if (is_long) Inf else sweeps[[device]]$count)
+    count <- if (is_long_run()) Inf else sweeps[[device]]$count
+    calls <- sweep_in_new_process(pattern, device, count)
     faults <- utils::head(calls[!calls$verdict %in% c("accepted", "refused"), ], 30L)
     expect_identical(do.call(sprintf, c("%s with %s = <%s>: %s %s", faults)), character())
 
