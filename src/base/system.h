@@ -14,7 +14,8 @@ int64_t system_process_id(void);
 // The processors that this process may run on.
 int system_processor_count(void);
 
-// Installed and unused memory in bytes; 0 where the system does not tell.
+// Installed memory, or a container's share, and unused memory, in bytes; 0 where the system does
+// not tell.
 double system_total_memory(void);
 double system_free_memory(void);
 

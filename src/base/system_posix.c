@@ -45,11 +45,28 @@ static double page_bytes(int which) {
   return (double)sysconf(which) * (double)sysconf(_SC_PAGESIZE);
 }
 
-double system_total_memory(void) { return page_bytes(_SC_PHYS_PAGES); }
+// The lesser of `bytes` and the number in a file, if it has one.
+static double within_limit(double bytes, const char *path) {
+  char text[32] = "";
+  FILE *file = fopen(path, "r");
+  if (!file) return bytes;
+  double limit = fgets(text, sizeof text, file) ? strtod(text, NULL) : 0;
+  fclose(file);
+  return limit > 0 && limit < bytes ? limit : bytes;
+}
+
+// A container sees its own limit in one of these two files, by the version of Linux's cgroups.
+double system_total_memory(void) {
+  static double total;
+  if (total > 0) return total;
+  total = within_limit(page_bytes(_SC_PHYS_PAGES), "/sys/fs/cgroup/memory.max");
+  return total = within_limit(total, "/sys/fs/cgroup/memory/memory.limit_in_bytes");
+}
 
 double system_free_memory(void) {
 #ifdef _SC_AVPHYS_PAGES
-  return page_bytes(_SC_AVPHYS_PAGES);
+  double unused = page_bytes(_SC_AVPHYS_PAGES);
+  return unused < system_total_memory() ? unused : system_total_memory();
 #else
   return 0;
 #endif
