@@ -1,5 +1,5 @@
-// The passes that turn a trace into a plan, in the order they run. Each is linear in the size of the
-// graph, and none after lowering reassociates arithmetic.
+// The passes that turn a trace into a plan, in the order they run. Each is linear in the size of
+// the graph, and none after lowering reassociates arithmetic.
 #pragma once
 
 #include "graph/trace.h"

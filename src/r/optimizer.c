@@ -246,7 +246,8 @@ static SEXP differentiate_for(const Optimizer *optimizer, const Tensor *loss) {
   find_leaves(&leaves);
   SEXP serials = PROTECT(Rf_allocVector(REALSXP, leaves.count));
   for (int i = 0; i < leaves.count; i++) REAL(serials)[i] = (double)leaves.items[i].serial;
-  const int *positions = INTEGER(PROTECT(Rf_match(PROTECT(serials_of(optimizer->params)), serials, 0)));
+  const int *positions =
+      INTEGER(PROTECT(Rf_match(PROTECT(serials_of(optimizer->params)), serials, 0)));
   bool reaches_any = false;
   for (int i = 0; i < leaves.count; i++) {
     if (positions[i] == 0) continue;

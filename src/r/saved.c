@@ -157,4 +157,6 @@ void saved_start(DllInfo *library) {
   R_set_altvec_Dataptr_method(on_demand_class, kept_bytes);
 }
 
-SEXP saved_on_demand(SEXP handle) { return naming_package(R_new_altrep(on_demand_class, handle, R_NilValue)); }
+SEXP saved_on_demand(SEXP handle) {
+  return naming_package(R_new_altrep(on_demand_class, handle, R_NilValue));
+}

@@ -8,7 +8,10 @@
 #include <sanitizer/lsan_interface.h>
 
 // While a device is open, lavapipe holds memory through pointers that the checker cannot follow.
-const char *__lsan_default_suppressions(void) { return "leak:libvulkan_lvp.so"; }
+// Synchronization validation leaks its own records; Vulkan objects that we leak, it reports.
+const char *__lsan_default_suppressions(void) {
+  return "leak:libvulkan_lvp.so\nleak:libVkLayer_khronos_validation.so";
+}
 #endif
 
 static int passed, failed;
