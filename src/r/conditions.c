@@ -66,7 +66,7 @@ static SEXP give_nothing(SEXP error, void *unused) {
 
 SEXP allocate_vector(SEXPTYPE type, R_xlen_t length) {
   const double WORTH_CATCHING = 16e6; // bytes; catching R's error costs tens of microseconds
-  double bytes = (double)length * (type == REALSXP ? sizeof(double) : 1);
+  double bytes = (double)length * (type == REALSXP ? 8 : 1);
   if (bytes < WORTH_CATCHING) return Rf_allocVector(type, length);
   const char *before = caller;
   SEXP vector = memory_could_hold(bytes)
