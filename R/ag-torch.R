@@ -66,7 +66,8 @@ ag_load_torch_state <- function(model, state, strict = TRUE) {
   }
   names <- intersect(names(slots), names(state))
   values <- Map(slot_values, slots[names], state[names], names)
-  write_together(do.call(c, unname(lapply(slots[names], `[[`, "tensors"))), do.call(c, unname(values)))
+  joined <- \(lists) do.call(c, unname(lists))
+  write_together(joined(lapply(slots[names], `[[`, "tensors")), joined(values))
   invisible(model)
 }
 

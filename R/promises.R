@@ -17,9 +17,9 @@
 #' | fast CPU | f32 | zero on x86 |
 #' | GPU | f32, also for tensors stored as f16 or bf16 | may be zero |
 #'
-#' f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units, which
-#' sum in f32. NaN and infinities pass through ops as [in PyTorch][pytorch_agreement].
-#' `NA` is a NaN, and may come back as either. A GPU may drop the sign of a zero.
+#' f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units,
+#' which sum in f32. NaN and infinities pass through ops as [in PyTorch][pytorch_agreement]. `NA` is
+#' a NaN, and may come back as either. A GPU may drop the sign of a zero.
 #'
 #' @section Limits:
 #' A request past one of these is refused before any work is done.

@@ -39,7 +39,8 @@ cases <- list(
   }),
   "layers of a model" = list(100, function(n) {
     model <- ggml_default_mlp(4, 2, hidden_layers = rep(8, n), dropout = 0)
-    model <- suppressMessages(ggml_compile(model, backend = if (device == "gpu") "vulkan" else "cpu"))
+    backend <- if (device == "gpu") "vulkan" else "cpu"
+    model <- suppressMessages(ggml_compile(model, backend = backend))
     ggml_fit(model, matrix(0, 32, 4), factor(rep(1:2, 16)), epochs = 1, verbose = 0)
   }),
   "parameters, eager" = list(2e3, function(n) {
@@ -80,12 +81,12 @@ measure <- function(work, size) {
 
 arguments <- commandArgs(trailingOnly = TRUE)
 device <- c(arguments, "cpu")[1L]
-cat("| grows | size | seconds | at ten times | ratio | MB | at ten times |\n", strrep("|---", 7), "|\n", sep = "")
+cat("| grows | size | seconds | at ten times | ratio | MB | at ten times |\n")
 for (name in grep(c(arguments[-1L], "")[1L], names(cases), value = TRUE)) {
   size <- cases[[name]][[1L]]
   found <- vapply(c(size, 10 * size), measure, double(2L), work = cases[[name]][[2L]])
   cat(sprintf(
-    "| %s | %.0f | %.3f | %.2f | %.1f | %.0f | %.0f |\n",
-    name, size, found[1L, 1L], found[1L, 2L], found[1L, 2L] / found[1L, 1L], found[2L, 1L], found[2L, 2L]
+    "| %s | %.0f | %.3f | %.2f | %.1f | %.0f | %.0f |\n", name, size,
+    found[1L, 1L], found[1L, 2L], found[1L, 2L] / found[1L, 1L], found[2L, 1L], found[2L, 2L]
   ))
 }

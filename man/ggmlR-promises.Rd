@@ -25,9 +25,9 @@ on a GPU, where it cannot refuse that.
 }
 
 
-f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units, which
-sum in f32. NaN and infinities pass through ops as \link[=pytorch_agreement]{in PyTorch}.
-\code{NA} is a NaN, and may come back as either. A GPU may drop the sign of a zero.
+f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units,
+which sum in f32. NaN and infinities pass through ops as \link[=pytorch_agreement]{in PyTorch}. \code{NA} is
+a NaN, and may come back as either. A GPU may drop the sign of a zero.
 }
 
 \section{Limits}{

@@ -41,8 +41,9 @@ for (case in cases) {
   found <- tryCatch(as.double(eval(case[[2L]])), error = conditionMessage)
   verdict <- all.equal(found, eval(case[[3L]]), tolerance = 1e-5)
   failed <- failed + !isTRUE(verdict)
-  if (!isTRUE(verdict)) cat(deparse1(case[[2L]]), ":", if (is.character(found)) found else verdict, "\n")
+  if (is.character(found)) verdict <- found
+  if (!isTRUE(verdict)) cat(deparse1(case[[2L]]), ":", verdict, "\n")
   gc()
 }
-cat(sprintf("%.0f elements: %d of %d cases are right\n", length(x), length(cases) - failed, length(cases)))
+cat(sprintf("%.0f elements: %d of %d cases failed\n", length(x), failed, length(cases)))
 quit(status = as.integer(failed > 0L))

@@ -113,7 +113,8 @@ run_with_fault <- function(make, arm = list, disarm = list, repairs = TRUE) {
   error <- if (inherits(result, "error")) result
   kept <- is.null(error) || identical(list(case$state(), settings()), before)
   set.seed(2)
-  result <- if (is.null(error) || repairs) list(if (is.null(error)) result else case$act(), case$state())
+  if (!is.null(error) && repairs) result <- case$act()
+  result <- if (is.null(error) || repairs) list(result, case$state())
   list(error = error, kept = kept, was_struck = was_struck, result = result)
 }
 

@@ -49,7 +49,8 @@ test_that("each Vulkan object in turn cannot be made, and nothing is lost", {
 for (calls in if (is_long_run()) 0:15 else c(2L, 5L, 8L)) {
   test_that(sprintf("a GPU that is lost after %d calls gives errors, and the CPU goes on", calls), {
     # The validation layer takes work that was lost to be still running.
-    seen <- on_strict_driver(calls, variables = c(VK_INSTANCE_LAYERS = ""), work = \(driver, calls) {
+    no_layer <- c(VK_INSTANCE_LAYERS = "")
+    seen <- on_strict_driver(calls, variables = no_layer, work = function(driver, calls) {
       ag_device("gpu")
       ag_graph_mode(TRUE)
       net <- ag_sequential(ag_linear(2, 1))

@@ -55,9 +55,10 @@ test_on("cpu", "an interrupted fit ends at once, and leaves the model it was giv
   expect_true(outcome$found)
 })
 
-test_on(cpu_devices, "wherever an interrupt lands, the modes are restored and no load is half done", {
+test_on(cpu_devices, "wherever an interrupt lands, modes are restored and no load is half done", {
   skip_on_os("windows")
-  seen <- in_new_process(devices[[device]], if (is_long_run()) 3000 else 150, fn = \(device, count) {
+  count <- if (is_long_run()) 3000 else 150
+  seen <- in_new_process(devices[[device]], count, fn = function(device, count) {
     ag_device("cpu", fast = device$fast)
     net <- ag_linear(1, 1)
     states <- lapply(1:2, \(i) replace(ag_state_dict(net), "parameters", list(list(W = i, b = i))))

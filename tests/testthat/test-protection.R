@@ -30,12 +30,10 @@ test_that("all the work of the fault tests gives the same result under gctorture
   # R code allocates so often that only the long run can afford a collection at every tenth time.
   interval <- if (is_long_run()) 10L else 997L
   environment(run_with_fault) <- globalenv()
-  seen <- in_new_process(fault_cases, run_with_fault, interval, fn = function(cases, run, interval) {
+  seen <- in_new_process(fault_cases, run_with_fault, interval, fn = \(cases, run, interval) {
     ag_device("cpu", fast = TRUE)
-    list(
-      plain = lapply(cases, \(make) run(make)$result),
-      tortured = lapply(cases, \(make) run(make, \() gctorture2(interval), \() gctorture2(0))$result)
-    )
+    results <- \(...) lapply(lapply(cases, run, ...), `[[`, "result")
+    list(plain = results(), tortured = results(\() gctorture2(interval), \() gctorture2(0)))
   })
   expect_identical(seen$tortured, seen$plain)
 })
