@@ -111,8 +111,7 @@ memory_contents <- function(memory) {
 stored_objects <- function() {
   net <- stored_net()
   optimizer <- optimizer_adamw(net$parameters(), lr = 0.1)
-  loss <- \(x) mean(net$forward(x)^2)
-  environment(loss) <- list2env(list(net = net), parent = globalenv())
+  loss <- at_top_level(\(x) mean(net$forward(x)^2), net = net)
   ctx <- ggml_init()
   total <- ggml_new_f32(ctx, 1)
   list(
@@ -150,6 +149,82 @@ use_objects <- function(saved) {
   )
 }
 
+at_top_level <- function(f, ...) `environment<-`(f, list2env(list(...), parent = globalenv()))
+
+# Release 0.9.0 computed this batch_norm as an RMS norm.
+stored_normalized <- function() {
+  x <- ggml_input(4, "x")
+  hidden <- ggml_layer_batch_norm(ggml_layer_dense(x, 3, name = "first"), name = "norm")
+  stored_compile(ggml_model(x, ggml_layer_dense(hidden, 2, name = "last")))
+}
+
+# One of each layer type, since a trainer keeps the functions that compute them.
+stored_zoo <- function() {
+  x <- ggml_input(4)
+  image <- ggml_layer_conv_2d(ggml_layer_reshape(x, c(2, 2, 1)), 2, 2, "gelu", padding = "same")
+  steps <- ggml_layer_positional_embedding(ggml_layer_reshape(x, c(2, 2))) |>
+    ggml_layer_conv_1d(2, 1) |>
+    ggml_layer_transformer_block(2, rope = TRUE, causal = TRUE) |>
+    ggml_layer_permute(2:1)
+  parts <- list(
+    ggml_layer_flatten(ggml_layer_max_pooling_2d(image)), ggml_layer_global_max_pooling_2d(image),
+    ggml_layer_global_average_pooling_2d(image), ggml_layer_sequence_pooling(steps),
+    ggml_layer_lstm(steps, 2), ggml_layer_gru(steps, 2), ggml_layer_layer_norm(x),
+    ggml_layer_custom(at_top_level(\(ctx, x) x * ctx$input_shape))(ggml_layer_dropout(x, 0, TRUE))
+  )
+  stored_compile(ggml_model(x, ggml_layer_dense(ggml_layer_concatenate(parts), 2)))
+}
+
+# The kinds of object that stored_objects() lacks.
+stored_closures <- function() {
+  normed <- ggml_layer_batch_norm(ggml_layer_dense(ggml_model_sequential(), 2, input_shape = 4))
+  trainer <- suppressWarnings(ggml_trainer(stored_compile(normed), 6))
+  w <- ag_param(1:2)
+  rates <- \() optimizer_sgd(list(w), 0.1, momentum = 0.5)
+  nets <- ag_population(2, \() ag_linear(4, 2, "softmax"))
+  list(
+    sequences = list(ag_gru(4, 2), ag_lstm(4, 2)), nets = nets, w = w,
+    optimizer = optimizer_rmsprop(list(w)), forward = ag_capture(nets$forward),
+    schedulers = list(
+      lr_scheduler_step(rates(), 2), lr_scheduler_cyclic(rates(), 0.1, 1, 2),
+      lr_scheduler_onecycle(rates(), 1, 6), lr_scheduler_warmup_cosine(rates(), 2, 6)
+    ),
+    sampler = ag_per_sampler(4)$add(0:2),
+    op = ag_function(at_top_level(\(ctx, x) 2 * x), at_top_level(\(ctx, g) list(x = 2 * g))),
+    normalized = stored_fit(stored_normalized(), 3), zoo = ggml_trainer(stored_zoo(), 6),
+    layer = ggml_as_layer(stored_fit(stored_zoo())),
+    trainer = trainer, target = trainer$snapshot(),
+    add_layer = ggml_layer_custom(at_top_level(\(ctx, x) -x)),
+    callbacks = list(
+      ggml_schedule_cosine_decay(), ggml_schedule_reduce_on_plateau("train_loss", 0.5, 1, 0, 9),
+      ggml_callback_early_stopping("train_loss", 3, 9, restore_best_weights = TRUE)
+    )
+  )
+}
+
+use_closures <- function(saved) {
+  x <- stored_batch()
+  y <- t(stored_batch(2))
+  optimizer <- saved$optimizer
+  optimizer$step(backward(with_grad_tape(sum(saved$op(saved$w)))))
+  optimizer$load_state(optimizer$state())
+  saved$trainer$step(t(x), y)
+  saved$trainer$calibrate_bn(t(x))
+  saved$trainer$update_target(saved$target, 0.5)
+  longer <- stored_compile(saved$add_layer(saved$normalized$outputs[[1L]]) |>
+    ggml_model(inputs = saved$normalized$inputs))
+  list(
+    lapply(saved$sequences, \(layer) as.matrix(layer$forward(list(x, -x))$state$h)),
+    saved$forward(x = x), saved$w$data, lapply(saved$schedulers, \(s) replicate(3L, s$step())),
+    saved$sampler$update(1, 3)$set_alpha(1)$priorities(),
+    predictions(saved$normalized), length(nn_topo_sort(longer$outputs)),
+    predictions(stored_fit(saved$normalized, 9, callbacks = saved$callbacks)),
+    replicate(2L, saved$zoo$step(t(x), y)), saved$zoo$eval(t(x), y), saved$zoo$predict(t(x)),
+    as.matrix(saved$layer$forward(x)), predictions(saved$layer$model()),
+    predictions(saved$target), predictions(saved$trainer$model())
+  )
+}
+
 stored_formats <- list(
   tensors = saved_whole(
     make = function() {
@@ -166,6 +241,7 @@ stored_formats <- list(
     }
   ),
   objects = saved_whole(stored_objects, use_objects),
+  closures = saved_whole(stored_closures, use_closures),
   `state-dict` = saved_list(
     trained_net, ag_state_dict, \(state, net) ag_load_state_dict(net, state),
     look = net_outputs, target = stored_net
@@ -180,6 +256,12 @@ stored_formats <- list(
   ),
   sequential = model_file(stored_sequential),
   functional = model_file(stored_functional),
+  normalized = model_file(stored_normalized),
+  `weight-list` = saved_list(
+    \() stored_fit(stored_normalized(), 3), ggml_get_weights,
+    \(weights, ...) ggml_set_weights(stored_normalized(), weights),
+    look = predictions, newer = NULL
+  ),
   weights = stored_format(
     "rds", \() stored_fit(stored_sequential()), ggml_save_weights,
     \(path, model) ggml_load_weights(model, path), predictions, \() stored_fit(stored_sequential())

@@ -18,6 +18,7 @@ for (name in names(readable_formats)) {
     }
   })
 
+  if (format$is_by_user && is.null(format$newer)) next
   test_on("cpu", paste("a newer, truncated or damaged file is refused:", name), {
     path <- withr::local_tempfile()
     format$save(format$make(), path)
@@ -67,7 +68,8 @@ closures_in <- function(x, seen = utils::hashtab("address")) {
 
 test_that("all that the closures of saved objects can call still exists", {
   skip_if_not_installed("codetools")
-  closures <- unlist(lapply(kept_files("objects"), \(path) closures_in(readRDS(path))))
+  paths <- c(kept_files("objects"), kept_files("closures"))
+  closures <- unlist(lapply(paths, \(path) closures_in(readRDS(path))))
   expect_gt(length(closures), 50L)
   lost <- \(f) Filter(\(name) !exists(name, environment(f)), codetools::findGlobals(f))
   expect_identical(unique(unlist(lapply(closures, lost), use.names = FALSE)), character())
