@@ -19,6 +19,8 @@ typedef enum {
 
 static inline bool dtype_is_quantized(DType dtype) { return dtype >= DTYPE_Q8_0; }
 
+static inline bool dtype_is_half(DType dtype) { return dtype == DTYPE_F16 || dtype == DTYPE_BF16; }
+
 static inline size_t dtype_bytes(DType dtype) {
   return dtype == DTYPE_F64 ? 8 : dtype == DTYPE_F32 ? 4 : 2;
 }

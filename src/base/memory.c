@@ -36,6 +36,17 @@ void memory_record_lack(double bytes) {
                  bytes < 1e7 ? bytes : bytes / 1e6, bytes < 1e7 ? "bytes" : "MB");
 }
 
+// Only a request finds a limit such as `ulimit -v`. Memory that is not touched costs nothing.
+bool memory_has_room(double bytes) {
+  const double WORTH_ASKING = 1e7;
+  if (bytes < WORTH_ASKING) return true;
+  void *volatile trial = memory_could_hold(bytes) ? malloc((size_t)bytes) : NULL;
+  bool fits = trial != NULL;
+  free(trial);
+  if (!fits) memory_record_lack(bytes);
+  return fits;
+}
+
 // Windows has no aligned_alloc, so the distance to malloc's pointer is kept in the byte before
 // ours.
 void *memory_allocate(size_t bytes) {

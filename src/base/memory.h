@@ -23,6 +23,9 @@ void memory_free(void *memory);
 bool memory_could_hold(double bytes);
 void memory_record_lack(double bytes);
 
+// Whether that much could be had now. It records the failure.
+bool memory_has_room(double bytes);
+
 // For tests: how many allocations there have been, and how many have not been freed.
 uint64_t memory_allocation_count(void);
 uint64_t memory_live_count(void);

@@ -49,6 +49,9 @@ void system_make_folder(const char *path);
 bool system_rename(const char *from, const char *to);
 void system_remove(const char *path);
 
+// Whether something that is neither a regular file nor a folder is there, such as a pipe.
+bool system_is_special(const char *path);
+
 // The absolute path with every link followed; false if nothing is there.
 bool system_real_path(const char *path, char real[LONGEST_PATH]);
 
@@ -66,6 +69,11 @@ bool system_status(SystemFile file, FileStatus *status);
 const void *system_map(SystemFile file, size_t size);
 void system_unmap(const void *bytes, size_t size);
 void system_close(SystemFile file);
+
+// Makes a file that no one else can lock, until it is unlocked or its process ends in any way. It
+// does not wait, and records no failure. Unlocking removes the file.
+bool system_lock(const char *path, SystemFile *file);
+void system_unlock(const char *path, SystemFile file);
 
 // ---- The processor ----
 

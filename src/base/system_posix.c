@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -113,6 +114,32 @@ void system_make_folder(const char *path) { mkdir(path, S_IRWXU); }
 bool system_rename(const char *from, const char *to) { return rename(from, to) == 0; }
 
 void system_remove(const char *path) { remove(path); }
+
+bool system_is_special(const char *path) {
+  struct stat found;
+  return stat(path, &found) == 0 && !S_ISREG(found.st_mode) && !S_ISDIR(found.st_mode);
+}
+
+bool system_lock(const char *path, SystemFile *file) {
+  int lock = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK, 0600);
+  if (lock < 0) return false;
+  // Its last holder may have removed it since it was opened.
+  struct stat held, named;
+  bool is_locked = flock(lock, LOCK_EX | LOCK_NB) == 0;
+  if (!is_locked && errno != EWOULDBLOCK) unlink(path); // the file system has no locks
+  if (!is_locked || fstat(lock, &held) != 0 || lstat(path, &named) != 0 ||
+      held.st_ino != named.st_ino) {
+    close(lock);
+    return false;
+  }
+  *file = lock;
+  return true;
+}
+
+void system_unlock(const char *path, SystemFile file) {
+  unlink(path);
+  close((int)file);
+}
 
 bool system_real_path(const char *path, char real[LONGEST_PATH]) {
   char *found = realpath(path, NULL);

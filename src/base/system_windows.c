@@ -95,6 +95,26 @@ static HANDLE open_handle(const char *path, DWORD access) {
                      FILE_FLAG_BACKUP_SEMANTICS, NULL);
 }
 
+bool system_is_special(const char *path) {
+  HANDLE handle = open_handle(path, 0);
+  if (handle == INVALID_HANDLE_VALUE) return false;
+  bool is_special = GetFileType(handle) != FILE_TYPE_DISK;
+  CloseHandle(handle);
+  return is_special;
+}
+
+bool system_lock(const char *path, SystemFile *file) {
+  HANDLE handle = CreateFileW(widen(path).text, GENERIC_WRITE, 0, NULL, OPEN_ALWAYS,
+                              FILE_FLAG_DELETE_ON_CLOSE, NULL);
+  *file = (SystemFile)handle;
+  return handle != INVALID_HANDLE_VALUE;
+}
+
+void system_unlock(const char *path, SystemFile file) {
+  (void)path;
+  CloseHandle((HANDLE)file);
+}
+
 bool system_real_path(const char *path, char real[LONGEST_PATH]) {
   HANDLE handle = open_handle(path, 0);
   if (handle == INVALID_HANDLE_VALUE) return false;

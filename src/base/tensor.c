@@ -46,6 +46,7 @@ Tensor *tensor_retain(Tensor *tensor) {
 
 void tensor_release(Tensor *tensor) {
   if (!tensor || tensor->references == 0 || --tensor->references > 0) return;
+  tensor_release(tensor->master);
   storage_release(&tensor->storage);
   memory_free(tensor);
 }
@@ -112,6 +113,8 @@ void tensor_adopt(Tensor *tensor, Tensor *donor) {
   tensor->shape = donor->shape;
   tensor->dtype = donor->dtype;
   tensor->generation++;
+  tensor_release(tensor->master);
+  tensor->master = NULL;
   donor->storage = old;
   tensor_release(donor);
 }

@@ -19,7 +19,7 @@ typedef enum {
   TENSOR_FAILED, // the work that should have computed it failed
 } TensorState;
 
-typedef struct {
+typedef struct Tensor {
   Shape shape;
   Storage storage;
   DType dtype; // of the storage
@@ -32,8 +32,13 @@ typedef struct {
   int references;      // 0 for a borrowed tensor, whose memory is its creator's concern
   bool requires_grad;
   bool is_leaf;
-  void *owner; // the front end's object for this tensor
-  int id;      // the front end's name for it
+  struct Tensor *master; // NULL, or an f32 copy that target updates keep of a half-precision one
+
+  // The engine does not look at these.
+  void *owner;           // the front end's object for this tensor
+  int id;                // its name for it
+  unsigned traits;       // what it knows about the values
+  uint64_t gradient_era; // when it last started the tensor's gradient afresh
 } Tensor;
 
 // The dtype of the storage of a tensor labelled `label` at `place`.

@@ -117,10 +117,13 @@ static bool report_memory(Device *device, MemoryReport *report) {
   return true;
 }
 
-// Sorting merges between two lists of (rank, position).
 static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   (void)device;
+  if (is_long_scatter(kernel->op, kernel->outputs->dtype, &kernel->axis)) {
+    return (size_t)kernel->outputs->count * sizeof(double);
+  }
   if (kernel->op != OP_ARGSORT) return 0;
+  // Sorting merges between two lists of (rank, position).
   return 4 * (size_t)kernel->axis.length * dtype_bytes(kernel->outputs->dtype);
 }
 
@@ -130,15 +133,17 @@ static bool time_kernels(Device *device, const Plan *plan, const Storage *slots,
   if (!threads_prepare()) return false;
   KernelSet *run = plan->place.dtype == DTYPE_F32 ? in_use->f32 : in_use->f64;
   // The moments of a dead unit decay into subnormal numbers, on which some processors are a
-  // hundred times slower. So f32 results are flushed to zero there, as on a GPU.
+  // hundred times slower. So f32 results are flushed to zero there, as on a GPU. Doubles are too
+  // where they update state, since rounding would keep them subnormal for good.
+  bool flushes = plan->place.dtype == DTYPE_F32 || plan->overwrites;
   FloatMode before = float_mode();
-  if (plan->place.dtype == DTYPE_F32) float_mode_set(float_mode_flushing(before));
+  if (flushes) float_mode_set(float_mode_flushing(before));
   for (int i = 0; i < plan->kernel_count; i++) {
     double start = seconds ? system_seconds() : 0;
     run(&(Work){&plan->kernels[i], slots});
     if (seconds) seconds[i] = system_seconds() - start;
   }
-  if (plan->place.dtype == DTYPE_F32) float_mode_set(before);
+  if (flushes) float_mode_set(before);
   return true;
 }
 

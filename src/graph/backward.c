@@ -79,9 +79,10 @@ static void repeat_call(Stretch *stretch, Value *value) {
   for (int i = 0; i < value->count; i++) {
     arguments[i] = entry_of(stretch, value_at(operand_position(value, i)));
   }
-  // Gradients share one sweep only while their entries follow one another.
-  int known =
-      value->op == ENTRY_GRADIENT ? NONE : batch_operand(&stretch->batch, value->held.tensor);
+  // Gradients share one sweep only while their entries follow one another. And a result in half
+  // precision may have vanished or overflowed, which would take its gradients with it.
+  bool is_computed_again = value->op == ENTRY_GRADIENT || dtype_is_half(value->held.tensor->dtype);
+  int known = is_computed_again ? NONE : batch_operand(&stretch->batch, value->held.tensor);
   int entry = trace_call(trace, value->op, arguments, value->count, value->attributes);
   set_entry(stretch, value, trace_known(trace, entry, known));
 }

@@ -1,6 +1,7 @@
 #include "graph/blend.h"
 
 #include "graph/tape.h"
+#include "graph/values.h"
 
 // As an operand, a parameter would move to the batch's place. Only a recording needs that.
 static int add_source(Batch *batch, Tensor *source) {
@@ -23,6 +24,28 @@ static int add_value(Batch *batch, const Blend *blend, int target) {
   return trace_call(trace, OP_MULTIPLY_ADD, terms, 3, NO_ATTRIBUTES);
 }
 
+// A small share of the way is less than the spacing of half-precision numbers, so such a target
+// would never move. Its f32 master takes the steps, and it follows. Gives the master's entry.
+static int add_master(Batch *batch, Tensor *target, int entry) {
+  if (!target->master) {
+    Tensor *master = tensor_new(batch->trace->place, &target->shape, DTYPE_F32, MEMORY_RESIDENT);
+    if (!master || !tensor_fill_zeros(master)) {
+      tensor_release(master);
+      return trace_fail(batch->trace);
+    }
+    master->role = ROLE_PARAMETER;
+    target->master = master;
+  }
+  int master = batch_target(batch, target->master);
+  trace_call(batch->trace, OP_REFRESH_MASTER, (int[]){master, entry}, 2,
+             (Attributes){{target->dtype}});
+  return master;
+}
+
+typedef struct {
+  int target, master, value; // entries; the master is the target itself if it needs none
+} Assignment;
+
 bool blend_tensors(const Blend *blends, int count) {
   if (count == 0) return true;
   Place voted = {0};
@@ -30,15 +53,23 @@ bool blend_tensors(const Blend *blends, int count) {
     if (!tape_before_write(blends[i].target)) return false;
     place_vote(&voted, blends[i].target);
   }
-  int(*assignments)[2] = memory_zeroed((size_t)count, sizeof *assignments);
+  Assignment *assignments = memory_zeroed((size_t)count, sizeof *assignments);
   Batch batch;
   bool done = assignments && batch_open(&batch, place_settle(voted), true);
   for (int i = 0; done && i < count; i++) {
-    assignments[i][0] = batch_target(&batch, blends[i].target);
-    assignments[i][1] = add_value(&batch, &blends[i], assignments[i][0]);
+    Tensor *target = blends[i].target;
+    Assignment *each = &assignments[i];
+    each->master = each->target = batch_target(&batch, target);
+    if (each->target != NONE && dtype_is_half(target->dtype) && blends[i].share != 1) {
+      each->master = add_master(&batch, target, each->target);
+    }
+    each->value = add_value(&batch, &blends[i], each->master);
   }
   for (int i = 0; done && i < count; i++) {
-    trace_call(batch.trace, OP_ASSIGN, assignments[i], 2, NO_ATTRIBUTES);
+    const Assignment *each = &assignments[i];
+    trace_call(batch.trace, OP_ASSIGN, (int[]){each->target, each->value}, 2, NO_ATTRIBUTES);
+    if (each->master == each->target) continue;
+    trace_call(batch.trace, OP_ASSIGN, (int[]){each->master, each->value}, 2, NO_ATTRIBUTES);
   }
   done = done && batch_close(&batch, "target update");
   memory_free(assignments);

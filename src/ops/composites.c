@@ -103,14 +103,17 @@ EXPANSION(expand_cross_entropy) {
   return mean_surprise(x[0], x[1], unary(OP_LOG, p), negate(divide(x[1], p)));
 }
 
+// The target need not sum to 1: a column of zeros is padding, and a scaled one has a weight.
 EXPANSION(expand_softmax_cross_entropy) {
   Node *log_p = unary(OP_LOG_SOFTMAX, x[0]);
-  return mean_surprise(x[0], x[1], log_p, subtract(unary(OP_EXP, log_p), x[1]));
+  Node *slope = subtract(multiply(unary(OP_EXP, log_p), sum_columns(x[1])), x[1]);
+  return mean_surprise(x[0], x[1], log_p, slope);
 }
 
 EXPANSION(expand_class_cross_entropy) {
-  Node *ones = expand(number(x[0], 1), &x[1]->shape);
-  return binary(OP_SOFTMAX_CROSS_ENTROPY, x[0], scatter_add(ones, x[1], 0, x[0]->shape.size[0]));
+  Node *log_p = unary(OP_LOG_SOFTMAX, x[0]), *ones = expand(number(x[0], 1), &x[1]->shape);
+  Node *target = scatter_add(ones, x[1], 0, x[0]->shape.size[0]);
+  return mean_surprise(x[0], target, log_p, subtract(unary(OP_EXP, log_p), target));
 }
 
 // With c the error clamped to delta, both branches are c (error - c / 2), and the slope is c.

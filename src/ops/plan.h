@@ -60,6 +60,14 @@ typedef struct {
   int64_t variant;      // OP_UNIFORM's word; whether OP_SCAN runs backwards
 } AxisWork;
 
+// An f32 total that takes its terms one by one loses their low digits as it grows: by 6% after ten
+// million. So an OP_SCATTER_ADD of more slices than this keeps more digits, in working memory.
+enum { LONGEST_PLAIN_SCATTER = 16384 };
+
+static inline bool is_long_scatter(Op op, DType dtype, const AxisWork *axis) {
+  return op == OP_SCATTER_ADD && dtype == DTYPE_F32 && axis->length > LONGEST_PLAIN_SCATTER;
+}
+
 typedef struct Kernel {
   OpKind kind;
   Op op;

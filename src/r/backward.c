@@ -1,4 +1,6 @@
 // backward(), ag_gradients(), and the R code that a backward pass calls on its way.
+#include <math.h>
+
 #include "r/glue.h"
 
 static bool fuses_backward = true;
@@ -65,6 +67,52 @@ static SEXP accumulated(SEXP leaf, SEXP gradient) {
       &(Call){OP_ADD, (Operand[]){{tensor_in(gradient), 0}, {tensor_in(earlier), 0}}, .count = 2});
 }
 
+void warn_of_loss(const double *values, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    if (isfinite(values[i])) continue;
+    char whose[48] = "";
+    if (count > 1) snprintf(whose, sizeof whose, " of member %.0f", (double)i + 1);
+    warn("diverged",
+         "the loss%s is %s; look for values in the data that are not finite, or lower the learning "
+         "rate",
+         whose, isnan(values[i]) ? "NaN" : "not finite");
+    return;
+  }
+}
+
+void check_loss(const Tensor *loss) {
+  SEXP values = PROTECT(matrix_of(loss));
+  warn_of_loss(REAL_RO(values), XLENGTH(values));
+  UNPROTECT(1);
+}
+
+// A cell for the handle of a loss that has not been looked at.
+static SEXP waiting_loss(void) {
+  static SEXP cell;
+  if (!cell) R_PreserveObject(cell = Rf_cons(R_NilValue, R_NilValue));
+  return cell;
+}
+
+void check_waiting_loss(void) {
+  if (queue_is_diverted() || CAR(waiting_loss()) == R_NilValue) return;
+  const Tensor *loss = tensor_in(PROTECT(CAR(waiting_loss())));
+  SETCAR(waiting_loss(), R_NilValue);
+  if (loss->state == TENSOR_READY && loss->storage.device == modes.place.device) check_loss(loss);
+  UNPROTECT(1);
+}
+
+static void look_at_loss(SEXP loss, const Leaves *leaves) {
+  SETCAR(waiting_loss(), R_NilValue);
+  if (leaves->count == 0) {
+    warn("no_gradient", "the loss has no gradient: it was not computed on the latest tape, or from "
+                        "no tensor that needs one");
+  } else if (!queue_is_diverted() && tensor_in(loss)->storage.device->is_host) {
+    check_loss(tensor_in(loss));
+  } else if (!queue_is_diverted()) {
+    SETCAR(waiting_loss(), loss);
+  }
+}
+
 // A loss without a value is on no tape, and would pass for a constant.
 static void begin_at(const Tensor *loss) {
   must((queue_is_diverted() || tensor_check_ready(loss)) && backward_begin(loss));
@@ -98,9 +146,10 @@ SEXP ffi_backward(SEXP loss) {
   }
   for (int i = 0; i < leaves.count; i++) { // last, so that a failure leaves every `$grad` as it was
     if (VECTOR_ELT(gradients, i) != R_NilValue) {
-      R_SetExternalPtrTag(leaves.items[i].owner, VECTOR_ELT(gradients, i));
+      set_gradient(leaves.items[i].owner, VECTOR_ELT(gradients, i));
     }
   }
+  look_at_loss(loss, &leaves);
   UNPROTECT(2);
   return grads;
 }

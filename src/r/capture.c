@@ -51,6 +51,7 @@ SEXP ffi_record_begin(SEXP inputs, SEXP params) {
     Shape shape = shape_of_numeric(VECTOR_ELT(inputs, i));
     Tensor *input = recording_add_input(recording, &shape, as_label(R_NilValue));
     must(input);
+    input->traits = traits_of_form(VECTOR_ELT(inputs, i));
     SET_VECTOR_ELT(tensors, i, handle_sharing(input));
   }
   must(recording_begin(recording)); // last: after a jump, nothing would end it
@@ -159,6 +160,10 @@ SEXP ffi_record_finish(SEXP pointer, SEXP outputs) {
   facts_of(pointer)->output_count = Rf_length(outputs);
   set_detail(pointer, OUTPUT_NAMES, Rf_getAttrib(outputs, R_NamesSymbol));
   for (int i = 0; i < Rf_length(outputs); i++) {
+    SEXP names = detail_of(pointer, OUTPUT_NAMES);
+    if (names != R_NilValue && strcmp(CHAR(STRING_ELT(names, i)), "loss") == 0) {
+      facts_of(pointer)->loss_output = i;
+    }
     must(recording_add_output(recording, tensor_in(VECTOR_ELT(outputs, i))));
   }
   number_steps(detail_of(pointer, FEEDS));

@@ -28,7 +28,8 @@ typedef struct {
 typedef struct {
   Assumptions assumed;
   int output_count, step_count, key_count, check_count;
-  double seconds; // that a run took in the last repeat; 0 before the first
+  int loss_output; // if it is a training step
+  double seconds;  // that a run took in the last repeat; 0 before the first
 } Facts;
 
 static inline Assumptions assumptions(void) {

@@ -30,7 +30,11 @@ static bool inputs_fit(const Replay *replay, SEXP inputs) {
       return false;
     }
     Shape shape = shape_of_numeric(input);
-    if (!shape_equal(&shape, &recording_input(replay->recording, i)->shape)) return false;
+    const Tensor *expected = recording_input(replay->recording, i);
+    bool was_logical = expected->traits & TRAIT_LOGICAL;
+    if (!shape_equal(&shape, &expected->shape) || was_logical != (TYPEOF(input) == LGLSXP)) {
+      return false;
+    }
   }
   return true;
 }
@@ -137,6 +141,14 @@ static void run(Replay *replay, SEXP inputs, int64_t runs) {
   if (facts->step_count + facts->check_count > 0) count_steps(replay, runs);
 }
 
+// Warnings wait until the recording is done with, since a handler may free it.
+static bool has_rounded_key(const Replay *replay, SEXP inputs) {
+  for (int i = 0; i < Rf_length(inputs); i++) {
+    if (is_rounded_key(VECTOR_ELT(inputs, i), recording_input(replay->recording, i))) return true;
+  }
+  return false;
+}
+
 static SEXP output_matrix(const Recording *recording, int index) {
   const Tensor *output = recording_output(recording, index);
   SEXP matrix = new_matrix(&output->shape);
@@ -163,7 +175,16 @@ SEXP ffi_replay(SEXP recordings, SEXP inputs, SEXP optimizer, SEXP max_grad_norm
   Replay replay;
   if (!find_recording(&replay, recordings, inputs, max_grad_norm)) return Rf_ScalarLogical(FALSE);
   run(&replay, inputs, 1);
-  return collect_outputs(&replay);
+  SEXP outputs = PROTECT(collect_outputs(&replay));
+  bool is_key_rounded = has_rounded_key(&replay, inputs);
+  if (optimizer != R_NilValue) {
+    SEXP loss =
+        TYPEOF(outputs) == VECSXP ? VECTOR_ELT(outputs, replay.facts->loss_output) : outputs;
+    warn_of_loss(REAL_RO(loss), XLENGTH(loss));
+  }
+  if (is_key_rounded) warn_of_key(DTYPE_F32);
+  UNPROTECT(1);
+  return outputs;
 }
 
 // Does as many of `runs` as take a moment, so that an interrupt is not kept waiting, and gives how
@@ -183,6 +204,7 @@ SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
   double start = system_seconds();
   run(&replay, inputs, (int64_t)count);
   facts->seconds = (system_seconds() - start) / count;
+  if (has_rounded_key(&replay, inputs)) warn_of_key(DTYPE_F32);
   return Rf_ScalarReal(count);
 }
 

@@ -33,21 +33,34 @@ SEXP call_package(const char *function, SEXP first, SEXP second) {
   return result;
 }
 
+static void signal_in_r(const char *function, const char *kind, const char *format,
+                        va_list arguments) {
+  char message[sizeof last_failure()->message];
+  int used = snprintf(message, sizeof message, "%s: ", caller);
+  vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);
+  SEXP text = PROTECT(Rf_mkString(message));
+  call_package(function, text, PROTECT(Rf_mkString(kind)));
+  UNPROTECT(2);
+}
+
 void stop(FailureKind kind, const char *format, ...) {
   static const char *const kinds[] = {
       [FAILURE_ARGUMENT] = "argument", [FAILURE_SHAPE] = "shape",     [FAILURE_MEMORY] = "memory",
       [FAILURE_DEVICE] = "device",     [FAILURE_FREED] = "freed",     [FAILURE_CAPTURE] = "capture",
       [FAILURE_FILE] = "file",         [FAILURE_INTERRUPT] = "device"};
   if (kind == FAILURE_INTERRUPT) R_CheckUserInterrupt(); // returns only if a handler resumes
-  char message[sizeof last_failure()->message];
-  int used = snprintf(message, sizeof message, "%s: ", caller);
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(message + used, sizeof message - (size_t)used, format, arguments);
+  signal_in_r("stop_engine", kinds[kind], format, arguments);
   va_end(arguments);
-  SEXP text = PROTECT(Rf_mkString(message));
-  call_package("stop_engine", text, PROTECT(Rf_mkString(kinds[kind])));
-  Rf_error("%s", message); // not reached
+  Rf_error("%s", format); // not reached
+}
+
+void warn(const char *kind, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  signal_in_r("warn_engine", kind, format, arguments);
+  va_end(arguments);
 }
 
 typedef struct {

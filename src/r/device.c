@@ -175,12 +175,13 @@ SEXP ffi_device_memory(SEXP place) {
   return result;
 }
 
-// Before R is asked for that many `bytes`.
+// Before R is asked for that many `bytes`, since its own error has no class.
 SEXP ffi_check_memory(SEXP name, SEXP bytes) {
   set_caller(name);
-  bool fits = memory_could_hold(Rf_asReal(bytes));
-  if (!fits) memory_record_lack(Rf_asReal(bytes));
-  must(fits);
+  if (!memory_has_room(Rf_asReal(bytes))) {
+    call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
+    must(memory_has_room(Rf_asReal(bytes)));
+  }
   return R_NilValue;
 }
 

@@ -33,7 +33,9 @@ static SEXP live_or_null(SEXP handle, const char *kind) {
 
 static SEXP live_object(SEXP handle, const char *kind) {
   SEXP object = live_or_null(handle, kind);
-  if (object == R_NilValue) call_package("refuse_handle", handle, PROTECT(Rf_mkString(kind)));
+  if (object != R_NilValue) return object;
+  object = call_package("stand_in_or_refuse", handle, PROTECT(Rf_mkString(kind)));
+  UNPROTECT(1);
   return object;
 }
 

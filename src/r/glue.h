@@ -34,6 +34,9 @@ void conditions_start(void);
 
 _Noreturn void stop(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
 
+// Its class is ggmlR_warning_<kind>. A handler may jump, as from an error.
+void warn(const char *kind, const char *format, ...) PRINTF_LIKE(2);
+
 // Raises the engine's last failure unless `succeeded`.
 static inline void must(bool succeeded) {
   if (!succeeded) stop(last_failure()->kind, "%s", last_failure()->message);
@@ -128,6 +131,33 @@ void handle_changed(SEXP handle);
 
 SEXP matrix_of(const Tensor *tensor);
 
+// ---- traits.c ----
+
+enum {
+  TRAIT_LOGICAL = 1, // it is logical data, or the result of a comparison
+  TRAIT_VECTOR = 2,  // it is a column only because its data had no dimensions
+  TRAIT_ROUNDED = 4, // whole numbers in it may have turned into their neighbours
+  TRAIT_KEY = 8,     // random numbers were drawn with it
+  TRAIT_CLIPPED = 16 // its gradient was clipped in backward()'s result, but not in `$grad`
+};
+
+// The current dtype, unless that would change whole numbers, which may be indices; then f32.
+DType label_for_data(SEXP data, Place place);
+
+// Those that follow from the type and dimensions of plain data; all, for the tensor that holds it.
+unsigned traits_of_form(SEXP data);
+unsigned traits_of_data(SEXP data, const Tensor *tensor);
+
+// For a call that has been checked, before it runs.
+void inherit_traits(const Call *call, Tensor *result);
+void warn_of_pairing(const Call *call);
+
+void check_exact_indices(const Tensor *indices, int64_t limit);
+
+// For the data that a replay gives to one of its inputs.
+bool is_rounded_key(SEXP data, const Tensor *input);
+void warn_of_key(DType dtype);
+
 // ---- saved.c: a tensor as bytes ----
 
 void saved_start(DllInfo *library);
@@ -220,6 +250,12 @@ SEXP gradient_for(const Leaves *leaves, Leaf *leaf);
 
 // Computes those gradients, and notes how for ag_backward_path().
 void run_backward(const Leaves *leaves);
+
+// Warns if a loss is not finite. Reading one on a GPU would wait for it, so backward() leaves that
+// to the next step.
+void warn_of_loss(const double *values, int64_t count);
+void check_loss(const Tensor *loss);
+void check_waiting_loss(void);
 
 // ---- gradients.c ----
 

@@ -145,6 +145,7 @@ static void replace_gradients(SEXP params, SEXP gradients, SEXP grads, Op op, Op
     SEXP result = PROTECT(run_call(&(Call){op, operands, .count = op_table[op].operand_count}));
     SEXP key = gradient_key(tensor_in(VECTOR_ELT(params, i)));
     Rf_defineVar(key, PROTECT(lazy_matrix(result)), grads);
+    tensor_in(VECTOR_ELT(params, i))->traits |= TRAIT_CLIPPED;
     UNPROTECT(2);
   }
 }
@@ -176,8 +177,9 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   }
   double size;
   must(tensor_read(tensor_in(norm), 0, 1, &size, DTYPE_F64));
-  if (isnan(size)) {
-    stop(FAILURE_ARGUMENT, "the gradients' norm is NaN; check_grad_anomaly() tells which are");
+  if (isnan(size) || (isinf(size) && size > limit)) { // the factor would be 0, and the result NaN
+    stop(FAILURE_ARGUMENT, "the gradients' norm is %s; check_grad_anomaly() tells which are",
+         isnan(size) ? "NaN" : "infinite");
   }
   if (size > limit) {
     scale_gradients(params, gradients, grads, (Operand){NULL, limit / (size + 1e-6)});

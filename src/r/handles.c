@@ -122,6 +122,7 @@ Tensor *handle_to_parameter(SEXP handle) {
   Tensor *tensor = handle_to_engine(handle);
   if (tensor->role == ROLE_VALUE) tensor->placed_at = modes.switches;
   tensor->role = ROLE_PARAMETER;
+  tensor->traits &= TRAIT_CLIPPED; // the others are about values that are now to be written
   return tensor;
 }
 
@@ -187,6 +188,8 @@ SEXP handle_of_numeric(SEXP x, const Shape *shape, Place place, DType label, Ten
   must(queue_is_listing() || check_not_recording("making a tensor from R data"));
   SEXP handle = PROTECT(handle_new(place, shape, label, role));
   Tensor *tensor = tensor_in(handle);
+  if (role == ROLE_VALUE) tensor->traits = traits_of_data(x, tensor);
+  if (tensor->traits & TRAIT_LOGICAL) handle_changed(handle);
   if (place.device->is_host) {
     copy_numeric(tensor->storage.host, tensor->dtype, x);
   } else {

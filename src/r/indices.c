@@ -115,6 +115,7 @@ static SEXP run_per_column(Op op, Operand x, SEXP index, const char *argument) {
                           : "%s has length %.0f, but needs one for each column of %s",
          argument, (double)indices->shape.size[1], shape_text(shape).text);
   }
+  if (is_tensor(index)) check_exact_indices(tensor_in(index), shape->size[0]);
   check_indices(indices, argument, shape->size[0]);
   SEXP result = run_with_indices(&(Call){op, (Operand[]){x, {(Tensor *)indices, 0}}, .count = 2},
                                  shape->size[0]);
@@ -147,6 +148,7 @@ SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {
   set_caller(name);
   Tensor *columns = as_tensor(table, "x");
   SEXP indices = PROTECT(as_indices(index, "index", 1));
+  if (is_tensor(index)) check_exact_indices(tensor_in(index), columns->shape.size[1]);
   check_indices(tensor_in(indices), "index", columns->shape.size[1]);
   SEXP result = take_columns(columns, indices);
   UNPROTECT(1);

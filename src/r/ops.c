@@ -105,7 +105,7 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
     bool is_reshaped = vector_shape && is_vector(x) && XLENGTH(x) == shape_count(vector_shape);
     Shape shape = is_reshaped ? *vector_shape : shape_of_numeric(x);
     follow_fast_option();
-    handle = handle_of_numeric(x, &shape, host_place(), as_label(R_NilValue), ROLE_VALUE);
+    handle = handle_of_numeric(x, &shape, host_place(), label_for_data(x, modes.place), ROLE_VALUE);
     *operand = (Operand){tensor_in(handle), 0};
   }
   UNPROTECT(1);
@@ -116,11 +116,13 @@ SEXP run_call(Call *call) {
   call->label = caller;
   PROTECT(fit_to_members(call));
   must(call_check(call));
+  warn_of_pairing(call);
   SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
   caller = call->label;
+  inherit_traits(call, tensor_in(result));
   keep_call_for_tape(call, result);
   must(call_run(call, tensor_in(result)));
-  if (tensor_in(result)->requires_grad) handle_changed(result);
+  if (tensor_in(result)->requires_grad || tensor_in(result)->traits) handle_changed(result);
   UNPROTECT(2);
   return result;
 }
@@ -156,6 +158,9 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
     if (reading == AS_NUMBER) operands[i].number = as_number(given[i], front->arguments[i]);
     PROTECT(reading == AS_NUMBER ? R_NilValue
                                  : as_operand(given[i], front->arguments[i], &shape, &operands[i]));
+    // On its way to a GPU it would be rounded to its label, and the error with it.
+    bool is_given_target = reading == AS_TARGET && !is_tensor(given[i]) && operands[i].tensor;
+    if (is_given_target && !modes.place.device->is_host) operands[i].tensor->label = DTYPE_F32;
   }
   if (call.op == OP_POWER && !operands[1].tensor && operands[1].number == 2) {
     call.op = OP_MULTIPLY;

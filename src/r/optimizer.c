@@ -199,8 +199,7 @@ static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor
     for (int state = 0; state < MAX_STATES; state++) {
       if (rule.uses_state[state]) trainee.states[state] = kept_tensor(optimizer, i, state);
     }
-    bool is_half = stored_dtype(optimizer->place, trainee.weight->label) != optimizer->place.dtype;
-    if (is_half && optimizer->step.op != OP_SGD) {
+    if (dtype_is_half(stored_dtype(optimizer->place, trainee.weight->label))) {
       trainee.master = kept_tensor(optimizer, i, KEPT_MASTER);
     }
     trainees[count++] = trainee;
@@ -208,7 +207,7 @@ static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor
   must(update_parameters(&optimizer->step, trainees, count, optimizer->place, norm));
   if (queue_is_diverted()) capture_note_step(optimizer->self, &optimizer->step);
   for (int i = 0; !queue_is_diverted() && i < optimizer->count; i++) {
-    // `$grad` has ended a window that the optimizer was summing.
+    // accumulate_steps has been set to 1 in the middle of a window.
     if (!sums && is_in_window(optimizer, i)) {
       must(tensor_fill_zeros(kept_tensor(optimizer, i, KEPT_SUM)));
     }
@@ -219,22 +218,78 @@ static void update(const Optimizer *optimizer, SEXP gradients, bool sums, Tensor
   }
 }
 
+// Over a window the optimizer sums the gradients itself. `$grad` is a running sum too, but only
+// since it was last cleared. So the optimizer's `.window` keeps, for each parameter, the era of its
+// `$grad` at the last call, and the part of the sum that is from before that era.
+enum { ERAS, EARLIER_SUMS };
+
+static SEXP window_of(const Optimizer *optimizer) {
+  SEXP name = Rf_install(".window");
+  if (optimizer->step.calls_before > 0 && R_existsVarInFrame(optimizer->self, name)) {
+    return Rf_eval(name, optimizer->self);
+  }
+  SEXP window = PROTECT(Rf_allocVector(VECSXP, 2));
+  double *eras = REAL(SET_VECTOR_ELT(window, ERAS, Rf_allocVector(REALSXP, optimizer->count)));
+  for (int i = 0; i < optimizer->count; i++) eras[i] = -1;
+  SET_VECTOR_ELT(window, EARLIER_SUMS, Rf_allocVector(VECSXP, optimizer->count));
+  Rf_defineVar(name, window, optimizer->self);
+  UNPROTECT(1);
+  return window;
+}
+
+// If the call `adds_grad`, this takes out of each sum what `$grad` is about to add again.
+static void follow_window(const Optimizer *optimizer, bool adds_grad) {
+  SEXP window = PROTECT(window_of(optimizer)), earlier = VECTOR_ELT(window, EARLIER_SUMS);
+  double *eras = REAL(VECTOR_ELT(window, ERAS));
+  for (int i = 0; i < optimizer->count; i++) {
+    SEXP parameter = VECTOR_ELT(optimizer->params, i);
+    SEXP sum = VECTOR_ELT(optimizer->kept, cell(optimizer, i, KEPT_SUM));
+    own_gradient(parameter); // inside a captured function, this begins an era
+    double era = (double)tensor_in(parameter)->gradient_era;
+    bool has_terms = optimizer->step.calls_before > 0 && sum != R_NilValue;
+    if (has_terms && era != eras[i]) {
+      SET_VECTOR_ELT(earlier, i, run_on(sum, OP_DETACH, NO_ATTRIBUTES));
+    } else if (has_terms && adds_grad && VECTOR_ELT(earlier, i) != R_NilValue) {
+      assign_to(tensor_in(sum), VECTOR_ELT(earlier, i));
+    } else if (has_terms && adds_grad) {
+      must(tensor_prepare_write(tensor_in(sum)) && tensor_fill_zeros(tensor_in(sum)));
+    }
+    eras[i] = era;
+  }
+  UNPROTECT(1);
+}
+
+// Both mistakes leave a loop that runs, and a network that does not learn as it should.
+static void warn_of_gradients(SEXP params, SEXP gradients, bool are_from_grad) {
+  bool has_any = false, was_clipped = false;
+  for (int i = 0; i < Rf_length(params); i++) {
+    if (VECTOR_ELT(gradients, i) == R_NilValue) continue;
+    has_any = true;
+    was_clipped |= (tensor_in(VECTOR_ELT(params, i))->traits & TRAIT_CLIPPED) != 0;
+  }
+  if (!has_any) call_package("warn_of_idle_step", R_NilValue, R_NilValue);
+  if (was_clipped && are_from_grad) {
+    warn("unclipped", "clipping changed the result of backward(), but this step takes each $grad, "
+                      "which is not clipped; pass that result, as in $step(grads)");
+  }
+}
+
 SEXP ffi_optimizer_step(SEXP optimizer, SEXP grads) {
   caller = "$step";
   must(check_not_listing());
+  check_waiting_loss();
+  SEXP params = PROTECT(field_of(optimizer, PARAMS));
+  SEXP gradients = PROTECT(ffi_gradient_tensors(params, grads));
+  if (count_in(optimizer, CALLS, 0) == 0) warn_of_gradients(params, gradients, grads == R_NilValue);
   Optimizer opened = open_optimizer(optimizer, R_NilValue);
-  if (opened.step.window > 1) {
+  if (opened.params != params) stop(FAILURE_ARGUMENT, "params changed in the middle of a step");
+  bool sums = opened.step.window > 1;
+  if (sums) {
     must(check_not_recording("counting accumulate_steps, unless ag_capture_step() does it,"));
+    follow_window(&opened, grads == R_NilValue);
   }
-  // Without `grads`, the window's sum builds up in `$grad`, and only its last call has work to do.
-  if (grads != R_NilValue || ends_window(&opened.step)) {
-    SEXP gradients = PROTECT(Rf_allocVector(VECSXP, opened.count));
-    for (int i = 0; i < opened.count; i++) {
-      SET_VECTOR_ELT(gradients, i, gradient_of(VECTOR_ELT(opened.params, i), grads));
-    }
-    update(&opened, gradients, grads != R_NilValue && opened.step.window > 1, NULL);
-    UNPROTECT(1);
-  }
+  update(&opened, gradients, sums, NULL);
+  UNPROTECT(2);
   return Rf_ScalarLogical(queue_is_diverted() || optimizer_advance(optimizer, &opened.step, 1));
 }
 
@@ -281,6 +336,7 @@ SEXP ffi_train_step(SEXP loss, SEXP optimizer, SEXP max_grad_norm) {
   if (!queue_is_diverted()) {
     if (clips) check_norm(tensor_in(norm));
     optimizer_advance(optimizer, &opened.step, 1);
+    check_loss(tensor_in(loss));
   }
   UNPROTECT(2);
   return norm;

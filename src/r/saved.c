@@ -5,7 +5,7 @@
 
 #include <R_ext/Altrep.h>
 
-enum { FORMAT_VERSION = 1 };
+enum { FORMAT_VERSION = 1, LOGICAL_VALUE = 2 };
 static const char MAGIC[4] = {'g', 'g', 'R', 't'};
 
 typedef struct {
@@ -35,7 +35,9 @@ static Header header_of(const Tensor *tensor, DType dtype, size_t data_offset) {
                    .role = (uint8_t)tensor->role,
                    .requires_grad = tensor->requires_grad,
                    .is_leaf = tensor->is_leaf,
-                   .has_value = tensor->state == TENSOR_READY,
+                   .has_value = tensor->state != TENSOR_READY    ? 0
+                                : tensor->traits & TRAIT_LOGICAL ? LOGICAL_VALUE
+                                                                 : 1,
                    .data_offset = (uint16_t)data_offset};
   memcpy(header.magic, MAGIC, sizeof MAGIC);
   memcpy(header.sizes, tensor->shape.size, sizeof header.sizes);
@@ -95,6 +97,7 @@ void saved_read(SEXP bytes, Tensor *tensor) {
   tensor->role = (TensorRole)header.role;
   tensor->requires_grad = header.requires_grad;
   tensor->is_leaf = header.is_leaf;
+  if (header.has_value == LOGICAL_VALUE) tensor->traits = TRAIT_LOGICAL;
   if (!header.has_value) {
     tensor->state = tensor->role == ROLE_BUFFER ? TENSOR_FREED : TENSOR_SYMBOLIC;
   }
@@ -109,7 +112,7 @@ static const Tensor *subject_of(SEXP stand_in) {
 }
 
 static DType saved_dtype(const Tensor *tensor) {
-  return tensor->dtype == DTYPE_F16 || tensor->dtype == DTYPE_BF16 ? DTYPE_F32 : tensor->dtype;
+  return dtype_is_half(tensor->dtype) ? DTYPE_F32 : tensor->dtype;
 }
 
 static R_xlen_t saved_length(const Tensor *tensor) {

@@ -9,6 +9,15 @@ static SEXP evaluate(void *frame) {
   return Rf_eval(expr, frame);
 }
 
+static SEXP explain(SEXP error, void *unused) {
+  (void)unused;
+  return call_package("explain_failure", error, R_NilValue);
+}
+
+static SEXP evaluate_on_tensors(void *frame) {
+  return R_withCallingErrorHandler(evaluate, frame, explain, NULL);
+}
+
 typedef struct {
   bool is_recording, ignores_gradients;
 } Taping;
@@ -28,7 +37,7 @@ SEXP ffi_with_tape(SEXP call, SEXP primitive, SEXP arguments, SEXP frame) {
     clear_tape();
     tape_set_recording(true);
   }
-  return R_ExecWithCleanup(evaluate, frame, restore_taping, &before);
+  return R_ExecWithCleanup(evaluate_on_tensors, frame, restore_taping, &before);
 }
 
 static void end_own_tape(void *unused) {
@@ -40,7 +49,7 @@ SEXP ffi_with_own_tape(SEXP call, SEXP primitive, SEXP arguments, SEXP frame) {
   (void)call, (void)primitive, (void)arguments;
   caller = "ag_capture";
   push_tape();
-  return R_ExecWithCleanup(evaluate, frame, end_own_tape, NULL);
+  return R_ExecWithCleanup(evaluate_on_tensors, frame, end_own_tape, NULL);
 }
 
 SEXP ffi_with_place(SEXP call, SEXP primitive, SEXP arguments, SEXP frame) {

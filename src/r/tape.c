@@ -2,8 +2,12 @@
 #include "r/glue.h"
 
 // For each tape, innermost first, a pair: the objects that it keeps alive, and the `$grad` fields
-// that it has set aside, as (handle . gradient).
+// that it has set aside, as (handle . gradient). A pair's tag is the era in which the tape began,
+// or in which the gradient did.
 static SEXP tapes;
+
+// Counts the times that a tape began or a gradient was started afresh.
+static uint64_t era;
 
 static SEXP new_pair(void) { return Rf_cons(R_NilValue, R_NilValue); }
 
@@ -35,26 +39,39 @@ void clear_tape(void) {
   SETCAR(CAR(tapes), R_NilValue);
 }
 
+static SEXP with_era(SEXP pair, uint64_t when) {
+  PROTECT(pair);
+  SET_TAG(pair, Rf_ScalarReal((double)when));
+  UNPROTECT(1);
+  return pair;
+}
+
+static uint64_t era_of(SEXP pair) { return (uint64_t)REAL(TAG(pair))[0]; }
+
 SEXP own_gradient(SEXP handle) {
   if (!tape_is_own()) return R_ExternalPtrTag(handle);
-  for (SEXP rest = CDAR(tapes); rest != R_NilValue; rest = CDR(rest)) {
-    if (CAAR(rest) == handle) return R_ExternalPtrTag(handle);
-  }
-  SETCDR(CAR(tapes), Rf_cons(PROTECT(Rf_cons(handle, R_ExternalPtrTag(handle))), CDAR(tapes)));
+  Tensor *tensor = tensor_in(handle);
+  if (tensor->gradient_era > era_of(CAR(tapes))) return R_ExternalPtrTag(handle);
+  SEXP aside = PROTECT(with_era(Rf_cons(handle, R_ExternalPtrTag(handle)), tensor->gradient_era));
+  SETCDR(CAR(tapes), Rf_cons(aside, CDAR(tapes)));
   UNPROTECT(1);
   R_SetExternalPtrTag(handle, R_NilValue);
+  tensor->gradient_era = ++era;
   return R_NilValue;
 }
 
 void set_gradient(SEXP handle, SEXP gradient) {
   PROTECT(gradient);
+  Tensor *tensor = tensor_in(handle);
   own_gradient(handle);
   R_SetExternalPtrTag(handle, gradient);
+  if (gradient == R_NilValue) tensor->gradient_era = ++era;
+  tensor->traits &= ~(unsigned)TRAIT_CLIPPED;
   UNPROTECT(1);
 }
 
 void push_tape(void) {
-  SEXP inner = PROTECT(new_pair()), outer = Rf_cons(CAR(tapes), CDR(tapes));
+  SEXP inner = PROTECT(with_era(new_pair(), ++era)), outer = Rf_cons(CAR(tapes), CDR(tapes));
   must(tape_push());
   SETCAR(tapes, inner);
   SETCDR(tapes, outer);
@@ -64,10 +81,18 @@ void push_tape(void) {
 void pop_tape(void) {
   tape_pop();
   for (SEXP rest = CDAR(tapes); rest != R_NilValue; rest = CDR(rest)) {
+    Tensor *tensor = R_ExternalPtrAddr(CAAR(rest));
+    if (tensor) tensor->gradient_era = era_of(CAR(rest));
     R_SetExternalPtrTag(CAAR(rest), CDAR(rest));
   }
   SETCAR(tapes, CADR(tapes));
   SETCDR(tapes, CDDR(tapes));
+}
+
+// Whether an op on it would now be recorded for its gradient.
+SEXP ffi_is_taped(SEXP x) {
+  return Rf_ScalarLogical(tape_is_recording() && !modes.ignores_gradients &&
+                          as_tensor(x, "x")->requires_grad);
 }
 
 SEXP ffi_zero_grad(SEXP params) {

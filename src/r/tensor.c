@@ -9,6 +9,7 @@ SEXP ffi_tensor(SEXP data, SEXP place, SEXP dtype, SEXP as_parameter) {
   follow_fast_option();
   DType label = as_label(dtype);
   data = PROTECT(as_plain_numeric(data, "data"));
+  if (dtype == R_NilValue && !is_parameter) label = label_for_data(data, as_place(place));
   Shape shape = shape_of_numeric(data);
   SEXP handle = handle_of_numeric(data, &shape, as_place(place), label,
                                   is_parameter ? ROLE_PARAMETER : ROLE_VALUE);
@@ -103,11 +104,17 @@ static bool can_assign(const Tensor *target, const Tensor *value) {
          value->storage.device == target->storage.device;
 }
 
+static void set_value_traits(Tensor *tensor, unsigned traits) {
+  const unsigned OF_VALUES = TRAIT_LOGICAL | TRAIT_ROUNDED;
+  tensor->traits = (tensor->traits & ~OF_VALUES) | (traits & OF_VALUES);
+}
+
 static void set_data(SEXP handle, SEXP value) {
   caller = "$data";
   Tensor *tensor = tensor_in(handle);
   if (is_tensor(value) && (can_assign(tensor, tensor_in(value)) || queue_is_diverted())) {
     assign_to(tensor, value);
+    set_value_traits(tensor, tensor_in(value)->traits);
     return;
   }
   value = PROTECT(as_plain_numeric(value, "the value"));
@@ -119,8 +126,9 @@ static void set_data(SEXP handle, SEXP value) {
     assign_to(tensor, value); // every member gets it
   } else {
     replace_storage(handle, value, &shape, tensor->label);
-    R_SetExternalPtrTag(handle, R_NilValue);
+    set_gradient(handle, R_NilValue);
   }
+  set_value_traits(tensor_in(handle), traits_of_data(value, tensor_in(handle)));
   UNPROTECT(1);
 }
 
@@ -169,4 +177,14 @@ SEXP ffi_wrap(SEXP object) { return R_MakeExternalPtr(object, R_NilValue, object
 SEXP ffi_unwrap(SEXP pointer) {
   bool is_ours = TYPEOF(pointer) == EXTPTRSXP && TYPEOF(R_ExternalPtrProtected(pointer)) == ENVSXP;
   return is_ours ? R_ExternalPtrProtected(pointer) : R_NilValue;
+}
+
+// `value` lives for as long as the environment `key` does, even if it refers to that. saveRDS()
+// leaves it out.
+SEXP ffi_weak_reference(SEXP key, SEXP value) {
+  return R_MakeWeakRef(key, value, R_NilValue, FALSE);
+}
+
+SEXP ffi_referent(SEXP reference) {
+  return TYPEOF(reference) == WEAKREFSXP ? R_WeakRefValue(reference) : R_NilValue;
 }

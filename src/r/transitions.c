@@ -1,5 +1,6 @@
 // The methods of a replay buffer that are called at every step of an environment.
 #include <limits.h>
+#include <math.h>
 
 #include "r/fields.h"
 #include "r/priorities.h"
@@ -48,6 +49,20 @@ static Tensor *table_of(SEXP self, int64_t rows, int64_t envs) {
   return table;
 }
 
+// Training would meet such a number only when it is drawn, long after its cause. What follows a
+// terminated step is not used, and may be anything.
+static void warn_unless_finite(const double *given, const int64_t *first_rows, int64_t envs) {
+  const double *terminated = given + first_rows[TERMINATED] * envs;
+  for (int part = 0; part < PART_COUNT; part++) {
+    for (int64_t at = first_rows[part] * envs; at < first_rows[part + 1] * envs; at++) {
+      if (isfinite(given[at]) || (part == NEXT_OBS && terminated[at % envs] != 0)) continue;
+      warn("diverged", "%s is not finite in environment %.0f", part_names[part],
+           (double)(at % envs + 1));
+      return;
+    }
+  }
+}
+
 SEXP ffi_transitions_add(SEXP self, SEXP parts) {
   caller = "$add";
   int64_t envs = field_count(self, &n_envs_field, 1), obs = field_count(self, &obs_dim_field, 1);
@@ -93,6 +108,7 @@ SEXP ffi_transitions_add(SEXP self, SEXP parts) {
   if (sampler.nodes) sampler_add(&sampler, slots, envs);
   field_set(self, &pos_field, Rf_ScalarInteger((int)((pos + envs) % capacity)));
   field_set(self, &size_field, Rf_ScalarInteger((int)smaller(size + envs, capacity)));
+  warn_unless_finite(given, first_rows, envs);
   return self;
 }
 

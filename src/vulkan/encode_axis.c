@@ -3,6 +3,7 @@
 
 typedef struct {
   uint64_t x, second, result;
+  uint64_t lost; // what rounding took from each total of a long scatter
   uint32_t op, inner, length, result_length, outer, start, index_stride, variant;
   uint32_t lanes;      // invocations that share a line: a power of two
   uint32_t first, end; // the part of the line that this dispatch covers, or each piece's length
@@ -37,7 +38,9 @@ Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
     return (Needs){passes_of_sort(axis), (size_t)kernel->outputs->count * sizeof(float), 0};
   }
   if (kernel->op == OP_SCATTER_ADD || kernel->op == OP_SCAN) {
-    return (Needs){.phases = (int)larger(1, divide_up(axis->length, PHASE_RUN))};
+    bool is_long = is_long_scatter(kernel->op, DTYPE_F32, axis);
+    return (Needs){.phases = (int)larger(1, divide_up(axis->length, PHASE_RUN)),
+                   .scratch_bytes = is_long ? (size_t)kernel->outputs->count * sizeof(float) : 0};
   }
   int64_t pieces = kernel->op == OP_SUM ? pieces_of_sum(axis) : 1;
   if (pieces == 1) return (Needs){.phases = 1};
@@ -74,8 +77,10 @@ static bool encode_sum(Encoder *encoder, const Kernel *kernel, Arguments argumen
 
 // Without atomics, so that the order of the additions is fixed: every lane reads all the indices,
 // and takes those of the result's slices that it owns.
-static bool encode_scatter_add(Encoder *encoder, Arguments arguments) {
+static bool encode_scatter_add(Encoder *encoder, const Kernel *kernel, Arguments arguments) {
   enum { ENOUGH_INVOCATIONS = 1 << 16, MOST_OWNED = 4096 };
+  arguments.variant = is_long_scatter(kernel->op, DTYPE_F32, &kernel->axis);
+  if (arguments.variant) arguments.lost = scratch_of(encoder, kernel);
   int64_t lines = (int64_t)arguments.inner * arguments.outer;
   arguments.lanes = 1;
   while (arguments.lanes < arguments.result_length &&
@@ -135,7 +140,7 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_LOG_SOFTMAX:
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
   case OP_CONCAT: return encode_concat(encoder, kernels, arguments);
-  case OP_SCATTER_ADD: return encode_scatter_add(encoder, arguments);
+  case OP_SCATTER_ADD: return encode_scatter_add(encoder, kernels, arguments);
   case OP_DEQUANTIZE:
   case OP_QUANTIZED_PRODUCT: return encode_quantized(encoder, kernels, count, phase);
   case OP_ARGSORT: return encode_argsort(encoder, kernels, arguments, phase);

@@ -56,8 +56,27 @@ KERNEL void run_gather(const Work *work) {
   }
 }
 
+KERNEL void run_long_scatter(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *x = input_of(work, 0), *index = input_of(work, 1);
+  Real *result = output_of(work, 0);
+  int64_t count = work->kernel->outputs[0].count;
+  double *totals = memset(scratch_of(work), 0, (size_t)count * sizeof(double));
+  for (int64_t o = 0; o < axis->outer; o++, index += axis->index_stride) {
+    for (int64_t j = 0; j < axis->length; j++, x += axis->inner) {
+      int64_t target = o * axis->result_length + clamped_index(index[j], axis->result_length);
+      for (int64_t i = 0; i < axis->inner; i++) totals[target * axis->inner + i] += (double)x[i];
+    }
+  }
+  for (int64_t i = 0; i < count; i++) result[i] = (Real)totals[i];
+}
+
 KERNEL void run_scatter(const Work *work) {
   const AxisWork *axis = &work->kernel->axis;
+  if (is_long_scatter(work->kernel->op, work->kernel->outputs->dtype, axis)) {
+    run_long_scatter(work);
+    return;
+  }
   const Real *x = input_of(work, 0), *index = input_of(work, 1);
   Real *result = output_of(work, 0);
   bool adds = work->kernel->op == OP_SCATTER_ADD;

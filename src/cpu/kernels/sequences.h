@@ -6,18 +6,28 @@
 #include "cpu/isa/vector.h"
 #include "cpu/kernels.h"
 
+// Neighbouring lines go together. What they carry stays in double precision, or a long running sum
+// would lose its terms.
 KERNEL void run_scan(const Work *work) {
+  enum { TOGETHER = 64 };
   const AxisWork *axis = &work->kernel->axis;
   const Real *gain = input_of(work, 0), *x = input_of(work, 1);
   Real *y = output_of(work, 0);
   int64_t step = axis->variant ? -axis->inner : axis->inner;
   for (int64_t o = 0; o < axis->outer; o++) {
-    int64_t at = (o * axis->length + (axis->variant ? axis->length - 1 : 0)) * axis->inner;
-    memcpy(y + at, x + at, (size_t)axis->inner * sizeof(Real));
-    for (int64_t t = 1; t < axis->length; t++) {
-      at += step;
-      for (int64_t i = at; i < at + axis->inner; i++) {
-        y[i] = gain[i] == 0 ? x[i] : gain[i] * y[i - step] + x[i];
+    for (int64_t first = 0; first < axis->inner; first += TOGETHER) {
+      int64_t lines = smaller(TOGETHER, axis->inner - first);
+      int64_t at =
+          (o * axis->length + (axis->variant ? axis->length - 1 : 0)) * axis->inner + first;
+      double carried[TOGETHER];
+      for (int64_t i = 0; i < lines; i++) carried[i] = (double)(y[at + i] = x[at + i]);
+      for (int64_t t = 1; t < axis->length; t++) {
+        at += step;
+        for (int64_t i = 0; i < lines; i++) {
+          double factor = (double)gain[at + i], added = (double)x[at + i];
+          carried[i] = factor == 0 ? added : factor * carried[i] + added;
+          y[at + i] = (Real)carried[i];
+        }
       }
     }
   }

@@ -8,9 +8,11 @@ void main() {
   if (o >= outer) return;
   uint step = variant == 0 ? inner : -inner;
   uint at = (o * length + (variant == 0 ? first : length - 1 - first)) * inner + id % inner;
-  float y = first == 0 ? 0 : result.at[at - step];
+  float y = first == 0 ? 0 : result.at[at - step], owed = 0;
   for (uint t = first; t < end; t++, at += step) {
     float gain = x.at[at], added = second.at[at];
-    result.at[at] = y = t == 0 || magnitude_bits(gain) == 0 ? added : gain * y + added;
+    bool starts = t == 0 || magnitude_bits(gain) == 0;
+    owed = starts || magnitude_bits(owed) == 0 ? 0 : gain * owed;
+    result.at[at] = y = starts ? added : compensated_sum(gain * y, added, owed);
   }
 }

@@ -1,5 +1,6 @@
 #version 460
 // Adds slices `first` to `end - 1` at their indices. A lane owns every `lanes`-th result slice.
+// With a `variant` of 1 the sums are compensated.
 #include "common.glsl"
 #include "axis.glsl"
 
@@ -9,11 +10,17 @@ void main() {
   if (o >= outer) return;
   uint line = o * result_length * inner + i;
   if (first == 0) {
-    for (uint j = lane; j < result_length; j += lanes) result.at[line + j * inner] = 0;
+    for (uint j = lane; j < result_length; j += lanes) {
+      result.at[line + j * inner] = 0;
+      if (variant == 1) lost.at[line + j * inner] = 0;
+    }
   }
   for (uint j = first; j < end; j++) {
     uint target = clamped_index(j, o, result_length);
     if ((target & (lanes - 1)) != lane) continue;
-    result.at[line + target * inner] += x.at[(o * length + j) * inner + i];
+    uint at = line + target * inner;
+    float owed = variant == 1 ? lost.at[at] : 0;
+    result.at[at] = compensated_sum(result.at[at], x.at[(o * length + j) * inner + i], owed);
+    if (variant == 1) lost.at[at] = owed;
   }
 }
