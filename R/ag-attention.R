@@ -12,6 +12,8 @@
 #' @param n_heads The number of heads, which must divide `d`.
 #' @param scale By default, `1 / sqrt(d / n_heads)`.
 #' @param mask `[Skv, Sq]`, with keys in rows: logical (`TRUE` may attend) or added to the scores.
+#'   A tensor of logical data, or from a comparison, is logical too. A query that may attend to no
+#'   key gives 0.
 #' @param causal Whether query `j` sees only keys 1 to `j`.
 #' @param batch The number of samples.
 #' @param d_model The number of rows of the layer's inputs and result.
@@ -34,7 +36,7 @@ ag_flash_attention <- function(q, k, v, n_heads, scale = NULL, mask = NULL, caus
   k <- as_tensor(k)
   v <- as_tensor(v)
   check_attention_shapes(q, k, v, n_heads, batch)
-  if (!is.null(mask)) mask <- additive_mask(mask, c(ncol(k), ncol(q)) / batch)
+  if (!is.null(mask)) mask <- checked_mask(mask, c(ncol(k), ncol(q)) / batch)
   attend(q, k, v, n_heads, batch, scale %||% sqrt(n_heads / nrow(q)), mask, causal)
 }
 
@@ -94,7 +96,7 @@ check_attention_shapes <- function(q, k, v, n_heads, batch) {
   }
 }
 
-additive_mask <- function(mask, sizes) {
+checked_mask <- function(mask, sizes) {
   if (is.data.frame(mask)) mask <- as.matrix(mask)
   if (!is_tensor(mask) && !(is.matrix(mask) && is_numeric_data(mask))) {
     stop_argument("expected mask to be a matrix, not %s", describe(mask))
@@ -102,7 +104,29 @@ additive_mask <- function(mask, sizes) {
   if (any(dim(mask) != sizes)) {
     stop_shape("mask is %s, not [seq_kv, seq_q], %dx%d", shape_text(mask), sizes[1L], sizes[2L])
   }
-  if (is.logical(mask)) ifelse(mask, 0, -Inf) else mask
+  if (is.logical(mask) && anyNA(mask)) stop_argument("mask contains NA")
+  is_at_hand <- !is_tensor(mask) || (mask$device == "cpu" && !mask$requires_grad && !modes()$recording)
+  if (is_at_hand && !is_logical(mask)) warn_if_flags(range_and_flags(as.matrix(mask)), "mask")
+  as_tensor(mask)
+}
+
+# Logical data, or a tensor that holds some or is the result of a comparison.
+is_logical <- function(x) .Call(ffi_is_logical, x)
+
+range_and_flags <- function(values) {
+  list(range = range(values), are_flags = isTRUE(all(values == 0 | values == 1)))
+}
+
+warn_if_flags <- function(found, name) {
+  if (found$are_flags && found$range[1L] < found$range[2L]) {
+    advice <- "so it hides nothing; to attend only where it is 1, give `== 1` of it"
+    warn_of("mask", "%s holds 0 and 1, which are added to the scores, %s", name, advice)
+  }
+}
+
+# The softmax of `scores + mask`. A query that may attend to no key gets no weights.
+attention_weights <- function(scores, mask) {
+  ag_softmax(scores + mask) * (summed(mask != -Inf, 1L) > 0)
 }
 
 # Heads and samples become the batch axes of two products, which read the operands where they are.
@@ -113,11 +137,14 @@ attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, 
     permuted(reshaped(x, c(nrow(x) / n_heads, n_heads, ncol(x) / batch, batch)), order)
   }
   scores <- ag_matmul(by_head(k, c(3L, 1L, 2L)), by_head(ag_scale(q, scale), c(1L, 3L, 2L)))
-  if (!is.null(mask)) scores <- scores + reshaped(mask, c(keys, queries, 1, ncol(mask) / queries))
-  if (causal) {
-    scores <- ag_where(positions_along(keys, 1L) > positions_along(queries, 2L), -Inf, scores)
+  is_later <- if (causal) positions_along(keys, 1L) > positions_along(queries, 2L)
+  weights <- if (is.null(mask)) {
+    ag_softmax(if (causal) ag_where(is_later, -Inf, scores) else scores)
+  } else {
+    if (is_logical(mask)) mask <- ag_where(mask, 0, -Inf)
+    mask <- reshaped(mask, c(keys, queries, 1, ncol(mask) / queries))
+    attention_weights(scores, if (causal) ag_where(is_later, -Inf, mask) else mask)
   }
-  weights <- ag_softmax(scores)
   if (dropout > 0) { # the interface draws each head's mask with the queries in rows
     uniform <- uniform_like(q, queries, keys * n_heads * batch)
     weights <- drop_out(weights, dropout, t(reshaped(uniform, c(queries, keys, n_heads, batch))))

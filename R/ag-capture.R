@@ -150,7 +150,20 @@ checked_inputs <- function(capture, inputs) {
   if (modes()$recording) {
     stop_engine("a captured function runs outside the graph that is being recorded", "capture")
   }
-  Map(as_plain_data, inputs, names(inputs))
+  Map(as_argument, inputs, names(inputs))
+}
+
+# Plain data stays as it is: its tensor knows whether it was logical, and whether it was a vector.
+as_argument <- function(x, name) {
+  if (is_numeric_data(x) && !is.object(x) && length(dim(x)) <= 3L) {
+    return(x)
+  }
+  values <- as_plain_data(x, name)
+  if (is_logical(x)) values == 1 else values
+}
+
+argument_shapes <- function(inputs) {
+  lapply(inputs, \(x) if (length(dim(x)) < 2L) c(length(x), 1L) else as.vector(dim(x)))
 }
 
 # The default CPU device's way to call a captured function.
@@ -161,7 +174,7 @@ call_afresh <- function(capture, inputs) {
 
 call_unrecorded <- function(capture, inputs) {
   inputs <- checked_inputs(capture, inputs)
-  shapes <- lapply(inputs, dim)
+  shapes <- argument_shapes(inputs)
   if (!is.null(capture$fixed_shapes) && !identical(shapes, capture$fixed_shapes)) {
     stop_shape(
       "a step's argument names, order and shapes are fixed by its first call: expected %s, got %s",
@@ -199,7 +212,7 @@ signature_text <- function(shapes) {
 }
 
 record <- function(capture, inputs) {
-  signature <- signature_text(lapply(inputs, dim))
+  signature <- signature_text(argument_shapes(inputs))
   known <- as.character(names(capture$recordings))
   # Recordings for the same shapes differ in a mode or a layer's field, which may never come back.
   are_variants <- startsWith(known, signature)

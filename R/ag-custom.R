@@ -50,7 +50,7 @@ run_custom <- function(forward, backward, arguments) {
   ctx$needs_input_grad <- vapply(tensors, \(x) x$requires_grad, NA)
   arguments[are_tensors] <- lapply(tensors, as.matrix)
   value <- do.call(forward, c(list(ctx), arguments), quote = TRUE)
-  if (!is.numeric(value) || length(dim(value)) > 3L) {
+  if (!are_numbers(value) || length(dim(value)) > 3L) {
     stop_argument("forward must return a numeric matrix or vector, not %s", describe(value))
   }
   first <- if (length(tensors) > 0L) tensors[[1L]]

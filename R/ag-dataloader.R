@@ -17,7 +17,7 @@
 #' @param col_major Whether samples are the columns of `x` and `y`. Give `FALSE` if they are the
 #'   rows, as in most data frames.
 #' @return An environment with the methods below, and the fields `$n` (the number of samples),
-#'   `$batch_size` and `$shuffle`.
+#'   `$batch_size`, `$shuffle` and `$order`, which has this pass's samples in turn.
 #' @examples
 #' loader <- ag_dataloader(iris[1:4], as.integer(iris$Species) - 1, 50, col_major = FALSE)
 #' net <- ag_linear(4, 3)
@@ -40,11 +40,18 @@ ag_dataloader <- function(x, y = NULL, batch_size = 32L, shuffle = TRUE, col_maj
       ncol(data$x), ncol(data$y), if (col_major) "columns (see col_major)" else "rows"
     )
   }
+  if (ncol(data$x) < batch_size) {
+    warn_of(
+      "no_effect", "x has %d samples in its %s, fewer than batch_size, so there is no batch",
+      ncol(data$x), if (col_major) "columns (see col_major)" else "rows"
+    )
+  }
   new_dataloader(data, as.integer(batch_size), shuffle)
 }
 
 samples_as_columns <- function(data, name, col_major) {
   values <- as_plain_matrix(data, name)
+  if (is.logical(data)) storage.mode(values) <- "logical"
   if (col_major && length(dim(data)) == 2L) values else t(values)
 }
 
@@ -54,9 +61,9 @@ new_dataloader <- function(data, batch_size, shuffle) {
   self$n <- ncol(data$x)
   self$batch_size <- batch_size
   self$shuffle <- shuffle
-  order <- taken <- NULL
+  taken <- NULL
   self$reset <- function() {
-    order <<- if (self$shuffle) sample.int(self$n) else seq_len(self$n)
+    self$order <- if (self$shuffle) sample.int(self$n) else seq_len(self$n)
     taken <<- 0L
     invisible(self)
   }
@@ -64,7 +71,7 @@ new_dataloader <- function(data, batch_size, shuffle) {
   self$has_next <- function() self$n - taken >= self$batch_size
   self$next_batch <- function() {
     if (!self$has_next()) stop_argument("No more batches; call $reset() to start again")
-    samples <- order[taken + seq_len(self$batch_size)]
+    samples <- self$order[taken + seq_len(self$batch_size)]
     batch <- lapply(data, \(values) ag_tensor(values[, samples, drop = FALSE]))
     taken <<- taken + self$batch_size
     batch

@@ -2,7 +2,9 @@
 #'
 #' The file holds what [ag_state_dict()] gives, as plain matrices, and optionally the function that
 #' builds the model. It opens on any device, and [ag_load_state_dict()] also takes what [readRDS()]
-#' gives for it. A failure to write leaves the file that was at `path` as it was.
+#' gives for it. A failure to write leaves the file that was at `path` as it was, and so does a
+#' model whose weights are not finite, which is refused. In an [ag_population()] that has sound
+#' members too, it is only a warning.
 #'
 #' `model_fn` is saved with its environment, unless that is the global one or a package's, and
 #' loading calls it. So load only files that you trust.
@@ -37,6 +39,10 @@ ag_save_model <- function(model, path, model_fn = NULL) {
       created = Sys.time()
     )
   )
+  check_savable(c(saved$parameters, saved$buffers))
+  if (any(startsWith(saved$param_dtypes, "q"))) {
+    stop_argument("model has quantized weights, which this file cannot hold; use saveRDS()")
+  }
   save_atomically(structure(saved, class = "ggmlR_ag_state"), path)
 }
 
@@ -61,9 +67,10 @@ ag_load_model <- function(path, model_fn = NULL, device = NULL, dtype = NULL) {
     )
   }
   # First, so that the values are not rounded to the dtype that the model was built with.
-  saved_dtypes <- as.list(saved[["param_dtypes"]])
-  for (name in names(params)) {
-    params[[name]]$dtype <- dtype %||% saved_dtypes[[name]] %||% params[[name]]$dtype
+  saved_dtypes <- as.list(saved[["param_dtypes"]])[names(params)]
+  for (i in seq_along(params)) {
+    parameter <- params[[i]]
+    parameter$dtype <- dtype %||% saved_dtypes[i][[1L]] %||% parameter$dtype
   }
   ag_eval(ag_load_state_dict(model, saved))
   model

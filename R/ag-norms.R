@@ -4,7 +4,7 @@
 #' `ag_layer_norm()` takes the statistics down each column, and `ag_rms_norm()` does so without
 #' subtracting the mean. `ag_batch_norm()` takes them along each row while training, and moves
 #' `$running_mean` and `$running_var` towards them; after [ag_eval()] it uses those two matrices,
-#' which can be assigned.
+#' which can be assigned. So it does, with a warning, for a batch of one sample.
 #'
 #' @param num_features,normalized_shape The number of rows of the input.
 #' @param eps Added to the variance.
@@ -30,7 +30,7 @@ ag_batch_norm <- function(num_features, eps = 1e-5, momentum = 0.1) {
     x <- check_features(x, num_features, "ag_batch_norm")
     moments <- running
     if (watched(self, "training")) {
-      moments <- row_moments(x)
+      if (has_spread(x)) moments <- row_moments(x)
       share <- watched(self, "momentum")
       Map(move_towards, running, moments, share)
     }
@@ -92,6 +92,17 @@ affine_parameters <- function(count) {
 
 scale_and_shift <- function(layer, x) {
   if (is.null(layer$gamma)) x else engine_op("norm", "OP_MULTIPLY_ADD", x, layer$gamma, layer$beta)
+}
+
+# One sample is its own mean, so its result would be `beta` whatever it was.
+has_spread <- function(x) {
+  if (ncol(x) == 1L) {
+    warn_of("batch", paste(
+      "batch normalization got one sample while training, and uses its running statistics;",
+      "call ag_eval() before predicting"
+    ))
+  }
+  ncol(x) != 1L
 }
 
 # A batch that is not finite leaves the statistic as it was: no later one could mend it.

@@ -10,7 +10,14 @@
 #' * `x[i, j]` and `x[i]`, counted from 1 as for a matrix. The result always stays a matrix. A
 #'   captured function can record ranges such as `x[2:3, ]`.
 #'
-#' `dim()`, `length()`, `as.matrix()` and `as.numeric()` give plain R values.
+#' `dim()`, `length()`, `as.matrix()` and `as.numeric()` give plain R values, without a gradient. So
+#' do `is.na()`, `is.finite()` and their kin, except in a recording, where they give tensors.
+#'
+#' R's other functions, such as `sd()` or `solve()`, work on a tensor's values if they can read
+#' them. On a tape that would cut the gradient, so there it is an error that says what to use.
+#'
+#' A plain vector is a column. Beside a row of the same length it would broadcast to every pair,
+#' which gives a warning: write `t(v)`, or `matrix(v)` if that is meant.
 #'
 #' @name tensor_operators
 #' @examples
@@ -25,7 +32,7 @@ utils::globalVariables(".Generic")
 
 is_equal <- function(a, b) .Call(ffi_binary, "==", a, b)
 
-is_true <- function(x) ag_sub(1, is_equal(x, 0))
+is_true <- function(x) is_equal(is_equal(x, 0), 0)
 
 # The exact remainder of a division that rounds towards 0, and whether rounding down goes further.
 truncated_division <- function(a, b) {
@@ -54,7 +61,7 @@ binary_operators <- list(
   `>=` = function(a, b) .Call(ffi_binary, ">=", a, b),
   `<=` = function(a, b) .Call(ffi_binary, ">=", b, a),
   `==` = is_equal,
-  `!=` = function(a, b) 1 - is_equal(a, b),
+  `!=` = function(a, b) is_equal(is_equal(a, b), 0),
   `&` = function(a, b) is_true(a) * is_true(b),
   `|` = function(a, b) ag_maximum(is_true(a), is_true(b))
 )
@@ -130,7 +137,7 @@ math_functions <- list(
 )
 
 stop_no_kernel <- function(name) {
-  stop_argument("%s() has no kernel for tensors; apply it to as.matrix(x)", name)
+  stop_argument("%s() has no kernel for tensors; %s", name, advice_for(name))
 }
 
 #' @export
@@ -206,10 +213,14 @@ stacked <- function(parts, axis, name) {
 
 #' @export
 `[<-.ag_tensor` <- function(x, ..., value) { # nolint: object_name_linter.
+  refuse_for_r(sys.nframe())
   stop_argument("a tensor cannot be assigned to by parts; use x$data[i, j] <- value")
 }
 
 positions_of <- function(index, size) {
+  if (is_tensor(index)) {
+    stop_argument("an index cannot be a tensor; use ag_where(), ag_gather() or ag_take_cols()")
+  }
   is_usable <- is_numeric_data(index) && !(any(index < 0, na.rm = TRUE) && any(index > 0))
   check(is_usable, index, "positions, negated positions or logical", "an index")
   positions <- seq_len(size)[index]

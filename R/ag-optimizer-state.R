@@ -32,7 +32,7 @@ optimizer_state <- function(optimizer) {
   if (optimizer$accum_count > 0L) {
     warning("the state is taken mid-accumulation, without the gradients so far", call. = FALSE)
   }
-  masters <- optimizer$.kept[, kept_columns[["master"]]]
+  masters <- Map(master_value, optimizer$params, optimizer$.kept[, kept_columns[["master"]]])
   list(
     format = optimizer_state_format,
     version = 1L,
@@ -41,7 +41,7 @@ optimizer_state <- function(optimizer) {
     accum_count = as.integer(optimizer$accum_count),
     names = names(optimizer$params),
     slots = sapply(states_in_use(optimizer), state_values, optimizer = optimizer, simplify = FALSE),
-    master = if (optimizer$.type != "sgd") Map(master_value, optimizer$params, masters),
+    master = if (optimizer$.type != "sgd" || any(lengths(masters) > 0L)) masters,
     hyper = hyperparameters(optimizer)
   )
 }
@@ -68,14 +68,15 @@ check_state_values <- function(values, name, params, may_lack = FALSE) {
       "state has %s for %d parameters, optimizer has %d", name, length(values), length(params)
     )
   }
+  labels <- sprintf("%s of parameter %s", name, parameter_labels(params))
   for (i in seq_along(params)) {
     value <- values[[i]]
     if (may_lack && is.null(value)) next
-    label <- sprintf("%s of parameter %s", name, parameter_labels(params)[i])
+    label <- labels[i]
     if (shape_text(value) != shape_text(params[[i]])) {
       stop_shape("%s has shape %s, not %s", label, shape_text(value), shape_text(params[[i]]))
     }
-    if (!is.numeric(value) || !all(is.finite(value))) stop_argument("%s is not finite", label)
+    check_loadable(if (are_numbers(value)) value else NA, label, "is not finite")
   }
 }
 
@@ -110,6 +111,7 @@ set_kept <- function(optimizer, values, ...) {
   suspendInterrupts({
     write_together(c(kept[is_held], owners[is_master]), c(values[is_held], values[is_master]))
     list2env(list(.kept = kept, ...), optimizer)
+    rm(list = intersect(".window", names(optimizer)), envir = optimizer)
   })
 }
 

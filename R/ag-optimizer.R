@@ -2,11 +2,12 @@
 #'
 #' An optimizer is an environment. Every hyperparameter is a field that can be assigned, and is read
 #' at each step, also by a step from [ag_capture_step()]. With weights stored in half precision,
-#' Adam and RMSprop keep an f32 copy of each, so that small steps add up.
+#' it keeps an f32 copy of each, so that small steps add up.
 #'
 #' @section Methods:
 #' * `$step(grads = NULL)` updates from the result of [backward()], or else from each `$grad`. It
-#'   skips a parameter that has no gradient, and invisibly gives whether it updated.
+#'   skips a parameter that has no gradient, warns if none has one, and invisibly gives whether it
+#'   updated.
 #' * `$zero_grad()` clears every `$grad` and drops the tape.
 #' * `$state()` gives a plain list, and `$load_state(state)` restores it, so that training continues
 #'   exactly. Hyperparameters are not restored: if they differ, it warns with the class
@@ -24,7 +25,8 @@
 #' @param weight_decay AdamW shrinks each weight by `lr * weight_decay`; RMSprop adds
 #'   `weight_decay * weight` to its gradient.
 #' @param centered Whether RMSprop divides by the gradient's standard deviation.
-#' @param accumulate_steps How many calls of `$step()` make one update.
+#' @param accumulate_steps How many calls of `$step()` make one update. Each call's gradient counts
+#'   once, whether or not `$zero_grad()` follows it.
 #' @param average Whether that update takes the mean of their gradients, or the sum.
 #' @return An optimizer.
 #' @examples
@@ -113,14 +115,7 @@ new_optimizer <- function(type, params, settings, accumulate_steps, average) {
   self$.type <- type
   self$.settings <- names(settings)
   self$.kept <- matrix(list(), length(params), max(kept_columns))
-  process <- Sys.getpid()
-  self$step <- function(grads = NULL) {
-    if (process != Sys.getpid()) {
-      process <<- Sys.getpid()
-      warn_if_parted(self$params, grads)
-    }
-    invisible(.Call(ffi_optimizer_step, self, grads))
-  }
+  self$step <- function(grads = NULL) invisible(.Call(ffi_optimizer_step, self, grads))
   self$zero_grad <- function() invisible(.Call(ffi_zero_grad, self$params))
   self$state <- function() optimizer_state(self)
   self$load_state <- function(state) load_optimizer_state(self, state)
@@ -131,15 +126,13 @@ new_optimizer <- function(type, params, settings, accumulate_steps, average) {
   self
 }
 
-# An optimizer that was saved or sent apart from its model has copies of the parameters, which no
-# loss reaches. Its first step in another process looks for that.
-warn_if_parted <- function(params, grads) {
-  if (length(params) > 0L && is.null(unlist(.Call(ffi_gradient_tensors, params, grads)))) {
-    warning(warningCondition(class = "ggmlR_warning_parted", paste(
-      "none of the optimizer's parameters has a gradient. If it was saved or sent apart from its",
-      "model, it holds copies of them: put both in one list"
-    )))
-  }
+# The engine calls this.
+warn_of_idle_step <- function(...) {
+  warn_engine(kind = "no_gradient", "parted", message = paste(
+    "none of the optimizer's parameters has a gradient, so the step does nothing. Call backward()",
+    "first, on a loss of these very tensors: an optimizer that was saved or sent apart from its",
+    "model holds copies, unless both were in one list"
+  ))
 }
 
 is_optimizer <- function(x) is.environment(x) && isTRUE(x[[".type"]] %in% names(optimizer_types))

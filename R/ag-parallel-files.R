@@ -3,7 +3,7 @@
 run_format <- "ggmlR.dp_checkpoint"
 
 save_run <- function(path, job, crew, optimizer, history) {
-  save_atomically(path = path, list(
+  saved <- list(
     format = run_format,
     version = 1L,
     iteration = length(history),
@@ -15,7 +15,9 @@ save_run <- function(path, job, crew, optimizer, history) {
     optimizer = optimizer$state(),
     first_random_state = job$first_random_state,
     random_state = random_state()
-  ))
+  )
+  check_savable(c(saved$parameters, unlist(saved$optimizer$slots, recursive = FALSE)))
+  save_atomically(saved, path)
 }
 
 # NULL unless it is to `resume`.

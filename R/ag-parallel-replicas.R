@@ -67,7 +67,9 @@ writable <- function(params) Filter(\(parameter) !startsWith(parameter$dtype, "q
 statistics_of <- function(replica) lapply(buffers_of(replica$model), as.matrix)
 
 set_statistics <- function(replica, values) {
-  ag_load_state_dict(replica$model, list(parameters = list(), buffers = values), strict = FALSE)
+  buffers <- buffers_of(replica$model)
+  values <- matched_values(buffers, as.list(values), strict = FALSE)
+  write_together(buffers[names(values)], values)
 }
 
 # A local crew's first replica is the source itself.
@@ -99,7 +101,8 @@ team_passes <- function(team, weights, iteration, seeds) {
     item <- job$data[[item_number(replica$number, iteration, job)]]
     as_replica(replica$place, job, with_own_tape({
       loss <- with_grad_tape(job$loss_of(replica$model, item))
-      list(loss = loss, gradients = .Call(ffi_gradient_tensors, replica$weights, backward(loss)))
+      grads <- muffled("diverged", backward(loss)) # the session that sums them reports it
+      list(loss = loss, gradients = .Call(ffi_gradient_tensors, replica$weights, grads))
     }))
   }))
 }

@@ -122,12 +122,16 @@ train_once <- function(crew, optimizer, iteration, replicas, max_norm) {
   weights <- crew$first$weights
   seeds <- sample.int(.Machine$integer.max, replicas)
   passes <- crew$ask("team_passes", weights, iteration, seeds)
-  with_place(crew$first$place, {
+  loss <- mean(vapply(passes, \(pass) mean(as.double(pass$loss)), 0))
+  if (!is.finite(loss)) {
+    stop_argument("the loss is not finite in iteration %d: look at its items, or lower lr", iteration)
+  }
+  muffled("diverged", with_place(crew$first$place, {
     grads <- mean_gradients(weights, passes)
     if (is.finite(max_norm)) clip_grad_norm(weights, grads, max_norm)
     optimizer$step(grads)
-  })
-  mean(vapply(passes, \(pass) mean(as.double(pass$loss)), 0))
+  }))
+  loss
 }
 
 # As backward() gives them. A replica whose loss does not reach a parameter counts as zero. The sum

@@ -60,14 +60,15 @@ update_sampler <- function(sampler, slots, td_errors) {
   invisible(.Call(ffi_sampler_update, sampler, slots, td_errors))
 }
 
-load_priorities <- function(sampler, p) {
+load_priorities <- function(sampler, p, largest = NULL) {
   fits <- is_numeric_data(p) && length(p) == sampler$capacity
   check(fits, p, sprintf("a numeric vector of length capacity (%d)", sampler$capacity))
   p <- as.double(p)
   given <- p[!is.na(p) | is.nan(p)]
   bad <- given[!(is.finite(given) & given > 0)]
   check(length(bad) == 0L, bad[1L], "positive and finite, or NA", "the priorities in p")
-  build_sampler(sampler, p, sampler$alpha, if (length(given) > 0L) max(given) else 1)
+  known <- c(given, largest)
+  build_sampler(sampler, p, sampler$alpha, if (length(known) > 0L) max(known) else 1)
 }
 
 #' @export

@@ -5,12 +5,14 @@
 #' a captured function draws one for every run, so `set.seed()` and `.Random.seed` govern it all.
 #'
 #' `ag_sample_categorical()` picks a row of each column with probabilities `softmax(x)`; a logit of
-#' `-Inf` is never picked. `ag_sample_normal()` gives `mu + exp(log_std) * noise`, and
+#' `-Inf` is never picked. A column with a `NaN`, or with only `-Inf`, is an error; with a key it
+#' gives `NaN`. `ag_sample_normal()` gives `mu + exp(log_std) * noise`, and
 #' `ag_sample_squashed()` its `tanh`; both can be differentiated. Without a key, the samplers draw
 #' from R's generator directly, which a recording refuses. Each member of a population gets noise of
 #' its own.
 #'
-#' @param key Two numbers, or a `[2, 1]` tensor, whose device is then used.
+#' @param key Two numbers, or a `[2, 1]` tensor, whose device is then used. They count in single
+#'   precision, so one above 2^24 that this rounds gives a warning.
 #' @param dist The distribution: uniform on (0, 1), standard Gumbel or standard normal.
 #' @param dims The numbers of rows and columns, and for a population, of members.
 #' @param stream A whole number; streams of one key are independent.
@@ -51,9 +53,23 @@ ag_permutation <- function(key, n, stream = 0L, members = 1L) {
 #' @rdname ag_rand
 #' @export
 ag_sample_categorical <- function(x, key = NULL, stream = 0L) {
-  x <- as_tensor(x)
-  noisy <- ag_add(ag_detach(x), noise_like(x, "gumbel", key, stream))
-  ag_argmax(noisy, as_tensor = !is.null(key))
+  x <- ag_detach(as_tensor(x))
+  noise <- noise_like(x, "gumbel", key, stream)
+  # Noise that is added to large logits would be lost in rounding, so they are shifted first.
+  shifted <- ag_log_softmax(if (x$dtype == "f32") x else ag_add(x, ag_sum(0)))
+  noisy <- ag_where(x > -Inf, shifted + noise, -Inf)
+  choice <- ag_argmax(noisy, as_tensor = TRUE)
+  # A column with nothing to pick gives 0 too.
+  choice <- ag_where(choice > 0 | ag_slice_rows(noisy, 0, 1) > -Inf, choice, NaN)
+  if (!is.null(key)) {
+    return(choice)
+  }
+  choice <- as.matrix(choice)
+  if (anyNA(choice)) {
+    column <- slice.index(choice, 2L)[which.max(is.na(choice))]
+    stop_argument("column %d of x has a logit that is NaN, or none that is above -Inf", column)
+  }
+  if (is.matrix(choice)) as.integer(choice) else array(as.integer(choice), dim(choice))
 }
 
 #' @rdname ag_rand
@@ -78,12 +94,13 @@ distribution_ops <- c(uniform = "OP_UNIFORM", gumbel = "OP_GUMBEL", normal = "OP
 as_key <- function(key, device = NULL) {
   if (is_tensor(key)) {
     check(length(key) == 2 * members_of(key), key, "two numbers or a [2, 1] tensor")
+    .Call(ffi_use_key, key)
     # An f32 factor keeps a row from being rounded to its label as it turns into a column.
     return(if (nrow(key) == 2L) key else ag_transpose(ag_mul(key, ag_sum(1))))
   }
-  check(is.numeric(key) && length(key) == 2L, key, "two numbers or a [2, 1] tensor")
+  check(are_numbers(key) && length(key) == 2L, key, "two numbers or a [2, 1] tensor")
   if (anyNA(key)) stop_argument("key contains NA")
-  ag_tensor(as.double(key), device, "f32")
+  .Call(ffi_use_key, ag_tensor(as.double(key), device, "f32"))
 }
 
 # A key without members of its own deals one run of numbers out to them.

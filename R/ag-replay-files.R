@@ -23,9 +23,12 @@ save_replay_buffer <- function(memory, path, chunk) {
     mget(replay_progress, memory),
     list(
       prioritized = !is.null(sampler), alpha = sampler$alpha, eps = sampler$eps,
-      priorities = if (!is.null(sampler)) sampler$priorities()
+      priorities = if (!is.null(sampler)) sampler$priorities(), largest_priority = sampler$.largest
     )
   )
+  if (!is_replay_header(header)) {
+    stop_argument("the replay buffer's fields do not agree with each other, so it would not load")
+  }
   bytes <- serialize(header, NULL, version = 2L) # which writes every vector out in full
   write <- function(file) {
     connection <- file(file, "wb")
@@ -67,7 +70,9 @@ ag_replay_buffer_load <- function(path, chunk = 65536L) {
   settings <- if (isTRUE(header[["prioritized"]])) header[c("prioritized", "alpha", "eps")]
   memory <- do.call(ag_replay_buffer, c(header[replay_sizes], settings))
   list2env(lapply(header[replay_progress], as.integer), memory)
-  if (!is.null(settings)) memory$sampler$load_priorities(header$priorities)
+  if (!is.null(settings)) {
+    load_priorities(memory$sampler, header$priorities, header[["largest_priority"]])
+  }
   for_filled_columns(header, chunk, function(first, count) {
     values <- readBin(connection, "double", header$rows * count, size = 4L)
     if (length(values) < header$rows * count) refuse("is truncated")
@@ -113,8 +118,8 @@ has_consistent_priorities <- function(header) {
   alpha <- header[["alpha"]]
   p <- header[["priorities"]]
   (is_positive(alpha) || is_count(alpha, 0)) && is_positive(header[["eps"]]) &&
-    is_numeric_data(p) && length(p) == header$capacity &&
-    all(!is.nan(p), p > 0, p < Inf, na.rm = TRUE)
+    is_positive(header[["largest_priority"]] %||% 1) && is_numeric_data(p) &&
+    length(p) == header$capacity && all(!is.nan(p), p > 0, p < Inf, na.rm = TRUE)
 }
 
 # What serialize() wrote after its first two bytes, if that is a named list of plain vectors; else

@@ -142,6 +142,7 @@ by_step <- function(x, name, shape, on_tensors, what = "numeric", allows_na = FA
   if (on_tensors && is_tensor(x)) {
     x <- ag_detach(x)
   } else {
+    x <- plain_numbers(x)
     is_numeric <- is_numeric_data(x) || is_tensor(x) ||
       (is.data.frame(x) && all(vapply(x, is_numeric_data, NA)))
     check(is_numeric, x, what, name)
@@ -171,7 +172,7 @@ flags_by_step <- function(x, name, shape, on_tensors) {
 by_environment <- function(x, name, what, envs, on_tensors, is_valid) {
   if (is_tensor(x) && !on_tensors) x <- as.matrix(x)
   count <- if (is_tensor(x)) nrow(x) * ncol(x) else length(x)
-  fits <- count %in% c(1L, envs) && (is_tensor(x) || (is.numeric(x) && all(is_valid(x))))
+  fits <- count %in% c(1L, envs) && (is_tensor(x) || (are_numbers(x) && all(is_valid(x))))
   check(fits, x, sprintf("%s: one number, or one per environment (%d)", what, envs), name)
   if (is_tensor(x)) {
     ag_reshape(ag_detach(x), 1, count)

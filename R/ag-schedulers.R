@@ -39,7 +39,8 @@
 #' @param warmup_start_lr The rate before the rise.
 #' @return An environment. `$step()` sets the rate and gives it invisibly, and `$get_lr()` reads it.
 #'   The arguments are fields, and `$lr_max` is the initial rate. `k` is in `$last_epoch` for the
-#'   first two schedulers and in `$last_step` for the others; assign it to resume a schedule.
+#'   first two schedulers and in `$last_step` for the others. To resume, make the optimizer and the
+#'   scheduler as at the start, and assign `k`: that sets the rate too.
 #' @examples
 #' optimizer <- optimizer_adam(list(ag_param(0)), lr = 0.1)
 #' scheduler <- lr_scheduler_warmup_cosine(optimizer, warmup_steps = 2, total_steps = 6)
@@ -214,22 +215,40 @@ new_scheduler <- function(type, optimizer, settings) {
   self$lr_max <- check_rates(optimizer$lr, optimizer, "lr")
   self$.type <- type
   self$.settings <- names(settings)
-  self[[scheduler_types[[type]]$counter]] <- 0L
+  self$.count <- 0L
+  self$.rate <- optimizer$lr
+  makeActiveBinding(scheduler_types[[type]]$counter, env = self, function(value) {
+    if (missing(value)) self$.count else resume_schedule(self, value)
+  })
   self$step <- function() {
     if (modes()$recording) stop_engine("a scheduler steps outside the graph", "capture")
-    invisible(advance_schedule(self, 1L))
+    k <- check_steps(self$.count, 0, scheduler_types[[type]]$counter)
+    self$.count <- apply_schedule(self, k + 1L)
+    invisible(self$optimizer$lr)
   }
   self$get_lr <- function() self$optimizer$lr
-  if (scheduler_types[[type]]$has_start) advance_schedule(self, 0L)
+  if (scheduler_types[[type]]$has_start) apply_schedule(self, 0L)
   structure(self, class = c(paste0("lr_scheduler_", type), "lr_scheduler"))
 }
 
-advance_schedule <- function(self, calls) {
-  type <- scheduler_types[[self$.type]]
-  k <- check_steps(self[[type$counter]], 0, type$counter) + calls
-  list2env(type$schedule(self, k), self$optimizer)
-  self[[type$counter]] <- k
-  self$optimizer$lr
+apply_schedule <- function(self, k) {
+  list2env(scheduler_types[[self$.type]]$schedule(self, k), self$optimizer)
+  self$.rate <- self$optimizer$lr
+  k
+}
+
+# Leaves the optimizer as `k` calls would have.
+resume_schedule <- function(self, k) {
+  optimizer <- self$optimizer
+  self$.count <- k
+  if (!is_count(k, 0)) {
+    return() # the next step says so
+  }
+  if (self$.type != "step") {
+    apply_schedule(self, if (self$.type == "cosine") max(k, 1L) else k)
+  } else if (identical(optimizer$lr, self$.rate)) { # else the user has restored the rate
+    self$.rate <- optimizer$lr <- self$lr_max * self$gamma^(k %/% self$step_size)
+  }
 }
 
 #' @export

@@ -5,7 +5,8 @@
 #'
 #' @param model A list or environment with a function `parameters` or `params`.
 #' @param state A result of `ag_state_dict()`. Only its `parameters` are needed.
-#' @param strict If `FALSE`, names found on one side only are skipped.
+#' @param strict If `FALSE`, names found on one side only are skipped, with a warning if that is
+#'   all of them.
 #' @return `ag_state_dict()` gives a list of `format`, `version`, `parameters` (named matrices),
 #'   `param_dtypes` and `buffers` (running statistics). `ag_load_state_dict()` gives `model`
 #'   invisibly.
@@ -36,9 +37,49 @@ ag_load_state_dict <- function(model, state, strict = TRUE) {
   check_not_newer(state[["version"]], 1, "state")
   values <- matched_values(params, state$parameters, strict)
   buffers <- buffers_of(model)
-  statistics <- matched_values(buffers, as.list(state[["buffers"]]), strict = FALSE)
+  statistics <- matched_statistics(buffers, state[["buffers"]], strict)
+  if (length(c(values, statistics)) == 0L && length(params) > 0L) {
+    warn_of_empty_load(names(params), names(state$parameters))
+  }
   write_together(c(params[names(values)], buffers[names(statistics)]), c(values, statistics))
   invisible(model)
+}
+
+warn_of_empty_load <- function(wanted, given) {
+  warn_of(
+    "no_effect", "nothing is loaded, since no names match: the model has {%s}, the state has {%s}",
+    toString(wanted, width = 200L), toString(given, width = 200L)
+  )
+}
+
+# A state of `parameters` alone is allowed, but one from ag_state_dict() should have them all.
+matched_statistics <- function(buffers, given, strict) {
+  differing <- union(setdiff(names(buffers), names(given)), setdiff(names(given), names(buffers)))
+  if (strict && !is.null(given) && length(differing) > 0L) {
+    warn_of(
+      "names", "only one of the model and the state has the running statistics {%s}",
+      toString(differing, width = 200L)
+    )
+  }
+  matched_values(buffers, as.list(given), strict = FALSE)
+}
+
+# Values that a load takes: all are finite, or those of some members of a population are.
+check_loadable <- function(value, name, problem = "contains NA, NaN or Inf") {
+  if (all(is.finite(value))) {
+    return(value)
+  }
+  are_sound <- if (length(dim(value)) == 3L) colSums(!is.finite(value), dims = 2L) == 0 else FALSE
+  if (!any(are_sound)) stop_argument("%s %s", name, problem)
+  warn_of("diverged", "%s %s in member %s", name, problem, toString(which(!are_sound), width = 60L))
+  value
+}
+
+# Before a save, which may not succeed unless its file opens again.
+check_savable <- function(values) {
+  problem <- "contains NA, NaN or Inf, so the file would not load"
+  if (any(vapply(values, \(value) length(dim(value)) == 3L, NA))) problem <- "is not finite"
+  Map(check_loadable, values, parameter_labels(values), problem)
 }
 
 # As `$data <-` for each tensor, but neither an error nor an interrupt can leave some unwritten.
@@ -69,15 +110,18 @@ matched_values <- function(targets, values, strict) {
       toString(setdiff(names(values), names(targets)))
     )
   }
-  sapply(intersect(names(targets), names(values)), simplify = FALSE, function(name) {
-    value <- as_plain_data(values[[name]], name)
-    if (shape_text(value) != shape_text(targets[[name]])) {
+  if (anyDuplicated(names(values))) {
+    stop_argument("the state has %s twice", quoted(names(values)[anyDuplicated(names(values))]))
+  }
+  common <- intersect(names(targets), names(values))
+  Map(values[common], targets[common], common, f = function(value, target, name) {
+    value <- as_plain_data(value, name)
+    if (shape_text(value) != shape_text(target)) {
       stop_shape(
         "shape mismatch for %s: the state has %s, the model %s",
-        name, shape_text(value), shape_text(targets[[name]])
+        name, shape_text(value), shape_text(target)
       )
     }
-    if (!all(is.finite(value))) stop_argument("%s contains NA, NaN or Inf", name)
-    value
+    check_loadable(value, name)
   })
 }

@@ -25,6 +25,9 @@ ag_soft_update <- function(target, source, tau) {
   targets <- if (is_model[1L]) model_tensors(target, "target") else target
   sources <- if (is_model[2L]) model_tensors(source, "source") else source
   sources <- paired_with(targets, sources, "parameters")
+  if (identical(targets, sources)) {
+    warn_of("no_effect", "target and source are the same tensors, or none; build a second model")
+  }
   shares <- rep(as.double(tau), length(targets))
   if (all(is_model)) {
     statistics <- buffers_of(target)

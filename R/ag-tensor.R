@@ -50,7 +50,7 @@ ag_detach <- function(x) .Call(ffi_unary, "ag_detach", x)
 #' @export
 ag_to_device <- function(tensor, device) {
   check(is_tensor(tensor), tensor, "an ag_tensor")
-  if (tensor$device == one_of(device, c("cpu", "gpu"))) {
+  if (tensor$device == one_device(device, c("cpu", "gpu"))) {
     return(tensor)
   }
   .Call(ffi_tensor, tensor, place_for(device), tensor$dtype, tensor$requires_grad)
@@ -79,7 +79,17 @@ ggml_set_seed <- function(seed) {
 
 #' @export
 `[[.ag_tensor` <- function(x, i, ...) {
-  if (is.character(i)) .Call(ffi_field, x, i) else element_of(as.matrix(x), list(i, ...))
+  if (is.character(i)) {
+    return(.Call(ffi_field, x, i))
+  }
+  value <- element_of(read_for_r(x), list(i, ...))
+  if (.Call(ffi_is_taped, x)) {
+    warn_of("no_gradient", paste(
+      "`[[` gives a plain number, without the tensor's gradient; use `[` to keep that, or",
+      "as.numeric() to read a value"
+    ))
+  }
+  value
 }
 
 element_of <- function(values, positions) {
@@ -96,15 +106,6 @@ element_of <- function(values, positions) {
 
 #' @export
 `[[<-.ag_tensor` <- function(x, i, value) .Call(ffi_set_field, x, i, value) # nolint
-
-#' @export
-as.matrix.ag_tensor <- function(x, ...) .Call(ffi_as_matrix, x)
-
-#' @export
-as.double.ag_tensor <- function(x, ...) as.double(.Call(ffi_as_matrix, x))
-
-#' @export
-as.integer.ag_tensor <- function(x, ...) as.integer(.Call(ffi_as_matrix, x))
 
 #' @method all.equal ag_tensor
 #' @export

@@ -44,7 +44,7 @@ ag_torch_state <- function(model) {
     values <- do.call(rbind, lapply(slot$tensors, as.matrix))
     aperm(array(values, slot$shape[slot$axes]), order(slot$axes))
   })
-  arrays[!vapply(names(slots), \(name) slots[[name]]$is_extra && all(arrays[[name]] == 0), NA)]
+  arrays[!mapply(\(slot, values) slot$is_extra && all(values == 0), slots, arrays)]
 }
 
 #' @rdname ag_torch_state
@@ -65,6 +65,7 @@ ag_load_torch_state <- function(model, state, strict = TRUE) {
     )
   }
   names <- intersect(names(slots), names(state))
+  if (length(names) == 0L) warn_of_empty_load(names(slots), names(state))
   values <- Map(slot_values, slots[names], state[names], names)
   joined <- \(lists) do.call(c, unname(lists))
   write_together(joined(lapply(slots[names], `[[`, "tensors")), joined(values))
@@ -81,6 +82,7 @@ with_zero_biases <- function(state, slots) {
 
 # The checked matrix for each tensor of a slot.
 slot_values <- function(slot, value, name) {
+  value <- plain_numbers(value)
   if (is.data.frame(value) || is_tensor(value)) value <- as_plain_matrix(value, name)
   check(is_numeric_data(value), value, "a numeric array", name)
   shape <- dim(value) %||% length(value)

@@ -1,4 +1,8 @@
-is_number <- function(x) is.numeric(x) && length(x) == 1L && !is.na(x)
+# An integer64, as database drivers and fread() give, claims to be numeric. But its doubles only
+# hold the bits of integers, so it counts only once plain_numbers() has converted it.
+are_numbers <- function(x) is.numeric(x) && !(is.object(x) && inherits(x, "integer64"))
+
+is_number <- function(x) are_numbers(x) && length(x) == 1L && !is.na(x)
 
 is_flag <- function(x) is.logical(x) && length(x) == 1L && !is.na(x)
 
@@ -17,7 +21,7 @@ is_one_string <- function(x) is.character(x) && length(x) == 1L && !is.na(x)
 is_tensor <- function(x) inherits(x, "ag_tensor")
 
 are_counts <- function(x, lengths, least = 1) {
-  is.numeric(x) && length(x) %in% lengths && all(vapply(x, is_count, NA, least))
+  are_numbers(x) && length(x) %in% lengths && all(vapply(x, is_count, NA, least))
 }
 
 is_plain_list <- function(x) is.list(x) && !is.data.frame(x)
@@ -60,6 +64,14 @@ one_of <- function(value, choices, name = users_name(value)) {
   choices[found]
 }
 
+# As one_of(). The interface calls a GPU "gpu" in some places and "vulkan" in others; each takes both.
+one_device <- function(value, choices, name = users_name(value)) {
+  is_gpu <- is_one_string(value) && value %in% gpu_names
+  if (is_gpu) intersect(choices, gpu_names) else one_of(value, choices, name)
+}
+
+gpu_names <- c("gpu", "vulkan")
+
 check_parameters <- function(params) {
   holds <- is.list(params) && all(vapply(params, is_tensor, NA))
   check(holds, params, "a list of ag_tensors")
@@ -67,11 +79,27 @@ check_parameters <- function(params) {
 
 has_na <- function(x, unused) anyNA(x)
 
-is_numeric_data <- function(x) is.numeric(x) || is.logical(x)
+is_numeric_data <- function(x) are_numbers(x) || is.logical(x)
+
+# Converts an integer64, or such columns of a data frame, and leaves anything else as it is.
+plain_numbers <- function(x) {
+  if (is.data.frame(x)) {
+    return(`attributes<-`(lapply(unclass(x), plain_numbers), attributes(as.data.frame(x))))
+  }
+  if (!inherits(x, "integer64") || !is.double(x)) {
+    return(x)
+  }
+  bytes <- writeBin(c(unclass(x), use.names = FALSE), raw(), endian = "little")
+  halves <- matrix(as.double(readBin(bytes, 0L, 2 * length(x), endian = "little")), 2L)
+  halves[is.na(halves)] <- -2^31
+  values <- halves[2L, ] * 2^32 + halves[1L, ] %% 2^32
+  values[halves[2L, ] == -2^31 & halves[1L, ] == 0] <- NA
+  `attributes<-`(values, attributes(x)[intersect(c("dim", "dimnames", "names"), names(attributes(x)))])
+}
 
 # The engine calls this for anything but a plain vector, matrix or population's array.
 as_plain_data <- function(x, name) {
-  if (is_tensor(x)) x <- as.matrix(x)
+  x <- if (is_tensor(x)) as.matrix(x) else plain_numbers(x)
   is_population <- is_numeric_data(x) && length(dim(x)) == 3L
   if (is_population) array(as.double(x), dim(x)) else as_plain_matrix(x, name)
 }
@@ -81,6 +109,7 @@ as_plain_matrix <- function(x, name) {
   if (is.double(x) && is.matrix(x) && length(attributes(x)) == 1L) {
     return(x)
   }
+  x <- plain_numbers(x)
   if (is.data.frame(x)) {
     return(data_frame_as_matrix(x, name))
   }

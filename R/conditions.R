@@ -5,6 +5,16 @@ stop_engine <- function(message, kind) {
   stop(errorCondition(message, class = c(paste0("ggmlR_error_", kind), "ggmlR_error"), call = call))
 }
 
+warn_engine <- function(message, kind, ...) {
+  classes <- c(paste0("ggmlR_warning_", c(kind, ...)), "ggmlR_warning")
+  warning(warningCondition(message, class = classes, call = users_call(sys.nframe())))
+}
+
+warn_of <- function(kind, format, ...) warn_engine(sprintf(format, ...), kind)
+
+# Evaluates `expr` without the package's warnings of that `kind`.
+muffled <- function(kind, expr) suppressWarnings(expr, classes = paste0("ggmlR_warning_", kind))
+
 # The outermost of the package's calls that led to a `frame`, through the engine or the likes of
 # lapply(). A method stands just after its generic.
 users_call <- function(frame) {

@@ -15,7 +15,7 @@
 #' move to where they are next used, so a switch loses nothing but the digits that single precision
 #' cannot hold. Other tensors stay where they were made.
 #'
-#' @param device `"cpu"` or `"gpu"`.
+#' @param device `"cpu"` or `"gpu"`. Wherever the package takes `"gpu"` or `"vulkan"`, it takes both.
 #' @param fast Whether the CPU computes in single precision and records captures. `NULL` follows
 #'   `options(ggmlR.fast = )`, which gives the fast CPU to scripts that do not ask for it.
 #' @param dtype How a GPU stores new tensors: `"f32"`, `"f16"` or `"bf16"`. Sums, gradients and
@@ -31,7 +31,7 @@
 ag_device <- function(device, fast = NULL) {
   fast <- fast %||% attr(device, "fast", exact = TRUE)
   check(is.null(fast) || is_flag(fast), fast, "TRUE, FALSE or NULL")
-  device <- one_of(device, c("cpu", "gpu"))
+  device <- one_device(device, c("cpu", "gpu"))
   before <- modes()
   place <- if (device == "gpu") gpu_place() else cpu_place(fast %||% fast_option())
   .Call(ffi_switch_device, place, device == "cpu" && is.null(fast))
@@ -117,7 +117,7 @@ gpu_place <- function() {
 
 # The place of a tensor that is asked for on `device`; NULL is the current one.
 place_for <- function(device) {
-  device <- one_of(device, c("cpu", "gpu"))
+  device <- one_device(device, c("cpu", "gpu"))
   if (device == ag_default_device()) {
     NULL
   } else if (device == "gpu") {

@@ -89,6 +89,7 @@ layers_within <- function(model) {
 
 model_pass <- function(model, inputs) {
   network <- predicting_network(model)
+  warn_if_unset(network)
   graph <- network$graph
   steps <- graph$steps[graph$inputs]
   batch <- if (is.null(inputs)) 1 else input_sources(model, graph, inputs, "inputs")$x1$rows

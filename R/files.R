@@ -18,19 +18,51 @@ with_file_errors <- function(expr, verb, path, negation = "cannot") {
 # Has `write` make a file beside `path`. What is at `path` stays there until the new file is whole.
 write_atomically <- function(path, write, ...) {
   check_path(path)
-  target <- normalizePath(path, mustWork = FALSE) # a link stays a link
-  partial <- tempfile(".ggmlR-", dirname(target))
-  on.exit(unlink(partial))
   with_file_errors(verb = "write", path = path, ..., expr = {
-    file.create(partial)
-    if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
-    write(partial)
-    if (!suppressWarnings(file.rename(partial, target))) {
-      collect_garbage(TRUE) # Windows replaces no file that a forgotten handle still has mapped
-      file.rename(partial, target)
-    }
+    target <- link_target(path.expand(path))
+    if (.Call(ffi_is_special_file, target)) stop("it is not a regular file")
+    with_partial_file(dirname(target), function(partial) {
+      if (file.exists(target)) Sys.chmod(partial, file.mode(target), use_umask = FALSE)
+      write(partial)
+      if (!suppressWarnings(file.rename(partial, target))) {
+        collect_garbage(TRUE) # Windows replaces no file that a forgotten handle still has mapped
+        file.rename(partial, target)
+      }
+    })
   })
   invisible(path)
+}
+
+# Where a write to `path` lands, so that a link stays a link even if nothing is there yet.
+link_target <- function(path) {
+  for (i in 1:40) {
+    target <- Sys.readlink(path)
+    if (is.na(target) || !nzchar(target)) {
+      return(normalizePath(path, mustWork = FALSE))
+    }
+    path <- if (startsWith(target, "/")) target else file.path(dirname(path), target)
+  }
+  stop("its links go round in a circle")
+}
+
+# Calls `use` with an empty file in `folder`, which is gone afterwards. A process that is killed
+# leaves its file behind, and the next must find it without listing the folder. So the files are
+# numbered, and each belongs to whoever holds its lock, which ends with its process.
+with_partial_file <- function(folder, use) {
+  numbered <- file.path(folder, paste0(".ggmlR-", 1:32))
+  lock_of <- \(partial) .Call(ffi_lock, paste0(partial, ".lock"))
+  release <- function(partial, lock) {
+    unlink(partial, expand = FALSE)
+    if (!is.null(lock)) .Call(ffi_unlock, lock)
+  }
+  for (left in numbered[file.exists(paste0(numbered, ".lock")) | file.exists(numbered)]) {
+    if (!is.null(abandoned <- lock_of(left))) release(left, abandoned)
+  }
+  for (partial in numbered) if (!is.null(lock <- lock_of(partial))) break
+  if (is.null(lock)) partial <- tempfile(".ggmlR-", folder) # as where the file system has no locks
+  on.exit(release(partial, lock))
+  file.create(partial)
+  use(partial)
 }
 
 # `pieces` is a list of raw vectors.

@@ -29,15 +29,17 @@ train_autograd <- function(model, x, y, pars) {
   x <- t(unname(x))
   y <- t(y)
   take <- \(rows) step(x = x[, rows, drop = FALSE], y = y[, rows, drop = FALSE])
+  least <- if (length(buffers_of(model)) > 0L) 2L else 1L # batch normalization needs two samples
   epochs <- seq_len(pars$epochs)
   progress <- new_progress(is_verbose(pars$verbose), epochs, ceiling(ncol(x) / pars$batch_size))
   on.exit(progress$clear(), add = TRUE)
   for (epoch in epochs) {
-    batches <- batches_of(sample.int(ncol(x)), pars$batch_size)
+    batches <- batches_of(sample.int(ncol(x)), pars$batch_size, least)
     ran <- run_batches(
       \(i) take(batches[[i]]), \(i) length(batches[[i]]), length(batches), progress$start(epoch)
     )
     progress$finish(epoch, epoch_logs(ran$means, NULL))
+    if (ran$has_diverged) break
   }
   model
 }

@@ -13,7 +13,7 @@ fit_table <- function(x, y, settings, weights = NULL, build = NULL, training_fn 
   }
   n_out <- output_count(y)
   model <- if (is.null(build)) default_network(ncol(x), y, settings) else build(ncol(x), n_out)
-  fit <- if (is_ggml_model(model)) {
+  fit <- without_divergence(if (is_ggml_model(model)) {
     warn_ignored("unless the model is an ag_sequential", c(
       max_grad_norm = any(is.finite(settings$max_grad_norm)), training_fn = !is.null(training_fn)
     ))
@@ -21,8 +21,7 @@ fit_table <- function(x, y, settings, weights = NULL, build = NULL, training_fn 
   } else {
     warn_ignored("for an ag_sequential", c(`task weights` = !is.null(weights)))
     fit_autograd(model, x, y, n_out, settings, training_fn)
-  }
-  check_not_diverged(fit$model)
+  })
   fit$class_names <- levels(y)
   c(fit, list(n_features = ncol(x), feature_names = features))
 }
@@ -48,13 +47,7 @@ feature_matrix <- function(x, features, name) {
   check_finite(values, name)
 }
 
-check_finite <- function(x, name) {
-  if (anyNA(x)) stop_missing(x, name)
-  if (any(is.infinite(x))) {
-    stop_argument("%s has an infinite value in row %d", name, row(x)[which.max(is.infinite(x))])
-  }
-  x
-}
+check_finite <- function(x, name) check_usable(x, name, place_in(x))
 
 # A factor, or a matrix of one column.
 checked_outcome <- function(y) {
@@ -91,11 +84,16 @@ check_output_size <- function(sizes, n_out) {
   }
 }
 
-check_not_diverged <- function(model) {
+# A framework would go on to score a fit that has diverged, so there it is an error.
+without_divergence <- function(expr) {
+  fit <- muffled("diverged", expr)
+  model <- fit$model
   weights <- if (is_ggml_model(model)) ggml_get_weights(model) else ag_state_dict(model)$parameters
-  if (!all(is.finite(unlist(weights, use.names = FALSE)))) {
+  losses <- if (is_ggml_model(model)) model$history$train_loss
+  if (!all(is.finite(c(losses, unlist(weights, use.names = FALSE))))) {
     stop_argument("training diverged: scale the data, or lower the learning rate")
   }
+  fit
 }
 
 prediction_rows <- 1024L
@@ -109,9 +107,7 @@ predict_table <- function(fit, new_data) {
   if (is.null(fit$class_names)) {
     return(c(outputs))
   }
-  if (is_autograd || !gives_probabilities(model)) {
-    outputs <- exp(outputs - outputs[cbind(seq_len(nrow(x)), max.col(outputs, "first"))])
-  }
+  if (is_autograd || !gives_probabilities(model)) outputs <- softmax_of_rows(outputs)
   `colnames<-`(outputs / rowSums(outputs), fit$class_names)
 }
 

@@ -128,7 +128,7 @@ learner_parameters <- function() {
     epochs = paradox::p_int(1L, tags = "train"),
     batch_size = paradox::p_int(1L, tags = "train"),
     optimizer = paradox::p_fct(c("adam", "sgd"), tags = "train"),
-    backend = paradox::p_fct(c("auto", "cpu", "gpu"), tags = "train"),
+    backend = paradox::p_fct(c("auto", "cpu", gpu_names), tags = "train"),
     validation_split = paradox::p_dbl(0, below_one, tags = "train"),
     dropout = paradox::p_dbl(0, below_one, tags = "train"),
     verbose = paradox::p_int(0L, 2L, tags = "train"),

@@ -21,7 +21,7 @@
 #' @param backend `"auto"`, `"cpu"` or `"gpu"`: see [ggml_compile()].
 #' @param seed If given, it fixes the fit, and R's random state is left as it was.
 #' @param object A result of these functions.
-#' @param new_data A matrix or data frame. Its columns are chosen by name, if it has names.
+#' @param new_data,newdata A matrix or data frame, whose columns are chosen by name if it has any.
 #' @param type `"class"` or `"prob"`; a regression ignores it.
 #' @param ... Not used.
 #' @return A list of class `ggmlr_parsnip_model`: `model`, `class_names` (for classes),
@@ -62,8 +62,12 @@ ggmlr_parsnip_fit_regr <- parsnip_fitter("regression")
 
 #' @rdname mlp_ggml
 #' @export
-predict.ggmlr_parsnip_model <- function(object, new_data, type = "class", ...) {
+predict.ggmlr_parsnip_model <- function(object, new_data, type = "class", ..., newdata) {
   chkDots(...)
+  if (!missing(newdata)) {
+    if (!missing(new_data)) stop_argument("give new_data or newdata, not both")
+    new_data <- newdata
+  }
   if (object$mode == "classification") type <- one_of(type, c("class", "prob"))
   tibble::as_tibble(prediction_columns(object, new_data, type))
 }

@@ -48,7 +48,8 @@ ggml_flash_attn_ext <- function(ctx, q, k, v, mask = NULL, scale, max_bias = 0, 
   attend <- function(queries, keys, values, mask = NULL) {
     scores <- shared_product(swapped_axes(keys), queries) * scale
     if (logit_softcap != 0) scores <- logit_softcap * tanh(scores / logit_softcap)
-    permuted(shared_product(values, masked_softmax(scores, mask, max_bias)), c(1, 3, 2))
+    weights <- masked_softmax(scores, mask, max_bias, attention_weights)
+    permuted(shared_product(values, weights), c(1, 3, 2))
   }
   computed(ctx, sources, attend, c(v$sizes[1L], q$sizes[c(3L, 2L, 4L)]), f32_type())
 }

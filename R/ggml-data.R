@@ -79,6 +79,8 @@ read_data <- function(node, offset = 0, count = NULL) {
 write_data <- function(node, data, offset = 0) {
   if (node$type$is_quantized) {
     write_blocks(node, data, offset)
+  } else if (!is.null(node$owner$run) && length(data) == node$count) {
+    write_lent(node, data)
   } else if (node$is_dense) {
     .Call(ffi_store_write, store_of(node$base), node$layout, data, offset)
   } else {

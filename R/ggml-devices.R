@@ -55,6 +55,7 @@ ggml_backend_dev_get <- function(index) device_handle(entry_at(all_places(), ind
 #' @export
 ggml_backend_dev_by_name <- function(name) {
   check(is_one_string(name), name, "one string")
+  if (tolower(name) %in% gpu_names) name <- place_name(0L)
   device_handle(Find(\(place) tolower(place_name(place)) %in% tolower(name), all_places()))
 }
 

@@ -69,6 +69,11 @@ ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
   if (trained == 0) {
     stop_argument("after val_split, the samples to train on do not fill a batch of nbatch_logical")
   }
+  share <- 1 - trained / (batches * nbatch_logical)
+  if (share > val_split + 0.1) {
+    text <- "val_split takes whole batches of nbatch_logical, which is %.0f%% of the samples"
+    warn_of("batch", text, 100 * share)
+  }
   if (batches * nbatch_logical < dataset$count) {
     warning("samples beyond the last whole batch of nbatch_logical are left out", call. = FALSE)
   }
@@ -240,36 +245,32 @@ run_feed <- function(learner, feed, trains, progress) {
   }
   copy_in(learner$inbound)
   on.exit(copy_out(learner$outbound))
-  run_batches(take, \(i) learner$size, feed$steps %||% Inf, progress)
+  run_batches(take, \(i) learner$size, feed$steps %||% Inf, progress, trains)
 }
 
 fit_graph <- function(learner, training, validation, epochs, callbacks, silent) {
   state <- callback_state(learner, last_of(epochs), \() stop_argument("a graph is not a model"))
   state$get_weights <- \() lapply(learner$params, read_data)
   state$set_weights <- \(weights) invisible(Map(write_data, learner$params, weights))
-  progress <- new_progress(!silent, epochs, training$steps)
-  on.exit({
-    progress$clear()
-    lapply(learner[c("train", "score")], ag_capture_free)
-  })
-  finished <- list()
-  run_callbacks(callbacks, "on_train_begin", state, list())
-  for (epoch in epochs) {
-    run_callbacks(callbacks, "on_epoch_begin", state, epoch, list())
-    if (isTRUE(state$stop)) break
-    trained <- run_feed(learner, training, TRUE, progress$start(epoch))
+  on.exit(lapply(learner[c("train", "score")], ag_capture_free))
+  feed <- list(steps = training$steps, train = function(progress) {
+    trained <- run_feed(learner, training, TRUE, progress)
     if (trained$steps == 0L) {
       warning("generator returned NULL on the first step of an epoch", call. = FALSE)
-      break
     }
-    validated <- if (!is.null(validation)) run_feed(learner, validation, FALSE, pacer())
-    logs <- epoch_logs(trained$means, if (isTRUE(validated$steps > 0L)) validated$means)
-    progress$finish(epoch, logs)
-    finished[[length(finished) + 1L]] <- c(logs, steps = trained$steps)
-    run_callbacks(callbacks, "on_epoch_end", state, epoch, last_of(finished))
+    c(trained, list(extra_logs = trained["steps"], kept_logs = trained["steps"]))
+  })
+  feed$validate <- if (!is.null(validation)) {
+    function(progress) {
+      validated <- run_feed(learner, validation, FALSE, progress)
+      if (validated$steps > 0L) validated
+    }
   }
+  run <- new_run_log(epochs)
+  run_callbacks(callbacks, "on_train_begin", state, list())
+  run_epochs(run, feed, epochs, callbacks, state, !silent)
   state$stop <- FALSE
   run_callbacks(callbacks, "on_train_end", state, list())
-  history <- unclass(new_history(finished, epochs))
+  history <- unclass(new_history(run$finished, epochs))
   data.frame(epoch = history$epochs, history[names(history) != "epochs"])
 }

@@ -52,7 +52,7 @@ ggml_matmul_f64 <- function(A, B, device = "auto") ggml_matmul(A, B, device, "f6
 as_gpu_matrix <- function(x, device = "auto", prec = "f32") {
   methods::new(
     "ggml_matrix",
-    data = as_multiplicand(x), device = one_of(device, product_devices),
+    data = as_multiplicand(x), device = one_device(device, product_devices),
     prec = one_of(prec, product_precisions)
   )
 }
@@ -73,7 +73,7 @@ as_multiplicand <- function(x) {
 
 # `in_base` is R's own function for the job; `transposed` says which operands it transposes.
 matrix_product <- function(in_base, transposed, a, b, device, prec) {
-  device <- one_of(device, product_devices)
+  device <- one_device(device, product_devices)
   prec <- one_of(prec, product_precisions)
   a <- as_multiplicand(a)
   other <- if (is.null(b)) a else as_multiplicand(b)

@@ -1,26 +1,7 @@
 # A graph is computed by a `program`: its nodes, recorded once for one `runner`'s place. That is
 # a context, a back end or a scheduler. src/r/ggml_calls.c replays it, and calls the functions here.
 
-# Everything that the roots need, each node after its sources, found without recursion.
-nodes_needed <- function(roots) {
-  seen <- utils::hashtab("address")
-  found <- list()
-  stack <- rev(roots)
-  top <- length(stack)
-  while (top > 0L) {
-    node <- stack[[top]]
-    state <- seen[[node]] %||% "new"
-    if (state == "new") {
-      seen[[node]] <- "open"
-      for (source in rev(node$sources)) stack[[top <- top + 1L]] <- source
-      next
-    }
-    if (state == "open") found[[length(found) + 1L]] <- node
-    seen[[node]] <- "done"
-    top <- top - 1L
-  }
-  found
-}
+nodes_needed <- function(roots) in_dependency_order(roots, \(node) node$sources)
 
 graph_nodes <- function(graph) graph$nodes <- graph$nodes %||% nodes_needed(graph$roots)
 

@@ -113,7 +113,7 @@ alibi_slopes <- function(heads, max_bias) {
   2^(-max_bias / power * ifelse(head <= power, head, head - power - 0.5))
 }
 
-masked_softmax <- function(x, mask, max_bias) {
+masked_softmax <- function(x, mask, max_bias, softmax = \(x, mask) ag_softmax(x + mask)) {
   if (is.null(mask)) {
     return(ag_softmax(x))
   }
@@ -122,7 +122,7 @@ masked_softmax <- function(x, mask, max_bias) {
   if (max_bias > 0) {
     mask <- mask * constant_tensor(alibi_slopes(sizes[3L], max_bias), c(1, 1, sizes[3L]))
   }
-  ag_softmax(x + mask)
+  softmax(x, mask)
 }
 
 #' @rdname ggml_sum

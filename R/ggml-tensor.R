@@ -27,7 +27,7 @@
 #' @export
 ggml_new_tensor <- function(ctx, type = GGML_TYPE_F32, n_dims, ne) {
   as_codes(1:5, "from 1 to 5", n_dims)
-  sizes <- if (is.numeric(ne)) ne[seq_len(n_dims)]
+  sizes <- if (are_numbers(ne)) ne[seq_len(n_dims)]
   check(are_counts(sizes, n_dims), ne, sprintf("%d positive whole numbers", n_dims))
   new_leaf(ctx, type, sizes)
 }
@@ -69,7 +69,8 @@ ggml_dup_tensor <- function(ctx, tensor) {
 }
 
 new_number <- function(ctx, type, value) {
-  set_all(new_leaf(ggml_init(), type, 1), value) # so that a refusal leaves no tensor in `ctx`
+  # A trial, so that a refusal leaves no tensor in `ctx`.
+  if (!modes()$recording) set_all(new_leaf(ggml_init(), type, 1), value)
   tensor <- new_leaf(ctx, type, 1)
   give_storage(node_in(tensor), cpu_place(fast = TRUE))
   set_all(tensor, value)

@@ -2,6 +2,17 @@
 #'
 #' Compiling again keeps the weights and drops the optimizer's state.
 #'
+#' @section Choosing a loss:
+#' | to predict | the output | `y` | the loss, which is also the default |
+#' |---|---|---|---|
+#' | one of several classes | a softmax, or logits | a factor, or one-hot | categorical |
+#' | yes or no, once or several times | a sigmoid | two levels, or 0 and 1 | binary |
+#' | numbers | no activation | numbers | `"mse"` |
+#'
+#' Several outputs without an activation may be logits or numbers, so there the first `y` decides.
+#' A fit refuses a pairing that cannot train, such as categorical cross-entropy on one output, and
+#' warns of labels that the output's activation cannot reach.
+#'
 #' @section Choosing a device:
 #' `"auto"` takes the first GPU only if it is a hardware one and a training step on 32 samples has
 #' at least 1e8 multiply-adds, which is about a million dense weights. A smaller step ends sooner on
@@ -12,10 +23,9 @@
 #' @param loss `"categorical_crossentropy"`, `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`,
 #'   or a function of the prediction and the target, two tensors `[outputs, batch]`, that gives a
 #'   tensor whose mean is the loss. Several outputs may have one each, by position or by name.
-#'   Categorical cross-entropy takes an output without a softmax as logits; the binary one needs
-#'   probabilities.
+#'   `NULL` follows each output.
 #' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"` and `"rmse"`.
-#' @param backend `"auto"`, `"cpu"` or `"vulkan"`.
+#' @param backend `"auto"`, `"cpu"`, or `"gpu"`, which is also called `"vulkan"`.
 #' @param loss_weights The factor on each output's loss.
 #' @param weight_decay Each update first shrinks the weights by `learning_rate * weight_decay`.
 #' @param predict_precision `"default"` or `"f32"`: see [ag_matmul_precision()].
@@ -27,18 +37,24 @@
 #' model <- ggml_compile(ggml_default_mlp(4, 3), learning_rate = 0.01)
 #' ggml_model_backend(model)
 #' @export
-ggml_compile <- function(model, optimizer = "adam", loss = "categorical_crossentropy",
+ggml_compile <- function(model, optimizer = "adam", loss = NULL,
                          metrics = c("accuracy"), backend = "auto", loss_weights = NULL,
                          weight_decay = 0, predict_precision = "default", learning_rate = 1e-3) {
   UseMethod("ggml_compile")
 }
 
 #' @export
-ggml_compile.default <- function(model, optimizer = "adam", loss = "categorical_crossentropy",
+ggml_compile.default <- function(model, optimizer = "adam", loss = NULL,
                                  metrics = c("accuracy"), backend = "auto", loss_weights = NULL,
                                  weight_decay = 0, predict_precision = "default",
                                  learning_rate = 1e-3) {
   check_model(model)
+  model$open_losses <- NULL
+  if (is.null(loss)) {
+    loss <- unname(usual_losses[output_activations(model)])
+    model$open_losses <- is.na(loss)
+    loss[is.na(loss)] <- "mse"
+  }
   check(is.function(loss) || is.vector(loss), loss, "a name or a function, or one for each output")
   check(is.null(loss_weights) || is.vector(loss_weights), loss_weights, "NULL or numbers")
   model$compilation <- list(
@@ -49,7 +65,7 @@ ggml_compile.default <- function(model, optimizer = "adam", loss = "categorical_
     weight_decay = check_weight_decay(weight_decay),
     predict_precision = known_name(predict_precision, precisions, "Unknown predict_precision"),
     learning_rate = check_learning_rate(learning_rate),
-    backend_requested = known_name(backend, c("auto", "cpu", "vulkan"), "Unknown backend"),
+    backend_requested = as_backend(backend),
     output_names = if (!is_sequential(model)) output_names(model),
     cache = new_cache()
   )
@@ -60,11 +76,16 @@ ggml_compile.default <- function(model, optimizer = "adam", loss = "categorical_
     model <- with_layer_shapes(model)
   }
   model_heads(model)
-  model$compilation <- c(model$compilation, device_fields(choose_place(model, backend)))
+  model$compilation <- c(model$compilation, device_fields(choose_place(model, as_backend(backend))))
   model$compiled <- TRUE
   model$training_state <- NULL
   announce_backend(model$compilation)
   invisible(model)
+}
+
+as_backend <- function(backend) {
+  known_name(backend, c("auto", "cpu", gpu_names), "Unknown backend")
+  if (backend == "gpu") "vulkan" else backend
 }
 
 check_compiled <- function(model) {
@@ -94,10 +115,9 @@ check_metrics <- function(metrics) {
 }
 
 with_layer_shapes <- function(model) {
-  for (step in model_graph(model)$steps[-1L]) {
-    model$layers[[step$key]]$input_shape <- step$input
-    model$layers[[step$key]]$output_shape <- step$shape
-  }
+  model$layers[] <- Map(model$layers, model_graph(model)$steps[-1L], f = function(layer, step) {
+    replace(layer, c("input_shape", "output_shape"), step[c("input", "shape")])
+  })
   model
 }
 

@@ -4,10 +4,41 @@
 # and `read(rows)`, which gives those samples as a matrix [width, length(rows)]. A data set is a
 # list of sources named x1, x2, ... for the inputs, y1, y2, ... for the labels, and `weight`.
 
-new_source <- function(rows, width, read) list(rows = rows, width = width, read = read)
+new_source <- function(rows, width, read, is_logical = FALSE) {
+  list(rows = rows, width = width, read = read, is_logical = is_logical)
+}
 
-array_source <- function(x, shape, name) {
+# Of a matrix that has a sample in each column already.
+column_source <- function(values) {
+  new_source(ncol(values), nrow(values), \(rows) values[, rows, drop = FALSE], is.logical(values))
+}
+
+# The largest number of single precision, in which a model computes.
+largest_single <- (2 - 2^-23) * 2^127
+
+# Stops at a number that is missing, or infinite unless that `may_be`. `where(at)` says where the
+# element at that position is.
+check_usable <- function(x, name, where, may_be_infinite = FALSE) {
+  if (anyNA(x)) stop_argument("%s has NA in %s", name, where(which.max(is.na(x))))
+  if (!may_be_infinite && length(x) > 0L && max(-min(x), max(x)) > largest_single) {
+    at <- which.max(abs(x) > largest_single)
+    what <- if (is.infinite(x[at])) "an infinite value" else "a value too large for single precision"
+    stop_argument("%s has %s in %s", name, what, where(at))
+  }
+  x
+}
+
+place_in <- function(x) {
+  function(at) {
+    at <- arrayInd(at, dim(x))
+    column <- if (is.matrix(x)) paste(", column", describe(colnames(x)[at[2L]] %||% at[2L]))
+    paste0("row ", at[1L], column)
+  }
+}
+
+array_source <- function(x, shape, name, may_be_infinite = FALSE) {
   check(is_numeric_data(x), x, "a numeric matrix, array or data frame", name)
+  if (is.object(x)) x <- unclass(x) # a class may give `[` another meaning
   if (length(dim(x)) < 2L) x <- matrix(x, ncol = if (length(x) == prod(shape)) length(x) else 1L)
   if (!same_but_for_ones(dim(x)[-1L], shape) || length(dim(x)) > 4L) {
     stop_shape(
@@ -15,9 +46,9 @@ array_source <- function(x, shape, name) {
       name, shape_label(dim(x)), shape_label(c("N", shape))
     )
   }
-  if (anyNA(x)) stop_missing(x, name)
+  check_usable(x, name, place_in(x), may_be_infinite)
   order <- c(storage_axes(shape) + 1L, 1L)
-  new_source(nrow(x), prod(shape), function(rows) {
+  new_source(nrow(x), prod(shape), is_logical = is.logical(x), function(rows) {
     part <- switch(length(dim(x)) - 1L, x[rows, ], x[rows, , ], x[rows, , , ])
     dim(part) <- c(length(rows), shape)
     part <- aperm.default(part, order)
@@ -26,19 +57,11 @@ array_source <- function(x, shape, name) {
   })
 }
 
-stop_missing <- function(x, name) {
-  at <- arrayInd(which.max(is.na(x)), dim(x))
-  column <- if (is.matrix(x)) paste(", column", describe(colnames(x)[at[2L]] %||% at[2L])) else ""
-  stop_argument("%s has NA in row %d%s", name, at[1L], column)
-}
-
-frame_source <- function(x, shape, name) {
+frame_source <- function(x, shape, name, may_be_infinite) {
   for (i in seq_along(x)) {
     column <- sprintf("column %s of %s", quoted(names(x)[i]), name)
     check(is_numeric_data(x[[i]]), x[[i]], "numeric or logical", column)
-    if (anyNA(x[[i]])) {
-      stop_argument("%s has NA in row %.0f", column, (which.max(is.na(x[[i]])) - 1) %% nrow(x) + 1)
-    }
+    check_usable(x[[i]], column, \(at) sprintf("row %.0f", (at - 1) %% nrow(x) + 1), may_be_infinite)
   }
   width <- sum(vapply(x, NCOL, 1L))
   if (!same_but_for_ones(width, shape)) {
@@ -53,14 +76,18 @@ frame_source <- function(x, shape, name) {
   })
 }
 
-data_source <- function(x, shape, name) {
-  if (is.data.frame(x)) frame_source(x, shape, name) else array_source(x, shape, name)
+data_source <- function(x, shape, name, may_be_infinite = FALSE) {
+  (if (is.data.frame(x)) frame_source else array_source)(x, shape, name, may_be_infinite)
 }
 
-# The runs of `size` rows that cover `rows`.
-batches_of <- function(rows, size) {
-  starts <- seq.int(1, by = size, length.out = ceiling(length(rows) / size))
-  lapply(starts, \(start) rows[start:min(start + size - 1, length(rows))])
+# The runs of `size` rows that cover `rows`. A last one of fewer than `least` joins the one before.
+batches_of <- function(rows, size, least = 1L) {
+  ends <- batch_ends(length(rows), size, least)
+  Map(\(start, end) rows[start:end], c(0, ends)[seq_along(ends)] + 1, ends)
+}
+
+batch_ends <- function(count, size, least) {
+  c(seq_len(max(0, count - least) %/% size) * as.double(size), if (count > 0) count)
 }
 
 # Calls `f(values, rows)` on pieces so small that no whole copy of the data is made.
@@ -83,40 +110,6 @@ as_buffer <- function(source) {
 
 # ---- Inputs ----
 
-column_names <- function(x) {
-  names <- if (length(dim(x)) == 2L) colnames(x)
-  if (all(nzchar(names) & !is.na(names)) && !anyDuplicated(names)) names
-}
-
-# The columns of a matrix that has none of the names count by position.
-match_columns <- function(x, features, name) {
-  given <- column_names(x)
-  absent <- setdiff(features, given)
-  if (length(absent) > 0L && (is.data.frame(x) || any(features %in% given))) {
-    stop_argument("%s lacks the column %s, which the model was fitted with", name, quoted(absent))
-  }
-  is_reordered <- length(features) > 0L && length(absent) == 0L && !identical(given, features)
-  if (is_reordered) as_plain_frame(x)[, features, drop = FALSE] else x
-}
-
-# Subclasses may give `[` another meaning.
-as_plain_frame <- function(x) if (is.data.frame(x)) as.data.frame(x) else x
-
-input_list <- function(x, graph, name) {
-  count <- length(graph$inputs)
-  if (count == 1L && !is_plain_list(x)) {
-    return(list(x))
-  }
-  holds <- is_plain_list(x) && length(x) == count
-  check(holds, x, sprintf("a list with an entry for each of the model's %d inputs", count), name)
-}
-
-# One more than the largest index that an input may hold; NULL if no embedding reads it.
-token_limit <- function(graph, position) {
-  readers <- Filter(\(step) step$type == "embedding" && step$parents == position, graph$steps)
-  if (length(readers) > 0L) min(vapply(readers, \(step) step$config$vocab_size, 0))
-}
-
 check_tokens <- function(source, limit, name) {
   for_each_chunk(source, function(values, rows) {
     if (any(values != trunc(values))) {
@@ -132,13 +125,17 @@ check_tokens <- function(source, limit, name) {
 }
 
 input_sources <- function(model, graph, x, name = "x") {
-  x <- input_list(x, graph, name)
+  x <- input_list(x, model, graph, name)
+  demands <- graph$demands %||% input_demands(graph)
   sources <- lapply(seq_along(x), function(i) {
     label <- if (length(x) > 1L) sprintf("%s[[%d]]", name, i) else name
-    matched <- match_columns(x[[i]], model$feature_names[[i]], label)
-    source <- data_source(matched, graph$steps[[graph$inputs[i]]]$shape, label)
-    limit <- token_limit(graph, graph$inputs[i])
-    if (!is.null(limit)) check_tokens(source, limit, label)
+    shape <- graph$steps[[graph$inputs[i]]]$shape
+    matched <- match_columns(plain_numbers(x[[i]]), model$feature_names[[i]], label, shape)
+    source <- data_source(matched, shape, label, demands$may_be_infinite[i])
+    if (is.finite(demands$token_limit[i])) check_tokens(source, demands$token_limit[i], label)
+    if (demands$is_mask[i] && !source$is_logical) {
+      warn_if_flags(label_facts(source, 1L), paste("the mask", label))
+    }
     source
   })
   check_rows(stats::setNames(sources, paste0("x", seq_along(x))), name)
@@ -154,23 +151,6 @@ check_rows <- function(sources, name) {
 }
 
 # ---- Labels ----
-
-# `value` has one entry for each output, by position or by name.
-per_output <- function(value, outputs, name) {
-  if (length(value) != length(outputs)) {
-    stop_argument("%s needs one entry per output: %d, not %d", name, length(outputs), length(value))
-  }
-  if (is.null(names(value))) {
-    return(as.list(value))
-  }
-  if (!setequal(names(value), outputs)) {
-    stop_argument(
-      "the names of %s, %s, do not match model outputs %s",
-      name, quoted(names(value)), quoted(outputs)
-    )
-  }
-  unname(as.list(value)[outputs])
-}
 
 # An entry for each output; NULL where it has no labels.
 label_list <- function(model, y, name) {
@@ -203,34 +183,29 @@ factor_source <- function(y, levels, width, name) {
   })
 }
 
-label_source <- function(y, shape, levels, name) {
+# `names` are the columns or the levels of the labels that the model was fitted with.
+label_source <- function(y, shape, levels, names, name, may_be_infinite) {
   if (is.factor(y)) {
-    return(factor_source(y, levels %||% levels(y), prod(shape), name))
+    has_its_levels <- length(names) > 1L && setequal(names, levels(y))
+    return(factor_source(y, levels %||% if (has_its_levels) names else levels(y), prod(shape), name))
   }
-  data_source(y, if (length(dim(y)) > 2L) shape else prod(shape), name)
+  if (length(dim(y)) <= 2L) shape <- prod(shape)
+  y <- plain_numbers(y)
+  if (prod(shape) > 1L) y <- match_columns(y, names %||% levels, name, shape, is.null(names))
+  data_source(y, shape, name, may_be_infinite)
 }
 
-labelled_data <- function(model, graph, x, y, prefix = "") {
+labelled_data <- function(model, graph, x, y, prefix = "", heads = model_heads(model)) {
   name <- paste0(prefix, "y")
   y <- label_list(model, y, name)
   sources <- input_sources(model, graph, x, paste0(prefix, "x"))
   for (i in which(lengths(y) > 0L | seq_along(y) == length(y))) {
-    shape <- graph$steps[[graph$outputs[i]]]$shape
-    label <- if (length(y) > 1L) sprintf("%s of %s", name, quoted(output_names(model)[i])) else name
-    sources[[paste0("y", i)]] <- label_source(y[[i]], shape, model$class_levels[[i]], label)
+    sources[[paste0("y", i)]] <- label_source(
+      y[[i]], graph$steps[[graph$outputs[i]]]$shape, model$class_levels[[i]],
+      model$label_names[[i]], label_name(name, heads, i), heads[[i]]$loss$name == "custom"
+    )
   }
   check_rows(sources, paste0(prefix, "x and y"))
-}
-
-# The first data to have column names or levels gives them to the model.
-with_data_names <- function(model, graph, x, y) {
-  keep <- function(known, found) {
-    names <- Map(`%||%`, known %||% list(NULL), found)
-    if (any(lengths(names) > 0L)) unname(names)
-  }
-  model$feature_names <- keep(model$feature_names, lapply(input_list(x, graph, "x"), column_names))
-  model$class_levels <- keep(model$class_levels, lapply(label_list(model, y, "y"), levels))
-  model
 }
 
 # ---- Weights of samples ----
@@ -245,12 +220,18 @@ with_sample_weights <- function(data, model, sample_weight, class_weight) {
   if (!is.null(sample_weight) && !is.null(class_weight)) {
     stop_argument("give sample_weight or class_weight, not both")
   }
-  weight <- sample_weight %||% weights_by_class(class_weight, data$y1, model$class_levels[[1L]])
+  if (!is.null(class_weight) && !has_one_class(model$label_kinds, data$y1$width)) {
+    stop_argument("class_weight needs one class for each sample, which y has not; see sample_weight")
+  }
+  levels <- model$class_levels[[1L]] %||% if (data$y1$width > 1L) model$label_names[[1L]]
+  weight <- plain_numbers(sample_weight) %||% weights_by_class(class_weight, data$y1, levels)
   c(data, list(weight = weight_source(weight, data$y1, model_heads(model)[[1L]]$loss)))
 }
 
+has_one_class <- function(kind, width) kind == "classes" || (kind == "flags" && width == 1)
+
 weight_source <- function(weight, labels, loss) {
-  check(is.numeric(weight) && all(is.finite(weight)), weight, "finite numbers", "sample_weight")
+  check(are_numbers(weight) && all(is.finite(weight)), weight, "finite numbers", "sample_weight")
   width <- NCOL(weight)
   if (width > 1L && loss$name != "mse") {
     stop_argument("a matrix of sample_weight only applies to mean_squared_error")
@@ -268,15 +249,19 @@ weight_source <- function(weight, labels, loss) {
 # Classes are named by their levels, or by their numbers from 0.
 weights_by_class <- function(class_weight, labels, levels) {
   weights <- unlist(class_weight)
-  check(is.numeric(weights) && has_all_names(weights), class_weight, "numbers named by class")
+  check(are_numbers(weights) && has_all_names(weights), class_weight, "numbers named by class")
   classes <- integer(labels$rows)
   for_each_chunk(labels, function(values, rows) {
     classes[rows] <<- if (labels$width == 1) 1L + (values > 0.5) else max.col(t(values), "first")
   })
-  if (!all(names(weights) %in% levels)) levels <- as.character(seq_len(max(classes)) - 1L)
+  numbers <- as.character(seq_len(max(labels$width, 2L)) - 1L)
+  if (sum(names(weights) %in% numbers) > sum(names(weights) %in% levels) || is.null(levels)) {
+    levels <- numbers
+  }
   absent <- setdiff(levels[unique(classes)], names(weights))
   if (length(absent) > 0L) {
     stop_argument("class_weight must cover all classes, but lacks %s", quoted(absent))
   }
+  check_named_among(as.list(weights), levels, "class_weight")
   unname(weights[levels])[classes]
 }

@@ -2,25 +2,29 @@
 #   steps                  the number of batches in an epoch, or NULL if it is not known
 #   train(progress)        runs one epoch and gives what run_batches() gives
 #   validate(progress)     the same for the validation data; NULL if there is none
-#   calibration(is_final)  batches of inputs for batch normalization's statistics
+# That of a model also has
+#   calibration(is_final)  a calibration_sample() for batch normalization's statistics
 #   state                  what a resumed fit needs to feed the same batches
 
 # `take(i)` gives a batch's scores, or NULL if there are no more, and `size(i)` its number of rows.
-# The result has the scores' `means` over all rows, and the number of `steps`.
-run_batches <- function(take, size, limit, progress) {
+# The result has the scores' `means` over all rows, and the number of `steps`. While `training`, a
+# loss that is not finite ends it, and then it `has_diverged`.
+run_batches <- function(take, size, limit, progress, training = TRUE) {
   force(progress) # starts its clock
   totals <- rows <- steps <- 0
   report_at <- 1
-  while (steps < limit) {
+  has_diverged <- FALSE
+  muffled("diverged", while (steps < limit && !has_diverged) {
     scores <- take(steps + 1)
     if (is.null(scores)) break
     steps <- steps + 1
     count <- size(steps)
     rows <- rows + count
     totals <- totals + count * unlist(scores)
+    has_diverged <- training && !is.finite(totals[[1L]])
     if (steps >= report_at) report_at <- steps + progress(steps, finish_metrics(totals / rows))
-  }
-  list(means = finish_metrics(totals / rows), steps = as.integer(steps))
+  })
+  list(means = finish_metrics(totals / rows), steps = as.integer(steps), has_diverged = has_diverged)
 }
 
 # The history's entries for one epoch. Accuracy is NaN for a loss that has none.
@@ -33,60 +37,112 @@ epoch_logs <- function(trained, validated) {
   utils::modifyList(logs, c(labelled("train", trained), labelled("val", validated)))
 }
 
+# `run` is an environment that gets the logs of the epochs that have `finished`, and the number of
+# the `last_epoch`. `moment` is that of the checkpoint that the fit resumes from.
+run_epochs <- function(run, feed, epochs, callbacks, state, verbose, moment = NULL) {
+  progress <- new_progress(verbose, epochs, feed$steps)
+  on.exit(progress$clear())
+  if (identical(moment$event, "on_epoch_end")) {
+    skipped <- setdiff(callback_keys(callbacks), moment$waiting)
+    run_callbacks(callbacks, "on_epoch_end", state, epochs[1L] - 1L, moment$logs, skipped = skipped)
+  }
+  begun <- if (identical(moment$event, "on_epoch_begin")) moment$done
+  for (epoch in epochs) {
+    run_callbacks(callbacks, "on_epoch_begin", state, epoch, list(), skipped = begun)
+    begun <- NULL
+    trained <- if (!isTRUE(state$stop)) feed$train(progress$start(epoch))
+    if (!isTRUE(trained$steps > 0L)) break
+    validated <- if (!is.null(feed$validate)) feed$validate(pacer())$means
+    logs <- epoch_logs(trained$means, validated)
+    run$finished[[length(run$finished) + 1L]] <- c(logs, trained$kept_logs)
+    run$last_epoch <- epoch
+    progress$finish(epoch, logs)
+    report_divergence(run, trained, validated, epoch)
+    muffled(if (trained$has_diverged) "monitor", {
+      run_callbacks(callbacks, "on_epoch_end", state, epoch, c(logs, trained$extra_logs))
+    })
+    if (trained$has_diverged) break
+  }
+}
+
+report_divergence <- function(run, trained, validated, epoch) {
+  if (trained$has_diverged) {
+    warn_of("diverged", paste(
+      "training diverged, and was stopped: the loss is %s at batch %d of epoch %d. Scale the data,",
+      "or lower the learning rate"
+    ), format(trained$means[[1L]]), trained$steps, epoch)
+  } else if (!is.null(validated) && !is.finite(validated[[1L]]) && is.null(run$has_warned)) {
+    warn_of("diverged", "the validation loss is not finite in epoch %d", epoch)
+  } else {
+    return()
+  }
+  run$has_warned <- TRUE
+}
+
+new_run_log <- function(epochs) {
+  list2env(list(finished = list(), last_epoch = epochs[1L] - 1L), parent = emptyenv())
+}
+
 # Trains, and gives the fitted model. `resumed` is the result of state_to_resume().
-run_epochs <- function(learner, feed, epochs, callbacks, verbose, resumed) {
+fit_learner <- function(learner, feed, epochs, callbacks, verbose, resumed) {
   network <- learner$network
   on.exit(free_recordings(network))
-  finished <- list()
-  last_epoch <- epochs[1L] - 1L
-  current_model <- function(network = copy_network(learner$network)) {
-    model <- learner_model(learner, network, c(feed$state, list(
-      epoch = last_epoch, random_state = random_state(), callbacks = callback_memories(callbacks)
-    )))
-    model$history <- new_history(finished, epochs)
+  if (length(learner$optimizer$params) + length(calibrated_steps(network$graph)) == 0L) {
+    warn_of("no_effect", "the model has no trainable weights, so the fit changes nothing")
+  }
+  run <- new_run_log(epochs)
+  current_model <- function(is_final = FALSE) {
+    progress <- c(feed$state, list(
+      epoch = run$last_epoch, random_state = random_state(), opening_rate = run$opening_rate,
+      memories = callback_memories(callbacks), moment = state$.moment
+    ))
+    calibrate(network, feed$calibration(is_final))
+    # A copy, since a callback may keep `state`, which can write to the learner's weights.
+    model <- learner_model(learner, copy_network(network), progress)
+    model$history <- new_history(run$finished, epochs)
     model
   }
-  state <- callback_state(learner, last_of(epochs), function() {
-    calibrate(network, feed$calibration(FALSE))
-    current_model()
-  })
-  resume_optimizer(learner, resumed)
-  set_random_state(resumed$random_state)
-  progress <- new_progress(verbose, epochs, feed$steps)
-  on.exit(progress$clear(), add = TRUE)
-
-  run_epoch <- function(epoch) {
-    run_callbacks(callbacks, "on_epoch_begin", state, epoch, list())
-    if (isTRUE(state$stop)) {
-      return()
+  state <- callback_state(learner, last_of(epochs), \() current_model())
+  begin_training(run, learner, callbacks, state, resumed)
+  scored <- feed
+  scored$validate <- if (!is.null(feed$validate)) {
+    function(progress) {
+      calibrate(network, feed$calibration(FALSE))
+      feed$validate(progress)
     }
-    trained <- feed$train(progress$start(epoch))
-    if (trained$steps == 0L) {
-      state$stop <- TRUE
-      return()
-    }
-    if (!is.null(feed$validate)) calibrate(network, feed$calibration(FALSE))
-    logs <- epoch_logs(trained$means, if (!is.null(feed$validate)) feed$validate(pacer())$means)
-    finished[[length(finished) + 1L]] <<- logs
-    last_epoch <<- epoch
-    progress$finish(epoch, logs)
-    run_callbacks(callbacks, "on_epoch_end", state, epoch, c(logs, trained$extra_logs))
   }
-
-  run_callbacks(callbacks, "on_train_begin", state, list())
-  restore_callback_memories(callbacks, resumed$callbacks)
   was_interrupted <- tryCatch(interrupt = \(condition) TRUE, {
-    for (epoch in epochs) if (isTRUE(state$stop)) break else run_epoch(epoch)
+    run_epochs(run, scored, epochs, callbacks, state, verbose, resumed$moment)
     FALSE
   })
-  progress$clear()
   state$stop <- FALSE
   run_callbacks(callbacks, "on_train_end", state, list())
-  calibrate(network, feed$calibration(!was_interrupted))
+  model <- current_model(is_final = !was_interrupted)
   if (was_interrupted) {
-    text <- sprintf("the fit was interrupted in epoch %d, and keeps its weights", last_epoch + 1L)
-    warning(warningCondition(text, class = "ggmlR_warning_interrupted"))
+    text <- "the fit was interrupted in epoch %d, and keeps its weights"
+    warn_of("interrupted", text, run$last_epoch + 1L)
+  } else if (is.null(run$has_warned) && !has_finite_weights(network)) {
+    warn_of("diverged", "training diverged in its last step: some weights are not finite")
   }
-  # A copy, since a callback may keep `state`, which can write to the learner's weights.
-  invisible(current_model())
+  invisible(model)
+}
+
+has_finite_weights <- function(network) {
+  are_all(network_weights(network), \(weight) all(is.finite(as.matrix(weight))))
+}
+
+# A resumed fit begins as the first did, and then takes up what that left.
+begin_training <- function(run, learner, callbacks, state, resumed) {
+  optimizer <- learner$optimizer
+  compiled_rate <- optimizer$lr
+  resume_optimizer(learner, resumed)
+  optimizer$lr <- compiled_rate
+  run_callbacks(callbacks, "on_train_begin", state, list())
+  run$opening_rate <- optimizer$lr
+  if (length(resumed) > 0L) {
+    # Unless a callback that the first fit did not have has just set the rate.
+    if (optimizer$lr %in% c(compiled_rate, resumed$opening_rate)) optimizer$lr <- resumed$learning_rate
+    restore_callback_memories(callbacks, resumed)
+    set_random_state(resumed$random_state)
+  }
 }

@@ -1,6 +1,7 @@
 #' Save and load models
 #'
-#' A file is an RDS file of plain lists. It replaces any earlier one only once it is complete.
+#' A file is an RDS file of plain lists. It replaces any earlier one only once it is complete, and
+#' a model whose training has diverged is refused.
 #'
 #' `ggml_save_model()` writes the layers, their weights, the compiled settings, the names of columns
 #' and classes, and the state that `ggml_fit(resume = TRUE)` needs. It leaves out the history and
@@ -43,7 +44,10 @@ saved_settings <- c(
   "learning_rate"
 )
 
-saved_fields <- c("feature_names", "class_levels", "training_state")
+saved_fields <- c(
+  "input_names", "feature_names", "label_names", "class_levels", "label_kinds", "open_losses",
+  "fixed_statistics", "training_state"
+)
 
 # For each step, its weights as flat vectors of f32 values; an empty list if it has none yet.
 saved_weights <- function(model, graph) {
@@ -52,7 +56,11 @@ saved_weights <- function(model, graph) {
       return(list())
     }
     initial <- lapply(step$layouts[setdiff(names(step$layouts), names(weights))], initial_values)
-    lapply(c(weights, initial), \(values) as_single(as.double(values)))
+    values <- lapply(c(weights, initial), \(values) as_single(as.double(values)))
+    if (anyNA(values, recursive = TRUE)) {
+      stop_argument("layer %s has weights that are NaN, so the file would not load", quoted(step$name))
+    }
+    values
   }, graph$steps, model_weights(model, graph))
 }
 
@@ -68,7 +76,11 @@ functional_record <- function(model) {
   graph <- model_graph(model)
   weights <- stats::setNames(saved_weights(model, graph), field_of_each(graph$steps, "key"))
   weights <- weights[lengths(weights) > 0L]
-  unlinked <- \(node) replace(node, "parents", list(field_of_each(node$parents, "id")))
+  unlinked <- function(node) {
+    link <- as.list(.subset2(node, "parents"))
+    node <- replace(node, "parents", list(field_of_each(node$parents, "id")))
+    replace(node, "origins", list(link[c("origin", "layer")]))
+  }
   list(
     nodes = lapply(model_nodes(model), unlinked),
     inputs = lapply(model$inputs, unlinked), outputs = lapply(model$outputs, unlinked),
@@ -108,10 +120,7 @@ read_sequential <- function(saved) {
   for (layer in saved[["layers"]]) {
     weights <- layer[["weights_data"]]
     # Before it had running statistics, this layer was an RMS norm.
-    has_statistics <- any(c("running_mean", "running_var") %in% names(weights))
-    if (identical(layer$type, "batch_norm") && !is.null(weights$gamma) && !has_statistics) {
-      layer$config$as_rms_norm <- TRUE
-    }
+    if (identical(layer$type, "batch_norm") && is_rms_form(weights)) layer$config$as_rms_norm <- TRUE
     model <- append_layer(model, layer$type, layer$config, layer$name, layer$trainable, NULL)
     if (length(weights) > 0L) model$layers[[length(model$layers)]]$weights_data <- weights
   }
@@ -120,13 +129,20 @@ read_sequential <- function(saved) {
 }
 
 read_functional <- function(saved) {
-  linked <- new.env(parent = emptyenv())
-  for (node in saved[["nodes"]] %||% nn_topo_sort(c(saved$outputs, saved$inputs))) {
+  linked <- utils::hashtab()
+  with_ids <- \(ids) lapply(ids, \(id) linked[[id]] %||% stop_argument("the file lacks %s", id))
+  unknown <- basename(tempfile("file")) # the origin of nodes from a file that records none
+  nodes <- saved[["nodes"]] %||% nn_topo_sort(c(saved$outputs, saved$inputs))
+  for (node in nodes) {
     ids <- if (is.list(node$parents)) field_of_each(node$parents, "id") else node$parents
-    linked[[node$id]] <- linked_node(unclass(node), unname(mget(ids, linked)))
+    fields <- unclass(node)[names(node) != "origins"]
+    origins <- node$origins
+    linked[[node$id]] <- linked_node(
+      fields, with_ids(ids), origins[["origin"]] %||% unknown, origins[["layer"]]
+    )
   }
-  reserve_ids(as.list(linked))
-  find <- \(nodes) mget(field_of_each(nodes, "id"), linked)
+  reserve_ids(nodes)
+  find <- \(nodes) with_ids(field_of_each(nodes, "id"))
   model <- ggml_model(find(saved$inputs), find(saved$outputs))
   model$node_weights_data <- saved[["node_weights_data"]]
   model$frozen_nodes <- saved[["frozen_nodes"]]
@@ -166,14 +182,48 @@ ggml_load_weights <- function(model, path) {
       toString(theirs), toString(ours)
     )
   }
-  graph <- model_graph(model)
-  for (i in which(lengths(saved$weights) > 0L)) {
+  filled <- which(lengths(saved$weights) > 0L)
+  if (length(filled) == 0L) warn_of("no_effect", "%s has no weights to load", quoted(path))
+  model <- with_norm_forms(model, saved, filled)
+  steps <- model_graph(model)$steps[-1L]
+  for (i in filled) {
     given <- Filter(Negate(is.null), saved$weights[[i]])
-    check_stored_weights(given, graph$steps[[i + 1L]])
+    check_stored_weights(given, steps[[i]])
+    check_same_layout(saved$architecture$layer_configs[[i]], steps[[i]])
     kept <- as.list(model$layers[[i]][["weights_data"]])
     model$layers[[i]]$weights_data <- replace(kept, names(given), given)
   }
   model$compilation$cache <- new_cache()
   model$training_state <- NULL
   invisible(model)
+}
+
+# A file's weights are flat, so only the layer that they came from has their shape.
+check_same_layout <- function(saved, step) {
+  theirs <- list(config = saved$config, input = saved$input_shape)
+  theirs$layouts <- if (!is.null(theirs$input)) step$rules$layouts(theirs)
+  for (name in intersect(names(theirs$layouts), names(step$layouts))) {
+    dims <- c(shape_label(theirs$layouts[[name]]$dims), shape_label(step$layouts[[name]]$dims))
+    if (dims[1L] != dims[2L]) {
+      text <- "Architecture mismatch: %s of layer %s is %s in the file, but %s in the model"
+      stop_shape(text, name, quoted(step$name), dims[1L], dims[2L])
+    }
+  }
+}
+
+# Makes each batch_norm among the `filled` layers the kind of norm that the file's was.
+with_norm_forms <- function(model, saved, filled) {
+  for (i in filled[field_of_each(model$layers[filled], "type") == "batch_norm"]) {
+    layer <- model$layers[[i]]
+    was_rms <- isTRUE(saved$architecture$layer_configs[[i]]$config$as_rms_norm)
+    if (was_rms != isTRUE(layer$config$as_rms_norm)) {
+      layer$config$as_rms_norm <- if (was_rms) TRUE
+      layer[c("weights", "weights_data")] <- list(list(), NULL)
+    } else if (!was_rms && is_rms_form(saved$weights[[i]])) {
+      text <- "the file has no running statistics for layer %s; fit the model to measure them"
+      warn_of("names", text, quoted(layer$name))
+    }
+    model$layers[[i]] <- layer
+  }
+  model
 }

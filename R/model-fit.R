@@ -1,15 +1,19 @@
 #' Train a model
 #'
-#' Trains on every row, with a last short batch if need be. The data is checked first, and copied to
+#' Trains on every row, with a last short batch if need be; under batch normalization a single last
+#' row joins the batch before. The data is checked first, and copied to
 #' the model's device once, in single precision; each step is then one call into the engine.
 #'
 #' A fit continues from the model's weights, or draws them from R's generator if it has none, so
-#' [set.seed()] repeats it. An interrupt ends it with a warning, and gives the model so far.
+#' [set.seed()] repeats it. An interrupt ends it with a warning, and gives the model so far. So
+#' does a loss that is not finite, and the warning says in which batch.
 #'
 #' @param model A compiled model.
-#' @param x A matrix, array or data frame with one sample in each row; for several inputs, a list.
-#' @param y The labels: a factor, or numbers with one sample in each row and classes one-hot. For
-#'   several outputs, a list, by position or by name; anything else is for the last output alone.
+#' @param x A matrix, array or data frame with one sample in each row; for several inputs, a list,
+#'   by position or by name. The model keeps the names of the columns, and matches later data by them.
+#' @param y The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
+#'   columns are matched by name too. For several outputs, a list, by position or by name; anything
+#'   else is for the last output alone.
 #' @param epochs The number of passes over the data.
 #' @param batch_size The number of rows in a step.
 #' @param validation_split The share of the rows to validate on, and not to train on.
@@ -110,15 +114,18 @@ fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validati
   callbacks <- as_callbacks(callbacks)
   graph <- model_graph(model)
   model <- with_data_names(model, graph, x, y)
-  data <- labelled_data(model, graph, x, y) |>
-    with_sample_weights(model, sample_weight, class_weight)
+  data <- labelled_data(model, graph, x, y)
+  model <- with_labels(model, graph, data)
+  data <- with_sample_weights(data, model, sample_weight, class_weight)
   held_out <- if (!is.null(validation_data)) {
     holds <- is_plain_list(validation_data) && length(validation_data) == 2L
-    check(holds, validation_data, "a list of x and y")
+    pair <- as_x_and_y(check(holds, validation_data, "a list of x and y"))
     validation_split <- 0
-    labelled_data(model, graph, validation_data[[1L]], validation_data[[2L]], "validation ")
+    labelled_data(model, graph, pair[[1L]], pair[[2L]], "validation ")
   }
-  trained <- training_row_count(data$x1$rows, validation_split, batch_size)
+  if (!is.null(held_out)) model <- with_labels(model, graph, held_out, "validation ")
+  trained <- training_row_count(data$x1$rows, validation_split)
+  check_batch_size(graph, min(batch_size, trained))
 
   learner <- new_learner(model, graph)
   set_random_state(resumed$split_state)
@@ -126,7 +133,7 @@ fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validati
   rows <- if (shuffle) sample.int(data$x1$rows) else seq_len(data$x1$rows)
   table <- resident_table(learner, data, "training")
   on.exit(table$free())
-  feed <- row_feed(table, data, utils::head(rows, trained), batch_size, shuffle)
+  feed <- row_feed(table, data[seq_along(graph$inputs)], utils::head(rows, trained), batch_size, shuffle)
   feed$state <- list(split_state = split_state)
   if (!is.null(held_out)) {
     held_out_table <- resident_table(learner, held_out, "validation")
@@ -135,14 +142,11 @@ fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validati
   } else if (trained < length(rows)) {
     feed$validate <- row_scorer(table, rows[-seq_len(trained)], batch_size)
   }
-  run_epochs(learner, feed, epochs, callbacks, verbose, resumed)
+  fit_learner(learner, feed, epochs, callbacks, verbose, resumed)
 }
 
-# The split falls between two batches if the rows fill whole ones, as older programs expect.
-training_row_count <- function(rows, validation_split, batch_size) {
-  share_of <- \(count) floor((1 - validation_split) * count + 1e-9)
-  whole_batches <- if (rows %% batch_size == 0) share_of(rows / batch_size) else 0
-  count <- if (whole_batches > 0) whole_batches * batch_size else share_of(rows)
+training_row_count <- function(rows, validation_split) {
+  count <- floor((1 - validation_split) * rows + 1e-9)
   if (count == 0) {
     stop_argument("validation_split leaves none of the %.0f rows to train on", rows)
   }
@@ -153,35 +157,37 @@ training_row_count <- function(rows, validation_split, batch_size) {
 resident_table <- function(learner, data, name) {
   place <- learner$network$place
   buffers <- with_place(place, lapply(data, as_buffer))
-  fetch <- \(rows) lapply(buffers, ag_get_rows, rows - 1)
+  are_logical <- field_of_each(data, "is_logical", NA)
+  fetch <- function(rows) {
+    batch <- lapply(buffers, ag_get_rows, rows - 1)
+    replace(batch, are_logical, lapply(batch[are_logical], is_true))
+  }
+  least <- if (needs_two_samples(learner$network$graph)) 2L else 1L
   list(
     run = function(rows, batch_size, training, progress) {
       step <- batch_function(learner, training, name, fetch, buffers)
-      count <- length(rows)
+      ends <- c(0, batch_ends(length(rows), batch_size, least))
       run_batches(
-        take = \(i) step(rows = rows[((i - 1) * batch_size + 1):min(i * batch_size, count)]),
-        size = \(i) min(batch_size, count - (i - 1) * batch_size),
-        limit = ceiling(count / batch_size), progress
+        take = \(i) step(rows = rows[(ends[i] + 1):ends[i + 1]]), size = \(i) ends[i + 1] - ends[i],
+        limit = length(ends) - 1, progress, training
       )
     },
     free = function() with_place(place, lapply(buffers, ag_buffer_free))
   )
 }
 
-row_feed <- function(table, data, rows, batch_size, shuffle) {
+row_feed <- function(table, inputs, rows, batch_size, shuffle) {
   list(
     steps = ceiling(length(rows) / batch_size),
     train = function(progress) {
       table$run(if (shuffle) rows[sample.int(length(rows))] else rows, batch_size, TRUE, progress)
     },
-    calibration = \(is_final) calibration_batches(data$x1, rows, batch_size)
+    calibration = function(is_final) {
+      calibration_sample(inputs, rows, batch_size, if (is_final) Inf else sample_rows)
+    }
   )
 }
 
 row_scorer <- function(table, rows, batch_size) {
   function(progress) table$run(rows, batch_size, FALSE, progress)
-}
-
-calibration_batches <- function(source, rows, batch_size) {
-  lapply(batches_of(utils::head(rows, calibration_rows), batch_size), source$read)
 }

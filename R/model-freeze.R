@@ -1,8 +1,8 @@
 #' Freeze layers
 #'
 #' Frozen weights are neither updated nor decayed. Frozen statistics make a batch normalization
-#' layer of a sequential model use its stored mean and variance in training too, and keep them;
-#' its `gamma` and `beta` still learn unless they are frozen as well.
+#' layer use its stored mean and variance in training too, and keep them; its
+#' `gamma` and `beta` still learn unless they are frozen as well.
 #'
 #' @param model A model.
 #' @param from,to A range of a sequential model's layers. A functional model has no ranges: without
@@ -15,37 +15,44 @@
 #' @export
 ggml_freeze_weights <- function(model, from = 1L, to = length(model$layers), layer_names = NULL,
                                 prefix = NULL, ...) {
-  set_trainable(model, selected_layers(model, from, to, layer_names, prefix), FALSE)
+  set_trainable(model, selected_layers(model, from, to, layer_names, prefix, ...), FALSE)
 }
 
 #' @rdname ggml_freeze_weights
 #' @export
 ggml_unfreeze_weights <- function(model, from = 1L, to = length(model$layers), layer_names = NULL,
                                   prefix = NULL, ...) {
-  set_trainable(model, selected_layers(model, from, to, layer_names, prefix), TRUE)
+  set_trainable(model, selected_layers(model, from, to, layer_names, prefix, ...), TRUE)
 }
 
 #' @rdname ggml_freeze_weights
 #' @export
 ggml_freeze_bn_stats <- function(model, from = 1L, to = length(model$layers), layer_names = NULL,
                                  prefix = NULL, ...) {
-  fix_statistics(model, selected_layers(model, from, to, layer_names, prefix), TRUE)
+  fix_statistics(model, selected_layers(model, from, to, layer_names, prefix, ...), TRUE)
 }
 
 #' @rdname ggml_freeze_weights
 #' @export
 ggml_unfreeze_bn_stats <- function(model, from = 1L, to = length(model$layers), layer_names = NULL,
                                    prefix = NULL, ...) {
-  fix_statistics(model, selected_layers(model, from, to, layer_names, prefix), FALSE)
+  fix_statistics(model, selected_layers(model, from, to, layer_names, prefix, ...), FALSE)
 }
 
 # The indices of a sequential model's layers, or the ids of a functional one's nodes.
-selected_layers <- function(model, from, to, layer_names, prefix) {
+selected_layers <- function(model, from, to, layer_names, prefix, ...) {
   check_model(model)
+  if (...length() > 0L) { # without this, a misspelt selection would select everything
+    extra <- quoted(parameter_labels(list(...)))
+    stop_argument("%s is no argument; select by from and to, layer_names or prefix", extra)
+  }
   check(are_all(layer_names, is_one_string), layer_names, "NULL or names of layers")
   check(are_all(prefix, is_one_string), prefix, "NULL or strings")
   is_by_name <- length(layer_names) + length(prefix) > 0L
   if (!is_sequential(model)) {
+    if (!is_by_name && !isTRUE(all.equal(list(from, to), list(1, 0)))) {
+      warn_of("names", "a functional model has no range from..to, so all its layers are selected")
+    }
     nodes <- model_nodes(model)
     chosen <- !is_by_name | match_names(vapply(nodes, node_name, ""), layer_names, prefix)
     return(field_of_each(nodes, "id")[chosen])
@@ -79,7 +86,7 @@ match_names <- function(names, layer_names, prefixes) {
 set_trainable <- function(model, selected, trainable) {
   force(selected)
   if (is_sequential(model)) {
-    for (i in selected) model$layers[[i]]$trainable <- trainable
+    model$layers[selected] <- lapply(model$layers[selected], replace, "trainable", trainable)
   } else {
     frozen <- model$frozen_nodes %||% list()
     frozen[selected] <- if (!trainable) FALSE
@@ -88,17 +95,18 @@ set_trainable <- function(model, selected, trainable) {
   model
 }
 
-check_has_statistics <- function(model) {
-  check_model(model)
-  if (!is_sequential(model)) {
-    stop_argument("a functional model has no batch-norm statistics: its batch_norm is an RMS norm")
-  }
-}
-
 fix_statistics <- function(model, selected, is_fixed) {
-  check_has_statistics(model)
-  norms <- Filter(\(i) model$layers[[i]]$type == "batch_norm", selected)
-  if (length(norms) == 0L) stop_argument("there is no batch_norm layer among those selected")
-  for (i in norms) model$layers[[i]]$config$fixed_stats <- is_fixed
+  force(selected)
+  if (is_sequential(model)) {
+    norms <- selected[field_of_each(model$layers[selected], "type") == "batch_norm"]
+    for (i in norms) model$layers[[i]]$config$fixed_stats <- is_fixed
+  } else {
+    steps <- Filter(\(step) step$type == "batch_norm", functional_graph(model)$steps)
+    norms <- intersect(selected, field_of_each(steps, "key"))
+    model$fixed_statistics <- (if (is_fixed) union else setdiff)(model$fixed_statistics, norms)
+  }
+  if (length(norms) == 0L) {
+    stop_argument("there is no batch_norm layer among those selected, so no batch-norm statistics")
+  }
   model
 }

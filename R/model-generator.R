@@ -9,8 +9,8 @@
 #' @param initial_epoch The number of epochs that came before; with `resume`, by default the
 #'   model's own count.
 #' @param calibration_generator,calibration_steps Where batch normalization's final statistics come
-#'   from: by default `generator`, and enough batches for 1024 rows. With neither, they come from
-#'   the first 1024 rows of training.
+#'   from: by default `generator`, and as many batches as an epoch has, or enough for 1024 rows. With
+#'   neither, they come from batches that are spread over the last epoch, up to 8192 rows.
 #' @inherit ggml_fit return
 #' @examples
 #' batches <- function() {
@@ -41,9 +41,11 @@ ggml_fit_generator <- function(model, generator, steps_per_epoch = NULL, epochs 
   if (!is.null(calibration_generator) || !is.null(calibration_steps)) {
     calibration$generator <- calibration_generator %||% generator
   }
-  learner <- new_learner(model, model_graph(model))
+  graph <- model_graph(model)
+  check_batch_size(graph, batch_size)
+  learner <- new_learner(model, graph)
   feed <- generator_feed(learner, training, validation, calibration)
-  run_epochs(learner, feed, epochs, callbacks, verbose, resumed)
+  fit_learner(learner, feed, epochs, callbacks, verbose, resumed)
 }
 
 new_stream <- function(generator, steps, batch_size) {
@@ -57,8 +59,8 @@ new_stream <- function(generator, steps, batch_size) {
 batch_data <- function(learner, x, y) {
   graph <- learner$network$graph
   model <- with_data_names(learner$model, graph, x, y)
-  data <- labelled_data(model, graph, x, y)
-  learner$model <- model
+  data <- labelled_data(model, graph, x, y, heads = learner$heads)
+  take_labels(learner, model, data)
   data
 }
 
@@ -69,7 +71,7 @@ next_batch <- function(learner, stream) {
   }
   holds <- is_plain_list(batch) && length(batch) == 2L
   check(holds, batch, "list(x, y) or NULL", paste("the result of", stream$name))
-  if (setequal(names(batch), c("x", "y"))) batch <- batch[c("x", "y")]
+  batch <- as_x_and_y(batch)
   if (NROW(batch[[1L]]) != stream$batch_size) {
     stop_shape(
       "%s must give full batches of %d rows, not %d",
@@ -79,17 +81,17 @@ next_batch <- function(learner, stream) {
   read_rows(batch_data(learner, batch[[1L]], batch[[2L]]), seq_len(stream$batch_size))
 }
 
-run_stream <- function(learner, stream, training, progress, observe = identity) {
+run_stream <- function(learner, stream, training, progress, observe = \(batch, i) batch) {
   step <- batch_function(learner, training)
   take <- function(i) {
     batch <- next_batch(learner, stream)
-    if (!is.null(batch)) do.call(step, observe(batch))
+    if (!is.null(batch)) do.call(step, observe(batch, i))
   }
-  ran <- run_batches(take, \(i) stream$batch_size, stream$steps %||% Inf, progress)
+  ran <- run_batches(take, \(i) stream$batch_size, stream$steps %||% Inf, progress, training)
   if (ran$steps == 0L) {
     warning(stream$name, " returned NULL on the first step of an epoch", call. = FALSE)
     ran$means <- NULL
-  } else if (ran$steps < stream$steps %||% 0L) {
+  } else if (ran$steps < stream$steps %||% 0L && !ran$has_diverged) {
     text <- sprintf("%s returned NULL after %d of %d steps", stream$name, ran$steps, stream$steps)
     warning(text, call. = FALSE)
   }
@@ -97,33 +99,55 @@ run_stream <- function(learner, stream, training, progress, observe = identity) 
 }
 
 generator_feed <- function(learner, training, validation, calibration) {
-  wanted <- if (length(calibrated_steps(learner$network$graph)) > 0L) calibration_rows else 0L
-  first_inputs <- list()
-  remember <- function(batch) {
-    rows <- min(wanted - length(first_inputs) * training$batch_size, training$batch_size)
-    if (rows > 0L) first_inputs <<- c(first_inputs, list(batch$x1[, seq_len(rows), drop = FALSE]))
+  is_normalized <- length(calibrated_steps(learner$network$graph)) > 0L
+  seen <- new_reservoir(training$batch_size)
+  steps <- 0L
+  keep <- function(batch, i) {
+    if (is_normalized) seen$offer(batch$x1, i)
+    steps <<- i
     batch
   }
   list(
     steps = training$steps,
-    train = \(progress) run_stream(learner, training, TRUE, progress, remember),
+    train = \(progress) run_stream(learner, training, TRUE, progress, keep),
     validate = if (!is.null(validation$generator)) {
       \(progress) run_stream(learner, validation, FALSE, progress)
     },
     calibration = function(is_final) {
-      drawn <- if (is_final && !is.null(calibration$generator)) draw_inputs(learner, calibration)
-      if (length(drawn) > 0L) drawn else first_inputs
+      is_drawn <- is_final && !is.null(calibration$generator)
+      (if (is_drawn) draw_sample(learner, calibration, steps)) %||% seen$sample()
     }
   )
 }
 
-draw_inputs <- function(learner, stream) {
-  inputs <- list()
-  for (i in seq_len(stream$steps %||% ceiling(calibration_rows / stream$batch_size))) {
+# Keeps some of a run of batches whose length is not known, spread over all of it. They have up to
+# `sample_rows` rows, or if those are wide, down to an eighth of that. Batch 1 starts a new run.
+new_reservoir <- function(batch_size) {
+  kept <- ranks <- NULL
+  list(
+    offer = function(inputs, i) {
+      if (i == 1L) kept <<- ranks <<- NULL
+      rows <- sample_rows * min(1, max(1 / 8, 1024 / nrow(inputs)))
+      slot <- if (length(kept) * batch_size < rows) length(kept) + 1L else which.max(ranks)
+      if (!isTRUE(spread_rank(i) > ranks[slot])) {
+        kept[slot] <<- list(inputs)
+        ranks[slot] <<- spread_rank(i)
+      }
+    },
+    sample = function() {
+      source <- if (length(kept) > 0L) column_source(do.call(cbind, kept))
+      if (!is.null(source)) calibration_sample(list(x1 = source), seq_len(source$rows), batch_size)
+    }
+  )
+}
+
+draw_sample <- function(learner, stream, epoch_steps) {
+  drawn <- new_reservoir(stream$batch_size)
+  for (i in seq_len(stream$steps %||% max(epoch_steps, ceiling(1024 / stream$batch_size)))) {
     batch <- next_batch(learner, stream)
     if (is.null(batch) && i == 1L) batch <- next_batch(learner, stream) # it was at its end
     if (is.null(batch)) break
-    inputs[[i]] <- batch$x1
+    drawn$offer(batch$x1, i)
   }
-  inputs
+  drawn$sample()
 }

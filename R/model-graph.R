@@ -5,16 +5,20 @@
 #   position, parents               its own place among the steps, and those of its inputs
 #   owner                           the position of the first step with the same weights
 #   inputs, input, shape, layouts   what follows from the shapes
+#   last_activation, classes        see final_activation() and class_count()
 
 model_graph <- function(model) {
   graph <- if (is_sequential(model)) sequential_graph(model) else functional_graph(model)
   types <- layer_types()
-  for (i in seq_along(graph$steps)) {
-    step <- graph$steps[[i]]
+  steps <- graph$steps
+  for (i in seq_along(steps)) {
+    step <- steps[[i]]
     step$position <- i
     step$rules <- types[[known_name(step$type, names(types), "Unknown layer type")]]
-    graph$steps[[i]] <- in_layer(step$name, infer_step(step, graph$steps))
+    steps[[i]] <- in_layer(step$name, infer_step(step, steps[step$parents], steps[[step$owner]]))
   }
+  graph$steps <- steps
+  graph$demands <- input_demands(graph)
   graph$plain_width <- plain_width(graph)
   graph
 }
@@ -30,22 +34,67 @@ in_layer <- function(name, expr) {
   })
 }
 
-infer_step <- function(step, steps) {
-  step$inputs <- lapply(steps[step$parents], `[[`, "shape")
+infer_step <- function(step, parents, owner) {
+  step$inputs <- lapply(parents, `[[`, "shape")
   if (length(step$inputs) > 0L) step$input <- step$inputs[[1L]]
   step$shape <- as.integer(step$rules$shape(step))
   step$layouts <- step$rules$layouts(step)
   if (step$rules$activates && isTRUE(step$config$activation %in% fusable_activations)) {
     step$fused <- step$config$activation
   }
-  dims <- \(step) lapply(step$layouts, `[[`, "dims")
-  if (step$owner != step$position && !identical(dims(step), dims(steps[[step$owner]]))) {
+  if (step$type %in% passing_types) {
+    step$last_activation <- final_activation(parents[[1L]])
+    if (ends_in_softmax(step)) step$classes <- class_count(parents[[1L]])
+  }
+  if (step$owner != step$position && !identical(weight_dims(step), weight_dims(owner))) {
     stop_shape(
       "its weights are shared, but its inputs are %s and %s",
-      shape_label(steps[[step$owner]]$input), shape_label(step$input)
+      shape_label(owner$input), shape_label(step$input)
     )
   }
   step
+}
+
+weight_dims <- function(step) lapply(step$layouts, `[[`, "dims")
+
+# In a prediction, these pass on their input's values in their order.
+passing_types <- c("flatten", "reshape", "dropout")
+
+# The activation that a step's values last went through; NULL if that says nothing about them.
+final_activation <- function(step) {
+  step$last_activation %||% if (step$rules$activates) step$config$activation %||% "linear"
+}
+
+ends_in_softmax <- function(step) identical(final_activation(step), "softmax")
+
+# How many adjacent values of a step's output make one distribution.
+class_count <- function(step) {
+  step$classes %||% if (ends_in_softmax(step)) fastest_size(step$shape) else prod(step$shape)
+}
+
+# What the layers that read each input, beyond those that only move it, ask of its values:
+#   token_limit      one more than the largest index that it may hold; Inf if it is no embedding's
+#   is_mask          whether it is an attention's mask
+#   may_be_infinite  as -Inf is in such a mask, or in one that is added to logits
+input_demands <- function(graph) {
+  count <- length(graph$steps)
+  token_limit <- rep(Inf, count)
+  is_mask <- must_be_finite <- logical(count)
+  for (step in rev(graph$steps)) {
+    read <- step$parents
+    if (step$type %in% c(passing_types, "permute", "concatenate")) {
+      token_limit[read] <- pmin(token_limit[read], token_limit[step$position])
+      is_mask[read] <- is_mask[read] | is_mask[step$position]
+      must_be_finite[read] <- must_be_finite[read] | must_be_finite[step$position]
+    } else if (!step$type %in% c("add", "custom")) {
+      mask <- if (step$type == "attention") read[-(1:2)]
+      is_mask[mask] <- TRUE
+      must_be_finite[setdiff(read, mask)] <- TRUE
+      token_limit[read] <- pmin(token_limit[read], step$config$vocab_size %||% Inf)
+    }
+  }
+  demands <- list(token_limit = token_limit, is_mask = is_mask, may_be_infinite = !must_be_finite)
+  lapply(demands, `[`, graph$inputs)
 }
 
 sequential_graph <- function(model) {
@@ -67,21 +116,36 @@ sequential_graph <- function(model) {
 functional_graph <- function(model) {
   nodes <- model_nodes(model)
   ids <- field_of_each(nodes, "id")
+  types <- field_of_each(nodes, "node_type")
+  for (node in nodes[types == "input" & !ids %in% field_of_each(model$inputs, "id")]) {
+    stop_argument("the outputs need %s, which is not among the inputs", quoted(node_name(node)))
+  }
   positions <- \(nodes) match(field_of_each(nodes, "id"), ids)
-  sharing <- vapply(nodes, \(node) node$layer_id %||% node$id, "")
+  parents <- lapply(nodes, `[[`, "parents")
+  children <- factor(rep(seq_along(nodes), lengths(parents)), seq_along(nodes))
+  parents <- unname(split(positions(do.call(c, parents)), children))
+  sharing <- vapply(nodes, sharing_key, "")
+  owners <- match(sharing, sharing)
   is_frozen <- vapply(nodes, \(node) isFALSE(node$trainable), NA) |
     ids %in% names(Filter(isFALSE, model$frozen_nodes))
-  steps <- Map(function(node, shared) {
-    if (node$node_type == "input" && !node$id %in% field_of_each(model$inputs, "id")) {
-      stop_argument("the outputs need %s, which is not among the inputs", quoted(node_name(node)))
-    }
-    list(
-      type = if (node$node_type == "batch_norm") "rms_norm" else node$node_type,
-      name = node_name(node), config = node$config, trainable = !shared %in% sharing[is_frozen],
-      key = node$id, parents = positions(node$parents), owner = match(shared, sharing)
-    )
-  }, nodes, sharing)
+  is_rms <- types == "batch_norm" & vapply(held_weights(model, ids), is_rms_form, NA)[owners]
+  configs <- lapply(nodes, `[[`, "config")
+  for (i in which(owners %in% owners[ids %in% model$fixed_statistics])) {
+    configs[[i]]$fixed_stats <- TRUE
+  }
+  steps <- Map(
+    list,
+    type = replace(types, is_rms, "rms_norm"), name = vapply(nodes, node_name, ""),
+    config = configs, trainable = !owners %in% owners[is_frozen], key = ids, parents = parents,
+    owner = owners, USE.NAMES = FALSE
+  )
   list(steps = steps, inputs = positions(model$inputs), outputs = positions(model$outputs))
+}
+
+# In release 0.9.0 and the CRAN package, a functional model's batch_norm was an RMS norm. Weights
+# from there have no running statistics, and are right only for that.
+is_rms_form <- function(weights) {
+  !is.null(weights[["gamma"]]) && !any(c("running_mean", "running_var") %in% names(weights))
 }
 
 # An input that no output uses is still one that callers pass.

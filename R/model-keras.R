@@ -13,7 +13,7 @@ generics::fit
 #'
 #' @param object A model.
 #' @param batch_size The number of rows in a batch; `NULL` is 32.
-#' @param ... Passed on.
+#' @param ... Passed on, as `newdata` and `type` are to [ggml_predict()].
 #' @inheritParams ggml_compile
 #' @inheritParams ggml_fit
 #' @return What those functions give.
@@ -30,8 +30,7 @@ evaluate.default <- function(object, ...) check_model(object)
 
 #' @rdname evaluate
 #' @export
-compile.ggml_sequential_model <- function(object, optimizer = "adam",
-                                          loss = "categorical_crossentropy",
+compile.ggml_sequential_model <- function(object, optimizer = "adam", loss = NULL,
                                           metrics = c("accuracy"), ...) {
   ggml_compile(object, optimizer, loss, metrics, ...)
 }
@@ -57,7 +56,7 @@ evaluate.ggml_sequential_model <- function(object, x, y, batch_size = NULL, ...)
 #' @importFrom stats predict
 #' @export
 predict.ggml_sequential_model <- function(object, x, batch_size = NULL, ...) {
-  ggml_predict(object, x, batch_size %||% 32L, ...)
+  ggml_predict(object, x = x, batch_size = batch_size %||% 32L, ...)
 }
 
 #' @export

@@ -23,7 +23,8 @@ activations <- list(
   softmax = function(x) ag_softmax(x)
 )
 
-fusable_activations <- c("relu", "sigmoid", "tanh")
+# A sigmoid stays apart, since a loss may want what goes into it.
+fusable_activations <- c("relu", "tanh")
 
 activation_named <- function(name) {
   activations[[known_name(name %||% "linear", names(activations), "Unknown activation")]]
@@ -150,7 +151,7 @@ batch_norm_type <- layer_type(
   },
   forward = function(x, w, step, training) {
     by_channel(x, step$input, function(x) {
-      uses_batch <- training && !isTRUE(step$config$fixed_stats)
+      uses_batch <- training && !isTRUE(step$config$fixed_stats) && has_spread(x)
       moments <- if (uses_batch) row_moments(x) else list(w$running_mean, w$running_var)
       scale_and_shift(w, normalize_rows(x, moments[[1L]], moments[[2L]], step$config$eps))
     })
@@ -158,14 +159,7 @@ batch_norm_type <- layer_type(
 )
 
 dropout_type <- layer_type(function(x, w, step, training) {
-  rate <- step$config$rate
-  if (!training || rate == 0) {
-    x
-  } else if (isTRUE(step$config$stochastic)) {
-    drop_out(x, rate)
-  } else {
-    ag_scale(x, 1 - rate)
-  }
+  if (training && !isFALSE(step$config$stochastic)) drop_out(x, step$config$rate) else x
 })
 
 # ---- Tables ----
@@ -232,7 +226,8 @@ custom_type <- layer_type(
     as_shape(if (is.function(shape)) shape(step$input) else shape, "output_shape")
   },
   forward = function(x, w, step, training) {
-    result <- step$config$forward(list(input_shape = step$input, training = training), x)
+    ctx <- list(input_shape = step$input, training = training)
+    result <- with_lent_context(step$config$forward, ctx, x, c(storage_sizes(step$input), ncol(x)))
     layer <- quoted(step$name)
     if (!is_tensor(result)) {
       stop_argument("forward of layer %s returned %s, not an ag_tensor", layer, describe(result))

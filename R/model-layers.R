@@ -165,7 +165,7 @@ ggml_layer_permute <- function(model, dims, input_shape = NULL, name = NULL, tra
 #' @rdname ggml_layer_flatten
 #' @export
 ggml_layer_reshape <- function(model, shape, input_shape = NULL, name = NULL, trainable = TRUE) {
-  check(is.numeric(shape) && length(shape) %in% 1:3, shape, "sizes for at most 3 axes")
+  check(are_numbers(shape) && length(shape) %in% 1:3, shape, "sizes for at most 3 axes")
   if (sum(shape %in% -1) > 1L) stop_argument("shape may have at most one -1")
   check(are_counts(shape[!shape %in% -1], 0:3), shape, "positive integers or -1")
   add_layer(model, "reshape", list(shape = as.integer(shape)), name, trainable, input_shape)
@@ -176,22 +176,24 @@ ggml_layer_reshape <- function(model, shape, input_shape = NULL, name = NULL, tr
 #' Each norm ends with a scale `gamma` and a shift `beta` for each feature or channel. The RMS and
 #' layer norms take their statistics over the features, or over the width of an image.
 #'
-#' In a sequential model, batch normalization uses each channel's statistics over the batch while
-#' training. It predicts with their exact values over 1024 training rows, which a fit measures when
-#' it ends and before it validates. **In a functional model it is the RMS norm**, as saved models
-#' expect.
+#' Batch normalization uses each channel's statistics over the batch while training, so it needs
+#' more than one value in a batch. It predicts with their values over all the training rows, which a
+#' fit measures when it ends; before it validates, it measures them on up to 8192.
+#'
+#' In release 0.9.0 and the CRAN package, a functional model's batch normalization was the RMS norm.
+#' Weights from there have no running statistics, and a layer that gets such weights is still that.
 #'
 #' @inheritParams ggml_layer_dense
 #' @param eps Added to the variance.
 #' @param rate The share that is dropped while training.
-#' @param stochastic If `TRUE`, each batch gets a random mask and the rest is scaled up, which is
-#'   the usual dropout. The default only multiplies by `1 - rate` while training.
+#' @param stochastic Whether each batch gets a random mask, and the rest is scaled up to keep the
+#'   mean. `FALSE` gives only that mean, which is the input itself.
 #' @inherit ggml_layer_dense return
 #' @examples
 #' ggml_model_sequential() |>
 #'   ggml_layer_dense(8, input_shape = 4) |>
 #'   ggml_layer_batch_norm() |>
-#'   ggml_layer_dropout(0.2, stochastic = TRUE)
+#'   ggml_layer_dropout(0.2)
 #' @export
 ggml_layer_batch_norm <- function(model, eps = 1e-5, name = NULL, trainable = TRUE) {
   add_layer(model, "batch_norm", norm_config(eps), name, trainable)
@@ -211,7 +213,7 @@ ggml_layer_layer_norm <- function(model, eps = 1e-5, name = NULL, trainable = TR
 
 #' @rdname ggml_layer_batch_norm
 #' @export
-ggml_layer_dropout <- function(model, rate, stochastic = FALSE, name = NULL, trainable = FALSE) {
+ggml_layer_dropout <- function(model, rate, stochastic = TRUE, name = NULL, trainable = FALSE) {
   config <- list(rate = check_fraction(rate), stochastic = as_switch(stochastic))
   add_layer(model, "dropout", config, name, trainable)
 }
@@ -271,9 +273,15 @@ ggml_layer_gru <- function(model, units, return_sequences = FALSE, activation = 
 
 #' A layer from your own function
 #'
-#' @param forward A function of `(ctx, x)`. `x` is a tensor `[prod(shape), batch]` in storage order,
-#'   and `ctx` a list of the `input_shape` and whether the model is `training`. It may use any
-#'   `ag_*` function that can be recorded, and is differentiated. It has no weights.
+#' `forward` is differentiated, and has no weights. It may be written in either of two ways:
+#' * With operators and any `ag_*` function that can be recorded. `x` is then a tensor
+#'   `[prod(shape), batch]` in storage order.
+#' * With [low-level ops][ggml_add], such as `ggml_sqr(ctx, x)`. To those, `ctx` is a context, and
+#'   `x` has the shape's axes in storage order and then the samples. They take the results of `ag_*`
+#'   functions too, but not the other way round.
+#'
+#' @param forward A function of `(ctx, x)`. `ctx$input_shape` is the shape of a sample, and
+#'   `ctx$training` says whether the model is training.
 #' @param name The layer's name.
 #' @param output_shape A shape, a function of the input's shape, or `NULL` if it does not change.
 #' @return A function of a node or a sequential model, and of a `name`, which adds the layer.

@@ -66,3 +66,17 @@ resume_optimizer <- function(learner, state) {
     with_place(learner$network$place, learner$optimizer$load_state(state$optimizer))
   }
 }
+
+# For labels that come a batch at a time. What they settle changes the step, which is recorded again.
+take_labels <- function(learner, model, data) {
+  labelled <- with_labels(model, learner$network$graph, data, heads = learner$heads)
+  if (!identical(labelled$label_kinds, model$label_kinds)) {
+    learner$heads <- if (any(model$open_losses)) {
+      model_heads(labelled)
+    } else {
+      Map(replace, learner$heads, "kind", labelled$label_kinds)
+    }
+    lapply(learner$network$captures, ag_capture_free)
+  }
+  learner$model <- labelled
+}

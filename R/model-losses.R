@@ -5,6 +5,7 @@ clip_probability <- function(p) straight_through(ag_clamp(p, 1e-7, 1 - 1e-7), p)
 
 # `each` gives values whose mean is the loss, so that weights can multiply them; `mean` is the
 # engine's own form for when there are none. `classes` is the length of one distribution.
+# `of_logits` is `each` for what goes into a sigmoid, which stays exact where that has reached 1.
 losses <- list(
   categorical_crossentropy = list(
     aliases = c("crossentropy", "cross_entropy"),
@@ -21,9 +22,13 @@ losses <- list(
   ),
   mae = list(aliases = "mean_absolute_error", each = \(p, y, ...) abs(p - y)),
   huber = list(aliases = "huber_loss", each = \(p, y, ...) ag_huber_loss(p, y, 1, "none")),
-  binary_crossentropy = list(aliases = "binary_cross_entropy", each = function(p, y, ...) {
-    -(y * log(clip_probability(p)) + (1 - y) * log(clip_probability(1 - p)))
-  })
+  binary_crossentropy = list(
+    aliases = "binary_cross_entropy",
+    each = \(p, y, ...) -(y * log(clip_probability(p)) + (1 - y) * log(clip_probability(1 - p))),
+    of_logits = function(logits, y, ...) {
+      surprises(y, -ag_softplus(-logits)) + surprises(1 - y, -ag_softplus(logits))
+    }
+  )
 )
 
 loss_named <- function(loss) {
@@ -50,9 +55,26 @@ loss_value <- function(loss, prediction, y, weight, classes) {
   ag_mean(if (is.null(weight)) each else each * weight)
 }
 
-accuracy_value <- function(prediction, y, classes) {
-  best <- \(x) ag_argmax(ag_reshape(x, classes, -1), as_tensor = TRUE)
-  ag_mean(best(prediction) == best(y))
+# The share of right answers: of classes, or of flags, each of which is a yes or a no.
+accuracy_value <- function(prediction, y, classes, are_flags = FALSE) {
+  if (are_flags || classes == 1L) {
+    return(ag_mean((prediction > 0.5) == (y > 0.5)))
+  }
+  columns <- \(x) ag_reshape(x, classes, -1)
+  best <- \(x) ag_argmax(columns(x), as_tensor = TRUE)
+  is_right <- best(prediction) == best(y)
+  if (classes == nrow(y)) {
+    return(ag_mean(is_right))
+  }
+  is_labelled <- ag_sum(columns(y), 2) != 0 # a step of a sequence that has no class is padding
+  ag_sum(is_right * is_labelled) / ag_maximum(ag_sum(is_labelled), 1)
+}
+
+# An output with no activation of its own, such as a custom layer's, may end in a softmax too.
+logits_or_logarithms <- function(x) {
+  is_distribution <- abs(ag_sum(abs(x), 2) - 1) + abs(ag_sum(x, 2) - 1) < 1e-4
+  are_all <- ag_sum(!is_distribution) == 0
+  ag_where(are_all, log(clip_probability(ag_where(are_all, x, 1))), x)
 }
 
 # Each metric is the mean of a loss; rmse takes its root once all batches are in.
@@ -66,11 +88,11 @@ metric_values <- function(metrics, prediction, y) {
 }
 
 finish_metrics <- function(means) {
-  if ("rmse" %in% names(means)) means[["rmse"]] <- sqrt(means[["rmse"]])
+  for (name in grep("(^|_)rmse$", names(means))) means[[name]] <- sqrt(means[[name]])
   means
 }
 
-# For each output, its name, its loss and that loss's weight in the objective.
+# For each output, its name, its loss, that loss's weight in the objective, and its kind of labels.
 model_heads <- function(model) {
   outputs <- output_names(model)
   spread <- function(value, name) {
@@ -79,10 +101,10 @@ model_heads <- function(model) {
     per_output(if (is_common) rep(unname(value), length(outputs)) else value, outputs, name)
   }
   weights <- spread(model$compilation[["loss_weights"]] %||% 1, "loss_weights")
-  unname(Map(function(name, loss, weight) {
+  unname(Map(function(name, loss, weight, kind) {
     check(is_number(weight) && is.finite(weight), weight, "finite numbers", "loss_weights")
-    list(name = name, loss = loss_named(loss), weight = weight)
-  }, outputs, spread(model$compilation[["loss"]], "loss"), weights))
+    list(name = name, loss = loss_named(loss), weight = weight, kind = kind)
+  }, outputs, spread(model$compilation[["loss"]], "loss"), weights, model$label_kinds %||% NA))
 }
 
 # Joins the scores of the outputs that have labels; with several, each also has entries of its own.
@@ -105,16 +127,32 @@ score_batch <- function(network, heads, metrics, batch, training) {
   ran <- run_network(network, batch[seq_along(graph$inputs)], training)
   labelled <- labelled_outputs(batch)
   combine_scores(heads[labelled], lapply(labelled, function(i) {
-    output <- graph$steps[[graph$outputs[i]]]
-    loss <- heads[[i]]$loss
-    y <- batch[[paste0("y", i)]]
-    classifies <- isTRUE(loss$takes_logits)
-    prediction <- ran$values[[output$position]]
-    scored <- if (classifies) ran$logits[[output$position]] else prediction
-    c(
-      list(loss = loss_value(loss, scored, y, batch[["weight"]], class_count(output))),
-      if (classifies) list(accuracy = accuracy_value(scored, y, class_count(output))),
-      metric_values(metrics, prediction, y)
+    at <- graph$outputs[i]
+    is_scored_on_classes <- grepl("crossentropy", heads[[i]]$loss$name)
+    output_scores(
+      heads[[i]], graph$steps[[at]], ran$values[[at]], ran$logits[[at]], batch[[paste0("y", i)]],
+      batch[["weight"]], metrics, is_scored_on_classes
     )
   }))
+}
+
+output_scores <- function(head, output, prediction, logits, y, weight, metrics, has_accuracy) {
+  loss <- head$loss
+  classes <- class_count(output)
+  scored <- prediction
+  if (isTRUE(loss$takes_logits) && ends_in_softmax(output)) {
+    scored <- logits
+  } else if (isTRUE(loss$takes_logits) && is.null(final_activation(output))) {
+    scored <- logits_or_logarithms(prediction)
+  } else if (!is.null(loss$of_logits) && identical(final_activation(output), "sigmoid")) {
+    scored <- logits
+    loss$each <- loss$of_logits
+  }
+  are_flags <- identical(head$kind, "flags")
+  ranked <- if (isTRUE(loss$takes_logits)) scored else prediction
+  c(
+    list(loss = loss_value(loss, scored, y, weight, classes)),
+    if (has_accuracy) list(accuracy = accuracy_value(ranked, y, classes, are_flags)),
+    metric_values(metrics, prediction, y)
+  )
 }

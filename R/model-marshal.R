@@ -76,12 +76,6 @@ check_container <- function(x) {
   }
 }
 
-# As ggml_compile() spells it.
-as_backend <- function(backend) {
-  known_name(backend, c("auto", "cpu", "gpu", "vulkan"), "Unknown backend")
-  if (backend == "gpu") "vulkan" else backend
-}
-
 # The back end for a model that was trained on `recorded`, perhaps on another machine.
 surviving_backend <- function(recorded) {
   if (identical(recorded, "gpu") && is.numeric(gpu_place())) "vulkan" else "cpu"

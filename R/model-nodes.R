@@ -42,11 +42,26 @@ attention_config <- function(d_model, n_heads, causal, bias, rope, rope_base, dr
   config
 }
 
+# A list that names its nodes may have them in any order.
+in_attention_order <- function(x) {
+  if (is_node(x) || !is.list(x) || !any(names(x) %in% c("query", "context", "mask"))) {
+    return(x)
+  }
+  check_named_among(x, c("query", "context", "mask"), "x")
+  c(x["query"], list(x[["context"]] %||% x[["query"]]), x[intersect("mask", names(x))])
+}
+
 attention_parents <- function(x, context, mask, causal) {
-  given <- as_nodes(x)
+  given <- as_nodes(in_attention_order(x))
   check(length(given) <= 3L, x, "a node, or a list of query, context and mask")
-  if (length(given) > 1L) context <- context %||% given[[2L]]
-  if (length(given) > 2L) mask <- mask %||% given[[3L]]
+  once <- function(node, position, name) {
+    if (length(given) >= position && !is.null(node) && !identical(node, given[[position]])) {
+      stop_argument("%s is given twice: as an argument, and as element %d of x", name, position)
+    }
+    if (length(given) >= position) given[[position]] else node
+  }
+  context <- once(context, 2L, "context")
+  mask <- once(mask, 3L, "mask")
   check(is.null(context) || is_node(context), context, "NULL or a ggml_tensor_node")
   check(is.null(mask) || is_node(mask), mask, "NULL or a ggml_tensor_node")
   query <- given[[1L]]
@@ -60,7 +75,7 @@ attention_parents <- function(x, context, mask, causal) {
 #' Attention and transformer blocks
 #'
 #' Multi-head attention on sequences `c(T, d_model)`. A transformer block is shorthand for
-#' `h = x + attention(norm(x))` and then `h + dense(dense(norm(h)))`, with stochastic dropout on
+#' `h = x + attention(norm(x))` and then `h + dense(dense(norm(h)))`, with dropout on
 #' both branches.
 #'
 #' @param x A node. For attention it may be a list of the query and the context.
@@ -68,7 +83,8 @@ attention_parents <- function(x, context, mask, causal) {
 #' @param n_heads The number of heads, each of which has a run of adjacent features.
 #' @param causal Whether a step sees only itself and those before it.
 #' @param context A node that gives the keys and values; by default `x`.
-#' @param mask A node `c(T_query, T_key)` that is added to the scores of every head.
+#' @param mask A node `c(T_query, T_key)`, for every head. Logical data says where a query may
+#'   attend, and numbers are added to the scores. A query that may attend nowhere gives 0.
 #' @param rope,rope_base Whether to rotate pairs of features of the queries and keys by their
 #'   position, and the base of the rotations' wavelengths.
 #' @param dropout,attn_dropout Rates of dropout. That of attention acts on its weights.
@@ -150,18 +166,18 @@ ggml_apply <- function(tensor, layer) {
   check(inherits(layer, "ggml_layer"), layer, "a ggml_layer, such as ggml_dense() gives")
   parents <- as_nodes(tensor)
   if (layer$node_type == "attention") {
-    parents <- attention_parents(parents, NULL, NULL, layer$config$causal)
+    parents <- attention_parents(tensor, NULL, NULL, layer$config$causal)
   } else if (length(parents) > 1L) {
     stop_argument("a %s layer takes a single input, not %d", layer$node_type, length(parents))
   }
-  new_node(layer$node_type, layer$config, parents, layer$name, layer$trainable, layer$layer_id)
+  new_node(layer$node_type, layer$config, parents, layer$name, layer$trainable, layer)
 }
 
 shared_layer <- function(type, config, name, trainable) {
   layer <- list(
     layer_id = next_name("layer"), node_type = type,
     name = check_layer_name(name) %||% next_name(type), config = config,
-    trainable = as_switch(trainable)
+    trainable = as_switch(trainable), origin = this_origin()
   )
   structure(layer, class = "ggml_layer")
 }

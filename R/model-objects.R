@@ -12,8 +12,7 @@
 #' @param task_type Whether the last layer has a softmax, or no activation.
 #' @param hidden_layers The sizes of the hidden layers; it may be empty.
 #' @param activation Their activation: see [ggml_layer_dense()].
-#' @param dropout The rate of a [ggml_layer_dropout()] after each of them, which drops units at
-#'   random (`stochastic = TRUE`); 0 leaves those out.
+#' @param dropout The rate of a [ggml_layer_dropout()] after each of them; 0 leaves those out.
 #' @return A model that is not compiled. `ggml_get_layer()` gives a layer, which is a list.
 #' @seealso [ggml_layer_dense()], [ggml_compile()], [ggml_fit()], [ggml_model()]
 #' @examples
@@ -64,7 +63,7 @@ ggml_pop_layer <- function(model) {
   if (model$compiled) stop_argument("a layer cannot be removed from a compiled model")
   if (length(model$layers) == 0L) stop_argument("the model has no layers")
   model$layers[[length(model$layers)]] <- NULL
-  model$class_levels <- NULL
+  model[label_fields] <- NULL
   if (length(model$layers) == 0L) model["input_shape"] <- list(NULL)
   model
 }
@@ -82,7 +81,7 @@ ggml_default_mlp <- function(n_features, n_out, task_type = c("classif", "regr")
   check_fraction(dropout)
   for (units in hidden_layers) {
     model <- ggml_layer_dense(model, units, activation)
-    if (dropout > 0) model <- ggml_layer_dropout(model, dropout, stochastic = TRUE)
+    if (dropout > 0) model <- ggml_layer_dropout(model, dropout)
   }
   ggml_layer_dense(model, n_out, if (classifies) "softmax")
 }
@@ -91,7 +90,10 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
   if (isTRUE(config$time_distributed)) {
     stop_argument("time_distributed is for the nodes of a functional model")
   }
-  count <- sum(field_of_each(model$layers, "type") == type)
+  # Asking each layer for its type again would take time quadratic in their number.
+  types <- attr(model$layers, "types")
+  if (length(types) != length(model$layers)) types <- field_of_each(model$layers, "type")
+  count <- sum(types == type)
   layer <- list(
     type = type, name = name %||% paste0(type, "_", count + 1L), trainable = trainable %||% TRUE,
     config = config, input_shape = NULL, output_shape = NULL, weights = list()
@@ -101,7 +103,8 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
     model$input_shape <- model$input_shape %||% shape
   }
   model$layers <- c(model$layers, list(layer))
-  model$class_levels <- NULL
+  if (length(types) >= 100L) attr(model$layers, "types") <- c(types, type)
+  model[label_fields] <- NULL
   model$compiled <- FALSE
   model
 }
@@ -114,7 +117,8 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
 #' inputs and outputs. Start from `ggml_input()`, and pass nodes to the `ggml_layer_*()` functions.
 #'
 #' @param shape The shape of one sample: see [ggml_model_sequential()].
-#' @param name The node's name. Those of outputs label losses, labels and the history.
+#' @param name The node's name. Lists of data are matched to inputs and outputs by it, and that of
+#'   an output labels the history.
 #' @param dtype `"float32"`, or `"int32"` for whole numbers such as token indices.
 #' @param inputs,outputs A node or a list of nodes.
 #' @return `ggml_input()` gives a node and `ggml_model()` a model. `nn_topo_sort()` lists the nodes
@@ -126,15 +130,19 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
 #' ggml_model(x, ggml_layer_dense(residual, 1))
 #' @export
 ggml_model <- function(inputs, outputs) {
+  labels <- if (!is_node(inputs) && has_all_names(inputs)) names(inputs)
   inputs <- as_nodes(inputs)
   outputs <- as_nodes(outputs)
   for (node in inputs) {
     check(node$node_type == "input", node$node_type, "\"input\"", "the node_type of each input")
   }
-  structure(
-    list(inputs = inputs, outputs = outputs, compiled = FALSE, compilation = list()),
-    class = c("ggml_functional_model", "list")
-  )
+  if (anyDuplicated(field_of_each(inputs, "id"))) {
+    nn_topo_sort(inputs) # which says so if they only have the same id
+    stop_argument("inputs has the same node twice")
+  }
+  model <- list(inputs = inputs, outputs = outputs, compiled = FALSE, compilation = list())
+  model$input_names <- labels
+  structure(model, class = c("ggml_functional_model", "list"))
 }
 
 #' @rdname ggml_model
@@ -147,19 +155,28 @@ ggml_input <- function(shape, name = NULL, dtype = "float32") {
 #' @rdname ggml_model
 #' @export
 nn_topo_sort <- function(outputs) {
-  seen <- new.env(parent = emptyenv())
-  sorted <- list()
-  visit <- function(node) {
-    if (is.null(seen[[node$id]])) {
-      assign(node$id, node, envir = seen)
-      for (parent in node$parents) visit(parent)
-      sorted <<- c(sorted, list(node))
-    } else if (node_name(seen[[node$id]]) != node_name(node)) {
-      stop_argument("two nodes from different R sessions have the id %s", quoted(node$id))
+  in_dependency_order(as_nodes(outputs), \(node) node$parents, \(node) node$id, function(a, b) {
+    if (!identical(origin_of(a), origin_of(b)) || node_name(a) != node_name(b)) {
+      stop_argument(
+        "two nodes from different R sessions have the id %s; build the model in one, and give it %s",
+        quoted(a$id), "their weights with ggml_set_weights()"
+      )
     }
-  }
-  for (node in as_nodes(outputs)) visit(node)
-  sorted
+  })
+}
+
+# Ids are counted in each process, so it takes their origin as well to tell nodes and layers apart.
+this_origin <- function() paste(basename(tempdir()), Sys.getpid())
+
+origin_of <- function(node) {
+  link <- .subset2(node, "parents")
+  if (is.environment(link)) link$origin %||% link
+}
+
+# Nodes that share their weights have the same.
+sharing_key <- function(node) {
+  link <- .subset2(node, "parents")
+  if (is.null(node$layer_id)) node$id else paste(node$layer_id, if (is.environment(link)) link$layer)
 }
 
 is_node <- function(x) inherits(x, "ggml_tensor_node")
@@ -182,10 +199,10 @@ next_name <- function(prefix) {
 
 # Keeps later ids clear of those of nodes that another R session made.
 reserve_ids <- function(nodes) {
-  for (id in unlist(lapply(nodes, \(node) c(node$id, node$layer_id)))) {
-    parts <- regmatches(id, regexec("^(node|layer)_([0-9]{1,9})$", id))[[1L]]
-    if (length(parts) == 0L) next
-    name_counters[[parts[2L]]] <- max(name_counters[[parts[2L]]], as.integer(parts[3L]))
+  ids <- unlist(lapply(nodes, \(node) c(node$id, node$layer_id)))
+  for (kind in c("node", "layer")) {
+    taken <- grep(sprintf("^%s_[0-9]{1,9}$", kind), ids, value = TRUE)
+    name_counters[[kind]] <- max(0L, name_counters[[kind]], as.integer(sub(".*_", "", taken)))
   }
 }
 
@@ -200,22 +217,23 @@ check_layer_name <- function(name) {
   check(is.null(name) || is_name, name, "NULL or one string")
 }
 
-new_node <- function(type, config, parents, name, trainable = NULL, layer_id = NULL) {
+new_node <- function(type, config, parents, name, trainable = NULL, layer = NULL) {
   check_layer_name(name)
   reserve_ids(parents)
   config$name <- name %||%
     if (type %in% counted_types) next_name(type) else paste0(type, "_", parents[[1L]]$id)
   node <- list(
-    id = next_name("node"), node_type = type, layer_id = layer_id, trainable = trainable,
+    id = next_name("node"), node_type = type, layer_id = layer$layer_id, trainable = trainable,
     config = config
   )
-  linked_node(Filter(Negate(is.null), node), parents)
+  linked_node(Filter(Negate(is.null), node), parents, this_origin(), layer$origin)
 }
 
 # The parents are kept in an environment, which saveRDS() writes once. As a plain list they would be
 # written once for each path to them, and every residual connection doubles the paths.
-linked_node <- function(fields, parents) {
-  fields$parents <- list2env(list(nodes = parents), parent = emptyenv())
+linked_node <- function(fields, parents, origin, layer_origin) {
+  link <- list(nodes = parents, origin = origin, layer = layer_origin)
+  fields$parents <- list2env(link, parent = emptyenv())
   structure(fields, class = "ggml_tensor_node")
 }
 

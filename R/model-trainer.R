@@ -11,7 +11,8 @@
 #' * `$model()` gives a model with the present weights.
 #' * `$snapshot()` gives such a model too, but one that `$update_target(target, tau = 1)` can move
 #'   **in place** to `tau * current + (1 - tau) * target`. Running statistics are copied whole.
-#' * `$calibrate_bn(x)` sets batch normalization's statistics from up to 1024 rows.
+#' * `$calibrate_bn(x)` measures batch normalization's statistics on `x`. Steps only move them a
+#'   tenth of the way to each batch's.
 #' * `$set_lr(lr)` sets the learning rate, and `$n_steps()` counts the calls of `$step()`.
 #' * `$free()` releases the trainer without waiting for the garbage collector, as
 #'   `ggml_snapshot_free()` does a snapshot and all its copies.
@@ -46,13 +47,14 @@ ggml_trainer <- function(model, batch_size = 32L, nbatch_logical = NULL, loss_ma
     stop_argument("a trainer needs a model with one input and one output")
   }
   check_loss_mask(loss_mask, model, graph)
+  check_batch_size(graph, batch_size)
   if (length(calibrated_steps(graph)) > 0L) {
-    warning(
-      "batch_norm predicts with stored statistics, which steps do not change: call $calibrate_bn()",
-      call. = FALSE
-    )
+    warn_of("batch", "batch_norm predicts with statistics that lag the steps: call $calibrate_bn()")
   }
-  trainer_members(new_learner(model, graph, weight_decay, window), batch_size, loss_mask)
+  learner <- new_learner(model, graph, weight_decay, window)
+  learner$network$tracks <- TRUE
+  if (!is.null(loss_mask)) learner$model$open_losses <- NULL # which is for "mse"
+  trainer_members(learner, batch_size, loss_mask)
 }
 
 check_loss_mask <- function(loss_mask, model, graph) {
@@ -89,9 +91,11 @@ trainer_members <- function(learner, batch_size, loss_mask) {
     snapshot = function() new_snapshot(live()),
     update_target = function(target, tau = 1) update_snapshot(target, live()$network, tau),
     calibrate_bn = function(x) {
-      check_has_statistics(live()$model)
-      source <- input_sources(learner$model, learner$network$graph, x)$x1
-      calibrate(learner$network, calibration_batches(source, seq_len(source$rows), batch_size))
+      inputs <- input_sources(live()$model, learner$network$graph, x)
+      if (!is_sequential(learner$model) && length(calibrated_steps(learner$network$graph)) == 0L) {
+        stop_argument("the model has no batch-norm statistics to measure")
+      }
+      calibrate(learner$network, calibration_sample(inputs, seq_len(inputs$x1$rows), batch_size))
     },
     set_lr = function(lr) {
       optimizer <- live()$optimizer
@@ -112,12 +116,15 @@ trainer_batch <- function(learner, x, y, batch_size) {
   if (!is.null(dim(x)) && nrow(x) != batch_size) stop_batch_size(batch_size, nrow(x), "x")
   graph <- learner$network$graph
   widths <- c(graph$plain_width, prod(graph$steps[[graph$outputs]]$shape))
-  if (is.numeric(y) && is.null(dim(y)) && length(y) == batch_size * widths[2L]) {
-    y <- matrix(y, batch_size)
+  if (are_numbers(y) && is.null(dim(y)) && length(y) == batch_size * widths[2L]) {
+    y <- if (batch_size == 1L) t(y) else matrix(y, batch_size) # one row keeps its names
   }
   is_ready <- is_ready_batch(x, widths[1L], batch_size) && is_ready_batch(y, widths[2L], batch_size)
   if (is_ready && nrow(y) == batch_size) {
-    return(list(x1 = t.default(x), y1 = t.default(y)))
+    batch <- list(x1 = t.default(x), y1 = t.default(y))
+    # Once the labels have been seen to be any numbers, no later ones can change or break anything.
+    if (!takes_any_number(learner)) take_labels(learner, learner$model, list(y1 = column_source(batch$y1)))
+    return(batch)
   }
   if (!is_plain_list(y) && !is.null(dim(y)) && nrow(y) != batch_size) {
     stop_batch_size(batch_size, nrow(y), "y")
@@ -126,6 +133,8 @@ trainer_batch <- function(learner, x, y, batch_size) {
   if (data$x1$rows != batch_size) stop_batch_size(batch_size, data$x1$rows, "x")
   read_rows(data, seq_len(batch_size))
 }
+
+takes_any_number <- function(learner) identical(learner$heads[[1L]]$kind, "numbers")
 
 stop_batch_size <- function(batch_size, rows, name) {
   stop_shape("the trainer takes batches of exactly %d rows, but %s has %d", batch_size, name, rows)
@@ -136,7 +145,7 @@ mask_of <- function(sample_weight, loss_mask, batch_size) {
     return(NULL)
   }
   if (is.null(loss_mask)) stop_argument("sample_weight needs a trainer made with a loss_mask")
-  holds <- is.numeric(sample_weight) && all(is.finite(sample_weight)) &&
+  holds <- are_numbers(sample_weight) && all(is.finite(sample_weight)) &&
     NROW(sample_weight) == batch_size && length(sample_weight) == batch_size * loss_mask
   check(holds, sample_weight, sprintf("%dx%.0f finite numbers", batch_size, loss_mask))
   t(matrix(sample_weight, batch_size))

@@ -30,7 +30,7 @@
 #' @export
 onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32") {
   check_path(path)
-  if (!is.null(device)) device <- one_of(device, c("cpu", "vulkan"))
+  if (!is.null(device)) device <- one_device(device, c("cpu", "vulkan"))
   are_shapes <- is.list(input_shapes) && has_all_names(input_shapes) &&
     all(vapply(input_shapes, are_counts, NA, 0:16))
   check(length(input_shapes) == 0L || are_shapes, input_shapes, "a named list of positive sizes")

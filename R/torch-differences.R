@@ -76,12 +76,6 @@ NULL
 #' A dropped element is 0 even if it was `NaN` or infinite. There it is `NaN`.
 NULL
 
-#' @name ag_flash_attention
-#' @section Differences from PyTorch:
-#' A query whose every key is masked gets the mean of all values. PyTorch's
-#' `scaled_dot_product_attention()` gives it 0.
-NULL
-
 #' @name optimizer_sgd
 #' @section Differences from PyTorch:
 #' Adam corrects its bias by the optimizer's count of steps, and PyTorch by each parameter's, which
@@ -91,7 +85,7 @@ NULL
 
 #' @name clip_grad_norm
 #' @section Differences from PyTorch:
-#' A norm of `NaN` is an error, and leaves the gradients alone. PyTorch makes them all `NaN`.
+#' A norm that is not finite is an error, and leaves the gradients alone. PyTorch makes them `NaN`.
 NULL
 
 #' @name lr_scheduler_step
@@ -110,9 +104,10 @@ NULL
 
 #' @name ggml_compile
 #' @section Differences from PyTorch:
-#' Binary cross-entropy keeps probabilities 1e-7 away from 0 and 1, for the loss and its gradient;
-#' PyTorch bounds the logarithm by -100. The categorical one takes infinite logits as
-#' [ag_softmax_cross_entropy_loss()] does. In `"mae"`, an error of `NaN` has the gradient `NaN`.
+#' Binary cross-entropy after a sigmoid is `BCEWithLogitsLoss`. Other probabilities are kept 1e-7
+#' away from 0 and 1; PyTorch bounds the logarithm by -100.
+#' The categorical one takes infinite logits as [ag_softmax_cross_entropy_loss()] does. In `"mae"`,
+#' an error of `NaN` has the gradient `NaN`.
 NULL
 
 #' @name ggml_add
@@ -139,9 +134,4 @@ NULL
 #' @section Differences from PyTorch:
 #' Of equal maxima in a window, the gradient goes to the one in the first column, where PyTorch
 #' takes the first row. In a window with `NaN` it may go to several elements.
-NULL
-
-#' @name ggml_flash_attn_ext
-#' @section Differences from PyTorch:
-#' A query whose every key is masked gets the mean of all values, not 0.
 NULL

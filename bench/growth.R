@@ -43,6 +43,43 @@ cases <- list(
     model <- suppressMessages(ggml_compile(model, backend = backend))
     ggml_fit(model, matrix(0, 32, 4), factor(rep(1:2, 16)), epochs = 1, verbose = 0)
   }),
+  "batch norms of a model" = list(100, function(n) {
+    input <- ggml_input(4)
+    output <- Reduce(\(x, i) ggml_layer_batch_norm(ggml_layer_dense(x, 4)), seq_len(n), input)
+    backend <- if (device == "gpu") "vulkan" else "cpu"
+    model <- suppressMessages(ggml_compile(ggml_model(input, output), backend = backend))
+    ggml_fit(model, diag(4), diag(4), verbose = 0)
+  }),
+  "layers, saved and set" = list(500, function(n) {
+    input <- ggml_input(2)
+    functional <- ggml_model(input, Reduce(\(x, i) ggml_layer_dense(x, 2), seq_len(n), input))
+    for (model in list(functional, ggml_default_mlp(2, 2, "regr", rep(2, n), dropout = 0))) {
+      model <- suppressMessages(ggml_compile(ggml_freeze_weights(model), backend = "cpu"))
+      ggml_save_model(ggml_set_weights(model, ggml_get_weights(model)), path <- tempfile())
+      predict(ggml_load_model(path, "cpu"), diag(2))
+    }
+  }),
+  "models" = list(100, function(n) {
+    model <- suppressMessages(ggml_compile(ggml_default_mlp(2, 1, "regr", 4), backend = "cpu"))
+    for (i in seq_len(n)) predict(ggml_fit(model, diag(2), 1:2, verbose = 0), diag(2))
+  }),
+  "layers' states" = list(1e3, function(n) {
+    nets <- replicate(2L, ag_sequential(replicate(n, ag_linear(1, 1), simplify = FALSE)))
+    ag_soft_update(nets[[1L]], nets[[2L]], 0.5)
+    ag_load_model(ag_save_model(nets[[1L]], tempfile()), \() nets[[2L]])
+    ag_load_torch_state(nets[[1L]], ag_torch_state(nets[[2L]]))
+    optimizer <- optimizer_adam(nets[[1L]]$parameters())
+    optimizer$load_state(optimizer$state())
+  }),
+  "backward() in a capture" = list(2e3, function(n) {
+    params <- many_parameters(n)
+    optimizers <- lapply(params, \(w) optimizer_sgd(list(w)))
+    ag_capture(function() {
+      backward(with_grad_tape(sum(do.call(rbind, params))))
+      for (optimizer in optimizers) optimizer$step()
+      NULL
+    })()
+  }),
   "parameters, eager" = list(2e3, function(n) {
     params <- many_parameters(n)
     grads <- backward(with_grad_tape(total_of(params)))

@@ -29,7 +29,7 @@ Each computes \code{gamma * (x - mean) / sqrt(variance + eps) + beta}, with the 
 \code{ag_layer_norm()} takes the statistics down each column, and \code{ag_rms_norm()} does so without
 subtracting the mean. \code{ag_batch_norm()} takes them along each row while training, and moves
 \verb{$running_mean} and \verb{$running_var} towards them; after \code{\link[=ag_eval]{ag_eval()}} it uses those two matrices,
-which can be assigned.
+which can be assigned. So it does, with a warning, for a batch of one sample.
 }
 \section{Differences from PyTorch}{
 

@@ -20,7 +20,7 @@ rows, as in most data frames.}
 }
 \value{
 An environment with the methods below, and the fields \verb{$n} (the number of samples),
-\verb{$batch_size} and \verb{$shuffle}.
+\verb{$batch_size}, \verb{$shuffle} and \verb{$order}, which has this pass's samples in turn.
 }
 \description{
 Cuts the samples into batches of constant tensors \verb{[features, batch_size]}, made on the device

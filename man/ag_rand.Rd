@@ -28,7 +28,8 @@ ag_sample_normal(mu, log_std, key = NULL, stream = 0L)
 ag_sample_squashed(mu, log_std, key = NULL, stream = 0L)
 }
 \arguments{
-\item{key}{Two numbers, or a \verb{[2, 1]} tensor, whose device is then used.}
+\item{key}{Two numbers, or a \verb{[2, 1]} tensor, whose device is then used. They count in single
+precision, so one above 2^24 that this rounds gives a warning.}
 
 \item{dist}{The distribution: uniform on (0, 1), standard Gumbel or standard normal.}
 
@@ -60,7 +61,8 @@ a captured function draws one for every run, so \code{set.seed()} and \code{.Ran
 }
 \details{
 \code{ag_sample_categorical()} picks a row of each column with probabilities \code{softmax(x)}; a logit of
-\code{-Inf} is never picked. \code{ag_sample_normal()} gives \code{mu + exp(log_std) * noise}, and
+\code{-Inf} is never picked. A column with a \code{NaN}, or with only \code{-Inf}, is an error; with a key it
+gives \code{NaN}. \code{ag_sample_normal()} gives \code{mu + exp(log_std) * noise}, and
 \code{ag_sample_squashed()} its \code{tanh}; both can be differentiated. Without a key, the samplers draw
 from R's generator directly, which a recording refuses. Each member of a population gets noise of
 its own.

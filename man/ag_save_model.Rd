@@ -29,7 +29,9 @@ mode: call \code{\link[=ag_train]{ag_train()}} to train it further.
 \description{
 The file holds what \code{\link[=ag_state_dict]{ag_state_dict()}} gives, as plain matrices, and optionally the function that
 builds the model. It opens on any device, and \code{\link[=ag_load_state_dict]{ag_load_state_dict()}} also takes what \code{\link[=readRDS]{readRDS()}}
-gives for it. A failure to write leaves the file that was at \code{path} as it was.
+gives for it. A failure to write leaves the file that was at \code{path} as it was, and so does a
+model whose weights are not finite, which is refused. In an \code{\link[=ag_population]{ag_population()}} that has sound
+members too, it is only a warning.
 }
 \details{
 \code{model_fn} is saved with its environment, unless that is the global one or a package's, and

@@ -14,7 +14,8 @@ ag_load_state_dict(model, state, strict = TRUE)
 
 \item{state}{A result of \code{ag_state_dict()}. Only its \code{parameters} are needed.}
 
-\item{strict}{If \code{FALSE}, names found on one side only are skipped.}
+\item{strict}{If \code{FALSE}, names found on one side only are skipped, with a warning if that is
+all of them.}
 }
 \value{
 \code{ag_state_dict()} gives a list of \code{format}, \code{version}, \code{parameters} (named matrices),

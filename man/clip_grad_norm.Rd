@@ -42,7 +42,7 @@ in an \code{\link[=ag_population]{ag_population()}}, and can be recorded by \cod
 }
 \section{Differences from PyTorch}{
 
-A norm of \code{NaN} is an error, and leaves the gradients alone. PyTorch makes them all \code{NaN}.
+A norm that is not finite is an error, and leaves the gradients alone. PyTorch makes them \code{NaN}.
 }
 
 \examples{

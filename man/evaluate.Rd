@@ -10,13 +10,7 @@
 \usage{
 evaluate(object, ...)
 
-\method{compile}{ggml_sequential_model}(
-  object,
-  optimizer = "adam",
-  loss = "categorical_crossentropy",
-  metrics = c("accuracy"),
-  ...
-)
+\method{compile}{ggml_sequential_model}(object, optimizer = "adam", loss = NULL, metrics = c("accuracy"), ...)
 
 \method{fit}{ggml_sequential_model}(
   object,
@@ -39,22 +33,23 @@ evaluate(object, ...)
 \arguments{
 \item{object}{A model.}
 
-\item{...}{Passed on.}
+\item{...}{Passed on, as \code{newdata} and \code{type} are to \code{\link[=ggml_predict]{ggml_predict()}}.}
 
 \item{optimizer}{\code{"adam"} and \code{"adamw"}, which are the same, or \code{"sgd"}.}
 
 \item{loss}{\code{"categorical_crossentropy"}, \code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"},
 or a function of the prediction and the target, two tensors \verb{[outputs, batch]}, that gives a
 tensor whose mean is the loss. Several outputs may have one each, by position or by name.
-Categorical cross-entropy takes an output without a softmax as logits; the binary one needs
-probabilities.}
+\code{NULL} follows each output.}
 
 \item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"} and \code{"rmse"}.}
 
-\item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list.}
+\item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list,
+by position or by name. The model keeps the names of the columns, and matches later data by them.}
 
-\item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. For
-several outputs, a list, by position or by name; anything else is for the last output alone.}
+\item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
+columns are matched by name too. For several outputs, a list, by position or by name; anything
+else is for the last output alone.}
 
 \item{epochs}{The number of passes over the data.}
 

@@ -35,7 +35,8 @@ ggml_opt_get_lr(lr_ud)
 ggml_opt_set_lr(lr_ud, adamw_lr = NA, sgd_lr = NA)
 }
 \arguments{
-\item{monitor}{The name of an entry of the history. Epochs in which it is missing are skipped.}
+\item{monitor}{The name of an entry of the history, or Keras's name for it, such as \code{"loss"} or
+\code{"val_acc"}. If it is missing, the callback warns and does nothing.}
 
 \item{patience}{How many epochs in a row without improvement make the callback act.}
 
@@ -51,7 +52,8 @@ of an error such as \code{"val_mae"}.}
 \item{eta_min, T_max}{The rate follows half a cosine, down to \code{eta_min} after \code{T_max} epochs; by
 default, those of the fit.}
 
-\item{factor, min_lr}{On a plateau the rate is multiplied by \code{factor}, but not to below \code{min_lr}.}
+\item{factor, min_lr}{On a plateau the rate is multiplied by \code{factor}, but not to below \code{min_lr};
+a rate that is lower already stays.}
 
 \item{lr_ud}{\code{state$lr_ud}.}
 
@@ -68,15 +70,16 @@ A callback is a list with any of the functions \code{on_train_begin(logs, state)
 \details{
 \code{state} is an environment with
 \itemize{
-\item \code{stop}: set it to \code{TRUE} to end the fit at once;
+\item \code{stop}: set it to \code{TRUE} to end the fit. The other callbacks still see the epoch's end;
 \item \code{nepoch}, the number of the last epoch;
 \item \code{lr_ud}, for \code{ggml_opt_get_lr()} and \code{ggml_opt_set_lr()};
 \item \code{get_weights()} and \code{set_weights(weights)}, as in \code{\link[=ggml_get_weights]{ggml_get_weights()}};
 \item \code{model()}, which gives the model so far, for a checkpoint that a fit can resume from.
 }
 
-The built-in callbacks start afresh in each fit, unless it is resumed. The schedules act on the
-optimizer in use.
+The built-in callbacks start afresh in each fit, unless it is resumed. A fit that resumes from
+a checkpoint first runs the callbacks that came after the one that took it, so their order does not
+matter. The schedules act on the optimizer in use.
 }
 \section{Differences from PyTorch}{
 

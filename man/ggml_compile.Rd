@@ -8,7 +8,7 @@
 ggml_compile(
   model,
   optimizer = "adam",
-  loss = "categorical_crossentropy",
+  loss = NULL,
   metrics = c("accuracy"),
   backend = "auto",
   loss_weights = NULL,
@@ -27,12 +27,11 @@ ggml_model_backend(object, verbose = FALSE)
 \item{loss}{\code{"categorical_crossentropy"}, \code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"},
 or a function of the prediction and the target, two tensors \verb{[outputs, batch]}, that gives a
 tensor whose mean is the loss. Several outputs may have one each, by position or by name.
-Categorical cross-entropy takes an output without a softmax as logits; the binary one needs
-probabilities.}
+\code{NULL} follows each output.}
 
 \item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"} and \code{"rmse"}.}
 
-\item{backend}{\code{"auto"}, \code{"cpu"} or \code{"vulkan"}.}
+\item{backend}{\code{"auto"}, \code{"cpu"}, or \code{"gpu"}, which is also called \code{"vulkan"}.}
 
 \item{loss_weights}{The factor on each output's loss.}
 
@@ -51,6 +50,20 @@ probabilities.}
 \description{
 Compiling again keeps the weights and drops the optimizer's state.
 }
+\section{Choosing a loss}{
+\tabular{llll}{
+   to predict \tab the output \tab \code{y} \tab the loss, which is also the default \cr
+   one of several classes \tab a softmax, or logits \tab a factor, or one-hot \tab categorical \cr
+   yes or no, once or several times \tab a sigmoid \tab two levels, or 0 and 1 \tab binary \cr
+   numbers \tab no activation \tab numbers \tab \code{"mse"} \cr
+}
+
+
+Several outputs without an activation may be logits or numbers, so there the first \code{y} decides.
+A fit refuses a pairing that cannot train, such as categorical cross-entropy on one output, and
+warns of labels that the output's activation cannot reach.
+}
+
 \section{Choosing a device}{
 
 \code{"auto"} takes the first GPU only if it is a hardware one and a training step on 32 samples has
@@ -60,9 +73,10 @@ the CPU than a round trip to a GPU does. A model never follows or changes \code{
 
 \section{Differences from PyTorch}{
 
-Binary cross-entropy keeps probabilities 1e-7 away from 0 and 1, for the loss and its gradient;
-PyTorch bounds the logarithm by -100. The categorical one takes infinite logits as
-\code{\link[=ag_softmax_cross_entropy_loss]{ag_softmax_cross_entropy_loss()}} does. In \code{"mae"}, an error of \code{NaN} has the gradient \code{NaN}.
+Binary cross-entropy after a sigmoid is \code{BCEWithLogitsLoss}. Other probabilities are kept 1e-7
+away from 0 and 1; PyTorch bounds the logarithm by -100.
+The categorical one takes infinite logits as \code{\link[=ag_softmax_cross_entropy_loss]{ag_softmax_cross_entropy_loss()}} does. In \code{"mae"},
+an error of \code{NaN} has the gradient \code{NaN}.
 }
 
 \examples{

@@ -46,10 +46,12 @@ ggml_fit(model, ...)
 
 \item{...}{With a \code{generator}, further arguments of \code{\link[=ggml_fit_generator]{ggml_fit_generator()}}.}
 
-\item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list.}
+\item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list,
+by position or by name. The model keeps the names of the columns, and matches later data by them.}
 
-\item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. For
-several outputs, a list, by position or by name; anything else is for the last output alone.}
+\item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
+columns are matched by name too. For several outputs, a list, by position or by name; anything
+else is for the last output alone.}
 
 \item{epochs}{The number of passes over the data.}
 
@@ -82,12 +84,14 @@ The trained model, invisibly. Its \verb{$history} covers this fit: see
 \code{\link[=ggml_training_history]{ggml_training_history()}}.
 }
 \description{
-Trains on every row, with a last short batch if need be. The data is checked first, and copied to
+Trains on every row, with a last short batch if need be; under batch normalization a single last
+row joins the batch before. The data is checked first, and copied to
 the model's device once, in single precision; each step is then one call into the engine.
 }
 \details{
 A fit continues from the model's weights, or draws them from R's generator if it has none, so
-\code{\link[=set.seed]{set.seed()}} repeats it. An interrupt ends it with a warning, and gives the model so far.
+\code{\link[=set.seed]{set.seed()}} repeats it. An interrupt ends it with a warning, and gives the model so far. So
+does a loss that is not finite, and the warning says in which batch.
 }
 \examples{
 set.seed(1)

@@ -58,8 +58,8 @@ The changed model.
 }
 \description{
 Frozen weights are neither updated nor decayed. Frozen statistics make a batch normalization
-layer of a sequential model use its stored mean and variance in training too, and keep them;
-its \code{gamma} and \code{beta} still learn unless they are frozen as well.
+layer use its stored mean and variance in training too, and keep them; its
+\code{gamma} and \code{beta} still learn unless they are frozen as well.
 }
 \examples{
 summary(ggml_freeze_weights(ggml_default_mlp(4, 3), layer_names = "dense_1"))

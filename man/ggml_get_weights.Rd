@@ -13,7 +13,8 @@ ggml_set_weights(model, weights)
 \item{model}{A compiled model.}
 
 \item{weights}{A list like that from \code{ggml_get_weights()}. It may leave out layers and weights,
-and give a weight as a flat vector.}
+and give a weight as a flat vector. A functional model's batch normalization that gets \code{gamma}
+and \code{beta} but no running statistics becomes the RMS norm: see \code{\link[=ggml_layer_batch_norm]{ggml_layer_batch_norm()}}.}
 }
 \value{
 \code{ggml_get_weights()} gives a named list of arrays for each layer that has weights, under
@@ -24,8 +25,8 @@ Weights are column-major arrays: a dense layer's \code{weight} is \verb{[inputs,
 is \verb{[width, height, channels, filters]}, and an embedding is \verb{[dim, vocab_size]}.
 }
 \details{
-A model that was never fitted shows the provisional weights that it predicts with. Its first fit
-draws new ones, unless they have been set.
+A model that was never fitted shows provisional weights. It predicts with those, and warns that
+it does. Its first fit draws new ones, unless they have been set.
 }
 \examples{
 model <- ggml_model_sequential() |>

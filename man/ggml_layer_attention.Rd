@@ -46,7 +46,8 @@ ggml_layer_transformer_block(
 
 \item{context}{A node that gives the keys and values; by default \code{x}.}
 
-\item{mask}{A node \code{c(T_query, T_key)} that is added to the scores of every head.}
+\item{mask}{A node \code{c(T_query, T_key)}, for every head. Logical data says where a query may
+attend, and numbers are added to the scores. A query that may attend nowhere gives 0.}
 
 \item{rope, rope_base}{Whether to rotate pairs of features of the queries and keys by their
 position, and the base of the rotations' wavelengths.}
@@ -69,7 +70,7 @@ A node.
 }
 \description{
 Multi-head attention on sequences \code{c(T, d_model)}. A transformer block is shorthand for
-\code{h = x + attention(norm(x))} and then \code{h + dense(dense(norm(h)))}, with stochastic dropout on
+\code{h = x + attention(norm(x))} and then \code{h + dense(dense(norm(h)))}, with dropout on
 both branches.
 }
 \examples{

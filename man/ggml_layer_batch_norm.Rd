@@ -16,7 +16,7 @@ ggml_layer_layer_norm(model, eps = 1e-05, name = NULL, trainable = TRUE)
 ggml_layer_dropout(
   model,
   rate,
-  stochastic = FALSE,
+  stochastic = TRUE,
   name = NULL,
   trainable = FALSE
 )
@@ -32,8 +32,8 @@ ggml_layer_dropout(
 
 \item{rate}{The share that is dropped while training.}
 
-\item{stochastic}{If \code{TRUE}, each batch gets a random mask and the rest is scaled up, which is
-the usual dropout. The default only multiplies by \code{1 - rate} while training.}
+\item{stochastic}{Whether each batch gets a random mask, and the rest is scaled up to keep the
+mean. \code{FALSE} gives only that mean, which is the input itself.}
 }
 \value{
 The longer model, or a new node.
@@ -43,14 +43,16 @@ Each norm ends with a scale \code{gamma} and a shift \code{beta} for each featur
 layer norms take their statistics over the features, or over the width of an image.
 }
 \details{
-In a sequential model, batch normalization uses each channel's statistics over the batch while
-training. It predicts with their exact values over 1024 training rows, which a fit measures when
-it ends and before it validates. \strong{In a functional model it is the RMS norm}, as saved models
-expect.
+Batch normalization uses each channel's statistics over the batch while training, so it needs
+more than one value in a batch. It predicts with their values over all the training rows, which a
+fit measures when it ends; before it validates, it measures them on up to 8192.
+
+In release 0.9.0 and the CRAN package, a functional model's batch normalization was the RMS norm.
+Weights from there have no running statistics, and a layer that gets such weights is still that.
 }
 \examples{
 ggml_model_sequential() |>
   ggml_layer_dense(8, input_shape = 4) |>
   ggml_layer_batch_norm() |>
-  ggml_layer_dropout(0.2, stochastic = TRUE)
+  ggml_layer_dropout(0.2)
 }

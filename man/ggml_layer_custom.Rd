@@ -7,9 +7,8 @@
 ggml_layer_custom(forward, name = NULL, output_shape = NULL)
 }
 \arguments{
-\item{forward}{A function of \verb{(ctx, x)}. \code{x} is a tensor \verb{[prod(shape), batch]} in storage order,
-and \code{ctx} a list of the \code{input_shape} and whether the model is \code{training}. It may use any
-\verb{ag_*} function that can be recorded, and is differentiated. It has no weights.}
+\item{forward}{A function of \verb{(ctx, x)}. \code{ctx$input_shape} is the shape of a sample, and
+\code{ctx$training} says whether the model is training.}
 
 \item{name}{The layer's name.}
 
@@ -19,7 +18,14 @@ and \code{ctx} a list of the \code{input_shape} and whether the model is \code{t
 A function of a node or a sequential model, and of a \code{name}, which adds the layer.
 }
 \description{
-A layer from your own function
+\code{forward} is differentiated, and has no weights. It may be written in either of two ways:
+\itemize{
+\item With operators and any \verb{ag_*} function that can be recorded. \code{x} is then a tensor
+\verb{[prod(shape), batch]} in storage order.
+\item With \link[=ggml_add]{low-level ops}, such as \code{ggml_sqr(ctx, x)}. To those, \code{ctx} is a context, and
+\code{x} has the shape's axes in storage order and then the samples. They take the results of \verb{ag_*}
+functions too, but not the other way round.
+}
 }
 \examples{
 layer_softplus <- ggml_layer_custom(function(ctx, x) ag_softplus(x))

@@ -17,7 +17,8 @@ nn_topo_sort(outputs)
 
 \item{shape}{The shape of one sample: see \code{\link[=ggml_model_sequential]{ggml_model_sequential()}}.}
 
-\item{name}{The node's name. Those of outputs label losses, labels and the history.}
+\item{name}{The node's name. Lists of data are matched to inputs and outputs by it, and that of
+an output labels the history.}
 
 \item{dtype}{\code{"float32"}, or \code{"int32"} for whole numbers such as token indices.}
 }

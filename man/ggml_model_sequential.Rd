@@ -35,8 +35,7 @@ ggml_default_mlp(
 
 \item{activation}{Their activation: see \code{\link[=ggml_layer_dense]{ggml_layer_dense()}}.}
 
-\item{dropout}{The rate of a \code{\link[=ggml_layer_dropout]{ggml_layer_dropout()}} after each of them, which drops units at
-random (\code{stochastic = TRUE}); 0 leaves those out.}
+\item{dropout}{The rate of a \code{\link[=ggml_layer_dropout]{ggml_layer_dropout()}} after each of them; 0 leaves those out.}
 }
 \value{
 A model that is not compiled. \code{ggml_get_layer()} gives a layer, which is a list.

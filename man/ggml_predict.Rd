@@ -8,7 +8,15 @@
 \usage{
 ggml_predict(model, ...)
 
-\method{ggml_predict}{ggml_sequential_model}(model, x, batch_size = 32L, matmul_precision = NULL, ...)
+\method{ggml_predict}{ggml_sequential_model}(
+  model,
+  x,
+  batch_size = 32L,
+  matmul_precision = NULL,
+  ...,
+  newdata,
+  type = "response"
+)
 
 ggml_predict_classes(model, x, batch_size = 32L)
 }
@@ -17,24 +25,38 @@ ggml_predict_classes(model, x, batch_size = 32L)
 
 \item{...}{Not used.}
 
-\item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list.}
+\item{x, newdata}{A matrix, array or data frame with one sample in each row; for several inputs, a
+list, by position or by name.}
 
 \item{batch_size}{How many rows to compute at once.}
 
 \item{matmul_precision}{\code{"default"} or \code{"f32"}. \code{NULL} is the model's \code{predict_precision}.}
+
+\item{type}{\code{"response"} for the model's outputs, which is also called \code{"raw"} and \code{"numeric"};
+\code{"prob"} for probabilities, also from logits; or \code{"class"}, as \code{ggml_predict_classes()}.}
 }
 \value{
 A matrix with a row for each sample, in which an output that is not flat is in storage
 order; for several outputs, a list of them. After a fit on a factor, its levels name the
 columns.
-
-\code{ggml_predict_classes()} gives each row's first largest column, counted from 1, or after a fit
-on a factor, a factor.
 }
 \description{
 Every row is predicted, whatever the batch size. If the model was fitted on named columns, those
-of a data frame are matched by name, and others are ignored.
+of \code{x} are matched by name, and others are ignored. Weights that were never fitted or set give a
+warning.
 }
+\section{Classes}{
+\tabular{ll}{
+   the output \tab \code{ggml_predict_classes()} gives \cr
+   fitted on a factor \tab a factor \cr
+   one class among several \tab each row's first largest column, counted from 1 \cr
+   a class at each step of a sequence \tab a matrix of those, with a column for each step \cr
+   one sigmoid \tab 0 or 1, as it is above 0.5 \cr
+   several labels at once \tab a matrix of 0 and 1 \cr
+   one number \tab an error \cr
+}
+}
+
 \examples{
 model <- ggml_compile(ggml_default_mlp(4, 3), learning_rate = 0.01) |>
   ggml_fit(iris[1:4], iris$Species, epochs = 10, verbose = 0)

@@ -26,7 +26,8 @@ ggml_load_weights(model, path)
 The model, invisibly.
 }
 \description{
-A file is an RDS file of plain lists. It replaces any earlier one only once it is complete.
+A file is an RDS file of plain lists. It replaces any earlier one only once it is complete, and
+a model whose training has diverged is refused.
 }
 \details{
 \code{ggml_save_model()} writes the layers, their weights, the compiled settings, the names of columns

@@ -45,7 +45,8 @@ weights.
 \item \verb{$model()} gives a model with the present weights.
 \item \verb{$snapshot()} gives such a model too, but one that \verb{$update_target(target, tau = 1)} can move
 \strong{in place} to \code{tau * current + (1 - tau) * target}. Running statistics are copied whole.
-\item \verb{$calibrate_bn(x)} sets batch normalization's statistics from up to 1024 rows.
+\item \verb{$calibrate_bn(x)} measures batch normalization's statistics on \code{x}. Steps only move them a
+tenth of the way to each batch's.
 \item \verb{$set_lr(lr)} sets the learning rate, and \verb{$n_steps()} counts the calls of \verb{$step()}.
 \item \verb{$free()} releases the trainer without waiting for the garbage collector, as
 \code{ggml_snapshot_free()} does a snapshot and all its copies.

@@ -86,7 +86,8 @@ rate: from \code{max_momentum} to \code{base_momentum} and back.}
 \value{
 An environment. \verb{$step()} sets the rate and gives it invisibly, and \verb{$get_lr()} reads it.
 The arguments are fields, and \verb{$lr_max} is the initial rate. \code{k} is in \verb{$last_epoch} for the
-first two schedulers and in \verb{$last_step} for the others; assign it to resume a schedule.
+first two schedulers and in \verb{$last_step} for the others. To resume, make the optimizer and the
+scheduler as at the start, and assign \code{k}: that sets the rate too.
 }
 \description{
 A scheduler sets its optimizer's \verb{$lr} at each call of \verb{$step()}. A step from \code{\link[=ag_capture_step]{ag_capture_step()}}

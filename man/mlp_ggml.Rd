@@ -43,7 +43,7 @@ ggmlr_parsnip_fit_regr(
   ...
 )
 
-\method{predict}{ggmlr_parsnip_model}(object, new_data, type = "class", ...)
+\method{predict}{ggmlr_parsnip_model}(object, new_data, type = "class", ..., newdata)
 }
 \arguments{
 \item{x}{A matrix or data frame of numbers or logicals, without missing values.}
@@ -78,7 +78,7 @@ progress bar.}
 
 \item{object}{A result of these functions.}
 
-\item{new_data}{A matrix or data frame. Its columns are chosen by name, if it has names.}
+\item{new_data, newdata}{A matrix or data frame, whose columns are chosen by name if it has any.}
 
 \item{type}{\code{"class"} or \code{"prob"}; a regression ignores it.}
 }

@@ -56,7 +56,8 @@ each member.}
 
 \item{momentum}{The share of the previous direction that is kept.}
 
-\item{accumulate_steps}{How many calls of \verb{$step()} make one update.}
+\item{accumulate_steps}{How many calls of \verb{$step()} make one update. Each call's gradient counts
+once, whether or not \verb{$zero_grad()} follows it.}
 
 \item{average}{Whether that update takes the mean of their gradients, or the sum.}
 
@@ -75,13 +76,14 @@ An optimizer.
 \description{
 An optimizer is an environment. Every hyperparameter is a field that can be assigned, and is read
 at each step, also by a step from \code{\link[=ag_capture_step]{ag_capture_step()}}. With weights stored in half precision,
-Adam and RMSprop keep an f32 copy of each, so that small steps add up.
+it keeps an f32 copy of each, so that small steps add up.
 }
 \section{Methods}{
 
 \itemize{
 \item \verb{$step(grads = NULL)} updates from the result of \code{\link[=backward]{backward()}}, or else from each \verb{$grad}. It
-skips a parameter that has no gradient, and invisibly gives whether it updated.
+skips a parameter that has no gradient, warns if none has one, and invisibly gives whether it
+updated.
 \item \verb{$zero_grad()} clears every \verb{$grad} and drops the tape.
 \item \verb{$state()} gives a plain list, and \verb{$load_state(state)} restores it, so that training continues
 exactly. Hyperparameters are not restored: if they differ, it warns with the class

@@ -17,7 +17,14 @@ captured function can record ranges such as \code{x[2:3, ]}.
 }
 }
 \details{
-\code{dim()}, \code{length()}, \code{as.matrix()} and \code{as.numeric()} give plain R values.
+\code{dim()}, \code{length()}, \code{as.matrix()} and \code{as.numeric()} give plain R values, without a gradient. So
+do \code{is.na()}, \code{is.finite()} and their kin, except in a recording, where they give tensors.
+
+R's other functions, such as \code{sd()} or \code{solve()}, work on a tensor's values if they can read
+them. On a tape that would cut the gradient, so there it is an error that says what to use.
+
+A plain vector is a column. Beside a row of the same length it would broadcast to every pair,
+which gives a warning: write \code{t(v)}, or \code{matrix(v)} if that is meant.
 }
 \section{Differences from PyTorch}{
 

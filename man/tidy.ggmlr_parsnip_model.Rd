@@ -16,8 +16,6 @@
 \item{x}{A fit of \link[=mlp_ggml]{the parsnip engine}.}
 
 \item{...}{Not used.}
-
-\item{new_data}{A matrix or data frame. Its columns are chosen by name, if it has names.}
 }
 \value{
 A tibble.

@@ -142,7 +142,9 @@ expect_torch_case <- function(case, stored, differences, captures, is_pointwise 
   references <- stored$case[[name]]
   runs <- lapply(seq_along(references) - 1L, \(i) lapply(given, \(x) x[[i %% length(x) + 1L]]))
   variables <- intersect(names(given), names(stored$variable))
-  outcomes <- tryCatch(case_outcomes(case, runs, variables, captures), error = conditionMessage)
+  outcomes <- tryCatch(error = conditionMessage, { # the runs have NaN and infinities on purpose
+    muffled(c("diverged", "no_gradient", "monitor"), case_outcomes(case, runs, variables, captures))
+  })
   if (is.character(outcomes)) {
     return(fail(paste(deparse1(case), "stopped:", outcomes)))
   }

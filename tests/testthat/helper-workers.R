@@ -36,7 +36,8 @@ travellers <- in_script({
   compiled <- function() {
     backend <- if (ag_default_device() == "gpu") "vulkan" else "cpu"
     model <- ggml_default_mlp(3, 1, "regr", hidden_layers = 4)
-    suppressMessages(ggml_compile(model, loss = "mse", metrics = NULL, backend = backend))
+    model <- suppressMessages(ggml_compile(model, loss = "mse", metrics = NULL, backend = backend))
+    ggml_set_weights(model, ggml_get_weights(model))
   }
   fit_again <- function(model) ggmlR::ggml_fit(model, rows, rows[, 1], batch_size = 4, verbose = 0)
   list(

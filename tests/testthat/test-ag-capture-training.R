@@ -71,7 +71,7 @@ test_on(real_devices, "a repeat stops training at the first norm that is not fin
       left$data <- left - 1
     }
   })
-  expect_error(ag_capture_repeat(f, 10), "update was not applied")
+  expect_error(muffled("diverged", ag_capture_repeat(f, 10)), "update was not applied")
   expect_identical(optimizer$t, 7L)
   expect_equal(as.double(w), -0.7, tolerance = 1e-5)
   left$data <- 5

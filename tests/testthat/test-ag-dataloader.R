@@ -39,7 +39,10 @@ test_on("cpu", "a loader describes itself, and may have no batch at all", {
   loader <- ag_dataloader(matrix(0, 2, 32), batch_size = 8)
   expect_prints(loader, "ag_dataloader | n=32 | batch_size=8 | n_batches=4 | shuffle=TRUE")
   expect_identical(c(loader$n, loader$batch_size, loader$n_batches()), c(32L, 8L, 4L))
-  for (columns in c(0, 31)) expect_identical(ag_dataloader(matrix(0, 2, columns))$epoch(), list())
+  for (columns in c(0, 31)) {
+    expect_warning(loader <- ag_dataloader(matrix(0, 2, columns)), "there is no batch")
+    expect_identical(loader$epoch(), list())
+  }
 })
 
 test_on("cpu", "bad data is refused before any draw", {

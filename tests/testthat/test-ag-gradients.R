@@ -3,9 +3,9 @@ with_gradients <- function(...) {
   gradients <- list(...)
   params <- lapply(gradients, \(gradient) ag_param(numeric(max(1L, length(gradient)))))
   reached <- lengths(gradients) > 0L
-  grads <- backward(with_grad_tape({
+  grads <- muffled("diverged", backward(with_grad_tape({
     Reduce(`+`, Map(\(w, gradient) sum(w * gradient), params[reached], gradients[reached]))
-  }))
+  })))
   list(params = params, grads = grads, read = \(name) grads[[as.character(params[[name]]$id)]])
 }
 
@@ -86,6 +86,7 @@ test_on(real_devices, "clip_grad_value can be recorded, and keeps NaN and member
     largest
   })
   train(x = array(0, c(3, 1, 2)))
-  expect_close(train(x = array(c(3, -0.5, -Inf, NaN, -2, 0), c(3, 1, 2))), c(3, 2))
+  largest <- muffled("diverged", train(x = array(c(3, -0.5, -Inf, NaN, -2, 0), c(3, 1, 2))))
+  expect_close(largest, c(3, 2))
   expect_close(w, c(-1, 0.5, 1, NaN, 1, 0))
 })

@@ -31,7 +31,8 @@ test_op(
 test_op("ag_take_cols", \(x) ag_take_cols(x, c(3, 0, 3)), \(x) x[, c(4, 1, 4)], captured = "cpu")
 
 test_on(real_devices, "the Huber loss of an infinite error has a finite gradient", {
-  expect_identical(gradient_at(\(x) ag_huber_loss(x, 0, 2, "sum"), c(Inf, -Inf)), matrix(c(2, -2)))
+  slopes <- muffled("diverged", gradient_at(\(x) ag_huber_loss(x, 0, 2, "sum"), c(Inf, -Inf)))
+  expect_identical(slopes, matrix(c(2, -2)))
 })
 
 test_on(real_devices, "equal values have a deviation and gradient of 0", {

@@ -44,7 +44,7 @@ test_on("cpu", "the state is the stated plain list", {
 test_on("cpu", "a state from within a window warns, and keeps its count", {
   make <- \() optimizer_sgd(list(ag_param(1)), accumulate_steps = 3)
   optimizer <- make()
-  optimizer$step()
+  muffled("no_gradient", optimizer$step())
   expect_warning(state <- optimizer$state(), "mid-accumulation")
   other <- make()
   other$load_state(state)

@@ -144,6 +144,6 @@ test_on("cpu", "bad settings are refused", {
   expect_refusal(optimizer_adam(list(1)), "params must be")
   optimizer <- optimizer_adam(params)
   optimizer$lr <- NA
-  expect_refusal(optimizer$step(), "lr must be")
+  expect_refusal(muffled("no_gradient", optimizer$step()), "lr must be")
   expect_identical(optimizer$t, 0L)
 })

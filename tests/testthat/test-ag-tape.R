@@ -21,14 +21,14 @@ test_on(all_devices, "backward gives this call's gradients and adds them to $gra
 
 test_on(all_devices, "a loss that is not on the current tape gives no gradient", {
   w <- ag_param(1)
-  expect_length(backward(ag_sum(w)), 0L)
+  expect_warning(expect_length(backward(ag_sum(w)), 0L), "has no gradient")
   earlier <- with_grad_tape(ag_sum(w))
   later <- with_grad_tape(ag_sum(w))
-  expect_length(backward(earlier), 0L)
+  expect_warning(expect_length(backward(earlier), 0L), "has no gradient")
   optimizer_sgd(list(w))$zero_grad()
-  expect_length(backward(later), 0L)
+  expect_warning(expect_length(backward(later), 0L), "has no gradient")
   expect_error(with_grad_tape(stop("broken")), "broken")
-  expect_length(backward(ag_sum(w)), 0L)
+  expect_warning(expect_length(backward(ag_sum(w)), 0L), "has no gradient")
   expect_null(w$grad)
 })
 

@@ -78,6 +78,7 @@ test_that("everything is checked before anything is written", {
     "shape mismatch" = ag_hard_update(list(a, b), list(b, ag_param(1:2))),
     "running statistics" = ag_hard_update(normalized, list(params = normalized$parameters))
   )
-  Map(\(call, text) expect_refusal(eval(call), text), refusals, names(refusals))
+  refused <- \(call, text) expect_refusal(muffled("no_effect", eval(call)), text)
+  Map(refused, refusals, names(refusals))
   expect_close(a, 1)
 })

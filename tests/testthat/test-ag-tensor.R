@@ -68,7 +68,7 @@ test_on(real_devices, "$grad and $requires_grad can be assigned", {
   expect_refusal(w$grad <- diag(2), "2 x 2", "2 x 1")
   w$grad <- NULL
   w$requires_grad <- FALSE
-  backward(with_grad_tape(ag_sum(w)))
+  muffled("no_gradient", backward(with_grad_tape(ag_sum(w))))
   expect_null(ag_grad(w))
 })
 

@@ -30,7 +30,7 @@ run_c <- function(paths, inputs, edit = identity) {
   readBin(files[4L], "double", 1e5, size = 4L)
 }
 
-cases <- withr::with_seed(1, export_cases())
+cases <- withr::with_seed(1, muffled(c("untrained", "pairing"), export_cases()))
 
 test_on("cpu", "the C compiles without a warning and gives the engine's results", {
   grid <- expand.grid(name = names(cases), batch = c(1, 3), stringsAsFactors = FALSE)
@@ -120,11 +120,12 @@ test_on("fast", "what cannot be exported is refused, and the file is kept", {
   optimizer <- optimizer_sgd(list(weight))
   backward(with_grad_tape(weight * 3))
   buffer <- ag_buffer(1, 2)
+  normalized <- ag_batch_norm(1)
   refusals <- list(
     "draws random numbers" = ag_dropout(0.5)$forward,
     "draws random numbers" = \(x) x * stats::runif(1),
     "draws random numbers" = \(x) x + ag_rand(ag_key(), "normal", c(1, 1)),
-    "writes to a tensor" = ag_batch_norm(1)$forward,
+    "writes to a tensor" = \(x) normalized$forward(cbind(x, x)),
     "writes to a tensor" = \(x) ag_set_rows(buffer, x, x),
     "training step" = ag_capture_step(\(x) x * weight, optimizer = optimizer),
     "that trains" = \(x) backward(with_grad_tape(x * weight)),

@@ -42,12 +42,12 @@ test_on(on, "each allocation in turn fails, and nothing is lost or leaks", {
 
 test_on(real_devices, "a result that no memory can hold is refused at once", {
   column <- ag_tensor(double(2^22))
-  expect_refusal(column + t(column), "MB", class = "ggmlR_error_memory")
+  expect_refusal(t(t(column)) + t(column), "MB", class = "ggmlR_error_memory")
   expect_refusal(ag_buffer(2^22, 2^22), "MB", class = "ggmlR_error_memory")
   if (device != "cpu") {
     outer_sum <- ag_capture(\(x) sum(ag_softmax(x + t(x))))
-    expect_refusal(outer_sum(x = double(2^22)), "MB", class = "ggmlR_error_memory")
-    expect_close(outer_sum(x = 1:2), 2)
+    expect_refusal(outer_sum(x = matrix(0, 2^22)), "MB", class = "ggmlR_error_memory")
+    expect_close(outer_sum(x = matrix(1:2)), 2)
   }
 })
 

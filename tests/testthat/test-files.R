@@ -70,3 +70,33 @@ test_that("files of every compression are read", {
     expect_identical(read_saved(path), 1:3)
   }
 })
+
+test_that("a link stays a link, and a pipe is refused", {
+  skip_on_os("windows")
+  withr::local_dir(withr::local_tempdir())
+  dir.create("runs")
+  file.symlink(c("runs/latest", "model"), c("link", "runs/latest"))
+  save_atomically(1, "link")
+  expect_identical(readRDS("runs/model"), 1)
+  expect_identical(Sys.readlink(c("link", "runs/latest")), c("runs/latest", "model"))
+  close(fifo("pipe", "w+"))
+  expect_refusal(save_atomically(1, "pipe"), "not a regular file")
+})
+
+test_that("what a killed save left goes at the next, but not what a running one has", {
+  skip_on_os("windows")
+  folder <- withr::local_tempdir()
+  contents <- \() dir(folder, all.files = TRUE, no.. = TRUE)
+  die <- function(folder) {
+    kill <- \(partial) tools::pskill(Sys.getpid(), tools::SIGKILL)
+    getFromNamespace("write_atomically", "ggmlR")(file.path(folder, "first"), kill)
+  }
+  expect_error(in_new_process(die, folder), "status")
+  expect_gt(length(contents()), 0L)
+  write_atomically(file.path(folder, "second"), function(partial) {
+    writeLines("whole", partial)
+    save_atomically(1, file.path(folder, "third"))
+  })
+  expect_identical(contents(), c("second", "third"))
+  expect_identical(readLines(file.path(folder, "second")), "whole")
+})

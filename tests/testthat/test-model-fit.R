@@ -75,7 +75,7 @@ test_seeded("without shuffling, the last rows validate", {
   errors <- rowMeans((ggml_predict(model, x) - y)^2)
   for (size in c(4, 5)) {
     fitted <- quiet_fit(model, x, y, batch_size = size, validation_split = 0.3, shuffle = FALSE)
-    expect_near(fitted$history$val_loss, mean(errors[if (size == 4) 8:10 else 6:10]))
+    expect_near(fitted$history$val_loss, mean(errors[8:10]))
   }
 })
 
@@ -178,7 +178,7 @@ test_seeded("frozen weights are neither updated nor decayed", {
     }
     expect_identical(moved(frozen), c(FALSE, TRUE))
     expect_identical(moved(ggml_unfreeze_weights(frozen)), c(TRUE, TRUE))
-    expect_identical(moved(ggml_freeze_weights(model)), c(FALSE, FALSE))
+    expect_identical(muffled("no_effect", moved(ggml_freeze_weights(model))), c(FALSE, FALSE))
     expect_refusal(ggml_freeze_weights(model, layer_names = "x"), "No layers found with names")
   }
   expect_refusal(ggml_freeze_weights(small_mlp(), 2, 3), "Invalid range")

@@ -31,7 +31,7 @@ expect_model <- function(model, x, reference, backend) {
     moved <- Map(\(a, b) Map(\(a, b) a + shift * b, a, b), weights, direction)
     mean((predict_in_r(moved) - y)^2)
   }
-  gradient <- flat_weights(model) - flat_weights(quiet_fit(model, x, y))
+  gradient <- flat_weights(model) - flat_weights(muffled("pairing", quiet_fit(model, x, y)))
   expect_near(sum(gradient * unlist(direction)), (loss_at(1e-6) - loss_at(-1e-6)) / 2e-6, 2e-4)
 }
 
@@ -140,7 +140,7 @@ test_layer("layer_norm", c(2, 4), ggml_layer_layer_norm, on_gpu = TRUE, function
   t(t(centered / sqrt(rowMeans(centered^2) + 1e-5)) * w$gamma + w$beta)
 })
 
-test_layer("a functional batch_norm on an image", 2:4, ggml_layer_batch_norm, function(x, w) {
+test_layer("rms_norm on an image", 2:4, ggml_layer_rms_norm, function(x, w) {
   scaled <- sweep(x, c(1, 3), sqrt(apply(x^2, c(1, 3), mean) + 1e-5), "/")
   scaled * rep(w$gamma, each = 6) + rep(w$beta, each = 6)
 })
@@ -232,7 +232,7 @@ test_backends("dropout acts only in training, with a new mask for each batch", {
     trainer <- ggml_trainer(model, 50)
     c(trainer$eval(ones, 0 * ones), replicate(3, trainer$step(ones, 0 * ones)))
   }
-  expect_near(losses_with(FALSE), c(1, 0.75, 0.75, 0.75))
+  expect_near(losses_with(FALSE), rep(1, 4))
   random <- losses_with(TRUE)
   expect_near(random, rep(1, 4), 0.05)
   expect_length(unique(random), 4L)
@@ -282,4 +282,37 @@ test_seeded("wrong settings and shapes are refused, with the layer's name", {
     x <- list(samples(1, 4), samples(1, 3, 4))
     expect_refusal(ggml_predict(model, x), text, outputs[[text]]$config$name)
   }
+})
+
+test_layer(
+  "a custom layer of low-level ops", c(2, 3),
+  ggml_layer_custom(output_shape = c(2, 1), function(ctx, x) {
+    product <- ggml_mul(ctx, ggml_sqr(ctx, x), ggml_reshape_3d(ctx, ag_tanh(x), 3, 2, ncol(x)))
+    ggml_sum_rows(ctx, ggml_add1(ctx, product, ggml_new_f32(ctx, 2)))
+  }),
+  \(x, w) matrix(rowSums(x^2 * tanh(x) + 2)),
+  on_gpu = TRUE
+)
+
+test_backends("a logical mask hides keys, in a fit too, and numbers that look like one warn", {
+  inputs <- list(ggml_input(c(3, 2)), ggml_input(c(3, 3)))
+  attended <- ggml_layer_attention(list(mask = inputs[[2]], query = inputs[[1]]), 2, bias = FALSE)
+  model <- with_random_weights(compiled(ggml_model(inputs, attended), backend = backend))
+  x <- samples(2, 3, 2)
+  allowed <- aperm(array(cbind(c(TRUE, TRUE, FALSE), c(FALSE, TRUE, FALSE), FALSE), c(3, 3, 2)), c(3, 1, 2))
+  masked <- predict(model, list(x, allowed))
+  expect_near(masked, predict(model, list(x, log(allowed))))
+  expect_near(masked[, 5:6], matrix(0, 2, 2))
+  x[, 3, ] <- 99
+  expect_near(quiet_fit(model, list(x, allowed), masked)$history$train_loss, 0)
+  expect_warning(predict(model, list(x, allowed + 0)), "hides nothing")
+  expect_refusal(ggml_layer_attention(inputs, 2, context = inputs[[1]]), "context is given twice")
+})
+
+test_seeded("dropout drops units by default, and a graph may be of any depth", {
+  layer <- ggml_as_layer(compiled(ggml_layer_dropout(starting_with(400), 0.5)))
+  expect_setequal(as.numeric(layer$forward(rep(1, 400))), c(0, 2))
+  input <- ggml_input(1)
+  deep <- Reduce(\(node, i) ggml_layer_flatten(node), 1:3000, input)
+  expect_near(predict(compiled(ggml_model(input, deep)), 7), 7)
 })

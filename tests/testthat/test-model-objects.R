@@ -45,22 +45,26 @@ test_seeded("\"auto\" takes only a hardware GPU, and only for a large network", 
 
 test_seeded("a model that was never fitted keeps its predictions, and takes assigned weights", {
   model <- compiled(ggml_layer_dense(starting_with(2), 2))
-  first <- ggml_predict(model, diag(2))
+  expect_warning(first <- ggml_predict(model, diag(2)), "never fitted or set")
   assigned <- model
   assigned$layers[[1]]$weights_data <- list(weight = 1:4, bias = c(0, 10))
   expect_identical(ggml_predict(assigned, diag(2)), matrix(c(1, 2, 13, 14), 2))
-  expect_identical(ggml_predict(model, diag(2)), first)
-  expect_identical(ggml_predict(unserialize(serialize(model, NULL)), diag(2)), first)
+  for (same in list(model, unserialize(serialize(model, NULL)))) {
+    expect_warning(expect_identical(ggml_predict(same, diag(2)), first), "never fitted or set")
+  }
   expect_refusal(ggml_set_weights(model, list(dense_2 = list())), "dense_2", "dense_1")
   expect_refusal(ggml_set_weights(model, list(dense_1 = list(bias = 1))), "the layer expects")
 })
 
 test_that("the network that a model predicts with goes when the model does", {
-  invisible(gc())
-  before <- length(ls(ggmlR:::kept_networks))
-  local(ggml_predict(compiled(small_mlp()), diag(3)))
-  invisible(gc())
-  expect_lte(length(ls(ggmlR:::kept_networks)), before)
+  is_gone <- FALSE
+  local({
+    # The layer's function holds this frame, and so the model.
+    model <- with_random_weights(compiled(ggml_layer_custom(\(ctx, x) 2 * x)(small_mlp())))
+    reg.finalizer(predicting_network(model), \(network) is_gone <<- TRUE)
+  })
+  replicate(3L, gc())
+  expect_true(is_gone)
 })
 
 test_on(real_devices, "a model is a layer on a tape and in a capture", {

@@ -202,7 +202,7 @@ layer_cases <- c(
   linear ~ model(rows, 4, ggml_apply, ggml_dense(2)),
   same_conv ~ model(images, image, ggml_apply, ggml_conv_2d_layer(1, 3, padding = "same")),
   sequence_conv ~ model(tokens, 3:4, ggml_apply, ggml_conv_1d_layer(2, 2)),
-  rms_layer ~ model(rows, 4, ggml_apply, ggml_batch_norm()), # as ?ggml_layer_batch_norm says
+  rms_layer ~ model(rows, 4, ggml_layer_rms_norm),
   embedding ~ model(picks, 3, ggml_apply, ggml_embedding(3, 2)),
   lstm_layer ~ model(tokens, 3:4, ggml_apply, ggml_lstm(2)),
   causal_multihead ~ model(tokens, 3:4, ggml_apply, ggml_attention(4, 2, causal = TRUE))
@@ -391,13 +391,12 @@ differences <- c(
     d_chances <- ((1 - labels) / p[, 2L] - labels / p[, 1L]) / 12
   },
   dropped_nan ~ (y <- 0),
-  blind_attention ~ (y <- rep(rowMeans(labels), 3L)),
   running_statistics ~ {
     y[5:8] <- 0.9 + (y[5:8] - 0.9) * 2 / 3
     y <- ifelse(is.finite(y), y, rep(0:1, each = 4L))
   },
   late_adam ~ (y[13:24] <- y[1:12] - 0.1 * sign(slopes[, 1L]) / 1.9 / (1.999^-0.5 + 1e-8)),
-  clip_norm ~ if (anyNA(steep)) y <- steep,
+  clip_norm ~ if (!all(is.finite(steep))) y <- steep,
   cosine_schedule ~ (y <- y[c(1L, 1:10, 10L, 10L)]),
   restarts ~ (y <- y[c(1L, 1:12)])
 )

@@ -96,7 +96,10 @@ not_tried <- list(
   "^Ops" = c("factor", "date", "frame")
 )
 
-only_refuse <- c("[<-.ag_tensor", "$<-.ag_buffer", "ggml_predict.default", "evaluate.default")
+only_refuse <- c(
+  paste0(c("[<-", "dim<-", "dimnames<-", "names<-", "aperm"), ".ag_tensor"), "$<-.ag_buffer",
+  "ggml_predict.default", "evaluate.default"
+)
 
 # Their results are objects whose methods have been tried already.
 give_no_new_kind <- "^ag_(train|eval|population|capture_(set|free))$|^ag_.*(load|update)"

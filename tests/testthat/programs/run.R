@@ -68,7 +68,10 @@ package_results <- function(program, way) {
   use_way(way)
   variables <- c(program["data"], extra_functions)
   if (way$way != "captured") variables$ag_capture <- uncaptured
-  lapply(eval(program$code, variables, asNamespace("ggmlR")), as.matrix)
+  # A random program may well diverge, or do nothing.
+  suppressWarnings(classes = "ggmlR_warning", {
+    lapply(eval(program$code, variables, asNamespace("ggmlR")), as.matrix)
+  })
 }
 
 reference_results <- function(precision, program) {
