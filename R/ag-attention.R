@@ -105,7 +105,8 @@ checked_mask <- function(mask, sizes) {
     stop_shape("mask is %s, not [seq_kv, seq_q], %dx%d", shape_text(mask), sizes[1L], sizes[2L])
   }
   if (is.logical(mask) && anyNA(mask)) stop_argument("mask contains NA")
-  is_at_hand <- !is_tensor(mask) || (mask$device == "cpu" && !mask$requires_grad && !modes()$recording)
+  is_at_hand <- !is_tensor(mask) ||
+    (mask$device == "cpu" && !mask$requires_grad && !modes()$recording)
   if (is_at_hand && !is_logical(mask)) warn_if_flags(range_and_flags(as.matrix(mask)), "mask")
   as_tensor(mask)
 }

@@ -40,7 +40,8 @@ r_caller <- function(frame) {
     frame <- parents[frame]
     if (!any(vapply(appliers, identical, NA, sys.function(frame)))) found <- c(frame, found)
   }
-  names <- vapply(found, \(frame) sub("[.]default$|^.*::", "", deparse(sys.call(frame)[[1L]])[1L]), "")
+  called <- vapply(found, \(frame) deparse(sys.call(frame)[[1L]])[1L], "")
+  names <- sub("[.]default$|^.*::", "", called)
   Find(\(name) !name %in% c("sapply", "Map", "FUN", "replicate", "Find", "Position"), names)
 }
 

@@ -124,7 +124,8 @@ train_once <- function(crew, optimizer, iteration, replicas, max_norm) {
   passes <- crew$ask("team_passes", weights, iteration, seeds)
   loss <- mean(vapply(passes, \(pass) mean(as.double(pass$loss)), 0))
   if (!is.finite(loss)) {
-    stop_argument("the loss is not finite in iteration %d: look at its items, or lower lr", iteration)
+    text <- "the loss is not finite in iteration %d: look at its items, or lower lr"
+    stop_argument(text, iteration)
   }
   muffled("diverged", with_place(crew$first$place, {
     grads <- mean_gradients(weights, passes)

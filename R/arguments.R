@@ -64,7 +64,8 @@ one_of <- function(value, choices, name = users_name(value)) {
   choices[found]
 }
 
-# As one_of(). The interface calls a GPU "gpu" in some places and "vulkan" in others; each takes both.
+# As one_of(). The interface calls a GPU "gpu" in some places and "vulkan" in others; each takes
+# both.
 one_device <- function(value, choices, name = users_name(value)) {
   is_gpu <- is_one_string(value) && value %in% gpu_names
   if (is_gpu) intersect(choices, gpu_names) else one_of(value, choices, name)
@@ -94,7 +95,8 @@ plain_numbers <- function(x) {
   halves[is.na(halves)] <- -2^31
   values <- halves[2L, ] * 2^32 + halves[1L, ] %% 2^32
   values[halves[2L, ] == -2^31 & halves[1L, ] == 0] <- NA
-  `attributes<-`(values, attributes(x)[intersect(c("dim", "dimnames", "names"), names(attributes(x)))])
+  kept <- intersect(c("dim", "dimnames", "names"), names(attributes(x)))
+  `attributes<-`(values, attributes(x)[kept])
 }
 
 # The engine calls this for anything but a plain vector, matrix or population's array.

@@ -15,7 +15,8 @@
 #' move to where they are next used, so a switch loses nothing but the digits that single precision
 #' cannot hold. Other tensors stay where they were made.
 #'
-#' @param device `"cpu"` or `"gpu"`. Wherever the package takes `"gpu"` or `"vulkan"`, it takes both.
+#' @param device `"cpu"` or `"gpu"`. Wherever the package takes `"gpu"` or `"vulkan"`, it takes
+#'   both.
 #' @param fast Whether the CPU computes in single precision and records captures. `NULL` follows
 #'   `options(ggmlR.fast = )`, which gives the fast CPU to scripts that do not ask for it.
 #' @param dtype How a GPU stores new tensors: `"f32"`, `"f16"` or `"bf16"`. Sums, gradients and

@@ -36,7 +36,13 @@ sliced <- function(x, axis, start, length) {
   axis_op("slice", "OP_SLICE", list(x), axis, start, length)
 }
 
-joined <- function(parts, axis, name = "concatenate") axis_op(name, "OP_CONCAT", parts, axis)
+# Thousands of parts are joined in groups: the gradient of each adds up the lengths before it.
+joined <- function(parts, axis, name = "concatenate") {
+  if (length(parts) > 1024L) {
+    parts <- lapply(split(parts, seq_along(parts) %/% 512L), joined, axis, name)
+  }
+  axis_op(name, "OP_CONCAT", parts, axis)
+}
 
 padded <- function(x, axis, before, after) {
   axis_op("pad", "OP_PAD", list(x), axis, before, before + sizes_of(x)[axis] + after)

@@ -21,7 +21,9 @@ append_to <- function(object, field, item) {
 object_in <- function(handle, kind) .Call(ffi_live_object, handle, kind)
 
 # The engine calls this for a handle that is not a live one of that kind.
-stand_in_or_refuse <- function(handle, kind) lent_object(handle, kind) %||% refuse_handle(handle, kind)
+stand_in_or_refuse <- function(handle, kind) {
+  lent_object(handle, kind) %||% refuse_handle(handle, kind)
+}
 
 refuse_handle <- function(handle, kind) {
   frame <- engine_caller()

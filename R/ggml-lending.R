@@ -4,7 +4,8 @@
 
 lending <- new.env(parent = emptyenv())
 
-# Gives `f(ctx, x)`, in which `x` has those `sizes` as a node. If that is a node, it gives its value.
+# Gives `f(ctx, x)`, in which `x` has those `sizes` as a node. If that is a node, it gives its
+# value.
 with_lent_context <- function(f, ctx, x, sizes) {
   before <- lending$loan
   on.exit(lending$loan <- before)

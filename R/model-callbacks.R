@@ -12,8 +12,8 @@
 #' * `model()`, which gives the model so far, for a checkpoint that a fit can resume from.
 #'
 #' The built-in callbacks start afresh in each fit, unless it is resumed. A fit that resumes from
-#' a checkpoint first runs the callbacks that came after the one that took it, so their order does not
-#' matter. The schedules act on the optimizer in use.
+#' a checkpoint first runs the callbacks that came after the one that took it, so their order does
+#' not matter. The schedules act on the optimizer in use.
 #'
 #' @param monitor The name of an entry of the history, or Keras's name for it, such as `"loss"` or
 #'   `"val_acc"`. If it is missing, the callback warns and does nothing.
@@ -149,7 +149,9 @@ plateau_judge <- function(monitor, patience, min_delta, mode) {
 monitored_key <- function(monitor, keys) {
   plain <- function(names) {
     endings <- c(acc = "accuracy", mean_absolute_error = "mae", mean_squared_error = "mse")
-    for (long in names(endings)) names <- sub(sprintf("(^|_)%s$", long), paste0("\\1", endings[[long]]), names)
+    for (long in names(endings)) {
+      names <- sub(sprintf("(^|_)%s$", long), paste0("\\1", endings[[long]]), names)
+    }
     names <- sub("(^|_)(binary|(sparse_)?categorical)_accuracy$", "\\1accuracy", names)
     sub("^train_", "", sub("(^|_)root_mse$", "\\1rmse", names))
   }
@@ -167,7 +169,9 @@ warn_of_monitor <- function(monitor, logs) {
 # Its `kind` finds it again in a resumed fit. Its `memory` is emptied when a fit begins, and saved
 # with the model.
 built_in_callback <- function(kind, memory, ...) {
-  forget <- if (!is.null(memory)) list(on_train_begin = \(...) rm(list = ls(memory), envir = memory))
+  forget <- if (!is.null(memory)) {
+    list(on_train_begin = \(...) rm(list = ls(memory), envir = memory))
+  }
   structure(c(forget, list(...)), kind = kind, memory = memory)
 }
 
@@ -241,7 +245,8 @@ as_callbacks <- function(callbacks) {
     events <- grep("^on_", names(callback), value = TRUE)
     unknown <- setdiff(if (length(events) > 0L) events else names(callback), callback_events)
     if (length(unknown) > 0L) {
-      stop_argument("callbacks has %s, which is none of %s", quoted(unknown), quoted(callback_events))
+      text <- "callbacks has %s, which is none of %s"
+      stop_argument(text, quoted(unknown), quoted(callback_events))
     }
   }
   as.list(callbacks)

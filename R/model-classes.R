@@ -56,7 +56,8 @@ drop_single_column <- function(x) if (ncol(x) == 1L) c(x) else x
 output_probabilities <- function(prediction, output, head, levels) {
   are_shares <- all(prediction >= 0) && all(abs(rowSums(prediction) - 1) < 1e-4)
   if (isTRUE(head$loss$takes_logits) && !ends_in_softmax(output) && ncol(prediction) > 1L) {
-    if (is.null(final_activation(output)) && isTRUE(are_shares)) prediction else softmax_of_rows(prediction)
+    is_done <- is.null(final_activation(output)) && isTRUE(are_shares)
+    if (is_done) prediction else softmax_of_rows(prediction)
   } else if (has_probabilities(output, head)) {
     prediction
   } else {

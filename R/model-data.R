@@ -22,7 +22,8 @@ check_usable <- function(x, name, where, may_be_infinite = FALSE) {
   if (anyNA(x)) stop_argument("%s has NA in %s", name, where(which.max(is.na(x))))
   if (!may_be_infinite && length(x) > 0L && max(-min(x), max(x)) > largest_single) {
     at <- which.max(abs(x) > largest_single)
-    what <- if (is.infinite(x[at])) "an infinite value" else "a value too large for single precision"
+    what <- "a value too large for single precision"
+    if (is.infinite(x[at])) what <- "an infinite value"
     stop_argument("%s has %s in %s", name, what, where(at))
   }
   x
@@ -61,7 +62,8 @@ frame_source <- function(x, shape, name, may_be_infinite) {
   for (i in seq_along(x)) {
     column <- sprintf("column %s of %s", quoted(names(x)[i]), name)
     check(is_numeric_data(x[[i]]), x[[i]], "numeric or logical", column)
-    check_usable(x[[i]], column, \(at) sprintf("row %.0f", (at - 1) %% nrow(x) + 1), may_be_infinite)
+    row_of <- \(at) sprintf("row %.0f", (at - 1) %% nrow(x) + 1)
+    check_usable(x[[i]], column, row_of, may_be_infinite)
   }
   width <- sum(vapply(x, NCOL, 1L))
   if (!same_but_for_ones(width, shape)) {
@@ -187,7 +189,8 @@ factor_source <- function(y, levels, width, name) {
 label_source <- function(y, shape, levels, names, name, may_be_infinite) {
   if (is.factor(y)) {
     has_its_levels <- length(names) > 1L && setequal(names, levels(y))
-    return(factor_source(y, levels %||% if (has_its_levels) names else levels(y), prod(shape), name))
+    levels <- levels %||% if (has_its_levels) names else levels(y)
+    return(factor_source(y, levels, prod(shape), name))
   }
   if (length(dim(y)) <= 2L) shape <- prod(shape)
   y <- plain_numbers(y)
@@ -221,7 +224,7 @@ with_sample_weights <- function(data, model, sample_weight, class_weight) {
     stop_argument("give sample_weight or class_weight, not both")
   }
   if (!is.null(class_weight) && !has_one_class(model$label_kinds, data$y1$width)) {
-    stop_argument("class_weight needs one class for each sample, which y has not; see sample_weight")
+    stop_argument("class_weight needs y to have one class for each sample; see sample_weight")
   }
   levels <- model$class_levels[[1L]] %||% if (data$y1$width > 1L) model$label_names[[1L]]
   weight <- plain_numbers(sample_weight) %||% weights_by_class(class_weight, data$y1, levels)

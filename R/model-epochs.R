@@ -24,7 +24,8 @@ run_batches <- function(take, size, limit, progress, training = TRUE) {
     has_diverged <- training && !is.finite(totals[[1L]])
     if (steps >= report_at) report_at <- steps + progress(steps, finish_metrics(totals / rows))
   })
-  list(means = finish_metrics(totals / rows), steps = as.integer(steps), has_diverged = has_diverged)
+  means <- finish_metrics(totals / rows)
+  list(means = means, steps = as.integer(steps), has_diverged = has_diverged)
 }
 
 # The history's entries for one epoch. Accuracy is NaN for a loss that has none.
@@ -141,7 +142,9 @@ begin_training <- function(run, learner, callbacks, state, resumed) {
   run$opening_rate <- optimizer$lr
   if (length(resumed) > 0L) {
     # Unless a callback that the first fit did not have has just set the rate.
-    if (optimizer$lr %in% c(compiled_rate, resumed$opening_rate)) optimizer$lr <- resumed$learning_rate
+    if (optimizer$lr %in% c(compiled_rate, resumed$opening_rate)) {
+      optimizer$lr <- resumed$learning_rate
+    }
     restore_callback_memories(callbacks, resumed)
     set_random_state(resumed$random_state)
   }

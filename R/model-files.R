@@ -58,7 +58,7 @@ saved_weights <- function(model, graph) {
     initial <- lapply(step$layouts[setdiff(names(step$layouts), names(weights))], initial_values)
     values <- lapply(c(weights, initial), \(values) as_single(as.double(values)))
     if (anyNA(values, recursive = TRUE)) {
-      stop_argument("layer %s has weights that are NaN, so the file would not load", quoted(step$name))
+      stop_argument("layer %s has NaN weights, so the file would not load", quoted(step$name))
     }
     values
   }, graph$steps, model_weights(model, graph))
@@ -120,7 +120,9 @@ read_sequential <- function(saved) {
   for (layer in saved[["layers"]]) {
     weights <- layer[["weights_data"]]
     # Before it had running statistics, this layer was an RMS norm.
-    if (identical(layer$type, "batch_norm") && is_rms_form(weights)) layer$config$as_rms_norm <- TRUE
+    if (identical(layer$type, "batch_norm") && is_rms_form(weights)) {
+      layer$config$as_rms_norm <- TRUE
+    }
     model <- append_layer(model, layer$type, layer$config, layer$name, layer$trainable, NULL)
     if (length(weights) > 0L) model$layers[[length(model$layers)]]$weights_data <- weights
   }

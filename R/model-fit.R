@@ -10,7 +10,8 @@
 #'
 #' @param model A compiled model.
 #' @param x A matrix, array or data frame with one sample in each row; for several inputs, a list,
-#'   by position or by name. The model keeps the names of the columns, and matches later data by them.
+#'   by position or by name. The model keeps the names of the columns, and matches later data by
+#'   them.
 #' @param y The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
 #'   columns are matched by name too. For several outputs, a list, by position or by name; anything
 #'   else is for the last output alone.
@@ -133,7 +134,8 @@ fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validati
   rows <- if (shuffle) sample.int(data$x1$rows) else seq_len(data$x1$rows)
   table <- resident_table(learner, data, "training")
   on.exit(table$free())
-  feed <- row_feed(table, data[seq_along(graph$inputs)], utils::head(rows, trained), batch_size, shuffle)
+  inputs <- data[seq_along(graph$inputs)]
+  feed <- row_feed(table, inputs, utils::head(rows, trained), batch_size, shuffle)
   feed$state <- list(split_state = split_state)
   if (!is.null(held_out)) {
     held_out_table <- resident_table(learner, held_out, "validation")

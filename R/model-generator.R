@@ -9,8 +9,8 @@
 #' @param initial_epoch The number of epochs that came before; with `resume`, by default the
 #'   model's own count.
 #' @param calibration_generator,calibration_steps Where batch normalization's final statistics come
-#'   from: by default `generator`, and as many batches as an epoch has, or enough for 1024 rows. With
-#'   neither, they come from batches that are spread over the last epoch, up to 8192 rows.
+#'   from: by default `generator`, and as many batches as an epoch has, or enough for 1024 rows.
+#'   With neither, they come from batches that are spread over the last epoch, up to 8192 rows.
 #' @inherit ggml_fit return
 #' @examples
 #' batches <- function() {

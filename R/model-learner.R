@@ -67,7 +67,8 @@ resume_optimizer <- function(learner, state) {
   }
 }
 
-# For labels that come a batch at a time. What they settle changes the step, which is recorded again.
+# For labels that come a batch at a time. What they settle changes the step, which is recorded
+# again.
 take_labels <- function(learner, model, data) {
   labelled <- with_labels(model, learner$network$graph, data, heads = learner$heads)
   if (!identical(labelled$label_kinds, model$label_kinds)) {

@@ -1,7 +1,8 @@
 # Data that has names is matched to a model by them: lists to its inputs and outputs, and columns to
 # those that it was fitted with. Only data without names counts by position.
 
-# The names along the last dimension, as given. A vector that is one sample of that `shape` has some.
+# The names along the last dimension, as given. A vector that is one sample of that `shape` has
+# some.
 last_names <- function(x, shape = NULL) {
   if (length(dim(x)) >= 2L) {
     return(if (is.data.frame(x)) names(x) else dimnames(x)[[length(dim(x))]])

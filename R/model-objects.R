@@ -158,7 +158,7 @@ nn_topo_sort <- function(outputs) {
   in_dependency_order(as_nodes(outputs), \(node) node$parents, \(node) node$id, function(a, b) {
     if (!identical(origin_of(a), origin_of(b)) || node_name(a) != node_name(b)) {
       stop_argument(
-        "two nodes from different R sessions have the id %s; build the model in one, and give it %s",
+        "two nodes from different R sessions have the id %s; build the model in one, and give %s",
         quoted(a$id), "their weights with ggml_set_weights()"
       )
     }
@@ -176,7 +176,11 @@ origin_of <- function(node) {
 # Nodes that share their weights have the same.
 sharing_key <- function(node) {
   link <- .subset2(node, "parents")
-  if (is.null(node$layer_id)) node$id else paste(node$layer_id, if (is.environment(link)) link$layer)
+  if (is.null(node$layer_id)) {
+    node$id
+  } else {
+    paste(node$layer_id, if (is.environment(link)) link$layer)
+  }
 }
 
 is_node <- function(x) inherits(x, "ggml_tensor_node")

@@ -16,7 +16,8 @@ activation_ranges <- list(
   silu = c(-0.28, Inf), gelu = c(-0.17, Inf), hardswish = c(-0.375, Inf)
 )
 
-# For each output, final_activation() or "". A functional model's shape errors wait for its first use.
+# For each output, final_activation() or "". A functional model's shape errors wait for its first
+# use.
 output_activations <- function(model) {
   graph <- tryCatch(model_graph(model), ggmlR_error = \(error) NULL)
   if (is.null(graph)) {
@@ -107,7 +108,8 @@ check_categorical <- function(output, facts, name, spread) {
     ))
   } else if (!facts$are_shares) {
     advice <- "for numbers use no activation and the loss \"mse\""
-    stop_argument("categorical cross-entropy needs a factor or one-hot rows, but %s; %s", spread, advice)
+    text <- "categorical cross-entropy needs a factor or one-hot rows, but %s; %s"
+    stop_argument(text, spread, advice)
   } else if (facts$are_flags && !facts$are_whole_or_none) {
     stop_argument(paste(
       "categorical cross-entropy needs one class for each sample, but %s has several in a row;",
@@ -116,7 +118,7 @@ check_categorical <- function(output, facts, name, spread) {
   } else if (!facts$are_whole_or_none || facts$range[2L] == 0) {
     warn_of("pairing", "the rows of %s do not sum to 1, as categorical cross-entropy expects", name)
   } else if (isTRUE(final_activation(output) %in% c("sigmoid", "hardsigmoid", "tanh"))) {
-    text <- "categorical cross-entropy takes the outputs as logits, which %s confines; use \"softmax\""
-    warn_of("pairing", text, quoted(final_activation(output)))
+    text <- "categorical cross-entropy takes the outputs as logits, which %s confines; use %s"
+    warn_of("pairing", text, quoted(final_activation(output)), quoted("softmax"))
   }
 }

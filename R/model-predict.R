@@ -98,7 +98,7 @@ ggml_predict.default <- function(model, ...) check_model(model)
 ggml_predict.ggml_sequential_model <- function(model, x, batch_size = 32L, matmul_precision = NULL,
                                                ..., newdata, type = "response") {
   if (!missing(...)) chkDots(...)
-  if (missing(x) == missing(newdata)) stop_argument("give the data as x or as newdata, and only once")
+  if (missing(x) == missing(newdata)) stop_argument("give the data once, as x or as newdata")
   if (missing(x)) x <- newdata
   if (!missing(batch_size)) as_size(batch_size)
   if (!missing(type)) type <- one_of(type, c("response", "raw", "numeric", "prob", "class"))

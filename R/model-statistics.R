@@ -35,7 +35,8 @@ sample_rows <- 8192L
 
 # Those `rows` of the `inputs`, which are sources, or the `most` that best stand for them.
 calibration_sample <- function(inputs, rows, batch_size, most = Inf) {
-  list(inputs = inputs, rows = utils::head(rows[spread_order(length(rows))], most), size = batch_size)
+  rows <- utils::head(rows[spread_order(length(rows))], most)
+  list(inputs = inputs, rows = rows, size = batch_size)
 }
 
 # A layer's input depends on the statistics of the layers before it. If all rows go through as one
@@ -52,7 +53,9 @@ calibrate <- function(network, sample) {
   parts <- max(1, min(ceiling(count * widest / 2^22), count %/% max(2, sample$size)))
   batches <- batches_of(sample$rows, ceiling(count / parts), least = 2L)
   measure <- moments_function(network, steps)
-  found <- lapply(batches, \(rows) muffled("batch", do.call(measure, read_rows(sample$inputs, rows))))
+  found <- muffled("batch", {
+    lapply(batches, \(rows) do.call(measure, read_rows(sample$inputs, rows)))
+  })
   for (uses in split(seq_along(steps), field_of_each(steps, "owner", 1L))) {
     gather <- \(at) do.call(cbind, unlist(lapply(found, `[`, at), recursive = FALSE))
     means <- gather(2L * uses - 1L)

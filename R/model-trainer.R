@@ -123,7 +123,9 @@ trainer_batch <- function(learner, x, y, batch_size) {
   if (is_ready && nrow(y) == batch_size) {
     batch <- list(x1 = t.default(x), y1 = t.default(y))
     # Once the labels have been seen to be any numbers, no later ones can change or break anything.
-    if (!takes_any_number(learner)) take_labels(learner, learner$model, list(y1 = column_source(batch$y1)))
+    if (!takes_any_number(learner)) {
+      take_labels(learner, learner$model, list(y1 = column_source(batch$y1)))
+    }
     return(batch)
   }
   if (!is_plain_list(y) && !is.null(dim(y)) && nrow(y) != batch_size) {

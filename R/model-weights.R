@@ -55,8 +55,8 @@ print.ggml_weight <- function(x, ...) {
 
 # ---- Where a model keeps them ----
 
-# For each of the layers' `keys`, its weights by name, as handles or vectors; an empty list if it has
-# none yet. Values that were assigned or loaded come before handles, and a fit removes them.
+# For each of the layers' `keys`, its weights by name, as handles or vectors; an empty list if it
+# has none yet. Values that were assigned or loaded come before handles, and a fit removes them.
 held_weights <- function(model, keys) {
   field <- function(of_layer, of_model) {
     if (is_sequential(model)) {
@@ -162,11 +162,13 @@ ggml_set_weights <- function(model, weights) {
   owners <- weight_owners(network$graph)
   handles <- network$handles
   for (owner in owners[!names(owners) %in% names(weights)]) {
-    if (is_provisional(source$handles[[owner]])) for (each in handles[[owner]]) each$is_provisional <- TRUE
+    if (is_provisional(source$handles[[owner]])) {
+      for (each in handles[[owner]]) each$is_provisional <- TRUE
+    }
   }
   for (owner in if (!is_sequential(model)) rms_form_owners(source, weights)) {
     layer <- quoted(network$graph$steps[[owner]]$name)
-    say("Layer %s got no running statistics, so it is the RMS norm that such weights are for", layer)
+    say("Layer %s got no running statistics, so it is the RMS norm that its weights fit", layer)
     handles[[owner]] <- handles[[owner]][c("gamma", "beta")]
   }
   with_weights(model, network$graph, handles)

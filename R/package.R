@@ -13,6 +13,27 @@
 #' Errors inherit from `ggmlR_error`, and from one of `ggmlR_error_argument`, `_shape`, `_memory`,
 #' `_device`, `_freed`, `_capture`, `_file` and `_worker`.
 #'
+#' @section Warnings:
+#' A call that is allowed, but can hardly be what was meant, gives a warning of class
+#' `ggmlR_warning` and one more. Where it was meant, silence that kind alone:
+#' `suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")`.
+#'
+#' | after `ggmlR_warning_` | cause |
+#' |---|---|
+#' | `diverged` | a loss, logit or transition is `NaN` or infinite |
+#' | `no_gradient` | a loss or a step has no gradient |
+#' | `parted` | an optimizer's parameters were saved apart from their model |
+#' | `no_effect` | the call changes nothing |
+#' | `unclipped` | a step does not use the gradients that were clipped |
+#' | `untrained` | a model's weights were never fitted or set |
+#' | `pairing` | an output or its loss does not suit the labels |
+#' | `names`, `monitor` | a name matches nothing |
+#' | `batch` | batch normalization gets one sample |
+#' | `broadcast` | a plain vector, which is a column, meets a row |
+#' | `mask` | an additive mask has only 0 and 1 |
+#' | `key` | a random key lost digits |
+#' | `interrupted` | a fit was stopped early |
+#'
 #' @section Environment variables:
 #' They are read when the package loads.
 #' * `GGMLR_ISA`: `avx512`, `avx2`, `neon` or `generic` forces that instruction set.

@@ -13,10 +13,12 @@
 #' @section Precision:
 #' | device | arithmetic | below 1e-38 |
 #' |---|---|---|
-#' | default CPU | double | kept |
+#' | default CPU | double | kept; on x86 an update makes those below 2e-308 zero |
 #' | fast CPU | f32 | zero on x86 |
 #' | GPU | f32, also for tensors stored as f16 or bf16 | may be zero |
 #'
+#' Under a half-precision [ag_dtype()], what needs more digits stays in f32: whole numbers such as
+#' indices, gradients, and a copy of each parameter and target network that takes the small steps.
 #' f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units,
 #' which sum in f32. NaN and infinities pass through ops as [in PyTorch][pytorch_agreement]. `NA` is
 #' a NaN, and may come back as either. A GPU may drop the sign of a zero.
@@ -64,9 +66,9 @@
 #'
 #' @section Files:
 #' A save replaces the previous file only once the new one is whole, so a full disk or an interrupt
-#' leaves the previous one. That does not cover `saveRDS()`, which is R's. Every format has a
-#' version. Later releases open what this one writes; a file that is cut short, or from a newer
-#' version, is an error.
+#' leaves the previous one. Links are followed, and special files refused. That does not cover
+#' `saveRDS()`, which is R's. Every format has a version. Later releases open what this one writes;
+#' a file that is cut short, or from a newer version, is an error.
 #'
 #' @section Unloading and exit:
 #' The engine stays in memory when the package is unloaded, so tensors outlive that. R's exit closes

@@ -85,7 +85,8 @@ NULL
 
 #' @name clip_grad_norm
 #' @section Differences from PyTorch:
-#' A norm that is not finite is an error, and leaves the gradients alone. PyTorch makes them `NaN`.
+#' A norm that is not finite, as is one above 1e19 in f32, is an error and leaves the gradients
+#' alone. PyTorch makes them `NaN` or 0.
 NULL
 
 #' @name lr_scheduler_step

@@ -19,7 +19,8 @@ ag_default_dtype()
 ag_device_name()
 }
 \arguments{
-\item{device}{\code{"cpu"} or \code{"gpu"}. Wherever the package takes \code{"gpu"} or \code{"vulkan"}, it takes both.}
+\item{device}{\code{"cpu"} or \code{"gpu"}. Wherever the package takes \code{"gpu"} or \code{"vulkan"}, it takes
+both.}
 
 \item{fast}{Whether the CPU computes in single precision and records captures. \code{NULL} follows
 \code{options(ggmlR.fast = )}, which gives the fast CPU to scripts that do not ask for it.}

@@ -42,7 +42,8 @@ in an \code{\link[=ag_population]{ag_population()}}, and can be recorded by \cod
 }
 \section{Differences from PyTorch}{
 
-A norm that is not finite is an error, and leaves the gradients alone. PyTorch makes them \code{NaN}.
+A norm that is not finite, as is one above 1e19 in f32, is an error and leaves the gradients
+alone. PyTorch makes them \code{NaN} or 0.
 }
 
 \examples{

@@ -45,7 +45,8 @@ tensor whose mean is the loss. Several outputs may have one each, by position or
 \item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"} and \code{"rmse"}.}
 
 \item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list,
-by position or by name. The model keeps the names of the columns, and matches later data by them.}
+by position or by name. The model keeps the names of the columns, and matches later data by
+them.}
 
 \item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
 columns are matched by name too. For several outputs, a list, by position or by name; anything

@@ -23,6 +23,28 @@ Errors inherit from \code{ggmlR_error}, and from one of \code{ggmlR_error_argume
 \verb{_device}, \verb{_freed}, \verb{_capture}, \verb{_file} and \verb{_worker}.
 }
 
+\section{Warnings}{
+
+A call that is allowed, but can hardly be what was meant, gives a warning of class
+\code{ggmlR_warning} and one more. Where it was meant, silence that kind alone:
+\code{suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")}.\tabular{ll}{
+   after \code{ggmlR_warning_} \tab cause \cr
+   \code{diverged} \tab a loss, logit or transition is \code{NaN} or infinite \cr
+   \code{no_gradient} \tab a loss or a step has no gradient \cr
+   \code{parted} \tab an optimizer's parameters were saved apart from their model \cr
+   \code{no_effect} \tab the call changes nothing \cr
+   \code{unclipped} \tab a step does not use the gradients that were clipped \cr
+   \code{untrained} \tab a model's weights were never fitted or set \cr
+   \code{pairing} \tab an output or its loss does not suit the labels \cr
+   \code{names}, \code{monitor} \tab a name matches nothing \cr
+   \code{batch} \tab batch normalization gets one sample \cr
+   \code{broadcast} \tab a plain vector, which is a column, meets a row \cr
+   \code{mask} \tab an additive mask has only 0 and 1 \cr
+   \code{key} \tab a random key lost digits \cr
+   \code{interrupted} \tab a fit was stopped early \cr
+}
+}
+
 \section{Environment variables}{
 
 They are read when the package loads.

@@ -19,12 +19,14 @@ on a GPU, where it cannot refuse that.
 \section{Precision}{
 \tabular{lll}{
    device \tab arithmetic \tab below 1e-38 \cr
-   default CPU \tab double \tab kept \cr
+   default CPU \tab double \tab kept; on x86 an update makes those below 2e-308 zero \cr
    fast CPU \tab f32 \tab zero on x86 \cr
    GPU \tab f32, also for tensors stored as f16 or bf16 \tab may be zero \cr
 }
 
 
+Under a half-precision \code{\link[=ag_dtype]{ag_dtype()}}, what needs more digits stays in f32: whole numbers such as
+indices, gradients, and a copy of each parameter and target network that takes the small steps.
 f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units,
 which sum in f32. NaN and infinities pass through ops as \link[=pytorch_agreement]{in PyTorch}. \code{NA} is
 a NaN, and may come back as either. A GPU may drop the sign of a zero.
@@ -84,9 +86,9 @@ The CPU goes on working after \code{ag_device("cpu")}, and can resume from a che
 \section{Files}{
 
 A save replaces the previous file only once the new one is whole, so a full disk or an interrupt
-leaves the previous one. That does not cover \code{saveRDS()}, which is R's. Every format has a
-version. Later releases open what this one writes; a file that is cut short, or from a newer
-version, is an error.
+leaves the previous one. Links are followed, and special files refused. That does not cover
+\code{saveRDS()}, which is R's. Every format has a version. Later releases open what this one writes;
+a file that is cut short, or from a newer version, is an error.
 }
 
 \section{Unloading and exit}{

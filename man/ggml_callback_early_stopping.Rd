@@ -78,8 +78,8 @@ A callback is a list with any of the functions \code{on_train_begin(logs, state)
 }
 
 The built-in callbacks start afresh in each fit, unless it is resumed. A fit that resumes from
-a checkpoint first runs the callbacks that came after the one that took it, so their order does not
-matter. The schedules act on the optimizer in use.
+a checkpoint first runs the callbacks that came after the one that took it, so their order does
+not matter. The schedules act on the optimizer in use.
 }
 \section{Differences from PyTorch}{
 

@@ -47,7 +47,8 @@ ggml_fit(model, ...)
 \item{...}{With a \code{generator}, further arguments of \code{\link[=ggml_fit_generator]{ggml_fit_generator()}}.}
 
 \item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list,
-by position or by name. The model keeps the names of the columns, and matches later data by them.}
+by position or by name. The model keeps the names of the columns, and matches later data by
+them.}
 
 \item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
 columns are matched by name too. For several outputs, a list, by position or by name; anything

@@ -36,8 +36,8 @@ with exactly \code{batch_size} rows, or \code{NULL} to end the epoch. They must 
 model's own count.}
 
 \item{calibration_generator, calibration_steps}{Where batch normalization's final statistics come
-from: by default \code{generator}, and as many batches as an epoch has, or enough for 1024 rows. With
-neither, they come from batches that are spread over the last epoch, up to 8192 rows.}
+from: by default \code{generator}, and as many batches as an epoch has, or enough for 1024 rows.
+With neither, they come from batches that are spread over the last epoch, up to 8192 rows.}
 
 \item{verbose}{0 or \code{FALSE} for silence. Otherwise each epoch gives a message, and a slow one a
 progress bar.}

@@ -14,7 +14,7 @@ model <- ggml_model_sequential() |>
   ggml_layer_batch_norm() |>
   ggml_layer_conv_2d(64, 2, "relu") |>
   ggml_layer_flatten() |>
-  ggml_layer_dropout(0.3, stochastic = TRUE) |>
+  ggml_layer_dropout(0.3) |>
   ggml_layer_dense(6, "softmax") |>
   ggml_compile(learning_rate = 0.005)
 summary(model)

@@ -5,6 +5,8 @@
 
 #include <R_ext/Random.h>
 
+#include "base/index_map.h"
+
 // The external pointer of the recording in progress, which R's record() keeps alive, and the last
 // cell of its feeds.
 static SEXP in_progress, last_feed;
@@ -132,19 +134,19 @@ void capture_note_step(SEXP optimizer, const StepSettings *step) {
   facts_of(in_progress)->step_count++;
 }
 
-// Numbers the steps of each optimizer, in one pass for each.
 static void number_steps(SEXP feeds) {
-  for (SEXP first = feeds; first != R_NilValue; first = CDR(first)) {
-    SEXP optimizer = optimizer_in(first);
-    if (optimizer == R_NilValue || feed_in(first)->in_run > 0) continue;
-    int count = 0;
-    for (SEXP cell = first; cell != R_NilValue; cell = CDR(cell)) {
-      if (optimizer_in(cell) == optimizer) feed_in(cell)->earlier = count++;
-    }
-    for (SEXP cell = first; cell != R_NilValue; cell = CDR(cell)) {
-      if (optimizer_in(cell) == optimizer) feed_in(cell)->in_run = count;
-    }
-    watched(optimizer, Rf_install("params"));
+  static IndexMap counts; // of each optimizer's steps; static, so that an error leaks nothing
+  index_map_clear(&counts);
+  for (SEXP cell = feeds; cell != R_NilValue; cell = CDR(cell)) {
+    SEXP optimizer = optimizer_in(cell);
+    if (optimizer == R_NilValue) continue;
+    int earlier = index_map_get(&counts, (uintptr_t)optimizer);
+    if (earlier == NONE) watched(optimizer, Rf_install("params"));
+    feed_in(cell)->earlier = earlier == NONE ? 0 : earlier;
+    must(index_map_set(&counts, (uintptr_t)optimizer, feed_in(cell)->earlier + 1));
+  }
+  for (SEXP cell = feeds; cell != R_NilValue; cell = CDR(cell)) {
+    feed_in(cell)->in_run = index_map_get(&counts, (uintptr_t)optimizer_in(cell));
   }
 }
 

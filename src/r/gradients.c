@@ -178,7 +178,7 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   double size;
   must(tensor_read(tensor_in(norm), 0, 1, &size, DTYPE_F64));
   if (isnan(size) || (isinf(size) && size > limit)) { // the factor would be 0, and the result NaN
-    stop(FAILURE_ARGUMENT, "the gradients' norm is %s; check_grad_anomaly() tells which are",
+    stop(FAILURE_ARGUMENT, "the gradients' norm is %s; check_grad_anomaly() shows their sizes",
          isnan(size) ? "NaN" : "infinite");
   }
   if (size > limit) {

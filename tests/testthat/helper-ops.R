@@ -52,7 +52,8 @@ expect_differentiable <- function(compute, reference, params, differentiable = s
   weights <- draw(nrow(expected), ncol(expected))
   slopes <- finite_differences(\(x) sum(c(weights) * reference(x)), inputs)
 
-  backward(with_grad_tape(ag_sum(ag_mul(value <- compute(), weights))))
+  loss <- with_grad_tape(ag_sum(ag_mul(value <- compute(), weights)))
+  if (length(differentiable) > 0L) backward(loss) else expect_warning(backward(loss), "no gradient")
   expect_close(value, expected)
   gradients <- unname(lapply(params, ag_grad))
   expect_identical(which(!vapply(gradients, is.null, NA)), as.integer(differentiable))

@@ -35,7 +35,7 @@ test_on("cpu", "one that cannot take a tensor says what to use", {
     expect_refusal(with_grad_tape(f(w)), names(on_tape)[i])
     expect_refusal(ag_capture(f)(w = square), names(on_tape)[i])
   }
-  expect_error(with_grad_tape(stop("non-numeric argument of mine")), "^non-numeric argument of mine$")
+  expect_error(with_grad_tape(stop("non-numeric argument, mine")), "^non-numeric argument, mine$")
 })
 
 test_on(real_devices, "missing and infinite values are found, in a capture too", {
@@ -66,6 +66,8 @@ test_on(real_devices, "a mask stays logical as a tensor, an argument or a compar
     expect_close(attend_to(mask), expected, 2e-5)
   }
   captured <- ag_capture(attend_to)
-  for (mask in list(log(allowed), allowed, saved)) expect_close(captured(mask = mask), expected, 2e-5)
+  for (mask in list(log(allowed), allowed, saved)) {
+    expect_close(captured(mask = mask), expected, 2e-5)
+  }
   expect_warning(attend_to(allowed + 0), "hides nothing")
 })

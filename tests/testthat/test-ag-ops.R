@@ -85,7 +85,7 @@ test_on(all_devices, "gradients at kinks and ties follow the stated rules", {
   expect_close(gradient_at(\(x) ag_clamp(x, -1, 1), -2:2), c(0, 0, 1, 0, 0))
   expect_close(gradient_at(ag_max, c(1, 5, 5)), c(0, 1, 0))
   for (op in list(ag_minimum, ag_maximum)) {
-    muffled("no_gradient", expect_close(gradient_at(\(x) op(x, matrix(2)), 2), 1))
+    expect_close(gradient_at(\(x) op(x, matrix(2)), 2), 1)
     expect_close(gradient_at(\(x) op(matrix(2), x), 2), 0)
   }
 })

@@ -53,7 +53,7 @@ test_on(real_devices, "batch normalization of one sample uses its running statis
 test_on("cpu", "a transition that is not finite warns, unless nothing reads that part", {
   memory <- ag_replay_buffer(1, 1, 4, n_envs = 2)
   expect_silent(memory$add(1:2, 1:2, 1:2, c(TRUE, FALSE), 0:1, c(NA, 1)))
-  expect_warning(memory$add(1:2, 1:2, c(1, NaN), 0:1, 0:1, 1:2), "reward is not finite in environment 2")
+  expect_warning(memory$add(1:2, 1:2, c(1, NaN), 0:1, 0:1, 1:2), "reward .* in environment 2")
 })
 
 test_on("cpu", "a save that succeeds opens again", {
@@ -75,7 +75,10 @@ test_on("cpu", "a save that succeeds opens again", {
   expect_refusal(memory$save(path), "would not load")
 
   unlink(path)
-  train <- \(items, ...) dp_train(\() ag_linear(1, 1), items, ag_mse_loss, n_gpu = 1, n_iter = 2, verbose = 0, checkpoint = path, ...)
+  train <- function(items, ...) {
+    line <- \() ag_linear(1, 1)
+    dp_train(line, items, ag_mse_loss, n_gpu = 1, n_iter = 2, verbose = 0, checkpoint = path, ...)
+  }
   expect_refusal(train(list(1, NaN)), "iteration 2")
   expect_true(all(is.finite(train(list(1, 2), resume = TRUE)$loss_history)))
 })

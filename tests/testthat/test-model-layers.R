@@ -299,7 +299,8 @@ test_backends("a logical mask hides keys, in a fit too, and numbers that look li
   attended <- ggml_layer_attention(list(mask = inputs[[2]], query = inputs[[1]]), 2, bias = FALSE)
   model <- with_random_weights(compiled(ggml_model(inputs, attended), backend = backend))
   x <- samples(2, 3, 2)
-  allowed <- aperm(array(cbind(c(TRUE, TRUE, FALSE), c(FALSE, TRUE, FALSE), FALSE), c(3, 3, 2)), c(3, 1, 2))
+  allowed <- array(cbind(c(TRUE, TRUE, FALSE), c(FALSE, TRUE, FALSE), FALSE), c(3, 3, 2)) |>
+    aperm(c(3, 1, 2))
   masked <- predict(model, list(x, allowed))
   expect_near(masked, predict(model, list(x, log(allowed))))
   expect_near(masked[, 5:6], matrix(0, 2, 2))

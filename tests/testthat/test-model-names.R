@@ -1,6 +1,7 @@
 two_inputs <- function(names = list(NULL, NULL)) {
   inputs <- lapply(names, \(name) ggml_input(1, name))
-  with_random_weights(compiled(ggml_model(inputs, ggml_layer_dense(ggml_layer_concatenate(inputs), 1))))
+  output <- ggml_layer_dense(ggml_layer_concatenate(inputs), 1)
+  with_random_weights(compiled(ggml_model(inputs, output)))
 }
 
 as_integer64 <- function(low, high = 0L) {
@@ -62,7 +63,8 @@ test_seeded("a monitor is found under Keras's name, or reported", {
     expect_identical(epochs_with(monitor), 3L, label = monitor)
   }
   expect_warning(expect_identical(epochs_with("val_los"), 9L), "\"val_los\" has no value")
-  expect_refusal(quiet_fit(line_model(), x, x[, 1:2], callbacks = list(list(on_batch_end = c))), "on_batch_end")
+  unknown <- list(list(on_batch_end = c))
+  expect_refusal(quiet_fit(line_model(), x, x[, 1:2], callbacks = unknown), "on_batch_end")
   expect_refusal(ggml_freeze_weights(line_model(), names = "line"), "\"names\" is no argument")
 })
 

@@ -6,7 +6,9 @@ resumable <- function() {
 test_seeded("a checkpoint resumes exactly, whichever callback takes it and whenever", {
   x <- samples(21, 3)
   y <- samples(21, 2)
-  fit <- \(model, ...) suppressMessages(quiet_fit(model, x, y, batch_size = 5, validation_split = 0.2, ...))
+  fit <- function(model, ...) {
+    suppressMessages(quiet_fit(model, x, y, batch_size = 5, validation_split = 0.2, ...))
+  }
   schedules <- list(
     list(on_train_begin = \(logs, state) ggml_opt_set_lr(state$lr_ud, 0.1)),
     ggml_schedule_step_decay(3, 0.5), ggml_schedule_reduce_on_plateau(patience = 1, min_delta = 9),
@@ -33,7 +35,9 @@ test_seeded("a fit that ended on its best weights resumes from its last", {
   x <- samples(20, 3)
   worsening <- list(x, -x[, 1:2])
   callbacks <- list(ggml_callback_early_stopping(patience = 9, restore_best_weights = TRUE))
-  fit <- \(model, ...) quiet_fit(model, x, x[, 1:2], ..., validation_data = worsening, callbacks = callbacks)
+  fit <- function(model, ...) {
+    quiet_fit(model, x, x[, 1:2], ..., validation_data = worsening, callbacks = callbacks)
+  }
   model <- resumable()
   unbroken <- withr::with_seed(2, fit(model, 8))
   resumed <- fit(withr::with_seed(2, fit(model, 5)), 3, resume = TRUE)
@@ -45,7 +49,11 @@ test_seeded("a generator's fit resumes exactly, also after drawing for the stati
   batches <- \() list(samples(6, 3), samples(6, 2))
   model <- resumable()
   for (steps in list(NULL, 2)) {
-    fit <- \(model, ...) ggml_fit_generator(model, batches, 4, ..., batch_size = 6, calibration_steps = steps, verbose = 0)
+    fit <- function(model, ...) {
+      ggml_fit_generator(model, batches, 4, ...,
+        batch_size = 6, calibration_steps = steps, verbose = 0
+      )
+    }
     unbroken <- withr::with_seed(2, fit(model, 3))
     resumed <- fit(withr::with_seed(2, fit(model, 1)), 2, resume = TRUE)
     expect_identical(flat_weights(resumed), flat_weights(unbroken))
@@ -55,7 +63,10 @@ test_seeded("a generator's fit resumes exactly, also after drawing for the stati
 test_seeded("every callback sees the last epoch, and a plateau never raises the rate", {
   rates <- NULL
   callbacks <- c(
-    list(ggml_callback_early_stopping("loss", 2, 9), ggml_schedule_reduce_on_plateau("loss", 0.5, 1, 0.1, 9)),
+    list(
+      ggml_callback_early_stopping("loss", 2, 9),
+      ggml_schedule_reduce_on_plateau("loss", 0.5, 1, 0.1, 9)
+    ),
     at_epoch_end(\(epoch, logs, state) rates <<- c(rates, ggml_opt_get_lr(state$lr_ud)[[1L]]))
   )
   suppressMessages(quiet_fit(line_model(), diag(3), diag(3)[, 1:2], 9, callbacks = callbacks))

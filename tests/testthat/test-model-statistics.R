@@ -35,7 +35,8 @@ test_seeded("rows that are too many for one batch, and a generator's, stand for 
     taken <<- taken + 1
     rep(list(matrix((taken - runif(100)) / 300)), 2L)
   }
-  expect_near(statistics(ggml_fit_generator(model, sorted, 300, 1, 100, verbose = 0)), c(0.5, 1 / 12), 0.01)
+  generated <- ggml_fit_generator(model, sorted, 300, 1, 100, verbose = 0)
+  expect_near(statistics(generated), c(0.5, 1 / 12), 0.01)
 })
 
 test_seeded("a shared batch_norm pools its uses", {

@@ -30,5 +30,6 @@ test_that("an op that is slightly off is reported, with a program that can be ru
   ways <- subset(programs$ways_to_run(0, 0), precision == "f32" & way == "captured")
   report <- programs$run_programs(1:9, ways[1L, ])$failures[1L]
   expect_match(report, "^# Seed [1-9], .* f32 captured: .* within ")
-  expect_true("buffer" %in% names(eval(str2expression(report), new.env(parent = programs))))
+  results <- muffled("no_effect", eval(str2expression(report), new.env(parent = programs)))
+  expect_true("buffer" %in% names(results))
 })

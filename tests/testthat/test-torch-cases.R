@@ -396,7 +396,7 @@ differences <- c(
     y <- ifelse(is.finite(y), y, rep(0:1, each = 4L))
   },
   late_adam ~ (y[13:24] <- y[1:12] - 0.1 * sign(slopes[, 1L]) / 1.9 / (1.999^-0.5 + 1e-8)),
-  clip_norm ~ if (!all(is.finite(steep))) y <- steep,
+  clip_norm ~ if (!isTRUE(sum(steep^2) < if (is_double_precision()) Inf else 2^128)) y <- steep,
   cosine_schedule ~ (y <- y[c(1L, 1:10, 10L, 10L)]),
   restarts ~ (y <- y[c(1L, 1:12)])
 )

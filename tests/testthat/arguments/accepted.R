@@ -79,7 +79,7 @@ exceptions <- list(
   "^ggml_layer_.* x$" = "ggml_sequential_model",
   # Freeing twice, and asking a freed object for what it still knows
   "_free |^(ag_grad|ag_to_device|ggml_(load_weights|model_backend|training_history)) " = "freed",
-  "^(\\$|compile|dim|format|length|print|str|summary)[.]" = "freed"
+  "^(\\$|compile|dim|format|is|length|print|str|summary)[.]" = "freed"
 )
 
 # A copy of a tensor is another tensor, which has had no part in the loss. Free memory changes.

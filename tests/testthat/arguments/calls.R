@@ -230,6 +230,7 @@ valid_calls <- list(
   ),
   given("^(ggml_fit|fit|ggml_evaluate|evaluate)$", ... = list(x = x, y = y)),
   given("^ggml_predict$", ... = list(x = x)),
+  given("predict[.]ggml_", type = "response"),
   given("^ggml_as_layer\\(", x = tensor_of(4, 3)),
   given("^ggml_load_model$", path = written(ggml_save_model, model)),
   given("^ggml_load_weights$", path = written(ggml_save_weights, model)),
