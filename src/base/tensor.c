@@ -45,10 +45,12 @@ Tensor *tensor_retain(Tensor *tensor) {
 }
 
 void tensor_release(Tensor *tensor) {
-  if (!tensor || tensor->references == 0 || --tensor->references > 0) return;
-  tensor_release(tensor->master);
-  storage_release(&tensor->storage);
-  memory_free(tensor);
+  while (tensor && tensor->references > 0 && --tensor->references == 0) {
+    Tensor *master = tensor->master;
+    storage_release(&tensor->storage);
+    memory_free(tensor);
+    tensor = master;
+  }
 }
 
 bool tensor_check_ready(const Tensor *tensor) {
