@@ -63,7 +63,7 @@ test_seeded("numbers have neither accuracy nor classes, and predict() gives each
   single <- quiet_fit(one_layer(1), x, x[, 1])
   expect_refusal(predict(single, x, type = "class"), "numbers, not classes")
   expect_refusal(predict(single, x, type = "prob"), "no probabilities")
-  expect_refusal(predict(single, x, newdata = x), "only once")
+  expect_refusal(predict(single, x, newdata = x), "data once")
 
   logits <- quiet_fit(one_layer(2), x, factor(x[, 1] > 0, labels = c("no", "yes")))
   odds <- exp(predict(logits, newdata = x))
