@@ -4,7 +4,8 @@
 #' work on parsnip's own fit, which has its own `augment()`.
 #'
 #' @param x A fit of [the parsnip engine][mlp_ggml].
-#' @inheritParams mlp_ggml
+#' @param new_data A matrix or data frame, whose columns are chosen by name if it has any.
+#' @param ... Not used.
 #' @return A tibble.
 #' * `tidy()`: for each `layer`, its `type`, `units`, `activation`, `output_shape`, number of
 #'   `params`, and whether it is `trainable`.

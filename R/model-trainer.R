@@ -116,9 +116,7 @@ trainer_batch <- function(learner, x, y, batch_size) {
   if (!is.null(dim(x)) && nrow(x) != batch_size) stop_batch_size(batch_size, nrow(x), "x")
   graph <- learner$network$graph
   widths <- c(graph$plain_width, prod(graph$steps[[graph$outputs]]$shape))
-  if (are_numbers(y) && is.null(dim(y)) && length(y) == batch_size * widths[2L]) {
-    y <- if (batch_size == 1L) t(y) else matrix(y, batch_size) # one row keeps its names
-  }
+  y <- labels_as_rows(y, batch_size, widths[2L])
   is_ready <- is_ready_batch(x, widths[1L], batch_size) && is_ready_batch(y, widths[2L], batch_size)
   if (is_ready && nrow(y) == batch_size) {
     batch <- list(x1 = t.default(x), y1 = t.default(y))
@@ -134,6 +132,12 @@ trainer_batch <- function(learner, x, y, batch_size) {
   data <- batch_data(learner, x, y)
   if (data$x1$rows != batch_size) stop_batch_size(batch_size, data$x1$rows, "x")
   read_rows(data, seq_len(batch_size))
+}
+
+# A vector that fills the batch becomes a matrix. One row keeps its names.
+labels_as_rows <- function(y, rows, width) {
+  fills <- are_numbers(y) && is.null(dim(y)) && length(y) == rows * width
+  if (!fills) y else if (rows == 1L) t(y) else matrix(y, rows)
 }
 
 takes_any_number <- function(learner) identical(learner$heads[[1L]]$kind, "numbers")

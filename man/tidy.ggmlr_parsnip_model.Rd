@@ -16,6 +16,8 @@
 \item{x}{A fit of \link[=mlp_ggml]{the parsnip engine}.}
 
 \item{...}{Not used.}
+
+\item{new_data}{A matrix or data frame, whose columns are chosen by name if it has any.}
 }
 \value{
 A tibble.

@@ -31,7 +31,7 @@ test_on("cpu", "one that cannot take a tensor says what to use", {
     ag_where = if (w[1] > 0) 1, ag_normal_log_prob = dnorm(w)
   )
   for (i in seq_along(on_tape)) {
-    f <- as.function(c(alist(w = ), on_tape[[i]]), globalenv())
+    f <- as.function(c(formals(\(w) NULL), on_tape[[i]]), globalenv())
     expect_refusal(with_grad_tape(f(w)), names(on_tape)[i])
     expect_refusal(ag_capture(f)(w = square), names(on_tape)[i])
   }
