@@ -69,6 +69,8 @@ reference:
   - subtitle: Save time and memory
     contents:
       - ag_capture
+      - ag_scan
+      - ag_when
       - ag_profile
       - ag_population
       - matches("^ag_.*_memory$")

@@ -58,24 +58,19 @@ ag_multihead_attention <- function(d_model, n_heads, dropout = 0.0, bias = TRUE,
   params <- sapply(c("W_q", "W_k", "W_v", "W_o"), projection, simplify = FALSE)
   biases <- c(if (bias) "b_o", if (projection_bias) c("b_q", "b_k", "b_v"))
   params[biases] <- lapply(biases, \(name) ag_param(rep(0, d_model)))
-  self <- new_layer("ag_multihead_attention", fields, params)
-  self$forward <- function(q, k = q, v = k, causal_mask = FALSE) {
-    check(is_flag(causal_mask), causal_mask, "TRUE or FALSE")
-    queries <- projected(self$W_q, q, self$b_q)
-    keys <- projected(self$W_k, k, self$b_k)
-    values <- projected(self$W_v, v, self$b_v)
-    check_attention_shapes(queries, keys, values, n_heads, 1L)
-    rate <- if (watched(self, "training")) watched(self, "dropout") else 0
-    scale <- watched(self, "scale")
-    mixed <- attend(queries, keys, values, n_heads, 1L, scale, NULL, causal_mask, rate)
-    projected(self$W_o, mixed, self$b_o)
-  }
-  self
+  new_layer("ag_multihead_attention", "attention", attention_methods, fields, params)
 }
 
-projected <- function(weight, x, bias) {
-  if (is.null(bias)) ag_matmul(weight, x) else dense(weight, x, bias)
-}
+attention_methods <- list(forward = function(self, q, k = q, v = k, causal_mask = FALSE) {
+  check(is_flag(causal_mask), causal_mask, "TRUE or FALSE")
+  queries <- projected(self$W_q, q, self$b_q)
+  keys <- projected(self$W_k, k, self$b_k)
+  values <- projected(self$W_v, v, self$b_v)
+  check_attention_shapes(queries, keys, values, self$n_heads, 1L)
+  rate <- if (self$training) self$dropout else 0
+  mixed <- attend(queries, keys, values, self$n_heads, 1L, self$scale, NULL, causal_mask, rate)
+  projected(self$W_o, mixed, self$b_o)
+})
 
 check_heads <- function(n_heads, d_model) {
   check(is_count(n_heads), n_heads, "a positive whole number")
@@ -101,12 +96,12 @@ checked_mask <- function(mask, sizes) {
   if (!is_tensor(mask) && !(is.matrix(mask) && is_numeric_data(mask))) {
     stop_argument("expected mask to be a matrix, not %s", describe(mask))
   }
-  if (any(dim(mask) != sizes)) {
+  if (any(dim(mask)[1:2] != sizes)) {
     stop_shape("mask is %s, not [seq_kv, seq_q], %dx%d", shape_text(mask), sizes[1L], sizes[2L])
   }
   if (is.logical(mask) && anyNA(mask)) stop_argument("mask contains NA")
   is_at_hand <- !is_tensor(mask) ||
-    (mask$device == "cpu" && !mask$requires_grad && !modes()$recording)
+    (mask$device == "cpu" && !mask$requires_grad && !is_recording())
   if (is_at_hand && !is_logical(mask)) warn_if_flags(range_and_flags(as.matrix(mask)), "mask")
   as_tensor(mask)
 }
@@ -147,7 +142,7 @@ attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, 
     attention_weights(scores, if (causal) ag_where(is_later, -Inf, mask) else mask)
   }
   if (dropout > 0) { # the interface draws each head's mask with the queries in rows
-    uniform <- uniform_like(q, queries, keys * n_heads * batch)
+    uniform <- uniform_like(weights, queries, keys * n_heads * batch)
     weights <- drop_out(weights, dropout, t(reshaped(uniform, c(queries, keys, n_heads, batch))))
   }
   mixed <- ag_matmul(by_head(v, c(1L, 3L, 2L)), weights)

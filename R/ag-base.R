@@ -161,7 +161,7 @@ xtfrm.ag_tensor <- function(x) c(.Call(ffi_as_matrix, x))
 element_test <- function(on_data, on_tensor) {
   function(x) {
     refuse_for_r(sys.nframe(), cannot_read)
-    if (modes()$recording) on_tensor(x) else on_data(.Call(ffi_as_matrix, x))
+    if (is_recording()) on_tensor(x) else on_data(.Call(ffi_as_matrix, x))
   }
 }
 

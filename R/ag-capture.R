@@ -1,50 +1,62 @@
 #' Record a function once and replay it
 #'
-#' On the fast CPU and on a GPU, a captured function runs `fn` once for each set of argument names
-#' and shapes, compiles what it did, and afterwards replays that in one call into the engine, with
-#' no R code of `fn`. On the default CPU device it calls `fn` afresh each time.
+#' On the fast CPU and on a GPU, a captured function runs `fn` once, compiles what it did, and
+#' afterwards replays that in one call into the engine, with no R code of `fn`. On the default CPU
+#' device it calls `fn` afresh each time. A replay gives what a fresh call would, or says why not.
 #'
 #' `ag_capture()` records whatever `fn` does. `ag_capture_step()` makes a training step of a loss:
-#' it runs `fn` on a tape, differentiates, clips if asked, and updates. `ag_capture_repeat()` runs a
-#' function `n` times without returning to R, and gives what `n` calls would. It can be interrupted.
+#' it runs `fn` on a tape, differentiates, clips if asked, and updates. `ag_capture_repeat()` gives
+#' what `n` calls would, and can be interrupted.
 #'
-#' @section Training inside a capture:
-#' `fn` may open tapes, and call [backward()], [clip_grad_norm()], [clip_grad_value()], any
-#' optimizers' `$step()` and [ag_soft_update()], any number of times. It may keep state with
-#' `x$data <- tensor` and [ag_set_rows()], and draw with [ag_key()].
+#' @section What `fn` may do:
+#' It may open tapes, and call [backward()], [clip_grad_norm()], [clip_grad_value()],
+#' [ag_soft_update()], and the `$step()` of optimizers and schedulers, any number of times. It may
+#' keep state with `x$data <- value`, [ag_set_rows()] and an [ag_replay_buffer()], and draw with
+#' [ag_key()]. It may loop with [ag_scan()] and branch with [ag_when()]. It may call captured
+#' functions and `ag_capture_repeat()`, whose results have no gradient.
 #'
 #' Gradients stay inside: each call starts with none, and leaves every `$grad` as it was.
-#' `clip_grad_norm()` gives its norm as a tensor there. If that is not finite, no step after a
-#' clipping is applied from then on, and the call fails.
+#' `clip_grad_norm()` gives its norm as a tensor there.
 #'
-#' @section What a recording keeps:
-#' A replay sees its new arguments, and the current values of parameters, buffers, the tensors in
-#' `params`, the optimizer's fields, and the layers' `$training`. Dropout and [ag_key()] draw
-#' anew. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
-#' be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
-#' vectors, unlisted constants, and R's random numbers. Assignments to R's variables and to fields
-#' such as `optimizer$lr` happen only while it is recorded: make them, and call [ag_train()] and
-#' [ag_eval()], between calls.
+#' @section When it records again:
+#' A replay sees its new arguments, the current values of parameters, buffers and the tensors in
+#' `params`, and an optimizer's settings. Everything else that `fn` read from R is a constant of the
+#' recording: numbers, matrices, layers and their fields. If one has changed, or an argument has
+#' another shape, the call records again. That takes milliseconds, so a function that does it on
+#' most calls gives a warning that names the cause. Pass such a value as an argument.
 #'
-#' A switch of device releases every recording; the next call records again. So does a function
-#' that was saved or sent to a [worker][clusters].
+#' What a recording cannot repeat is refused with the words "outside the graph": reading a tensor's
+#' value, using a plain tensor that `params` does not list, and R's own random numbers. An
+#' assignment to a variable outside `fn` happens only while it is recorded, and gives a warning.
+#'
+#' A switch of device releases every recording. A function that was saved or sent to a
+#' [worker][clusters] records again too.
+#'
+#' @section Errors in a replay:
+#' A bad class label or embedding index, and a gradients' norm that is not finite, are the same
+#' errors as in eager code. Nothing is written from that point on, so the state that caused it can
+#' be examined. [ag_gather()], [ag_get_rows()] and [ag_set_rows()] instead clamp a bad index, and
+#' warn of the first that comes from an argument. To find where a NaN starts, see `check` in
+#' [ag_graph_mode()].
 #'
 #' @param fn A function of tensors. For `ag_capture()` it gives a tensor, a named list of tensors,
-#'   or `NULL` if it only writes. For `ag_capture_step()` it gives the scalar
-#'   loss, or a named list with an element `loss`.
-#' @param params The tensors and buffers that `fn` reaches by closure. Only constants need listing.
+#'   or `NULL` if it only writes. For `ag_capture_step()` it gives the scalar loss, or a named list
+#'   with an element `loss`.
+#' @param params The tensors and buffers that `fn` reaches by closure. Only those from [ag_tensor()]
+#'   need listing.
 #' @param optimizer Any optimizer.
-#' @param max_grad_norm The limit on the gradients' joint norm, or `NULL`. With a limit, a norm that
-#'   is not finite is an error that leaves the weights and the optimizer as they were.
+#' @param max_grad_norm The limit on the gradients' joint norm, as a number or a tensor, or `NULL`.
+#'   With a limit, a norm that is not finite is an error that leaves the weights and the optimizer
+#'   as they were. A member of a population skips its step instead, with a warning.
 #' @param f A captured function.
-#' @param n How many times to run `f`, which must return `NULL`.
+#' @param n How many times to run `f`.
 #' @param ... Its arguments, the same for each run.
-#' @return A function that takes numeric data as named arguments, and gives what `fn` gives, as
+#' @return A function that takes numeric data, by name or by position, and gives what `fn` gives, as
 #'   matrices. A step's values are from before its update, and the names and shapes of its arguments
 #'   are fixed by its first call. With `max_grad_norm` it gives a list that ends with `grad_norm`.
 #'
-#'   `ag_capture_set()` changes that limit and `ag_capture_free()` releases the recordings; both
-#'   give `f` invisibly.
+#'   `ag_capture_repeat()` gives the results of all runs, side by side. `ag_capture_set()` changes
+#'   the limit and `ag_capture_free()` releases the recordings; both give `f` invisibly.
 #' @examples
 #' old <- ag_device("cpu", fast = TRUE)
 #' net <- ag_sequential(ag_linear(1, 16, "tanh"), ag_linear(16, 1))
@@ -71,24 +83,46 @@ ag_capture_step <- function(fn, params = NULL, optimizer, max_grad_norm = NULL) 
 #' @rdname ag_capture
 #' @export
 ag_capture_repeat <- function(f, n, ...) {
-  capture <- if (inherits(f, "ag_captured")) environment(f)
-  is_forward <- !is.null(capture) && is.null(capture$optimizer)
-  check(is_forward, f, "a function returned by ag_capture()")
+  check(inherits(f, "ag_captured"), f, "a function returned by ag_capture() or ag_capture_step()")
   check(is_positive(n) && n == trunc(n) && n < 2^53, n, "a positive whole number")
+  capture <- environment(f)
   inputs <- checked_inputs(capture, list(...))
-  while (n > 0) {
-    if (modes()$fast) {
-      n <- n - replayed(capture, inputs, \() .Call(ffi_repeat, capture$recordings, inputs, n))
-    } else {
-      if (!is.null(call_afresh(capture, inputs)) && n > 1) stop_unrepeatable()
-      n <- n - 1
-    }
+  result <- if (is_recording()) {
+    step <- \(...) list(list(), call_inline(capture, inputs))
+    as_result(looped(step, list(), list(), n, name = "ag_capture_repeat")$kept)
+  } else {
+    repeat_calls(f, n, inputs)
   }
-  invisible()
+  if (is.null(result)) invisible() else result
 }
 
-stop_unrepeatable <- function(...) {
-  stop_argument("only a function that returns NULL can be repeated: its results would be lost")
+# A recording without results is repeated by the engine. Otherwise each run is a call.
+repeat_calls <- function(f, n, inputs) {
+  capture <- environment(f)
+  results <- list()
+  while (n > 0) {
+    engine_runs <- \() .Call(ffi_repeat, capture$recordings, inputs, n)
+    is_silent <- length(results) == 0L && is.null(capture$optimizer)
+    done <- if (is_silent && modes()$fast) replayed(capture, inputs, engine_runs) else 0
+    if (done == 0 && !is.null(result <- do.call(f, inputs))) {
+      results[[length(results) + 1L]] <- result
+    }
+    n <- n - max(done, 1)
+  }
+  if (length(results) == 0L) {
+    NULL
+  } else if (is.list(results[[1L]])) {
+    runs_of <- \(name) runs_side_by_side(lapply(results, `[[`, name))
+    sapply(names(results[[1L]]), runs_of, simplify = FALSE)
+  } else {
+    runs_side_by_side(results)
+  }
+}
+
+runs_side_by_side <- function(matrices) {
+  sizes <- c(dim(matrices[[1L]]), 1L)[1:3]
+  runs <- aperm(array(unlist(matrices), c(sizes, length(matrices))), c(1L, 2L, 4L, 3L))
+  array(runs, c(sizes[1L], sizes[2L] * length(matrices), if (sizes[3L] != 1L) sizes[3L]))
 }
 
 #' @rdname ag_capture
@@ -107,50 +141,81 @@ ag_capture_set <- function(f, max_grad_norm) {
 #' @export
 ag_capture_free <- function(f) {
   if (!inherits(f, "ag_captured")) stop_argument("f is not a captured function: %s", describe(f))
-  drop_recordings(environment(f), ls(attr(f, "captures")))
+  drop_recordings(environment(f), seq_along(environment(f)$recordings))
   invisible(f)
 }
 
 check_norm_limit <- function(max_grad_norm) {
-  check(is_positive(max_grad_norm), max_grad_norm, "a single positive finite number")
+  is_fit <- is_positive(max_grad_norm) || is_tensor(max_grad_norm)
+  check(is_fit, max_grad_norm, "a single positive finite number or a tensor")
 }
 
-# This call's frame is the capture's state; the functions below get it as `capture`.
-new_capture <- function(fn, params, optimizer, max_grad_norm, fixes_shapes = !is.null(optimizer)) {
+# This call's frame is the capture's state; the functions below get it as `capture`. One that is not
+# `public` is the package's own, whose callers need matrices.
+new_capture <- function(fn, params, optimizer, max_grad_norm, public = TRUE) {
   check(is.function(fn), fn, "a function")
   is_listable <- function(x) is_tensor(x) || inherits(x, "ag_buffer")
   are_listable <- is.null(params) || (is.list(params) && all(vapply(params, is_listable, NA)))
   check(are_listable, params, "a list of ag_tensors or ag_buffers")
-  force(optimizer)
   force(max_grad_norm)
-  force(fixes_shapes)
+  fixes_shapes <- public & !is.null(optimizer)
   uses_search_path <- is_attached() && identical(topenv(environment(fn)), globalenv())
   capture <- environment()
-  captures <- new.env(parent = emptyenv()) # the recordings by name; `recordings` lists them for C
-  recordings <- list()
+  captures <- new.env(parent = emptyenv()) # the recordings by name
+  recordings <- list() # the same, oldest first
+  # It is saved with the function, and a stub would cost a tenth of a short replay. So it too names
+  # only what stays: see R/stable-entry.R.
   replay <- function(...) {
-    result <- .Call(ffi_replay, recordings, list(...), optimizer, max_grad_norm)
-    if (is.logical(result)) result <- call_unrecorded(capture, list(...))
+    result <- .Call(ffi_call_recording, recordings, list(...), optimizer)
+    if (is.logical(result)) result <- object_methods$capture$call(capture, list(...))
     if (is.null(result)) invisible() else result
   }
   structure(replay, class = c("ag_captured", "function"), captures = captures)
 }
 
-drop_recordings <- function(capture, names) {
-  for (name in names) .Call(ffi_record_free, capture$captures[[name]])
-  rm(list = names, envir = capture$captures)
-  capture$recordings <- as.list(capture$captures)
+own_capture <- function(fn, params = NULL, optimizer = NULL, max_grad_norm = NULL) {
+  new_capture(fn, params, optimizer, max_grad_norm, public = FALSE)
+}
+
+drop_recordings <- function(capture, positions) {
+  if (length(positions) > 0L) {
+    for (recording in capture$recordings[positions]) .Call(ffi_record_free, recording)
+    rm(list = names(capture$recordings)[positions], envir = capture$captures)
+    capture$recordings <- capture$recordings[-positions]
+  }
 }
 
 checked_inputs <- function(capture, inputs) {
-  needs_none <- length(inputs) == 0L && is.null(formals(capture$fn))
-  if (!needs_none && (!has_all_names(inputs) || anyDuplicated(names(inputs)))) {
-    stop_argument("a captured function takes one or more named arguments, each name once")
+  given <- names(inputs)[nzchar(names(inputs))]
+  if (anyDuplicated(given) || (length(inputs) == 0L && needs_arguments(capture$fn))) {
+    stop_argument("a captured function takes fn's positional or named arguments, each name once")
   }
-  if (modes()$recording) {
-    stop_engine("a captured function runs outside the graph that is being recorded", "capture")
+  if (!is_recording()) {
+    return(stats::setNames(Map(as_argument, inputs, input_labels(capture, inputs)), names(inputs)))
   }
-  Map(as_argument, inputs, names(inputs))
+  if (isFALSE(capture$public)) {
+    stop_engine(
+      "a model or graph runs outside the graph that is being recorded; see ggml_as_layer()",
+      "capture"
+    )
+  }
+  as_input <- \(x, name) if (is_tensor(x)) x else ag_tensor(as_argument(x, name))
+  stats::setNames(Map(as_input, inputs, input_labels(capture, inputs)), names(inputs))
+}
+
+needs_arguments <- function(fn) {
+  defaults <- as.list(formals(args(fn)))
+  any(names(defaults) != "..." & vapply(defaults, \(default) identical(deparse(default), ""), NA))
+}
+
+# The name of the argument of `fn` that each input is, or its position.
+input_labels <- function(capture, inputs) {
+  labels <- names(inputs) %||% character(length(inputs))
+  free <- setdiff(names(formals(args(capture$fn))), labels)
+  free <- free[cumsum(free == "...") == 0L]
+  unnamed <- which(!nzchar(labels))
+  free <- free[seq_along(unnamed)]
+  replace(labels, unnamed, ifelse(is.na(free), paste("argument", unnamed), free))
 }
 
 # Plain data stays as it is: its tensor knows whether it was logical, and whether it was a vector.
@@ -162,32 +227,50 @@ as_argument <- function(x, name) {
   if (is_logical(x)) values == 1 else values
 }
 
-argument_shapes <- function(inputs) {
-  lapply(inputs, \(x) if (length(dim(x)) < 2L) c(length(x), 1L) else as.vector(dim(x)))
+argument_shapes <- function(capture, inputs) {
+  shapes <- lapply(inputs, \(x) if (length(dim(x)) < 2L) c(length(x), 1L) else as.vector(dim(x)))
+  stats::setNames(shapes, if (length(inputs) > 0L) input_labels(capture, inputs))
+}
+
+# A list of results as the caller gets it.
+as_result <- function(outputs) {
+  if (!is.null(names(outputs)) && length(outputs) > 0L) {
+    outputs
+  } else if (length(outputs) > 0L) {
+    outputs[[1L]]
+  }
 }
 
 # The default CPU device's way to call a captured function.
 call_afresh <- function(capture, inputs) {
-  outputs <- lapply(run_body(capture, lapply(inputs, ag_tensor)), as.matrix)
-  if (!is.null(names(outputs))) outputs else if (length(outputs) > 0L) outputs[[1L]]
+  as_result(lapply(run_body(capture, lapply(inputs, ag_tensor)), as.matrix))
+}
+
+# Inside a recording, its ops join that. No gradient passes, since a call gives plain matrices.
+call_inline <- function(capture, tensors) {
+  .Call(ffi_admit, capture$params)
+  lapply(run_body(capture, lapply(tensors, ag_detach)), ag_detach)
 }
 
 call_unrecorded <- function(capture, inputs) {
   inputs <- checked_inputs(capture, inputs)
-  shapes <- argument_shapes(inputs)
+  if (is_recording()) {
+    return(as_result(call_inline(capture, inputs)))
+  }
+  shapes <- argument_shapes(capture, inputs)
   if (!is.null(capture$fixed_shapes) && !identical(shapes, capture$fixed_shapes)) {
     stop_shape(
       "a step's argument names, order and shapes are fixed by its first call: expected %s, got %s",
       signature_text(capture$fixed_shapes), signature_text(shapes)
     )
   }
-  replay <- function() {
-    .Call(ffi_replay, capture$recordings, inputs, capture$optimizer, capture$max_grad_norm)
-  }
+  replay <- \() .Call(ffi_call_recording, capture$recordings, inputs, capture$optimizer)
   result <- if (modes()$fast) replayed(capture, inputs, replay) else call_afresh(capture, inputs)
   if (capture$fixes_shapes) capture$fixed_shapes <- shapes
   result
 }
+
+capture_methods <- list(call = call_unrecorded)
 
 # The value of `run()`, which is FALSE until the capture has a recording that fits.
 replayed <- function(capture, inputs, run) {
@@ -195,12 +278,7 @@ replayed <- function(capture, inputs, run) {
     record(capture, inputs)
     result <- run()
   }
-  if (isFALSE(result)) {
-    stop_engine(paste(
-      "fn changes a setting after using it, such as a layer's mode with ag_train() or ag_eval().",
-      "That happens outside the graph, so a replay would not repeat it; change it between calls"
-    ), "capture")
-  }
+  if (isFALSE(result)) stop_changed_setting()
   result
 }
 
@@ -211,60 +289,76 @@ signature_text <- function(shapes) {
   toString(paste0(names(shapes), " [", vapply(shapes, paste, "", collapse = "x"), "]"))
 }
 
+# Recordings for the same shapes differ in something that `fn` read, which may never come back.
+most_variants <- 8L
+
 record <- function(capture, inputs) {
-  signature <- signature_text(argument_shapes(inputs))
-  known <- as.character(names(capture$recordings))
-  # Recordings for the same shapes differ in a mode or a layer's field, which may never come back.
-  are_variants <- startsWith(known, signature)
-  is_dropped <- is.na(recording_costs(capture)[1L, ]) | (are_variants & sum(are_variants) >= 8L)
-  drop_recordings(capture, known[is_dropped])
-  seed <- globalenv()$.Random.seed
-  begun <- NULL
-  on.exit(if (!is.null(begun)) .Call(ffi_record_free, begun$recording))
-  begun <- .Call(ffi_record_begin, inputs, capture$params)
-  outputs <- run_body(capture, stats::setNames(begun$tensors, names(inputs)))
-  if (!identical(seed, globalenv()$.Random.seed)) {
-    stop_engine(paste(
-      "fn draws random numbers outside the graph, so every replay would get the same ones;",
-      "use key = ag_key(), or pass them as an argument"
-    ), "capture")
+  known <- .Call(ffi_survey, capture$recordings, inputs)
+  warn_of_changes(capture, known)
+  oldest <- utils::head(which(known$fits), 1L - most_variants)
+  drop_recordings(capture, c(which(!known$is_current), oldest))
+  outermost$depth <- sys.nframe()
+  body <- function(tensors) {
+    without_draws(run_body(capture, tensors), "fn", "so every replay would get the same ones")
   }
-  .Call(ffi_record_finish, begun$recording, outputs)
-  name <- utils::tail(make.unique(c(ls(capture$captures), signature), sep = " #"), 1L)
-  capture$captures[[name]] <- begun$recording
-  capture$recordings <- as.list(capture$captures)
-  begun <- NULL
+  built <- .Call(ffi_record, body, inputs, capture$params, environment())
+  if (report_assignments(built[[2L]], "fn", warns = is.null(capture$has_warned_of_assigning))) {
+    capture$has_warned_of_assigning <- TRUE
+  }
+  signature <- substr(signature_text(argument_shapes(capture, inputs)), 1L, 500L)
+  name <- signature
+  count <- 0L
+  while (!is.null(capture$captures[[name]])) name <- paste0(signature, " #", count <- count + 1L)
+  capture$captures[[name]] <- capture$recordings[[name]] <- built[[1L]]
+}
+
+warn_of_changes <- function(capture, known) {
+  calls <- known$calls[known$fits]
+  change <- utils::tail(known$change[known$fits], 1L)
+  is_frequent <- length(calls) >= 4L && mean(calls) < 2 && !is.null(change[[1L]])
+  if (is_frequent && is.null(capture$has_warned_of_changes)) {
+    capture$has_warned_of_changes <- TRUE
+    warn_of("recorded_again", paste(
+      "a captured function is recorded again on most calls, which is slow, because %s keeps",
+      "changing; pass it as an argument, or keep it in a tensor"
+    ), deparse1(change[[1L]]))
+  }
 }
 
 # What a call does, whether it is recorded or run. It gives a list of tensors, which has no names if
 # the call gives one matrix or nothing.
 run_body <- function(capture, tensors) {
   if (isTRUE(capture$uses_search_path)) attach_package()
+  watch(capture$fn)
   body <- if (is.null(capture$optimizer)) run_forward else run_step
   with_own_tape(body(capture, tensors))
 }
 
 # By name, so that an error's call shows the arguments' names and not their addresses.
 call_fn <- function(capture, tensors) {
-  arguments <- sapply(names(tensors), as.name, simplify = FALSE)
-  eval(as.call(c(capture$fn, arguments)), tensors, emptyenv())
+  labels <- make.unique(input_labels(capture, tensors))
+  arguments <- stats::setNames(lapply(labels, as.name), names(tensors))
+  eval(as.call(c(capture$fn, arguments)), stats::setNames(tensors, labels), emptyenv())
 }
 
+# On the default device, `fn` gets plain data from what gives tensors in a recording.
 as_outputs <- function(value) {
-  if (is_tensor(value)) {
-    return(list(value))
+  is_output <- \(x) is_tensor(x) || is_numeric_data(x)
+  if (is_output(value)) {
+    return(list(as_tensor(value)))
   }
-  if (!is.list(value) || length(value) == 0L || !all(vapply(value, is_tensor, NA))) {
+  if (!is.list(value) || length(value) == 0L || !all(vapply(value, is_output, NA))) {
     stop_argument("fn must return an ag_tensor or a named list of them, not %s", describe(value))
   }
   if (!has_all_names(value)) stop_argument("the list that fn returns must be fully named")
-  value
+  lapply(value, as_tensor)
 }
 
 run_forward <- function(capture, tensors) {
   writes <- modes()$writes
   value <- call_fn(capture, tensors)
-  if (!is.null(value)) {
+  is_written_to <- inherits(value, c("ag_buffer", "ag_replay_buffer", "ag_per_sampler"))
+  if (!is.null(value) && !is_written_to) {
     return(as_outputs(value))
   }
   if (modes()$writes == writes) stop_argument("fn returned NULL and wrote nothing")
@@ -278,13 +372,13 @@ run_step <- function(capture, tensors) {
     stop_argument("fn must return the loss, a scalar ag_tensor, or a list with an element `loss`")
   }
   outputs <- as_outputs(value)
-  clips <- !is.null(capture$max_grad_norm)
+  clips <- !is.null(peek(capture, "max_grad_norm"))
   if (clips && "grad_norm" %in% names(outputs)) {
     stop_argument("fn may not return an element grad_norm: the step adds its own")
   }
   # A parameter that is returned must show its value from before the update.
   outputs <- lapply(outputs, \(x) if (is.null(x$grad_fn)) ag_detach(x) else x)
-  norm <- .Call(ffi_train_step, loss, capture$optimizer, capture$max_grad_norm)
+  norm <- .Call(ffi_train_step, loss, capture$optimizer, capture)
   if (clips && is.null(names(outputs))) names(outputs) <- "loss"
   outputs$grad_norm <- norm
   outputs

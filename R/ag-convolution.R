@@ -50,15 +50,15 @@ ag_conv2d_layer <- function(in_channels, out_channels, kernel_size, in_hw, strid
     in_shape = in_shape, out_shape = out_shape, out_features = as.integer(prod(out_shape))
   )
   params <- list(weight = ag_param(values[[1L]]), bias = if (bias) ag_param(values[[2L]]))
-  self <- new_layer("ag_conv2d_layer", c(sizes, window), params)
-  self$forward <- function(x) {
-    convolve(
-      x, self$weight, self$bias, in_shape,
-      window$kernel_size, window$stride, window$padding, window$dilation, window$out_size
-    )
-  }
-  self
+  new_layer("ag_conv2d_layer", "convolution", convolution_methods, c(sizes, window), params)
 }
+
+convolution_methods <- list(forward = function(self, x) {
+  convolve(
+    x, self$weight, self$bias, self$in_shape,
+    self$kernel_size, self$stride, self$padding, self$dilation, self$out_size
+  )
+})
 
 #' @export
 print.ag_conv2d_layer <- function(x, ...) {

@@ -36,7 +36,7 @@ ag_function <- function(forward, backward) {
 }
 
 run_custom <- function(forward, backward, arguments) {
-  if (modes()$recording) {
+  if (is_recording()) {
     stop_engine("an ag_function() runs R code, so it cannot be recorded by ag_capture", "capture")
   }
   are_tensors <- vapply(arguments, is_tensor, NA)

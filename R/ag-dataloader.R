@@ -55,34 +55,36 @@ samples_as_columns <- function(data, name, col_major) {
   if (col_major && length(dim(data)) == 2L) values else t(values)
 }
 
-# Apart from ag_dataloader(), so that a loader does not also hold its data as it was given.
 new_dataloader <- function(data, batch_size, shuffle) {
-  self <- structure(new.env(parent = emptyenv()), class = "ag_dataloader")
-  self$n <- ncol(data$x)
-  self$batch_size <- batch_size
-  self$shuffle <- shuffle
-  taken <- NULL
-  self$reset <- function() {
-    self$order <- if (self$shuffle) sample.int(self$n) else seq_len(self$n)
-    taken <<- 0L
-    invisible(self)
-  }
-  self$n_batches <- function() self$n %/% self$batch_size
-  self$has_next <- function() self$n - taken >= self$batch_size
-  self$next_batch <- function() {
-    if (!self$has_next()) stop_argument("No more batches; call $reset() to start again")
-    samples <- self$order[taken + seq_len(self$batch_size)]
-    batch <- lapply(data, \(values) ag_tensor(values[, samples, drop = FALSE]))
-    taken <<- taken + self$batch_size
-    batch
-  }
-  self$epoch <- function() {
-    self$reset()
-    lapply(seq_len(self$n_batches()), \(i) self$next_batch())
-  }
+  fields <- list(n = ncol(data$x), batch_size = batch_size, shuffle = shuffle, .data = data)
+  self <- object_with_methods("ag_dataloader", fields, "loader", loader_methods)
   self$reset()
   self
 }
+
+loader_methods <- list(
+  reset = function(self) {
+    self$order <- if (self$shuffle) sample.int(self$n) else seq_len(self$n)
+    self$.taken <- 0L
+    invisible(self)
+  },
+  n_batches = \(self) self$n %/% self$batch_size,
+  has_next = \(self) self$n - self$.taken >= self$batch_size,
+  next_batch = function(self) {
+    if (is_recording()) {
+      stop_engine("a loader moves on outside the graph; pass its batch as an argument", "capture")
+    }
+    if (!self$has_next()) stop_argument("No more batches; call $reset() to start again")
+    samples <- self$order[self$.taken + seq_len(self$batch_size)]
+    batch <- lapply(self$.data, \(values) ag_tensor(values[, samples, drop = FALSE]))
+    self$.taken <- self$.taken + self$batch_size
+    batch
+  },
+  epoch = function(self) {
+    self$reset()
+    lapply(seq_len(self$n_batches()), \(i) self$next_batch())
+  }
+)
 
 #' @export
 print.ag_dataloader <- function(x, ...) {

@@ -10,12 +10,10 @@
 #' ag_dropout(0.5)$forward(matrix(1, 2, 4))
 #' @export
 ag_dropout <- function(rate) {
-  self <- new_layer("ag_dropout", list(rate = check_rate(rate)))
-  self$forward <- function(x) {
-    if (watched(self, "training")) drop_out(x, watched(self, "rate")) else x
-  }
-  self
+  new_layer("ag_dropout", "dropout", dropout_methods, list(rate = check_rate(rate)))
 }
+
+dropout_methods <- list(forward = \(self, x) if (self$training) drop_out(x, self$rate) else x)
 
 check_rate <- function(rate, name = "rate") {
   check(is_number(rate) && rate >= 0 && rate < 1, rate, "in [0, 1)", name)
@@ -23,7 +21,7 @@ check_rate <- function(rate, name = "rate") {
 
 # Uniform numbers, on the device of the tensor `like`.
 uniform_like <- function(like, rows = nrow(like), columns = ncol(like)) {
-  if (modes()$recording) {
+  if (is_recording()) {
     return(random_tensor(ag_key(), "uniform", rows, columns, members = members_of(like)))
   }
   sizes <- c(rows, columns, members_of(like))

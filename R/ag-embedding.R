@@ -13,7 +13,8 @@ ag_embedding <- function(vocab_size, dim) {
   check(is_count(vocab_size), vocab_size, "a positive whole number")
   check(is_count(dim), dim, "a positive whole number")
   weight <- ag_param(uniform_weights(dim, vocab_size, 1 / sqrt(vocab_size)))
-  self <- new_layer("ag_embedding", list(vocab_size = vocab_size, dim = dim), list(weight = weight))
-  self$forward <- function(idx) take_columns(self$weight, idx, "ag_embedding")
-  self
+  sizes <- list(vocab_size = vocab_size, dim = dim)
+  new_layer("ag_embedding", "embedding", embedding_methods, sizes, list(weight = weight))
 }
+
+embedding_methods <- list(forward = \(self, idx) take_columns(self$weight, idx, "ag_embedding"))

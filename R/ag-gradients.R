@@ -7,8 +7,8 @@
 #'
 #' @param params A list of tensors.
 #' @param grads The result of [backward()].
-#' @param max_norm The largest joint norm.
-#' @param clip_value The largest magnitude of an element.
+#' @param max_norm The largest joint norm: a number or a 1 x 1 tensor, which may have members.
+#' @param clip_value The largest magnitude of an element, in the same forms.
 #' @param action What to do if a gradient has `NaN`, infinite or large entries.
 #' @param max_abs The magnitude above which an entry is large, or `NULL`.
 #' @return Invisibly: `N`; the largest finite magnitude before clipping; or a data frame with a row
@@ -26,7 +26,10 @@ clip_grad_norm <- function(params, grads, max_norm) {
 #' @rdname clip_grad_norm
 #' @export
 clip_grad_value <- function(params, grads, clip_value) {
-  check(is_positive(clip_value), clip_value, "a single positive finite number")
+  check(
+    is_positive(clip_value) || is_tensor(clip_value), clip_value,
+    "a single positive finite number or a tensor"
+  )
   before <- .Call(ffi_clip_grad_value, params, grads, clip_value)
   largest <- ag_sum(0)
   for (gradient in Filter(length, before$gradients)) {

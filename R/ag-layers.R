@@ -7,8 +7,8 @@
 #' @param init `"glorot_uniform"`, `"orthogonal"`, a matrix `[out, in]`, or a function of those two
 #'   sizes that gives one.
 #' @param gain A factor on the weights of the two named initializations.
-#' @return A list of the tensors `W` and `b`, the function `forward(x)`, and `params()`, which gives
-#'   both tensors.
+#' @return A list of the tensors `W` and `b`, the function `forward(x)`, and `parameters()`, which
+#'   gives both tensors and is also called `params()`.
 #' @examples
 #' layer <- ag_linear(3, 2, activation = "tanh")
 #' layer$forward(matrix(1, 3, 4))
@@ -23,22 +23,59 @@ ag_linear <- function(in_features, out_features, activation = NULL, init = "glor
   linear_layer(weight, ag_param(matrix(0, out_features, 1L)), activation)
 }
 
-# Apart from ag_linear(), so that a saved layer does not also hold its `init`.
+# A list, so its methods have their own copy of its fields.
 linear_layer <- function(weight, bias, activation) {
-  affine <- affine_function(weight, bias, if (!activation %in% c("none", "softmax")) activation)
-  list(
-    W = weight,
-    b = bias,
-    forward = if (activation == "softmax") function(x) ag_softmax(affine(x)) else affine,
-    params = function() list(W = weight, b = bias)
+  fused <- if (!activation %in% c("none", "softmax")) paste0("ag_", activation)
+  self <- list(W = weight, b = bias, activation = activation, fused = fused)
+  structure(
+    c(self[1:2], method_stubs(self, "linear", linear_methods)), class = c("ag_linear", "list")
   )
+}
+
+linear_methods <- list(
+  forward = function(self, x) {
+    y <- .Call(ffi_dense, self$W, x, self$b, self$fused)
+    if (self$activation == "softmax") ag_softmax(y) else y
+  },
+  params = \(self) self[1:2],
+  parameters = \(self) self[1:2]
+)
+
+# The methods of `layer` that the user has not replaced, made to use its present weights.
+with_own_weights <- function(layer) {
+  fields <- unclass(layer)
+  for (name in intersect(names(linear_methods), names(fields))) {
+    self <- if (is.function(fields[[name]])) environment(fields[[name]])$self
+    if (!identical(names(self)[1:3], c("W", "b", "activation"))) next
+    self[c("W", "b")] <- fields[c("W", "b")]
+    fields[name] <- method_stubs(self, "linear", linear_methods[name])
+  }
+  structure(fields, class = oldClass(layer))
+}
+
+# nolint start: object_name_linter.
+#' @export
+`[[<-.ag_linear` <- function(x, ..., value) with_own_weights(NextMethod())
+
+#' @export
+`[<-.ag_linear` <- `[[<-.ag_linear`
+
+#' @export
+`$<-.ag_linear` <- function(x, name, value) with_own_weights(NextMethod())
+# nolint end
+
+#' @export
+print.ag_linear <- function(x, ...) {
+  cat(sprintf("ag_linear(%d -> %d)\n", NCOL(x$W), NROW(x$W)))
+  invisible(x)
 }
 
 #' A chain of layers
 #'
 #' A layer is any list or environment with a function `forward`, and with `parameters()` or
-#' `params()` if it has any. `ag_train()` and `ag_eval()` set `$training` on a model and on every
-#' layer in it that is an environment.
+#' `params()` if it has any. The layers in it are those that it holds as fields, or in lists that
+#' are. `ag_train()` and `ag_eval()` set `$training` on a model and on every layer in it that is an
+#' environment. Saving, copying and populations find running statistics in the same way.
 #'
 #' @param ... Layers, or one list of them.
 #' @param model A model or layer.
@@ -57,40 +94,16 @@ ag_sequential <- function(...) {
     what <- "a list or environment with a function `forward`"
     check(is_layer(layers[[i]]), layers[[i]], what, paste("layer", i))
   }
-  self <- new_layer("ag_sequential", list(layers = layers))
-  self$forward <- function(x) {
+  new_layer("ag_sequential", "sequential", sequential_methods, list(layers = layers))
+}
+
+sequential_methods <- list(
+  forward = function(self, x) {
     for (layer in self$layers) x <- layer$forward(x)
     x
-  }
-  self$parameters <- function() numbered(lapply(self$layers, parameters_of))
-  self$.buffers <- function() numbered(lapply(self$layers, buffers_of))
-  self
-}
-
-# A layer as an environment. `params` become fields too; a NULL one is left out of $parameters().
-new_layer <- function(class, fields = list(), params = list()) {
-  self <- list2env(c(fields, params), parent = emptyenv())
-  names <- names(Filter(Negate(is.null), params))
-  self$training <- TRUE
-  self$parameters <- function() if (length(names) > 0L) mget(names, self) else list()
-  structure(self, class = c(class, "ag_layer"))
-}
-
-is_layer <- function(x) (is.list(x) || is.environment(x)) && is.function(x[["forward"]])
-
-# The function that lists a model's parameters, or NULL.
-parameter_lister <- function(model) {
-  if (is.list(model) || is.environment(model)) {
-    lister <- model[["parameters"]]
-    if (!is.function(lister)) lister <- model[["params"]]
-    if (is.function(lister)) lister
-  }
-}
-
-parameters_of <- function(model) (parameter_lister(model) %||% list)()
-
-# The tensors of a model that are state but not parameters, such as running statistics.
-buffers_of <- function(model) (model[[".buffers"]] %||% list)()
+  },
+  parameters = \(self) numbered(lapply(self$layers, parameters_of))
+)
 
 # Joins the layers' named lists into one, with the names layer<i>_<name>.
 numbered <- function(by_layer) {
@@ -125,24 +138,23 @@ ag_train <- function(model) UseMethod("ag_train")
 ag_eval <- function(model) UseMethod("ag_eval")
 
 #' @export
-ag_train.default <- function(model) set_training(model, TRUE)
+ag_train.default <- function(model) set_training(model, TRUE, ag_train)
 
 #' @export
-ag_eval.default <- function(model) set_training(model, FALSE)
+ag_eval.default <- function(model) set_training(model, FALSE, ag_eval)
 
-#' @export
-ag_train.ag_sequential <- function(model) {
-  lapply(model$layers, ag_train)
-  NextMethod()
-}
-
-#' @export
-ag_eval.ag_sequential <- function(model) {
-  lapply(model$layers, ag_eval)
-  NextMethod()
-}
-
-set_training <- function(model, training) {
+# A layer with a method of its own for the `generic` is left to that.
+set_training <- function(model, training, generic) {
+  prefix <- if (training) "ag_train." else "ag_eval."
+  has_method <- function(layer) {
+    names <- paste0(prefix, setdiff(oldClass(layer), c("list", "ag_layer")), recycle0 = TRUE)
+    any(
+      names %in% names(topenv()[[".__S3MethodsTable__."]]), vapply(names, exists, NA, globalenv())
+    )
+  }
   if (is.environment(model)) model$training <- training
+  for (layer in layers_in(model, stops_at = has_method)) {
+    if (has_method(layer)) generic(layer) else if (is.environment(layer)) layer$training <- training
+  }
   invisible(model)
 }

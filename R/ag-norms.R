@@ -19,25 +19,30 @@ ag_batch_norm <- function(num_features, eps = 1e-5, momentum = 0.1) {
   check_epsilon(eps)
   check(is_share(momentum), momentum, "in [0, 1]")
   fields <- list(num_features = num_features, eps = eps, momentum = momentum)
-  self <- new_layer("ag_batch_norm", fields, affine_parameters(num_features))
-  running <- list(
+  fields$.running <- list(
     running_mean = state_tensor(rep(0, num_features)),
     running_var = state_tensor(rep(1, num_features))
   )
-  Map(bind_as_matrix, list(self), names(running), running)
-  self$.buffers <- function() running
-  self$forward <- function(x) {
-    x <- check_features(x, num_features, "ag_batch_norm")
-    moments <- running
-    if (watched(self, "training")) {
-      if (has_spread(x)) moments <- row_moments(x)
-      share <- watched(self, "momentum")
-      Map(move_towards, running, moments, share)
-    }
-    scale_and_shift(self, normalize_rows(x, moments[[1L]], moments[[2L]], watched(self, "eps")))
-  }
-  self
+  params <- affine_parameters(num_features)
+  new_layer(
+    "ag_batch_norm", "batch_norm", batch_norm_methods, fields, params, names(fields$.running)
+  )
 }
+
+batch_norm_methods <- list(
+  forward = function(self, x) {
+    x <- check_features(x, self$num_features, "ag_batch_norm")
+    moments <- self$.running
+    if (self$training) {
+      if (has_spread(x)) moments <- row_moments(x)
+      Map(move_towards, self$.running, moments, self$momentum)
+    }
+    scale_and_shift(self, normalize_rows(x, moments[[1L]], moments[[2L]], self$eps))
+  },
+  .buffers = \(self) self$.running,
+  running_mean = \(self, value) statistic_as_matrix(self, "running_mean", value),
+  running_var = \(self, value) statistic_as_matrix(self, "running_var", value)
+)
 
 #' @rdname ag_batch_norm
 #' @export
@@ -56,13 +61,14 @@ column_norm <- function(class, normalized_shape, eps, elementwise_affine, center
   check_epsilon(eps)
   check(is_flag(elementwise_affine), elementwise_affine, "TRUE or FALSE")
   fields <- mget(c("normalized_shape", "eps", "elementwise_affine"))
-  self <- new_layer(class, fields, if (elementwise_affine) affine_parameters(normalized_shape))
-  self$forward <- function(x) {
-    x <- check_features(x, normalized_shape, class)
-    scale_and_shift(self, normalize_columns(x, watched(self, "eps"), centered))
-  }
-  self
+  params <- if (elementwise_affine) affine_parameters(normalized_shape)
+  new_layer(class, "column_norm", column_norm_methods, c(fields, .is_centered = centered), params)
 }
+
+column_norm_methods <- list(forward = function(self, x) {
+  x <- check_features(x, self$normalized_shape, class(self)[1L])
+  scale_and_shift(self, normalize_columns(x, self$eps, self$.is_centered))
+})
 
 print_column_norm <- function(x, ...) {
   cat(sprintf("%s(%d)\n", class(x)[1L], x$normalized_shape))
@@ -116,16 +122,15 @@ move_towards <- function(statistic, target, share) {
 }
 
 # A field that reads and writes a tensor as a plain matrix.
-bind_as_matrix <- function(layer, name, tensor) {
-  makeActiveBinding(name, env = layer, function(value) {
-    if (missing(value)) {
-      return(as.matrix(tensor))
-    }
-    if (length(value) != length(tensor)) {
-      stop_shape("%s must be %s, not %s", name, shape_text(tensor), shape_text(value))
-    }
-    tensor$data <- c(as_plain_data(value, name))
-  })
+statistic_as_matrix <- function(layer, name, value) {
+  tensor <- layer$.running[[name]]
+  if (missing(value)) {
+    return(as.matrix(tensor))
+  }
+  if (length(value) != length(tensor)) {
+    stop_shape("%s must be %s, not %s", name, shape_text(tensor), shape_text(value))
+  }
+  tensor$data <- c(as_plain_data(value, name))
 }
 
 normalize_columns <- function(x, eps, centered) {

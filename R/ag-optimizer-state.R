@@ -57,7 +57,8 @@ check_state_header <- function(optimizer, state) {
   if (!identical(state[["type"]], optimizer$.type)) {
     stop_argument("state is for a %s optimizer, not %s", toString(state[["type"]]), optimizer$.type)
   }
-  if (!is_count(state[["t"]], 0) || !is_count(state[["accum_count"]], 0)) {
+  has_steps <- are_counts(state[["t"]], c(1, most_members(optimizer$params)), 0)
+  if (!has_steps || !is_count(state[["accum_count"]], 0)) {
     stop_argument("the state's t and accum_count are not counts")
   }
 }
@@ -99,19 +100,18 @@ warn_of_hyperparameters <- function(optimizer, saved) {
 # and with zeros if it has no value. Nothing changes unless everything does.
 set_kept <- function(optimizer, values, ...) {
   kept <- optimizer$.kept
-  kept[, kept_columns[["in_window"]]] <- list(NULL)
   owners <- optimizer$params[row(kept)]
   is_given <- !vapply(values, is.null, NA)
   is_held <- vapply(kept, is_tensor, NA)
   for (i in which(is_given & !is_held)) {
     kept[[i]] <- ag_tensor(values[[i]], owners[[i]]$device, "f32")
   }
-  for (i in which(is_held & !is_given)) values[[i]] <- array(0, dim(owners[[i]]))
+  for (i in which(is_held & !is_given)) values[[i]] <- array(0, dim(kept[[i]]))
+  kept[!is_held & !is_given] <- list(NULL)
   is_master <- is_given & col(kept) == kept_columns[["master"]]
   suspendInterrupts({
     write_together(c(kept[is_held], owners[is_master]), c(values[is_held], values[is_master]))
-    list2env(list(.kept = kept, ...), optimizer)
-    rm(list = intersect(".window", names(optimizer)), envir = optimizer)
+    list2env(list(.kept = kept, .seen = NULL, ...), optimizer)
   })
 }
 

@@ -5,9 +5,10 @@
 #' it keeps an f32 copy of each, so that small steps add up.
 #'
 #' @section Methods:
-#' * `$step(grads = NULL)` updates from the result of [backward()], or else from each `$grad`. It
-#'   skips a parameter that has no gradient, warns if none has one, and invisibly gives whether it
-#'   updated.
+#' * `$step(grads = NULL, lr = NULL)` updates from the result of [backward()], or else from each
+#'   `$grad`. It skips a parameter that has no gradient, warns if none has one, and invisibly gives
+#'   whether it updated. `lr` is the rate of this step alone: a number or a 1 x 1 tensor, which may
+#'   have members.
 #' * `$zero_grad()` clears every `$grad` and drops the tape.
 #' * `$state()` gives a plain list, and `$load_state(state)` restores it, so that training continues
 #'   exactly. Hyperparameters are not restored: if they differ, it warns with the class
@@ -71,7 +72,7 @@ optimizer_rmsprop <- function(params, lr = 0.01, alpha = 0.99, eps = 1e-8, weigh
   new_optimizer("rmsprop", params, settings, accumulate_steps, average)
 }
 
-# The states are in the order that src/ops/optimizers.c gives them.
+# The states are in the order that src/nn/optimizers.c gives them.
 optimizer_types <- list(
   sgd = list(title = "SGD", states = "velocity"),
   adam = list(title = "Adam", states = c("m", "v")),
@@ -80,7 +81,7 @@ optimizer_types <- list(
 )
 
 # The columns of `.kept` after the three states: see src/r/optimizer.c.
-kept_columns <- c(master = 4L, sum = 5L, in_window = 6L)
+kept_columns <- c(master = 4L, sum = 5L, has_sum = 6L)
 
 check_setting <- function(value, name, members = 1) {
   if (members > 1 && is.double(value) && length(value) == members) {
@@ -107,23 +108,45 @@ new_optimizer <- function(type, params, settings, accumulate_steps, average) {
     params <- params[!repeated]
   }
 
-  self <- list2env(settings, parent = emptyenv())
-  self$params <- params
-  self$t <- self$accum_count <- 0L
-  self$accumulate_steps <- as.integer(accumulate_steps)
-  self$average <- average
-  self$.type <- type
-  self$.settings <- names(settings)
-  self$.kept <- matrix(list(), length(params), max(kept_columns))
-  self$step <- function(grads = NULL) invisible(.Call(ffi_optimizer_step, self, grads))
-  self$zero_grad <- function() invisible(.Call(ffi_zero_grad, self$params))
-  self$state <- function() optimizer_state(self)
-  self$load_state <- function(state) load_optimizer_state(self, state)
-  lapply(optimizer_types[[type]]$states, function(name) {
-    makeActiveBinding(name, \() state_values(self, name), self)
+  fields <- c(settings, list(
+    params = params, t = 0L, accum_count = 0L, accumulate_steps = as.integer(accumulate_steps),
+    average = average, .type = type, .settings = names(settings), .seen = NULL,
+    .kept = matrix(list(), length(params), max(kept_columns))
+  ))
+  if (is_recording()) fields <- with_fresh_state(fields)
+  states <- optimizer_types[[type]]$states
+  methods <- optimizer_methods[c("step", "zero_grad", "state", "load_state", states)]
+  class <- c(paste0("ag_optimizer_", type), optimizer_types[[type]]$parent)
+  object_with_methods(class, fields, "optimizer", methods, active = states)
+}
+
+# An optimizer that a program makes starts afresh in each run, so its state is the program's own.
+with_fresh_state <- function(fields) {
+  for (column in seq_len(ncol(fields$.kept))) {
+    fields$.kept[, column] <- lapply(fields$params, function(x) {
+      sizes <- if (column == kept_columns[["has_sum"]]) c(1, 1) else dim(x)
+      zeros(sizes[1L], sizes[2L], members_of(x))
+    })
+  }
+  members <- min(vapply(fields$params, members_of, 0), most_members(fields$params))
+  replace(fields, c("t", "accum_count"), list(zeros(1, 1, members), zeros(1, 1)))
+}
+
+optimizer_methods <- c(
+  step = \(self, grads = NULL, lr = NULL) invisible(.Call(ffi_step, self, grads, lr)),
+  zero_grad = \(self) invisible(.Call(ffi_zero_grad, self$params)),
+  state = \(self) optimizer_state(self),
+  load_state = \(self, state) load_optimizer_state(self, state),
+  sapply(unique(unlist(lapply(optimizer_types, `[[`, "states"))), simplify = FALSE, function(name) {
+    force(name)
+    \(self) state_values(self, name)
   })
-  class(self) <- c(paste0("ag_optimizer_", type), optimizer_types[[type]]$parent)
-  self
+)
+
+# The engine calls this after an eager step that only some members may have taken.
+count_members_steps <- function(optimizer, taken) {
+  counts <- as.integer(optimizer$t + c(taken))
+  optimizer$t <- if (all(counts == counts[1L])) counts[1L] else counts
 }
 
 # The engine calls this.

@@ -142,6 +142,7 @@ mean_gradients <- function(weights, passes) {
   for (i in seq_along(weights)) {
     given <- Filter(Negate(is.null), lapply(passes, \(pass) pass$gradients[[i]]))
     if (length(given) == 0L) next
+    given <- lapply(given, ag_to_device, weights[[i]]$device)
     average <- if (length(passes) == 1L) given[[1L]] else Reduce(ag_add, given) / length(passes)
     grads[[gradient_key(weights[[i]])]] <- .Call(ffi_gradient_entry, average)
   }

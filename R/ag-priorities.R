@@ -31,33 +31,64 @@ ag_per_sampler <- function(capacity, alpha = 0.6, eps = 1e-6) {
   check(is_count(capacity), capacity, "a positive integer")
   check(is_positive(eps), eps, "a positive number")
   check_memory(2 * capacity, "the priorities")
-  self <- structure(new.env(parent = emptyenv()), class = "ag_per_sampler")
-  self$capacity <- as.integer(capacity)
-  self$eps <- as.double(eps)
+  fields <- list(capacity = as.integer(capacity), eps = as.double(eps))
+  self <- object_with_methods(
+    "ag_per_sampler", fields, "sampler", sampler_methods, active = "alpha"
+  )
   lockBinding("capacity", self)
   lockBinding("eps", self)
   build_sampler(self, rep(NA_real_, capacity), alpha, 1)
-  self$add <- function(slots) invisible(.Call(ffi_sampler_add, self, slots))
-  self$update <- function(slots, td_errors) update_sampler(self, slots, td_errors)
-  self$sample <- function(batch, beta = 0.4) .Call(ffi_sampler_sample, self, batch, beta)
-  self$set_alpha <- function(alpha) build_sampler(self, self$.priorities, alpha, self$.largest)
-  self$size <- function() as.integer(self$.filled)
-  self$priorities <- function() self$.priorities
-  self$load_priorities <- function(p) load_priorities(self, p)
-  makeActiveBinding("alpha", env = self, function(value) {
-    if (missing(value)) self$.alpha else self$set_alpha(value)
-  })
   self
+}
+
+sampler_methods <- list(
+  add = \(self, slots) invisible(add_slots(self, slots)),
+  update = \(self, slots, td_errors) update_sampler(self, slots, td_errors),
+  sample = \(self, batch, beta = 0.4) sample_by_priority(self, batch, beta),
+  set_alpha = \(self, alpha) build_sampler(self, self$priorities(), alpha, largest_priority(self)),
+  size = \(self) if (has_tables(self)) sum(!is.na(self$priorities())) else as.integer(self$.filled),
+  priorities = \(self) if (has_tables(self)) priorities_in_tables(self) else self$.priorities,
+  load_priorities = \(self, p) load_priorities(self, p),
+  alpha = \(self, value) if (missing(value)) self$.alpha else self$set_alpha(value)
+)
+
+# The tree is on the host, until a recording needs it in tensors: see R/ag-priority-tables.R.
+uses_tables <- function(sampler) has_tables(sampler) || is_recording()
+
+add_slots <- function(sampler, slots) {
+  if (uses_tables(sampler)) {
+    set_in_tables(sampler, slots)
+  } else {
+    .Call(ffi_sampler_add, sampler, slots)
+  }
+  sampler
+}
+
+sample_by_priority <- function(sampler, batch, beta) {
+  if (uses_tables(sampler)) {
+    draw_from_tables(sampler, batch, beta)
+  } else {
+    .Call(ffi_sampler_sample, sampler, batch, beta)
+  }
 }
 
 # Sets every field that starts with a dot: see src/r/priorities.c.
 build_sampler <- function(sampler, priorities, alpha, largest) {
   check(is_number(alpha) && is.finite(alpha) && alpha >= 0, alpha, "a number of at least 0")
-  invisible(.Call(ffi_sampler_build, sampler, priorities, as.double(alpha), largest))
+  .Call(ffi_sampler_build, sampler, priorities, as.double(alpha), largest)
+  if (has_tables(sampler)) {
+    Map(\(table, values) table$data <- values, tables_of(sampler), table_values(sampler))
+  }
+  invisible(sampler)
 }
 
 update_sampler <- function(sampler, slots, td_errors) {
-  invisible(.Call(ffi_sampler_update, sampler, slots, td_errors))
+  if (uses_tables(sampler)) {
+    set_in_tables(sampler, slots, td_errors)
+  } else {
+    .Call(ffi_sampler_update, sampler, slots, td_errors)
+  }
+  invisible(sampler)
 }
 
 load_priorities <- function(sampler, p, largest = NULL) {

@@ -27,7 +27,7 @@ ag_profile <- function(f, ..., runs = 25L) {
   }
   capture <- environment(f)
   inputs <- checked_inputs(capture, list(...))
-  measure <- \() .Call(ffi_profile, capture$recordings, inputs, capture$max_grad_norm, runs)
+  measure <- \() .Call(ffi_profile, capture$recordings, inputs, runs)
   kernels <- replayed(capture, inputs, measure)
   times <- 1e6 * vapply(asplit(kernels$seconds, 1L), stats::median, 0)
   data.frame(

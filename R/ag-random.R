@@ -110,14 +110,14 @@ random_tensor <- function(key, dist, rows, columns, stream = 0L, members = 1L) {
   shares <- if (members_of(key) == 1) members else 1
   attributes <- c(0, stream, 0, rows, as.double(columns) * shares)
   values <- engine_op("ag_rand", distribution_ops[[dist]], key, attributes = attributes)
-  if (shares == 1) values else reshaped(values, c(rows, columns, 1, 1, 1, shares))
+  if (shares == 1) values else to_members(reshaped(values, c(rows, columns, 1, 1, 1, shares)))
 }
 
 noise_like <- function(x, dist, key, stream, members = members_of(x)) {
   if (!is.null(key)) {
     return(random_tensor(as_key(key, x$device), dist, nrow(x), ncol(x), stream, members))
   }
-  if (modes()$recording) {
+  if (is_recording()) {
     stop_engine("R's random numbers are outside the graph; sample with key = ag_key()", "capture")
   }
   sizes <- c(nrow(x), ncol(x), members)

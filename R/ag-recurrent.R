@@ -6,8 +6,10 @@
 #' gives the new state: `list(h, c)` for an LSTM, `list(h)` for a GRU. A `NULL` state is zeros.
 #' `starts` marks, with 1 or `TRUE`, the columns whose state is zeroed before the step.
 #'
-#' A sequence layer's `$forward(xs, state = NULL, starts = NULL)` takes a list of steps and a
-#' `[steps, batch]` matrix or tensor of starts, and gives `list(outputs, state)`. Its `$cell` shares
+#' A sequence layer's `$forward(xs, state = NULL, starts = NULL, steps = NULL)` takes a list of
+#' steps and a `[steps, batch]` matrix or tensor of starts, and gives `list(outputs, state)`. With
+#' the number of `steps`, `xs` is instead one tensor that has them side by side, as in [ag_scan()],
+#' and so is `outputs`. That takes no longer to record for a long sequence. The layer's `$cell` has
 #' its parameters.
 #'
 #' @param input_size,hidden_size The numbers of rows of an input and of the state.
@@ -39,23 +41,6 @@ ag_lstm <- function(input_size, hidden_size, init = c("rl", "torch")) {
 #' @export
 ag_gru <- function(input_size, hidden_size, init = c("rl", "torch")) {
   new_sequence_layer("ag_gru", ag_gru_cell(input_size, hidden_size, init))
-}
-
-# Block `index` of `size` rows, counted from 1.
-gate <- function(gates, index, size) ag_slice_rows(gates, (index - 1L) * size, size)
-
-lstm_step <- function(gates, c, activation = ag_tanh, gate_activation = ag_sigmoid) {
-  size <- nrow(gates) / 4L
-  open <- function(index) gate_activation(gate(gates, index, size))
-  c <- ag_add(ag_mul(open(2L), c), ag_mul(open(1L), activation(gate(gates, 3L, size))))
-  list(h = ag_mul(open(4L), activation(c)), c = c)
-}
-
-gru_step <- function(from_input, from_state, h) {
-  size <- nrow(h)
-  open <- function(index) ag_sigmoid(gate(from_input, index, size) + gate(from_state, index, size))
-  candidate <- ag_tanh(gate(from_input, 3L, size) + open(1L) * gate(from_state, 3L, size))
-  list(h = candidate + open(2L) * (h - candidate))
 }
 
 cell_types <- list(
@@ -91,27 +76,33 @@ new_cell <- function(kind, input_size, hidden_size, init) {
   params <- lapply(values, ag_param)
   names(params) <- c("weight_ih", "weight_hh", "bias_ih", "bias_hh")
   sizes <- list(input_size = as.integer(input_size), hidden_size = as.integer(hidden_size))
-  self <- new_layer(paste0("ag_", kind, "_cell"), sizes, params)
-  self$forward <- function(x, state = NULL, starts = NULL) {
-    x <- as_tensor(x)
-    if (nrow(x) != input_size) {
-      stop_shape("expected input_size %d, got %d in x", input_size, nrow(x))
-    }
-    state <- checked_state(state, type$state, hidden_size, ncol(x))
-    if (!is.null(starts)) {
-      keep <- ag_sub(1, checked_starts(starts, ncol(x)))
-      state <- lapply(state, ag_mul, keep)
-    }
-    from_state <- dense(self$weight_hh, state$h, self$bias_hh)
-    type$step(dense(self$weight_ih, x, self$bias_ih), from_state, state)
+  new_layer(paste0("ag_", kind, "_cell"), "cell", cell_methods, c(sizes, .kind = kind), params)
+}
+
+cell_methods <- list(forward = function(self, x, state = NULL, starts = NULL) {
+  x <- checked_steps(self, x)
+  state <- checked_state(state, cell_types[[self$.kind]]$state, self$hidden_size, ncol(x))
+  if (!is.null(starts)) starts <- checked_starts(starts, ncol(x))
+  advance_cell(self, dense(self$weight_ih, x, self$bias_ih), state, starts)
+})
+
+checked_steps <- function(cell, x) {
+  x <- as_tensor(x)
+  if (nrow(x) != cell$input_size) {
+    stop_shape("expected input_size %d, got %d in x", cell$input_size, nrow(x))
   }
-  self
+  x
+}
+
+advance_cell <- function(cell, from_input, state, starts) {
+  if (!is.null(starts)) state <- lapply(state, ag_mul, ag_sub(1, starts))
+  cell_types[[cell$.kind]]$step(from_input, dense(cell$weight_hh, state$h, cell$bias_hh), state)
 }
 
 checked_state <- function(state, parts, size, batch) {
   if (is.null(state)) {
-    zeros <- expanded(0, c(size, batch))
-    return(sapply(parts, \(part) zeros, simplify = FALSE))
+    empty <- expanded(0, c(size, batch))
+    return(sapply(parts, \(part) empty, simplify = FALSE))
   }
   fits <- function(part) !is.null(part) && NROW(part) == size && NCOL(part) == batch
   if (!is_plain_list(state) || !all(vapply(state[parts], fits, NA))) {
@@ -132,22 +123,75 @@ checked_starts <- function(starts, batch) {
 }
 
 new_sequence_layer <- function(class, cell) {
-  sizes <- mget(c("input_size", "hidden_size"), cell)
-  self <- new_layer(class, c(sizes, cell = cell), cell$parameters())
-  self$forward <- function(xs, state = NULL, starts = NULL) {
-    check(is.list(xs) && !is.data.frame(xs) && length(xs) > 0L, xs, "a non-empty list of steps")
-    if (is.data.frame(starts)) starts <- as_plain_matrix(starts, "starts")
-    if (!is.null(starts) && (is.null(dim(starts)) || nrow(starts) != length(xs))) {
-      stop_shape("starts must have one row per step, %d, but is %s", length(xs), shape_text(starts))
+  fields <- c(mget(c("input_size", "hidden_size"), cell), cell = cell)
+  new_layer(class, "sequence", sequence_methods, fields, active = cell$.parameters)
+}
+
+# A field of the cell's that the sequence layer shows as its own.
+cell_field <- function(name) {
+  force(name)
+  \(self, value) if (missing(value)) self$cell[[name]] else assign(name, value, self$cell)
+}
+
+sequence_methods <- c(
+  forward = function(self, xs, state = NULL, starts = NULL, steps = NULL) {
+    cell <- self$cell
+    is_list <- is.null(steps)
+    check(is_list || is_count(steps), steps, "a positive whole number")
+    if (!is_list && is_plain_list(xs)) {
+      stop_argument("with steps, xs must be one tensor, not a list")
     }
-    outputs <- vector("list", length(xs))
-    for (step in seq_along(xs)) {
-      state <- cell$forward(xs[[step]], state, if (!is.null(starts)) starts[step, ])
-      outputs[[step]] <- state$h
+    x <- if (is_list) steps_side_by_side(cell, xs) else checked_steps(cell, xs)
+    steps <- steps %||% length(xs)
+    check(ncol(x) %% steps == 0, steps, sprintf("a divisor of the %d columns of xs", ncol(x)))
+    batch <- ncol(x) / steps
+    state <- checked_state(state, cell_types[[cell$.kind]]$state, cell$hidden_size, batch)
+    # The input's product does not depend on the state, so it is one product for all steps.
+    inputs <- c(
+      x = dense(cell$weight_ih, x, cell$bias_ih), starts = starts_as_row(starts, steps, batch)
+    )
+    done <- recurrence_over(
+      \(now, state, turn) advance_cell(cell, now$x, state, now$starts), inputs, state, steps
+    )
+    if (is_list) {
+      done$outputs <- lapply(
+        batch * (seq_len(steps) - 1), sliced, x = done$outputs, axis = 2L, length = batch
+      )
     }
-    list(outputs = outputs, state = state)
+    done
+  },
+  parameters = \(self) self$cell$parameters(),
+  sapply(c("weight_ih", "weight_hh", "bias_ih", "bias_hh"), cell_field, simplify = FALSE)
+)
+
+steps_side_by_side <- function(cell, xs) {
+  check(is.list(xs) && !is.data.frame(xs) && length(xs) > 0L, xs, "a non-empty list of steps")
+  xs <- lapply(xs, as_tensor)
+  sizes <- vapply(xs, sizes_of, double(6L))
+  checked_steps(cell, xs[[which.max(sizes[1L, ] != cell$input_size)]])
+  if (any(sizes[2L, ] != sizes[2L, 1L])) {
+    stop_shape(
+      "the steps in xs must have the same number of columns, but have %s",
+      toString(unique(sizes[2L, ]))
+    )
   }
-  self
+  joined(unname(xs), 2L)
+}
+
+starts_as_row <- function(starts, steps, batch) {
+  if (is.null(starts)) {
+    return(NULL)
+  }
+  if (is.data.frame(starts)) starts <- as_plain_matrix(starts, "starts")
+  if (is.null(dim(starts)) || nrow(starts) != steps) {
+    stop_shape("starts must have one row per step, %d, but is %s", steps, shape_text(starts))
+  }
+  checked_starts(starts[1L, ], batch)
+  if (is_tensor(starts)) {
+    ag_reshape(t(starts), 1, -1)
+  } else {
+    ag_tensor(checked_starts(t(starts), length(starts)))
+  }
 }
 
 print_recurrent <- function(x, ...) {

@@ -16,14 +16,15 @@ for_filled_columns <- function(header, chunk, visit) {
 
 save_replay_buffer <- function(memory, path, chunk) {
   check(is_count(chunk), chunk, "a positive integer")
-  buf <- memory$buf %||% stop_replay_freed()
+  buf <- table_of(memory)
   sampler <- memory$sampler
   header <- c(
     list(format = replay_formats[1L]), mget(replay_sizes, memory), list(rows = nrow(buf)),
     mget(replay_progress, memory),
     list(
       prioritized = !is.null(sampler), alpha = sampler$alpha, eps = sampler$eps,
-      priorities = if (!is.null(sampler)) sampler$priorities(), largest_priority = sampler$.largest
+      priorities = if (!is.null(sampler)) sampler$priorities(),
+      largest_priority = if (!is.null(sampler)) largest_priority(sampler)
     )
   )
   if (!is_replay_header(header)) {

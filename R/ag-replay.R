@@ -1,22 +1,32 @@
 #' A replay memory on the device
 #'
 #' A ring of transitions in one [ag_buffer()]. A transition is a column with the fields `obs`,
-#' `act`, `reward`, `terminated`, `truncated` and `next_obs`, in that order. A training step needs
-#' only the sampled indices from R: a captured function can gather and slice the batch itself.
+#' `act`, `reward`, `terminated`, `truncated` and `next_obs`, in that order.
 #'
 #' @section Methods:
-#' * `$add(obs, act, reward, terminated, truncated, next_obs)` stores one step of all environments.
-#'   Here **environments are rows**: `obs` is `[n_envs, obs_dim]`. A vector is filled into that
-#'   shape by column. A refused call changes nothing.
-#' * `$sample(batch, beta = 0.4)` gives `list(idx, weights)`: slots counted from 0, drawn as by
-#'   `sample.int(size, batch, replace = TRUE)` with weights of 1, or by the [ag_per_sampler()].
-#' * `$gather(idx)` gives those transitions as a tensor. To record it, list `$buf` in `params`.
+#' * `$add(obs, act, reward, terminated, truncated, next_obs)` stores one step of all environments,
+#'   or several steps one after the other. Here **transitions are rows**: `obs` is `[n_envs,
+#'   obs_dim]`. A vector is filled into that shape by column. Tensors may instead have a column for
+#'   each, as elsewhere; `reward` is then a row. A refused call changes nothing.
+#' * `$sample(batch, beta = 0.4, n = 1, gamma = 0.99)` gives `list(idx, weights)`: slots counted
+#'   from 0, drawn as by `sample.int(size, batch, replace = TRUE)` with weights of 1, or by the
+#'   [ag_per_sampler()]. Given `n`, it also gives `transitions`, which are as from `$gather()` but
+#'   reach `n` steps ahead, or to the end of their episode or of the memory. Their reward is the
+#'   discounted sum on the way, and the row `discount` has the factor for the value of their
+#'   `next_obs`.
+#' * `$gather(idx)` gives those transitions as a tensor.
 #' * `$field(x, field)` takes one field's rows from that tensor, and `$slice(x, fields)` those of
 #'   several neighbouring fields.
 #' * `$update_priorities(idx, td_errors)` sets priorities.
 #' * `$full()` tells whether every slot is filled. `$free()` releases the memory.
 #' * `$save(path, chunk = 65536)` writes a file, with the transitions in single precision. What is
 #'   at `path` stays there until the new file is whole.
+#'
+#' @section In a recording:
+#' `$add()`, `$sample()`, `$gather()` and `$update_priorities()` work in [ag_capture()] and
+#' [ag_scan()]. There `idx` and `weights` are tensors of one column, drawn with [ag_key()], and
+#' after `$add()` so are `$size` and `$pos`: `ag_when(memory$size >= 1000, learn())` waits for the
+#' memory to fill.
 #'
 #' @section Fields:
 #' The first four arguments; `$buf`; `$sampler` (`NULL` if uniform); `$pos`, the next slot; `$size`,
@@ -53,38 +63,67 @@ ag_replay_buffer <- function(obs_dim, act_dim, capacity, n_envs = 1L, prioritize
   }
   check(capacity >= n_envs, capacity, sprintf("at least the number of environments (%d)", n_envs))
   check(is_flag(prioritized), prioritized, "TRUE or FALSE")
-  self <- list2env(lapply(sizes, as.integer), parent = emptyenv())
-  self$buf <- ag_buffer(2 * obs_dim + act_dim + 3, capacity)
-  self$sampler <- if (prioritized) ag_per_sampler(capacity, alpha, eps)
-  self$layout <- transition_layout(self$obs_dim, self$act_dim)
-  self$pos <- self$size <- 0L
-  self$episode_start <- rep(NA_integer_, capacity)
-  self$cur_start <- rep(NA_integer_, n_envs)
+  fields <- c(lapply(sizes, as.integer), list(
+    buf = ag_buffer(2 * obs_dim + act_dim + 3, capacity),
+    sampler = if (prioritized) ag_per_sampler(capacity, alpha, eps),
+    layout = transition_layout(as.integer(obs_dim), as.integer(act_dim)), pos = 0L, size = 0L,
+    episode_start = rep(NA_integer_, capacity), cur_start = rep(NA_integer_, n_envs)
+  ))
+  object_with_methods("ag_replay_buffer", fields, "replay", replay_methods)
+}
 
-  self$add <- function(obs, act, reward, terminated, truncated, next_obs) {
-    parts <- list(obs, act, reward, terminated, truncated, next_obs)
-    invisible(.Call(ffi_transitions_add, self, parts))
-  }
-  self$sample <- function(batch, beta = 0.4) .Call(ffi_transitions_sample, self, batch, beta)
-  self$gather <- function(idx) ag_get_rows(self$buf %||% stop_replay_freed(), idx)
-  self$field <- function(x, field) {
+replay_methods <- list(
+  add = function(self, obs, act, reward, terminated, truncated, next_obs) {
+    invisible(add_transitions(self, list(obs, act, reward, terminated, truncated, next_obs)))
+  },
+  sample = function(self, batch, beta = 0.4, n = NULL, gamma = 0.99) {
+    draws <- sample_slots(self, batch, beta)
+    if (is.null(n)) draws else c(draws, transitions_ahead(self, draws$idx, n, gamma))
+  },
+  gather = \(self, idx) ag_get_rows(table_of(self), idx),
+  field = function(self, x, field) {
     field_rows(self$layout, x, check(is_one_string(field), field, "one field's name"))
-  }
-  self$slice <- function(x, fields) field_rows(self$layout, x, fields)
-  self$update_priorities <- function(idx, td_errors) {
+  },
+  slice = \(self, x, fields) field_rows(self$layout, x, fields),
+  update_priorities = function(self, idx, td_errors) {
     sampler <- self$sampler %||% stop_argument("the replay buffer is not prioritized")
     update_sampler(sampler, idx, td_errors)
     invisible(self)
-  }
-  self$full <- function() self$size == self$capacity
-  self$free <- function() {
+  },
+  full = \(self) self$size == self$capacity,
+  free = function(self) {
     if (!is.null(self$buf)) ag_buffer_free(self$buf)
     self$buf <- NULL
     invisible(self)
+  },
+  save = \(self, path, chunk = 65536L) save_replay_buffer(self, path, chunk)
+)
+
+table_of <- function(memory) memory$buf %||% stop_replay_freed()
+
+add_transitions <- function(memory, parts) {
+  if (is_recording()) {
+    record_transitions(watch(memory), parts_as_columns(memory, parts))
+    return(memory)
   }
-  self$save <- function(path, chunk = 65536L) save_replay_buffer(self, path, chunk)
-  class(self) <- "ag_replay_buffer"
-  self
+  if (any(vapply(parts, is.object, NA)) && any(vapply(parts, is_tensor, NA))) {
+    parts <- lapply(parts_as_columns(memory, parts), \(part) t(as.matrix(part)))
+  }
+  sampler <- .subset2(memory, "sampler")
+  slots <- .Call(ffi_add_transitions, memory, parts, has_tables(sampler))
+  if (!is.null(slots)) sampler$add(slots)
+  memory
+}
+
+sample_slots <- function(memory, batch, beta) {
+  sampler <- .subset2(memory, "sampler")
+  if (!is.null(sampler)) {
+    sample_by_priority(sampler, batch, beta)
+  } else if (is_recording()) {
+    record_uniform_draws(watch(memory), batch)
+  } else {
+    .Call(ffi_sample_slots, memory, batch)
+  }
 }
 
 stop_replay_freed <- function() stop_engine("the replay buffer has been freed", "freed")

@@ -57,9 +57,13 @@ ag_discounted_returns <- function(rewards, terminated, truncated = NULL, next_va
 #' @export
 ag_nstep_targets <- function(rewards, next_values, terminated, truncated = NULL, gamma = 0.99,
                              n = 1L) {
-  gamma <- as_share(gamma, "gamma")
+  on_tensors <- is_recording()
+  gamma <- as_share(gamma, "gamma", on_tensors)
   check(is_count(n), n, "a positive integer")
-  steps <- as_steps(rewards, terminated, truncated, next_values, FALSE, reads_all = TRUE)
+  steps <- as_steps(rewards, terminated, truncated, next_values, on_tensors, reads_all = TRUE)
+  if (on_tensors) {
+    return(tensor_nstep_targets(steps, gamma, n))
+  }
   following <- replace(steps$next_values, steps$terminated != 0, 0)
   targets <- steps$rewards + gamma * following
   # Each round reaches one step further, from the steps that have so many before their end.
@@ -72,6 +76,25 @@ ag_nstep_targets <- function(rewards, next_values, terminated, truncated = NULL,
     reach <- reach + 1L
   }
   targets
+}
+
+# Each turn reaches one step further.
+tensor_nstep_targets <- function(steps, gamma, n) {
+  earlier <- nrow(steps$rewards) - 1
+  following <- ag_where(steps$terminated, 0, steps$next_values)
+  is_last <- seq_len(earlier + 1) > earlier
+  has_ended <- ag_add(ag_add(steps$terminated, steps$truncated %||% 0), is_last)
+  target_from <- \(later) ag_add(steps$rewards, ag_mul(gamma, later))
+  further <- function(targets, ...) {
+    next_targets <- padded(sliced(targets[[1L]], 1, 1, earlier), 1, 0, 1)
+    list(list(target_from(ag_where(has_ended, following, next_targets))), list())
+  }
+  turns <- min(n - 1, earlier)
+  if (turns == 0) {
+    target_from(following)
+  } else {
+    looped(further, list(target_from(following)), list(), turns)$carries[[1L]]
+  }
 }
 
 # ---- The formula ----
@@ -146,7 +169,6 @@ by_step <- function(x, name, shape, on_tensors, what = "numeric", allows_na = FA
     is_numeric <- is_numeric_data(x) || is_tensor(x) ||
       (is.data.frame(x) && all(vapply(x, is_numeric_data, NA)))
     check(is_numeric, x, what, name)
-    if (on_tensors) check_inside_graph(name)
     x <- as_plain_matrix(x, name)
     if (!allows_na && anyNA(x)) stop_argument("%s contains NA", name)
   }
@@ -179,15 +201,7 @@ by_environment <- function(x, name, what, envs, on_tensors, is_valid) {
   } else if (count == 1L) {
     as.double(x)
   } else {
-    if (on_tensors) check_inside_graph(name)
     matrix(as.double(x), 1L)
-  }
-}
-
-check_inside_graph <- function(name) {
-  if (modes()$recording) {
-    advice <- "pass it as an argument of the captured function, or as a tensor in `params`"
-    stop_engine(sprintf("%s is R data, which is outside the graph; %s", name, advice), "capture")
   }
 }
 
@@ -195,5 +209,6 @@ as_share <- function(x, name, on_tensors = FALSE) {
   if (on_tensors && is_tensor(x) && length(x) == members_of(x)) {
     return(ag_detach(x))
   }
+  if (is_tensor(x) && length(x) == 1L) x <- as.double(x)
   as.double(check(is_share(x), x, "a number in [0, 1]", name))
 }

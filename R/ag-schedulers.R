@@ -142,62 +142,75 @@ check_momentum <- function(value, name = deparse(substitute(value))) {
 }
 
 # Curves that go from `from` to `to` as `progress` goes from 0 to 1, and then stay.
-half_cosine <- function(from, to, progress) to + (from - to) * (1 + cospi(min(progress, 1))) / 2
+half_cosine <- function(from, to, progress) to + (from - to) * (1 + cospi(at_most(progress, 1))) / 2
 
-straight_line <- function(from, to, progress) from + (to - from) * min(progress, 1)
+straight_line <- function(from, to, progress) from + (to - from) * at_most(progress, 1)
 
-# A schedule gives the optimizer's fields after call `k` of the scheduler `self`.
+at_most <- function(x, limit) picked(x < limit, x, limit)
 
-step_schedule <- function(self, k) {
-  list(lr = self$optimizer$lr * if (k %% self$step_size == 0) self$gamma else 1)
+# A schedule gives the optimizer's fields after call `k` of a scheduler with the `settings`. `k` is
+# a number, or in a recording a tensor. `rate` is the one that call `earlier` has left.
+
+step_schedule <- function(settings, k, rate, earlier) {
+  list(lr = rate * settings$gamma^(k %/% settings$step_size - earlier %/% settings$step_size))
 }
 
-cosine_schedule <- function(self, k) {
-  elapsed <- k - 1
-  period <- self$T_max
-  while (self$restart && elapsed >= period) {
-    longer <- round(period * self$T_mult)
-    elapsed <- if (longer == period) elapsed %% period else elapsed - period
-    period <- longer
+# The lengths of the periods for as long as they grow, or until no count can reach their end.
+cosine_periods <- function(settings) {
+  periods <- period <- settings$T_max
+  while (sum(periods) < 2^31 && (longer <- round(period * settings$T_mult)) > period) {
+    periods <- c(periods, period <- longer)
   }
-  list(lr = half_cosine(self$lr_max, self$lr_min, min(elapsed, period - 1) / period))
+  periods
 }
 
-cyclic_schedule <- function(self, k) {
-  up <- self$step_size_up
-  period <- up + self$step_size_down
+cosine_schedule <- function(settings, k, ...) {
+  elapsed <- k - 1
+  period <- settings$T_max
+  if (settings$restart) {
+    periods <- cosine_periods(settings)
+    have_ended <- elapsed >= c(utils::head(cumsum(periods), -1L), Inf)
+    period <- period + sum(have_ended * c(diff(periods), 0))
+    elapsed <- (elapsed - sum(have_ended * periods)) %% period
+  }
+  list(lr = half_cosine(settings$lr_max, settings$lr_min, at_most(elapsed, period - 1) / period))
+}
+
+cyclic_schedule <- function(settings, k, ...) {
+  up <- settings$step_size_up
+  period <- up + settings$step_size_down
   elapsed <- k %% period
-  height <- if (elapsed <= up) elapsed / up else 1 - (elapsed - up) / self$step_size_down
-  decay <- switch(self$mode,
+  height <- picked(elapsed <= up, elapsed / up, 1 - (elapsed - up) / settings$step_size_down)
+  decay <- switch(settings$mode,
     triangular = 1,
     triangular2 = 2^-(k %/% period),
-    exp_range = self$gamma^k
+    exp_range = settings$gamma^k
   )
-  list(lr = self$base_lr + (self$max_lr - self$base_lr) * height * decay)
+  list(lr = settings$base_lr + (settings$max_lr - settings$base_lr) * height * decay)
 }
 
-onecycle_schedule <- function(self, k) {
-  curve <- if (self$anneal_strategy == "cos") half_cosine else straight_line
-  up <- max(1, round(self$pct_start * self$total_steps))
-  down <- max(1, self$total_steps - up)
+onecycle_schedule <- function(settings, k, ...) {
+  curve <- if (settings$anneal_strategy == "cos") half_cosine else straight_line
+  up <- max(1, round(settings$pct_start * settings$total_steps))
+  down <- max(1, settings$total_steps - up)
   through <- function(first, middle, last) {
-    if (k <= up) curve(first, middle, k / up) else curve(middle, last, (k - up) / down)
+    picked(k <= up, curve(first, middle, k / up), curve(middle, last, (k - up) / down))
   }
-  peak <- self$max_lr
-  fields <- list(lr = through(peak / self$div_factor, peak, peak / self$final_div_factor))
-  if (self$cycle_momentum) {
-    name <- if (inherits(self$optimizer, "ag_optimizer_adam")) "beta1" else "momentum"
-    fields[[name]] <- through(self$max_momentum, self$base_momentum, self$max_momentum)
+  peak <- settings$max_lr
+  fields <- list(lr = through(peak / settings$div_factor, peak, peak / settings$final_div_factor))
+  if (settings$cycle_momentum) {
+    name <- if (inherits(settings$optimizer, "ag_optimizer_adam")) "beta1" else "momentum"
+    fields[[name]] <- through(settings$max_momentum, settings$base_momentum, settings$max_momentum)
   }
   fields
 }
 
-warmup_cosine_schedule <- function(self, k) {
-  up <- self$warmup_steps
-  if (k < up) {
-    return(list(lr = straight_line(self$warmup_start_lr, self$lr_max, k / up)))
-  }
-  list(lr = half_cosine(self$lr_max, self$lr_min, (k - up) / (self$total_steps - up)))
+warmup_cosine_schedule <- function(settings, k, ...) {
+  up <- settings$warmup_steps
+  list(lr = picked(
+    k < up, straight_line(settings$warmup_start_lr, settings$lr_max, k / up),
+    half_cosine(settings$lr_max, settings$lr_min, (k - up) / (settings$total_steps - up))
+  ))
 }
 
 # `counter` is the field that holds k. A schedule that `has_start` also applies at k = 0.
@@ -210,31 +223,83 @@ scheduler_types <- list(
 )
 
 new_scheduler <- function(type, optimizer, settings) {
-  self <- list2env(settings, parent = emptyenv())
-  self$optimizer <- optimizer
-  self$lr_max <- check_rates(optimizer$lr, optimizer, "lr")
-  self$.type <- type
-  self$.settings <- names(settings)
-  self$.count <- 0L
-  self$.rate <- optimizer$lr
-  makeActiveBinding(scheduler_types[[type]]$counter, env = self, function(value) {
-    if (missing(value)) self$.count else resume_schedule(self, value)
-  })
-  self$step <- function() {
-    if (modes()$recording) stop_engine("a scheduler steps outside the graph", "capture")
-    k <- check_steps(self$.count, 0, scheduler_types[[type]]$counter)
-    self$.count <- apply_schedule(self, k + 1L)
-    invisible(self$optimizer$lr)
+  if (is_recording()) {
+    stop_engine("a scheduler is made outside the graph; make it before the call", "capture")
   }
-  self$get_lr <- function() self$optimizer$lr
+  fields <- c(settings, list(
+    optimizer = optimizer, lr_max = check_rates(optimizer$lr, optimizer, "lr"), .type = type,
+    .settings = names(settings), .count = 0L, .pending = 0L, .rate = optimizer$lr
+  ))
+  counter <- scheduler_types[[type]]$counter
+  methods <- scheduler_methods[c("step", "get_lr", counter)]
+  class <- c(paste0("lr_scheduler_", type), "lr_scheduler")
+  self <- object_with_methods(class, fields, "scheduler", methods, active = counter)
   if (scheduler_types[[type]]$has_start) apply_schedule(self, 0L)
-  structure(self, class = c(paste0("lr_scheduler_", type), "lr_scheduler"))
+  self
 }
 
-apply_schedule <- function(self, k) {
-  list2env(scheduler_types[[self$.type]]$schedule(self, k), self$optimizer)
+# `.pending` counts the calls in a program's run, until that is over.
+count_of_calls <- function(self, value) {
+  if (!missing(value)) {
+    resume_schedule(self, value)
+  } else if (is_recording()) {
+    self$.count + self$.pending
+  } else {
+    self$.count
+  }
+}
+
+scheduler_methods <- list(
+  step = function(self) {
+    k <- check_steps(peek(self, ".count"), 0, scheduler_types[[self$.type]]$counter)
+    if (is_recording()) {
+      record_schedule(watch(self))
+    } else {
+      self$.count <- apply_schedule(self, k + 1L)
+    }
+    invisible(self$optimizer$lr)
+  },
+  get_lr = \(self) self$optimizer$lr,
+  last_epoch = count_of_calls,
+  last_step = count_of_calls
+)
+
+apply_schedule <- function(self, k, earlier = k - 1) {
+  fields <- scheduler_types[[self$.type]]$schedule(self, k, self$optimizer$lr, earlier)
+  list2env(fields, self$optimizer)
   self$.rate <- self$optimizer$lr
   k
+}
+
+# The program works the fields out for its own steps. R does so again afterwards, in double
+# precision.
+record_schedule <- function(self) {
+  optimizer <- self$optimizer
+  members <- min(vapply(optimizer$params, members_of, 0), most_members(optimizer$params))
+  tensor_of <- function(name) {
+    uses <- c("changed", if (name == "beta1") "complement")
+    field_tensor(optimizer, name, uses, members = members)
+  }
+  pending <- field_tensor(self, ".pending", c("state", "whole"))
+  earlier <- field_tensor(self, ".count", c("changed", "whole")) + pending
+  settings <- lapply(
+    mget(c(self$.settings, "lr_max"), self),
+    \(x) if (length(x) > 1L) ag_tensor(array(x, c(1L, 1L, length(x))), dtype = "f32") else x
+  )
+  schedule <- scheduler_types[[self$.type]]$schedule
+  fields <- schedule(c(settings, optimizer = optimizer), earlier + 1, tensor_of("lr"), earlier)
+  for (name in names(fields)) {
+    assign_tensor(tensor_of(name), if (name == "beta1") 1 - fields[[name]] else fields[[name]])
+  }
+  assign_tensor(pending, pending + 1)
+  after_each_run(catch_up_schedule, self)
+}
+
+catch_up_schedule <- function(self) {
+  if (self$.pending > 0L) {
+    self$.count <- apply_schedule(self, self$.count + self$.pending, self$.count)
+  }
+  self$.pending <- 0L
 }
 
 # Leaves the optimizer as `k` calls would have.

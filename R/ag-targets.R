@@ -11,7 +11,8 @@
 #'
 #' @param target,source Each a model, with a function `parameters` or `params`, or a list of
 #'   tensors.
-#' @param tau The share of `source`, from 0 to 1.
+#' @param tau The share of `source`, from 0 to 1. It may be a tensor, with a value for each member
+#'   of a population.
 #' @return `target`, invisibly.
 #' @examples
 #' online <- ag_linear(3, 2)
@@ -20,7 +21,10 @@
 #' ag_soft_update(target, online, tau = 0.005)
 #' @export
 ag_soft_update <- function(target, source, tau) {
-  check(is_share(tau), tau, "a number in [0, 1]")
+  check(
+    is_share(tau) || (is_tensor(tau) && length(tau) == members_of(tau)), tau,
+    "a number in [0, 1] or a 1 x 1 tensor"
+  )
   is_model <- !c(.Call(ffi_are_tensors, target), .Call(ffi_are_tensors, source))
   targets <- if (is_model[1L]) model_tensors(target, "target") else target
   sources <- if (is_model[2L]) model_tensors(source, "source") else source
@@ -28,7 +32,7 @@ ag_soft_update <- function(target, source, tau) {
   if (identical(targets, sources)) {
     warn_of("no_effect", "target and source are the same tensors, or none; build a second model")
   }
-  shares <- rep(as.double(tau), length(targets))
+  shares <- rep(list(tau), length(targets))
   if (all(is_model)) {
     statistics <- buffers_of(target)
     targets <- c(targets, statistics)

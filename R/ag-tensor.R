@@ -117,7 +117,7 @@ all.equal.ag_tensor <- function(target, current, ...) {
 dim.ag_tensor <- function(x) .Call(ffi_dim, x)
 
 #' @export
-length.ag_tensor <- function(x) prod(.Call(ffi_sizes, x))
+length.ag_tensor <- function(x) prod(sizes_of(x), members_of(x))
 
 #' @export
 format.ag_tensor <- function(x, ...) {

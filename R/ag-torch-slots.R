@@ -69,7 +69,8 @@ slots_by_class <- list(
 # The activation of an ag_linear(), which has no class; NULL for anything else.
 linear_activation <- function(x) {
   home <- if (is.list(x) && is.function(x[["params"]])) environment(x[["params"]])
-  if (is.environment(home) && identical(parent.env(home), topenv())) home[["activation"]]
+  is_ours <- is.environment(home) && identical(parent.env(home), topenv())
+  if (is_ours) (home[["self"]] %||% home)[["activation"]] # release 0.9.0 had no `self`
 }
 
 # The parts of a container, under the names that PyTorch would give them.

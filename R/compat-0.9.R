@@ -16,3 +16,33 @@ advance_schedule <- function(self, calls) {
   self[[counter]] <- apply_schedule(self, check_steps(self[[counter]], 0, counter) + calls)
   self$optimizer$lr
 }
+
+# A layer's fields are now guarded as any other is.
+watched <- function(layer, field) layer[[field]]
+
+sample_released_memory <- function(memory, arguments) {
+  sample_slots(memory, arguments[[1L]], arguments[[2L]])
+}
+
+# Such a sampler's methods know only the tree on the host.
+renew_released_sampler <- function(sampler) {
+  if (!"object_methods" %in% names_in_code(peek(sampler, "add"))) {
+    with_methods(sampler, "sampler", sampler_methods[names(sampler_methods) != "alpha"])
+  }
+}
+
+# A model holds the `forward` of its recurrent layers, which went through time in R.
+split_rows <- function(x, count) {
+  rows <- nrow(x) / count
+  lapply(rows * (seq_len(count) - 1), \(start) ag_slice_rows(x, start, rows))
+}
+
+project_steps <- function(x, weight, bias, step) {
+  split_rows(by_columns_of(x, step$input[2L], \(x) dense(weight, x, bias)), step$input[1L])
+}
+
+zero_state <- function(x, step, parts) checked_state(NULL, parts, step$config$units, ncol(x))
+
+recurrent_output <- function(states, step) {
+  if (isTRUE(step$config$return_sequences)) stack_rows(states) else last_of(states)
+}

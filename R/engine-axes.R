@@ -1,7 +1,25 @@
 # Tensors of up to six axes, which exist only inside the package: users see matrices. Axes count
-# from 1, fastest first, and positions along them from 0. The sixth holds a population's members.
+# from 1, fastest first, and positions along them from 0.
 
 sizes_of <- function(x) .Call(ffi_sizes, x)
+
+members_of <- function(x) .Call(ffi_members, x)
+
+most_members <- function(tensors) max(1, vapply(tensors, members_of, 0))
+
+# A population's members as the sixth axis, and back.
+from_members <- function(x) engine_op("members", "OP_FROM_MEMBERS", x)
+
+to_members <- function(x) engine_op("members", "OP_TO_MEMBERS", x)
+
+# The columns of all members as one matrix.
+members_side_by_side <- function(x) {
+  if (members_of(x) == 1) x else ag_reshape(from_members(x), nrow(x), -1)
+}
+
+zeros <- function(rows, columns, members = 1) {
+  to_members(expanded(0, c(rows, columns, 1, 1, 1, members)))
+}
 
 all_six <- function(sizes) {
   if (length(sizes) > 6L) stop_shape("a tensor has at most 6 axes, not %d", length(sizes))
@@ -72,5 +90,5 @@ argsort_columns <- function(x) engine_op("argsort", "OP_ARGSORT", x)
 scanned <- function(gain, input, axis, reverse = FALSE) {
   sizes <- sizes_of(input)
   if (is_tensor(gain)) sizes <- pmax(sizes, sizes_of(gain)) * (sizes > 0)
-  axis_op("scan", "OP_SCAN", lapply(list(gain, input), expanded, sizes), axis, reverse)
+  axis_op("scan", "OP_RECURRENCE", lapply(list(gain, input), expanded, sizes), axis, reverse)
 }

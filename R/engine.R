@@ -16,13 +16,10 @@ place_at_hand <- function(place) {
 
 stand_in <- new.env(parent = emptyenv())
 
-# A row of src/ops/table.def. `name` is the function that errors should blame.
+# A row of src/ir/table.def. `name` is the function that errors should blame.
 engine_op <- function(name, op, ..., attributes = NULL) {
   .Call(ffi_engine_op, name, op, list(...), attributes)
 }
-
-# A layer's field that shapes what it computes: a recording is used only while it keeps its value.
-watched <- function(layer, field) .Call(ffi_record_watch, layer, field)
 
 # A tensor that lives and moves as a parameter does, but gets no gradient.
 state_tensor <- function(value) {
@@ -33,19 +30,23 @@ state_tensor <- function(value) {
 
 assign_tensor <- function(target, value) invisible(.Call(ffi_assign, target, value))
 
+# `columns` is a row of positions from 0.
+assign_columns <- function(target, columns, value) {
+  invisible(.Call(ffi_assign_columns, target, columns, value))
+}
+
 take_columns <- function(table, index, name = "embedding") {
   .Call(ffi_take_columns, name, table, index)
 }
 
-# `activation(weight x + bias)` as a function of `x`, which is one call into the engine.
-affine_function <- function(weight, bias, activation = NULL) {
-  force(weight)
-  force(bias)
-  fused <- if (!is.null(activation)) paste0("ag_", activation)
-  function(x) .Call(ffi_dense, weight, x, bias, fused)
+# `activation(weight x + bias)`, in one call into the engine.
+dense <- function(weight, x, bias, activation = NULL) {
+  .Call(ffi_dense, weight, x, bias, if (!is.null(activation)) paste0("ag_", activation))
 }
 
-dense <- function(weight, x, bias, activation = NULL) affine_function(weight, bias, activation)(x)
+projected <- function(weight, x, bias) {
+  if (is.null(bias)) ag_matmul(weight, x) else dense(weight, x, bias)
+}
 
 erf <- function(x) engine_op("erf", "OP_ERF", x)
 

@@ -2,7 +2,7 @@
 #   inputs, outputs   the row-major sizes of each, by name
 #   results           the node that has each output's elements
 #   nodes             in the order of computing, each a list of
-#     op, operands, at, shape   a row of src/ops/table.def, earlier nodes, attributes, six sizes
+#     op, operands, at, shape   a row of src/ir/table.def, earlier nodes, attributes, six sizes
 #     base, offset, strides     where its elements are: a view's are in another node's memory
 #     number                    an OP_CONSTANT's value
 #     argument or data          the input that an OP_INPUT is, or the values that it holds
@@ -19,21 +19,21 @@ list_primitives <- function(pass) {
 }
 
 record_listing <- function(pass) {
-  seed <- globalenv()$.Random.seed
-  begun <- NULL
-  on.exit(if (!is.null(begun)) .Call(ffi_record_free, begun$recording))
-  examples <- lapply(pass$inputs, \(sizes) matrix(FALSE, prod(sizes[-1L]), sizes[1L]))
-  begun <- .Call(ffi_record_begin, examples, NULL)
-  .Call(ffi_listing_begin, begun$recording)
-  value <- pass$run(begun$tensors)
-  if (!identical(seed, globalenv()$.Random.seed)) {
-    stop_engine("the model draws random numbers, which cannot be exported", "capture")
+  outputs <- NULL
+  run <- function(tensors) {
+    value <- without_draws(pass$run(unname(tensors)), "the model", "which cannot be exported")
+    outputs <<- leaves_of(if (is_plain_list(value)) value else list(value), "output")
+    holds <- length(outputs) > 0L && all(vapply(outputs, is_tensor, NA))
+    check(holds, value, "an ag_tensor or a list of them", "the model's result")
+    outputs
   }
-  outputs <- leaves_of(if (is_plain_list(value)) value else list(value), "output")
-  listing <- .Call(ffi_listing, begun$recording, length(examples), Filter(is_tensor, outputs))
-  holds <- length(outputs) > 0L && all(vapply(outputs, is_tensor, NA))
-  check(holds, value, "an ag_tensor or a list of them", "the model's result")
-  sizes <- lapply(lapply(outputs, sizes_of), \(sizes) rev(sizes[sizes != 1 | 1:6 <= 2L]))
+  examples <- lapply(pass$inputs, \(sizes) matrix(FALSE, prod(sizes[-1L]), sizes[1L]))
+  outermost$depth <- sys.nframe()
+  listing <- .Call(ffi_list, run, examples, environment())
+  sizes <- lapply(outputs, function(output) {
+    sizes <- sizes_of(output) * c(1, 1, 1, 1, 1, members_of(output))
+    rev(sizes[sizes != 1 | 1:6 <= 2L])
+  })
   c(listing, list(inputs = pass$inputs, outputs = sizes))
 }
 

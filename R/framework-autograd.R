@@ -19,11 +19,10 @@ train_autograd <- function(model, x, y, pars) {
   ))
   loss <- if (ncol(y) == 1L) ag_mse_loss else ag_softmax_cross_entropy_loss
   new_optimizer <- if (pars$optimizer == "sgd") optimizer_sgd else optimizer_adam
-  step <- new_capture(
+  step <- own_capture(
     \(x, y) list(loss = loss(model$forward(x), y)),
     params = buffers_of(model), optimizer = new_optimizer(model$parameters(), pars$learning_rate),
-    max_grad_norm = if (is.finite(pars$max_grad_norm)) check_norm_limit(pars$max_grad_norm),
-    fixes_shapes = FALSE # the last batch may be short
+    max_grad_norm = if (is.finite(pars$max_grad_norm)) check_norm_limit(pars$max_grad_norm)
   )
   on.exit(ag_capture_free(step))
   x <- t(unname(x))

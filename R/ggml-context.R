@@ -28,7 +28,8 @@ ggml_init <- function(mem_size = 16 * 1024 * 1024, no_alloc = FALSE) {
   new_handle(
     "context",
     place = cpu_place(fast = TRUE),
-    size = as.double(mem_size), no_alloc = no_alloc, tensors = list(), graphs = list(), revision = 0
+    size = as.double(mem_size), no_alloc = no_alloc, tensors = list(), graphs = list(),
+    revision = 0, shapes = utils::hashtab()
   )
 }
 

@@ -192,7 +192,7 @@ graph_learner <- function(sched, ctx, inputs, outputs, loss_type, optimizer, siz
   list(
     place = place, size = size, optimizer = optimizer, params = params,
     inbound = mirrors_in(bindings), outbound = mirrors_in(trained),
-    score = ag_capture(score), train = ag_capture_step(train, optimizer = optimizer)
+    score = own_capture(score), train = own_capture(train, optimizer = optimizer)
   )
 }
 

@@ -1,6 +1,6 @@
 # A ggml_* tensor is a node: a window on the storage of its `base`, which is itself unless it is a
 # view or the result of a write in place. The window has five `sizes`, and `strides` and an `offset`
-# in elements. An op's node also has `sources`, and unless it is only a view, `compute`.
+# in elements. An op's node also has `sources`, and unless it is only a view, `compute` or `f`.
 #
 # A base has storage once it has a `place`. The memory, its `store`, is taken on first use.
 
@@ -35,28 +35,44 @@ window_on <- function(sizes, strides = dense_strides(sizes), offset = 0) {
   )
 }
 
+layout_fields <- function(type, window) {
+  c(window, list(layout = c(type$code, type$parts, type$bytes, window$offset, window$count)))
+}
+
 set_layout <- function(node, base, window) {
-  list2env(window, node)
+  list2env(layout_fields(node$type, window), node)
   node$base <- base
-  node$layout <- c(node$type$code, node$type$parts, node$type$bytes, window$offset, window$count)
   node
 }
 
 node_window <- function(node) window_on(node$sizes, node$strides, node$offset)
 
-add_node <- function(ctx, type, sizes, ...) {
-  context <- object_in(ctx, "context")
+# The fields that a context's new nodes of one type and shape share.
+fields_for_shape <- function(context, type, sizes) {
   if (prod(sizes) > 2^46) stop_shape("a tensor of %s is too large", sizes_text(sizes))
   if (sizes[1L] %% type$block != 0) {
     stop_shape("ne0 must be a multiple of %.0f for the type %s", type$block, type$name)
   }
-  node <- new_object("tensor", owner = context, type = type, name = "", marks = character(), ...)
-  if (!context$no_alloc) node$place <- context$place
-  append_to(context, "tensors", node)
-  set_layout(node, node, window_on(all_five(sizes)))
+  fields <- list(kind = "tensor", is_freed = FALSE, owner = context, type = type, name = "")
+  c(layout_fields(type, window_on(all_five(sizes))), fields)
+}
+
+add_node <- function(ctx, type, sizes, ...) {
+  context <- object_in(ctx, "context")
+  key <- c(type$code, sizes)
+  shared <- gethash(context$shapes, key)
+  if (is.null(shared)) {
+    sethash(context$shapes, key, shared <- fields_for_shape(context, type, sizes))
+  }
+  fields <- c(shared, list(place = if (!context$no_alloc) context$place, ...))
+  node <- list2env(fields, new.env(hash = FALSE, parent = emptyenv()))
+  append_to(context, "tensors", node$base <- node)
+  node
 }
 
 node_in <- function(tensor) object_in(tensor, "tensor")
+
+is_computed <- function(node) !is.null(node$f) || !is.null(node$compute)
 
 is_base <- function(node) identical(node$base, node)
 
@@ -107,8 +123,9 @@ store_of <- function(base) {
 
 # The function of the interface that is being served, found by who called whom.
 served_function <- function() {
-  here <- sys.nframe()
-  sys.function(min(our_callers(here)))
+  up <- 1L
+  while (is_our_scope(parent.frame(up + 1L))) up <- up + 1L
+  sys.function(sys.parent(up))
 }
 
 op_name <- function(maker) {
@@ -163,17 +180,17 @@ f32_type <- function() element_type(GGML_TYPE_F32)
 
 i32_type <- function() element_type(GGML_TYPE_I32)
 
-# `compute(run)` gives the parts of the result as engine tensors: see R/ggml-run.R.
-new_op <- function(ctx, sources, compute, sizes, type) {
+# `compute(run)` gives the parts of the result as engine tensors: see R/ggml-run.R. Most ops have
+# an `f` instead, which costs no closure.
+new_op <- function(ctx, sources, compute, sizes, type, f = NULL) {
   maker <- served_function()
-  handle_of(add_node(ctx, type, sizes, sources = sources, compute = compute, maker = maker))
+  node <- add_node(ctx, type, sizes, sources = sources, compute = compute, f = f, maker = maker)
+  .Call(ffi_wrap, node)
 }
 
 # An op that is the function `f` of its sources' values.
 computed <- function(ctx, sources, f, sizes = sources[[1L]]$sizes, type = sources[[1L]]$type) {
-  force(f)
-  compute <- function(run) list(rounded_to(do.call(f, lapply(sources, read_value, run)), type))
-  new_op(ctx, sources, compute, sizes, type)
+  new_op(ctx, sources, NULL, sizes, type, f)
 }
 
 # An op that only moves elements of one type, so that `f` serves for each of their parts.

@@ -17,7 +17,7 @@ distinct_objects <- function(objects) {
 
 fields_of <- function(objects, field) distinct_objects(lapply(objects, `[[`, field))
 
-written_bases <- function(nodes) fields_of(Filter(\(node) !is.null(node$compute), nodes), "base")
+written_bases <- function(nodes) fields_of(Filter(is_computed, nodes), "base")
 
 drop_program <- function(graph) {
   if (!is.null(graph$program)) ag_capture_free(graph$program$replay)
@@ -78,7 +78,7 @@ new_program <- function(nodes, place, is_scheduled) {
     contexts = contexts, revisions = vapply(contexts, `[[`, 0, "revision"),
     inbound = Filter(\(mirror) is_leaf(mirror$base), mirrors_in(bindings)),
     outbound = mirrors_in(bindings[seq_along(written)]),
-    replay = ag_capture(function() record_nodes(nodes, written, new_run(bindings)))
+    replay = own_capture(function() record_nodes(nodes, written, new_run(bindings)))
   )
 }
 

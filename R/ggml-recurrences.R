@@ -172,15 +172,16 @@ ggml_rwkv_wkv7 <- function(ctx, r, w, k, v, a, b, state) {
     b = float_in(b)
   )
   matrix_recurrence(ctx, inputs, state, function(j, i, start) {
-    memory <- start
-    outputs <- vector("list", sizes_of(j$k)[4L])
-    for (token in seq_along(outputs)) {
-      now <- \(x) sliced(x, 4L, token - 1, 1)
-      recalled <- summed(now(j$a) * memory, 1L)
-      memory <- now(j$w) * memory + now(i$v) * now(j$k) + now(j$b) * recalled
-      outputs[[token]] <- summed(memory * now(j$r), 1L)
+    tokens_last <- \(x) permuted(x, c(1:3, 5L, 4L))
+    step <- function(now, state, turn) {
+      now <- lapply(now, tokens_last) # which has no effect but to put the sequences back
+      memory <- now$w * state$h + now$v * now$k + now$b * summed(now$a * state$h, 1L)
+      list(h = memory, output = summed(memory * now$r, 1L))
     }
-    with_last_state(joined(outputs, 4L), memory)
+    sizes <- sizes_of(i$v)
+    inputs <- lapply(c(j[names(j) != "v"], i["v"]), tokens_last)
+    done <- recurrence_over(step, inputs, list(h = start), sizes[4L])
+    with_last_state(tokens_last(reshaped(done$outputs, sizes[c(1:3, 5L, 4L)])), done$state$h)
   })
 }
 

@@ -12,7 +12,14 @@ new_run <- function(bindings) {
 }
 
 run_nodes <- function(nodes, run) {
-  for (node in nodes) if (!is.null(node$compute)) write_parts(node, run, node$compute(run))
+  for (node in nodes) {
+    if (!is.null(node$f)) {
+      value <- do.call(node$f, lapply(node$sources, read_value, run))
+      write_parts(node, run, list(rounded_to(value, node$type)))
+    } else if (!is.null(node$compute)) {
+      write_parts(node, run, node$compute(run))
+    }
+  }
 }
 
 contents_of <- function(base, run) {

@@ -70,7 +70,7 @@ ggml_dup_tensor <- function(ctx, tensor) {
 
 new_number <- function(ctx, type, value) {
   # A trial, so that a refusal leaves no tensor in `ctx`.
-  if (!modes()$recording) set_all(new_leaf(ggml_init(), type, 1), value)
+  if (!is_recording()) set_all(new_leaf(ggml_init(), type, 1), value)
   tensor <- new_leaf(ctx, type, 1)
   give_storage(node_in(tensor), cpu_place(fast = TRUE))
   set_all(tensor, value)

@@ -22,12 +22,20 @@
 ggml_as_layer <- function(model) {
   network <- copy_network(predicting_network(model), place = NULL)
   network$tracks <- TRUE
-  graph <- network$graph
-  self <- new_layer("ggml_model_layer")
-  self$forward <- function(x, ...) {
+  new_layer(
+    "ggml_model_layer", "model_layer", model_layer_methods,
+    list(.state = list2env(list(model = model, network = network), parent = emptyenv()))
+  )
+}
+
+model_layer_methods <- list(
+  forward = function(self, x, ...) {
+    state <- peek(self, ".state")
+    model <- state$model
+    graph <- state$network$graph
     inputs <- c(if (!missing(x)) list(x), list(...))
-    # An input that is called "x" is told from one by position only by the call.
-    is_named_x <- "x" %in% names(sys.call()) && "x" %in% c(input_names(graph), model$input_names)
+    # An input that is called "x" is told from one by position only by the stub's call.
+    is_named_x <- "x" %in% names(sys.call(-1L)) && "x" %in% c(input_names(graph), model$input_names)
     if (is_named_x && length(inputs) > 1L) names(inputs)[1L] <- "x"
     if (length(inputs) == length(graph$inputs)) inputs <- input_list(inputs, model, graph, "x")
     inputs <- lapply(unname(inputs), as_tensor)
@@ -37,14 +45,15 @@ ggml_as_layer <- function(model) {
       text <- "the inputs from x on have %s rows, but the model takes %s"
       stop_shape(text, toString(rows), toString(sizes))
     }
-    outputs <- run_network(network, inputs, watched(self, "training"))$values[graph$outputs]
+    outputs <- run_network(state$network, inputs, self$training)$values[graph$outputs]
     if (length(outputs) == 1L) outputs[[1L]] else stats::setNames(outputs, output_names(model))
-  }
-  self$parameters <- function() trained_weights(network)
-  self$.buffers <- function() running_statistics(network)
-  self$model <- function() {
+  },
+  parameters = \(self) trained_weights(peek(self, ".state")$network),
+  .buffers = \(self) running_statistics(peek(self, ".state")$network),
+  model = function(self) {
+    model <- self$.state$model
+    network <- self$.state$network
     model$training_state <- NULL
-    with_weights(model, graph, copy_network(network, model$compilation$place)$handles)
+    with_weights(model, network$graph, copy_network(network, model$compilation$place)$handles)
   }
-  self
-}
+)

@@ -227,7 +227,8 @@ custom_type <- layer_type(
   },
   forward = function(x, w, step, training) {
     ctx <- list(input_shape = step$input, training = training)
-    result <- with_lent_context(step$config$forward, ctx, x, c(storage_sizes(step$input), ncol(x)))
+    forward <- watch(step$config$forward)
+    result <- with_lent_context(forward, ctx, x, c(storage_sizes(step$input), ncol(x)))
     layer <- quoted(step$name)
     if (!is_tensor(result)) {
       stop_argument("forward of layer %s returned %s, not an ag_tensor", layer, describe(result))

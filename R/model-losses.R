@@ -34,7 +34,7 @@ losses <- list(
 loss_named <- function(loss) {
   if (is.function(loss)) {
     return(list(name = "custom", each = function(p, y, ...) {
-      value <- loss(p, y)
+      value <- watch(loss)(p, y)
       check(is_tensor(value), value, "an ag_tensor", "the result of the loss function")
     }))
   }

@@ -110,7 +110,7 @@ run_network <- function(network, inputs, training) {
 network_function <- function(network, name, fn, buffers = NULL, optimizer = NULL) {
   if (is.null(network$captures[[name]])) {
     params <- c(do.call(c, unname(network$tensors)), list(), buffers)
-    network$captures[[name]] <- new_capture(fn, params, optimizer, NULL, fixes_shapes = FALSE)
+    network$captures[[name]] <- own_capture(fn, params, optimizer)
   }
   captured <- network$captures[[name]]
   place <- network$place

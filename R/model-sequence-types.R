@@ -15,15 +15,24 @@ gate_layouts <- function(step, suffix, gates) {
   stats::setNames(layouts, paste0(c("W_", "U_", "b_"), suffix))
 }
 
-# `weight x + bias` at each time step. It does not depend on the state, so it is one product.
-project_steps <- function(x, weight, bias, step) {
-  split_rows(by_columns_of(x, step$input[2L], \(x) dense(weight, x, bias, NULL)), step$input[1L])
-}
-
-zero_state <- function(x, step, parts) checked_state(NULL, parts, step$config$units, ncol(x))
-
-recurrent_output <- function(states, step) {
-  if (isTRUE(step$config$return_sequences)) stack_rows(states) else last_of(states)
+# `advance(from_input, state)` is a step of the cell. The input's product does not depend on the
+# state, so it is one product for all steps. A sample's steps are in its column, but a loop needs
+# each step's samples together.
+run_recurrent <- function(x, weight, bias, step, parts, advance) {
+  steps <- step$input[1L]
+  units <- step$config$units
+  by_step <- permute_axes(x, c(step$input[2L], steps, ncol(x)), c(1L, 3L, 2L), step$input[2L])
+  keeps <- isTRUE(step$config$return_sequences)
+  done <- recurrence_over(
+    \(inputs, state, turn) advance(inputs[[1L]], state), list(dense(weight, by_step, bias)),
+    checked_state(NULL, parts, units, ncol(x)), steps,
+    keeps = keeps
+  )
+  if (keeps) {
+    permute_axes(done$outputs, c(units, ncol(x), steps), c(1L, 3L, 2L), units * steps)
+  } else {
+    done$state$h
+  }
 }
 
 lstm_type <- layer_type(
@@ -31,35 +40,26 @@ lstm_type <- layer_type(
   layouts = \(step) gate_layouts(step, "gates", 4L),
   forward = function(x, w, step, training) {
     activate <- activation_named(step$config$activation)
-    gate <- activation_named(step$config$recurrent_activation)
-    from_input <- project_steps(x, w$W_gates, w$b_gates, step)
-    state <- zero_state(x, step, c("h", "c"))
-    outputs <- vector("list", length(from_input))
-    for (i in seq_along(from_input)) {
-      state <- lstm_step(from_input[[i]] + ag_matmul(w$U_gates, state$h), state$c, activate, gate)
-      outputs[[i]] <- state$h
-    }
-    recurrent_output(outputs, step)
+    open <- activation_named(step$config$recurrent_activation)
+    run_recurrent(x, w$W_gates, w$b_gates, step, c("h", "c"), function(from_input, state) {
+      lstm_step(from_input + ag_matmul(w$U_gates, state$h), state$c, activate, open)
+    })
   }
 )
 
-# Unlike in ag_gru(), r acts before the product, and z weighs the new value.
 gru_type <- layer_type(
   shape = recurrent_shape,
   layouts = \(step) c(gate_layouts(step, "zh", 2L), gate_layouts(step, "n", 1L)),
   forward = function(x, w, step, training) {
     activate <- activation_named(step$config$activation)
-    gate <- activation_named(step$config$recurrent_activation)
-    for_gates <- project_steps(x, w$W_zh, w$b_zh, step)
-    for_new <- project_steps(x, w$W_n, w$b_n, step)
-    h <- zero_state(x, step, "h")$h
-    outputs <- vector("list", length(for_new))
-    for (i in seq_along(for_new)) {
-      gates <- split_rows(gate(for_gates[[i]] + ag_matmul(w$U_zh, h)), 2L)
-      new <- activate(for_new[[i]] + ag_matmul(w$U_n, gates[[2L]] * h))
-      outputs[[i]] <- h <- h + gates[[1L]] * (new - h)
-    }
-    recurrent_output(outputs, step)
+    open <- activation_named(step$config$recurrent_activation)
+    weight <- joined(list(w$W_zh, w$W_n), 1L)
+    bias <- joined(list(w$b_zh, w$b_n), 1L)
+    run_recurrent(x, weight, bias, step, "h", function(from_input, state) {
+      gru_step(from_input, ag_matmul(w$U_zh, state$h), state$h, activate, open,
+        order = 2:1, recall = \(h) ag_matmul(w$U_n, h), takes_new = TRUE
+      )
+    })
   }
 )
 

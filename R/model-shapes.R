@@ -99,9 +99,4 @@ by_channel <- function(x, shape, f) {
   if (length(shape) == 3L) transpose_samples(result, shape[3L]) else result
 }
 
-split_rows <- function(x, count) {
-  rows <- nrow(x) / count
-  lapply(rows * (seq_len(count) - 1), \(start) ag_slice_rows(x, start, rows))
-}
-
 stack_rows <- function(pieces) joined(pieces, 1L)

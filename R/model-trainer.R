@@ -200,7 +200,7 @@ update_snapshot <- function(target, network, tau) {
 
 blend_function <- function(network, targets) {
   sources <- lapply(unlist(network$handles), tensor_behind)
-  ag_capture(params = c(sources, targets), function(tau) {
+  own_capture(params = c(sources, targets), function(tau) {
     for (i in seq_along(targets)) {
       is_statistic <- startsWith(names(targets)[i], "running_")
       mixed <- if (is_statistic) sources[[i]] else tau * sources[[i]] + (1 - tau) * targets[[i]]

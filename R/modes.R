@@ -12,7 +12,8 @@
 #'
 #' @param on,graph Whether graph mode is on.
 #' @param check Whether each op runs as soon as it is queued, so that a failure surfaces at its own
-#'   call. `NULL` leaves this as it is.
+#'   call. A [captured function][ag_capture] then also stops at the first op that gives NaN or an
+#'   infinity in the device's own precision, and names it. `NULL` leaves this as it is.
 #' @param precision,matmul_precision `"default"` or `"f32"`.
 #' @param envir The frame whose exit restores the settings.
 #' @return Called without a setting, the current one. Otherwise the previous one, invisibly; for

@@ -1,33 +1,29 @@
-# ONNX's recurrent layers, unrolled over the steps of the input's shape.
+# ONNX's recurrent layers.
 
-# A cell makes a step's states from the last ones and `input`, which is W x and its bias. `layer`
-# has the direction's tensors, its activations `f`, and `gate()`, which picks gates' rows.
-rnn_cell <- function(layer, input, states) {
-  list(layer$f[[1L]](input + dense(layer$r, states[[1L]], layer$r_bias)))
+# A cell makes a step's state from the last one and `input`, which is W x and its bias. `layer` has
+# the direction's tensors and its activations `f`.
+rnn_cell <- function(layer, input, state) {
+  list(h = layer$f[[1L]](input + dense(layer$r, state$h, layer$r_bias)))
 }
 
-gru_cell <- function(layer, input, states) {
-  h <- states[[1L]]
-  gate <- layer$gate
-  from <- function(h, ...) dense(gate(layer$r, ...), h, gate(layer$r_bias, ...))
-  gates <- layer$f[[1L]](gate(input, 0, 2) + from(h, 0, 2))
-  reset <- gate(gates, 1)
-  recalled <- if (layer$linear_before_reset) reset * from(h, 2) else from(reset * h, 2)
-  candidate <- layer$f[[2L]](gate(input, 2) + recalled)
-  list(candidate + gate(gates, 0) * (h - candidate))
+gru_cell <- function(layer, input, state) {
+  size <- nrow(state$h)
+  from <- function(h, first, count) {
+    rows_of <- \(x) sliced(x, 1L, first * size, count * size)
+    dense(rows_of(layer$r), h, rows_of(layer$r_bias))
+  }
+  recall <- if (!layer$linear_before_reset) \(h) from(h, 2, 1)
+  gru_step(
+    input, from(state$h, 0, 2 + is.null(recall)), state$h, layer$f[[2L]], layer$f[[1L]],
+    order = 2:1, recall = recall
+  )
 }
 
 # The gates are input, output, forget and candidate.
-lstm_cell <- function(layer, input, states) {
-  sums <- input + dense(layer$r, states[[1L]], layer$r_bias)
-  opening <- function(at, cell) {
-    sum <- layer$gate(sums, at)
-    if (!is.null(layer$peepholes)) sum <- sum + layer$gate(layer$peepholes, at) * cell
-    layer$f[[1L]](sum)
-  }
-  cell <- states[[2L]]
-  cell <- opening(2, cell) * cell + opening(0, cell) * layer$f[[2L]](layer$gate(sums, 3))
-  list(opening(1, cell) * layer$output(cell), cell)
+lstm_cell <- function(layer, input, state) {
+  lstm_step(input + dense(layer$r, state$h, layer$r_bias), state$c, layer$f[[2L]], layer$f[[1L]],
+    order = c(1L, 3L, 4L, 2L), peepholes = layer$peepholes, output_activation = layer$output
+  )
 }
 
 recurrent_activation <- function(name, clip = NULL) {
@@ -38,16 +34,20 @@ recurrent_activation <- function(name, clip = NULL) {
 
 # Gives every step's output, [hidden, batch, 1, steps], and then the last states. A sequence that
 # has ended keeps its states and gives zeros.
-unrolled <- function(cell, layer, inputs, states, lengths, backwards) {
-  steps <- seq_len(sizes_of(inputs)[3L])
-  outputs <- vector("list", length(steps))
-  for (step in if (backwards) rev(steps) else steps) {
-    new <- cell(layer, sliced(inputs, 3L, step - 1, 1), states)
-    is_live <- if (!is.null(lengths)) lengths >= step
-    outputs[[step]] <- if (is.null(is_live)) new[[1L]] else either(is_live, new[[1L]], 0)
-    states <- if (is.null(is_live)) new else Map(either, list(is_live), new, states)
+run_direction <- function(cell, layer, inputs, state, steps, lengths, backwards) {
+  step <- function(inputs, state, turn) {
+    new <- cell(layer, inputs[[1L]], state)
+    if (is.null(lengths)) {
+      return(new)
+    }
+    is_live <- lengths > turn
+    kept <- Map(\(new, old) either(is_live, new, old), new, state)
+    c(kept, output = either(is_live, new$h, 0))
   }
-  c(joined(outputs, 4L), states)
+  done <- recurrence_over(
+    step, list(inputs), state, steps, backwards, wants_turn = !is.null(lengths)
+  )
+  c(reshaped(done$outputs, c(sizes_of(state$h)[1:2], 1, steps)), unname(done$state))
 }
 
 check_shape_is <- function(x, shape, name) {
@@ -67,7 +67,7 @@ recurrence <- function(cell, gates, default_activations, state_count = 1L) {
     count <- length(backwards)
     steps_first <- function(x) if (layout && !is.null(x)) value_permuted(x, c(2, 1, 3)) else x
     x <- steps_first(x)
-    spend_on_steps(4 * count * x$shape[1L])
+    check(x$shape[1L] > 0, x$shape[1L], "at least 1", "the number of steps")
     batch <- x$shape[2L]
     rows <- gates * hidden_size
     check_shape_is(w, c(count, rows, x$shape[3L]), "W")
@@ -91,14 +91,14 @@ recurrence <- function(cell, gates, default_activations, state_count = 1L) {
         peepholes = if (!is.null(peepholes)) own(peepholes, 2L),
         f = lapply(activations[, i], recurrent_activation, clip),
         output = recurrent_activation(activations[nrow(activations), i]),
-        gate = \(x, at, count = 1) sliced(x, 1L, at * hidden_size, count * hidden_size),
         linear_before_reset = linear_before_reset
       )
       columns <- value_tensor(x, c(x$shape[3L], prod(x$shape[1:2])))
       inputs <- dense(weights[[1L]], columns, sliced(biases, 1L, 0, rows))
-      inputs <- reshaped(inputs, c(rows, batch, x$shape[1L]))
-      states <- lapply(initial, own, 3L, c(hidden_size, batch))
-      unrolled(cell, layer, inputs, states, lengths, backwards[i])
+      state <- stats::setNames(
+        lapply(initial, own, 3L, c(hidden_size, batch)), c("h", "c")[seq_len(state_count)]
+      )
+      run_direction(cell, layer, inputs, state, x$shape[1L], lengths, backwards[i])
     })
     joint <- function(at, steps = NULL) {
       parts <- lapply(results, \(result) result[[at]])

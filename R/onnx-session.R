@@ -54,7 +54,7 @@ rehearse <- function(session) {
     stop(errorCondition("", weights = lowered$weights, class = "ggmlR_rehearsed"))
   }
   weights <- tryCatch(
-    ag_capture(lower)(),
+    own_capture(lower)(),
     ggmlR_rehearsed = \(end) end$weights,
     ggmlR_unknown_value = \(unknown) note_structural(session, unknown)
   )
@@ -88,7 +88,7 @@ note_structural <- function(session, unknown) {
 # A captured function of the inputs that are data. Recording it fills in `outputs` and `faults`.
 new_onnx_program <- function(session, key) {
   program <- list2env(list(key = key), parent = emptyenv())
-  program$replay <- ag_capture(function(...) {
+  program$replay <- own_capture(function(...) {
     inputs <- Map(key$shapes, session$graph$inputs, key$numbers, list(...)[-1L],
       f = function(shape, input, numbers, tensor) {
         if (!is.null(numbers)) {

@@ -11,11 +11,12 @@ in_dependency_order <- function(roots, sources, key = identity, meet = \(first, 
     item <- stack[[top]]
     if (is_open[top]) {
       found[[length(found) + 1L]] <- item
-    } else if (is.null(first <- seen[[key(item)]])) {
-      seen[[key(item)]] <- item
+    } else if (is.null(first <- gethash(seen, name <- key(item)))) {
+      sethash(seen, name, item)
       is_open[top] <- TRUE
-      for (source in rev(sources(item))) {
-        stack[[top <- top + 1L]] <- source
+      needed <- sources(item)
+      for (at in length(needed) + 1L - seq_along(needed)) {
+        stack[[top <- top + 1L]] <- needed[[at]]
         is_open[top] <- FALSE
       }
       next

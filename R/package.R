@@ -32,6 +32,9 @@
 #' | `broadcast` | a plain vector, which is a column, meets a row |
 #' | `mask` | an additive mask has only 0 and 1 |
 #' | `key` | a random key lost digits |
+#' | `assigned` | code that is recorded assigns to a variable outside it |
+#' | `recorded_again` | a captured function reads a value that keeps changing |
+#' | `clamped` | an argument of a captured function has an index out of range |
 #' | `interrupted` | a fit was stopped early |
 #'
 #' @section Environment variables:
@@ -43,6 +46,7 @@
 #' * `OMP_THREAD_LIMIT` caps the initial [ggml_get_n_threads()].
 #'
 #' @useDynLib ggmlR, .registration = TRUE
+#' @importFrom utils gethash sethash
 #' @keywords internal
 "_PACKAGE"
 

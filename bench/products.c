@@ -52,8 +52,8 @@ static Tensor *call(Op op, Attributes attributes, Tensor *a, Tensor *b) {
 
 static Tensor *random_tensor(int64_t rows, int64_t columns, int64_t batches, bool turned,
                              DType dtype) {
-  Shape shape = shape_with_members(
-      turned ? shape_matrix(columns, rows) : shape_matrix(rows, columns), batches);
+  Shape shape =
+      shape_resized(turned ? shape_matrix(columns, rows) : shape_matrix(rows, columns), 2, batches);
   Tensor *tensor = tensor_new(modes.place, &shape, dtype, MEMORY_RESIDENT);
   float *values = memory_zeroed((size_t)shape_count(&shape), sizeof(float));
   must(tensor && values);
@@ -70,7 +70,7 @@ static Tensor *random_tensor(int64_t rows, int64_t columns, int64_t batches, boo
 static double time_product(const Case *test, Tensor *const x[3], double *checksum) {
   const int runs = test->rows > 1024 ? 100 : 400;
   Recording *recording = recording_new();
-  must(recording && recording_begin(recording));
+  must(recording && recording_begin(recording, BUILDS_RECORDING));
   Tensor *a = test->turns_a ? call(OP_PERMUTE, TRANSPOSED, x[0], NULL) : tensor_retain(x[0]);
   Tensor *b = test->turns_b ? call(OP_PERMUTE, TRANSPOSED, x[1], NULL) : tensor_retain(x[1]);
   Tensor *product = call(OP_MATMUL, NO_ATTRIBUTES, a, b);

@@ -20,63 +20,77 @@ ag_capture_free(f)
 }
 \arguments{
 \item{fn}{A function of tensors. For \code{ag_capture()} it gives a tensor, a named list of tensors,
-or \code{NULL} if it only writes. For \code{ag_capture_step()} it gives the scalar
-loss, or a named list with an element \code{loss}.}
+or \code{NULL} if it only writes. For \code{ag_capture_step()} it gives the scalar loss, or a named list
+with an element \code{loss}.}
 
-\item{params}{The tensors and buffers that \code{fn} reaches by closure. Only constants need listing.}
+\item{params}{The tensors and buffers that \code{fn} reaches by closure. Only those from \code{\link[=ag_tensor]{ag_tensor()}}
+need listing.}
 
 \item{optimizer}{Any optimizer.}
 
-\item{max_grad_norm}{The limit on the gradients' joint norm, or \code{NULL}. With a limit, a norm that
-is not finite is an error that leaves the weights and the optimizer as they were.}
+\item{max_grad_norm}{The limit on the gradients' joint norm, as a number or a tensor, or \code{NULL}.
+With a limit, a norm that is not finite is an error that leaves the weights and the optimizer
+as they were. A member of a population skips its step instead, with a warning.}
 
 \item{f}{A captured function.}
 
-\item{n}{How many times to run \code{f}, which must return \code{NULL}.}
+\item{n}{How many times to run \code{f}.}
 
 \item{...}{Its arguments, the same for each run.}
 }
 \value{
-A function that takes numeric data as named arguments, and gives what \code{fn} gives, as
+A function that takes numeric data, by name or by position, and gives what \code{fn} gives, as
 matrices. A step's values are from before its update, and the names and shapes of its arguments
 are fixed by its first call. With \code{max_grad_norm} it gives a list that ends with \code{grad_norm}.
 
-\code{ag_capture_set()} changes that limit and \code{ag_capture_free()} releases the recordings; both
-give \code{f} invisibly.
+\code{ag_capture_repeat()} gives the results of all runs, side by side. \code{ag_capture_set()} changes
+the limit and \code{ag_capture_free()} releases the recordings; both give \code{f} invisibly.
 }
 \description{
-On the fast CPU and on a GPU, a captured function runs \code{fn} once for each set of argument names
-and shapes, compiles what it did, and afterwards replays that in one call into the engine, with
-no R code of \code{fn}. On the default CPU device it calls \code{fn} afresh each time.
+On the fast CPU and on a GPU, a captured function runs \code{fn} once, compiles what it did, and
+afterwards replays that in one call into the engine, with no R code of \code{fn}. On the default CPU
+device it calls \code{fn} afresh each time. A replay gives what a fresh call would, or says why not.
 }
 \details{
 \code{ag_capture()} records whatever \code{fn} does. \code{ag_capture_step()} makes a training step of a loss:
-it runs \code{fn} on a tape, differentiates, clips if asked, and updates. \code{ag_capture_repeat()} runs a
-function \code{n} times without returning to R, and gives what \code{n} calls would. It can be interrupted.
+it runs \code{fn} on a tape, differentiates, clips if asked, and updates. \code{ag_capture_repeat()} gives
+what \code{n} calls would, and can be interrupted.
 }
-\section{Training inside a capture}{
+\section{What \code{fn} may do}{
 
-\code{fn} may open tapes, and call \code{\link[=backward]{backward()}}, \code{\link[=clip_grad_norm]{clip_grad_norm()}}, \code{\link[=clip_grad_value]{clip_grad_value()}}, any
-optimizers' \verb{$step()} and \code{\link[=ag_soft_update]{ag_soft_update()}}, any number of times. It may keep state with
-\code{x$data <- tensor} and \code{\link[=ag_set_rows]{ag_set_rows()}}, and draw with \code{\link[=ag_key]{ag_key()}}.
+It may open tapes, and call \code{\link[=backward]{backward()}}, \code{\link[=clip_grad_norm]{clip_grad_norm()}}, \code{\link[=clip_grad_value]{clip_grad_value()}},
+\code{\link[=ag_soft_update]{ag_soft_update()}}, and the \verb{$step()} of optimizers and schedulers, any number of times. It may
+keep state with \code{x$data <- value}, \code{\link[=ag_set_rows]{ag_set_rows()}} and an \code{\link[=ag_replay_buffer]{ag_replay_buffer()}}, and draw with
+\code{\link[=ag_key]{ag_key()}}. It may loop with \code{\link[=ag_scan]{ag_scan()}} and branch with \code{\link[=ag_when]{ag_when()}}. It may call captured
+functions and \code{ag_capture_repeat()}, whose results have no gradient.
 
 Gradients stay inside: each call starts with none, and leaves every \verb{$grad} as it was.
-\code{clip_grad_norm()} gives its norm as a tensor there. If that is not finite, no step after a
-clipping is applied from then on, and the call fails.
+\code{clip_grad_norm()} gives its norm as a tensor there.
 }
 
-\section{What a recording keeps}{
+\section{When it records again}{
 
-A replay sees its new arguments, and the current values of parameters, buffers, the tensors in
-\code{params}, the optimizer's fields, and the layers' \verb{$training}. Dropout and \code{\link[=ag_key]{ag_key()}} draw
-anew. Plain numbers given to ops and R's control flow are fixed when it is recorded. What would
-be frozen wrongly is refused with the words "outside the graph": reading a value, R matrices and
-vectors, unlisted constants, and R's random numbers. Assignments to R's variables and to fields
-such as \code{optimizer$lr} happen only while it is recorded: make them, and call \code{\link[=ag_train]{ag_train()}} and
-\code{\link[=ag_eval]{ag_eval()}}, between calls.
+A replay sees its new arguments, the current values of parameters, buffers and the tensors in
+\code{params}, and an optimizer's settings. Everything else that \code{fn} read from R is a constant of the
+recording: numbers, matrices, layers and their fields. If one has changed, or an argument has
+another shape, the call records again. That takes milliseconds, so a function that does it on
+most calls gives a warning that names the cause. Pass such a value as an argument.
 
-A switch of device releases every recording; the next call records again. So does a function
-that was saved or sent to a \link[=clusters]{worker}.
+What a recording cannot repeat is refused with the words "outside the graph": reading a tensor's
+value, using a plain tensor that \code{params} does not list, and R's own random numbers. An
+assignment to a variable outside \code{fn} happens only while it is recorded, and gives a warning.
+
+A switch of device releases every recording. A function that was saved or sent to a
+\link[=clusters]{worker} records again too.
+}
+
+\section{Errors in a replay}{
+
+A bad class label or embedding index, and a gradients' norm that is not finite, are the same
+errors as in eager code. Nothing is written from that point on, so the state that caused it can
+be examined. \code{\link[=ag_gather]{ag_gather()}}, \code{\link[=ag_get_rows]{ag_get_rows()}} and \code{\link[=ag_set_rows]{ag_set_rows()}} instead clamp a bad index, and
+warn of the first that comes from an argument. To find where a NaN starts, see \code{check} in
+\code{\link[=ag_graph_mode]{ag_graph_mode()}}.
 }
 
 \examples{

@@ -16,7 +16,8 @@ ag_local_mode(graph = NULL, matmul_precision = NULL, envir = parent.frame())
 \item{on, graph}{Whether graph mode is on.}
 
 \item{check}{Whether each op runs as soon as it is queued, so that a failure surfaces at its own
-call. \code{NULL} leaves this as it is.}
+call. A \link[=ag_capture]{captured function} then also stops at the first op that gives NaN or an
+infinity in the device's own precision, and names it. \code{NULL} leaves this as it is.}
 
 \item{precision, matmul_precision}{\code{"default"} or \code{"f32"}.}
 

@@ -23,8 +23,8 @@ sizes that gives one.}
 \item{gain}{A factor on the weights of the two named initializations.}
 }
 \value{
-A list of the tensors \code{W} and \code{b}, the function \code{forward(x)}, and \code{params()}, which gives
-both tensors.
+A list of the tensors \code{W} and \code{b}, the function \code{forward(x)}, and \code{parameters()}, which
+gives both tensors and is also called \code{params()}.
 }
 \description{
 Computes \verb{activation(W x + b)} in one kernel. The bias starts at 0.

@@ -32,8 +32,10 @@ A cell's \verb{$forward(x, state = NULL, starts = NULL)} takes one step, \verb{[
 gives the new state: \code{list(h, c)} for an LSTM, \code{list(h)} for a GRU. A \code{NULL} state is zeros.
 \code{starts} marks, with 1 or \code{TRUE}, the columns whose state is zeroed before the step.
 
-A sequence layer's \verb{$forward(xs, state = NULL, starts = NULL)} takes a list of steps and a
-\verb{[steps, batch]} matrix or tensor of starts, and gives \code{list(outputs, state)}. Its \verb{$cell} shares
+A sequence layer's \verb{$forward(xs, state = NULL, starts = NULL, steps = NULL)} takes a list of
+steps and a \verb{[steps, batch]} matrix or tensor of starts, and gives \code{list(outputs, state)}. With
+the number of \code{steps}, \code{xs} is instead one tensor that has them side by side, as in \code{\link[=ag_scan]{ag_scan()}},
+and so is \code{outputs}. That takes no longer to record for a long sequence. The layer's \verb{$cell} has
 its parameters.
 }
 \examples{

@@ -3,11 +3,14 @@
 \name{ag_population}
 \alias{ag_population}
 \alias{ag_member}
+\alias{ag_member<-}
 \title{Train many networks as one}
 \usage{
 ag_population(n, make)
 
 ag_member(model, i)
+
+ag_member(model, i) <- value
 }
 \arguments{
 \item{n}{The number of members.}
@@ -17,6 +20,9 @@ ag_member(model, i)
 \item{model}{A population.}
 
 \item{i}{A member's number, from 1.}
+
+\item{value}{A state dict, or a model without members, for member \code{i} to become. What an
+optimizer keeps for that member stays as it is.}
 }
 \value{
 \code{ag_population()} gives a model like those of \code{make}. \code{ag_member()} gives one member's
@@ -33,8 +39,11 @@ numbers may be vectors of length \code{n}, as may a scheduler's rates and \code{
 In R, a tensor with members is an array \verb{[rows, columns, n]}: that is what \code{dim()}, \verb{$data} and
 captured functions give, and what \code{ag_tensor()} and captured functions take. A number for each
 member is \code{array(values, c(1, 1, n))}. Buffers have no members; give each its own columns.
-Convolutions, and attention over a batch, do not take members. Parameters with and without
-members cannot be clipped by one norm.
+The members' layers must have the same settings, such as a dropout rate. Parameters with and
+without members cannot be clipped by one norm.
+
+When gradients are clipped, a member whose norm is not finite skips its step, and a warning names
+it. The others go on. An optimizer's \verb{$t} then has a count for each member.
 }
 \examples{
 nets <- ag_population(3, \() ag_sequential(ag_linear(1, 16, "tanh"), ag_linear(16, 1)))
@@ -42,4 +51,5 @@ optimizer <- optimizer_adam(nets$parameters(), lr = c(0.001, 0.01, 0.1))
 step <- ag_capture_step(\(x) ag_mse_loss(nets$forward(x), sin(x)), optimizer = optimizer)
 for (i in 1:100) loss <- step(x = t(seq(-2, 2, 0.1)))
 best <- ag_member(nets, which.min(loss))
+ag_member(nets, which.max(loss)) <- best
 }

@@ -39,18 +39,21 @@ An environment of class \code{ag_replay_buffer}, with its data on the current de
 }
 \description{
 A ring of transitions in one \code{\link[=ag_buffer]{ag_buffer()}}. A transition is a column with the fields \code{obs},
-\code{act}, \code{reward}, \code{terminated}, \code{truncated} and \code{next_obs}, in that order. A training step needs
-only the sampled indices from R: a captured function can gather and slice the batch itself.
+\code{act}, \code{reward}, \code{terminated}, \code{truncated} and \code{next_obs}, in that order.
 }
 \section{Methods}{
 
 \itemize{
-\item \verb{$add(obs, act, reward, terminated, truncated, next_obs)} stores one step of all environments.
-Here \strong{environments are rows}: \code{obs} is \verb{[n_envs, obs_dim]}. A vector is filled into that
-shape by column. A refused call changes nothing.
-\item \verb{$sample(batch, beta = 0.4)} gives \code{list(idx, weights)}: slots counted from 0, drawn as by
-\code{sample.int(size, batch, replace = TRUE)} with weights of 1, or by the \code{\link[=ag_per_sampler]{ag_per_sampler()}}.
-\item \verb{$gather(idx)} gives those transitions as a tensor. To record it, list \verb{$buf} in \code{params}.
+\item \verb{$add(obs, act, reward, terminated, truncated, next_obs)} stores one step of all environments,
+or several steps one after the other. Here \strong{transitions are rows}: \code{obs} is \verb{[n_envs, obs_dim]}. A vector is filled into that shape by column. Tensors may instead have a column for
+each, as elsewhere; \code{reward} is then a row. A refused call changes nothing.
+\item \verb{$sample(batch, beta = 0.4, n = 1, gamma = 0.99)} gives \code{list(idx, weights)}: slots counted
+from 0, drawn as by \code{sample.int(size, batch, replace = TRUE)} with weights of 1, or by the
+\code{\link[=ag_per_sampler]{ag_per_sampler()}}. Given \code{n}, it also gives \code{transitions}, which are as from \verb{$gather()} but
+reach \code{n} steps ahead, or to the end of their episode or of the memory. Their reward is the
+discounted sum on the way, and the row \code{discount} has the factor for the value of their
+\code{next_obs}.
+\item \verb{$gather(idx)} gives those transitions as a tensor.
 \item \verb{$field(x, field)} takes one field's rows from that tensor, and \verb{$slice(x, fields)} those of
 several neighbouring fields.
 \item \verb{$update_priorities(idx, td_errors)} sets priorities.
@@ -58,6 +61,14 @@ several neighbouring fields.
 \item \verb{$save(path, chunk = 65536)} writes a file, with the transitions in single precision. What is
 at \code{path} stays there until the new file is whole.
 }
+}
+
+\section{In a recording}{
+
+\verb{$add()}, \verb{$sample()}, \verb{$gather()} and \verb{$update_priorities()} work in \code{\link[=ag_capture]{ag_capture()}} and
+\code{\link[=ag_scan]{ag_scan()}}. There \code{idx} and \code{weights} are tensors of one column, drawn with \code{\link[=ag_key]{ag_key()}}, and
+after \verb{$add()} so are \verb{$size} and \verb{$pos}: \code{ag_when(memory$size >= 1000, learn())} waits for the
+memory to fill.
 }
 
 \section{Fields}{

@@ -23,8 +23,9 @@ names each tensor \verb{layer<i>_<name>}. \code{ag_train()} and \code{ag_eval()}
 }
 \description{
 A layer is any list or environment with a function \code{forward}, and with \code{parameters()} or
-\code{params()} if it has any. \code{ag_train()} and \code{ag_eval()} set \verb{$training} on a model and on every
-layer in it that is an environment.
+\code{params()} if it has any. The layers in it are those that it holds as fields, or in lists that
+are. \code{ag_train()} and \code{ag_eval()} set \verb{$training} on a model and on every layer in it that is an
+environment. Saving, copying and populations find running statistics in the same way.
 }
 \examples{
 net <- ag_sequential(ag_linear(4, 16, "relu"), ag_linear(16, 2))

@@ -13,7 +13,8 @@ ag_hard_update(target, source)
 \item{target, source}{Each a model, with a function \code{parameters} or \code{params}, or a list of
 tensors.}
 
-\item{tau}{The share of \code{source}, from 0 to 1.}
+\item{tau}{The share of \code{source}, from 0 to 1. It may be a tensor, with a value for each member
+of a population.}
 }
 \value{
 \code{target}, invisibly.

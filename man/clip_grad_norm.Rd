@@ -22,9 +22,9 @@ check_grad_anomaly(
 
 \item{grads}{The result of \code{\link[=backward]{backward()}}.}
 
-\item{max_norm}{The largest joint norm.}
+\item{max_norm}{The largest joint norm: a number or a 1 x 1 tensor, which may have members.}
 
-\item{clip_value}{The largest magnitude of an element.}
+\item{clip_value}{The largest magnitude of an element, in the same forms.}
 
 \item{action}{What to do if a gradient has \code{NaN}, infinite or large entries.}
 

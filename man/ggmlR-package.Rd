@@ -41,6 +41,9 @@ A call that is allowed, but can hardly be what was meant, gives a warning of cla
    \code{broadcast} \tab a plain vector, which is a column, meets a row \cr
    \code{mask} \tab an additive mask has only 0 and 1 \cr
    \code{key} \tab a random key lost digits \cr
+   \code{assigned} \tab code that is recorded assigns to a variable outside it \cr
+   \code{recorded_again} \tab a captured function reads a value that keeps changing \cr
+   \code{clamped} \tab an argument of a captured function has an index out of range \cr
    \code{interrupted} \tab a fit was stopped early \cr
 }
 }

@@ -81,9 +81,10 @@ it keeps an f32 copy of each, so that small steps add up.
 \section{Methods}{
 
 \itemize{
-\item \verb{$step(grads = NULL)} updates from the result of \code{\link[=backward]{backward()}}, or else from each \verb{$grad}. It
-skips a parameter that has no gradient, warns if none has one, and invisibly gives whether it
-updated.
+\item \verb{$step(grads = NULL, lr = NULL)} updates from the result of \code{\link[=backward]{backward()}}, or else from each
+\verb{$grad}. It skips a parameter that has no gradient, warns if none has one, and invisibly gives
+whether it updated. \code{lr} is the rate of this step alone: a number or a 1 x 1 tensor, which may
+have members.
 \item \verb{$zero_grad()} clears every \verb{$grad} and drops the tape.
 \item \verb{$state()} gives a plain list, and \verb{$load_state(state)} restores it, so that training continues
 exactly. Hyperparameters are not restored: if they differ, it warns with the class

@@ -1,9 +1,9 @@
 # The core's sources and its shaders, for the package's build and for the core's own.
 # Set first: SOURCE (this folder), BUILD (where generated/ goes) and GLSLC (empty for no Vulkan).
 
-CORE_SOURCES := $(wildcard $(addprefix $(SOURCE)/,base/*.c ops/*.c cpu/*.c cpu/isa/*.c graph/*.c))
-CORE_SOURCES += $(wildcard $(SOURCE)/formats/*.c)
-HEADERS := $(wildcard $(addprefix $(SOURCE)/,*.h */*.h */*/*.h ops/table.def))
+CORE_SOURCES := $(wildcard $(addprefix $(SOURCE)/,base/*.c ir/*.c cpu/*.c cpu/isa/*.c formats/*.c))
+CORE_SOURCES += $(wildcard $(addprefix $(SOURCE)/,transform/*.c compile/*.c nn/*.c runtime/*.c))
+HEADERS := $(wildcard $(addprefix $(SOURCE)/,*.h */*.h */*/*.h ir/table.def))
 SHADERS := $(SOURCE)/vulkan/shaders
 
 ifeq ($(GLSLC),)
@@ -14,7 +14,7 @@ endif
 
 $(BUILD)/vulkan/pipelines.o: $(patsubst $(SHADERS)/%.comp,$(BUILD)/generated/%.inc,$(wildcard $(SHADERS)/*.comp))
 
-$(BUILD)/generated/op_codes.glsl: $(SOURCE)/ops/table.def
+$(BUILD)/generated/op_codes.glsl: $(SOURCE)/ir/table.def
 	mkdir -p $(@D)
 	awk -F '[(,]' '/^(ELEMENTWISE|PRIMITIVE)/ { print "const uint " $$2 " = " n++ ";" }' $< > $@
 

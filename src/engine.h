@@ -1,22 +1,23 @@
 // The engine's C interface. Nothing that it includes knows about R.
 //
 // One thread calls the engine. A function that fails returns false or NULL, and last_failure() says
-// why. Start with graph/call.h (ops), graph/tape.h and graph/backward.h (gradients),
-// graph/update.h (optimizers) and graph/recording.h (captures). graph/training.h puts those
-// together for a program in C.
+// why. Start with runtime/call.h (ops), runtime/tape.h and runtime/backward.h (gradients),
+// runtime/update.h (optimizers), runtime/loop.h and runtime/recording.h. examples/train.c puts
+// those together.
 #pragma once
 
 #include "base/failure.h"
 #include "cpu/cpu.h"
-#include "graph/backward.h"
-#include "graph/blend.h"
-#include "graph/compile.h"
-#include "graph/listing.h"
-#include "graph/recording.h"
-#include "graph/tape.h"
-#include "graph/training.h"
-#include "graph/update.h"
-#include "graph/values.h"
+#include "runtime/backward.h"
+#include "runtime/blend.h"
+#include "runtime/cache.h"
+#include "runtime/checks.h"
+#include "runtime/listing.h"
+#include "runtime/loop.h"
+#include "runtime/recording.h"
+#include "runtime/tape.h"
+#include "runtime/update.h"
+#include "runtime/values.h"
 #include "vulkan/gpu.h"
 
 // Begins on the CPU in f64.

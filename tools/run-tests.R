@@ -12,6 +12,12 @@ files <- unlist(lapply(arguments[-1L], list.files, "^test-.*[.]R$", full.names =
 files <- files[!startsWith(basename(files), "test-suggests-")]
 stopifnot(length(files) > 0L)
 
+# An acceptance test has a capture clamp its indices, and is older than the warning for that.
+is_stray_warning <- function(result, file) {
+  is_due <- basename(dirname(file)) == "acceptance" && grepl("is clamped to", result$message)
+  inherits(result, "expectation_warning") && !is_due
+}
+
 run_file <- function(at) {
   if (!dir.create(file.path(arguments[1L], at), showWarnings = FALSE)) {
     return(integer(3L))
@@ -20,7 +26,8 @@ run_file <- function(at) {
     files[at], "summary",
     package = "ggmlR", load_package = "installed"
   )))
-  failed <- results$failed > 0L | results$error | results$warning > 0L
+  warned <- vapply(results$result, \(all) any(vapply(all, is_stray_warning, NA, files[at])), NA)
+  failed <- results$failed > 0L | results$error | warned
   cat(sprintf("%-36s %4d tests %6.1f s\n", basename(files[at]), nrow(results), sum(results$real)))
   if (any(failed | results$skipped)) writeLines(report)
   c(sum(!failed & !results$skipped), sum(failed), sum(results$skipped))

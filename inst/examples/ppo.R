@@ -28,54 +28,66 @@ new_ppo <- function(members) {
   state <- ag_tensor(array(fresh_states(envs * members), c(4, envs, members)))
   age <- ag_tensor(array(0, c(1, envs, members)))
 
-  # One step of all environments. It gives a column for each, with the state in rows 1 to 4, then
-  # action 5, log-probability 6, successor 7 to 10, fell 11, done 12 and age 13.
-  play <- function() {
-    log_policy <- ag_log_softmax(actor$forward(state))
+  # One step of all environments. Each value that it keeps has a column for each of them.
+  play <- function(carry, turn) {
+    log_policy <- ag_log_softmax(actor$forward(carry$state))
     action <- ag_sample_categorical(log_policy, ag_key())
-    successor <- advance(state, action)
+    successor <- advance(carry$state, action)
     fell <- has_fallen(successor)
-    done <- fell | age == 499
-    transitions <- rbind(state, action, ag_gather(log_policy, action), successor, fell, done, age)
-    state$data <- ag_where(done, 0.1 * ag_rand(ag_key(), "uniform", dim(state)) - 0.05, successor)
-    age$data <- ag_where(done, 0, age + 1)
-    transitions
+    age <- carry$age + 1
+    done <- fell | age == 500
+    fresh <- 0.1 * ag_rand(ag_key(), "uniform", dim(successor)) - 0.05
+    list(
+      carry = list(state = ag_where(done, fresh, successor), age = ag_where(done, 0, age)),
+      y = list(
+        state = carry$state, action = action, log_probability = ag_gather(log_policy, action),
+        successor = successor, fell = fell, done = done, age = age
+      )
+    )
   }
 
-  # The rows of a batch: state (4), action, its log-probability, advantage and the critic's target.
+  # ag_scan() puts the steps side by side, and ag_gae() wants a row for each step.
+  with_targets <- function(played) {
+    by_time <- \(row) t(ag_reshape(row, envs, horizon))
+    as_row <- \(x) ag_reshape(t(x), 1, -1)
+    following <- by_time(critic$forward(played$successor))
+    gae <- ag_gae(
+      rewards = (1 - gamma) * !by_time(played$fell), # so that values lie in 0..1
+      values = by_time(critic$forward(played$state)), terminated = by_time(played$fell),
+      truncated = by_time(played$done), next_values = following,
+      last_value = following[horizon, ], gamma = gamma
+    )
+    targets <- list(advantage = as_row(gae$advantages), value = as_row(gae$returns))
+    c(played[c("state", "action", "log_probability")], targets)
+  }
+
   learn <- function(batch) {
-    advantage <- (batch[7, ] - mean(batch[7, ])) / (ag_sd(batch[7, ]) + 1e-8)
-    optimizer$zero_grad()
+    advantage <- (batch$advantage - mean(batch$advantage)) / (ag_sd(batch$advantage) + 1e-8)
     grads <- backward(with_grad_tape({
-      ratio <- exp(ag_gather(ag_log_softmax(actor$forward(batch[1:4, ])), batch[5, ]) - batch[6, ])
+      log_policy <- ag_log_softmax(actor$forward(batch$state))
+      ratio <- exp(ag_gather(log_policy, batch$action) - batch$log_probability)
       gain <- ag_minimum(ratio * advantage, ag_clamp(ratio, 0.8, 1.2) * advantage)
-      0.5 * ag_mse_loss(critic$forward(batch[1:4, ]), batch[8, ]) - mean(gain)
+      0.5 * ag_mse_loss(critic$forward(batch$state), batch$value) - mean(gain)
     }))
     clip_grad_norm(parameters, grads, 0.5)
     optimizer$step(grads)
+    NULL
+  }
+
+  learn_epoch <- function(samples) {
+    order <- t(ag_permutation(ag_key(), horizon * envs, members = members))
+    learn_from <- \(carry, columns) learn(lapply(samples, ag_take_cols, columns))
+    ag_scan(learn_from, init = NULL, xs = order, n = horizon * envs / minibatch)
+    NULL
   }
 
   iterate <- ag_capture(params = list(state, age), function() {
-    size <- horizon * envs
-    # Stacked and reshaped, each environment's steps are neighbouring columns.
-    played <- ag_reshape(do.call(rbind, lapply(1:horizon, \(step) play())), -1, size)
-    by_time <- function(row) ag_reshape(row, horizon, envs)
-    fell <- by_time(played[11, ])
-    following <- by_time(critic$forward(played[7:10, ]))
-    gae <- ag_gae(
-      rewards = (1 - gamma) * !fell, # so that values lie in 0..1
-      values = by_time(critic$forward(played[1:4, ])), terminated = fell,
-      truncated = by_time(played[12, ]), next_values = following,
-      last_value = following[horizon, ], gamma = gamma
-    )
-    batch <- rbind(played[1:6, ], ag_reshape(gae$advantages, 1, -1), ag_reshape(gae$returns, 1, -1))
-    for (epoch in 1:epochs) {
-      order <- ag_permutation(ag_key(), size, members = members)
-      for (from in seq(0, size - 1, minibatch)) {
-        learn(ag_take_cols(batch, ag_slice_rows(order, from, minibatch)))
-      }
-    }
-    list(count = sum(played[12, ]), total = sum(played[12, ] * (played[13, ] + 1)))
+    played <- ag_scan(play, init = list(state = state, age = age), n = horizon)
+    state$data <- played$carry$state
+    age$data <- played$carry$age
+    samples <- with_targets(played$y)
+    ag_scan(\(carry, epoch) learn_epoch(samples), init = NULL, n = epochs)
+    list(count = sum(played$y$done), total = sum(played$y$done * played$y$age))
   })
   function(lr) {
     optimizer$lr <- lr

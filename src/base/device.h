@@ -56,12 +56,12 @@ struct Device {
   // Waits until one more launch can be queued; it can be interrupted, as a download can. A GPU's.
   bool (*make_room)(Device *device);
 
-  // Working memory that `kernel` needs in the plan's arena. Optional.
+  // Working memory that `kernel` needs in the plan's arena.
   size_t (*scratch_bytes)(const Device *device, const struct Kernel *kernel);
 
-  // Runs a plan once, on a storage for each of its slots. That of the scalars is host memory. A
-  // plan that overwrites its inputs runs whole or not at all.
-  bool (*launch)(Device *device, const struct Plan *plan, const Storage *slots);
+  // Runs a plan once, on a storage for each of its slots. That of the scalars is host memory, and
+  // may be replaced. A plan that overwrites its inputs runs whole or not at all.
+  bool (*launch)(Device *device, const struct Plan *plan, Storage *slots);
 
   // Prepares a plan to run many times on fixed slots; `replay` returns when it has run. Optional:
   // without them a replay is a launch.
@@ -72,7 +72,7 @@ struct Device {
   // With those: queues a replay behind the work so far, and waits for all that is queued.
   bool (*enqueue)(Device *device, void *recorded);
   bool (*wait)(Device *device);
-  int (*count_dispatches)(const void *recorded);
+  double (*count_dispatches)(const void *recorded);
 
   // Runs a plan on the slots of a recording, and gives the seconds that each kernel takes.
   bool (*time_kernels)(Device *device, const struct Plan *plan, const Storage *slots,

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { NONE = -1 };
+#include "base/memory.h"
 
 typedef struct {
   struct IndexMapCell *cells;

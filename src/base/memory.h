@@ -7,6 +7,9 @@
 
 enum { CACHE_LINE = 64 };
 
+// No position.
+enum { NONE = -1 };
+
 #define LENGTH_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }

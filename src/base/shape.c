@@ -5,7 +5,8 @@
 #include "base/failure.h"
 
 bool shape_check(const Shape *shape) {
-  double count = 1;
+  if (shape->members < 0) return FAIL(FAILURE_SHAPE, "a size is negative");
+  double count = shape->members > 0 ? (double)shape->members : 1;
   for (int axis = 0; axis < MAX_AXES; axis++) {
     if (shape->size[axis] < 0) return FAIL(FAILURE_SHAPE, "a size is negative");
     if (shape->size[axis] > 0) count *= (double)shape->size[axis];
@@ -31,7 +32,7 @@ void shape_strides(const Shape *shape, int64_t strides[MAX_AXES]) {
 }
 
 ShapeText shape_text(const Shape *shape) {
-  int shown = MEMBER_AXIS;
+  int shown = MAX_AXES;
   while (shown > 2 && shape->size[shown - 1] == 1) shown--;
   ShapeText result = {""};
   for (int axis = 0; axis < shown; axis++) {
@@ -39,10 +40,10 @@ ShapeText shape_text(const Shape *shape) {
     snprintf(result.text + used, sizeof result.text - used, "%s%.0f", axis ? " x " : "",
              (double)shape->size[axis]);
   }
-  if (shape_members(shape) != 1) {
+  if (shape->members != 1) {
     size_t used = strlen(result.text);
     snprintf(result.text + used, sizeof result.text - used, " x %.0f members",
-             (double)shape_members(shape));
+             (double)shape->members);
   }
   return result;
 }

@@ -1,21 +1,23 @@
-// Shapes. Axis 0 varies fastest, as in R, and unused axes have size 1, so there is no rank.
+// Shapes. Axis 0 varies fastest, as in R, and unused axes have size 1.
+//
+// A population is many models that are computed together. Its tensors hold one array for each
+// member, one after the other. Ops are written for one array, and transform/map.c applies them to
+// all.
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
-enum { MAX_AXES = 6 };
-
-// A population's members lie along the last axis, which ops on matrices leave alone.
-enum { MEMBER_AXIS = MAX_AXES - 1 };
+enum { MAX_AXES = 6, LAST_AXIS = MAX_AXES - 1 };
 
 typedef struct {
   int64_t size[MAX_AXES];
+  int64_t members; // 1 outside a population
 } Shape;
 
 static inline Shape shape_matrix(int64_t rows, int64_t columns) {
-  return (Shape){{rows, columns, 1, 1, 1, 1}};
+  return (Shape){{rows, columns, 1, 1, 1, 1}, 1};
 }
 
 static inline Shape shape_scalar(void) { return shape_matrix(1, 1); }
@@ -27,12 +29,22 @@ static inline int64_t shape_span(const Shape *shape, int first, int end) {
   return count;
 }
 
-static inline int64_t shape_count(const Shape *shape) { return shape_span(shape, 0, MAX_AXES); }
+// How many elements each member has, and all of them together.
+static inline int64_t shape_count_each(const Shape *shape) {
+  return shape_span(shape, 0, MAX_AXES);
+}
 
-static inline int64_t shape_members(const Shape *shape) { return shape->size[MEMBER_AXIS]; }
+static inline int64_t shape_count(const Shape *shape) {
+  return shape_count_each(shape) * shape->members;
+}
 
 static inline Shape shape_with_members(Shape shape, int64_t members) {
-  shape.size[MEMBER_AXIS] = members;
+  shape.members = members;
+  return shape;
+}
+
+static inline Shape shape_resized(Shape shape, int64_t axis, int64_t size) {
+  shape.size[axis] = size;
   return shape;
 }
 
@@ -51,7 +63,7 @@ void shape_strides(const Shape *shape, int64_t strides[MAX_AXES]);
 
 // "2 x 3", for messages.
 typedef struct {
-  char text[MAX_AXES * 26];
+  char text[(MAX_AXES + 1) * 26];
 } ShapeText;
 
 ShapeText shape_text(const Shape *shape);

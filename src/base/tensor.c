@@ -53,6 +53,18 @@ void tensor_release(Tensor *tensor) {
   }
 }
 
+Tensor *tensor_lasting(Tensor *tensor) {
+  if (tensor->references > 0) return tensor_retain(tensor);
+  Tensor *copy = tensor_new(tensor_place(tensor), &tensor->shape, tensor->label, MEMORY_RESIDENT);
+  if (!copy) return NULL;
+  Storage storage = copy->storage;
+  memcpy(storage.host, tensor->storage.host, tensor_bytes(tensor));
+  *copy = *tensor;
+  copy->storage = storage;
+  copy->references = 1;
+  return copy;
+}
+
 bool tensor_check_ready(const Tensor *tensor) {
   switch (tensor->state) {
   case TENSOR_READY: return true;
@@ -60,7 +72,8 @@ bool tensor_check_ready(const Tensor *tensor) {
   case TENSOR_FAILED:
     return FAIL(FAILURE_DEVICE, "the tensor has no value: the work that computes it failed");
   default:
-    return FAIL(FAILURE_CAPTURE, "a tensor made inside a recording has no value outside the graph");
+    return FAIL(FAILURE_CAPTURE, "a tensor made inside a recording, loop or branch has no value "
+                                 "outside the graph; return it instead");
   }
 }
 

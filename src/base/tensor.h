@@ -38,7 +38,9 @@ typedef struct Tensor {
   void *owner;           // the front end's object for this tensor
   int id;                // its name for it
   unsigned traits;       // what it knows about the values
+  int index_limit;       // if not 0, they are whole numbers from 0 and below this
   uint64_t gradient_era; // when it last started the tensor's gradient afresh
+  uint64_t aside_era;    // the last tape under which it set the earlier gradient aside
 } Tensor;
 
 // The dtype of the storage of a tensor labelled `label` at `place`.
@@ -73,11 +75,14 @@ Tensor *tensor_new_symbolic(Place place, const Shape *shape, DType label);
 Tensor *tensor_retain(Tensor *tensor);
 void tensor_release(Tensor *tensor);
 
+// A reference that outlasts a borrowed tensor's memory: to a copy that has its serial number.
+Tensor *tensor_lasting(Tensor *tensor);
+
 // Fails, saying why, unless the tensor has a value.
 bool tensor_check_ready(const Tensor *tensor);
 
 // These reach the storage directly. Queued work and tapes are the caller's concern: front ends use
-// the functions of graph/values.h. In its own dtype, a quantized tensor moves only whole.
+// the functions of runtime/values.h. In its own dtype, a quantized tensor moves only whole.
 bool tensor_upload(Tensor *tensor, int64_t first, int64_t count, const void *data, DType dtype);
 bool tensor_download(const Tensor *tensor, int64_t first, int64_t count, void *data, DType dtype);
 bool tensor_transfer(Tensor *target, const Tensor *source);

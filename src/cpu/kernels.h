@@ -2,7 +2,7 @@
 // the files of cpu/isa/.
 #pragma once
 
-#include "ops/plan.h"
+#include "ir/plan.h"
 
 // A kernel and the memory that it runs on.
 typedef struct {

@@ -82,8 +82,8 @@ bool as_flag(SEXP x, const char *argument) {
 }
 
 SEXP new_matrix(const Shape *shape) {
-  int64_t rows = shape->size[0], columns = shape_span(shape, 1, MEMBER_AXIS);
-  int64_t members = shape_members(shape);
+  int64_t rows = shape->size[0], columns = shape_span(shape, 1, MAX_AXES);
+  int64_t members = shape->members;
   if (larger(rows, larger(columns, members)) > INT_MAX) {
     stop(FAILURE_SHAPE, "an R matrix cannot be %s", shape_text(shape).text);
   }

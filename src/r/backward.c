@@ -56,6 +56,9 @@ SEXP gradient_for(const Leaves *leaves, Leaf *leaf) {
 
 void run_backward(const Leaves *leaves) {
   must(backward_finish(leaves, fuses_backward));
+  for (int i = 0; modes.check_mode && i < leaves->count; i++) {
+    if (leaves->items[i].gradient) check_result(leaves->items[i].gradient, NULL, 0);
+  }
   last_path = fuses_backward ? "graph" : "closures (one kernel for each op)";
 }
 
@@ -94,7 +97,7 @@ static SEXP waiting_loss(void) {
 }
 
 void check_waiting_loss(void) {
-  if (queue_is_diverted() || CAR(waiting_loss()) == R_NilValue) return;
+  if (is_building() || CAR(waiting_loss()) == R_NilValue) return;
   const Tensor *loss = tensor_in(PROTECT(CAR(waiting_loss())));
   SETCAR(waiting_loss(), R_NilValue);
   if (loss->state == TENSOR_READY && loss->storage.device == modes.place.device) check_loss(loss);
@@ -106,16 +109,16 @@ static void look_at_loss(SEXP loss, const Leaves *leaves) {
   if (leaves->count == 0) {
     warn("no_gradient", "the loss has no gradient: it was not computed on the latest tape, or from "
                         "no tensor that needs one");
-  } else if (!queue_is_diverted() && tensor_in(loss)->storage.device->is_host) {
+  } else if (!is_building() && tensor_in(loss)->storage.device->is_host) {
     check_loss(tensor_in(loss));
-  } else if (!queue_is_diverted()) {
+  } else if (!is_building()) {
     SETCAR(waiting_loss(), loss);
   }
 }
 
 // A loss without a value is on no tape, and would pass for a constant.
 static void begin_at(const Tensor *loss) {
-  must((queue_is_diverted() || tensor_check_ready(loss)) && backward_begin(loss));
+  must((is_building() || tensor_check_ready(loss)) && backward_begin(loss));
 }
 
 SEXP ffi_backward(SEXP loss) {
@@ -130,7 +133,8 @@ SEXP ffi_backward(SEXP loss) {
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, leaves.count));
   for (int i = 0; i < leaves.count; i++) {
     Leaf *leaf = &leaves.items[i];
-    bool was_replaced = !shape_equal(&leaf->shape, &tensor_in(leaf->owner)->shape); // by `$data`
+    bool was_replaced =
+        !leaf->owner || !shape_equal(&leaf->shape, &tensor_in(leaf->owner)->shape); // by `$data`
     if (!was_replaced) SET_VECTOR_ELT(gradients, i, gradient_for(&leaves, leaf));
   }
   run_backward(&leaves);

@@ -11,7 +11,7 @@ static Tensor *as_any_buffer(SEXP x) {
 static Tensor *as_buffer(SEXP x) {
   Tensor *buffer = as_any_buffer(x);
   follow_fast_option();
-  must(queue_is_listing() || tensor_move(buffer, modes.place));
+  must(is_listing() || tensor_move(buffer, modes.place));
   return buffer;
 }
 
@@ -69,7 +69,7 @@ SEXP ffi_buffer_write(SEXP buf, SEXP data, SEXP col_offset) {
   Tensor *buffer = as_buffer(buf);
   data = PROTECT(Rf_coerceVector(PROTECT(as_plain_numeric(data, "data")), REALSXP));
   Shape shape = shape_of_numeric(data);
-  if (shape_members(&shape) != 1) {
+  if (shape.members != 1) {
     stop(FAILURE_ARGUMENT, "data must be a numeric matrix, not %s", describe(data));
   }
   if (shape.size[0] != buffer->shape.size[0]) {
@@ -115,11 +115,14 @@ static SEXP as_columns(SEXP idx, const Tensor *buffer) {
   int64_t capacity = buffer->shape.size[1];
   double value = 0;
   if (tensor_in(handle)->shape.size[1] == 0) stop(FAILURE_ARGUMENT, "idx is empty");
-  if (find_bad_index(tensor_in(handle), capacity, &value) != INDICES_VALID) {
+  if (find_bad_index(tensor_in(handle), capacity, &value)) {
     stop(FAILURE_ARGUMENT, "idx must be whole numbers in 0..%.0f, not %.15g", (double)capacity - 1,
          value);
   }
+  PROTECT(handle);
+  if (is_building()) check_indices(tensor_in(is_tensor(idx) ? idx : handle), "idx", capacity, true);
   check_indices_fit(modes.place, capacity);
+  UNPROTECT(1);
   return handle;
 }
 
@@ -132,27 +135,42 @@ SEXP ffi_get_rows(SEXP buf, SEXP idx) {
 }
 
 static void check_distinct(const Tensor *columns) {
-  if (!columns->storage.device->is_host || queue_is_diverted()) return;
-  SEXP values = PROTECT(matrix_of(columns));
+  if (!columns->storage.device->is_host || (is_building() && !(columns->traits & TRAIT_CONSTANT))) {
+    return;
+  }
+  SEXP values = PROTECT(Rf_allocVector(REALSXP, shape_count(&columns->shape)));
+  must(tensor_download(columns, 0, XLENGTH(values), REAL(values), DTYPE_F64));
   R_xlen_t repeat = Rf_any_duplicated(values, FALSE);
   if (repeat) stop(FAILURE_ARGUMENT, "idx has the repeated index %.0f", REAL(values)[repeat - 1]);
   UNPROTECT(1);
 }
 
+// The columns of all members as one matrix.
+static SEXP members_side_by_side(Tensor *tensor) {
+  Shape shape = shape_matrix(tensor->shape.size[0], tensor->shape.size[1] * tensor->shape.members);
+  SEXP joined =
+      PROTECT(run_call(&(Call){OP_FROM_MEMBERS, &(Operand){tensor, 0}, 1, .is_exact = true}));
+  joined = reshaped_exactly(joined, shape);
+  UNPROTECT(1);
+  return joined;
+}
+
 SEXP ffi_set_rows(SEXP buf, SEXP idx, SEXP x) {
   caller = "ag_set_rows";
   Tensor *buffer = as_buffer(buf);
-  if (queue_is_diverted() && !(is_tensor(idx) && is_tensor(x))) {
-    stop(FAILURE_CAPTURE, "while recording, %s must be an ag_tensor: R data is outside the graph",
-         is_tensor(idx) ? "x" : "idx");
+  idx = PROTECT(as_columns(idx, buffer));
+  check_distinct(tensor_in(idx));
+  const Shape *columns = &tensor_in(idx)->shape;
+  Shape shape =
+      shape_with_members(shape_matrix(buffer->shape.size[0], columns->size[1]), columns->members);
+  Operand operands[] = {{0}, {0}, {buffer, 0}};
+  PROTECT(as_operand(x, "x", &shape, &operands[0]));
+  if (operands[0].tensor && operands[0].tensor->shape.members != columns->members) {
+    operands[0].tensor = tensor_in(PROTECT(members_side_by_side(operands[0].tensor)));
+    operands[1].tensor = tensor_in(PROTECT(members_side_by_side(tensor_in(idx))));
+  } else {
+    operands[1].tensor = tensor_in(PROTECT(PROTECT(idx)));
   }
-  idx = PROTECT(members_side_by_side(PROTECT(as_columns(idx, buffer))));
-  Operand operands[] = {{0}, {tensor_in(idx), 0}, {buffer, 0}};
-  check_distinct(operands[1].tensor);
-  Shape shape = shape_matrix(buffer->shape.size[0], operands[1].tensor->shape.size[1]);
-  x = PROTECT(as_operand(x, "x", &shape, &operands[0]));
-  x = PROTECT(x == R_NilValue ? x : members_side_by_side(x));
-  if (x != R_NilValue) operands[0].tensor = tensor_in(x);
   must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, caller, .place = modes.place}, 2));
   UNPROTECT(4);
   return buf;

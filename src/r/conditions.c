@@ -22,13 +22,11 @@ void set_caller(SEXP name) { caller = CHAR(PRINTNAME(Rf_installChar(STRING_ELT(n
 
 SEXP call_package(const char *function, SEXP first, SEXP second) {
   const char *before = caller;
-  SEXP name = PROTECT(Rf_mkString("ggmlR"));
-  SEXP package = PROTECT(R_FindNamespace(name));
   // Quoted, since a user's value may be a symbol or a call.
   SEXP quoted = PROTECT(Rf_lang2(Rf_install("quote"), first));
   SEXP call = PROTECT(Rf_lang3(Rf_install(function), quoted, second));
-  SEXP result = Rf_eval(call, package);
-  UNPROTECT(4);
+  SEXP result = Rf_eval(call, package_namespace());
+  UNPROTECT(2);
   caller = before;
   return result;
 }

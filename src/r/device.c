@@ -33,7 +33,7 @@ Place host_place(void) {
 
 // Called where data enters, so that the option also works when it is set after loading.
 void follow_fast_option(void) {
-  if (!follows_option || !modes.place.device->is_host || queue_is_diverted()) return;
+  if (!follows_option || !modes.place.device->is_host || is_building()) return;
   static SEXP name;
   if (!name) name = Rf_install("ggmlR.fast");
   SEXP option = Rf_GetOption1(name);
@@ -82,9 +82,9 @@ SEXP ffi_set_mode(SEXP name, SEXP value) {
 SEXP ffi_modes(void) {
   caller = "ag_device";
   follow_fast_option();
-  const char *names[] = {"device", "fast",   "by_option",         "dtype",
-                         "graph",  "check",  "precise",           "recording",
-                         "writes", "taping", "ignores_gradients", ""};
+  const char *names[] = {
+      "device", "fast",   "by_option",         "dtype",    "graph", "check", "precise", "recording",
+      "writes", "taping", "ignores_gradients", "captured", ""};
   SEXP result = PROTECT(Rf_mkNamed(VECSXP, names));
   bool is_host = modes.place.device->is_host;
   SET_VECTOR_ELT(result, 0, Rf_mkString(is_host ? "cpu" : "gpu"));
@@ -94,12 +94,21 @@ SEXP ffi_modes(void) {
   SET_VECTOR_ELT(result, 4, Rf_ScalarLogical(modes.graph_mode));
   SET_VECTOR_ELT(result, 5, Rf_ScalarLogical(modes.check_mode));
   SET_VECTOR_ELT(result, 6, Rf_ScalarLogical(modes.precise_products));
-  SET_VECTOR_ELT(result, 7, Rf_ScalarLogical(queue_is_diverted()));
+  SET_VECTOR_ELT(result, 7, Rf_ScalarLogical(is_building()));
   SET_VECTOR_ELT(result, 8, Rf_ScalarReal(modes.writes));
   SET_VECTOR_ELT(result, 9, Rf_ScalarLogical(tape_is_recording()));
   SET_VECTOR_ELT(result, 10, Rf_ScalarLogical(modes.ignores_gradients));
+  SET_VECTOR_ELT(result, 11, Rf_ScalarLogical(tape_is_own()));
   UNPROTECT(1);
   return result;
+}
+
+SEXP ffi_is_building(void) { return Rf_ScalarLogical(is_building()); }
+
+// For a branch that is not taken, which might have written.
+SEXP ffi_count_write(void) {
+  modes.writes++;
+  return R_NilValue;
 }
 
 static SEXP strings_from(const char *(*string_at)(int)) {

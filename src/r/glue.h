@@ -9,6 +9,7 @@
 #include <Rinternals.h>
 
 #include <R_ext/Rdynload.h>
+#include <Rversion.h>
 
 #include "engine.h"
 
@@ -23,6 +24,26 @@
 #include "r/routines.def"
 #undef ROUTINE
 #undef SCOPE
+
+// What an environment holds under a name, as it is: a promise is not evaluated.
+static inline SEXP binding_of(SEXP environment, SEXP symbol) {
+  return Rf_findVarInFrame(environment, symbol);
+}
+static inline SEXP inherited_binding_of(SEXP environment, SEXP symbol) {
+  return Rf_findVar(symbol, environment);
+}
+
+#if R_VERSION < R_Version(4, 5, 0)
+#define closure_environment CLOENV
+#define parent_environment ENCLOS
+#else
+#define closure_environment R_ClosureEnv
+#define parent_environment R_ParentEnv
+#endif
+
+#ifndef IDENT_USE_CLOENV
+#define IDENT_USE_CLOENV 16
+#endif
 
 // ---- conditions.c ----
 
@@ -122,6 +143,10 @@ SEXP handle_of_numeric(SEXP x, const Shape *shape, Place place, DType label, Ten
 // Takes a reference of its own.
 SEXP handle_sharing(Tensor *tensor);
 
+// For a tensor that the engine is about to make: the handle takes over its reference.
+SEXP handle_to_come(void);
+void handle_attach(SEXP handle, Tensor *tensor);
+
 // Moves a tensor out of R's memory, if it is there, so that the engine can keep or move it.
 Tensor *handle_to_engine(SEXP handle);
 Tensor *handle_to_parameter(SEXP handle);
@@ -134,11 +159,13 @@ SEXP matrix_of(const Tensor *tensor);
 // ---- traits.c ----
 
 enum {
-  TRAIT_LOGICAL = 1, // it is logical data, or the result of a comparison
-  TRAIT_VECTOR = 2,  // it is a column only because its data had no dimensions
-  TRAIT_ROUNDED = 4, // whole numbers in it may have turned into their neighbours
-  TRAIT_KEY = 8,     // random numbers were drawn with it
-  TRAIT_CLIPPED = 16 // its gradient was clipped in backward()'s result, but not in `$grad`
+  TRAIT_LOGICAL = 1,   // it is logical data, or the result of a comparison
+  TRAIT_VECTOR = 2,    // it is a column only because its data had no dimensions
+  TRAIT_ROUNDED = 4,   // whole numbers in it may have turned into their neighbours
+  TRAIT_KEY = 8,       // random numbers were drawn with it
+  TRAIT_ARGUMENT = 32, // it comes from a recording's argument, element by element
+  TRAIT_CONSTANT = 64, // it is R data that a builder was given, and nothing writes to it
+  TRAIT_CLIPPED = 16   // its gradient was clipped in backward()'s result, but not in `$grad`
 };
 
 // The current dtype, unless that would change whole numbers, which may be indices; then f32.
@@ -161,6 +188,7 @@ void warn_of_key(DType dtype);
 // ---- saved.c: a tensor as bytes ----
 
 void saved_start(DllInfo *library);
+SEXP package_namespace(void);
 
 // Bytes that hold a tensor of R's own, with its value.
 SEXP saved_with_tensor(Place place, const Shape *shape, DType label, Tensor **tensor);
@@ -194,30 +222,29 @@ void assign_to(Tensor *target, SEXP value);
 
 // ---- indices.c ----
 
-typedef enum { INDICES_VALID, INDICES_NA, INDICES_FRACTIONAL, INDICES_OUT_OF_RANGE } IndexProblem;
-
 // The handle of a tensor with the elements of `x` along `axis`.
 SEXP as_indices(SEXP x, const char *argument, int axis);
 
-// Looks for the first index outside 0..limit - 1, where the host has the values.
-IndexProblem find_bad_index(const Tensor *indices, int64_t limit, double *value);
 void check_indices_fit(Place place, int64_t limit);
 
 // Runs a call whose indices lie below `limit`.
 SEXP run_with_indices(Call *call, int64_t limit);
 
-// ---- members.c ----
-
-// Adapts a call to the populations among its operands. Gives what must be protected until it runs.
-SEXP fit_to_members(Call *call);
-
-// The same for one operand, if it has no members of its own.
-SEXP repeat_for_members(Operand *operand, int64_t members);
-
-// The columns of all members as one matrix.
-SEXP members_side_by_side(SEXP handle);
-
 SEXP take_columns(Tensor *table, SEXP indices);
+
+// ---- checks.c ----
+
+// Looks for an index outside 0..limit - 1, where the host has the values.
+bool find_bad_index(const Tensor *indices, int64_t limit, double *value);
+
+// One is an error, unless a program meets it in an op that `clamps`. `name` is static text.
+void check_indices(Tensor *indices, const char *name, int64_t limit, bool clamps);
+
+// A gradients' norm that is not finite is an error, or for a member of a population a warning.
+void check_norm(Tensor *norm);
+
+// In check mode, a captured function stops at the first op that gives NaN or an infinity.
+void check_result(Tensor *result, const Operand *operands, int count);
 
 // ---- tape.c ----
 
@@ -233,6 +260,11 @@ void clear_tape(void);
 // Sets the tape aside for a new one, and brings it back.
 void push_tape(void);
 void pop_tape(void);
+
+// The same for a tape that the engine has set aside. A branch goes on with the gradients so far.
+void push_tape_objects(bool is_branch);
+void pop_tape_objects(void);
+SEXP tape_objects(void);
 
 // Whether the user's tape is set aside, as it is inside a captured function. So is each `$grad`
 // then, from its first use through these two.
@@ -274,6 +306,9 @@ SEXP as_gradient(SEXP x, const Tensor *parameter);
 
 void clear_gradients(SEXP params);
 
+// A number that is not negative, or a tensor with one element for each member.
+Operand as_limit(SEXP x, const char *argument);
+
 // Checks that `params` is a list of tensors, and gives its length.
 int count_parameters(SEXP params);
 
@@ -283,22 +318,37 @@ SEXP serials_of(SEXP params);
 // ---- optimizer.c ----
 
 void optimizers_start(void);
-StepSettings optimizer_settings(SEXP optimizer, SEXP max_grad_norm);
-
 void optimizer_clear_gradients(SEXP optimizer);
 
-// Counts a step that has been applied that many `times`, and gives whether it ended its window.
-bool optimizer_advance(SEXP optimizer, const StepSettings *step, int64_t times);
+// ---- wiring.c and probes.c: for the open builder ----
 
-// Stops unless all of a gradients' norm is finite.
-void check_norm(Tensor *norm);
-_Noreturn void stop_not_finite(void);
+// Lets a recording use a tensor that is neither a parameter nor a buffer.
+void admit(SEXP handle);
 
-// ---- capture.c: for the recording in progress ----
+// Guards all that is read from now on through `value`. Outside a builder it does nothing.
+void watch(SEXP value);
 
-// From a norm that is not finite on, a replay cancels the steps that are given these checks.
-void capture_check_norm(Tensor *norm);
-Tensor *capture_checks(void);
+// A field's value, of which the program then assumes nothing.
+SEXP peek_field(SEXP object, SEXP symbol);
 
-// Has each replay renew the scalars of the step that was just recorded.
-void capture_note_step(SEXP optimizer, const StepSettings *step);
+// A field that the builder has to itself, while R's stays as it is. It starts as `first`.
+SEXP own_field(SEXP object, SEXP symbol, SEXP first);
+
+// How a program uses a field. Its numbers must be finite and not negative.
+typedef enum {
+  FIELD_IS_CHANGED = 1, // by the program, for the rest of its run
+  FIELD_IS_STATE = 2,   // the same, and it is written back as integers
+  FIELD_IS_TALLY = 4,   // the tensor starts at 0, and is added to the field afterwards
+  FIELD_IS_WHOLE = 8,
+  FIELD_MAY_BE_NA = 16,     // which is -1 in the tensor
+  FIELD_IS_COMPLEMENT = 32, // the tensor has 1 less the field
+  FIELD_IS_POSITIVE = 64,   // the tensor
+} FieldUse;
+
+// A tensor that has the field's value in each run, or the tensor that the field holds. It is NULL
+// if the recorded code has assigned a number to the field, which is then a constant.
+SEXP field_variable(SEXP object, SEXP symbol, unsigned use, int64_t rows, int64_t members);
+
+// ---- listing.c ----
+
+SEXP describe_listing(Recording *recording, int input_count);

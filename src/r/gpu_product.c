@@ -71,7 +71,7 @@ static Tensor *borrow(Tensor *tensor, SEXP matrix) {
 // Gives NULL where the first GPU cannot do the work, or not as R would.
 SEXP ffi_gpu_product(SEXP a, SEXP b, SEXP transposed, SEXP in_double) {
   caller = "ggml_matmul";
-  if (queue_is_diverted()) return R_NilValue;
+  if (is_building()) return R_NilValue;
   must(queue_flush()); // a trace has one dtype
   const int *transposes = LOGICAL(transposed);
   Tensor views[3], *left = borrow(&views[0], a), *right = b == a ? left : borrow(&views[1], b);

@@ -114,13 +114,6 @@ SEXP serials_of(SEXP params) {
   return serials;
 }
 
-// Checks a norm that is not read here, which a population's and a captured function's are not.
-static SEXP clip_factor(SEXP norm, double limit) {
-  (queue_is_diverted() ? capture_check_norm : check_norm)(tensor_in(norm));
-  return run_call(
-      &(Call){OP_CLIP_FACTOR, (Operand[]){{tensor_in(norm), 0}, {NULL, limit}}, .count = 2});
-}
-
 // A handle or NULL for each parameter. One that is listed again has NULL there.
 static SEXP listed_gradients(SEXP params, SEXP grads) {
   int count = count_parameters(params);
@@ -150,15 +143,35 @@ static void replace_gradients(SEXP params, SEXP gradients, SEXP grads, Op op, Op
   }
 }
 
-static void scale_gradients(SEXP params, SEXP gradients, SEXP grads, Operand factor) {
-  replace_gradients(params, gradients, grads, OP_MULTIPLY, (Operand[]){{0}, factor});
+Operand as_limit(SEXP x, const char *argument) {
+  if (!is_tensor(x)) {
+    double limit = as_number(x, argument);
+    if (limit < 0) stop(FAILURE_ARGUMENT, "%s must not be negative, but is %g", argument, limit);
+    return (Operand){NULL, limit};
+  }
+  if (shape_count_each(&tensor_in(x)->shape) != 1) {
+    stop(FAILURE_SHAPE, "%s must be 1 x 1, not %s", argument,
+         shape_text(&tensor_in(x)->shape).text);
+  }
+  return (Operand){tensor_in(x), 0};
+}
+
+// The members whose norm is finite, which a step with these `grads` is to know.
+static void note_finite_members(SEXP grads, SEXP norm) {
+  SEXP name = Rf_install("is_finite"), earlier = Rf_getAttrib(grads, name);
+  SEXP is_finite = PROTECT(run_on(norm, OP_IS_FINITE, NO_ATTRIBUTES));
+  if (earlier != R_NilValue) {
+    is_finite = run_call(&(Call){
+        OP_MULTIPLY, (Operand[]){{tensor_in(is_finite), 0}, {tensor_in(earlier), 0}}, .count = 2});
+  }
+  Rf_setAttrib(grads, name, PROTECT(is_finite));
+  UNPROTECT(2);
 }
 
 SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   caller = "clip_grad_norm";
   int count = count_parameters(params), found = 0;
-  double limit = as_number(max_norm, "max_norm");
-  if (limit < 0) stop(FAILURE_ARGUMENT, "max_norm must not be negative, but is %g", limit);
+  Operand limit = as_limit(max_norm, "max_norm");
   SEXP gradients = PROTECT(listed_gradients(params, grads));
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
   operands[0] = (Operand){NULL, 0}; // the norm of no gradients
@@ -168,35 +181,34 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
     }
   }
   SEXP norm = PROTECT(run_call(&(Call){OP_NORM, operands, .count = (int)larger(found, 1)}));
-  if (tape_is_own() || shape_members(&tensor_in(norm)->shape) > 1) {
-    scale_gradients(params, gradients, grads,
-                    (Operand){tensor_in(PROTECT(clip_factor(norm, limit))), 0});
-    if (!tape_is_own()) norm = matrix_of(tensor_in(norm));
-    UNPROTECT(3);
-    return norm;
+  Tensor *size = tensor_in(norm);
+  SEXP values = PROTECT(tape_is_own() ? R_NilValue : matrix_of(size));
+  bool is_number = values != R_NilValue && size->shape.members == 1;
+  if (!is_number || limit.tensor ||
+      !(REAL(values)[0] <= limit.number)) { // else nothing is to be done
+    check_norm(size);
+    if (size->shape.members > 1) note_finite_members(grads, norm);
+    SEXP factor =
+        PROTECT(run_call(&(Call){OP_CLIP_FACTOR, (Operand[]){{size, 0}, limit}, .count = 2}));
+    replace_gradients(params, gradients, grads, OP_MULTIPLY,
+                      (Operand[]){{0}, {tensor_in(factor), 0}});
+    UNPROTECT(1);
   }
-  double size;
-  must(tensor_read(tensor_in(norm), 0, 1, &size, DTYPE_F64));
-  if (isnan(size) || (isinf(size) && size > limit)) { // the factor would be 0, and the result NaN
-    stop(FAILURE_ARGUMENT, "the gradients' norm is %s; check_grad_anomaly() shows their sizes",
-         isnan(size) ? "NaN" : "infinite");
-  }
-  if (size > limit) {
-    scale_gradients(params, gradients, grads, (Operand){NULL, limit / (size + 1e-6)});
-  }
-  UNPROTECT(2);
-  return Rf_ScalarReal(size);
+  SEXP result = is_number ? Rf_ScalarReal(REAL(values)[0]) : values == R_NilValue ? norm : values;
+  UNPROTECT(3);
+  return result;
 }
 
 // Gives the gradients from before, and whether a captured function is running.
 SEXP ffi_clip_grad_value(SEXP params, SEXP grads, SEXP clip_value) {
   caller = "clip_grad_value";
-  double limit = Rf_asReal(clip_value);
+  Operand limit = as_limit(clip_value, "clip_value"), least = {NULL, -limit.number};
+  SEXP negated = PROTECT(limit.tensor ? run_on(clip_value, OP_NEGATE, NO_ATTRIBUTES) : R_NilValue);
+  if (limit.tensor) least.tensor = tensor_in(negated);
   SEXP result = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"gradients", "is_captured", ""}));
   SEXP gradients = SET_VECTOR_ELT(result, 0, listed_gradients(params, grads));
   SET_VECTOR_ELT(result, 1, Rf_ScalarLogical(tape_is_own()));
-  replace_gradients(params, gradients, grads, OP_CLAMP,
-                    (Operand[]){{0}, {NULL, -limit}, {NULL, limit}});
-  UNPROTECT(1);
+  replace_gradients(params, gradients, grads, OP_CLAMP, (Operand[]){{0}, least, limit});
+  UNPROTECT(2);
   return result;
 }

@@ -122,6 +122,7 @@ Tensor *handle_to_parameter(SEXP handle) {
   Tensor *tensor = handle_to_engine(handle);
   if (tensor->role == ROLE_VALUE) tensor->placed_at = modes.switches;
   tensor->role = ROLE_PARAMETER;
+  tensor->index_limit = 0;
   tensor->traits &= TRAIT_CLIPPED; // the others are about values that are now to be written
   return tensor;
 }
@@ -138,6 +139,10 @@ SEXP handle_sharing(Tensor *tensor) {
   attach(handle, tensor_retain(tensor));
   return handle;
 }
+
+SEXP handle_to_come(void) { return engine_handle(ROLE_VALUE); }
+
+void handle_attach(SEXP handle, Tensor *tensor) { attach(handle, tensor); }
 
 // ---- Any tensor ----
 
@@ -176,7 +181,7 @@ SEXP handle_new(Place place, const Shape *shape, DType label, TensorRole role) {
 }
 
 SEXP handle_for_result(Place place, const Shape *shape, DType label) {
-  if (!queue_is_diverted()) return handle_new(place, shape, label, ROLE_VALUE);
+  if (!is_building()) return handle_new(place, shape, label, ROLE_VALUE);
   SEXP handle = engine_handle(ROLE_VALUE);
   Tensor *tensor = tensor_new_symbolic(place, shape, label);
   must(tensor);
@@ -185,7 +190,7 @@ SEXP handle_for_result(Place place, const Shape *shape, DType label) {
 }
 
 SEXP handle_of_numeric(SEXP x, const Shape *shape, Place place, DType label, TensorRole role) {
-  must(queue_is_listing() || check_not_recording("making a tensor from R data"));
+  must(role == ROLE_VALUE || is_listing() || check_not_recording("making a parameter"));
   SEXP handle = PROTECT(handle_new(place, shape, label, role));
   Tensor *tensor = tensor_in(handle);
   if (role == ROLE_VALUE) tensor->traits = traits_of_data(x, tensor);
@@ -196,6 +201,10 @@ SEXP handle_of_numeric(SEXP x, const Shape *shape, Place place, DType label, Ten
     const double *data = REAL_RO(PROTECT(Rf_coerceVector(x, REALSXP)));
     must(tensor_upload(tensor, 0, shape_count(shape), data, DTYPE_F64));
     UNPROTECT(1);
+  }
+  if (is_building()) {
+    tensor->traits |= TRAIT_CONSTANT;
+    admit(handle);
   }
   UNPROTECT(1);
   return handle;

@@ -1,11 +1,11 @@
-// Ops that take or give indices. The host checks those that it has; the kernels clamp the rest.
+// Ops that take or give indices. The kernels clamp a bad one; checks.c finds it.
 #include <math.h>
 
 #include "r/glue.h"
 
 static Shape as_line(const Shape *shape, int axis) {
-  Shape line = shape_with_members(shape_scalar(), shape_members(shape));
-  line.size[axis] = shape_span(shape, 0, MEMBER_AXIS);
+  Shape line = shape_with_members(shape_scalar(), shape->members);
+  line.size[axis] = shape_count_each(shape);
   return line;
 }
 
@@ -30,43 +30,10 @@ SEXP as_indices(SEXP x, const char *argument, int axis) {
   return handle;
 }
 
-IndexProblem find_bad_index(const Tensor *indices, int64_t limit, double *value) {
-  if (!indices->storage.device->is_host || indices->state != TENSOR_READY || queue_is_diverted()) {
-    return INDICES_VALID;
-  }
-  IndexProblem worst = INDICES_VALID;
-  const void *data = indices->storage.host;
-  for (int64_t i = 0, count = shape_count(&indices->shape); i < count; i++) {
-    double index =
-        indices->dtype == DTYPE_F64 ? ((const double *)data)[i] : ((const float *)data)[i];
-    if (index >= 0 && index < (double)limit && index == (double)(int64_t)index) continue;
-    IndexProblem problem = isnan(index)            ? INDICES_NA
-                           : index != floor(index) ? INDICES_FRACTIONAL
-                                                   : INDICES_OUT_OF_RANGE;
-    if (worst != INDICES_VALID && problem >= worst) continue;
-    worst = problem;
-    *value = index;
-  }
-  return worst;
-}
-
 void check_indices_fit(Place place, int64_t limit) {
   if (place.dtype == DTYPE_F64 || limit <= 1 << 24) return;
   stop(FAILURE_SHAPE, "indices up to %.0f do not fit in f32, which is exact up to 2^24",
        (double)limit - 1);
-}
-
-static void check_indices(const Tensor *indices, const char *argument, int64_t limit) {
-  double value = 0;
-  switch (find_bad_index(indices, limit, &value)) {
-  case INDICES_NA: stop(FAILURE_ARGUMENT, "%s contains NA", argument);
-  case INDICES_FRACTIONAL:
-    stop(FAILURE_ARGUMENT, "%s must be whole numbers, not %.15g", argument, value);
-  case INDICES_OUT_OF_RANGE:
-    stop(FAILURE_ARGUMENT, "%s %.15g is out of range 0..%.0f (indices count from 0)", argument,
-         value, (double)limit - 1);
-  default: break;
-  }
 }
 
 // Gives the handle to protect. Even one number becomes a tensor, so that it has a shape to ask for.
@@ -95,9 +62,9 @@ SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
   if (!keeps_tensor) {
     const double *positions = REAL(PROTECT(matrix_of(tensor_in(result))));
     const Shape *shape = &operand.tensor->shape;
-    result = shape_members(shape) == 1
+    result = shape->members == 1
                  ? Rf_allocVector(INTSXP, shape->size[1])
-                 : Rf_alloc3DArray(INTSXP, 1, (int)shape->size[1], (int)shape_members(shape));
+                 : Rf_alloc3DArray(INTSXP, 1, (int)shape->size[1], (int)shape->members);
     for (R_xlen_t i = 0; i < XLENGTH(result); i++) INTEGER(result)[i] = (int)positions[i];
     UNPROTECT(1);
   }
@@ -107,7 +74,7 @@ SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
 
 // Runs `op` on `x` and one row index for each of its columns.
 static SEXP run_per_column(Op op, Operand x, SEXP index, const char *argument) {
-  const Tensor *indices = tensor_in(PROTECT(as_indices(index, argument, 1)));
+  Tensor *indices = tensor_in(PROTECT(as_indices(index, argument, 1)));
   const Shape *shape = &x.tensor->shape;
   if (indices->shape.size[1] != shape->size[1]) {
     stop(FAILURE_SHAPE,
@@ -116,9 +83,10 @@ static SEXP run_per_column(Op op, Operand x, SEXP index, const char *argument) {
          argument, (double)indices->shape.size[1], shape_text(shape).text);
   }
   if (is_tensor(index)) check_exact_indices(tensor_in(index), shape->size[0]);
-  check_indices(indices, argument, shape->size[0]);
-  SEXP result = run_with_indices(&(Call){op, (Operand[]){x, {(Tensor *)indices, 0}}, .count = 2},
-                                 shape->size[0]);
+  check_indices(is_tensor(index) ? tensor_in(index) : indices, argument, shape->size[0],
+                op == OP_GATHER);
+  SEXP result =
+      run_with_indices(&(Call){op, (Operand[]){x, {indices, 0}}, .count = 2}, shape->size[0]);
   UNPROTECT(1);
   return result;
 }
@@ -144,12 +112,19 @@ SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
   return result;
 }
 
+SEXP take_columns(Tensor *table, SEXP indices) {
+  Call call = {OP_GATHER, (Operand[]){{table, 0}, {tensor_in(indices), 0}}, 2, .attributes = {{1}}};
+  if (table->role == ROLE_BUFFER) call.place = place_settle(modes.place);
+  return run_with_indices(&call, table->shape.size[1]);
+}
+
 SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {
   set_caller(name);
   Tensor *columns = as_tensor(table, "x");
   SEXP indices = PROTECT(as_indices(index, "index", 1));
   if (is_tensor(index)) check_exact_indices(tensor_in(index), columns->shape.size[1]);
-  check_indices(tensor_in(indices), "index", columns->shape.size[1]);
+  check_indices(tensor_in(is_tensor(index) ? index : indices), "index", columns->shape.size[1],
+                false);
   SEXP result = take_columns(columns, indices);
   UNPROTECT(1);
   return result;
@@ -164,13 +139,12 @@ SEXP ffi_softmax_cross_entropy(SEXP logits, SEXP target) {
   const Shape *shape = &operands[0].tensor->shape;
   Shape given = is_tensor(target) ? tensor_in(target)->shape : shape_of_numeric(target);
   bool is_flat = !is_tensor(target) && is_vector(target);
-  bool has_classes =
-      (is_flat || shape->size[0] > 1) && shape_span(&given, 0, MEMBER_AXIS) == shape->size[1];
+  bool has_classes = (is_flat || shape->size[0] > 1) && shape_count_each(&given) == shape->size[1];
   SEXP result;
   if (has_classes || (is_flat && !shape_equal(&given, shape))) {
     result = run_per_column(OP_CLASS_CROSS_ENTROPY, operands[0], target, "target");
   } else {
-    if (shape_members(&given) == 1) given = shape_with_members(given, shape_members(shape));
+    if (given.members == 1) given = shape_with_members(given, shape->members);
     if (!shape_equal(&given, shape)) {
       stop(FAILURE_SHAPE,
            "target is %s, but must be %s like the logits, or one class for each column",

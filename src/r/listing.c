@@ -4,14 +4,8 @@
 typedef struct {
   Recording *recording;
   int input_count;
-  Compilation listing;
+  Listing listing;
 } Request;
-
-// Call it straight after ffi_record_begin().
-SEXP ffi_listing_begin(SEXP pointer) {
-  recording_trace(R_ExternalPtrAddr(pointer))->is_for_listing = true;
-  return R_NilValue;
-}
 
 static SEXP numbers_of(const int64_t *values, int count) {
   SEXP numbers = Rf_allocVector(REALSXP, count);
@@ -29,7 +23,7 @@ static SEXP attributes_of(const Node *node) {
 
 // The number of the argument that an OP_INPUT is, or else the values that it holds.
 static void describe_input(const Request *request, const Node *node, SEXP described, int field) {
-  const Tensor *tensor = listing_tensor(&request->listing, node);
+  const Tensor *tensor = listing_tensor(recording_trace(request->recording), node);
   for (int i = 0; i < request->input_count; i++) {
     if (tensor != recording_input(request->recording, i)) continue;
     SET_VECTOR_ELT(described, field, Rf_ScalarInteger(i + 1));
@@ -59,15 +53,15 @@ static SEXP describe_node(const Request *request, const Node *node) {
   return described;
 }
 
-static SEXP describe_listing(void *data) {
+static SEXP describe_request(void *data) {
   Request *request = data;
-  Compilation *listing = &request->listing;
-  must(listing_make(listing, recording_trace(request->recording)));
+  const Compilation *listing = &request->listing.compilation;
+  must(listing_make(&request->listing, recording_trace(request->recording)));
   SEXP described = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"nodes", "results", ""}));
-  SEXP nodes = SET_VECTOR_ELT(described, 0, Rf_allocVector(VECSXP, listing->graph.nodes.count));
+  SEXP nodes = SET_VECTOR_ELT(described, 0, Rf_allocVector(VECSXP, listing->function->nodes.count));
   SEXP results = SET_VECTOR_ELT(described, 1, Rf_allocVector(INTSXP, listing->results.count));
-  for (int i = 0; i < listing->graph.nodes.count; i++) {
-    SET_VECTOR_ELT(nodes, i, describe_node(request, listing->graph.nodes.items[i]));
+  for (int i = 0; i < listing->function->nodes.count; i++) {
+    SET_VECTOR_ELT(nodes, i, describe_node(request, listing->function->nodes.items[i]));
   }
   for (int i = 0; i < listing->results.count; i++) {
     INTEGER(results)[i] = listing->results.items[i].node->index + 1;
@@ -78,13 +72,7 @@ static SEXP describe_listing(void *data) {
 
 static void release(void *request) { listing_free(&((Request *)request)->listing); }
 
-// Takes the place of ffi_record_finish(). The caller frees the recording.
-SEXP ffi_listing(SEXP pointer, SEXP input_count, SEXP outputs) {
-  caller = "exporting";
-  Request request = {.recording = R_ExternalPtrAddr(pointer),
-                     .input_count = Rf_asInteger(input_count)};
-  for (int i = 0; i < Rf_length(outputs); i++) {
-    must(recording_add_output(request.recording, tensor_in(VECTOR_ELT(outputs, i))));
-  }
-  return R_ExecWithCleanup(describe_listing, &request, release, &request);
+SEXP describe_listing(Recording *recording, int input_count) {
+  Request request = {.recording = recording, .input_count = input_count};
+  return R_ExecWithCleanup(describe_request, &request, release, &request);
 }

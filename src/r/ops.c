@@ -7,6 +7,7 @@ typedef enum {
   AS_ROW,
   AS_TARGET, // a plain vector takes the first operand's shape
   AS_NUMBER, // it must be one plain number
+  AS_BOUND,  // the same, or a tensor
 } Reading;
 
 typedef struct {
@@ -28,7 +29,7 @@ static const Front fronts[] = {
     {"ag_concat_rows", OP_CONCAT,        {"a", "b"}, {0}},
     {"ag_scale",       OP_MULTIPLY,      {"x", "scalar"}, {AS_COLUMN, AS_NUMBER}},
     {"ag_pow",         OP_POWER,         {"x", "p"}, {AS_COLUMN, AS_NUMBER}},
-    {"ag_clamp",       OP_CLAMP,         {"x", "lo", "hi"}, {AS_COLUMN, AS_NUMBER, AS_NUMBER}},
+    {"ag_clamp",       OP_CLAMP,         {"x", "lo", "hi"}, {AS_COLUMN, AS_BOUND, AS_BOUND}},
     {"ag_where",       OP_CHOOSE,        {"cond", "A", "B"}, {AS_ROW}},
     {"ag_mse_loss",    OP_MSE_LOSS,      {"pred", "target"}, {AS_COLUMN, AS_TARGET}},
     {"ag_cross_entropy_loss", OP_CROSS_ENTROPY, {"pred", "target"}, {AS_COLUMN, AS_TARGET}},
@@ -114,7 +115,6 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
 
 SEXP run_call(Call *call) {
   call->label = caller;
-  PROTECT(fit_to_members(call));
   must(call_check(call));
   warn_of_pairing(call);
   SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
@@ -123,7 +123,8 @@ SEXP run_call(Call *call) {
   keep_call_for_tape(call, result);
   must(call_run(call, tensor_in(result)));
   if (tensor_in(result)->requires_grad || tensor_in(result)->traits) handle_changed(result);
-  UNPROTECT(2);
+  if (modes.check_mode) check_result(tensor_in(result), call->operands, call->count);
+  UNPROTECT(1);
   return result;
 }
 
@@ -151,6 +152,7 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
   while (call.count < MAX_OPERANDS && given[call.count]) call.count++;
   for (int i = 0; i < call.count; i++) {
     Reading reading = front->readings[i];
+    if (reading == AS_BOUND) reading = is_tensor(given[i]) ? AS_COLUMN : AS_NUMBER;
     Shape shape = reading == AS_ROW ? shape_matrix(1, Rf_xlength(given[i])) : shape_scalar();
     if (reading == AS_TARGET && operands[0].tensor) {
       shape = shape_with_members(operands[0].tensor->shape, 1);
@@ -165,7 +167,8 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
   if (call.op == OP_POWER && !operands[1].tensor && operands[1].number == 2) {
     call.op = OP_MULTIPLY;
     operands[1] = operands[0];
-  } else if (call.op == OP_CLAMP && operands[1].number > operands[2].number) {
+  } else if (call.op == OP_CLAMP && !operands[1].tensor && !operands[2].tensor &&
+             operands[1].number > operands[2].number) {
     stop(FAILURE_ARGUMENT, "lo must not be above hi, but they are %g and %g", operands[1].number,
          operands[2].number);
   } else if (front->readings[0] == AS_ROW && !is_tensor(given[0]) &&
@@ -228,7 +231,7 @@ SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
   for (int axis = 0; axis < 2; axis++) {
     int64_t other = shape.size[1 - axis];
     if (shape.size[axis] != -1) continue;
-    int64_t count = shape_span(&from, 0, MEMBER_AXIS);
+    int64_t count = shape_count_each(&from);
     if (other <= 0 || count % other != 0) {
       stop(FAILURE_SHAPE, "%s does not hold the elements of x, which is %s",
            shape_text(&shape).text, shape_text(&from).text);
@@ -279,18 +282,27 @@ SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
 void assign_to(Tensor *target, SEXP value) {
   Operand operands[] = {{target, 0}, {0}};
   PROTECT(as_operand(value, "the value", &target->shape, &operands[1]));
-  PROTECT(repeat_for_members(&operands[1], shape_members(&target->shape)));
   Call call = {OP_ASSIGN, operands, 2, .label = caller};
   if (target->role == ROLE_VALUE) {
-    call.place = queue_is_diverted() ? modes.place : tensor_place(target);
+    call.place = is_building() ? modes.place : tensor_place(target);
   }
   must(call_write(&call, 0));
-  UNPROTECT(2);
+  UNPROTECT(1);
 }
 
 SEXP ffi_assign(SEXP target, SEXP value) {
   caller = "assigning to a tensor";
   as_tensor(target, "the target");
   assign_to(handle_to_parameter(target), value);
+  return target;
+}
+
+// `columns` is a row of positions. Where one comes twice, either value may stay.
+SEXP ffi_assign_columns(SEXP target, SEXP columns, SEXP value) {
+  caller = "assigning to a tensor";
+  Operand operands[] = {{as_tensor(value, "the value"), 0},
+                        {as_tensor(columns, "the columns"), 0},
+                        {handle_to_parameter(target), 0}};
+  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, .label = caller}, 2));
   return target;
 }

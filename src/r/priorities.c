@@ -133,6 +133,7 @@ SEXP ffi_sampler_build(SEXP self, SEXP priorities, SEXP alpha, SEXP largest) {
 }
 
 static void set_priority(const Sampler *sampler, int64_t slot, double priority) {
+  modes.writes++;
   *sampler->filled += isnan(sampler->priorities[slot]) != 0;
   sampler->priorities[slot] = priority;
   sampler->nodes[sampler->first_leaf + slot] = leaf_for(priority, sampler->alpha);

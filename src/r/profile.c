@@ -1,7 +1,7 @@
 // What a recording is made of, for ag_profile() and for printing.
 #include <stdarg.h>
 
-#include "r/capture.h"
+#include "r/wiring.h"
 
 typedef struct {
   char text[640];
@@ -33,6 +33,11 @@ static Text ops_of(const Kernel *kernel) {
 
 static Text shapes_of(const Kernel *kernel) {
   Text shapes = {""};
+  if (kernel->kind == KIND_LOOP) {
+    append(&shapes, "%.0f turns of %d kernels", (double)kernel->loop.turns,
+           kernel->loop.body->kernels_in_all);
+    return shapes;
+  }
   for (int i = 0; kernel->kind != KIND_ELEMENTWISE && i < smaller(kernel->input_count, 2); i++) {
     append(&shapes, "%s%s", i ? ", " : "", shape_text(&kernel->inputs[i].shape).text);
   }
@@ -64,10 +69,11 @@ SEXP profile_recording(Recording *recording, int runs) {
 
 // All NA if it can no longer be replayed.
 SEXP ffi_record_costs(SEXP pointer) {
-  const Recording *recording = R_ExternalPtrAddr(pointer);
+  const Wiring *wired = R_ExternalPtrAddr(pointer);
+  const Recording *recording = wired ? wired->recording : NULL;
   SEXP result = Rf_mkNamed(REALSXP, (const char *[]){"kernels", "dispatches", "bytes", ""});
   bool is_current = recording && recording_is_current(recording);
-  REAL(result)[0] = is_current ? recording_plan(recording)->kernel_count : NA_REAL;
+  REAL(result)[0] = is_current ? recording_plan(recording)->kernels_in_all : NA_REAL;
   REAL(result)[1] = is_current ? recording_dispatch_count(recording) : NA_REAL;
   REAL(result)[2] = is_current ? (double)recording_bytes(recording) : NA_REAL;
   return result;

@@ -5,7 +5,7 @@
 
 #include <R_ext/Altrep.h>
 
-enum { FORMAT_VERSION = 1, LOGICAL_VALUE = 2 };
+enum { FORMAT_VERSION = 1, LOGICAL_VALUE = 2, SIX_AXES = 3 };
 static const char MAGIC[4] = {'g', 'g', 'R', 't'};
 
 typedef struct {
@@ -20,6 +20,8 @@ _Static_assert(sizeof(Header) == 64, "the header's layout is part of the format"
 
 static R_altrep_class_t on_demand_class;
 static SEXP package, package_symbol;
+
+SEXP package_namespace(void) { return package; }
 
 // R loads a namespace that it reads, so a tensor has its methods in whichever process it arrives.
 static SEXP naming_package(SEXP bytes) {
@@ -41,6 +43,11 @@ static Header header_of(const Tensor *tensor, DType dtype, size_t data_offset) {
                    .data_offset = (uint16_t)data_offset};
   memcpy(header.magic, MAGIC, sizeof MAGIC);
   memcpy(header.sizes, tensor->shape.size, sizeof header.sizes);
+  if (tensor->shape.size[LAST_AXIS] == 1) {
+    header.sizes[LAST_AXIS] = tensor->shape.members;
+  } else if (header.has_value) {
+    header.has_value = SIX_AXES;
+  }
   return header;
 }
 
@@ -81,8 +88,11 @@ void saved_read(SEXP bytes, Tensor *tensor) {
     stop(FAILURE_ARGUMENT, "the tensor was saved by a newer version of ggmlR (format %u)",
          header.version);
   }
-  Shape shape;
+  Shape shape = shape_scalar();
   memcpy(shape.size, header.sizes, sizeof shape.size);
+  if (header.has_value != SIX_AXES) {
+    shape = shape_with_members(shape_resized(shape, LAST_AXIS, 1), shape.size[LAST_AXIS]);
+  }
   bool is_sound = is_ours && header.role < ROLE_COUNT && header.label < DTYPE_COUNT &&
                   header.label != DTYPE_F64 && can_be_stored(&header, &shape);
   if (is_sound) {
@@ -106,7 +116,7 @@ void saved_read(SEXP bytes, Tensor *tensor) {
 // ---- On demand ----
 
 static const Tensor *subject_of(SEXP stand_in) {
-  static const Tensor finalized = {.state = TENSOR_FREED};
+  static const Tensor finalized = {.shape = {.members = 1}, .state = TENSOR_FREED};
   const Tensor *tensor = R_ExternalPtrAddr(R_altrep_data1(stand_in));
   return tensor ? tensor : &finalized;
 }

@@ -2,8 +2,8 @@
 #include "r/glue.h"
 
 // For each tape, innermost first, a pair: the objects that it keeps alive, and the `$grad` fields
-// that it has set aside, as (handle . gradient). A pair's tag is the era in which the tape began,
-// or in which the gradient did.
+// that it has set aside, as (handle . gradient). A pair's tag has eras: for a tape, the one in
+// which it began and whether it is a branch's; for a gradient, the tensor's two from before.
 static SEXP tapes;
 
 // Counts the times that a tape began or a gradient was started afresh.
@@ -39,25 +39,40 @@ void clear_tape(void) {
   SETCAR(CAR(tapes), R_NilValue);
 }
 
-static SEXP with_era(SEXP pair, uint64_t when) {
+static SEXP with_eras(SEXP pair, uint64_t first, uint64_t second) {
   PROTECT(pair);
-  SET_TAG(pair, Rf_ScalarReal((double)when));
+  SET_TAG(pair, Rf_allocVector(REALSXP, 2));
+  REAL(TAG(pair))[0] = (double)first;
+  REAL(TAG(pair))[1] = (double)second;
   UNPROTECT(1);
   return pair;
 }
 
-static uint64_t era_of(SEXP pair) { return (uint64_t)REAL(TAG(pair))[0]; }
+static uint64_t era_of(SEXP pair, int which) { return (uint64_t)REAL(TAG(pair))[which]; }
+
+// The outermost tape that has not yet set the tensor's gradient aside, or NULL.
+static SEXP tape_to_meet(const Tensor *tensor) {
+  SEXP found = NULL;
+  for (SEXP rest = tapes; CDR(rest) != R_NilValue && era_of(CAR(rest), 0) > tensor->aside_era;
+       rest = CDR(rest)) {
+    found = CAR(rest);
+  }
+  return found;
+}
 
 SEXP own_gradient(SEXP handle) {
   if (!tape_is_own()) return R_ExternalPtrTag(handle);
   Tensor *tensor = tensor_in(handle);
-  if (tensor->gradient_era > era_of(CAR(tapes))) return R_ExternalPtrTag(handle);
-  SEXP aside = PROTECT(with_era(Rf_cons(handle, R_ExternalPtrTag(handle)), tensor->gradient_era));
-  SETCDR(CAR(tapes), Rf_cons(aside, CDAR(tapes)));
-  UNPROTECT(1);
-  R_SetExternalPtrTag(handle, R_NilValue);
-  tensor->gradient_era = ++era;
-  return R_NilValue;
+  for (SEXP met; (met = tape_to_meet(tensor));) {
+    SEXP aside = with_eras(Rf_cons(handle, R_ExternalPtrTag(handle)), tensor->aside_era,
+                           tensor->gradient_era);
+    SETCDR(met, Rf_cons(aside, CDR(met)));
+    tensor->aside_era = era_of(met, 0);
+    if (era_of(met, 1)) continue;
+    R_SetExternalPtrTag(handle, R_NilValue);
+    tensor->gradient_era = ++era;
+  }
+  return R_ExternalPtrTag(handle);
 }
 
 void set_gradient(SEXP handle, SEXP gradient) {
@@ -70,23 +85,47 @@ void set_gradient(SEXP handle, SEXP gradient) {
   UNPROTECT(1);
 }
 
-void push_tape(void) {
-  SEXP inner = PROTECT(with_era(new_pair(), ++era)), outer = Rf_cons(CAR(tapes), CDR(tapes));
-  must(tape_push());
+SEXP tape_objects(void) { return CAR(tapes); }
+
+void push_tape_objects(bool is_branch) {
+  SEXP inner = PROTECT(with_eras(new_pair(), ++era, is_branch));
+  SETCDR(tapes, Rf_cons(CAR(tapes), CDR(tapes)));
   SETCAR(tapes, inner);
-  SETCDR(tapes, outer);
   UNPROTECT(1);
 }
 
-void pop_tape(void) {
-  tape_pop();
+void pop_tape_objects(void) {
   for (SEXP rest = CDAR(tapes); rest != R_NilValue; rest = CDR(rest)) {
     Tensor *tensor = R_ExternalPtrAddr(CAAR(rest));
-    if (tensor) tensor->gradient_era = era_of(CAR(rest));
+    if (tensor) {
+      tensor->aside_era = era_of(CAR(rest), 0);
+      tensor->gradient_era = era_of(CAR(rest), 1);
+    }
     R_SetExternalPtrTag(CAAR(rest), CDAR(rest));
   }
   SETCAR(tapes, CADR(tapes));
   SETCDR(tapes, CDDR(tapes));
+}
+
+void push_tape(void) {
+  push_tape_objects(false);
+  if (tape_push()) return;
+  pop_tape_objects();
+  must(false);
+}
+
+void pop_tape(void) {
+  tape_pop();
+  pop_tape_objects();
+}
+
+// In a branch: the tensors whose `$grad` it has changed.
+SEXP ffi_changed_gradients(void) {
+  SEXP changed = R_NilValue;
+  for (SEXP rest = CDAR(tapes); rest != R_NilValue; rest = CDR(rest)) {
+    if (R_ExternalPtrTag(CAAR(rest)) != CDAR(rest)) changed = Rf_cons(CAAR(rest), changed);
+  }
+  return changed;
 }
 
 // Whether an op on it would now be recorded for its gradient.

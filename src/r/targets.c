@@ -15,7 +15,7 @@ static void check_shapes(SEXP targets, SEXP sources, int index) {
        shape_text(target).text, shape_text(source).text);
 }
 
-// Two lists of tensors, and for each pair the share of the source.
+// Two lists of tensors, and for each pair the share of the source: a number or a tensor.
 SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
   caller = "target update";
   follow_fast_option();
@@ -25,9 +25,12 @@ SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
   for (int i = 0; i < pairs; i++) handle_to_parameter(VECTOR_ELT(targets, i));
   Blend *blends = (Blend *)(void *)R_alloc((size_t)pairs + 1, sizeof(Blend));
   for (int i = 0; i < pairs; i++) {
-    if (REAL(shares)[i] == 0) continue;
-    blends[count++] = (Blend){tensor_in(VECTOR_ELT(targets, i)), tensor_in(VECTOR_ELT(sources, i)),
-                              REAL(shares)[i]};
+    SEXP given = VECTOR_ELT(shares, i);
+    Operand share =
+        is_tensor(given) ? (Operand){tensor_in(given), 0} : (Operand){NULL, Rf_asReal(given)};
+    if (!share.tensor && share.number == 0) continue;
+    blends[count++] =
+        (Blend){tensor_in(VECTOR_ELT(targets, i)), tensor_in(VECTOR_ELT(sources, i)), share};
   }
   must(blend_tensors(blends, count));
   return R_NilValue;
@@ -43,6 +46,7 @@ SEXP ffi_write_together(SEXP targets, SEXP values) {
       stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed");
     }
     must(tensor_prepare_write(target));
+    target->index_limit = 0;
   }
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
     SEXP value = VECTOR_ELT(values, i);

@@ -13,8 +13,10 @@ SEXP ffi_tensor(SEXP data, SEXP place, SEXP dtype, SEXP as_parameter) {
   Shape shape = shape_of_numeric(data);
   SEXP handle = handle_of_numeric(data, &shape, as_place(place), label,
                                   is_parameter ? ROLE_PARAMETER : ROLE_VALUE);
-  tensor_in(handle)->requires_grad = is_parameter;
-  UNPROTECT(1);
+  tensor_in(PROTECT(handle))->requires_grad = is_parameter;
+  // In a builder each run starts from the data, whatever is then written to the tensor.
+  if (is_building() && !is_parameter) handle = run_on(handle, OP_COPY, NO_ATTRIBUTES);
+  UNPROTECT(2);
   return handle;
 }
 
@@ -26,11 +28,11 @@ SEXP ffi_as_matrix(SEXP x) {
 SEXP ffi_dim(SEXP x) {
   caller = "dim";
   const Shape *shape = &(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape;
-  SEXP sizes = Rf_allocVector(REALSXP, shape_members(shape) == 1 ? 2 : 3);
-  REAL(sizes)[XLENGTH(sizes) - 1] = (double)shape_members(shape);
+  SEXP sizes = Rf_allocVector(REALSXP, shape->members == 1 ? 2 : 3);
+  REAL(sizes)[XLENGTH(sizes) - 1] = (double)shape->members;
   REAL(sizes)[0] = (double)shape->size[0];
   REAL(sizes)[1] = (double)shape->size[1];
-  if (larger(shape->size[0], larger(shape->size[1], shape_members(shape))) > INT_MAX) return sizes;
+  if (larger(shape->size[0], larger(shape->size[1], shape->members)) > INT_MAX) return sizes;
   sizes = Rf_coerceVector(PROTECT(sizes), INTSXP);
   UNPROTECT(1);
   return sizes;
@@ -44,6 +46,11 @@ SEXP ffi_sizes(SEXP x) {
   return sizes;
 }
 
+SEXP ffi_members(SEXP x) {
+  caller = "dim";
+  return Rf_ScalarReal((double)(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape.members);
+}
+
 // Data of the package's own that no replay needs anew, so that a recording may keep it.
 SEXP ffi_constant(SEXP values, SEXP sizes) {
   caller = "making a constant";
@@ -55,7 +62,7 @@ SEXP ffi_constant(SEXP values, SEXP sizes) {
     stop(FAILURE_SHAPE, "%.0f values do not fill %s", (double)XLENGTH(values),
          shape_text(&shape).text);
   }
-  TensorRole role = queue_is_diverted() ? ROLE_PARAMETER : ROLE_VALUE;
+  TensorRole role = is_building() ? ROLE_PARAMETER : ROLE_VALUE;
   SEXP handle = PROTECT(handle_new(modes.place, &shape, DTYPE_F32, role));
   must(tensor_upload(tensor_in(handle), 0, XLENGTH(values), REAL_RO(values), DTYPE_F64));
   UNPROTECT(1);
@@ -106,15 +113,17 @@ static bool can_assign(const Tensor *target, const Tensor *value) {
 
 static void set_value_traits(Tensor *tensor, unsigned traits) {
   const unsigned OF_VALUES = TRAIT_LOGICAL | TRAIT_ROUNDED;
+  tensor->index_limit = 0;
   tensor->traits = (tensor->traits & ~OF_VALUES) | (traits & OF_VALUES);
 }
 
 static void set_data(SEXP handle, SEXP value) {
   caller = "$data";
   Tensor *tensor = tensor_in(handle);
-  if (is_tensor(value) && (can_assign(tensor, tensor_in(value)) || queue_is_diverted())) {
+  if (is_building() || (is_tensor(value) && can_assign(tensor, tensor_in(value)))) {
+    if (is_building()) tensor = handle_to_engine(handle);
     assign_to(tensor, value);
-    set_value_traits(tensor, tensor_in(value)->traits);
+    set_value_traits(tensor, is_tensor(value) ? tensor_in(value)->traits : traits_of_form(value));
     return;
   }
   value = PROTECT(as_plain_numeric(value, "the value"));

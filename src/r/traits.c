@@ -47,7 +47,7 @@ unsigned traits_of_form(SEXP data) {
 // In f32 only a key is searched: an index that large is refused in any case.
 unsigned traits_of_data(SEXP data, const Tensor *tensor) {
   bool is_half = dtype_is_half(tensor->dtype);
-  bool is_searched = is_half || shape_span(&tensor->shape, 0, MEMBER_AXIS) == 2;
+  bool is_searched = is_half || shape_count_each(&tensor->shape) == 2;
   bool is_rounded = is_searched && loses_units(data, is_half ? tensor->dtype : DTYPE_F32);
   return traits_of_form(data) | (is_rounded ? TRAIT_ROUNDED : 0U);
 }
@@ -78,6 +78,12 @@ void inherit_traits(const Call *call, Tensor *result) {
   }
   if (is_elementwise && result->shape.size[1] == 1) result->traits |= in_any & TRAIT_VECTOR;
   if (moves) result->traits |= in_any & TRAIT_ROUNDED;
+  if (moves || is_elementwise) result->traits |= in_any & TRAIT_ARGUMENT;
+  const Tensor *first = call->operands[0].tensor;
+  if (first && moves && op != OP_CONCAT) result->index_limit = first->index_limit;
+  if (first && (op == OP_ARGMAX || op == OP_ARGSORT)) {
+    result->index_limit = (int)smaller(first->shape.size[call->attributes.at[0]], INT32_MAX);
+  }
   if (!moves && dtype_is_half(result->dtype)) result->traits |= TRAIT_ROUNDED;
 }
 

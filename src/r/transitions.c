@@ -63,7 +63,19 @@ static void warn_unless_finite(const double *given, const int64_t *first_rows, i
   }
 }
 
-SEXP ffi_transitions_add(SEXP self, SEXP parts) {
+// Some whole steps of all environments, one after the other.
+static int64_t count_transitions(SEXP reward, int64_t envs, int64_t capacity) {
+  int64_t count =
+      is_plain_numeric(reward) ? XLENGTH(reward) : XLENGTH(as_plain_numeric(reward, "reward"));
+  if (count > capacity && count % envs == 0) {
+    stop(FAILURE_SHAPE, "%.0f transitions at once are more than the capacity of %.0f",
+         (double)count, (double)capacity);
+  }
+  return count > 0 && count % envs == 0 ? count : envs;
+}
+
+// Gives the slots that it has filled if it `leaves_sampler` to the caller.
+SEXP ffi_add_transitions(SEXP self, SEXP parts, SEXP leaves_sampler) {
   caller = "$add";
   int64_t envs = field_count(self, &n_envs_field, 1), obs = field_count(self, &obs_dim_field, 1);
   int64_t widths[PART_COUNT] = {obs, field_count(self, &act_dim_field, 1), 1, 1, 1, obs};
@@ -73,50 +85,53 @@ SEXP ffi_transitions_add(SEXP self, SEXP parts) {
   }
   int64_t rows = first_rows[PART_COUNT];
   Tensor *table = table_of(self, rows, envs);
-  double *given = (double *)(void *)R_alloc((size_t)(2 * rows * envs), sizeof(double));
-  double *columns = given + rows * envs;
+  int64_t capacity = table->shape.size[1],
+          count = count_transitions(VECTOR_ELT(parts, REWARD), envs, capacity);
+  double *given = (double *)(void *)R_alloc((size_t)(2 * rows * count), sizeof(double));
+  double *columns = given + rows * count;
   for (int part = 0; part < PART_COUNT; part++) {
-    read_part(given + first_rows[part] * envs, VECTOR_ELT(parts, part), part, envs, widths[part]);
+    read_part(given + first_rows[part] * count, VECTOR_ELT(parts, part), part, count, widths[part]);
   }
-  for (int64_t env = 0; env < envs; env++) {
-    for (int64_t row = 0; row < rows; row++) columns[env * rows + row] = given[row * envs + env];
+  for (int64_t i = 0; i < count; i++) {
+    for (int64_t row = 0; row < rows; row++) columns[i * rows + row] = given[row * count + i];
   }
 
-  int64_t capacity = table->shape.size[1], size = field_count(self, &size_field, 0);
-  int64_t pos = field_count(self, &pos_field, 0) % capacity;
+  int64_t size = field_count(self, &size_field, 0),
+          pos = field_count(self, &pos_field, 0) % capacity;
   int *episode_start = field_elements(self, &episode_start_field, INTSXP, capacity);
   int *cur_start = field_elements(self, &cur_start_field, INTSXP, envs);
-  int64_t *slots = (int64_t *)(void *)R_alloc((size_t)envs, sizeof(int64_t));
-  SEXP prioritized = field_value(self, &sampler_field);
+  int64_t *slots = (int64_t *)(void *)R_alloc((size_t)count, sizeof(int64_t));
+  SEXP prioritized = LOGICAL(leaves_sampler)[0] ? R_NilValue : field_value(self, &sampler_field);
+  SEXP filled = PROTECT(LOGICAL(leaves_sampler)[0] ? Rf_allocVector(REALSXP, count) : R_NilValue);
   Sampler sampler = prioritized == R_NilValue ? (Sampler){0} : sampler_open(prioritized);
   if (sampler.nodes && sampler.capacity != capacity) {
     stop(FAILURE_SHAPE, "the field sampler was replaced by one of another capacity");
   }
 
-  int64_t fitting = smaller(envs, capacity - pos); // the rest wrap around
+  int64_t fitting = smaller(count, capacity - pos); // the rest wrap around
   must(tensor_write(table, pos * rows, fitting * rows, columns, DTYPE_F64) &&
-       (fitting == envs ||
-        tensor_write(table, 0, (envs - fitting) * rows, columns + fitting * rows, DTYPE_F64)));
-  for (int64_t env = 0; env < envs; env++) {
-    const double *column = columns + env * rows;
-    slots[env] = (pos + env) % capacity;
-    int start = cur_start[env] == NA_INTEGER ? (int)slots[env] : cur_start[env];
-    episode_start[slots[env]] = start;
+       (fitting == count ||
+        tensor_write(table, 0, (count - fitting) * rows, columns + fitting * rows, DTYPE_F64)));
+  for (int64_t i = 0; i < count; i++) {
+    const double *column = columns + i * rows;
+    slots[i] = (pos + i) % capacity;
+    if (filled != R_NilValue) REAL(filled)[i] = (double)slots[i];
+    int start = cur_start[i % envs] == NA_INTEGER ? (int)slots[i] : cur_start[i % envs];
+    episode_start[slots[i]] = start;
     bool is_done = column[first_rows[TERMINATED]] != 0 || column[first_rows[TRUNCATED]] != 0;
-    cur_start[env] = is_done ? NA_INTEGER : start;
+    cur_start[i % envs] = is_done ? NA_INTEGER : start;
   }
-  if (sampler.nodes) sampler_add(&sampler, slots, envs);
-  field_set(self, &pos_field, Rf_ScalarInteger((int)((pos + envs) % capacity)));
-  field_set(self, &size_field, Rf_ScalarInteger((int)smaller(size + envs, capacity)));
-  warn_unless_finite(given, first_rows, envs);
-  return self;
+  if (sampler.nodes) sampler_add(&sampler, slots, count);
+  field_set(self, &pos_field, Rf_ScalarInteger((int)((pos + count) % capacity)));
+  field_set(self, &size_field, Rf_ScalarInteger((int)smaller(size + count, capacity)));
+  warn_unless_finite(given, first_rows, count);
+  UNPROTECT(1);
+  return filled;
 }
 
 // A uniform buffer makes the draws of sample.int(size, batch, replace = TRUE).
-SEXP ffi_transitions_sample(SEXP self, SEXP batch, SEXP beta) {
+SEXP ffi_sample_slots(SEXP self, SEXP batch) {
   caller = "$sample";
-  SEXP sampler = field_value(self, &sampler_field);
-  if (sampler != R_NilValue) return ffi_sampler_sample(sampler, batch, beta);
   double size = (double)smaller(field_count(self, &size_field, 0), INT_MAX);
   SEXP draws = PROTECT(new_draws(batch, size));
   int *slots = INTEGER(VECTOR_ELT(draws, 0));

@@ -16,9 +16,9 @@ typedef struct {
   int holds;                // what a rehearsal adds to those of each
   VkPipeline bound;
   const Storage *slots;
-  uint64_t scalars; // the address of SLOT_SCALARS
   Storage tables;   // the unused rest of the mapped memory for arguments too long to push
   bool specializes; // elementwise programs; each costs a pipeline, so only recordings do
+  bool streams;     // each level goes to the stream on its own, with tables from there
   int dispatch_count;
 } Encoder;
 
@@ -41,20 +41,26 @@ Encode encode_product_f64;
 Measure measure_product_f64;
 
 static inline uint64_t address_of(const Encoder *encoder, const Access *access) {
-  uint64_t start =
-      access->slot == SLOT_SCALARS ? encoder->scalars : encoder->slots[access->slot].address;
-  return start + access->offset;
+  return encoder->slots[access->slot].address + access->offset;
 }
 
 static inline uint64_t scratch_of(const Encoder *encoder, const Kernel *kernel) {
   return encoder->slots[SLOT_ARENA].address + kernel->scratch;
 }
 
-// Encodes kernels that do not depend on each other.
+// Encodes kernels that do not depend on each other, or one loop.
 bool encode_level(Encoder *encoder, const Kernel *kernels, int count);
 
-// The room that a plan needs in the tables.
-size_t table_bytes(const Gpu *gpu, const Plan *plan);
+// A command buffer holds every turn of a loop, so a plan with more kernel runs than this is not
+// kept as one. It is encoded while it runs, which the host does faster than the GPU consumes it.
+enum { MOST_KEPT_RUNS = 8192 };
+
+static inline bool is_streamed(const Plan *plan) {
+  return plan->kernel_runs > MOST_KEPT_RUNS && plan->kernel_runs > plan->kernels_in_all;
+}
+
+// The room that so many kernels need in the tables, with every turn of their loops.
+size_t table_bytes(const Gpu *gpu, const Kernel *kernels, int count);
 
 // Copies `bytes`, a multiple of 16, to the tables and gives their address.
 uint64_t add_table(Encoder *encoder, const void *data, size_t bytes);

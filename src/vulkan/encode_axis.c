@@ -37,7 +37,7 @@ Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
   if (kernel->op == OP_ARGSORT) {
     return (Needs){passes_of_sort(axis), (size_t)kernel->outputs->count * sizeof(float), 0};
   }
-  if (kernel->op == OP_SCATTER_ADD || kernel->op == OP_SCAN) {
+  if (kernel->op == OP_SCATTER_ADD || kernel->op == OP_RECURRENCE) {
     bool is_long = is_long_scatter(kernel->op, DTYPE_F32, axis);
     return (Needs){.phases = (int)larger(1, divide_up(axis->length, PHASE_RUN)),
                    .scratch_bytes = is_long ? (size_t)kernel->outputs->count * sizeof(float) : 0};
@@ -144,7 +144,7 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_DEQUANTIZE:
   case OP_QUANTIZED_PRODUCT: return encode_quantized(encoder, kernels, count, phase);
   case OP_ARGSORT: return encode_argsort(encoder, kernels, arguments, phase);
-  case OP_SCAN:
+  case OP_RECURRENCE:
     return dispatch(encoder, &(Variant){.shader = SHADER_SCAN}, &arguments, sizeof arguments,
                     divide_up(axis->inner * axis->outer, GROUP), 1);
   default: { // an invocation for each element that is written

@@ -29,10 +29,14 @@ size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel) {
   return needs_of((const Gpu *)device, kernel).scratch_bytes;
 }
 
-size_t table_bytes(const Gpu *gpu, const Plan *plan) {
+// NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
+size_t table_bytes(const Gpu *gpu, const Kernel *kernels, int count) {
   size_t bytes = 0;
-  for (int i = 0; i < plan->kernel_count; i++) {
-    bytes += needs_of(gpu, &plan->kernels[i]).table_bytes;
+  for (const Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
+    const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
+    bytes +=
+        loop ? (size_t)loop->turns * table_bytes(gpu, loop->body->kernels, loop->body->kernel_count)
+             : needs_of(gpu, kernel).table_bytes;
   }
   return bytes;
 }
@@ -65,7 +69,38 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
   return true;
 }
 
+// NOLINTBEGIN(misc-no-recursion): as deep as loops are nested
+static bool encode_plan(Encoder *encoder, const Plan *plan);
+
+// The host learns of an interrupt while it streams. The rest of the plan then writes nothing.
+static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
+  const Loop *loop = &kernel->loop;
+  const Storage *around = encoder->slots;
+  bool is_well = true;
+  for (int64_t done = 0;
+       is_well && done < (encoder->commands || encoder->streams ? loop->turns : 1); done++) {
+    encoder->slots = loop_slots(kernel, around, done);
+    if (encoder->streams && loop->failure != NONE && is_interrupt_pending &&
+        is_interrupt_pending()) {
+      const Storage *failure = &encoder->slots[FIRST_TENSOR_SLOT + loop->failure];
+      is_well = gpu_upload(&(Transfer){failure, DTYPE_F32, 0, 1, &(float){INTERRUPTED}, DTYPE_F32});
+      break;
+    }
+    if (done > 0 && !encoder->streams) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
+    is_well = encode_plan(encoder, loop->body);
+  }
+  encoder->slots = around;
+  return is_well;
+}
+
 bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
+  if (kernels->kind == KIND_LOOP) return encode_loop(encoder, kernels);
+  if (encoder->streams) {
+    encoder->bound = VK_NULL_HANDLE;
+    encoder->commands =
+        stream_next(encoder->gpu, table_bytes(encoder->gpu, kernels, count), &encoder->tables);
+    if (!encoder->commands) return false;
+  }
   for (int phase = 0, phases = 1; phase < phases; phase++) {
     if (phase > 0) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
     for (int at = 0, taken; at < count; at += taken) {
@@ -81,20 +116,29 @@ bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
 }
 
 static bool encode_plan(Encoder *encoder, const Plan *plan) {
-  for (int first = 0, end = 0; first < plan->kernel_count; first = end) {
-    while (end < plan->kernel_count && plan->kernels[end].level == plan->kernels[first].level) {
+  const Kernel *kernels = plan->kernels;
+  for (int first = 0, end = 1; first < plan->kernel_count; first = end++) {
+    while (end < plan->kernel_count && kernels[end].level == kernels[first].level &&
+           kernels[first].kind != KIND_LOOP && kernels[end].kind != KIND_LOOP) {
       end++;
     }
-    if (first > 0) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
-    if (!encode_level(encoder, &plan->kernels[first], end - first)) return false;
+    if (first > 0 && !encoder->streams) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
+    if (!encode_level(encoder, &kernels[first], end - first)) return false;
   }
   return true;
+}
+// NOLINTEND(misc-no-recursion)
+
+// The plan has been rehearsed.
+static bool stream_plan(Encoder encoder, const Plan *plan) {
+  encoder.streams = true;
+  return encode_plan(&encoder, plan);
 }
 
 // What a plan of one kernel reads and writes; NONE for any other.
 static int list_touches(const Plan *plan, const Storage *slots, Touch touches[MOST_TOUCHES]) {
   const Kernel *kernel = plan->kernels;
-  if (plan->kernel_count != 1 || plan->arena_bytes > 0 ||
+  if (plan->kernels_in_all != 1 || kernel->kind == KIND_LOOP || plan->arena_bytes > 0 ||
       kernel->input_count + kernel->output_count > MOST_TOUCHES) {
     return NONE;
   }
@@ -108,22 +152,35 @@ static int list_touches(const Plan *plan, const Storage *slots, Touch touches[MO
   return count;
 }
 
-bool gpu_launch(Device *device, const Plan *plan, const Storage *slots) {
+// The scalars must outlast the frames that the plan passes through.
+static bool launch_streamed(Encoder encoder, const Plan *plan, Storage *slots) {
+  Storage given = slots[SLOT_SCALARS], *own = &slots[SLOT_SCALARS];
+  if (!storage_allocate(own, &encoder.gpu->device, given.bytes, MEMORY_RESIDENT)) return false;
+  Transfer scalars = {own,        DTYPE_F32, 0, (int64_t)(given.bytes / sizeof(float)),
+                      given.host, DTYPE_F32};
+  bool done = gpu_upload(&scalars) && stream_plan(encoder, plan);
+  storage_release(own); // later work that reuses the memory comes after this plan
+  return done;
+}
+
+bool gpu_launch(Device *device, const Plan *plan, Storage *slots) {
   Encoder encoder = {.gpu = (Gpu *)device, .slots = slots};
   if (!gpu_check_usable(encoder.gpu) || !pipelines_trim(encoder.gpu)) return false;
   // Commands cannot be taken back, so half an update is ruled out by a rehearsal.
   if (plan->overwrites && !encode_plan(&encoder, plan)) return false;
-  size_t tables = table_bytes(encoder.gpu, plan), scalars = slots[SLOT_SCALARS].bytes;
+  if (is_streamed(plan)) return launch_streamed(encoder, plan, slots);
+  size_t tables = table_bytes(encoder.gpu, plan->kernels, plan->kernel_count),
+         scalars = slots[SLOT_SCALARS].bytes;
   Touch touches[MOST_TOUCHES];
   int count = list_touches(plan, slots, touches);
   encoder.commands = stream_next_on(encoder.gpu, tables + scalars, &encoder.tables, touches, count);
   if (!encoder.commands) return false;
   memcpy((char *)encoder.tables.host + tables, slots[SLOT_SCALARS].host, scalars);
-  encoder.scalars = encoder.tables.address + tables;
+  slots[SLOT_SCALARS].address = encoder.tables.address + tables;
   return encode_plan(&encoder, plan);
 }
 
-// ---- Recordings: one command buffer, submitted as it is ----
+// ---- Recordings: one command buffer, submitted as it is, unless the plan is streamed ----
 
 typedef struct {
   const Plan *plan;
@@ -132,11 +189,19 @@ typedef struct {
   VkCommandBuffer commands;
   VkCommandBuffer repeatable; // the same for the stream to call many times; made on first use
   int dispatch_count;
+  bool holds_pipelines;
 } Recorded;
 
-static void hold_pipelines(Gpu *gpu, const Recorded *recorded, int holds) {
-  encode_plan(&(Encoder){.gpu = gpu, .slots = recorded->slots, .holds = holds, .specializes = true},
-              recorded->plan);
+static Encoder encoder_for(Gpu *gpu, const Recorded *recorded) {
+  return (Encoder){
+      .gpu = gpu, .slots = recorded->slots, .tables = recorded->tables, .specializes = true};
+}
+
+// Gives whether it has found every pipeline.
+static bool rehearse(Gpu *gpu, const Recorded *recorded, int holds) {
+  Encoder encoder = encoder_for(gpu, recorded);
+  encoder.holds = holds;
+  return encode_plan(&encoder, recorded->plan);
 }
 
 static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
@@ -146,12 +211,8 @@ static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
           commands)) {
     return false;
   }
-  Encoder encoder = {.gpu = gpu,
-                     .commands = *commands,
-                     .slots = recorded->slots,
-                     .scalars = recorded->slots[SLOT_SCALARS].address,
-                     .tables = recorded->tables,
-                     .specializes = true};
+  Encoder encoder = encoder_for(gpu, recorded);
+  encoder.commands = *commands;
   VkFlags usage = is_repeatable ? VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT : 0;
   bool done = gpu_check(gpu, commands_begin(*commands, usage), "record commands");
   if (done && !is_repeatable) command_barrier(*commands, BARRIER_AFTER_EVERYTHING);
@@ -170,9 +231,10 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
   Recorded *recorded = memory_zeroed(1, sizeof *recorded);
   if (!recorded) return NULL;
   *recorded = (Recorded){.plan = plan, .slots = slots};
-  if (storage_allocate(&recorded->tables, device, table_bytes(gpu, plan), MEMORY_INBOUND) &&
-      pipelines_trim(gpu) && record(gpu, recorded, false)) {
-    hold_pipelines(gpu, recorded, 1);
+  size_t tables = is_streamed(plan) ? 0 : table_bytes(gpu, plan->kernels, plan->kernel_count);
+  if (storage_allocate(&recorded->tables, device, tables, MEMORY_INBOUND) && pipelines_trim(gpu) &&
+      (is_streamed(plan) ? rehearse(gpu, recorded, 0) : record(gpu, recorded, false))) {
+    recorded->holds_pipelines = rehearse(gpu, recorded, 1);
     return recorded;
   }
   gpu_forget(device, recorded);
@@ -182,6 +244,7 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
 bool gpu_replay(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   VkCommandBuffer commands = ((Recorded *)recorded)->commands;
+  if (!commands) return gpu_enqueue(device, recorded) && gpu_wait(device);
   return gpu_check_usable(gpu) && stream_submit(gpu) &&
          gpu_check(gpu, commands_submit(gpu, commands, gpu->replay_fence), "submit work") &&
          fence_wait(gpu, gpu->replay_fence, WAIT_TO_THE_END);
@@ -190,25 +253,27 @@ bool gpu_replay(Device *device, void *recorded) {
 bool gpu_enqueue(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   Recorded *own = recorded;
+  if (!own->commands) return stream_plan(encoder_for(gpu, own), own->plan);
   if (!gpu_check_usable(gpu) || (!own->repeatable && !record(gpu, own, true))) return false;
   Storage unused;
   VkCommandBuffer commands = stream_next(gpu, 0, &unused);
   if (commands) vk.CmdExecuteCommands(commands, 1, &own->repeatable);
   // A long plan starts at once, rather than when its frame is full.
-  return commands && (own->plan->kernel_count < LAUNCHES_PER_FRAME || stream_submit(gpu));
+  return commands && (own->plan->kernel_runs < LAUNCHES_PER_FRAME || stream_submit(gpu));
 }
 
 bool gpu_wait(Device *device) { return stream_finish((Gpu *)device, WAIT_TO_THE_END); }
 
-int gpu_count_dispatches(const void *recorded) {
-  return ((const Recorded *)recorded)->dispatch_count;
+double gpu_count_dispatches(const void *recorded) {
+  const Recorded *own = recorded;
+  return own->commands ? own->dispatch_count : own->plan->kernel_runs;
 }
 
 void gpu_forget(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   Recorded *own = recorded;
+  if (gpu_is_ours(gpu) && own->holds_pipelines) rehearse(gpu, own, -1);
   if (gpu_is_ours(gpu) && own->commands) {
-    hold_pipelines(gpu, own, -1);
     uint32_t count = own->repeatable ? 2 : 1; // Vulkan allows a null one, but Wine crashes on it
     vk.FreeCommandBuffers(gpu->handle, gpu->pool, count,
                           (VkCommandBuffer[]){own->commands, own->repeatable});

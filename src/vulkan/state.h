@@ -3,7 +3,7 @@
 
 #include "base/failure.h"
 #include "base/ranges.h"
-#include "ops/plan.h"
+#include "ir/plan.h"
 #include "vulkan/api.h"
 
 // One Vulkan allocation with one buffer over it, divided among storages.
@@ -181,12 +181,12 @@ bool pipelines_trim(Gpu *gpu);
 
 // plans.c
 size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel);
-bool gpu_launch(Device *device, const Plan *plan, const Storage *slots);
+bool gpu_launch(Device *device, const Plan *plan, Storage *slots);
 void *gpu_record(Device *device, const Plan *plan, const Storage *slots);
 bool gpu_replay(Device *device, void *recorded);
 bool gpu_enqueue(Device *device, void *recorded);
 bool gpu_wait(Device *device);
-int gpu_count_dispatches(const void *recorded);
+double gpu_count_dispatches(const void *recorded);
 void gpu_forget(Device *device, void *recorded);
 
 // timing.c

@@ -4,6 +4,9 @@
 static bool run_timed(Encoder *encoder, const Plan *plan, VkQueryPool queries) {
   vk.CmdResetQueryPool(encoder->commands, queries, 0, (uint32_t)plan->kernel_count + 1);
   for (int i = 0; i <= plan->kernel_count; i++) {
+    if (encoder->streams && !(encoder->commands = stream_next(encoder->gpu, 0, &encoder->tables))) {
+      return false;
+    }
     command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
     vk.CmdWriteTimestamp(encoder->commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, queries,
                          (uint32_t)i);
@@ -22,11 +25,11 @@ bool gpu_time_kernels(Device *device, const Plan *plan, const Storage *slots, do
                                 .queryCount = count};
   VkQueryPool queries = VK_NULL_HANDLE;
   uint64_t *ticks = memory_zeroed(count, sizeof *ticks);
-  Encoder encoder = {
-      .gpu = gpu, .slots = slots, .scalars = slots[SLOT_SCALARS].address, .specializes = true};
+  Encoder encoder = {.gpu = gpu, .slots = slots, .specializes = true, .streams = is_streamed(plan)};
   bool done = ticks && gpu_check_made(gpu, vk.CreateQueryPool(gpu->handle, &info, NULL, &queries),
                                       &queries, "time kernels");
-  if (done) encoder.commands = stream_next(gpu, table_bytes(gpu, plan), &encoder.tables);
+  size_t tables = encoder.streams ? 0 : table_bytes(gpu, plan->kernels, plan->kernel_count);
+  if (done) encoder.commands = stream_next(gpu, tables, &encoder.tables);
   done = encoder.commands && run_timed(&encoder, plan, queries);
   done = stream_finish(gpu, WAIT_TO_THE_END) && done &&
          gpu_check(gpu,

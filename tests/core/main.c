@@ -44,6 +44,7 @@ static void test_place(const char *name, Place place) {
   test_quantized();
   test_random_graphs();
   test_recordings();
+  test_loops();
 }
 
 int main(int count, char **arguments) {

@@ -293,12 +293,11 @@ double reference_element(Op op, const Attributes *attributes, const Array *x, Sh
   case OP_SCATTER_ADD: return scattered(x, at, axis, second);
   case OP_ENTROPY:
   case OP_NORMAL_LOG_DENSITY: return column_total(op, x, at);
-  case OP_SCAN: return scanned(x, at, axis, second);
+  case OP_RECURRENCE: return scanned(x, at, axis, second);
   case OP_ARGSORT: return sorted_position(x, at);
   case OP_SQUARE_SUM:
   case OP_NORM: {
-    double total =
-        sum_over(x, at, 0, MEMBER_AXIS, square) + sum_over(&x[1], at, 0, MEMBER_AXIS, square);
+    double total = sum_over(x, at, 0, MAX_AXES, square) + sum_over(&x[1], at, 0, MAX_AXES, square);
     return op == OP_NORM ? sqrt(total) : total;
   }
   case OP_MSE_LOSS:

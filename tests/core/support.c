@@ -89,20 +89,14 @@ Tensor *make(Op op, Attributes attributes, Tensor *a, Tensor *b, Tensor *c) {
 
 void gradients_of(const Tensor *loss, Tensor *const *tensors, int count, Tensor **gradients,
                   bool fuses) {
-  Leaves leaves;
-  MUST(backward_begin(loss) && backward_advance(&leaves));
+  MUST(backward_all(loss, tensors, count, gradients, fuses));
   for (int i = 0; i < count; i++) {
-    gradients[i] = NULL;
-    for (Leaf *leaf = leaves.items; leaf < leaves.items + leaves.count; leaf++) {
-      if (leaf->serial != tensors[i]->serial) continue;
-      gradients[i] = leaf->gradient = keep(result_new(leaves.place, &leaf->shape, DTYPE_F32));
-    }
+    if (gradients[i]) keep(gradients[i]);
   }
-  MUST(backward_finish(&leaves, fuses));
 }
 
 Recording *start_recording(void) {
   Recording *recording = recording_new();
-  MUST(recording && recording_begin(recording));
+  MUST(recording && recording_begin(recording, BUILDS_RECORDING));
   return recording;
 }

@@ -59,3 +59,4 @@ void test_ops(void);
 void test_quantized(void);
 void test_random_graphs(void);
 void test_recordings(void);
+void test_loops(void);

@@ -29,9 +29,14 @@ static Array filled(Shape shape, Fill fill) {
   return x;
 }
 
+static Array member_of(const Array *x, int member) {
+  int64_t first = x->shape.members > 1 ? member * shape_count_each(&x->shape) : 0;
+  return (Array){shape_with_members(x->shape, 1), x->data + first};
+}
+
 static Array reference(const Case *test, const Array *x, Shape shape) {
   Array y = array_random(shape, 0, 0);
-  Shape at = {{0}};
+  Shape at = {{0}, 1};
   for (int64_t i = 0; i < shape_count(&shape); i++) {
     double value = reference_element(test->op, &test->attributes, x, at);
     bool overflows = modes.place.dtype == DTYPE_F32 && fabs(value) > 3.4e38;
@@ -81,6 +86,34 @@ static void check_gradient(const Case *test, const Array *x, int operand, const 
   free(got.data);
 }
 
+// Operand i has members where bit i of `which` is set, and the others are shared. Each member must
+// get what it would alone.
+static void check_map(const Case *test, int count, unsigned which) {
+  enum { MEMBERS = 3 };
+  Array x[MAX_OPERANDS] = {0};
+  Tensor *operands[MAX_OPERANDS] = {0};
+  for (int i = 0; i < count; i++) {
+    x[i] =
+        filled(shape_with_members(test->shapes[i], (which >> i) & 1 ? MEMBERS : 1), test->fills[i]);
+    operands[i] = tensor_of(&x[i]);
+  }
+  Array all = array_of(make(test->op, test->attributes, operands[0], operands[1], operands[2]));
+  for (int member = 0; member < MEMBERS; member++) {
+    for (int i = 0; i < count; i++) {
+      Array own = member_of(&x[i], member);
+      operands[i] = tensor_of(&own);
+    }
+    Array alone = array_of(make(test->op, test->attributes, operands[0], operands[1], operands[2]));
+    Array own = member_of(&all, member);
+    CHECK(all.shape.members == MEMBERS && difference(&own, &alone, 4) < 64 * precision(),
+          "%s on %s is wrong for member %d", op_table[test->op].name, shape_text(&x[0].shape).text,
+          member);
+    free(alone.data);
+  }
+  for (int i = 0; i < count; i++) free(x[i].data);
+  free(all.data);
+}
+
 static void run(Case test) {
   Array x[MAX_OPERANDS] = {0};
   Tensor *operands[MAX_OPERANDS] = {0}, *gradients[MAX_OPERANDS];
@@ -110,6 +143,10 @@ static void run(Case test) {
   gradients_of(loss, operands, count, gradients, true);
   for (int i = 0; i < count; i++) {
     if (operands[i]->requires_grad) check_gradient(&test, x, i, gradients[i], &weights);
+  }
+  bool has_free_axis = y->shape.size[LAST_AXIS] == 1;
+  if (!is_special && has_free_axis && largest < 2000) {
+    check_map(&test, count, 1U + (unsigned)random_below((1 << count) - 1));
   }
   for (int i = 0; i < count; i++) free(x[i].data);
   free(got.data);
@@ -222,7 +259,7 @@ static void test_axes(void) {
     }
     run((Case){OP_SUM, ALL_AXES, {x}, {SIGNED}});
     run((Case){OP_PERMUTE, {{2, 0, 1, 3, 4, 5}}, {x}, {SIGNED}});
-    run((Case){OP_RESHAPE, {{1, shape_count(&x), 1, 1, 1, 1}}, {x}, {SIGNED}});
+    run((Case){OP_RESHAPE, {.shape = SHAPE(1, shape_count(&x))}, {x}, {SIGNED}});
     for (int axis = 0; axis < 3; axis++) {
       int64_t length = x.size[axis];
       Shape other = x, index = shape_scalar();
@@ -232,7 +269,7 @@ static void test_axes(void) {
       run((Case){OP_PAD, {{axis, 2, length + 3}}, {x}, {SIGNED}});
       run((Case){OP_CONCAT, {{axis}}, {x, other}, {SIGNED}});
       run((Case){OP_SCATTER_ADD, {{axis, 6}}, {other, index}, {SIGNED, INDEX}});
-      run((Case){OP_SCAN, {{axis, i % 2}}, {x, x}, {POSITIVE, SIGNED}});
+      run((Case){OP_RECURRENCE, {{axis, i % 2}}, {x, x}, {POSITIVE, SIGNED}});
       if (length == 0) continue;
       run((Case){OP_MEAN, {{axis, 1}}, {x}, {SIGNED}});
       run((Case){OP_ARGMAX, {{axis}}, {x}, {WHOLE}});
@@ -250,9 +287,7 @@ static void test_axes(void) {
     run((Case){OP_NORMALIZE, {{centered}}, {SHAPE(19, 5), SHAPE(1)}, {SIGNED, POSITIVE}});
   }
   run((Case){OP_NORM, NO_ATTRIBUTES, {SHAPE(5000), SHAPE(3, 7)}, {SIGNED}});
-  run((Case){
-      OP_NORM, NO_ATTRIBUTES, {SHAPE(2500, 1, 1, 1, 1, 3), SHAPE(3, 7, 1, 1, 1, 3)}, {SIGNED}});
-  run((Case){OP_EXPAND, {{3, 4, 5, 1, 1, 1}}, {SHAPE(3, 1, 5)}, {SIGNED}});
+  run((Case){OP_EXPAND, {.shape = SHAPE(3, 4, 5)}, {SHAPE(3, 1, 5)}, {SIGNED}});
 }
 
 static void test_windows(void) {
@@ -327,9 +362,11 @@ static void test_losses(void) {
 
 // The rest are sources, or are tested where they are used: in recordings and in the R suite.
 static bool needs_a_case(Op op) {
-  return op_table[op].kind != KIND_SOURCE && op != OP_WITH_DERIVATIVE && op != OP_CAST &&
-         op != OP_SCATTER_INTO && op != OP_GUMBEL && op != OP_NORMAL && op != OP_DEQUANTIZE &&
-         op != OP_QUANTIZED_PRODUCT && op < OP_ASSIGN;
+  OpKind kind = op_table[op].kind;
+  return kind != KIND_SOURCE && kind != KIND_ALIAS && kind != KIND_LOOP && kind != KIND_RESULT &&
+         op != OP_CAST && op != OP_SCATTER_INTO && op != OP_GUMBEL && op != OP_NORMAL &&
+         op != OP_DEQUANTIZE && op != OP_QUANTIZED_PRODUCT && op != OP_COEFFICIENT &&
+         op < OP_IS_NO_INDEX;
 }
 
 void test_ops(void) {

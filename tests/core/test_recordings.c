@@ -3,7 +3,7 @@
 
 enum { PARAMETERS = 4, BATCH = 16 };
 
-static void record_training_step(Recording *recording, const StepSettings *step) {
+static void record_training_step(Recording *recording, OptimizerStep *step) {
   const Shape shapes[PARAMETERS] = {SHAPE(8, 3), SHAPE(8), SHAPE(2, 8), SHAPE(2)};
   Tensor *weights[PARAMETERS], *gradients[PARAMETERS];
   Trainee trainees[PARAMETERS] = {0};
@@ -33,24 +33,19 @@ static void record_training_step(Recording *recording, const StepSettings *step)
     trainees[i].weight = weights[i];
     trainees[i].gradient = gradients[i];
   }
-  Tensor *norm = keep(result_new(modes.place, &scalar, DTYPE_F32));
-  MUST(update_parameters(step, trainees, PARAMETERS, modes.place, norm) &&
+  step->norm = keep(result_new(modes.place, &scalar, DTYPE_F32));
+  step->steps = keep(variable_new(modes.place, 1, 1));
+  MUST(update_parameters(step, trainees, PARAMETERS, modes.place) &&
        recording_add_output(recording, loss) && recording_finish(recording));
 }
 
-static void scalars_of_step(void *step, int64_t run, double *scalars) {
-  (void)run;
-  step_scalars(step, scalars);
-}
-
-static double replay_step(Recording *recording, StepSettings *step) {
+static double replay_step(Recording *recording) {
   Array x = array_random(SHAPE(3, BATCH), -1, 1);
   dtype_convert(recording_input(recording, 0)->storage.host, modes.place.dtype, x.data, DTYPE_F64,
                 shape_count(&x.shape));
   free(x.data);
   double loss;
-  MUST(recording_replay(recording, 1, scalars_of_step, step));
-  step->step++;
+  MUST(recording_replay(recording, 1, NULL, NULL));
   dtype_convert(&loss, DTYPE_F64, recording_output(recording, 0)->storage.host, modes.place.dtype,
                 1);
   return loss;
@@ -58,25 +53,22 @@ static double replay_step(Recording *recording, StepSettings *step) {
 
 static void test_training(void) {
   enum { REPLAYS = 200 };
-  StepSettings step = {OP_ADAM,
-                       {[SETTING_RATE] = 0.02,
-                        [SETTING_BETA1] = 0.9,
-                        [SETTING_BETA2] = 0.999,
-                        [SETTING_EPSILON] = 1e-8},
-                       .members = 1,
-                       .step = 1,
-                       .max_norm = 1,
-                       .window = 1};
+  OptimizerStep step = {OP_ADAM,
+                        .settings = {[SETTING_RATE] = {NULL, 0.02},
+                                     [SETTING_FIRST_TAKE] = {NULL, 0.1},
+                                     [SETTING_SECOND_TAKE] = {NULL, 0.001},
+                                     [SETTING_EPSILON] = {NULL, 1e-8}},
+                        .window = 1, .max_norm = {NULL, 1}};
   Recording *recording = start_recording();
   record_training_step(recording, &step);
   // 5 products; the error, its sum and the loss; the error's scale; 2 bias gradients; the norm's
-  // sum and its factor; 4 updates.
+  // sum and its factor; the coefficients; 4 updates.
   int kernels = recording_plan(recording)->kernel_count;
-  CHECK(kernels <= 17, "a two-layer step takes %d kernels", kernels);
+  CHECK(kernels <= 18, "a two-layer step takes %d kernels", kernels);
 
-  double first = replay_step(recording, &step), last = first, submits = vulkan_submit_count();
+  double first = replay_step(recording), last = first, submits = vulkan_submit_count();
   uint64_t allocations = memory_allocation_count();
-  for (int i = 0; i < REPLAYS; i++) last = replay_step(recording, &step);
+  for (int i = 0; i < REPLAYS; i++) last = replay_step(recording);
   CHECK(last < first / 50, "training takes the loss only from %g to %g", first, last);
   CHECK(memory_allocation_count() == allocations, "a replay allocates");
   submits = vulkan_submit_count() - submits;

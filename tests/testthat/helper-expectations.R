@@ -56,3 +56,5 @@ expect_no_draw <- function(code) {
   force(code)
   expect_true(identical(globalenv()$.Random.seed, before), label = "an unchanged random state")
 }
+
+recording_count <- function(f) length(ls(attr(f, "captures")))

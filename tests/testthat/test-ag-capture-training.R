@@ -90,33 +90,39 @@ test_on(real_devices, "a repeat carries state, and checks its arguments", {
   expect_identical(ag_buffer_read(counter), t(c(-200, 600)))
   expect_error(ag_capture_repeat(identity, 2), "returned by ag_capture")
   expect_error(ag_capture_repeat(add, 1.5, i = 0, by = 1), "positive whole number")
-  expect_error(ag_capture_repeat(add, 2, 0, 1), "named arguments")
-  expect_error(ag_capture_repeat(ag_capture(\(x) x), 2, x = 1), "returns NULL")
+  ag_capture_repeat(add, 2, 0, 100)
+  expect_identical(ag_buffer_read(counter), t(c(0, 600)))
 })
 
-test_on("fast", "a recording refuses what only R could carry on", {
-  w <- ag_param(1)
-  optimizer <- optimizer_sgd(list(w), accumulate_steps = 2)
-  scheduler <- lr_scheduler_step(optimizer, 1)
-  expect_error(ag_capture(\() scheduler$step())(), "outside the graph")
-  step <- \() optimizer$step(backward(with_grad_tape(w * w)))
-  expect_error(ag_capture(step)(), "accumulate_steps.*outside the graph")
+test_on("fast", "a recording cannot write to an argument", {
   expect_error(ag_capture(\(x) x$data <- x + 1)(x = 1), "assigns to an argument")
-  expect_identical(c(as.double(w), optimizer$lr), c(1, 0.01))
 })
 
 test_on(recording_devices, "a function that changes a mode after using it is refused", {
-  layer <- ag_dropout(0.5)
+  layer <- ag_dropout(0)
   state <- ag_param(0)
   f <- ag_capture(function(x) {
-    state$data <- ag_eval(layer)$forward(x)
-    ag_train(layer)
+    state$data <- if (layer$training) x else -x
+    layer$training <- !layer$training
     NULL
   })
   expect_refusal(f(x = 1), "changes a setting", "outside the graph")
   expect_refusal(ag_capture_repeat(f, 2, x = 1), "changes a setting")
   expect_refusal(ag_profile(f, x = 1), "changes a setting")
   expect_close(state, 0)
+})
+
+test_on(real_devices, "a function that sets a mode before using it leaves it as a call would", {
+  layer <- ag_dropout(0.5)
+  f <- ag_capture(function(x) {
+    on.exit(ag_train(layer))
+    ag_eval(layer)$forward(x)
+  })
+  for (i in 1:3) {
+    expect_close(f(x = 1:8), 1:8)
+    expect_true(layer$training)
+    ag_eval(layer)
+  }
 })
 
 test_on(cpu_devices, "a replay trains the parameters that the optimizer has now", {

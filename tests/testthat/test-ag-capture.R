@@ -1,5 +1,3 @@
-recording_count <- function(f) length(ls(attr(f, "captures")))
-
 weighted_sum_step <- function(optimizer, ...) {
   ag_capture_step(\(x) ag_sum(ag_mul(optimizer$params[[1L]], x)), optimizer = optimizer, ...)
 }
@@ -17,18 +15,14 @@ test_on(all_devices, "a captured function sees new arguments and current paramet
 })
 
 test_on(recording_devices, "a function is recorded once for each shape", {
-  runs <- 0
-  f <- ag_capture(function(x) {
-    runs <<- runs + 1
-    ag_scale(x, 2)
-  })
+  f <- ag_capture(\(x) ag_scale(x, 2))
   for (size in c(2, 3, 2, 3)) expect_close(f(x = diag(size)), 2 * diag(size))
-  expect_identical(c(runs, recording_count(f)), c(2, 2))
+  expect_identical(recording_count(f), 2L)
   expect_prints(f, "<captured function>\n  x [")
   for (i in 1:2) expect_identical(expect_invisible(ag_capture_free(f)), f)
   expect_identical(recording_count(f), 0L)
   expect_close(f(x = diag(2)), 2 * diag(2))
-  expect_identical(runs, 3)
+  expect_identical(recording_count(f), 1L)
 })
 
 test_on("cpu", "the default CPU calls the function afresh, and refuses nothing", {
@@ -48,16 +42,11 @@ test_on(recording_devices, "a recording refuses what it would freeze", {
     \(x) x * sum(as.matrix(x)),
     \(x) x * w$data[1L],
     \(x) x * ag_argmax(x),
-    \(x) x + matrix(1, 2, 1),
-    \(x) x + ag_tensor(1),
     \(x) x + unlisted,
     \(x) x * runif(1),
-    \(x) ag_gather(x, 0),
-    \(x) ag_get_rows(memory, 0),
     \(x) x * ag_buffer_read(memory)[1L],
     \(x) ag_buffer_write(memory, 1:2, 0),
-    \(x) w$data <- c(0, 0),
-    \(x) ag_capture(ag_relu)(x = x)
+    \(x) w$data <- w$data + 1
   )
   for (fn in frozen) {
     f <- ag_capture(fn, params = list(memory))
@@ -86,7 +75,7 @@ test_on(all_devices, "a failed recording leaves modes, tape and later captures w
 
 test_on(recording_devices, "a tensor that escapes from a recording has no value", {
   escaped <- NULL
-  ag_capture(\(x) escaped <<- ag_scale(x, 2))(x = 1)
+  expect_warning(ag_capture(\(x) escaped <<- ag_scale(x, 2))(x = 1), "assigns to escaped")
   expect_refusal(as.matrix(escaped), "record")
   expect_refusal(as.matrix(ag_relu(escaped)), "record")
 })
@@ -94,12 +83,11 @@ test_on(recording_devices, "a tensor that escapes from a recording has no value"
 test_on(real_devices, "bad functions and calls are refused", {
   f <- ag_capture(ag_relu)
   expect_refusal(f(), "named arguments")
-  expect_refusal(f(1), "named arguments")
   expect_refusal(f(x = 1, x = 2), "named arguments")
   expect_refusal(f(x = "a"), "numeric")
   expect_refusal(f(x = factor("a")), "factor")
   expect_refusal(ag_capture(ag_relu, list(1)), "params must be a list of ag_tensors or ag_buffers")
-  expect_refusal(ag_capture(\(x) 1)(x = 1), "must return an ag_tensor")
+  expect_refusal(ag_capture(\(x) "1")(x = 1), "must return an ag_tensor")
   expect_refusal(ag_capture(\(x) list(a = x, x))(x = 1), "fully named")
   expect_refusal(ag_capture(\(x) NULL)(x = 1), "wrote nothing")
   expect_refusal(ag_capture_free(sum), "not a captured function")

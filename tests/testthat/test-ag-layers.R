@@ -11,9 +11,10 @@ for (name in names(activations)) {
   })
 }
 
-test_on("cpu", "ag_linear is a plain list whose bias starts at 0", {
+test_on("cpu", "ag_linear is a list whose bias starts at 0", {
   layer <- ag_linear(3, 2)
-  expect_identical(attributes(layer), list(names = c("W", "b", "forward", "params")))
+  expect_true(inherits(layer, "list"))
+  expect_named(layer, c("W", "b", "forward", "params", "parameters"))
   expect_identical(layer$params(), list(W = layer$W, b = layer$b))
   expect_close(layer$b, matrix(0, 2, 1), 0)
   expect_close(layer$forward(diag(3)), layer$W)

@@ -164,7 +164,8 @@ test_on(all_devices, "ag_gather takes a vector or a tensor, and is differentiabl
 
 test_on(recording_devices, "indices that cannot be checked are clamped", {
   x <- matrix(1:6, 3)
-  expect_close(ag_capture(ag_gather)(x = x, index = c(-3, 1e6)), t(c(1, 6)))
+  expect_warning(picked <- ag_capture(ag_gather)(x = x, index = c(-3, 1e6)), "clamped")
+  expect_close(picked, t(c(1, 6)))
 })
 
 test_on(all_devices, "the softmax cross-entropy takes labels in every form", {

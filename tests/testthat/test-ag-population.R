@@ -132,3 +132,63 @@ test_on(real_devices, "writing keeps a population's members", {
   trained <- dp_train(make, list(1), ag_mse_loss, n_gpu = 1, n_iter = 2, verbose = FALSE)
   expect_lt(diff(trained$loss_history), 0)
 })
+
+members <- \(...) array(c(...), c(1, 1, ...length()))
+
+# Each is a layer, and how many rows its input has.
+mapped_layers <- list(
+  convolution = list(\() ag_conv2d_layer(2, 3, 2, in_hw = c(3, 3)), 18),
+  attention = list(\() ag_multihead_attention(4, 2), 4),
+  batch_norm = list(\() ag_batch_norm(3), 3),
+  layer_norm = list(\() ag_layer_norm(3), 3),
+  lstm = list(function() {
+    layer <- ag_lstm(2, 3)
+    list(forward = \(x) layer$forward(x, steps = 2)$outputs, parameters = layer$parameters)
+  }, 2)
+)
+
+for (name in names(mapped_layers)) {
+  test_on(real_devices, paste("members compute as they would alone:", name), {
+    make <- mapped_layers[[name]][[1L]]
+    x <- array(rnorm(mapped_layers[[name]][[2L]] * 8), c(mapped_layers[[name]][[2L]], 4, 2))
+    pass <- function(model, x) {
+      with_grad_tape(loss <- sum(sin(y <- model$forward(ag_tensor(x)))))
+      lapply(c(y, ag_gradients(loss, model$parameters())), as.double)
+    }
+    population <- ag_population(2, make)
+    together <- pass(population, x)
+    alone <- lapply(1:2, function(i) {
+      model <- make()
+      ag_load_state_dict(model, ag_member(population, i))
+      pass(model, x[, , i])
+    })
+    expect_all_close(together, do.call(Map, c(c, alone)), 5 * device_tolerance())
+  })
+}
+
+test_on(real_devices, "ag_member<- sets one member", {
+  make <- \(i) ag_linear(1, 1, init = matrix(i))
+  nets <- ag_population(3, make)
+  ag_member(nets, 1) <- ag_member(nets, 3)
+  ag_member(nets, 2) <- make(7)
+  expect_close(nets$W, c(3, 7, 3))
+  expect_refusal(ag_member(nets, 2) <- ag_linear(2, 1), "W")
+})
+
+test_on(real_devices, "hyperparameters may be tensors that differ by member", {
+  make <- \() ag_linear(1, 1, init = matrix(1))
+  nets <- ag_population(2, make)
+  targets <- ag_population(2, make)
+  optimizer <- optimizer_sgd(list(nets$W))
+  f <- ag_capture(function(lr, limit, tau, high) {
+    grads <- backward(with_grad_tape(nets$forward(4)))
+    clip_grad_norm(list(nets$W), grads, limit)
+    optimizer$step(grads, lr = lr)
+    ag_soft_update(targets, nets, tau)
+    ag_clamp(nets$W, -1, high)
+  })
+  expect_close(
+    f(members(0.5, 0.125), members(1, 8), members(1, 0.5), members(0, 1)), c(0, 0.5), 1e-5
+  )
+  expect_all_close(list(nets$W, targets$W), list(c(0.5, 0.5), c(0.5, 0.75)), 1e-5)
+})

@@ -32,8 +32,8 @@ act_workload <- function() list(ag_capture(mlp(c(8, 64, 64, 4), "tanh")$forward)
 # The kernels, and the levels that a GPU runs them in.
 workloads <- list(
   act = list(act_workload, kernels = 3L, levels = 3L),
-  ppo = list(ppo_workload, kernels = 49L, levels = 15L),
-  dqn = list(dqn_workload, kernels = 20L, levels = 8L)
+  ppo = list(ppo_workload, kernels = 51L, levels = 16L),
+  dqn = list(dqn_workload, kernels = 22L, levels = 8L)
 )
 
 for (name in names(workloads)) {

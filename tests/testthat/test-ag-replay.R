@@ -83,7 +83,6 @@ test_on("fast", "bad input is refused and changes nothing", {
     "shapes do not match: obs" = add(obs = matrix(0, 1, 4)),
     "truncated must be logical or 0/1" = add(truncated = c(FALSE, NA)),
     "act is a factor" = add(act = factor(1:2)),
-    "outside the graph" = ag_capture(\(x) add())(x = 1),
     "empty" = filled_memory(0)$sample(1),
     "not prioritized" = filled_memory(1)$update_priorities(0, 1),
     "should be one of" = memory$field(memory$gather(0), "done"),

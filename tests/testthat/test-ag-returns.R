@@ -122,10 +122,13 @@ test_that("bad input is refused", {
   expect_identical(ag_discounted_returns(1:2, !no, !no), cbind(c(1, 2)))
 })
 
-test_on(recording_devices, "a recording names the argument that is R data", {
-  plain <- matrix(0, 3, 2)
-  record <- \(fn) ag_capture(fn)(x = plain)
-  expect_refusal(record(\(x) ag_gae(plain, x, x)), "rewards is R data", "outside the graph")
-  expect_refusal(record(\(x) ag_discounted_returns(x, plain)), "terminated is R data")
-  expect_refusal(record(\(x) ag_gae(x, x, x, last_value = 1:2)), "last_value is R data")
+test_on(recording_devices, "a recording takes R data as constants", {
+  x <- matrix(1:6, 3)
+  no <- matrix(FALSE, 3, 2)
+  for (f in list(
+    \(x) ag_gae(no + 1, x, no, last_value = 1:2)$returns, \(x) ag_discounted_returns(x, no),
+    \(x) ag_nstep_targets(rewards = x, next_values = x * 2, terminated = no, n = 2)
+  )) {
+    expect_close(ag_capture(f)(x), f(x))
+  }
 })

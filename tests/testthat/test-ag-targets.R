@@ -44,16 +44,14 @@ test_on(all_devices, "a tape and queued ops keep the old values", {
 test_on(real_devices, "an update can be recorded, and keeps recordings valid", {
   target <- ag_param(0)
   source <- ag_param(8)
-  runs <- 0
   f <- ag_capture(function(x) {
-    runs <<- runs + 1
     ag_soft_update(list(target), list(source), 0.5)
     target * x
   })
   expect_close(c(f(x = 1), f(x = 1)), c(4, 6))
   ag_hard_update(list(source), list(ag_tensor(0)))
   expect_close(c(f(x = 2), as.matrix(target)), c(6, 3))
-  expect_identical(runs, if (device == "cpu") 3 else 1)
+  expect_identical(recording_count(f), if (device == "cpu") 0L else 1L)
 })
 
 test_on("gpu", "each side keeps its device and dtype", {

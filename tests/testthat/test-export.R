@@ -126,7 +126,7 @@ test_on("fast", "what cannot be exported is refused, and the file is kept", {
     "draws random numbers" = \(x) x * stats::runif(1),
     "draws random numbers" = \(x) x + ag_rand(ag_key(), "normal", c(1, 1)),
     "writes to a tensor" = \(x) normalized$forward(cbind(x, x)),
-    "writes to a tensor" = \(x) ag_set_rows(buffer, x, x),
+    "writes to a tensor" = \(x) list(x, ag_set_rows(buffer, x, x))[[1L]],
     "training step" = ag_capture_step(\(x) x * weight, optimizer = optimizer),
     "that trains" = \(x) backward(with_grad_tape(x * weight)),
     "that trains" = \(x) optimizer$step(),

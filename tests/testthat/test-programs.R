@@ -33,3 +33,21 @@ test_that("an op that is slightly off is reported, with a program that can be ru
   results <- muffled("no_effect", eval(str2expression(report), new.env(parent = programs)))
   expect_true("buffer" %in% names(results))
 })
+
+flow <- new.env()
+for (file in c("generate.R", "flow.R")) source(test_path("programs", file), flow)
+
+test_on(real_devices, "random loops, branches and maps agree with the uncompiled code", {
+  withr::defer(compiler::enableJIT(jit))
+  jit <- compiler::enableJIT(0L)
+  count <- c(cpu = 20L, fast = 60L, gpu = 2L)[[device]] * if (is_long_run()) 50L else 1L
+  for (seed in seq_len(count)) {
+    set.seed(seed)
+    program <- flow$draw_flow_program()
+    use_device("cpu")
+    expected <- flow$uncompiled_results(program)
+    use_device(device)
+    results <- flow$flow_results(program, seq_len(program$members))
+    expect_all_close(results, expected, 10 * device_tolerance(), paste("seed", seed))
+  }
+})

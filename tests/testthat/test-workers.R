@@ -10,11 +10,11 @@ test_that("everything works on a socket worker with no GPU, and comes back", {
   expect_identical(on_worker(ggml_model_backend, travellers$`compiled model`$make()), "cpu")
 
   calls <- in_script({
-    count <- 0
-    f <- ag_capture(\(x) x * (count <<- count + 1))
+    f <- ag_capture(\(x) x * (Sys.getpid() %% 1e6))
     \() c(f(x = 1), f(x = 1))
   })
-  expect_identical(list(calls(), on_worker(calls)), list(c(1, 1), c(2, 2))) # it records once again
+  expect_identical(calls(), rep(Sys.getpid() %% 1e6, 2))
+  expect_identical(on_worker(calls), rep(on_worker(Sys.getpid) %% 1e6, 2)) # it records once again
 
   ctx <- ggml_init(no_alloc = TRUE)
   on_gpu <- in_script(function(ctx, backend) {

@@ -25,7 +25,7 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_GATHER: run_gather(work); break;
   case OP_SCATTER_ADD:
   case OP_SCATTER_INTO: run_scatter(work); break;
-  case OP_SCAN: run_scan(work); break;
+  case OP_RECURRENCE: run_recurrence(work); break;
   case OP_ARGSORT: run_argsort(work); break;
   case OP_UNIFORM: run_uniform(work); break;
   case OP_CONVOLVE:

@@ -8,7 +8,7 @@
 
 // Neighbouring lines go together. What they carry stays in double precision, or a long running sum
 // would lose its terms.
-KERNEL void run_scan(const Work *work) {
+KERNEL void run_recurrence(const Work *work) {
   enum { TOGETHER = 64 };
   const AxisWork *axis = &work->kernel->axis;
   const Real *gain = input_of(work, 0), *x = input_of(work, 1);

@@ -1,4 +1,4 @@
-// The arguments of every op along an axis; ops/plan.h explains them.
+// The arguments of every op along an axis; ir/plan.h explains them.
 layout(local_size_x = GROUP) in;
 
 layout(push_constant) uniform Arguments {

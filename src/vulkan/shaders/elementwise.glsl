@@ -1,4 +1,4 @@
-// The elementwise ops of ops/table.def. A constant `op` leaves only its own expression.
+// The elementwise ops of ir/table.def. A constant `op` leaves only its own expression.
 #include "math.glsl"
 
 // Without `precise`, a driver may reorder a captured chain, and turn x - x or x + -x into 0 and

@@ -1,4 +1,4 @@
-// A Window of ops/op.h. As constants, its divisions become multiplications.
+// A Window of ir/op.h. As constants, its divisions become multiplications.
 #define SETTING(id, name) layout(constant_id = id) const uint name = 1;
 SETTING(16, CHANNELS)    SETTING(17, FILTERS)
 SETTING(18, SIZE_X)     SETTING(19, SIZE_Y)     SETTING(20, RESULT_X)  SETTING(21, RESULT_Y)

@@ -44,6 +44,7 @@ exceptions <- list(
   " (keepdim|n_tasks|leafs|status|expr|drop|optional|row.names)$" = anything,
   "^ggml_backend_.* (params|parallel|graph_size)$" = anything,
   "^ag_(train|eval) |^all.equal.* current$" = anything,
+  "^ag_when (yes|no)$" = c(anything, "freed"),
   # Free text
   " (name|path|filename|checkpoint|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
   "compile.* metrics$" = c(strings, "blank", "NA_string", "list", "two"),
@@ -52,8 +53,11 @@ exceptions <- list(
   "^(\\[\\[.ag_tensor i|safetensors_load names)$" = c(strings, "blank", "NA_string", "no_strings"),
   " metadata$" = c("with_string", "frame"),
   # Lists whose first element is not read
-  "^(ag_load_state_dict state|ag_sequential layer)$" = c("with_NA", "with_string"),
+  "^(ag_load_state_dict state|ag_member<- value|ag_sequential layer)$" = c(
+    "with_NA", "with_string"
+  ),
   # None of something
+  "^ag_sequential layer$" = "empty_list",
   " input_shapes$" = "environment",
   " (hidden_layers|callbacks|metadata|input_shapes|metrics|activation|trainable)$" = "NULL",
   " (hidden_layers|metadata|input_shapes|metrics)$" = c("empty", "no_strings", "empty_list"),
@@ -74,7 +78,7 @@ exceptions <- list(
   # A second type
   " verbose$" = "true",
   "compile.* loss$| output_shape$" = "function",
-  " (last_value|turn_sign)$" = "ag_tensor",
+  " (last_value|turn_sign|gamma|lambda|tau|max_(grad_)?norm|clip_value|lo|hi|lr)$" = "ag_tensor",
   " (optimizer|envir)$" = "ag_optimizer_sgd",
   "^ggml_layer_.* x$" = "ggml_sequential_model",
   # Freeing twice, and asking a freed object for what it still knows
@@ -91,8 +95,10 @@ not_tried <- list(
   "_gen\\w* (steps_per_epoch|validation_steps)$" = "NULL",
   # R itself deals with these, before a method is called or as for any list.
   "^\\$.* name$| deparse.level$|^\\[\\[.ggml_tensor_node i$" = c(anything, "missing", "as_matrix"),
+  "<-.ag_linear " = c(anything, "missing", "as_matrix", "freed"),
   "^(\\$<-.ag_tensor value|ggml_fit model)$" = "missing",
   "export.* inputs$" = "two", # more than the user's function takes
+  "^ag_scan (init|xs)$" = c("NULL", "empty_list"), # less than it uses
   "^Ops" = c("factor", "date", "frame")
 )
 

@@ -86,6 +86,9 @@ valid_calls <- list(
   given("^ag_(lstm|gru)\\(", xs = list(x, x), starts = matrix(0, 2, 3)),
   given("^ag_sequential$", ... = list(layer = ag_linear(4, 2))),
   given("^ag_(hard|soft)_update$", target = network()),
+  given("^ag_member<-$", value = ag_state_dict(network())),
+  given("<-[.]ag_linear$", x = ag_linear(4, 2), name = "b", value = ag_param(1:2), ... = list("b")),
+  given("^\\[<-[.]ag_linear$", value = list(ag_param(1:2))),
   given("^ag_load_state_dict", state = ag_state_dict(network())),
   given("^ag_load_torch_state", state = ag_torch_state(network())),
   given("^ag_load_model$", path = written(ag_save_model, network())),
@@ -101,8 +104,13 @@ valid_calls <- list(
     optimizer = optimizer_adam(params), state = self$state(), fn = \(x) sum(x * w),
     f = ag_capture(fn, params)
   ),
+  given("^optimizer_.*step$", lr = 0.5),
   given("^ag_gradcheck$", fn = \(inputs) ag_sum(inputs$w), inputs = list(w = ag_param(1))),
   given("^ag_profile$", f = after(ag_capture(fn, params), ag_device(ag_default_device(), TRUE))),
+  given("^ag_scan$",
+    f = \(carry, x) list(carry = carry + x, y = carry), init = tensor_of(4), xs = x, n = 3
+  ),
+  given("^ag_when$", condition = ag_tensor(1), yes = x, no = B),
   given("^ag_capture_set", f = ag_capture_step(fn, params, optimizer, 1)),
   given("^ag_capture.*\\(\\)$|^ag_capture_repeat$|^ag_profile$", ... = list(x = values(4, 3))),
   given("^ag_capture_repeat$",

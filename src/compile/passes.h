@@ -1,0 +1,85 @@
+// The passes that turn a function into a plan, in the order they run. Each is linear in the size of
+// the function, and none reassociates arithmetic.
+#pragma once
+
+#include "ir/function.h"
+#include "ir/plan.h"
+
+// A value that outlives the plan.
+typedef struct {
+  Node *node;
+  int slot;
+  Node *overwrites; // the input that shares its slot, or NULL
+} Result;
+
+// What one kernel will do.
+typedef struct {
+  Node **members; // in the order they are computed
+  Node **inputs, **outputs;
+  int member_count, input_count, output_count;
+  int level;
+} Step;
+
+// Where a node's value is kept.
+typedef struct {
+  int slot;
+  size_t offset;
+  Node *owner; // of that memory, if the node changes another's value in place; else NULL
+} Home;
+
+typedef struct {
+  Module *module;
+  const Function *source;
+  Function *function; // the simplified copy that the later passes work on
+  bool is_unfused;    // one kernel for each op: the reference that fusion is tested against
+  int slot_count;
+  ARRAY(Result) results;
+  ARRAY(Step *) steps;
+  Home *homes; // by node
+  Plan *plan;
+  Region *lasting; // for what the plan keeps
+} Compilation;
+
+// Makes the results those of `source`: what it writes, then its outputs.
+bool list_results(Compilation *compilation);
+
+// Copies into `function` what the results need, once each, and works out the layouts of views.
+bool pass_simplify(Compilation *compilation);
+
+// Groups nodes into steps: elementwise chains, and products with their epilogues.
+bool pass_fuse(Compilation *compilation);
+
+// Moves a chain up into the chain that it waits for.
+bool pass_hoist(Compilation *compilation);
+
+// Sends results to their slots and orders the steps into levels.
+bool pass_schedule(Compilation *compilation);
+
+// Places every other value in the arena, reusing the memory of those that are done with.
+bool pass_allocate(Compilation *compilation);
+
+// Writes the plan's kernels. `bodies` has the plan of each step that is a loop.
+bool pass_emit(Compilation *compilation, Plan *const *bodies);
+
+// Whether `node`'s elements lie in order with no gaps, and whether they are also all of its base.
+bool layout_is_dense(const Node *node);
+bool layout_is_whole(const Node *node);
+
+// Adds a node to the simplified function without looking for an equal one.
+Node *simplified_add(Function *function, Op op, Node **operands, int count,
+                     const Attributes *attributes);
+
+// Replaces a product's operands by views of the f16 values that they were widened from, if both
+// were and that pays. The widening is then dead, unless something else reads it.
+bool read_halves_in_place(Function *function, const Shape *result, Node *operands[2]);
+
+// A step that computes `node` alone.
+Step *step_of_node(Node *node);
+
+// The operand whose memory a node's kernel changes in place, by its position; or NONE.
+int changed_operand(const Node *node);
+
+static inline Node *owner_of(const Compilation *compilation, const Node *node) {
+  Node *owner = compilation->homes[node->layout.base->index].owner;
+  return owner ? owner : node->layout.base;
+}

@@ -1,0 +1,48 @@
+// OP_CHECK, and what it is asked to look for. runtime/checks.h explains them.
+#include "ir/build.h"
+#include "ir/rules.h"
+
+EXPANSION(expand_is_no_index) {
+  Node *nearest = ternary(OP_CLAMP, unary(OP_FLOOR, x[0]), number(x[0], 0), shift(x[1], -1));
+  return is_zero(binary(OP_EQUAL, nearest, x[0]));
+}
+
+EXPANSION(expand_is_fault) {
+  Node *inherited = number(x[0], 0);
+  for (int i = 1; i < count; i++) {
+    inherited = add(inherited, sum_all(is_zero(unary(OP_IS_FINITE, x[i]))));
+  }
+  return is_zero(choose(inherited, binary(OP_EQUAL, x[0], x[0]), unary(OP_IS_FINITE, x[0])));
+}
+
+// All elements as a column: those of each member apart, or of all `together`.
+static Node *as_column(Node *x, const Shape *shape, bool together) {
+  Shape column = shape_matrix(shape_count_each(shape), 1);
+  x = spread(reshape(expand(x, shape), &column), shape->members);
+  return together ? members_along(x, 0, shape->members) : x;
+}
+
+EXPANSION(expand_check) {
+  Node *is_bad = x[CHECK_IS_BAD], *may_write = is_bad->function->may_write;
+  if (may_write && !(is_bad = multiply(is_bad, may_write))) return NULL;
+  const Shape shape = is_bad->shape;
+  bool together = x[REPORT_SITE]->shape.members == 1;
+  Node *found = as_column(x[CHECK_FOUND], &shape, together), *first = number(is_bad, 0);
+  is_bad = as_column(is_bad, &shape, together);
+  if (is_bad && is_bad->shape.size[0] > 1) {
+    first = unary(OP_ARGMAX, is_bad);
+    found = gather(found, first, 0);
+    is_bad = gather(is_bad, first, 0);
+  }
+  Node *is_news = multiply(is_bad, is_zero(x[REPORT_SITE]));
+  Node *member = unary(OP_FLOOR, divide(first, number(first, (double)shape_count_each(&shape))));
+  Node *news[REPORT_PARTS] = {[REPORT_SITE] = number(is_bad, (double)attributes->at[0]),
+                              [REPORT_VALUE] = found,
+                              [REPORT_MEMBER] =
+                                  together && shape.members > 1 ? member : number(is_bad, NONE),
+                              [REPORT_TURN] = x[CHECK_TURN]};
+  for (int i = 0; i < REPORT_PARTS; i++) {
+    if (!(x[i] = choose(is_news, news[i], x[i]))) return NULL;
+  }
+  return x[REPORT_SITE];
+}

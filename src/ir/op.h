@@ -1,0 +1,132 @@
+// Ops, as ir/table.def lists them. A primitive has kernels and a gradient rule; a composite has
+// an expansion into other ops and needs neither.
+#pragma once
+
+#include "base/shape.h"
+
+typedef enum {
+#define ELEMENTWISE(op, ...) op,
+#define PRIMITIVE(op, ...) op,
+#define COMPOSITE(op, ...) op,
+#include "ir/table.def"
+#undef ELEMENTWISE
+#undef PRIMITIVE
+#undef COMPOSITE
+  OP_COUNT
+} Op;
+
+typedef enum {
+  KIND_SOURCE, // has its value from outside the plan
+  KIND_ALIAS,  // its first operand, with another gradient
+  KIND_VIEW,   // its operand's memory, with other strides
+  KIND_RESULT, // one of the values that a loop leaves
+  KIND_COMPOSITE,
+  // Each remaining kind is a kind of kernel.
+  KIND_ELEMENTWISE,
+  KIND_PRODUCT,
+  KIND_AXIS,
+  KIND_WINDOW,
+  KIND_SQUARE_SUM,
+  KIND_CAST,
+  KIND_LOOP,
+} OpKind;
+
+// How a window slides over images. A tensor has one image in each column, with the width varying
+// fastest, then the height, then the channel. Pairs are (width, height).
+typedef struct {
+  int32_t channels, filters;
+  int32_t size[2], result[2]; // of an image, and of the grid of the window's positions
+  int32_t kernel[2], stride[2], dilation[2];
+  int32_t padding[2]; // zeros in front; those behind follow from `result`
+} Window;
+
+static inline int64_t area_of(const int32_t sides[2]) { return (int64_t)sides[0] * sides[1]; }
+
+// A loop runs its body `turns` times. The last two fields are positions among its operands, or
+// NONE.
+typedef struct {
+  union {
+    struct Body *recorded;     // in a trace
+    struct Function *function; // in a function
+  } body;
+  int64_t turns, is_reversed;
+  int64_t condition; // of a branch. Where it is 0 nothing uses the loop, so it need not run
+  int64_t failure;   // a carried value: once it is not 0, no later turn is needed
+  int64_t writes;    // in a trace: the tensors that the body wrote take their last values
+} LoopAttributes;
+
+// An op's whole-number settings. They are part of a plan's structure; scalars are operands.
+typedef union {
+  int64_t at[sizeof(Window) / sizeof(int64_t)];
+  Window window;
+  LoopAttributes loop;
+  Shape shape;
+} Attributes;
+
+static inline Attributes attributes_of_shape(const Shape *shape) {
+  return (Attributes){.shape = *shape};
+}
+
+static inline bool attributes_equal(const Attributes *a, const Attributes *b) {
+  _Static_assert(sizeof a->at == sizeof *a, "`at` covers every other member");
+  return memcmp(a->at, b->at, sizeof a->at) == 0;
+}
+
+#define NO_ATTRIBUTES ((Attributes){{0}})
+
+// The attributes of OP_PERMUTE that transpose matrices, and of OP_SUM that add up all elements.
+#define TRANSPOSED ((Attributes){{1, 0, 2, 3, 4, 5}})
+#define ALL_AXES ((Attributes){{0, MAX_AXES}})
+
+// The operands of OP_CHECK, which writes the first four.
+enum { REPORT_SITE, REPORT_VALUE, REPORT_MEMBER, REPORT_TURN, REPORT_PARTS };
+enum { CHECK_IS_BAD = REPORT_PARTS, CHECK_FOUND, CHECK_TURN, CHECK_OPERAND_COUNT };
+
+// Ops that take ANY_NUMBER of operands may have more than MAX_OPERANDS.
+enum { MAX_OPERANDS = 3, ANY_NUMBER = -1 };
+
+// What a shape rule sees: the shapes of one member.
+typedef struct {
+  const Shape *const *operands;
+  int count;
+  const Attributes *attributes;
+} Signature;
+
+typedef struct Node Node;
+
+// Checks the operands and gives the result's shape.
+typedef bool ShapeRule(const Signature *signature, Shape *result);
+
+// The gradient for operand `operand` of `node`, given the gradient `g` of its result. It may be
+// left broadcast: the caller sums it to the operand's shape.
+typedef Node *GradientRule(Node *node, Node *g, int operand);
+
+// Builds `node` for all members of a population at once. `operands` are its operands with their
+// members along the last axis, and so is the result.
+typedef Node *MapRule(const Node *node, Node **operands);
+
+// Builds a composite's result. To write to an operand, it replaces that entry of `operands`.
+typedef Node *Expansion(Node **operands, int count, const Attributes *attributes);
+
+enum { NO_OPERAND = 0, FIRST = 1, SECOND = 2, THIRD = 4, ALL = 7 };
+
+typedef struct {
+  const char *name;
+  OpKind kind;
+  int operand_count;
+  unsigned differentiable;
+  ShapeRule *shape;
+  GradientRule *gradient;
+  MapRule *map;
+  Expansion *expand;
+} OpRow;
+
+extern const OpRow op_table[OP_COUNT];
+
+// Checks the operands and gives the result's shape, with its members.
+bool op_shape(Op op, const Signature *signature, Shape *result);
+
+static inline bool op_is_differentiable(Op op, int operand) {
+  unsigned mask = op_table[op].differentiable;
+  return mask == ALL || (operand < MAX_OPERANDS && ((mask >> operand) & 1));
+}

@@ -1,0 +1,122 @@
+// A plan: what the compiler hands to a back end. It is a list of kernels over numbered slots of
+// memory, and owns none of that memory, so one plan serves every call with the same structure.
+#pragma once
+
+#include "base/device.h"
+#include "base/memory.h"
+#include "ir/op.h"
+
+enum {
+  SLOT_ARENA,   // every intermediate value
+  SLOT_SCALARS, // the caller's scalars, then the plan's constants
+  FIRST_TENSOR_SLOT,
+};
+
+// An operand of a kernel. Only elementwise kernels and products follow the strides; the others
+// get dense operands.
+typedef struct {
+  int slot;
+  DType dtype;
+  size_t offset; // in bytes
+  Shape shape;
+  int64_t count;             // of its elements
+  int64_t strides[MAX_AXES]; // in elements
+} Access;
+
+enum { MAX_INPUTS = 16, MAX_OUTPUTS = 8, MAX_INSTRUCTIONS = 32 };
+enum { MAX_REGISTERS = MAX_INPUTS + MAX_INSTRUCTIONS };
+
+typedef struct {
+  uint8_t op, result, operands[MAX_OPERANDS];
+  uint8_t carried;   // which operand is the previous instruction's result; MAX_OPERANDS if none is
+  bool is_passed_on; // nothing but the next instruction's carried operand needs the result
+} Instruction;
+
+// Fused elementwise ops. The registers are the inputs, then the outputs, then temporaries.
+typedef struct {
+  int axis_count; // after merging the axes that every input crosses evenly
+  int64_t sizes[MAX_AXES];
+  int length;
+  Instruction code[MAX_INSTRUCTIONS];
+  unsigned late_outputs; // bit i: output i overwrites an input that a later instruction reads
+} Program;
+
+// result = epilogue(a b + bias, other). The inputs are a, b, then those of the other two in use.
+// Their strides 2 and 3 are those of the batches, whichever axes held them.
+typedef struct {
+  int64_t rows, columns, depth;
+  int64_t batches[2];
+  bool has_bias, has_other;
+  bool has_biases; // one for each batch
+  Op epilogue;     // OP_COPY for none
+} Product;
+
+// An op along one axis. Its first input is [inner, length, outer], its output [inner,
+// result_length, outer].
+typedef struct {
+  int64_t inner, length, result_length, outer;
+  int64_t start;        // of the first input in OP_PAD's result; OP_UNIFORM's stream
+  int64_t index_stride; // between the indices of successive outer positions; 0 if they share them
+  int64_t variant;      // OP_UNIFORM's word; whether OP_RECURRENCE runs backwards
+} AxisWork;
+
+// An f32 total that takes its terms one by one loses their low digits as it grows: by 6% after ten
+// million. So an OP_SCATTER_ADD of more slices than this keeps more digits, in working memory.
+enum { LONGEST_PLAIN_SCATTER = 16384 };
+
+static inline bool is_long_scatter(Op op, DType dtype, const AxisWork *axis) {
+  return op == OP_SCATTER_ADD && dtype == DTYPE_F32 && axis->length > LONGEST_PLAIN_SCATTER;
+}
+
+// Where a slot of a loop's body lies in the plan around it, and how far it moves with each turn.
+typedef struct {
+  const Access *access;
+  size_t stride; // in bytes
+} LoopSlot;
+
+// The kernel's working memory is the body's arena.
+typedef struct {
+  const struct Plan *body;
+  int64_t turns;
+  bool is_reversed;
+  int condition, failure; // as in LoopAttributes
+  size_t constants;       // where the body's lie in SLOT_SCALARS, in bytes
+  LoopSlot *slots;        // from FIRST_TENSOR_SLOT on
+  int slot_count;
+  Storage *storages; // room for loop_slots()
+} Loop;
+
+// What a loop leaves in its `failure` when an interrupt has ended it early.
+enum { INTERRUPTED = -1 };
+
+typedef struct Kernel {
+  OpKind kind;
+  Op op;
+  int level; // kernels of one level do not depend on each other
+  Access *inputs, *outputs;
+  int input_count, output_count;
+  size_t scratch; // where in the arena its working memory starts
+  union {
+    Program program;
+    Product product;
+    AxisWork axis;
+    Window window;
+    Loop loop;
+  };
+} Kernel;
+
+typedef struct Plan {
+  Region region;
+  Place place;
+  Kernel *kernels; // ordered by level
+  int kernel_count;
+  size_t arena_bytes;
+  double *constants;
+  int scalar_count, constant_count;
+  bool overwrites;    // one of its inputs
+  int kernels_in_all; // with those of its loops' bodies
+  double kernel_runs; // in one run of the plan, counting every turn
+} Plan;
+
+// The slots on which a loop's body runs after `done` turns, given those of the plan around it.
+const Storage *loop_slots(const Kernel *kernel, const Storage *around, int64_t done);

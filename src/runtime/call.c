@@ -1,0 +1,107 @@
+#include "runtime/call.h"
+
+#include "base/failure.h"
+#include "runtime/tape.h"
+
+bool call_check(Call *call) {
+  static const Shape scalar = {{1, 1, 1, 1, 1, 1}, 1};
+  const Shape *few[MAX_OPERANDS];
+  const Shape **shapes =
+      call->count <= MAX_OPERANDS ? few : memory_zeroed((size_t)call->count, sizeof(Shape *));
+  if (!shapes) return false;
+  Place voted = {0};
+  unsigned labels = 0;
+  for (int i = 0; i < call->count; i++) {
+    const Tensor *tensor = call->operands[i].tensor;
+    shapes[i] = tensor ? &tensor->shape : &scalar;
+    if (!tensor) continue;
+    place_vote(&voted, tensor);
+    // Indices, conditions and targets do not decide the result's precision.
+    if (op_is_differentiable(call->op, i) || call->op == OP_DETACH) labels |= 1U << tensor->label;
+  }
+  if (call->is_exact) labels = 0;
+  if (!call->place.device) call->place = place_settle(voted);
+  call->result_label = labels == 1U << DTYPE_F16    ? DTYPE_F16
+                       : labels == 1U << DTYPE_BF16 ? DTYPE_BF16
+                                                    : DTYPE_F32;
+  bool fits =
+      op_shape(call->op, &(Signature){shapes, call->count, &call->attributes}, &call->shape);
+  if (shapes != few) memory_free((void *)shapes);
+  return fits;
+}
+
+static int add_call(Batch *batch, const Call *call, int target) {
+  int few[MAX_OPERANDS] = {0};
+  int *arguments =
+      call->count <= MAX_OPERANDS ? few : memory_zeroed((size_t)call->count, sizeof(int));
+  if (!arguments) return trace_fail(batch->trace);
+  for (int i = 0; i < call->count; i++) {
+    Operand operand = call->operands[i];
+    arguments[i] = i == target ? batch_target(batch, operand.tensor) : batch_value(batch, operand);
+  }
+  int entry = trace_call(batch->trace, (int)call->op, arguments, call->count, call->attributes);
+  if (arguments != few) memory_free(arguments);
+  return entry;
+}
+
+bool call_needs_gradient(const Call *call) {
+  for (int i = 0; !modes.ignores_gradients && i < call->count; i++) {
+    const Tensor *tensor = call->operands[i].tensor;
+    if (tensor && tensor->requires_grad && op_is_differentiable(call->op, i)) return true;
+  }
+  return false;
+}
+
+bool call_run(const Call *call, Tensor *result) {
+  result->requires_grad = call_needs_gradient(call);
+  result->is_leaf = !result->requires_grad;
+  Batch batch;
+  if (!batch_open(&batch, call->place, false)) return false;
+  int entry = add_call(&batch, call, NONE);
+  if (builder && builder->is_differentiated &&
+      !result->requires_grad) { // as a tape would leave it out
+    entry = trace_call(batch.trace, OP_DETACH, &entry, 1, NO_ATTRIBUTES);
+  }
+  trace_result(batch.trace, entry, result);
+  return batch_close(&batch, call->label) && tape_note(call, result);
+}
+
+Tensor *call_op(Call *call) {
+  if (!call_check(call)) return NULL;
+  Tensor *result = result_new(call->place, &call->shape, call->result_label);
+  if (!result || call_run(call, result)) return result;
+  tensor_release(result);
+  return NULL;
+}
+
+Tensor *call_filled(Place place, const Shape *shape, double number) {
+  Tensor *result = result_new(place, shape, DTYPE_F32);
+  Batch batch;
+  if (result && batch_open(&batch, place, false)) {
+    trace_result(batch.trace, trace_filled(batch.trace, batch_number(&batch, number), shape),
+                 result);
+    if (batch_close(&batch, "fill")) return result;
+  }
+  tensor_release(result);
+  return NULL;
+}
+
+// Each member needs memory of its own: a tensor that has members, or its own slices of a table.
+static bool check_members(const Call *call, int target) {
+  bool is_table = call->op == OP_SET_SLICES;
+  const Shape *own = &call->operands[is_table ? 1 : target].tensor->shape;
+  int64_t members = larger(call->shape.members, is_table && builder ? builder->members : 1);
+  return own->members >= members ||
+         FAIL(FAILURE_SHAPE, "%.0f members would write to one place: %s is %s", (double)members,
+              is_table ? "idx" : "the tensor", shape_text(own).text);
+}
+
+bool call_write(Call *call, int target) {
+  Batch batch;
+  if (!call_check(call) || !check_members(call, target) ||
+      !tape_before_write(call->operands[target].tensor) || !batch_open(&batch, call->place, true)) {
+    return false;
+  }
+  add_call(&batch, call, target);
+  return batch_close(&batch, call->label);
+}

@@ -1,0 +1,36 @@
+// Calling one op on tensors. Checking and running are separate so that, between them, a front end
+// can give the result memory of its own.
+#pragma once
+
+#include "runtime/queue.h"
+
+typedef struct {
+  Op op;
+  const Operand *operands;
+  int count;
+  Attributes attributes;
+  const char *label; // static text that names the call in the queue
+
+  bool is_exact; // the result is f32 whatever the operands are, as indices must be
+
+  // Set by call_check(). A caller may choose the place beforehand.
+  Place place;
+  Shape shape;
+  DType result_label;
+} Call;
+
+bool call_check(Call *call);
+
+bool call_needs_gradient(const Call *call);
+
+// Computes or queues the call into `result`, and notes it on the tape.
+bool call_run(const Call *call, Tensor *result);
+
+// Both of the above, into a new tensor.
+Tensor *call_op(Call *call);
+
+// A new f32 tensor with `number` in every element.
+Tensor *call_filled(Place place, const Shape *shape, double number);
+
+// Runs a composite that writes to its operand `target`.
+bool call_write(Call *call, int target);

@@ -1,0 +1,229 @@
+// Reverse-mode differentiation: one sweep back over a function's nodes.
+//
+// A value that is used many times in the same way, as in an R loop over time, gets its gradient
+// in one piece: its slices' gradients are concatenated rather than each padded to full size, and
+// the thin products for a shared weight become one deep product.
+#include <stdlib.h>
+
+#include "ir/build.h"
+#include "transform/transform.h"
+
+typedef enum { USE_SLICE, USE_WEIGHT, USE_BIAS, USE_OTHER } Use;
+
+// The gradient `g` of `user`, put aside until the sweep reaches the value that it used.
+typedef struct {
+  Node *user, *g;
+} Share;
+
+typedef struct {
+  bool varies; // with some leaf
+  Node *gradient;
+  int uses[USE_OTHER], share_count[USE_OTHER];
+  Share *shares[USE_OTHER];
+  Node **of_results; // a loop's: the gradients of its results
+  int result_count;
+} Progress;
+
+typedef struct {
+  Module *module;
+  int first;
+  Progress *progress; // of the nodes from `first` on
+} Sweep;
+
+static Progress *progress_of(const Sweep *sweep, const Node *node) {
+  return &sweep->progress[node->index - sweep->first];
+}
+
+static bool operand_varies(const Sweep *sweep, const Node *node, int operand) {
+  const Node *x = node->operands[operand];
+  return x->index >= sweep->first && progress_of(sweep, x)->varies &&
+         op_is_differentiable(node->op, operand);
+}
+
+static Use use_of(const Node *user, int operand) {
+  enum { THIN = 64 };
+  if (user->op == OP_SLICE) return USE_SLICE;
+  const Shape *x = &user->operands[operand]->shape, *y = &user->shape;
+  if (y->size[1] > THIN || shape_span(y, 2, MAX_AXES) != 1 || x->members != y->members ||
+      user->operands[user->operand_count - 1]->shape.members != y->members) {
+    return USE_OTHER;
+  }
+  if (user->op == OP_MATMUL && operand == 0) return USE_WEIGHT;
+  return user->op == OP_ADD && x->size[0] == y->size[0] && x->size[1] == 1 && y->size[1] > 1
+             ? USE_BIAS
+             : USE_OTHER;
+}
+
+// Undoes broadcasting, with one sum for each run of axes that were stretched.
+static Node *sum_to_shape(Node *g, const Shape *shape) {
+  for (int first = 0; g && first < MAX_AXES; first++) {
+    if (g->shape.size[first] == shape->size[first]) continue;
+    int end = first + 1;
+    while (end < MAX_AXES && shape->size[end] == 1) end++;
+    g = build(OP_SUM, &g, 1, (Attributes){{first, end - first}});
+  }
+  if (!g || g->shape.members == 1 || shape->members != 1) return spread(g, shape->members);
+  g = unary(OP_FROM_MEMBERS, g);
+  return build(OP_SUM, &g, 1, (Attributes){{LAST_AXIS, 1}});
+}
+
+static bool accumulate(const Sweep *sweep, const Node *node, Node *g) {
+  Node **total = &progress_of(sweep, node)->gradient;
+  g = sum_to_shape(g, &node->shape);
+  *total = *total ? add(*total, g) : g;
+  return *total != NULL;
+}
+
+// ---- Gradients in one piece ----
+
+static Node *concatenate(Node **parts, int count, int64_t axis) {
+  return count == 1 ? parts[0] : build(OP_CONCAT, parts, count, (Attributes){{axis}});
+}
+
+static int by_window(const void *a, const void *b) {
+  const Node *first = ((const Share *)a)->user, *second = ((const Share *)b)->user;
+  for (int i = 0; i < 3; i++) {
+    int64_t gap = first->attributes.at[i] - second->attributes.at[i];
+    if (gap != 0) return gap < 0 ? -1 : 1;
+  }
+  return first->index - second->index;
+}
+
+// Each run of slices that follow one another without a gap is padded once.
+static bool merge_slices(const Sweep *sweep, Node *x, Share *shares, int count, Node **parts) {
+  qsort(shares, (size_t)count, sizeof *shares, by_window);
+  for (int next = 0; next < count;) {
+    const int64_t *run = shares[next].user->attributes.at;
+    int part_count = 0;
+    for (int64_t end = run[1]; next < count; next++) {
+      const int64_t *at = shares[next].user->attributes.at;
+      if (at[0] != run[0] || at[1] != end) break;
+      parts[part_count++] = shares[next].g;
+      end += at[2];
+    }
+    Node *joined = concatenate(parts, part_count, run[0]);
+    if (!accumulate(
+            sweep, x,
+            build(OP_PAD, &joined, 1, (Attributes){{run[0], run[1], x->shape.size[run[0]]}}))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static bool merge_shares(const Sweep *sweep, Node *x, Use use) {
+  Share *shares = progress_of(sweep, x)->shares[use];
+  int count = progress_of(sweep, x)->share_count[use];
+  Node **parts = SCRATCH(sweep->module, Node *, count);
+  if (!parts) return false;
+  if (use == USE_SLICE) return merge_slices(sweep, x, shares, count, parts);
+  for (int i = 0; i < count; i++) parts[i] = shares[i].g;
+  Node *g = concatenate(parts, count, 1);
+  if (use == USE_BIAS) return accumulate(sweep, x, g);
+  for (int i = 0; i < count; i++) parts[i] = shares[i].user->operands[1];
+  return accumulate(sweep, x, binary(OP_MATMUL, g, transpose(concatenate(parts, count, 1))));
+}
+
+// ---- The sweep ----
+
+static bool pass_to(const Sweep *sweep, Node *user, int operand, Node *g) {
+  static const int fewest_to_merge[USE_OTHER] = {[USE_SLICE] = 2, [USE_WEIGHT] = 4, [USE_BIAS] = 4};
+  Progress *x = progress_of(sweep, user->operands[operand]);
+  Use use = use_of(user, operand);
+  if (use == USE_OTHER || x->uses[use] < fewest_to_merge[use]) {
+    return accumulate(sweep, user->operands[operand],
+                      op_table[user->op].gradient(user, g, operand));
+  }
+  if (!x->shares[use]) {
+    x->shares[use] = SCRATCH(sweep->module, Share, x->uses[use]);
+  }
+  if (x->shares[use]) x->shares[use][x->share_count[use]++] = (Share){user, g};
+  return x->shares[use] != NULL;
+}
+
+static bool pass_to_loop(const Sweep *sweep, const Node *result, Node *g) {
+  const Function *body = loop_body(result->operands[0]);
+  Progress *loop = progress_of(sweep, result->operands[0]);
+  if (!loop->of_results) {
+    loop->result_count = body->parameters.count + body->outputs.count;
+    if (!(loop->of_results = SCRATCH(sweep->module, Node *, loop->result_count))) return false;
+  }
+  Node **total = &loop->of_results[result->position];
+  return (*total = *total ? add(*total, g) : g) != NULL;
+}
+
+static bool pass_through_loop(const Sweep *sweep, Node *loop) {
+  const Progress *progress = progress_of(sweep, loop);
+  bool *varies = SCRATCH(sweep->module, bool, loop->operand_count);
+  Node **gradients = SCRATCH(sweep->module, Node *, loop->operand_count);
+  if (!varies || !gradients) return false;
+  for (int i = 0; i < loop->operand_count; i++) varies[i] = operand_varies(sweep, loop, i);
+  if (!pull_back_loop(loop, progress->of_results, progress->result_count, varies, gradients)) {
+    return false;
+  }
+  for (int i = 0; i < loop->operand_count; i++) {
+    if (gradients[i] && !accumulate(sweep, loop->operands[i], gradients[i])) return false;
+  }
+  return true;
+}
+
+static bool pass_back(const Sweep *sweep, Node *node) {
+  const Progress *progress = progress_of(sweep, node);
+  for (Use use = 0; use < USE_OTHER; use++) {
+    if (progress->share_count[use] > 0 && !merge_shares(sweep, node, use)) return false;
+  }
+  if (progress->of_results) return pass_through_loop(sweep, node);
+  if (node->op == OP_RESULT && progress->gradient && operand_varies(sweep, node, 0)) {
+    return pass_to_loop(sweep, node, progress->gradient);
+  }
+  for (int i = 0; progress->gradient && i < node->operand_count; i++) {
+    if (operand_varies(sweep, node, i) && !pass_to(sweep, node, i, progress->gradient)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+static void look_forward(const Sweep *sweep, const Node *node) {
+  for (int i = 0; i < node->operand_count; i++) {
+    if (!operand_varies(sweep, node, i)) continue;
+    progress_of(sweep, node)->varies = true;
+    Use use = use_of(node, i);
+    if (use != USE_OTHER) progress_of(sweep, node->operands[i])->uses[use]++;
+  }
+}
+
+bool pull_back(const Seed *seeds, int seed_count, Node *const *leaves, int count,
+               Node **gradients) {
+  if (seed_count == 0) return true;
+  const Function *function = seeds->value->function;
+  Sweep sweep = {function->module, seeds->value->index, NULL};
+  int last = 0;
+  for (int i = 0; i < count + seed_count; i++) {
+    int index = (i < count ? leaves[i] : seeds[i - count].value)->index;
+    sweep.first = (int)smaller(sweep.first, index);
+    last = (int)larger(last, index);
+  }
+  sweep.progress = SCRATCH(sweep.module, Progress, last + 1 - sweep.first);
+  if (!sweep.progress) return false;
+
+  for (int i = 0; i < count; i++) progress_of(&sweep, leaves[i])->varies = true;
+  for (int at = sweep.first; at <= last; at++) look_forward(&sweep, function->nodes.items[at]);
+  for (int i = 0; i < seed_count; i++) {
+    if (!accumulate(&sweep, seeds[i].value, seeds[i].gradient)) return false;
+  }
+  for (int at = last; at >= sweep.first; at--) {
+    if (!pass_back(&sweep, function->nodes.items[at])) return false;
+  }
+  for (int i = 0; i < count; i++) gradients[i] = progress_of(&sweep, leaves[i])->gradient;
+  return true;
+}
+
+bool differentiate(Node *loss, Node *const *leaves, int count, Node **gradients) {
+  Seed seed = {loss, expand(number(loss, 1), &loss->shape)};
+  if (!pull_back(&seed, 1, leaves, count, gradients)) return false;
+  for (int i = 0; i < count; i++) {
+    if (!gradients[i] && !(gradients[i] = zeros_like(loss, &leaves[i]->shape))) return false;
+  }
+  return true;
+}
