@@ -79,3 +79,11 @@ print.ag_buffer <- function(x, ...) {
   cat(sprintf("<ag_buffer> %d x %d f32 (%s)\n", nrow(x), ncol(x), where))
   invisible(x)
 }
+
+buffer_core <- function(buf) {
+  live_view(
+    buffer = function() buf,
+    gen = function() .Call(ffi_buffer_state, buf, FALSE)$generation,
+    ptr = function() .Call(ffi_buffer_state, buf, FALSE)$address
+  )
+}

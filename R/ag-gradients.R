@@ -79,14 +79,6 @@ gradients_in <- function(params, grads) {
   })
 }
 
-# Each element's name, or else its position.
-parameter_labels <- function(params, positions = seq_along(params)) {
-  labels <- names(params) %||% character(length(params))
-  is_unnamed <- !nzchar(labels)
-  labels[is_unnamed] <- positions[is_unnamed]
-  labels
-}
-
 #' Check gradients against finite differences
 #'
 #' Compares [backward()] with central differences for each input that needs a gradient. The inputs

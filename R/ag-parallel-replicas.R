@@ -4,7 +4,7 @@
 
 local_crew <- function(job) {
   numbers <- seq_len(job$replicas)
-  gpus <- if (job$replicas > 1L) ggml_vulkan_device_count() else 0L
+  gpus <- if (job$replicas > 1L) gpu_count() else 0L
   team <- new_team(job, numbers, if (gpus > 0L) (numbers - 1L) %% gpus else list(NULL))
   list(first = team$replicas[[1L]], ask = \(task, ...) get(task)(team, ...))
 }
@@ -35,7 +35,7 @@ job_for <- function(numbers, job) {
 # `session` is the modes() of the process that called dp_train().
 worker_team <- function(job, numbers, rank, session) {
   attach_package()
-  gpus <- if ("gpu" %in% c(session$device, ag_default_device())) ggml_vulkan_device_count() else 0L
+  gpus <- if ("gpu" %in% c(session$device, ag_default_device())) gpu_count() else 0L
   place <- if (gpus > 0L) (rank - 1L) %% gpus else cpu_place(session$fast)
   job$precision <- precisions[1L + session$precise]
   with_random_state(job$first_random_state, new_team(job, numbers, place))

@@ -112,7 +112,7 @@ item_loss <- function(loss_fn, forward_fn, target_fn) {
 }
 
 default_replicas <- function(cluster) {
-  if (is.null(cluster)) max(1L, ggml_vulkan_device_count()) else length(cluster)
+  if (is.null(cluster)) max(1L, gpu_count()) else length(cluster)
 }
 
 is_due <- function(iteration, periods) iteration == 1L || any(iteration %% periods == 0)

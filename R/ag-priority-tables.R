@@ -132,3 +132,10 @@ draw_from_tables <- function(sampler, batch, beta) {
     list(idx = as.integer(draws$idx), weights = as.double(draws$weights))
   }
 }
+
+# The methods of a sampler that release 0.9.0 saved know only the tree on the host.
+renew_released_sampler <- function(sampler) {
+  if (!"object_methods" %in% names_in_code(peek(sampler, "add"))) {
+    with_methods(sampler, "sampler", sampler_methods[names(sampler_methods) != "alpha"])
+  }
+}

@@ -22,8 +22,6 @@ ag_quantize <- function(x, type = c("q8_0", "q4_0")) {
   quantized_tensor(bytes, type, ncol(x), nrow(x))
 }
 
-multiplies_quantized <- function(type) type %in% c(GGML_TYPE_Q8_0, GGML_TYPE_Q4_0)
-
 # `bytes` has `ne1` rows of `ne0` values. The tensor is `[ne1, ne0]`, as a layer's weight is.
 quantized_tensor <- function(bytes, type, ne0, ne1) {
   check(is_count(ne1), ne1, "positive and whole")

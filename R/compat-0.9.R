@@ -24,13 +24,6 @@ sample_released_memory <- function(memory, arguments) {
   sample_slots(memory, arguments[[1L]], arguments[[2L]])
 }
 
-# Such a sampler's methods know only the tree on the host.
-renew_released_sampler <- function(sampler) {
-  if (!"object_methods" %in% names_in_code(peek(sampler, "add"))) {
-    with_methods(sampler, "sampler", sampler_methods[names(sampler_methods) != "alpha"])
-  }
-}
-
 # A model holds the `forward` of its recurrent layers, which went through time in R.
 split_rows <- function(x, count) {
   rows <- nrow(x) / count

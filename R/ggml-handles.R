@@ -75,3 +75,6 @@ is_offset <- function(x) is_number(x) && x >= 0 && x <= 2^48 && x == trunc(x)
 as_offsets <- function(...) check_each(is_offset, "a non-negative whole number", ...)
 
 as_codes <- function(codes, what, ...) check_each(\(x) is_number(x) && x %in% codes, what, ...)
+
+# A model's weight, which the functions that read a tensor also take.
+is_weight_handle <- function(x) inherits(x, "ggml_weight")

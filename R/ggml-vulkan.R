@@ -21,7 +21,7 @@ ggml_vulkan_available <- function() .Call(ffi_vulkan_is_built)
 
 #' @rdname ggml_vulkan_available
 #' @export
-ggml_vulkan_device_count <- function() length(vulkan_devices()$description)
+ggml_vulkan_device_count <- function() gpu_count()
 
 # Opens the device, or fails.
 vulkan_place <- function(device) {

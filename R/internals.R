@@ -15,12 +15,6 @@ ag_backward_graph <- function(on = TRUE) invisible(.Call(ffi_backward_mode, on)$
 
 ag_backward_path <- function() .Call(ffi_backward_mode, NA)$path
 
-# An object whose fields are computed when they are read.
-live_view <- function(...) structure(list(...), class = "ggmlR_view")
-
-#' @export
-`$.ggmlR_view` <- function(x, name) if (name %in% names(x)) x[[name]]()
-
 .ag_defer <- live_view(labels = function() .Call(ffi_queue)$labels)
 
 .ag_device_state <- live_view(backend = function() {
@@ -31,14 +25,6 @@ live_view <- function(...) structure(list(...), class = "ggmlR_view")
   count <- .Call(ffi_queue)$orphans
   list2env(stats::setNames(as.list(seq_len(count)), seq_len(count)))
 })
-
-buffer_core <- function(buf) {
-  live_view(
-    buffer = function() buf,
-    gen = function() .Call(ffi_buffer_state, buf, FALSE)$generation,
-    ptr = function() .Call(ffi_buffer_state, buf, FALSE)$address
-  )
-}
 
 .ag_buffer_collect <- function(core) invisible(.Call(ffi_buffer_free, core$buffer, FALSE))
 # nolint end

@@ -1,8 +1,6 @@
 # A shape describes one sample: F, c(T, F) or c(H, W, C). Between layers a batch is a tensor
 # [prod(shape), batch], whose columns are in storage order.
 
-last_of <- function(x) x[[length(x)]]
-
 # A shape's axes from fastest to slowest: F; F, T; or W, H, C.
 storage_axes <- function(shape) switch(length(shape), 1L, c(2L, 1L), c(2L, 1L, 3L))
 

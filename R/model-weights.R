@@ -35,8 +35,6 @@ weight_handle <- function(tensor, layout, is_provisional = FALSE) {
   structure(list2env(fields, parent = emptyenv()), class = "ggml_weight")
 }
 
-is_weight_handle <- function(x) inherits(x, "ggml_weight")
-
 stop_released <- function() stop_engine("the snapshot has been released", "freed")
 
 tensor_behind <- function(handle) handle$tensor %||% stop_released()

@@ -71,7 +71,3 @@
 
 .onUnload <- function(libpath) detach_frameworks()
 
-`%||%` <- function(x, fallback) if (is.null(x)) fallback else x
-
-# The engine calls this as its tensors pile up: R cannot see how large they are.
-collect_garbage <- function(fully, unused) gc(verbose = FALSE, full = fully)

@@ -2,7 +2,7 @@
 # Set first: SOURCE (this folder), BUILD (where generated/ goes) and GLSLC (empty for no Vulkan).
 
 CORE_SOURCES := $(wildcard $(addprefix $(SOURCE)/,base/*.c ir/*.c cpu/*.c cpu/isa/*.c formats/*.c))
-CORE_SOURCES += $(wildcard $(addprefix $(SOURCE)/,transform/*.c compile/*.c nn/*.c runtime/*.c))
+CORE_SOURCES += $(wildcard $(addprefix $(SOURCE)/,transform/*.c compile/*.c nn/*.c runtime/*.c *.c))
 HEADERS := $(wildcard $(addprefix $(SOURCE)/,*.h */*.h */*/*.h ir/table.def))
 SHADERS := $(SOURCE)/vulkan/shaders
 

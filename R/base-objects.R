@@ -34,3 +34,9 @@ object_with_methods <- function(class, fields, kind, methods, active = character
 
 # The names of an environment's fields, without those that are computed.
 plain_fields <- function(self) Filter(\(name) !bindingIsActive(name, self), ls(self))
+
+# An object whose fields are computed when they are read.
+live_view <- function(...) structure(list(...), class = "ggmlR_view")
+
+#' @export
+`$.ggmlR_view` <- function(x, name) if (name %in% names(x)) x[[name]]()

@@ -115,3 +115,5 @@ GGML_TYPE_F64 <- 28L
 #' @format NULL
 #' @export
 GGML_TYPE_BF16 <- 30L
+
+multiplies_quantized <- function(type) type %in% c(GGML_TYPE_Q8_0, GGML_TYPE_Q4_0)

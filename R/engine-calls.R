@@ -8,7 +8,7 @@ with_place <- function(place, expr) {
 
 # A model that was compiled for a GPU may have travelled to a process that has none.
 place_at_hand <- function(place) {
-  if (ggml_vulkan_device_count() > 0L) {
+  if (gpu_count() > 0L) {
     return(place)
   }
   stand_in$place <- stand_in$place %||% gpu_place() # which warns, so only once

@@ -97,6 +97,8 @@ cpu_settings <- function(instruction_set = NULL, threads = NULL) {
 
 vulkan_devices <- function() .Call(ffi_vulkan_devices)
 
+gpu_count <- function() length(vulkan_devices()$description)
+
 has_hardware_gpu <- function() isFALSE(vulkan_devices()$is_software[1L])
 
 fast_option <- function() isTRUE(getOption("ggmlR.fast"))

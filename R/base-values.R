@@ -1,0 +1,16 @@
+# Small things that R itself lacks.
+
+`%||%` <- function(x, fallback) if (is.null(x)) fallback else x
+
+last_of <- function(x) x[[length(x)]]
+
+# Each element's name, or else its position.
+parameter_labels <- function(params, positions = seq_along(params)) {
+  labels <- names(params) %||% character(length(params))
+  is_unnamed <- !nzchar(labels)
+  labels[is_unnamed] <- positions[is_unnamed]
+  labels
+}
+
+# The engine calls this as its tensors pile up: R cannot see how large they are.
+collect_garbage <- function(fully, unused) gc(verbose = FALSE, full = fully)
