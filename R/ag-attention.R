@@ -107,8 +107,6 @@ checked_mask <- function(mask, sizes) {
 }
 
 # Logical data, or a tensor that holds some or is the result of a comparison.
-is_logical <- function(x) .Call(ffi_is_logical, x)
-
 range_and_flags <- function(values) {
   list(range = range(values), are_flags = isTRUE(all(values == 0 | values == 1)))
 }

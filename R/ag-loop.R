@@ -53,6 +53,7 @@ ag_scan <- function(f, init, xs = NULL, n = NULL, reverse = FALSE) {
   reads_x <- any(c(arguments[2L], "...") %in% names_in_code(f))
   y <- NULL
   step <- function(carries, sequences, turn) {
+    if (!is.null(turn) && n <= 2^24) turn <- as_reals(turn)
     value <- without_draws(who = "f", problem = "so every turn would get the same ones", {
       withCallingHandlers(error = explain_failure, {
         f(in_form_of(carries, init), if (is.null(xs)) turn else in_form_of(sequences, xs))
@@ -62,16 +63,16 @@ ag_scan <- function(f, init, xs = NULL, n = NULL, reverse = FALSE) {
     y <<- value[["y"]]
     list(next_carries(value[["carry"]], init, carries), tensors_in(y, "y"))
   }
-  results <- looped(step, carries, sequences, n,
+  results <- looped(step, lapply(carries, as_reals), sequences, n,
     reverse = reverse, wants_turn = is.null(xs) && reads_x, watched = f, name = "ag_scan"
   )
   list(carry = in_form_of(results$carries, init), y = in_form_of(results$kept, y))
 }
 
 count_turns <- function(sequences, n) {
-  is_whole <- is_positive(n) && n == trunc(n) && n <= 2^48
+  is_whole <- is_positive(n) && n == trunc(n) && n < 2^31
   if (!is.null(n) || length(sequences) == 0L) {
-    check(is_whole, n, paste0("a positive whole number", if (is.null(n)) ", since there are no xs"))
+    check(is_whole, n, paste0("a positive whole number below 2^31", if (is.null(n)) ", since there are no xs"))
   }
   columns <- vapply(sequences, ncol, 0)
   turns <- as.double(n %||% columns[[1L]])

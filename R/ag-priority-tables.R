@@ -32,7 +32,6 @@ least_mass <- 1e-30
 tables_of <- function(sampler) {
   state <- program_state(watch(sampler))
   if (is.null(state$tables)) {
-    check_positions(sampler$capacity)
     state$tables <- lapply(table_values(sampler), \(row) constant_tensor(row, c(1, length(row))))
     renew_released_sampler(sampler)
   }
@@ -63,15 +62,15 @@ children_of <- function(sampler, tables, level, nodes) {
 checked_slots <- function(sampler, slots) {
   rule <- sprintf("in 0..%d and whole", sampler$capacity - 1L)
   if (is_tensor(slots) && is_recording()) {
-    slots <- ag_reshape(members_side_by_side(slots), 1, -1)
+    slots <- members_side_by_side(if (type_of(slots) == "integer") as_integers(slots) else slots)
     is_bad <- engine_op("$update", "OP_IS_NO_INDEX", slots, sampler$capacity)
     stop_where(is_bad, "$update", paste("slots must be", rule))
-    return(slots)
+    return(ag_reshape(slots, 1, -1))
   }
   slots <- c(as_plain_data(slots, "slots"))
   is_bad <- !(slots >= 0 & slots < sampler$capacity & slots == trunc(slots)) %in% TRUE
   check(!any(is_bad), slots[is_bad][1L], rule, "slots")
-  ag_tensor(t(slots), dtype = "f32")
+  as_integers(t(slots))
 }
 
 new_priorities <- function(sampler, td_errors, count) {
@@ -99,7 +98,7 @@ set_in_tables <- function(sampler, slots, td_errors = NULL) {
   assign_tensor(tables[[1L]], ag_maximum(tables[[1L]], ag_max(t(priorities))))
   assign_columns(tables[[2L]], nodes, priorities)
   for (level in seq_len(length(tables) / 2L - 1L)) {
-    nodes <- floor(nodes / fan)
+    nodes <- nodes %i/% fan
     children <- children_of(sampler, tables, level, nodes)
     assign_columns(tables[[2L * level + 1L]], nodes, ag_sum(children[[1L]], dim = 2L))
     assign_columns(tables[[2L * level + 2L]], nodes, -ag_max(-children[[2L]]))
@@ -123,7 +122,7 @@ draw_from_tables <- function(sampler, batch, beta) {
     child <- ag_minimum(ag_sum(ends <= position, dim = 2L), ag_sum(ends < ends[fan, ], dim = 2L))
     mass <- gathered(masses, child, 1L)
     position <- ag_relu(position - (gathered(ends, child, 1L) - mass))
-    nodes <- nodes * fan + child
+    nodes <- nodes %i*% fan %i+% child
   }
   draws <- list(idx = t(nodes), weights = t((mass / tables[[length(tables)]])^-beta))
   if (is_recording()) {

@@ -45,9 +45,15 @@ ag_key <- function() .Call(ffi_key)
 #' @rdname ag_rand
 #' @export
 ag_permutation <- function(key, n, stream = 0L, members = 1L) {
-  check(is_count(n) && n <= 2^24, n, "a positive whole number up to 2^24")
+  check(is_count(n), n, "a positive whole number")
   check(is_count(members), members, "a positive whole number")
-  argsort_columns(random_tensor(as_key(key), "uniform", n, 1L, stream, members))
+  key <- as_key(key)
+  order <- argsort_columns(random_tensor(key, "uniform", n, 1L, stream, members))
+  if (n <= 2^24) {
+    return(order)
+  }
+  # So many of the numbers are tied that the positions would tend to rise. A second order ends that.
+  gathered(order, argsort_columns(random_tensor(key, "normal", n, 1L, stream, members)), 1L)
 }
 
 #' @rdname ag_rand

@@ -38,11 +38,10 @@ parts_as_columns <- function(memory, parts) {
   })
 }
 
-# The slots `offset` after `first`, in a ring. No sum passes its size, so each is exact in f32.
-ring_slots <- function(first, offset, size) {
-  beyond <- (first - size) + offset
-  ag_where(beyond < 0, beyond + size, beyond)
-}
+# The slots `offset` after `first`, in a ring. No sum passes its size, so none overflows.
+ring_slots <- function(first, offset, size) integer_remainder(first %i-% size %i+% offset, size)
+
+counted_up <- function(count, more, most) integer_minimum(count, most - more) %i+% more
 
 record_transitions <- function(memory, parts) {
   table <- table_of(memory)
@@ -61,7 +60,7 @@ record_transitions <- function(memory, parts) {
   record_episodes(memory, slots, parts[[4L]] + parts[[5L]] > 0)
   if (!is.null(memory$sampler)) add_slots(memory$sampler, slots)
   assign_tensor(pos, ring_slots(pos, count, capacity))
-  assign_tensor(size, ag_minimum(size + count, capacity))
+  assign_tensor(size, counted_up(size, count, capacity))
 }
 
 # `$episode_start` is too long to pass through each run. The program keeps a copy, from which R
@@ -69,7 +68,7 @@ record_transitions <- function(memory, parts) {
 record_episodes <- function(memory, slots, is_done) {
   state <- program_state(memory)
   if (is.null(state$starts)) {
-    state$starts <- constant_tensor(double(memory$capacity), c(1, memory$capacity))
+    state$starts <- integer_constant(integer(memory$capacity), c(1, memory$capacity))
     state$filled <- 0L
   }
   by_step <- \(x) ag_reshape(x, memory$n_envs, -1)
@@ -77,14 +76,15 @@ record_episodes <- function(memory, slots, is_done) {
   running <- field_tensor(memory, "cur_start", c("state", "whole", "NA"), rows = memory$n_envs)
   starts <- ag_where(running < 0, by_step(slots)[, 1L], running)
   if (steps > 1) {
-    goes_on <- !by_step(is_done)[, -steps]
-    new_starts <- cbind(starts, ag_where(goes_on, 0, by_step(slots)[, -1L]))
-    starts <- scanned(cbind(0, goes_on), new_starts, 2L)
+    goes_on <- cbind(0, !by_step(is_done)[, -steps])
+    age <- scanned(goes_on, goes_on, 2L) # in steps, since the episode's first in this call
+    first <- t(positions_along(steps, 2L) %i-% age)
+    starts <- t(gathered(t(joined(list(starts, by_step(slots)[, -1L]), 2L)), first, 1L))
   }
   assign_columns(state$starts, slots, ag_reshape(starts, 1, -1))
   assign_tensor(running, ag_where(by_step(is_done)[, steps], -1, starts[, steps]))
   filled <- field_tensor(state, "filled", c("state", "whole"))
-  assign_tensor(filled, ag_minimum(filled + ncol(slots), memory$capacity))
+  assign_tensor(filled, counted_up(filled, ncol(slots), memory$capacity))
   after_each_run(catch_up_episodes, memory)
 }
 
@@ -103,14 +103,14 @@ stop_where_empty <- function(is_empty) {
   stop_where(is_empty, "$sample", "there is nothing to draw: every slot is empty")
 }
 
-# One uniform number has 23 bits, which would favour some slots of a large memory. A second evens
-# that out.
+# A uniform number has 23 bits, too few for a large memory. So one picks a slot roughly, and a second
+# moves on from there by up to 2^20.
 record_uniform_draws <- function(memory, batch) {
-  size <- field_tensor(memory, "size", "whole") %||% memory$size
-  stop_where_empty(as_tensor(size) == 0)
+  size <- as_integers(field_tensor(memory, "size", "whole") %||% memory$size)
+  stop_where_empty(size == 0)
   draws <- random_tensor(ag_key(), "uniform", check_batch(batch), 2L)
-  below <- \(limit, column) ag_minimum(floor(draws[, column] * limit), limit - 1)
-  idx <- ring_slots(below(size, 1L), below(ag_minimum(size, 4096), 2L), size)
+  below <- \(limit, column) integer_minimum(as_integers(draws[, column] * limit), limit %i-% 1)
+  idx <- ring_slots(below(size, 1L), below(integer_minimum(size, 2^20), 2L), size)
   list(idx = idx, weights = expanded(1, batch))
 }
 
@@ -118,9 +118,9 @@ record_uniform_draws <- function(memory, batch) {
 transitions_ahead <- function(memory, idx, n, gamma) {
   check(is_count(n), n, "a positive integer")
   gamma <- as_share(gamma, "gamma", on_tensors = TRUE)
-  pos <- if (is_recording()) field_tensor(memory, "pos", "whole") else memory$pos
-  slots <- ag_reshape(as_exact_tensor(idx), 1, -1)
-  later <- ring_slots(pos, memory$capacity - 1 - slots, memory$capacity) # transitions added since
+  pos <- if (is_recording()) field_tensor(memory, "pos", "whole") else as_integers(memory$pos)
+  slots <- ag_reshape(as_integers(idx), 1, -1)
+  later <- ring_slots(pos, (memory$capacity - 1) %i-% slots, memory$capacity) # were added since
   first <- memory$gather(slots)
   ends <- c("terminated", "truncated", "next_obs")
   ahead <- function(now, sequences, turn) {
@@ -128,7 +128,7 @@ transitions_ahead <- function(memory, idx, n, gamma) {
     slots <- ag_where(goes_on, ring_slots(now$slots, memory$n_envs, memory$capacity), now$slots)
     next_ones <- memory$gather(slots)
     list(list(
-      slots = slots, later = ag_where(goes_on, now$later - memory$n_envs, now$later),
+      slots = slots, later = ag_where(goes_on, now$later %i-% memory$n_envs, now$later),
       end = memory$slice(next_ones, ends),
       reward = now$reward + ag_where(goes_on, now$discount * memory$field(next_ones, "reward"), 0),
       discount = ag_where(goes_on, now$discount * gamma, now$discount)

@@ -39,4 +39,4 @@ plain_fields <- function(self) Filter(\(name) !bindingIsActive(name, self), ls(s
 live_view <- function(...) structure(list(...), class = "ggmlR_view")
 
 #' @export
-`$.ggmlR_view` <- function(x, name) if (name %in% names(x)) x[[name]]()
+`$.ggmlR_view` <- function(x, name) if (name %in% names(x)) x[[name]]() # nolint

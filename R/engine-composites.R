@@ -29,12 +29,6 @@ check_positions <- function(count) {
   if (count > 2^24) stop_shape("positions are exact only up to 2^24, but %.0f are needed", count)
 }
 
-# Those on an axis of `length`, as a tensor that broadcasts along the others.
-positions_along <- function(length, axis) {
-  check_positions(length)
-  constant_tensor(seq_len(length) - 1, c(rep(1, axis - 1L), length))
-}
-
 # Those of the `count` first elements of each column, once it is sorted.
 leading_positions <- function(x, count, is_descending) {
   sliced(argsort_columns(if (is_descending) -x else x), 1L, 0, count)

@@ -70,4 +70,3 @@
 }
 
 .onUnload <- function(libpath) detach_frameworks()
-

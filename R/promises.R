@@ -32,7 +32,8 @@
 #' | elements of a tensor | 2^48 |
 #' | one tensor, or one plan's working memory, on the CPU | the memory of the machine or container |
 #' | one tensor, or one plan's working memory, on a GPU | 4 GB, or the driver's limit if less |
-#' | an axis that is indexed or searched for its maximum, in f32 | 2^24 |
+#' | an axis that is indexed, sorted or searched for its maximum; the turns of a loop | 2^31 - 1 |
+#' | an axis whose indices are computed in f32 | 2^24 |
 #' | a side of a tensor that is read as an R matrix | 2^31 - 1 |
 #'
 #' At most 256 threads are used. A graph's depth is limited only by memory. The caches hold at most

@@ -1,4 +1,4 @@
-# The methods of saved objects: see R/base-objects.R. An entry stays for as long as files may name it.
+# The methods of saved objects: see R/base-objects.R. An entry stays while files may name it.
 object_methods <- list(
   linear = linear_methods, sequential = sequential_methods, layer = layer_methods,
   dropout = dropout_methods, embedding = embedding_methods, batch_norm = batch_norm_methods,

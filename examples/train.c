@@ -91,8 +91,8 @@ static Recording *record_epoch(void) {
   Recording *epoch = recording_new();
   must(epoch && recording_begin(epoch, BUILDS_RECORDING));
   Shape two_rows = shape_matrix(2, SAMPLES), one_row = shape_matrix(1, SAMPLES);
-  Tensor *points = recording_add_input(epoch, &two_rows, DTYPE_F32);
-  Tensor *classes = recording_add_input(epoch, &one_row, DTYPE_F32);
+  Tensor *points = recording_add_input(epoch, &two_rows, DTYPE_F32, false);
+  Tensor *classes = recording_add_input(epoch, &one_row, DTYPE_F32, false);
   OpenLoop *loop = points && classes ? loop_open(modes.place, STEPS, false, NULL) : NULL;
   must(loop && (points = loop_sequence(loop, points)) && (classes = loop_sequence(loop, classes)));
   Tensor *loss = step(trainees, &adam, points, classes);

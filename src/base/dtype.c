@@ -4,7 +4,8 @@
 #include <string.h>
 
 const char *dtype_name(DType dtype) {
-  static const char *const names[DTYPE_COUNT] = {"f32", "f64", "f16", "bf16", "q8_0", "q4_0"};
+  static const char *const names[DTYPE_COUNT] = {"f32",  "f64",  "f16", "bf16",
+                                                 "q8_0", "q4_0", "i32"};
   return names[dtype];
 }
 
@@ -46,21 +47,29 @@ static float from_f16(uint16_t half) {
   return half & 0x8000 ? -size : size;
 }
 
-static double load(const void *data, DType dtype, int64_t i) {
+static int32_t to_i32(double value) {
+  return fabs(value) < 0x1p31 ? (int32_t)value : MISSING_INTEGER;
+}
+
+static double from_i32(int32_t value) { return value == MISSING_INTEGER ? (double)NAN : value; }
+
+double dtype_load(const void *data, DType dtype, int64_t index) {
   switch (dtype) {
-  case DTYPE_F64: return ((const double *)data)[i];
-  case DTYPE_F16: return from_f16(((const uint16_t *)data)[i]);
-  case DTYPE_BF16: return float_of((uint32_t)((const uint16_t *)data)[i] << 16);
-  default: return ((const float *)data)[i];
+  case DTYPE_I32: return from_i32(((const int32_t *)data)[index]);
+  case DTYPE_F64: return ((const double *)data)[index];
+  case DTYPE_F16: return from_f16(((const uint16_t *)data)[index]);
+  case DTYPE_BF16: return float_of((uint32_t)((const uint16_t *)data)[index] << 16);
+  default: return ((const float *)data)[index];
   }
 }
 
-static void store(void *data, DType dtype, int64_t i, double value) {
+void dtype_store(void *data, DType dtype, int64_t index, double value) {
   switch (dtype) {
-  case DTYPE_F64: ((double *)data)[i] = value; break;
-  case DTYPE_F16: ((uint16_t *)data)[i] = to_f16((float)value); break;
-  case DTYPE_BF16: ((uint16_t *)data)[i] = to_bf16((float)value); break;
-  default: ((float *)data)[i] = (float)value;
+  case DTYPE_I32: ((int32_t *)data)[index] = to_i32(value); break;
+  case DTYPE_F64: ((double *)data)[index] = value; break;
+  case DTYPE_F16: ((uint16_t *)data)[index] = to_f16((float)value); break;
+  case DTYPE_BF16: ((uint16_t *)data)[index] = to_bf16((float)value); break;
+  default: ((float *)data)[index] = (float)value;
   }
 }
 
@@ -96,5 +105,7 @@ void dtype_convert(void *target, DType target_dtype, const void *source, DType s
   } else if (target_dtype == DTYPE_F64 && source_dtype == DTYPE_F32) {
     done = widen_runs(target, source, count);
   }
-  for (; done < count; done++) store(target, target_dtype, done, load(source, source_dtype, done));
+  for (; done < count; done++) {
+    dtype_store(target, target_dtype, done, dtype_load(source, source_dtype, done));
+  }
 }

@@ -16,6 +16,7 @@ bool shape_check(const Shape *shape) {
 }
 
 bool shape_broadcast(Shape *shape, const Shape *other) {
+  if (other->rank > shape->rank) shape->rank = other->rank;
   for (int axis = 0; axis < MAX_AXES; axis++) {
     if (shape->size[axis] == 1) shape->size[axis] = other->size[axis];
     if (other->size[axis] != 1 && other->size[axis] != shape->size[axis]) return false;

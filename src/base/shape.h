@@ -1,4 +1,5 @@
-// Shapes. Axis 0 varies fastest, as in R, and unused axes have size 1.
+// Shapes. Axis 0 varies fastest, as in R. The rank is the number of axes in use, and the others
+// have size 1. So a vector and a matrix of one column have equal sizes, and mix freely in an op.
 //
 // A population is many models that are computed together. Its tensors hold one array for each
 // member, one after the other. Ops are written for one array, and transform/map.c applies them to
@@ -6,6 +7,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -14,13 +16,16 @@ enum { MAX_AXES = 6, LAST_AXIS = MAX_AXES - 1 };
 typedef struct {
   int64_t size[MAX_AXES];
   int64_t members; // 1 outside a population
+  int64_t rank;
 } Shape;
 
 static inline Shape shape_matrix(int64_t rows, int64_t columns) {
-  return (Shape){{rows, columns, 1, 1, 1, 1}, 1};
+  return (Shape){{rows, columns, 1, 1, 1, 1}, 1, 2};
 }
 
-static inline Shape shape_scalar(void) { return shape_matrix(1, 1); }
+static inline Shape shape_vector(int64_t length) { return (Shape){{length, 1, 1, 1, 1, 1}, 1, 1}; }
+
+static inline Shape shape_scalar(void) { return (Shape){{1, 1, 1, 1, 1, 1}, 1, 0}; }
 
 // The product of the sizes of axes `first` up to, but not including, `end`.
 static inline int64_t shape_span(const Shape *shape, int first, int end) {
@@ -45,11 +50,21 @@ static inline Shape shape_with_members(Shape shape, int64_t members) {
 
 static inline Shape shape_resized(Shape shape, int64_t axis, int64_t size) {
   shape.size[axis] = size;
+  if (size != 1 && axis >= shape.rank) shape.rank = axis + 1;
   return shape;
 }
 
+// Raises the rank until it covers every axis whose size is not 1.
+static inline Shape shape_settled(Shape shape) {
+  int64_t rank = MAX_AXES;
+  while (rank > shape.rank && shape.size[rank - 1] == 1) rank--;
+  shape.rank = rank;
+  return shape;
+}
+
+// In sizes and members; the ranks may differ.
 static inline bool shape_equal(const Shape *a, const Shape *b) {
-  return memcmp(a, b, sizeof *a) == 0;
+  return memcmp(a, b, offsetof(Shape, rank)) == 0;
 }
 
 // Fails unless every size is non-negative and no product of them passes 2^48.

@@ -22,8 +22,9 @@ typedef enum {
 typedef struct Tensor {
   Shape shape;
   Storage storage;
-  DType dtype; // of the storage
-  DType label; // the precision that the user asked for; only a GPU stores it
+  DType dtype;  // of the storage
+  DType label;  // i32, or the precision that the user asked for, which only a GPU stores
+  bool is_bool; // its elements are truth values: reals that are 0 or 1
   TensorRole role;
   TensorState state;
   uint64_t serial;     // identifies the tensor to tapes and traces
@@ -45,6 +46,7 @@ typedef struct Tensor {
 
 // The dtype of the storage of a tensor labelled `label` at `place`.
 static inline DType stored_dtype(Place place, DType label) {
+  if (label == DTYPE_I32) return integers_beside(place.dtype);
   return place.device->is_host && !dtype_is_quantized(label) ? place.dtype : label;
 }
 
@@ -56,7 +58,7 @@ static inline size_t tensor_bytes(const Tensor *tensor) {
 static inline bool tensor_is_at(const Tensor *tensor, Place place) {
   return tensor->storage.device == place.device &&
          (!place.device->is_host || tensor->dtype == place.dtype ||
-          dtype_is_quantized(tensor->dtype));
+          tensor->dtype == integers_beside(place.dtype) || dtype_is_quantized(tensor->dtype));
 }
 
 // The place where ops on `tensor` alone would run without a conversion.

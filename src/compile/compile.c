@@ -75,7 +75,7 @@ Plan *plan_compile(const Trace *trace) {
   if (!plan) return NULL;
   plan->place = trace->place;
   plan->scalar_count = trace->scalars.count;
-  Module module = {.dtype = trace->place.dtype};
+  Module module = {.reals = trace->place.dtype, .integers = integers_beside(trace->place.dtype)};
   Compilation compilation = {&module,
                              lower_trace(&module, trace, false),
                              .is_unfused = trace->is_unfused,
@@ -100,7 +100,10 @@ size_t plan_scalar_bytes(const Plan *plan) {
 
 void plan_fill_scalars(const Plan *plan, const double *scalars, void *target) {
   DType dtype = plan->place.dtype;
-  char *constants = (char *)target + (size_t)plan->scalar_count * dtype_bytes(dtype);
+  size_t bytes = dtype_bytes(dtype);
   dtype_convert(target, dtype, scalars, DTYPE_F64, plan->scalar_count);
-  dtype_convert(constants, dtype, plan->constants, DTYPE_F64, plan->constant_count);
+  if (plan->constant_count > 0) {
+    memcpy((char *)target + (size_t)plan->scalar_count * bytes, plan->constants,
+           (size_t)plan->constant_count * bytes);
+  }
 }

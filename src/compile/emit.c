@@ -1,6 +1,7 @@
 // Describes each step as a kernel, in terms that need no nodes.
 #include "base/failure.h"
 #include "compile/passes.h"
+#include "ir/types.h"
 
 static Access access_of(const Compilation *compilation, const Node *node) {
   Home home = compilation->homes[owner_of(compilation, node)->index];
@@ -147,14 +148,21 @@ static AxisWork axis_work_of(const Node *node) {
   return work;
 }
 
-// Positions are stored as numbers, also inside a composite such as a maximum.
+// Fails if an index of this kernel might have been rounded on its way there.
 static bool check_positions(const Kernel *kernel) {
-  int64_t count = kernel->op == OP_ARGMAX || kernel->op == OP_ARGSORT ? kernel->axis.length
-                  : kernel->op == OP_WINDOW_ARGMAX                    ? area_of(kernel->window.size)
-                                                                      : 0;
-  return kernel->outputs->dtype == DTYPE_F64 || count <= 1 << 24 ||
-         FAIL(FAILURE_SHAPE, "%.0f positions do not fit in f32, which is exact up to 2^24",
-              (double)count);
+  const AxisWork *axis = &kernel->axis;
+  bool gives = result_type(kernel->op) == TYPE_POSITION;
+  if (kernel->kind != KIND_AXIS || (!gives && operand_type(kernel->op, 1) != TYPE_ANY)) return true;
+  DType dtype = gives ? kernel->outputs->dtype : kernel->inputs[1].dtype;
+  int64_t count = gives || kernel->op == OP_GATHER ? axis->length : axis->result_length;
+  if (dtype == DTYPE_F32 && count > LAST_EXACT_IN_F32) {
+    return FAIL(
+        FAILURE_SHAPE,
+        "indices up to %.0f do not fit in f32, which is exact up to 2^24; give them as R integers",
+        (double)count - 1);
+  }
+  return dtype != DTYPE_I32 || count <= INT32_MAX ||
+         FAIL(FAILURE_SHAPE, "indices up to %.0f do not fit in 32 bits", (double)count - 1);
 }
 
 static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kernel) {
@@ -199,9 +207,9 @@ static bool emit_loop(Compilation *compilation, const Step *step, const Plan *bo
                  0,
                  region_zeroed(compilation->lasting, FIRST_TENSOR_SLOT + most, sizeof(Storage))};
   if (!loop->slots || !loop->storages) return false;
-  for (int i = 0; i < body->constant_count; i++) {
-    plan->constants[plan->constant_count++] = body->constants[i];
-  }
+  memcpy(plan->constants + (size_t)plan->constant_count * bytes, body->constants,
+         (size_t)body->constant_count * bytes);
+  plan->constant_count += body->constant_count;
   for (int i = 0; i < step->input_count + step->output_count; i++) {
     bool is_input = i < step->input_count;
     if (!is_input && changed_operand(step->outputs[i - step->input_count]) != NONE) continue;
@@ -222,7 +230,7 @@ static bool make_room_for_constants(Compilation *compilation, Plan *const *bodie
     count += bodies[i] ? bodies[i]->constant_count : 0;
   }
   if (count == plan->constant_count) return true;
-  double *constants = region_zeroed(compilation->lasting, (size_t)count, sizeof(double));
+  char *constants = region_zeroed(compilation->lasting, (size_t)count, sizeof(double));
   if (constants) {
     plan->constants =
         memcpy(constants, plan->constants, (size_t)plan->constant_count * sizeof(double));

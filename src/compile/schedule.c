@@ -109,7 +109,7 @@ static bool place_sources(Compilation *compilation) {
   for (int i = 0; i < function->nodes.count; i++) {
     const Node *node = function->nodes.items[i];
     Home *home = &compilation->homes[i];
-    size_t bytes = dtype_bytes(function->module->dtype);
+    size_t bytes = dtype_bytes(function->module->reals);
     if (node->op == OP_INPUT) {
       home->slot = node->position;
     } else if (node->op == OP_SCALAR) {
@@ -117,7 +117,7 @@ static bool place_sources(Compilation *compilation) {
     } else if (node->op == OP_CONSTANT) {
       *home =
           (Home){SLOT_SCALARS, (size_t)(plan->scalar_count + plan->constant_count) * bytes, NULL};
-      plan->constants[plan->constant_count++] = node->number;
+      dtype_store(plan->constants, node->dtype, plan->constant_count++, node->number);
     }
   }
   return true;

@@ -29,15 +29,15 @@ static bool *find_live(Compilation *compilation) {
 }
 
 static uint64_t hash_of(const Node *node) {
-  uint64_t hash = hash_bytes((uint64_t)node->position << 8 | node->op, &node->attributes,
-                             sizeof node->attributes);
+  uint64_t hash = hash_bytes((uint64_t)node->position << 16 | node->dtype << 8 | node->op,
+                             &node->attributes, sizeof node->attributes);
   hash = hash_bytes(hash, &node->number, sizeof node->number);
   return hash_bytes(hash, node->operands, (size_t)node->operand_count * sizeof(Node *));
 }
 
 static bool same_value(const Node *a, const Node *b) {
-  bool same = a->op == b->op && a->position == b->position && a->number == b->number &&
-              a->operand_count == b->operand_count &&
+  bool same = a->op == b->op && a->dtype == b->dtype && a->position == b->position &&
+              a->number == b->number && a->operand_count == b->operand_count &&
               attributes_equal(&a->attributes, &b->attributes);
   for (int i = 0; same && i < a->operand_count; i++) same = a->operands[i] == b->operands[i];
   return same;

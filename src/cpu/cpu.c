@@ -129,8 +129,7 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
 
 static bool is_any_set(const Storage *storage, const Access *access) {
   for (int64_t i = 0; i < access->count; i++) {
-    if (access->dtype == DTYPE_F32 ? ((const float *)storage->host)[i] != 0
-                                   : ((const double *)storage->host)[i] != 0) {
+    if (dtype_load(storage->host, access->dtype, i) != 0) {
       return true;
     }
   }
@@ -146,8 +145,7 @@ static bool is_next_turn_needed(const Kernel *kernel, const Storage *tensors) {
   if (loop->failure == NONE) return true;
   const Access *failure = &kernel->inputs[loop->failure];
   if (is_interrupt_pending && is_interrupt_pending()) {
-    dtype_convert(tensors[loop->failure].host, failure->dtype, &(double){INTERRUPTED}, DTYPE_F64,
-                  1);
+    dtype_store(tensors[loop->failure].host, failure->dtype, 0, INTERRUPTED);
   }
   return !is_any_set(&tensors[loop->failure], failure);
 }

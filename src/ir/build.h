@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/failure.h"
-#include "ir/function.h"
+#include "ir/types.h"
 
 static inline Node *build(Op op, Node **operands, int count, Attributes attributes) {
   return operands[0] ? function_add(operands[0]->function, op, operands, count, &attributes) : NULL;
@@ -52,10 +52,6 @@ static inline Node *reshape(Node *x, const Shape *shape) {
 
 static inline Node *expand(Node *x, const Shape *shape) {
   return build(OP_EXPAND, &x, 1, attributes_of_shape(shape));
-}
-
-static inline Node *cast(Node *x, DType dtype) {
-  return x && x->dtype == dtype ? x : build(OP_CAST, &x, 1, (Attributes){{dtype}});
 }
 
 // `x` for each of so many members, unless it has them already.

@@ -3,6 +3,10 @@
 #include "ir/rules.h"
 
 EXPANSION(expand_is_no_index) {
+  if (x[0]->dtype == DTYPE_I32) {
+    return is_zero(multiply(binary(OP_INTEGER_GREATER, x[0], number(x[0], -1)),
+                            binary(OP_INTEGER_GREATER, x[1], x[0])));
+  }
   Node *nearest = ternary(OP_CLAMP, unary(OP_FLOOR, x[0]), number(x[0], 0), shift(x[1], -1));
   return is_zero(binary(OP_EQUAL, nearest, x[0]));
 }

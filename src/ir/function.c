@@ -1,6 +1,7 @@
 #include "ir/function.h"
 
 #include "ir/plan.h"
+#include "ir/types.h"
 
 void module_free(Module *module) {
   for (int i = 0; i < module->functions.count; i++) {
@@ -32,19 +33,23 @@ Node *function_add(Function *function, Op op, Node **operands, int count,
   Shape shape;
   if (!shapes || !op_shape(op, &(Signature){shapes, count, attributes}, &shape)) return NULL;
   if (has_quantized_form(op, operands, attributes)) return quantized_form(op, operands);
+  if (op == OP_TO_INTEGER && operands[0]->dtype == DTYPE_I32) op = OP_COPY;
   if (op_table[op].expand) return op_table[op].expand(operands, count, attributes);
 
   Node *node = region_zeroed(&module->region, 1, sizeof *node + (size_t)count * sizeof(Node *));
-  if (!node || !ARRAY_APPEND(function->nodes, node)) return NULL;
+  if (!node) return NULL;
   *node = (Node){.function = function,
-                 .index = function->nodes.count - 1,
                  .op = op,
-                 .dtype = op == OP_CAST ? (DType)attributes->at[0] : module->dtype,
                  .shape = shape,
                  .attributes = *attributes,
                  .operands = (Node **)(node + 1),
                  .operand_count = count};
   for (int i = 0; i < count; i++) node->operands[i] = operands[i];
+  if (!convert_operands(module, op, node->operands, count, attributes, &node->dtype) ||
+      !ARRAY_APPEND(function->nodes, node)) {
+    return NULL;
+  }
+  node->index = function->nodes.count - 1;
   module->has_members |= shape.members != 1;
   return node;
 }
@@ -105,10 +110,13 @@ Node *loop_result(Node *loop, int position) {
   if (!loop || position == NONE) return NULL;
   const Function *body = loop_body(loop);
   int output = position - body->parameters.count;
-  Shape shape = output < 0 ? body->parameters.items[position].node->shape
-                           : shape_of_turns(&body->outputs.items[output].node->shape,
-                                            loop->attributes.loop.turns);
+  const Node *each =
+      output < 0 ? body->parameters.items[position].node : body->outputs.items[output].node;
+  Shape shape =
+      output < 0 ? each->shape : shape_of_turns(&each->shape, loop->attributes.loop.turns);
   Node *result = function_add(loop->function, OP_RESULT, &loop, 1, &(Attributes){.shape = shape});
-  if (result) result->position = position;
+  if (!result) return NULL;
+  result->position = position;
+  result->dtype = each->dtype;
   return result;
 }

@@ -20,7 +20,7 @@ typedef struct Function Function;
 typedef struct {
   Region region;
   ARRAY(Function *) functions;
-  DType dtype; // of the arithmetic
+  DType reals, integers; // the dtypes of the arithmetic
   bool has_members;
 } Module;
 

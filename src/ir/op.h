@@ -57,7 +57,7 @@ typedef struct {
 
 // An op's whole-number settings. They are part of a plan's structure; scalars are operands.
 typedef union {
-  int64_t at[sizeof(Window) / sizeof(int64_t)];
+  int64_t at[sizeof(Shape) / sizeof(int64_t)];
   Window window;
   LoopAttributes loop;
   Shape shape;

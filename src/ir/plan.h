@@ -111,7 +111,7 @@ typedef struct Plan {
   Kernel *kernels; // ordered by level
   int kernel_count;
   size_t arena_bytes;
-  double *constants;
+  char *constants; // as SLOT_SCALARS holds them
   int scalar_count, constant_count;
   bool overwrites;    // one of its inputs
   int kernels_in_all; // with those of its loops' bodies

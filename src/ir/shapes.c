@@ -1,5 +1,6 @@
 // Shape rules. Their messages reach the user behind the name of the function that was called.
 #include "base/failure.h"
+#include "base/memory.h"
 #include "ir/rules.h"
 
 static bool mismatch(const char *problem, const Shape *a, const Shape *b) {
@@ -62,7 +63,7 @@ bool shape_of_broadcast(const Signature *signature, Shape *result) {
   for (int i = 1; i < signature->count; i++) {
     Shape so_far = *result;
     const Shape *next = signature->operands[i];
-    if (shape_equal(result, next)) continue;
+    if (shape_equal(result, next) && result->rank >= next->rank) continue;
     if (!shape_broadcast(result, next)) {
       return mismatch("the shapes do not broadcast", &so_far, next);
     }
@@ -92,7 +93,7 @@ bool shape_of_expand(const Signature *signature, Shape *result) {
 
 bool shape_of_permute(const Signature *signature, Shape *result) {
   unsigned taken = 0;
-  *result = shape_scalar();
+  *result = shape_matrix(1, 1);
   for (int axis = 0; axis < MAX_AXES; axis++) {
     int64_t source = signature->attributes->at[axis];
     if (source < 0 || source >= MAX_AXES || (taken >> source) & 1) {
@@ -130,6 +131,7 @@ bool shape_of_matmul(const Signature *signature, Shape *result) {
   if (a->size[1] != b->size[0]) return mismatch("the inner sizes differ", a, b);
   Shape other = shape_resized(*b, 0, 1);
   *result = shape_resized(*a, 1, 1);
+  result->rank = larger(result->rank, 2);
   if (!shape_broadcast(result, &other)) return mismatch("the batch sizes do not broadcast", a, b);
   int batch_axes = 0;
   for (int axis = 2; axis < MAX_AXES; axis++) batch_axes += result->size[axis] != 1;

@@ -39,8 +39,12 @@ bool op_shape(Op op, const Signature *signature, Shape *result) {
     }
     population = shape;
   }
-  if (!population) return op_table[op].shape(signature, result);
-  if (!shape_of_each(op, signature, result)) return false;
+  if (!(population ? shape_of_each(op, signature, result)
+                   : op_table[op].shape(signature, result))) {
+    return false;
+  }
+  *result = shape_settled(*result);
+  if (!population) return true;
   result->members = population->members;
   return shape_check(result);
 }

@@ -56,7 +56,7 @@ int trace_call(Trace *trace, int op, const int *arguments, int count, Attributes
     attributes.loop.body.recorded->references++;
   }
   trace->entries.items[trace->entries.count] =
-      (Entry){op, trace->arguments.count, count, NONE, NONE, (int)trace->place.dtype, attributes};
+      (Entry){op, trace->arguments.count, count, NONE, NONE, NONE, attributes};
   for (int i = 0; i < count; i++) trace->arguments.items[trace->arguments.count++] = arguments[i];
   return trace->entries.count++;
 }

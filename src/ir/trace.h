@@ -20,7 +20,7 @@ typedef struct {
   int first_argument, argument_count;
   int known; // an earlier entry that holds this one's value, which is then not computed again
   int slot;  // where an input or a kept result is; for OP_SCALAR, its place among the scalars
-  int dtype; // as stored
+  int dtype; // of its tensor, as stored; NONE if it has none
   Attributes attributes; // a source's shape; the bits of OP_CONSTANT's value
 } Entry;
 

@@ -17,7 +17,7 @@ bool is_plain_numeric(SEXP x) {
 Shape shape_of_numeric(SEXP x) {
   SEXP sizes = Rf_getAttrib(x, R_DimSymbol);
   int rank = Rf_length(sizes);
-  if (rank < 2) return shape_matrix(XLENGTH(x), 1);
+  if (rank < 2) return shape_vector(XLENGTH(x));
   const int *size = INTEGER(sizes);
   return shape_with_members(shape_matrix(size[0], size[1]), rank == 3 ? size[2] : 1);
 }
@@ -29,6 +29,10 @@ void copy_numeric(void *target, DType dtype, SEXP x) {
     return;
   }
   const int *whole = TYPEOF(x) == INTSXP ? INTEGER_RO(x) : LOGICAL_RO(x);
+  if (dtype == DTYPE_I32) { // R's NA is MISSING_INTEGER
+    dtype_convert(target, dtype, whole, dtype, count);
+    return;
+  }
   double piece[256];
   for (R_xlen_t done = 0; done < count; done += LENGTH_OF(piece)) {
     int64_t length = smaller(LENGTH_OF(piece), count - done);

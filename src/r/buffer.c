@@ -121,7 +121,6 @@ static SEXP as_columns(SEXP idx, const Tensor *buffer) {
   }
   PROTECT(handle);
   if (is_building()) check_indices(tensor_in(is_tensor(idx) ? idx : handle), "idx", capacity, true);
-  check_indices_fit(modes.place, capacity);
   UNPROTECT(1);
   return handle;
 }

@@ -13,9 +13,11 @@ static SEXP add_inputs(SEXP inputs) {
   Rf_setAttrib(tensors, R_NamesSymbol, wiring->input_names);
   for (R_xlen_t i = 0; i < XLENGTH(inputs); i++) {
     Shape shape = shape_of_numeric(VECTOR_ELT(inputs, i));
-    Tensor *input = recording_add_input(wiring->recording, &shape, as_label(R_NilValue));
+    Tensor *input = recording_add_input(wiring->recording, &shape, as_label(R_NilValue),
+                                        TYPEOF(VECTOR_ELT(inputs, i)) == INTSXP && !is_listing());
     must(input);
-    input->traits = traits_of_form(VECTOR_ELT(inputs, i)) | TRAIT_ARGUMENT;
+    input->is_bool = TYPEOF(VECTOR_ELT(inputs, i)) == LGLSXP;
+    input->traits = TRAIT_ARGUMENT;
     wiring->input_count++;
     wiring->input_elements += shape_count(&shape);
     SET_VECTOR_ELT(tensors, i, handle_sharing(input));

@@ -23,8 +23,8 @@ static bool inputs_fit(const Wiring *wired, SEXP inputs) {
     if (!has_name(names, wired->input_names, i) || !is_plain_numeric(input)) return false;
     Shape shape = shape_of_numeric(input);
     const Tensor *expected = recording_input(wired->recording, i);
-    bool was_logical = expected->traits & TRAIT_LOGICAL;
-    if (!shape_equal(&shape, &expected->shape) || was_logical != (TYPEOF(input) == LGLSXP)) {
+    if (!shape_equal(&shape, &expected->shape) || expected->is_bool != (TYPEOF(input) == LGLSXP) ||
+        (expected->dtype == DTYPE_I32 && TYPEOF(input) != INTSXP)) {
       return false;
     }
   }
@@ -173,7 +173,7 @@ SEXP ffi_call_recording(SEXP recordings, SEXP inputs, SEXP optimizer) {
 // Does as many of `runs` as take a moment, so that an interrupt is not kept waiting, and gives how
 // many that were: 0 if it has results, which only a call can give.
 SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
-  const double MOMENT = 0.1; // seconds: too short for 2^24 steps, which is as far as f32 counts
+  const double MOMENT = 0.1; // seconds
   R_CheckUserInterrupt();
   caller = "ag_capture_repeat";
   Wiring *wired = find_recording(recordings, inputs);

@@ -104,8 +104,7 @@ static bool find_in(const Tensor *indices, int64_t limit, double *value) {
   int worst = 0;
   const void *data = indices->storage.host;
   for (int64_t i = 0, count = shape_count(&indices->shape); i < count; i++) {
-    double index =
-        indices->dtype == DTYPE_F64 ? ((const double *)data)[i] : ((const float *)data)[i];
+    double index = dtype_load(data, indices->dtype, i);
     if (index >= 0 && index < (double)limit && index == (double)(int64_t)index) continue;
     int badness = isnan(index) ? 3 : index != floor(index) ? 2 : 1;
     if (badness <= worst) continue;

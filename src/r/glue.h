@@ -159,20 +159,17 @@ SEXP matrix_of(const Tensor *tensor);
 // ---- traits.c ----
 
 enum {
-  TRAIT_LOGICAL = 1,   // it is logical data, or the result of a comparison
-  TRAIT_VECTOR = 2,    // it is a column only because its data had no dimensions
-  TRAIT_ROUNDED = 4,   // whole numbers in it may have turned into their neighbours
-  TRAIT_KEY = 8,       // random numbers were drawn with it
-  TRAIT_ARGUMENT = 32, // it comes from a recording's argument, element by element
-  TRAIT_CONSTANT = 64, // it is R data that a builder was given, and nothing writes to it
-  TRAIT_CLIPPED = 16   // its gradient was clipped in backward()'s result, but not in `$grad`
+  TRAIT_ROUNDED = 1,  // whole numbers in it may have turned into their neighbours
+  TRAIT_KEY = 2,      // random numbers were drawn with it
+  TRAIT_ARGUMENT = 4, // it comes from a recording's argument, element by element
+  TRAIT_CONSTANT = 8, // it is R data that a builder was given, and nothing writes to it
+  TRAIT_CLIPPED = 16  // its gradient was clipped in backward()'s result, but not in `$grad`
 };
 
 // The current dtype, unless that would change whole numbers, which may be indices; then f32.
 DType label_for_data(SEXP data, Place place);
 
-// Those that follow from the type and dimensions of plain data; all, for the tensor that holds it.
-unsigned traits_of_form(SEXP data);
+// Those of the tensor that holds plain data.
 unsigned traits_of_data(SEXP data, const Tensor *tensor);
 
 // For a call that has been checked, before it runs.
@@ -214,7 +211,7 @@ SEXP run_call(Call *call);
 // The same for an op on one tensor.
 SEXP run_on(SEXP handle, Op op, Attributes attributes);
 
-// In f32 whatever the tensor's label, as indices and keys must be.
+// Never in half precision, as indices and keys must not be.
 SEXP reshaped_exactly(SEXP handle, Shape shape);
 
 // Writes a tensor or data of the same shape, or of that of one member, without leaving the device.
@@ -224,11 +221,6 @@ void assign_to(Tensor *target, SEXP value);
 
 // The handle of a tensor with the elements of `x` along `axis`.
 SEXP as_indices(SEXP x, const char *argument, int axis);
-
-void check_indices_fit(Place place, int64_t limit);
-
-// Runs a call whose indices lie below `limit`.
-SEXP run_with_indices(Call *call, int64_t limit);
 
 SEXP take_columns(Tensor *table, SEXP indices);
 
@@ -336,10 +328,10 @@ SEXP own_field(SEXP object, SEXP symbol, SEXP first);
 
 // How a program uses a field. Its numbers must be finite and not negative.
 typedef enum {
-  FIELD_IS_CHANGED = 1, // by the program, for the rest of its run
-  FIELD_IS_STATE = 2,   // the same, and it is written back as integers
-  FIELD_IS_TALLY = 4,   // the tensor starts at 0, and is added to the field afterwards
-  FIELD_IS_WHOLE = 8,
+  FIELD_IS_CHANGED = 1,     // by the program, for the rest of its run
+  FIELD_IS_STATE = 2,       // the same, and it is written back
+  FIELD_IS_TALLY = 4,       // the tensor starts at 0, and is added to the field afterwards
+  FIELD_IS_WHOLE = 8,       // the tensor has integers, as a tally does
   FIELD_MAY_BE_NA = 16,     // which is -1 in the tensor
   FIELD_IS_COMPLEMENT = 32, // the tensor has 1 less the field
   FIELD_IS_POSITIVE = 64,   // the tensor

@@ -123,6 +123,8 @@ Tensor *handle_to_parameter(SEXP handle) {
   if (tensor->role == ROLE_VALUE) tensor->placed_at = modes.switches;
   tensor->role = ROLE_PARAMETER;
   tensor->index_limit = 0;
+  tensor->is_bool = false;
+  tensor->shape.rank = larger(tensor->shape.rank, 2);
   tensor->traits &= TRAIT_CLIPPED; // the others are about values that are now to be written
   return tensor;
 }
@@ -193,8 +195,12 @@ SEXP handle_of_numeric(SEXP x, const Shape *shape, Place place, DType label, Ten
   must(role == ROLE_VALUE || is_listing() || check_not_recording("making a parameter"));
   SEXP handle = PROTECT(handle_new(place, shape, label, role));
   Tensor *tensor = tensor_in(handle);
-  if (role == ROLE_VALUE) tensor->traits = traits_of_data(x, tensor);
-  if (tensor->traits & TRAIT_LOGICAL) handle_changed(handle);
+  if (role == ROLE_VALUE) {
+    tensor->traits = traits_of_data(x, tensor);
+    if ((tensor->is_bool = TYPEOF(x) == LGLSXP)) handle_changed(handle);
+  } else {
+    tensor->shape.rank = larger(tensor->shape.rank, 2); // a vector of weights is meant as a column
+  }
   if (place.device->is_host) {
     copy_numeric(tensor->storage.host, tensor->dtype, x);
   } else {

@@ -4,9 +4,8 @@
 #include "r/glue.h"
 
 static Shape as_line(const Shape *shape, int axis) {
-  Shape line = shape_with_members(shape_scalar(), shape->members);
-  line.size[axis] = shape_count_each(shape);
-  return line;
+  Shape line = shape_with_members(shape_matrix(1, 1), shape->members);
+  return shape_resized(line, axis, shape_count_each(shape));
 }
 
 SEXP as_indices(SEXP x, const char *argument, int axis) {
@@ -25,15 +24,9 @@ SEXP as_indices(SEXP x, const char *argument, int axis) {
   Shape given = shape_of_numeric(x), shape = as_line(&given, axis);
   // In f64, so that the checks see the numbers that were given.
   SEXP handle =
-      handle_of_numeric(x, &shape, (Place){cpu_device(), DTYPE_F64}, DTYPE_F32, ROLE_VALUE);
+      handle_of_numeric(x, &shape, (Place){cpu_device(), DTYPE_F64}, DTYPE_I32, ROLE_VALUE);
   UNPROTECT(1);
   return handle;
-}
-
-void check_indices_fit(Place place, int64_t limit) {
-  if (place.dtype == DTYPE_F64 || limit <= 1 << 24) return;
-  stop(FAILURE_SHAPE, "indices up to %.0f do not fit in f32, which is exact up to 2^24",
-       (double)limit - 1);
 }
 
 // Gives the handle to protect. Even one number becomes a tensor, so that it has a shape to ask for.
@@ -45,20 +38,12 @@ static SEXP as_matrix_operand(SEXP x, const char *argument, Operand *operand) {
   return handle;
 }
 
-SEXP run_with_indices(Call *call, int64_t limit) {
-  Place voted = {0};
-  for (int i = 0; i < call->count; i++) place_vote(&voted, call->operands[i].tensor);
-  check_indices_fit(call->place.device ? call->place : place_settle(voted), limit);
-  return run_call(call);
-}
-
 SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
   caller = "ag_argmax";
   bool keeps_tensor = as_flag(as_tensor, "as_tensor");
   Operand operand;
   PROTECT(as_matrix_operand(x, "x", &operand));
-  SEXP result = PROTECT(
-      run_with_indices(&(Call){OP_ARGMAX, &operand, .count = 1}, operand.tensor->shape.size[0]));
+  SEXP result = PROTECT(run_call(&(Call){OP_ARGMAX, &operand, .count = 1}));
   if (!keeps_tensor) {
     const double *positions = REAL(PROTECT(matrix_of(tensor_in(result))));
     const Shape *shape = &operand.tensor->shape;
@@ -85,8 +70,7 @@ static SEXP run_per_column(Op op, Operand x, SEXP index, const char *argument) {
   if (is_tensor(index)) check_exact_indices(tensor_in(index), shape->size[0]);
   check_indices(is_tensor(index) ? tensor_in(index) : indices, argument, shape->size[0],
                 op == OP_GATHER);
-  SEXP result =
-      run_with_indices(&(Call){op, (Operand[]){x, {indices, 0}}, .count = 2}, shape->size[0]);
+  SEXP result = run_call(&(Call){op, (Operand[]){x, {indices, 0}}, .count = 2});
   UNPROTECT(1);
   return result;
 }
@@ -106,8 +90,7 @@ SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
   int along = Rf_asInteger(axis);
   Operand operands[] = {{as_tensor(x, "x"), 0},
                         {tensor_in(PROTECT(as_indices(positions, "the index", along))), 0}};
-  SEXP result = run_with_indices(&(Call){OP_GATHER, operands, 2, .attributes = {{along}}},
-                                 operands[0].tensor->shape.size[along]);
+  SEXP result = run_call(&(Call){OP_GATHER, operands, 2, .attributes = {{along}}});
   UNPROTECT(1);
   return result;
 }
@@ -115,7 +98,7 @@ SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
 SEXP take_columns(Tensor *table, SEXP indices) {
   Call call = {OP_GATHER, (Operand[]){{table, 0}, {tensor_in(indices), 0}}, 2, .attributes = {{1}}};
   if (table->role == ROLE_BUFFER) call.place = place_settle(modes.place);
-  return run_with_indices(&call, table->shape.size[1]);
+  return run_call(&call);
 }
 
 SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {

@@ -28,10 +28,11 @@ static Place place_of(const Request *request) {
   return place_settle(voted);
 }
 
-static SEXP parameter_handle(Tensor *parameter, const Tensor *like, unsigned traits) {
+// A carry takes other values later, so what is known of its first does not hold for it.
+static SEXP parameter_handle(Tensor *parameter, const Tensor *like, bool is_carry) {
   must(parameter);
-  parameter->traits = like->traits & traits;
-  if (traits & TRAIT_LOGICAL) parameter->index_limit = like->index_limit;
+  parameter->traits = like->traits & (is_carry ? TRAIT_ARGUMENT : TRAIT_ARGUMENT | TRAIT_ROUNDED);
+  if (!is_carry) parameter->index_limit = like->index_limit;
   return handle_sharing(parameter);
 }
 
@@ -42,13 +43,11 @@ static SEXP body_call(const Request *request) {
   for (int i = 0; i < Rf_length(carries); i++) {
     Tensor *first = tensor_in(VECTOR_ELT(carries, i));
     Tensor *carry = loop_carry(request->loop, first, (int64_t)REAL(setting(request, MEMBERS))[i]);
-    SET_VECTOR_ELT(carries, i, parameter_handle(carry, first, TRAIT_ARGUMENT));
+    SET_VECTOR_ELT(carries, i, parameter_handle(carry, first, true));
   }
   for (int i = 0; i < Rf_length(sequences); i++) {
     Tensor *all = tensor_in(VECTOR_ELT(sequences, i));
-    SET_VECTOR_ELT(sequences, i,
-                   parameter_handle(loop_sequence(request->loop, all), all,
-                                    TRAIT_ARGUMENT | TRAIT_LOGICAL | TRAIT_ROUNDED));
+    SET_VECTOR_ELT(sequences, i, parameter_handle(loop_sequence(request->loop, all), all, false));
   }
   Tensor *turn = Rf_asLogical(setting(request, WANTS_TURN)) ? loop_turn(request->loop) : NULL;
   must(turn || !Rf_asLogical(setting(request, WANTS_TURN)));
@@ -119,8 +118,8 @@ static SEXP run_loop(const Request *request, SEXP values, Place place) {
     SEXP result = SET_VECTOR_ELT(
         results, i, handle_for_result(place, &shape, loop_result_label(request->loop, i)));
     tensors[i] = tensor_in(result);
-    tensors[i]->traits =
-        tensor_in(VECTOR_ELT(values, i))->traits & (TRAIT_LOGICAL | TRAIT_ARGUMENT);
+    tensors[i]->is_bool = tensor_in(VECTOR_ELT(values, i))->is_bool;
+    tensors[i]->traits = tensor_in(VECTOR_ELT(values, i))->traits & TRAIT_ARGUMENT;
     if (tape_is_recording()) keep_for_tape(result);
   }
   if (request->pointer) fill_own_inputs();

@@ -122,7 +122,7 @@ SEXP run_call(Call *call) {
   inherit_traits(call, tensor_in(result));
   keep_call_for_tape(call, result);
   must(call_run(call, tensor_in(result)));
-  if (tensor_in(result)->requires_grad || tensor_in(result)->traits) handle_changed(result);
+  if (tensor_in(result)->requires_grad || tensor_in(result)->is_bool) handle_changed(result);
   if (modes.check_mode) check_result(tensor_in(result), call->operands, call->count);
   UNPROTECT(1);
   return result;
@@ -140,7 +140,7 @@ SEXP run_on(SEXP handle, Op op, Attributes attributes) {
 static void check_same_dtype(const SEXP *given) {
   if (!is_tensor(given[0]) || !is_tensor(given[1])) return;
   DType first = tensor_in(given[0])->label, second = tensor_in(given[1])->label;
-  if (first == second) return;
+  if (first == second || first == DTYPE_I32 || second == DTYPE_I32) return;
   stop(FAILURE_ARGUMENT, "dtypes must match, but a is %s and b is %s", dtype_name(first),
        dtype_name(second));
 }
@@ -266,6 +266,7 @@ SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
   for (int i = 0; TYPEOF(attributes) == REALSXP && i < Rf_length(attributes); i++) {
     call.attributes.at[i] = (int64_t)REAL(attributes)[i];
   }
+  if (call.op == OP_RESHAPE || call.op == OP_EXPAND) call.attributes.shape.rank = 2;
   SEXP handles = PROTECT(Rf_allocVector(VECSXP, count));
   for (int i = 0; i < count; i++) {
     SEXP names = Rf_getAttrib(given, R_NamesSymbol);

@@ -37,9 +37,9 @@ static Header header_of(const Tensor *tensor, DType dtype, size_t data_offset) {
                    .role = (uint8_t)tensor->role,
                    .requires_grad = tensor->requires_grad,
                    .is_leaf = tensor->is_leaf,
-                   .has_value = tensor->state != TENSOR_READY    ? 0
-                                : tensor->traits & TRAIT_LOGICAL ? LOGICAL_VALUE
-                                                                 : 1,
+                   .has_value = tensor->state != TENSOR_READY ? 0
+                                : tensor->is_bool             ? LOGICAL_VALUE
+                                                              : 1,
                    .data_offset = (uint16_t)data_offset};
   memcpy(header.magic, MAGIC, sizeof MAGIC);
   memcpy(header.sizes, tensor->shape.size, sizeof header.sizes);
@@ -67,7 +67,7 @@ SEXP saved_with_tensor(Place place, const Shape *shape, DType label, Tensor **te
 }
 
 void saved_describe(SEXP bytes, const Tensor *tensor) {
-  Header header = header_of(tensor, tensor->dtype,
+  Header header = header_of(tensor, tensor_place(tensor).dtype,
                             (size_t)((unsigned char *)tensor->storage.host - RAW(bytes)));
   memcpy(RAW(bytes), &header, sizeof header);
 }
@@ -88,11 +88,12 @@ void saved_read(SEXP bytes, Tensor *tensor) {
     stop(FAILURE_ARGUMENT, "the tensor was saved by a newer version of ggmlR (format %u)",
          header.version);
   }
-  Shape shape = shape_scalar();
+  Shape shape = shape_matrix(1, 1);
   memcpy(shape.size, header.sizes, sizeof shape.size);
   if (header.has_value != SIX_AXES) {
     shape = shape_with_members(shape_resized(shape, LAST_AXIS, 1), shape.size[LAST_AXIS]);
   }
+  shape = shape_settled(shape);
   bool is_sound = is_ours && header.role < ROLE_COUNT && header.label < DTYPE_COUNT &&
                   header.label != DTYPE_F64 && can_be_stored(&header, &shape);
   if (is_sound) {
@@ -107,7 +108,7 @@ void saved_read(SEXP bytes, Tensor *tensor) {
   tensor->role = (TensorRole)header.role;
   tensor->requires_grad = header.requires_grad;
   tensor->is_leaf = header.is_leaf;
-  if (header.has_value == LOGICAL_VALUE) tensor->traits = TRAIT_LOGICAL;
+  tensor->is_bool = header.has_value == LOGICAL_VALUE;
   if (!header.has_value) {
     tensor->state = tensor->role == ROLE_BUFFER ? TENSOR_FREED : TENSOR_SYMBOLIC;
   }
@@ -122,7 +123,9 @@ static const Tensor *subject_of(SEXP stand_in) {
 }
 
 static DType saved_dtype(const Tensor *tensor) {
-  return dtype_is_half(tensor->dtype) ? DTYPE_F32 : tensor->dtype;
+  return dtype_is_half(tensor->dtype) ? DTYPE_F32
+         : tensor->dtype == DTYPE_I32 ? DTYPE_F64
+                                      : tensor->dtype;
 }
 
 static R_xlen_t saved_length(const Tensor *tensor) {

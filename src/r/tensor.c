@@ -51,20 +51,26 @@ SEXP ffi_members(SEXP x) {
   return Rf_ScalarReal((double)(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape.members);
 }
 
-// Data of the package's own that no replay needs anew, so that a recording may keep it.
+// Data of the package's own that no replay needs anew, so that a recording may keep it. R's
+// integers stay integers.
 SEXP ffi_constant(SEXP values, SEXP sizes) {
   caller = "making a constant";
   follow_fast_option();
-  Shape shape = shape_scalar();
+  Shape shape = shape_matrix(1, 1);
   for (int axis = 0; axis < Rf_length(sizes); axis++) shape.size[axis] = (int64_t)REAL(sizes)[axis];
+  shape = shape_settled(shape);
   must(shape_check(&shape));
   if (shape_count(&shape) != XLENGTH(values)) {
     stop(FAILURE_SHAPE, "%.0f values do not fill %s", (double)XLENGTH(values),
          shape_text(&shape).text);
   }
+  bool are_integers = TYPEOF(values) == INTSXP;
   TensorRole role = is_building() ? ROLE_PARAMETER : ROLE_VALUE;
-  SEXP handle = PROTECT(handle_new(modes.place, &shape, DTYPE_F32, role));
-  must(tensor_upload(tensor_in(handle), 0, XLENGTH(values), REAL_RO(values), DTYPE_F64));
+  SEXP handle =
+      PROTECT(handle_new(modes.place, &shape, are_integers ? DTYPE_I32 : DTYPE_F32, role));
+  const void *data = are_integers ? (const void *)INTEGER_RO(values) : REAL_RO(values);
+  must(tensor_upload(tensor_in(handle), 0, XLENGTH(values), data,
+                     are_integers ? DTYPE_I32 : DTYPE_F64));
   UNPROTECT(1);
   return handle;
 }
@@ -111,10 +117,14 @@ static bool can_assign(const Tensor *target, const Tensor *value) {
          value->storage.device == target->storage.device;
 }
 
-static void set_value_traits(Tensor *tensor, unsigned traits) {
-  const unsigned OF_VALUES = TRAIT_LOGICAL | TRAIT_ROUNDED;
+// For a tensor that has been given `value`, which is a tensor or plain data.
+static void describe_values(Tensor *tensor, SEXP value) {
+  unsigned traits = is_tensor(value) ? tensor_in(value)->traits
+                    : is_building()  ? 0
+                                     : traits_of_data(value, tensor);
   tensor->index_limit = 0;
-  tensor->traits = (tensor->traits & ~OF_VALUES) | (traits & OF_VALUES);
+  tensor->is_bool = is_tensor(value) ? tensor_in(value)->is_bool : TYPEOF(value) == LGLSXP;
+  tensor->traits = (tensor->traits & ~(unsigned)TRAIT_ROUNDED) | (traits & TRAIT_ROUNDED);
 }
 
 static void set_data(SEXP handle, SEXP value) {
@@ -123,7 +133,7 @@ static void set_data(SEXP handle, SEXP value) {
   if (is_building() || (is_tensor(value) && can_assign(tensor, tensor_in(value)))) {
     if (is_building()) tensor = handle_to_engine(handle);
     assign_to(tensor, value);
-    set_value_traits(tensor, is_tensor(value) ? tensor_in(value)->traits : traits_of_form(value));
+    describe_values(tensor, value);
     return;
   }
   value = PROTECT(as_plain_numeric(value, "the value"));
@@ -137,7 +147,7 @@ static void set_data(SEXP handle, SEXP value) {
     replace_storage(handle, value, &shape, tensor->label);
     set_gradient(handle, R_NilValue);
   }
-  set_value_traits(tensor_in(handle), traits_of_data(value, tensor_in(handle)));
+  describe_values(tensor_in(handle), value);
   UNPROTECT(1);
 }
 
@@ -164,6 +174,8 @@ SEXP ffi_set_field(SEXP x, SEXP name, SEXP value) {
   const Tensor *tensor = as_tensor(x, "x");
   if (dtype_is_quantized(tensor->dtype)) {
     stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed; ag_param(x) is a copy that can");
+  } else if (tensor->label == DTYPE_I32 && !is_named(name, "grad")) {
+    stop(FAILURE_ARGUMENT, "a tensor of integers cannot be changed; x + 0 is a copy that can");
   } else if (is_named(name, "data")) {
     set_data(x, value);
   } else if (is_named(name, "grad")) {

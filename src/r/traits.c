@@ -1,5 +1,4 @@
-// What a tensor's numbers do not say about it. R's data has a type, and may have no dimensions; a
-// tensor has neither, so a logical mask would pass for numbers and a vector for a column. Traits
+// What a tensor's numbers and type do not say about it, such as that it has been rounded. Traits
 // keep such facts from the data, through the ops that keep them true, to where they matter.
 #include <math.h>
 
@@ -40,16 +39,12 @@ DType label_for_data(SEXP data, Place place) {
   return would_round && is_all_whole(data) ? DTYPE_F32 : label;
 }
 
-unsigned traits_of_form(SEXP data) {
-  return (TYPEOF(data) == LGLSXP ? TRAIT_LOGICAL : 0U) | (is_vector(data) ? TRAIT_VECTOR : 0U);
-}
-
 // In f32 only a key is searched: an index that large is refused in any case.
 unsigned traits_of_data(SEXP data, const Tensor *tensor) {
   bool is_half = dtype_is_half(tensor->dtype);
   bool is_searched = is_half || shape_count_each(&tensor->shape) == 2;
   bool is_rounded = is_searched && loses_units(data, is_half ? tensor->dtype : DTYPE_F32);
-  return traits_of_form(data) | (is_rounded ? TRAIT_ROUNDED : 0U);
+  return is_rounded && tensor->label != DTYPE_I32 ? TRAIT_ROUNDED : 0U;
 }
 
 static bool only_moves(Op op) {
@@ -59,11 +54,10 @@ static bool only_moves(Op op) {
 
 void inherit_traits(const Call *call, Tensor *result) {
   Op op = call->op;
-  unsigned in_all = ~0U, in_any = 0;
+  unsigned in_any = 0;
   bool has_halves = false;
   for (int i = 0; i < (op == OP_GATHER ? 1 : call->count); i++) {
     const Tensor *operand = call->operands[i].tensor;
-    in_all &= operand ? operand->traits : 0;
     in_any |= operand ? operand->traits : 0;
     has_halves |= operand && dtype_is_half(operand->dtype);
   }
@@ -72,15 +66,12 @@ void inherit_traits(const Call *call, Tensor *result) {
   if (moves && !has_halves && result->state == TENSOR_SYMBOLIC && dtype_is_half(result->dtype)) {
     result->dtype = DTYPE_F32;
   }
-  if (op == OP_GREATER || op == OP_GREATER_EQUAL || op == OP_EQUAL) result->traits |= TRAIT_LOGICAL;
-  if (moves || op == OP_MULTIPLY || op == OP_MINIMUM || op == OP_MAXIMUM) {
-    result->traits |= in_all & TRAIT_LOGICAL;
-  }
-  if (is_elementwise && result->shape.size[1] == 1) result->traits |= in_any & TRAIT_VECTOR;
   if (moves) result->traits |= in_any & TRAIT_ROUNDED;
   if (moves || is_elementwise) result->traits |= in_any & TRAIT_ARGUMENT;
   const Tensor *first = call->operands[0].tensor;
-  if (first && moves && op != OP_CONCAT) result->index_limit = first->index_limit;
+  if (first && (moves || op == OP_TO_REAL) && op != OP_CONCAT) {
+    result->index_limit = first->index_limit;
+  }
   if (first && (op == OP_ARGMAX || op == OP_ARGSORT)) {
     result->index_limit = (int)smaller(first->shape.size[call->attributes.at[0]], INT32_MAX);
   }
@@ -98,7 +89,7 @@ void warn_of_pairing(const Call *call) {
     if (!operand) continue;
     int64_t rows = operand->shape.size[0], columns = operand->shape.size[1];
     if (rows > 1 && columns > 1) return;
-    has_vector |= rows > 1 && (operand->traits & TRAIT_VECTOR);
+    has_vector |= rows > 1 && operand->shape.rank == 1;
     has_row |= columns > 1;
   }
   if (has_vector && has_row) {
@@ -141,7 +132,10 @@ bool is_rounded_key(SEXP data, const Tensor *input) {
   return (input->traits & TRAIT_KEY) && loses_units(data, DTYPE_F32);
 }
 
-SEXP ffi_is_logical(SEXP x) {
-  return Rf_ScalarLogical(is_tensor(x) ? (tensor_in(x)->traits & TRAIT_LOGICAL) != 0
-                                       : TYPEOF(x) == LGLSXP);
+// "logical", "integer" or "double", as for R's own data.
+SEXP ffi_type_of(SEXP x) {
+  const Tensor *tensor = as_tensor(x, "x");
+  return Rf_mkString(tensor->is_bool                                            ? "logical"
+                     : tensor->label == DTYPE_I32 || tensor->dtype == DTYPE_I32 ? "integer"
+                                                                                : "double");
 }

@@ -66,9 +66,9 @@ SEXP ffi_after_each_run(SEXP call) {
   return R_NilValue;
 }
 
-static SEXP new_variable(int64_t rows, int64_t members) {
+static SEXP new_variable(int64_t rows, int64_t members, DType label) {
   SEXP handle = kept_for_wiring(handle_to_come());
-  Tensor *tensor = variable_new(outermost_builder()->trace.place, rows, members);
+  Tensor *tensor = variable_new(outermost_builder()->trace.place, rows, members, label);
   must(tensor);
   tensor->placed_at = modes.switches;
   handle_attach(handle, tensor);
@@ -80,14 +80,6 @@ static SEXP new_variable(int64_t rows, int64_t members) {
 static double number_in(SEXP value, R_xlen_t at) {
   if (TYPEOF(value) == REALSXP) return REAL_RO(value)[at];
   return INTEGER_RO(value)[at] == NA_INTEGER ? NA_REAL : INTEGER_RO(value)[at];
-}
-
-static void store(const Tensor *tensor, int64_t at, double number) {
-  if (tensor->dtype == DTYPE_F32) {
-    ((float *)tensor->storage.host)[at] = (float)number;
-  } else {
-    ((double *)tensor->storage.host)[at] = number;
-  }
 }
 
 static bool fill_variable(const Variable *variable) {
@@ -106,10 +98,12 @@ static bool fill_variable(const Variable *variable) {
         !(isnan(number) && (variable->use & FIELD_MAY_BE_NA))) {
       return false;
     }
-    if ((variable->use & FIELD_IS_WHOLE) && number > floor(number)) return false;
+    if ((variable->use & FIELD_IS_WHOLE) && (number > floor(number) || number > INT_MAX)) {
+      return false;
+    }
     if (variable->use & FIELD_IS_COMPLEMENT) number = 1 - number;
     if (number < 0 || (number == 0 && (variable->use & FIELD_IS_POSITIVE))) return false;
-    store(tensor, i, isnan(number) ? -1 : number);
+    dtype_store(tensor->storage.host, tensor->dtype, i, isnan(number) ? -1 : number);
   }
   return true;
 }
@@ -130,8 +124,7 @@ static void write_back(const Variable *variable) {
   SEXP value = PROTECT(Rf_allocVector(INTSXP, count));
   bool is_shared = tensor->shape.members > 1;
   for (int64_t i = 0; i < count; i++) {
-    double number = tensor->dtype == DTYPE_F32 ? ((const float *)tensor->storage.host)[i]
-                                               : ((const double *)tensor->storage.host)[i];
+    double number = dtype_load(tensor->storage.host, tensor->dtype, i);
     if (earlier != R_NilValue) number += number_in(earlier, XLENGTH(earlier) == 1 ? 0 : i);
     INTEGER(value)[i] = number < 0 ? NA_INTEGER : (int)fmin(number, INT_MAX);
     is_shared &= INTEGER(value)[i] == INTEGER(value)[0];
@@ -161,12 +154,6 @@ static void hide_field(const Variable *variable) {
          "changes it, where it is a tensor",
          CHAR(PRINTNAME(variable->symbol)));
   }
-  if ((variable->use & FIELD_IS_TALLY) && builder->runs > 0x1p24 &&
-      builder->trace.place.dtype == DTYPE_F32) {
-    stop(FAILURE_SHAPE,
-         "%.0f turns in one call cannot be counted in f32, which is exact up to 2^24",
-         builder->runs);
-  }
 }
 
 SEXP field_variable(SEXP object, SEXP symbol, unsigned use, int64_t rows, int64_t members) {
@@ -186,7 +173,11 @@ SEXP field_variable(SEXP object, SEXP symbol, unsigned use, int64_t rows, int64_
   uint64_t key = hash_bytes(use & FIELD_IS_TALLY, (SEXP[]){object, symbol}, 2 * sizeof(SEXP));
   int found = index_map_get(&variable_of, key);
   if (found == NONE) {
-    Variable variable = {kept_for_wiring(object), symbol, new_variable(rows, members), use};
+    Variable variable = {
+        kept_for_wiring(object), symbol,
+        new_variable(rows, members,
+                     use & (FIELD_IS_WHOLE | FIELD_IS_TALLY) ? DTYPE_I32 : DTYPE_F32),
+        use};
     found = wiring->variables.count;
     must(ARRAY_APPEND(wiring->variables, variable) && index_map_set(&variable_of, key, found));
   }
@@ -236,7 +227,7 @@ static SEXP key_for_each_run(void) {
   must(ARRAY_RESERVE(wiring->keys, 1));
   Key key = {NONE, wiring->recording
                        ? kept_for_wiring(handle_for_result(builder->trace.place, &pair, DTYPE_F32))
-                       : new_variable(2, 1)};
+                       : new_variable(2, 1, DTYPE_F32)};
   if (wiring->recording) {
     must((key.position = recording_add_scalars(wiring->recording, tensor_in(key.handle))) != NONE);
   }

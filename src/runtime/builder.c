@@ -46,9 +46,9 @@ void builder_free(Builder *freed) {
   reports_free(&freed->reports);
 }
 
-Tensor *variable_new(Place place, int64_t rows, int64_t members) {
+Tensor *variable_new(Place place, int64_t rows, int64_t members, DType label) {
   Shape shape = shape_with_members(shape_matrix(rows, 1), members);
-  Tensor *variable = tensor_new(place, &shape, DTYPE_F32, MEMORY_INBOUND);
+  Tensor *variable = tensor_new(place, &shape, label, MEMORY_INBOUND);
   if (!variable) return NULL;
   variable->role = ROLE_PARAMETER;
   memset(variable->storage.host, 0, tensor_bytes(variable));

@@ -59,4 +59,4 @@ void reports_free(Reports *reports);
 
 // A tensor of zeros that the host fills before a program runs, and can read afterwards without a
 // transfer.
-Tensor *variable_new(Place place, int64_t rows, int64_t members);
+Tensor *variable_new(Place place, int64_t rows, int64_t members, DType label);

@@ -1,10 +1,36 @@
 #include "runtime/call.h"
 
 #include "base/failure.h"
+#include "ir/types.h"
 #include "runtime/tape.h"
 
+// A recording's argument may be stored as integers under the label of a real.
+static bool moves_integers(const Call *call) {
+  bool has_any = false;
+  for (int i = 0; i < call->count; i++) {
+    const Tensor *tensor = call->operands[i].tensor;
+    if (operand_type(call->op, i) != TYPE_MOVED) continue;
+    bool is_integer =
+        tensor && (tensor->label == DTYPE_I32 || (call->is_exact && tensor->dtype == DTYPE_I32));
+    if (tensor ? !is_integer : !is_whole_number(call->operands[i].number)) return false;
+    has_any |= is_integer;
+  }
+  return has_any;
+}
+
+static bool gives_bools(const Call *call) {
+  TypeRule rule = result_type(call->op);
+  if (rule != TYPE_MOVED && rule != TYPE_LOGIC) return rule == TYPE_BOOL;
+  for (int i = 0; i < call->count; i++) {
+    const Tensor *tensor = call->operands[i].tensor;
+    bool counts = rule == TYPE_LOGIC || operand_type(call->op, i) == TYPE_MOVED;
+    if (counts && !(tensor && tensor->is_bool)) return false;
+  }
+  return true;
+}
+
 bool call_check(Call *call) {
-  static const Shape scalar = {{1, 1, 1, 1, 1, 1}, 1};
+  static const Shape scalar = {{1, 1, 1, 1, 1, 1}, 1, 0};
   const Shape *few[MAX_OPERANDS];
   const Shape **shapes =
       call->count <= MAX_OPERANDS ? few : memory_zeroed((size_t)call->count, sizeof(Shape *));
@@ -26,6 +52,12 @@ bool call_check(Call *call) {
                                                     : DTYPE_F32;
   bool fits =
       op_shape(call->op, &(Signature){shapes, call->count, &call->attributes}, &call->shape);
+  if (fits && result_type(call->op) != TYPE_REAL) {
+    call->gives_bools = gives_bools(call);
+    if (gives_integers(call->op, shapes[0], &call->attributes, moves_integers(call))) {
+      call->result_label = DTYPE_I32;
+    }
+  }
   if (shapes != few) memory_free((void *)shapes);
   return fits;
 }
@@ -37,7 +69,12 @@ static int add_call(Batch *batch, const Call *call, int target) {
   if (!arguments) return trace_fail(batch->trace);
   for (int i = 0; i < call->count; i++) {
     Operand operand = call->operands[i];
-    arguments[i] = i == target ? batch_target(batch, operand.tensor) : batch_value(batch, operand);
+    // As data, a number would be a real.
+    bool is_integer = !operand.tensor && (call->result_label == DTYPE_I32 ||
+                                          operand_type(call->op, i) == TYPE_INTEGER);
+    arguments[i] = i == target  ? batch_target(batch, operand.tensor)
+                   : is_integer ? trace_constant(batch->trace, operand.number)
+                                : batch_value(batch, operand);
   }
   int entry = trace_call(batch->trace, (int)call->op, arguments, call->count, call->attributes);
   if (arguments != few) memory_free(arguments);
@@ -55,6 +92,7 @@ bool call_needs_gradient(const Call *call) {
 bool call_run(const Call *call, Tensor *result) {
   result->requires_grad = call_needs_gradient(call);
   result->is_leaf = !result->requires_grad;
+  result->is_bool = call->gives_bools;
   Batch batch;
   if (!batch_open(&batch, call->place, false)) return false;
   int entry = add_call(&batch, call, NONE);
@@ -96,9 +134,16 @@ static bool check_members(const Call *call, int target) {
               is_table ? "idx" : "the tensor", shape_text(own).text);
 }
 
+static bool check_written_type(const Call *call, int target) {
+  Operand value = call->operands[target == 0];
+  return call->operands[target].tensor->label != DTYPE_I32 ||
+         (value.tensor ? value.tensor->label == DTYPE_I32 : is_whole_number(value.number)) ||
+         FAIL(FAILURE_ARGUMENT, "a tensor of integers cannot be given other numbers");
+}
+
 bool call_write(Call *call, int target) {
   Batch batch;
-  if (!call_check(call) || !check_members(call, target) ||
+  if (!call_check(call) || !check_members(call, target) || !check_written_type(call, target) ||
       !tape_before_write(call->operands[target].tensor) || !batch_open(&batch, call->place, true)) {
     return false;
   }

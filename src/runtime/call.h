@@ -11,12 +11,13 @@ typedef struct {
   Attributes attributes;
   const char *label; // static text that names the call in the queue
 
-  bool is_exact; // the result is f32 whatever the operands are, as indices must be
+  bool is_exact; // the result is never of half precision, and integers that it moves stay so
 
   // Set by call_check(). A caller may choose the place beforehand.
   Place place;
   Shape shape;
   DType result_label;
+  bool gives_bools;
 } Call;
 
 bool call_check(Call *call);

@@ -11,7 +11,8 @@ const Report *report_of(CheckKind kind, int64_t members) {
   Report report = {(int)kind, {0}};
   bool done = true;
   for (int i = 0; done && i < REPORT_PARTS; i++) {
-    done = (report.parts[i] = variable_new(outermost->trace.place, 1, members)) != NULL;
+    done = (report.parts[i] = variable_new(outermost->trace.place, 1, members,
+                                           i == REPORT_TURN ? DTYPE_I32 : DTYPE_F32)) != NULL;
   }
   if (done && ARRAY_APPEND(*reports, report)) return &reports->items[reports->count - 1];
   for (int i = 0; i < REPORT_PARTS; i++) tensor_release(report.parts[i]);
@@ -54,6 +55,5 @@ void reports_clear(const Reports *reports) {
 
 double report_part(const Report *report, int part, int64_t member) {
   const Tensor *tensor = report->parts[part];
-  return tensor->dtype == DTYPE_F32 ? ((const float *)tensor->storage.host)[member]
-                                    : ((const double *)tensor->storage.host)[member];
+  return dtype_load(tensor->storage.host, tensor->dtype, member);
 }

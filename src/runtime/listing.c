@@ -25,8 +25,10 @@ static bool check_pure(const Trace *trace, const Function *function) {
   return true;
 }
 
+// Exported code has one type of number.
 bool listing_make(Listing *listing, const Trace *trace) {
-  *listing = (Listing){{.dtype = trace->place.dtype}, {.place = trace->place}, {0}};
+  *listing = (Listing){
+      {.reals = trace->place.dtype, .integers = trace->place.dtype}, {.place = trace->place}, {0}};
   Compilation *compilation = &listing->compilation;
   *compilation = (Compilation){&listing->module, lower_trace(&listing->module, trace, true),
                                .plan = &listing->plan};

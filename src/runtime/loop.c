@@ -27,7 +27,7 @@ struct OpenLoop {
   LoopAttributes attributes;
   bool has_tape;
   ARRAY(Declared) declared;
-  Tensor *turn;
+  Tensor *turns_done, *turn; // made when they are first asked for
 
   // Once it is closed. The operands are retained.
   ARRAY(Operand) operands;
@@ -66,6 +66,10 @@ static bool add_condition(OpenLoop *loop, Tensor *condition) {
 }
 
 OpenLoop *loop_open(Place place, int64_t turns, bool is_reversed, Tensor *condition) {
+  if (turns > INT32_MAX) {
+    failure_record(FAILURE_ARGUMENT, "a loop has fewer than 2^31 turns");
+    return NULL;
+  }
   OpenLoop *loop = queue_flush() ? memory_zeroed(1, sizeof *loop) : NULL;
   if (!loop) return NULL;
   loop->builder = (Builder){.kind = BUILDS_BODY, .trace = {.place = place}};
@@ -87,11 +91,16 @@ static Tensor *declare(OpenLoop *loop, Operand operand, Passing passing, Shape s
     failure_record(FAILURE_ARGUMENT, "a quantized tensor cannot change from turn to turn");
     return NULL;
   }
-  Tensor *parameter = tensor_new_symbolic(trace->place, &shape, like ? like->label : DTYPE_F32);
+  Tensor *parameter = tensor_new_symbolic(trace->place, &shape, like ? like->label : DTYPE_I32);
   if (!parameter) return NULL;
-  parameter->dtype = trace->place.dtype;
-  parameter->requires_grad =
-      like && (like->requires_grad || (passing == PASS_CARRIED && loop->builder.is_differentiated));
+  bool is_by_turn = passing == PASS_BY_TURN;
+  if (like && like->label != DTYPE_I32) {
+    parameter->dtype = is_by_turn && like->dtype == DTYPE_I32 ? integers_beside(trace->place.dtype)
+                                                              : trace->place.dtype;
+    parameter->is_bool = is_by_turn && like->is_bool;
+    parameter->requires_grad =
+        like->requires_grad || (!is_by_turn && loop->builder.is_differentiated);
+  }
   Declared *declared = &loop->declared.items[loop->declared.count++];
   *declared = (Declared){parameter,
                          {like ? tensor_lasting(operand.tensor) : NULL, operand.number},
@@ -123,50 +132,68 @@ Tensor *loop_sequence(OpenLoop *loop, Tensor *all) {
 Tensor *loop_turn(OpenLoop *loop) {
   Trace *trace = &loop->builder.trace;
   if (loop->turn) return loop->turn;
-  if (trace->place.dtype == DTYPE_F32 && loop->attributes.turns > 1 << 24) {
-    failure_record(FAILURE_SHAPE, "%.0f turns cannot be counted in f32, which is exact up to 2^24",
-                   (double)loop->attributes.turns);
+  if (!(loop->turns_done = declare(loop, (Operand){NULL, 0}, PASS_CARRIED, shape_matrix(1, 1)))) {
     return NULL;
   }
-  bool falls = loop->attributes.is_reversed;
-  Operand first = {NULL, falls ? (double)loop->attributes.turns - 1 : 0};
-  Tensor *turn = declare(loop, first, PASS_CARRIED, shape_scalar());
-  if (!turn) return NULL;
-  Declared *declared = &loop->declared.items[loop->declared.count - 1];
-  int terms[] = {declared->entry, trace_constant(trace, falls ? -1 : 1)};
-  declared->next = trace_call(trace, OP_ADD, terms, 2, NO_ATTRIBUTES);
-  return loop->turn = trace->failed ? NULL : turn;
+  Declared *done = &loop->declared.items[loop->declared.count - 1];
+  done->next = trace_call(trace, OP_INTEGER_ADD, (int[]){done->entry, trace_constant(trace, 1)}, 2,
+                          NO_ATTRIBUTES);
+  if (!loop->attributes.is_reversed) {
+    return loop->turn = trace->failed ? NULL : tensor_retain(loop->turns_done);
+  }
+  Tensor *turn = tensor_new_symbolic(trace->place, &loop->turns_done->shape, DTYPE_I32);
+  int terms[] = {trace_constant(trace, (double)loop->attributes.turns - 1), done->entry};
+  if (turn && trace_result(trace, trace_call(trace, OP_INTEGER_SUBTRACT, terms, 2, NO_ATTRIBUTES),
+                           turn) != NONE) {
+    return loop->turn = turn;
+  }
+  tensor_release(turn);
+  return NULL;
 }
 
 bool loop_innermost_turn(Tensor **turn) {
   OpenLoop *loop = loop_around(NULL);
   while (loop && loop->attributes.turns == 1) loop = loop_around(loop);
-  bool is_countable = loop && loop->attributes.turns <= 1 << 24;
-  *turn = is_countable ? loop_turn(loop) : NULL;
-  return *turn || !is_countable;
+  *turn = loop ? loop_turn(loop) : NULL;
+  return *turn || !loop;
 }
 
-// A key's parts are below 2^24, so less a turn they are still exact. Between two loops they are
-// scrambled, or turns 1 and 2 would give what turns 2 and 1 do.
+static int with_number(Trace *trace, Op op, int entry, double number) {
+  return trace_call(trace, (int)op, (int[]){entry, trace_constant(trace, number)}, 2,
+                    NO_ATTRIBUTES);
+}
+
+// A key's parts are below 2^24, so less a count below that they are still exact. Between two counts
+// they are scrambled, or 1 and 2 would give what 2 and 1 do.
+static int key_for_count(Trace *trace, int key, int count, bool is_first) {
+  if (!is_first) {
+    key = trace_call(trace, OP_UNIFORM, &key, 1, (Attributes){{0, 0, 0, 2, 1}});
+    key = with_number(trace, OP_MULTIPLY, key, LAST_EXACT_IN_F32);
+  }
+  return trace_call(trace, OP_SUBTRACT, (int[]){key, count}, 2, NO_ATTRIBUTES);
+}
+
 Tensor *loop_vary_key(Tensor *key) {
   Tensor *varied = result_new(builder->trace.place, &key->shape, DTYPE_F32);
-  Tensor *turns[DEEPEST_BUILDER];
+  OpenLoop *loops[DEEPEST_BUILDER];
   int count = 0;
   bool done = varied != NULL;
   for (OpenLoop *loop = loop_around(NULL); done && loop; loop = loop_around(loop)) {
-    if (loop->attributes.turns > 1) done = (turns[count++] = loop_turn(loop)) != NULL;
+    if (loop->attributes.turns > 1) done = loop_turn(loops[count++] = loop) != NULL;
   }
   Batch batch;
   if (done && (done = batch_open(&batch, builder->trace.place, false))) {
     Trace *trace = batch.trace;
-    int entry = batch_operand(&batch, key);
+    int given = batch_operand(&batch, key), entry = given;
     while (count-- > 0) {
-      entry = trace_call(trace, OP_SUBTRACT, (int[]){entry, batch_operand(&batch, turns[count])}, 2,
-                         NO_ATTRIBUTES);
-      if (count == 0) break;
-      entry = trace_call(trace, OP_UNIFORM, &entry, 1, (Attributes){{0, 0, 0, 2, 1}});
-      entry = trace_call(trace, OP_MULTIPLY, (int[]){entry, trace_constant(trace, 0x1p24)}, 2,
-                         NO_ATTRIBUTES);
+      int turn = batch_operand(&batch, loops[count]->turn);
+      if (loops[count]->attributes.turns > LAST_EXACT_IN_F32) {
+        entry = key_for_count(trace, entry,
+                              with_number(trace, OP_INTEGER_DIVIDE, turn, LAST_EXACT_IN_F32),
+                              entry == given);
+        turn = with_number(trace, OP_INTEGER_REMAINDER, turn, LAST_EXACT_IN_F32);
+      }
+      entry = key_for_count(trace, entry, turn, entry == given);
     }
     trace_result(trace, trace_call(trace, OP_COPY, &entry, 1, NO_ATTRIBUTES), varied);
     done = batch_close(&batch, "key");
@@ -186,7 +213,8 @@ static bool add_values(OpenLoop *loop, Body *draft, Tensor *const *values, int c
   }
   Declared *carry = loop->declared.items, *end = carry + loop->declared.count;
   for (int i = 0; i < count; i++) {
-    while (carry < end && (carry->passing != PASS_CARRIED || carry->parameter == loop->turn)) {
+    while (carry < end &&
+           (carry->passing != PASS_CARRIED || carry->parameter == loop->turns_done)) {
       carry++;
     }
     Shape shape =
@@ -198,6 +226,10 @@ static bool add_values(OpenLoop *loop, Body *draft, Tensor *const *values, int c
                      shape_text(&carry->parameter->shape).text, shape_text(&shape).text);
       trace_fail(batch.trace);
     }
+    if (carry < end && carry->parameter->label == DTYPE_I32 && values[i]->label != DTYPE_I32) {
+      failure_record(FAILURE_ARGUMENT, "a carry that starts as integers must stay so");
+      trace_fail(batch.trace);
+    }
     int entry = batch_operand(&batch, values[i]);
     entry = values[i]->shape.members == shape.members
                 ? trace_call(batch.trace, OP_COPY, &entry, 1, NO_ATTRIBUTES)
@@ -205,6 +237,7 @@ static bool add_values(OpenLoop *loop, Body *draft, Tensor *const *values, int c
     Promised result = {NONE, shape,
                        dtype_is_quantized(values[i]->label) ? DTYPE_F32 : values[i]->label};
     if (carry < end) {
+      if (result.label == DTYPE_I32) result.label = carry->parameter->label;
       carry++->next = entry;
     } else {
       result.shape = shape_of_turns(&shape, loop->attributes.turns);
@@ -250,7 +283,7 @@ static bool list_parameters(OpenLoop *loop, Body *draft, Tensor *const *values, 
       parameter.passing = (int)declared->passing;
       parameter.next = declared->next;
       operand = declared->operand;
-      if (declared++->passing == PASS_CARRIED && tensor != loop->turn) {
+      if (declared++->passing == PASS_CARRIED && tensor != loop->turns_done) {
         loop->results.items[carries++].position = draft->parameters.count;
       }
     }
@@ -362,13 +395,13 @@ static bool add_loop(OpenLoop *loop, Tensor *const *results, int *arguments, boo
 bool loop_run(OpenLoop *loop, Tensor *const *results) {
   const Body *body = body_of(loop);
   Tensor *whole =
-      tensor_new_symbolic(loop->builder.trace.place, &(Shape){{1, 1, 1, 1, 1, 1}, 1}, DTYPE_F32);
+      tensor_new_symbolic(loop->builder.trace.place, &(Shape){{1, 1, 1, 1, 1, 1}, 1, 0}, DTYPE_F32);
   int *arguments = memory_zeroed((size_t)loop->operands.count, sizeof(int));
   bool done = whole && arguments, writes = false;
   if (done) whole->requires_grad = loop->differentiable.count > 0 && !modes.ignores_gradients;
   for (int i = 0; done && i < loop->results.count; i++) {
-    results[i]->requires_grad = whole->requires_grad;
-    results[i]->is_leaf = !whole->requires_grad;
+    results[i]->requires_grad = whole->requires_grad && results[i]->label != DTYPE_I32;
+    results[i]->is_leaf = !results[i]->requires_grad;
   }
   done = done && note_loop(loop, whole);
   for (int i = 0; done && i < loop->operands.count; i++) {
@@ -395,6 +428,7 @@ void loop_free(OpenLoop *loop) {
     tensor_release(loop->declared.items[i].operand.tensor);
   }
   for (int i = 0; i < loop->operands.count; i++) tensor_release(loop->operands.items[i].tensor);
+  tensor_release(loop->turn);
   builder_free(&loop->builder);
   body_release(body_of(loop));
   memory_free(loop->declared.items);

@@ -27,7 +27,7 @@ OpenLoop *loop_open(Place place, int64_t turns, bool is_reversed, Tensor *condit
 Tensor *loop_carry(OpenLoop *loop, Tensor *first, int64_t members);
 // The columns of `all` are cut into equal blocks, and each turn gets one.
 Tensor *loop_sequence(OpenLoop *loop, Tensor *all);
-// The number of the turn, from 0: that of the block which it gets.
+// The number of the turn, an integer from 0: that of the block which it gets.
 Tensor *loop_turn(OpenLoop *loop);
 
 // The same for the innermost open loop that has several turns, or NULL if there is none.

@@ -177,7 +177,8 @@ static int bind_in_place(Trace *trace, Tensor *tensor) {
   int entry = kept ? trace_input(trace, kept) : trace_fail(trace);
   tensor_release(kept);
   if (entry == NONE) return NONE;
-  DType dtype = tensor->dtype == DTYPE_F32 || is_listing()
+  DType dtype = tensor->dtype == DTYPE_I32 ? integers_beside(trace->place.dtype)
+                : (tensor->dtype == DTYPE_F32 || is_listing())
                     ? trace->place.dtype
                     : stored_dtype(trace->place, tensor->label);
   trace->entries.items[entry].dtype = (int)dtype;

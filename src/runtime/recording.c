@@ -55,10 +55,12 @@ bool recording_admit(Recording *recording, const Tensor *tensor) {
 }
 
 // Arguments and results are stored in full precision, whatever their label: indices must be exact.
-Tensor *recording_add_input(Recording *recording, const Shape *shape, DType label) {
+Tensor *recording_add_input(Recording *recording, const Shape *shape, DType label,
+                            bool has_integers) {
   Contents *contents = &recording->contents;
   if (!ARRAY_RESERVE(contents->inputs, 1)) return NULL;
-  Tensor *input = tensor_new(contents->builder.trace.place, shape, DTYPE_F32, MEMORY_INBOUND);
+  Tensor *input = tensor_new(contents->builder.trace.place, shape,
+                             has_integers ? DTYPE_I32 : DTYPE_F32, MEMORY_INBOUND);
   if (!input) return NULL;
   contents->inputs.items[contents->inputs.count++] = input;
   input->label = label;
@@ -68,8 +70,8 @@ Tensor *recording_add_input(Recording *recording, const Shape *shape, DType labe
 bool recording_add_output(Recording *recording, Tensor *value) {
   Contents *contents = &recording->contents;
   if (!ARRAY_RESERVE(contents->outputs, 1)) return false;
-  Tensor *output =
-      tensor_new(contents->builder.trace.place, &value->shape, DTYPE_F32, MEMORY_OUTBOUND);
+  Tensor *output = tensor_new(contents->builder.trace.place, &value->shape,
+                              value->label == DTYPE_I32 ? DTYPE_I32 : DTYPE_F32, MEMORY_OUTBOUND);
   if (!output) return false;
   contents->outputs.items[contents->outputs.count++] = output;
   return queue_copy(output, value, contents->builder.trace.place, "output");

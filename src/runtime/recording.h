@@ -11,8 +11,10 @@ Recording *recording_new(void);
 // Sends every op to it, until it is finished or freed. `kind` is not BUILDS_BODY.
 bool recording_begin(Recording *recording, BuilderKind kind);
 
-// Adds an argument. Before each replay the caller fills its `storage.host`.
-Tensor *recording_add_input(Recording *recording, const Shape *shape, DType label);
+// Adds an argument. Before each replay the caller fills its `storage.host`. Integers are exact as
+// indices, and count as reals of that `label` elsewhere.
+Tensor *recording_add_input(Recording *recording, const Shape *shape, DType label,
+                            bool has_integers);
 
 // Lets ops use an engine-owned tensor that is neither a parameter nor a buffer.
 bool recording_admit(Recording *recording, const Tensor *tensor);

@@ -140,7 +140,7 @@ static void add_step(Shared *shared, const Trainee *trainees, int count, int *en
   if (step->steps) {
     int steps = batch_target(batch, step->steps);
     call(shared, OP_ASSIGN, steps,
-         call(shared, OP_ADD, steps, or_one(shared, shared->applies), NONE), NONE);
+         call(shared, OP_INTEGER_ADD, steps, or_one(shared, shared->applies), NONE), NONE);
   }
 }
 

@@ -51,16 +51,27 @@ static bool open_lowering(Lowering *lowering) {
 
 // A view of a widened value loses nothing when it is narrowed again.
 static bool is_view_of(const Node *node, DType stored) {
-  if (!node || (node_kind(node) != KIND_VIEW && node->op != OP_DETACH)) return false;
+  if (node_kind(node) != KIND_VIEW && node->op != OP_DETACH) return false;
   const Node *viewed = node->operands[0];
   return viewed->op == OP_CAST && viewed->operands[0]->dtype == stored;
 }
 
+// An entry without a tensor keeps the dtype that it was computed in.
+static DType dtype_of(const Lowering *lowering, int entry, const Node *node) {
+  int dtype = lowering->entries[entry].dtype;
+  return dtype == NONE        ? node->dtype
+         : dtype == DTYPE_I32 ? lowering->context->module->integers
+                              : (DType)dtype;
+}
+
 static bool set_value(Lowering *lowering, int entry, Node *node) {
-  DType dtype = (DType)lowering->entries[entry].dtype;
+  if (!node) return false;
+  DType dtype = dtype_of(lowering, entry, node);
   Node *stored = lowering->stored[entry] = cast(node, dtype);
-  lowering->value[entry] =
-      is_view_of(node, dtype) ? node : cast(stored, lowering->context->module->dtype);
+  lowering->value[entry] = dtype == DTYPE_I32 ? stored
+                           : is_view_of(node, dtype)
+                               ? node
+                               : cast(stored, lowering->context->module->reals);
   return stored && lowering->value[entry];
 }
 
@@ -99,7 +110,7 @@ static bool lower_source(Lowering *lowering, int index) {
   } else {
     node->position = entry->slot;
   }
-  node->dtype = (DType)entry->dtype;
+  node->dtype = dtype_of(lowering, index, node);
   lowering->input[index] = node;
   return set_value(lowering, index, node);
 }
@@ -121,7 +132,8 @@ static bool lower_call(Lowering *lowering, int index) {
     if (operands[i] != before[i] && !write_value(lowering, arguments[i], operands[i])) return false;
   }
   if (node && entry->known != NONE) {
-    if (node->index < first_new_node) node = unary(OP_COPY, node);
+    node = cast(node, lowering->value[entry->known]->dtype);
+    if (node && node->index < first_new_node) node = unary(OP_COPY, node);
     if (node) node->known = lowering->value[entry->known];
   }
   return set_value(lowering, index, node);
@@ -182,8 +194,8 @@ static bool add_results(const Lowering *inner, const Body *body) {
   for (int i = 0; i < body->parameters.count; i++) {
     Parameter *parameter = &function->parameters.items[i];
     if (parameter->passing != PASS_CARRIED) continue;
-    parameter->next =
-        spread(inner->value[body->parameters.items[i].next], parameter->node->shape.members);
+    Node *next = cast(inner->value[body->parameters.items[i].next], parameter->node->dtype);
+    parameter->next = spread(next, parameter->node->shape.members);
     if (!parameter->next) return false;
   }
   for (int i = 0; i < body->outputs.count; i++) {
@@ -233,6 +245,11 @@ static int64_t gather_operands(const Lowering *lowering, const Body *body, const
   for (int i = 0; i < body->parameters.count; i++) {
     bool is_quantized = dtype_is_quantized((DType)input_of(body, i)->dtype);
     operands[i] = (is_quantized ? lowering->stored : lowering->value)[arguments[i]];
+    if (!is_quantized) {
+      const Module *module = lowering->context->module;
+      operands[i] = cast(operands[i],
+                         input_of(body, i)->dtype == DTYPE_I32 ? module->integers : module->reals);
+    }
     int64_t recorded = input_of(body, i)->attributes.shape.members;
     if (!(operands[i] = spread(operands[i], recorded))) return NONE;
     if (operands[i]->shape.members != recorded) members = operands[i]->shape.members;

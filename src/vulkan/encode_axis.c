@@ -5,8 +5,9 @@ typedef struct {
   uint64_t x, second, result;
   uint64_t lost; // what rounding took from each total of a long scatter
   uint32_t op, inner, length, result_length, outer, start, index_stride, variant;
-  uint32_t lanes;      // invocations that share a line: a power of two
-  uint32_t first, end; // the part of the line that this dispatch covers, or each piece's length
+  uint32_t lanes;        // invocations that share a line: a power of two
+  uint32_t first, end;   // the part of the line that this dispatch covers, or each piece's length
+  uint32_t has_integers; // its indices, or the positions that it gives, are i32
 } Arguments;
 
 // Elements per phase of a scatter or a scan, per invocation of a long sum, and in a sort's first
@@ -134,6 +135,8 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
                          .variant = (uint32_t)axis->variant,
                          .first = (uint32_t)phase * PHASE_RUN,
                          .end = (uint32_t)smaller(axis->length, (phase + 1) * (int64_t)PHASE_RUN)};
+  const Access *positions = kernels->input_count > 1 ? &kernels->inputs[1] : kernels->outputs;
+  arguments.has_integers = positions->dtype == DTYPE_I32;
   switch (kernels->op) {
   case OP_SUM: return encode_sum(encoder, kernels, arguments, phase);
   case OP_ARGMAX: return dispatch_lines(encoder, SHADER_REDUCE, arguments, 1);

@@ -26,6 +26,9 @@ static double sigmoid(double a) { return 1 / (1 + exp(-a)); }
 static double least(double a, double b) { return isnan(a) || isnan(b) ? NAN : fmin(a, b); }
 static double most(double a, double b) { return -least(-a, -b); }
 
+static double integer(double a) { return fabs(a) < 0x1p31 ? trunc(a) : NAN; }
+static double quotient(double a, double b) { return integer(floor(integer(a) / integer(b))); }
+
 static double elementwise(Op op, double a, double b, double c) {
   switch (op) {
   case OP_COPY:
@@ -62,6 +65,15 @@ static double elementwise(Op op, double a, double b, double c) {
   case OP_RELU_BACKWARD: return b <= 0 ? 0 : a;
   case OP_TANH_BACKWARD: return a * (1 - b * b);
   case OP_SIGMOID_BACKWARD: return a * (b * (1 - b));
+  case OP_TO_REAL:
+  case OP_TO_INTEGER: return integer(a);
+  case OP_INTEGER_ADD: return integer(integer(a) + integer(b));
+  case OP_INTEGER_SUBTRACT: return integer(integer(a) - integer(b));
+  case OP_INTEGER_MULTIPLY: return integer(integer(a) * integer(b));
+  case OP_INTEGER_DIVIDE: return quotient(a, b);
+  case OP_INTEGER_REMAINDER: return integer(a) - quotient(a, b) * integer(b);
+  case OP_INTEGER_GREATER: return integer(a) > integer(b);
+  case OP_INTEGER_EQUAL: return integer(a) == integer(b);
   case OP_MULTIPLY_ADD: return a * b + c;
   case OP_CHOOSE: return a != 0 ? b : c;
   case OP_SILU: return a * sigmoid(a);

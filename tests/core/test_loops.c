@@ -72,7 +72,7 @@ static void test_recurrence(int turns, bool is_reversed, int members) {
 static void test_branch_in_loop(void) {
   Shape each = shape_with_members(shape_scalar(), 3);
   Tensor *limits = tensor_of(&(Array){each, (double[]){-1, 6, 9}});
-  Tensor *total = keep(variable_new(modes.place, 1, 3));
+  Tensor *total = keep(variable_new(modes.place, 1, 3, DTYPE_F32));
   OpenLoop *loop = loop_open(modes.place, 10, false, NULL);
   Tensor *turn = loop ? loop_turn(loop) : NULL;
   MUST(turn);

@@ -1,4 +1,5 @@
 // Every op against its reference, and its gradient against finite differences of that.
+#include "ir/types.h"
 #include "reference.h"
 
 // How an operand is filled.
@@ -36,7 +37,7 @@ static Array member_of(const Array *x, int member) {
 
 static Array reference(const Case *test, const Array *x, Shape shape) {
   Array y = array_random(shape, 0, 0);
-  Shape at = {{0}, 1};
+  Shape at = {{0}, 1, 0};
   for (int64_t i = 0; i < shape_count(&shape); i++) {
     double value = reference_element(test->op, &test->attributes, x, at);
     bool overflows = modes.place.dtype == DTYPE_F32 && fabs(value) > 3.4e38;
@@ -372,6 +373,10 @@ static bool needs_a_case(Op op) {
 void test_ops(void) {
   seed_random(3);
   for (Op op = 0; op_table[op].kind == KIND_ELEMENTWISE; op++) {
+    if (operand_type(op, 0) == TYPE_INTEGER) { // test_integers() has those
+      is_tested[op] = true;
+      continue;
+    }
     bool is_positive = op == OP_SQRT || op == OP_LOG || op == OP_LOG1P || op == OP_POWER;
     test_elementwise(op, op == OP_CHOOSE || op == OP_EQUAL ? WHOLE
                          : is_positive                     ? POSITIVE

@@ -20,7 +20,7 @@ static void record_training_step(Recording *recording, OptimizerStep *step) {
     weights[i]->requires_grad = true;
   }
   Shape batch = SHAPE(3, BATCH), scalar = shape_scalar();
-  Tensor *x = recording_add_input(recording, &batch, DTYPE_F32);
+  Tensor *x = recording_add_input(recording, &batch, DTYPE_F32, false);
   tape_set_recording(true);
   Tensor *hidden = make(OP_DENSE, (Attributes){{OP_TANH}}, weights[0], x, weights[1]);
   Tensor *y = make(OP_DENSE, (Attributes){{OP_COPY}}, weights[2], hidden, weights[3]);
@@ -34,7 +34,7 @@ static void record_training_step(Recording *recording, OptimizerStep *step) {
     trainees[i].gradient = gradients[i];
   }
   step->norm = keep(result_new(modes.place, &scalar, DTYPE_F32));
-  step->steps = keep(variable_new(modes.place, 1, 1));
+  step->steps = keep(variable_new(modes.place, 1, 1, DTYPE_I32));
   MUST(update_parameters(step, trainees, PARAMETERS, modes.place) &&
        recording_add_output(recording, loss) && recording_finish(recording));
 }

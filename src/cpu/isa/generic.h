@@ -9,7 +9,8 @@
 
 enum { TILE_VECTORS = 2 };
 
-INLINED Vector splat(Real x) { return x - (Vector){0}; }
+// No arithmetic, which would change an integer's bits.
+INLINED Vector splat(Real x) { return BY_DTYPE(((Vector){x, x, x, x}), ((Vector){x, x})); }
 INLINED Vector fused(Vector a, Vector b, Vector c) { return a * b + c; }
 
 INLINED Vector square_root(Vector x) {

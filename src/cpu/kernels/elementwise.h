@@ -1,8 +1,7 @@
 // One elementwise op over a run of elements. Fused programs, epilogues and softmax are built on it.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "cpu/kernels/math.h"
+#include "cpu/kernels/integers.h"
 
 // An operand: consecutive elements if `step` is LANES; one vector, repeated, if it is 0.
 typedef struct {
@@ -56,6 +55,15 @@ INLINED Vector next_vector(Stream *stream) {
   X(OP_TANH,             1, vector_tanh(a)) \
   X(OP_SIGMOID,          1, vector_sigmoid(a)) \
   X(OP_SOFTPLUS,         1, vector_softplus(a)) \
+  X(OP_TO_REAL,          1, to_real(a)) \
+  X(OP_TO_INTEGER,       1, to_integer(a)) \
+  X(OP_INTEGER_ADD,      2, integer_sum(a, b)) \
+  X(OP_INTEGER_SUBTRACT, 2, integer_sum(a, integer_negation(b))) \
+  X(OP_INTEGER_MULTIPLY, 2, integer_product(a, b)) \
+  X(OP_INTEGER_DIVIDE,   2, integer_quotient(a, b)) \
+  X(OP_INTEGER_REMAINDER, 2, integer_remainder(a, b)) \
+  X(OP_INTEGER_GREATER,  2, WHERE(integer_greater(a, b), splat(1), splat(0))) \
+  X(OP_INTEGER_EQUAL,    2, WHERE(integer_equal(a, b), splat(1), splat(0))) \
   X(OP_REMAINDER,        2, each_pair(BY_DTYPE(fmodf, fmod), a, b)) \
   X(OP_POWER,            2, each_pair(BY_DTYPE(powf, pow), a, b))
 // clang-format on

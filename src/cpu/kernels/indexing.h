@@ -38,20 +38,16 @@ KERNEL void run_concat(const Work *work) {
   }
 }
 
-// Written so that it compiles to no branch: an index of 0 is as likely as any.
-INLINED int64_t clamped_index(Real index, int64_t length) {
-  return smaller((int64_t)WHERE(splat(index) > 0, at_most(splat(index), (Real)length), splat(0))[0],
-                 length - 1);
-}
-
 KERNEL void run_gather(const Work *work) {
   const AxisWork axis = work->kernel->axis; // a copy, which stores to the result cannot alias
   const Real *x = input_of(work, 0), *index = input_of(work, 1);
+  bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
   Real *result = output_of(work, 0);
   for (int64_t o = 0; o < axis.outer;
        o++, index += axis.index_stride, x += axis.length * axis.inner) {
     for (int64_t j = 0; j < axis.result_length; j++, result += axis.inner) {
-      copy_slice(result, x + clamped_index(index[j], axis.length) * axis.inner, axis.inner);
+      copy_slice(result, x + clamped_index(index + j, is_i32, axis.length) * axis.inner,
+                 axis.inner);
     }
   }
 }
@@ -59,12 +55,14 @@ KERNEL void run_gather(const Work *work) {
 KERNEL void run_long_scatter(const Work *work) {
   const AxisWork *axis = &work->kernel->axis;
   const Real *x = input_of(work, 0), *index = input_of(work, 1);
+  bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
   Real *result = output_of(work, 0);
   int64_t count = work->kernel->outputs[0].count;
   double *totals = memset(scratch_of(work), 0, (size_t)count * sizeof(double));
   for (int64_t o = 0; o < axis->outer; o++, index += axis->index_stride) {
     for (int64_t j = 0; j < axis->length; j++, x += axis->inner) {
-      int64_t target = o * axis->result_length + clamped_index(index[j], axis->result_length);
+      int64_t target =
+          o * axis->result_length + clamped_index(index + j, is_i32, axis->result_length);
       for (int64_t i = 0; i < axis->inner; i++) totals[target * axis->inner + i] += (double)x[i];
     }
   }
@@ -78,12 +76,14 @@ KERNEL void run_scatter(const Work *work) {
     return;
   }
   const Real *x = input_of(work, 0), *index = input_of(work, 1);
+  bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
   Real *result = output_of(work, 0);
   bool adds = work->kernel->op == OP_SCATTER_ADD;
   if (adds) clear_output(work);
   for (int64_t o = 0; o < axis->outer; o++, index += axis->index_stride) {
     for (int64_t j = 0; j < axis->length; j++, x += axis->inner) {
-      int64_t target = o * axis->result_length + clamped_index(index[j], axis->result_length);
+      int64_t target =
+          o * axis->result_length + clamped_index(index + j, is_i32, axis->result_length);
       Real *to = result + target * axis->inner;
       if (!adds) {
         copy_slice(to, x, axis->inner);

@@ -106,7 +106,7 @@ KERNEL void run_argmax(const Work *work) {
   for (int64_t o = 0; o < axis->outer; o++, x += axis->inner * axis->length) {
     for (int64_t i = 0, position; i < axis->inner; i++) {
       find_largest(x + i, axis->length, axis->inner, &position);
-      *result++ = (Real)position;
+      store_position(result++, position, work->kernel->outputs->dtype == DTYPE_I32);
     }
   }
 }

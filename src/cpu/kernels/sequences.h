@@ -3,8 +3,7 @@
 
 #include <math.h>
 
-#include "cpu/isa/vector.h"
-#include "cpu/kernels.h"
+#include "cpu/kernels/integers.h"
 
 // Neighbouring lines go together. What they carry stays in double precision, or a long running sum
 // would lose its terms.
@@ -72,6 +71,8 @@ KERNEL void run_argsort(const Work *work) {
       to = from;
       from = merged;
     }
-    for (int64_t i = 0; i < length; i++) result[i] = (Real)from[i].position;
+    for (int64_t i = 0; i < length; i++)
+      store_position(result + i, (int64_t)from[i].position,
+                     work->kernel->outputs->dtype == DTYPE_I32);
   }
 }

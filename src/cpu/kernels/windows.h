@@ -171,7 +171,7 @@ KERNEL void run_window_argmax(const Work *work) {
             largest = plane[best];
           }
         }
-        *result++ = (Real)best;
+        store_position(result++, best, true);
       }
     }
   }

@@ -17,12 +17,14 @@ bool goes_before(uint position, uint own, uint own_rank) {
   return rank < own_rank || (rank == own_rank && position < own);
 }
 
+uint sorted_so_far(uint element) { return loaded_position(Words(second).at[element]); }
+
 void main() {
   uint element = invocation_index(), j = element % length;
   if (element / length >= outer) return;
   line = element - j;
   uint run = j / end * end, stop = min(run + end, length), place = run;
-  uint own = first == 0 ? j : uint(second.at[element]), rank = rank_of(own);
+  uint own = first == 0 ? j : sorted_so_far(element), rank = rank_of(own);
   if (first == 0) {
     for (uint i = run; i < stop; i++) place += uint(goes_before(i, own, rank));
   } else {
@@ -30,7 +32,7 @@ void main() {
     uint low = j < middle ? middle : run, high = j < middle ? stop : middle;
     while (low < high) {
       uint probe = (low + high) / 2;
-      if (goes_before(uint(second.at[line + probe]), own, rank)) {
+      if (goes_before(sorted_so_far(line + probe), own, rank)) {
         low = probe + 1;
       } else {
         high = probe;
@@ -38,5 +40,5 @@ void main() {
     }
     place = j + low - middle;
   }
-  result.at[line + place] = float(own);
+  Words(result).at[line + place] = stored_position(own);
 }

@@ -5,8 +5,6 @@
 
 layout(local_size_x = GROUP) in;
 
-BY_ADDRESS(4) buffer Words { uint at[]; };
-
 layout(push_constant) uniform Arguments {
   Words source, target;
   uint count, narrows, is_bf16;

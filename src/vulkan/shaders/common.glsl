@@ -8,6 +8,9 @@
 
 BY_ADDRESS(4) buffer Floats { float at[]; };
 
+// For elements that may be integers. As a float, a small one is subnormal and may be flushed to 0.
+BY_ADDRESS(4) buffer Words { uint at[]; };
+
 const uint GROUP = 128;
 
 // A dispatch is two-dimensional only because each dimension is limited.

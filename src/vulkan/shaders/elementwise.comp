@@ -26,7 +26,7 @@ BY_ADDRESS(16) readonly buffer Code {
 
 struct Layer {
   uint count, unused, sizes[MAX_AXES];
-  Floats inputs[MAX_INPUTS], outputs[MAX_OUTPUTS];
+  Words inputs[MAX_INPUTS], outputs[MAX_OUTPUTS];
   uint strides[MAX_INPUTS * MAX_AXES];
 };
 
@@ -39,7 +39,7 @@ layout(push_constant) uniform Arguments {
 
 #define LAYER layers.at[gl_WorkGroupID.z]
 
-float registers[MAX_INPUTS + MAX_INSTRUCTIONS];
+int registers[MAX_INPUTS + MAX_INSTRUCTIONS];
 uint position[MAX_AXES];
 
 void locate(uint element, uint axis_count) {
@@ -57,13 +57,13 @@ void load_input(uint i, uint axis_count) {
   [[unroll]] for (uint axis = 0; axis < MAX_AXES; axis++) {
     if (axis < axis_count) offset += position[axis] * LAYER.strides[i * MAX_AXES + axis];
   }
-  registers[i] = LAYER.inputs[i].at[offset];
+  registers[i] = int(LAYER.inputs[i].at[offset]);
 }
 
 // From the lowest bit: 8 of the op, then 6 each of the result's and the operands' registers.
 void execute(uint word) {
-  registers[(word >> 8) & 63] = apply(word & 255, registers[(word >> 14) & 63],
-                                      registers[(word >> 20) & 63], registers[word >> 26]);
+  registers[(word >> 8) & 63] = apply_to_bits(word & 255, registers[(word >> 14) & 63],
+                                              registers[(word >> 20) & 63], registers[word >> 26]);
 }
 
 void main() {
@@ -77,14 +77,14 @@ void main() {
     [[unroll]] for (uint i = 0; i < INPUT_COUNT; i++) load_input(i, AXIS_COUNT);
     [[unroll]] for (uint i = 0; i < LENGTH; i++) execute(words[i]);
     [[unroll]] for (uint i = 0; i < OUTPUT_COUNT; i++) {
-      LAYER.outputs[i].at[element] = registers[INPUT_COUNT + i];
+      LAYER.outputs[i].at[element] = uint(registers[INPUT_COUNT + i]);
     }
   } else {
     locate(element, code.axis_count);
     for (uint i = 0; i < code.input_count; i++) load_input(i, code.axis_count);
     for (uint i = 0; i < code.word_count; i++) execute(code.words[i]);
     for (uint i = 0; i < code.output_count; i++) {
-      LAYER.outputs[i].at[element] = registers[code.input_count + i];
+      LAYER.outputs[i].at[element] = uint(registers[code.input_count + i]);
     }
   }
 }

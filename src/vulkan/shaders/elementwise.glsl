@@ -1,4 +1,5 @@
 // The elementwise ops of ir/table.def. A constant `op` leaves only its own expression.
+#include "integers.glsl"
 #include "math.glsl"
 
 // Without `precise`, a driver may reorder a captured chain, and turn x - x or x + -x into 0 and
@@ -48,7 +49,24 @@ float apply(uint op, float a, float b, float c) {
   case OP_TANH_BACKWARD:    return a * (1 - b * b);
   case OP_SIGMOID_BACKWARD: return a * (b * (1 - b));
   case OP_MULTIPLY_ADD:     return fused(a, b, c);
-  case OP_CHOOSE:           return magnitude_bits(a) != 0 ? b : c;
-  default:                  return a; // OP_COPY
+  default:                  return a;
+  }
+}
+
+// Any op, on the bits of its operands.
+int apply_to_bits(uint op, int a, int b, int c) {
+  switch (op) {
+  case OP_COPY:              return a;
+  case OP_CHOOSE:            return (a & 0x7fffffff) != 0 ? b : c;
+  case OP_TO_REAL:           return floatBitsToInt(to_real(a));
+  case OP_TO_INTEGER:        return to_integer(intBitsToFloat(a));
+  case OP_INTEGER_ADD:       return integer_sum(a, b);
+  case OP_INTEGER_SUBTRACT:  return integer_sum(a, -b);
+  case OP_INTEGER_MULTIPLY:  return integer_product(a, b);
+  case OP_INTEGER_DIVIDE:    return integer_quotient(a, b);
+  case OP_INTEGER_REMAINDER: return integer_remainder(a, b);
+  case OP_INTEGER_GREATER:   return floatBitsToInt(float(a > b && b != MISSING));
+  case OP_INTEGER_EQUAL:     return floatBitsToInt(float(a == b && b != MISSING));
+  default: return floatBitsToInt(apply(op, intBitsToFloat(a), intBitsToFloat(b), intBitsToFloat(c)));
   }
 }

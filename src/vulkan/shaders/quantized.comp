@@ -8,10 +8,10 @@ layout(local_size_x = GROUP) in;
 layout(constant_id = 0) const uint BITS = 8;
 layout(constant_id = 1) const uint COLUMNS = 1; // 0 only widens
 
-BY_ADDRESS(4) buffer Words { int at[]; };
+BY_ADDRESS(4) buffer Weights { int at[]; };
 
 layout(push_constant) uniform Arguments {
-  Words weights;
+  Weights weights;
   Floats x, result;
   uint rows, depth, columns;
 };

@@ -23,5 +23,6 @@ void main() {
     }
   }
   combine(op == OP_SUM, lane, lanes, inner == 1 ? 1 : per_group, value, position);
-  if (lane == 0 && o < outer) result.at[item] = op == OP_SUM ? value : float(position);
+  if (lane != 0 || o >= outer) return;
+  Words(result).at[item] = op == OP_SUM ? floatBitsToUint(value) : stored_position(position);
 }

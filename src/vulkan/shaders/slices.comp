@@ -9,14 +9,15 @@ void main() {
   uint moved = op == OP_SCATTER_INTO || op == OP_CONCAT ? length : result_length;
   uint i = element % inner, j = element / inner % moved, o = element / inner / moved;
   if (o >= outer) return;
+  Words from = Words(x), to = Words(result);
   if (op == OP_SCATTER_INTO) {
-    result.at[(o * result_length + clamped_index(j, o, result_length)) * inner + i] = x.at[element];
+    to.at[(o * result_length + clamped_index(j, o, result_length)) * inner + i] = from.at[element];
   } else if (op == OP_CONCAT) {
-    result.at[(o * result_length + start + j) * inner + i] = x.at[element];
+    to.at[(o * result_length + start + j) * inner + i] = from.at[element];
   } else if (op == OP_GATHER) {
-    result.at[element] = x.at[(o * length + clamped_index(j, o, length)) * inner + i];
+    to.at[element] = from.at[(o * length + clamped_index(j, o, length)) * inner + i];
   } else {
     bool is_padding = j < start || j >= start + length;
-    result.at[element] = is_padding ? 0 : x.at[(o * length + j - start) * inner + i];
+    to.at[element] = is_padding ? 0 : from.at[(o * length + j - start) * inner + i];
   }
 }

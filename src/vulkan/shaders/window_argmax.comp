@@ -6,7 +6,8 @@
 layout(local_size_x = GROUP) in;
 
 layout(push_constant) uniform Arguments {
-  Floats x, result;
+  Floats x;
+  Words result;
   uint count;
 };
 
@@ -19,5 +20,5 @@ void main() {
     uint at = pixel_of_patch(element % POSITIONS, tap, 0);
     if (is_nan(x.at[plane + at]) || is_greater(x.at[plane + at], x.at[plane + best])) best = at;
   }
-  result.at[element] = float(best);
+  result.at[element] = best;
 }
