@@ -1,6 +1,5 @@
 # Raises a classed error from the function that the user called. `kind` is the class's last word.
 stop_engine <- function(message, kind) {
-  message <- in_users_words(message)
   call <- users_call(sys.nframe())
   stop(errorCondition(message, class = c(paste0("ggmlR_error_", kind), "ggmlR_error"), call = call))
 }
@@ -87,16 +86,51 @@ engine_caller <- function() {
   if (first > 1L && sys.parents()[first] == first) first - 1L
 }
 
-# The engine says "<op>: <operand> ...", but the user may have called a layer that uses the op.
-in_users_words <- function(message) {
+# How a message from the engine begins: "<function>:", or "<function>: <argument>". If the user gave
+# that argument to a layer that only handed it on, it is the layer's name for it alone.
+message_opening <- function(argument, unused) {
   frame <- engine_caller()
-  operand <- if (!is.null(frame)) sub("^[^:]+: (\\w+) .*", "\\1", message, useBytes = TRUE)
-  if (is.null(frame) || !operand %in% arguments_of(frame)) {
-    return(message)
+  if (is.null(frame)) {
+    return(argument %||% "")
   }
-  name <- name_given_to(operand, frame)
-  if (name == operand) message else sub("^[^:]+: \\w+", name, message, useBytes = TRUE)
+  if (isTRUE(argument %in% arguments_of(frame))) {
+    name <- name_given_to(argument, frame)
+    if (name != argument) {
+      return(name)
+    }
+  }
+  paste(c(sprintf("%s:", serving_function(frame)), argument), collapse = " ")
 }
+
+# The name of the function that a `frame` works for, or NULL: the nearest that is exported or is a
+# method. A helper names another in its argument `caller`.
+serving_function <- function(frame) {
+  for (frame in our_callers(frame)) {
+    scope <- sys.frame(frame)
+    name <- if ("caller" %in% arguments_of(frame)) scope$caller else scope[[".Generic"]]
+    name <- name %||% utils::gethash(exported_names(), sys.function(frame))
+    if (!is.null(name)) {
+      return(name)
+    }
+  }
+  called <- sys.call(frame)[[1L]]
+  if (is.call(called) && identical(called[[1L]], quote(`$`))) paste0("$", called[[3L]])
+}
+
+# A table from the exported functions to their names, made on first use.
+exported_names <- function() {
+  if (is.null(exports$names)) {
+    package <- environment(exported_names)
+    names <- utils::hashtab("address")
+    for (name in sort(getNamespaceExports(package), TRUE)) names[[package[[name]]]] <- name
+    exports$names <- names
+  }
+  exports$names
+}
+
+exports <- new.env(parent = emptyenv())
+
+plain_data_for_engine <- function(x, argument) as_plain_data(x, message_opening(argument))
 
 stop_argument <- function(format, ...) stop_engine(sprintf(format, ...), "argument")
 

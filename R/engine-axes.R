@@ -45,9 +45,9 @@ permute_axes <- function(x, sizes, order, nrow) {
 }
 
 # An op whose first attribute is an axis.
-axis_op <- function(name, op, operands, axis, ...) {
+axis_op <- function(caller, op, operands, axis, ...) {
   stopifnot(axis %in% 1:6)
-  .Call(ffi_engine_op, name, op, operands, as.double(c(axis - 1, ...)))
+  .Call(ffi_engine_op, caller, op, operands, as.double(c(axis - 1, ...)))
 }
 
 sliced <- function(x, axis, start, length) {

@@ -16,9 +16,9 @@ place_at_hand <- function(place) {
 
 stand_in <- new.env(parent = emptyenv())
 
-# A row of src/ir/table.def. `name` is the function that errors should blame.
-engine_op <- function(name, op, ..., attributes = NULL) {
-  .Call(ffi_engine_op, name, op, list(...), attributes)
+# A row of src/ir/table.def. `caller` is the function that errors should blame.
+engine_op <- function(caller, op, ..., attributes = NULL) {
+  .Call(ffi_engine_op, caller, op, list(...), attributes)
 }
 
 # A tensor that lives and moves as a parameter does, but gets no gradient.
@@ -35,12 +35,10 @@ assign_columns <- function(target, columns, value) {
   invisible(.Call(ffi_assign_columns, target, columns, value))
 }
 
-take_columns <- function(table, index, name = "embedding") {
-  .Call(ffi_take_columns, name, table, index)
-}
+take_columns <- function(table, index, caller = "embedding") .Call(ffi_take_columns, table, index)
 
 # `activation(weight x + bias)`, in one call into the engine.
-dense <- function(weight, x, bias, activation = NULL) {
+dense <- function(weight, x, bias, activation = NULL, caller = "ag_linear") {
   .Call(ffi_dense, weight, x, bias, if (!is.null(activation)) paste0("ag_", activation))
 }
 

@@ -25,9 +25,9 @@ field_tensor <- function(object, field, uses = character(), rows = 1, members = 
 after_each_run <- function(f, object) .Call(ffi_after_each_run, as.call(list(f, object)))
 
 # Stops where the tensor `is_bad` is not 0: at once, or when the program that is recorded runs.
-stop_where <- function(is_bad, name, message) {
+stop_where <- function(is_bad, caller, message) {
   if (is_recording()) {
-    .Call(ffi_stop_where, name, is_bad, message)
+    .Call(ffi_stop_where, is_bad, message)
   } else if (any(as.double(is_bad) != 0)) {
     stop_engine(message, "argument")
   }
@@ -81,15 +81,13 @@ names_in_code <- function(f, unused) unique(all.names(code_of(f)))
 
 # `body(carries, sequences, turn)` gives the next carries and then what to keep, as one list of
 # tensors; or NULL, to give up. src/r/loop.c has the other arguments.
-run_body_of_loop <- function(body, name, turns = 1, reverse = FALSE, condition = NULL,
+run_body_of_loop <- function(body, caller, turns = 1, reverse = FALSE, condition = NULL,
                              carries = list(), members = double(), sequences = list(),
                              wants_turn = FALSE, watched = NULL) {
   if (!is_recording()) outermost$depth <- sys.nframe()
-  settings <- list(
-    name, turns, reverse, condition, carries, members, sequences, wants_turn, watched
-  )
+  settings <- list(turns, reverse, condition, carries, members, sequences, wants_turn, watched)
   built <- .Call(ffi_loop, body, settings, environment())
-  if (!is.null(built[[2L]])) report_assignments(built[[2L]], paste("the code in", name))
+  if (!is.null(built[[2L]])) report_assignments(built[[2L]], paste("the code in", caller))
   built[[1L]]
 }
 

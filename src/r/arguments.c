@@ -46,9 +46,7 @@ void copy_numeric(void *target, DType dtype, SEXP x) {
 
 SEXP as_plain_numeric(SEXP x, const char *argument) {
   if (is_plain_numeric(x)) return x;
-  char name[128];
-  snprintf(name, sizeof name, "%s: %s", caller, argument);
-  SEXP plain = call_package("as_plain_data", x, PROTECT(Rf_mkString(name)));
+  SEXP plain = call_package("plain_data_for_engine", x, PROTECT(Rf_mkString(argument)));
   UNPROTECT(1);
   return plain;
 }
@@ -63,7 +61,7 @@ static double single_number(SEXP x) {
 double as_number(SEXP x, const char *argument) {
   double number = single_number(x);
   if (isnan(number)) {
-    stop(FAILURE_ARGUMENT, "%s must be a single number, not %s", argument, describe(x));
+    stop_for(argument, FAILURE_ARGUMENT, "must be a single number, not %s", describe(x));
   }
   return number;
 }
@@ -71,16 +69,16 @@ double as_number(SEXP x, const char *argument) {
 int64_t as_count(SEXP x, const char *argument, int64_t least) {
   double number = single_number(x);
   if (!(number >= (double)least && number == floor(number))) {
-    stop(FAILURE_ARGUMENT, "%s must be a %s whole number, not %s", argument,
+    stop_for(argument, FAILURE_ARGUMENT, "must be a %s whole number, not %s",
          least > 0 ? "positive" : "non-negative", describe(x));
   }
-  if (number > 0x1p48) stop(FAILURE_ARGUMENT, "%s is too large: %s", argument, describe(x));
+  if (number > 0x1p48) stop_for(argument, FAILURE_ARGUMENT, "is too large: %s", describe(x));
   return (int64_t)number;
 }
 
 bool as_flag(SEXP x, const char *argument) {
   if (TYPEOF(x) != LGLSXP || XLENGTH(x) != 1 || LOGICAL(x)[0] == NA_LOGICAL) {
-    stop(FAILURE_ARGUMENT, "%s must be TRUE or FALSE, not %s", argument, describe(x));
+    stop_for(argument, FAILURE_ARGUMENT, "must be TRUE or FALSE, not %s", describe(x));
   }
   return LOGICAL(x)[0];
 }

@@ -12,12 +12,11 @@ enum { HOOK_FUNCTION, HOOK_OPERANDS };
 
 // A copy of `value` whose gradient `hook` works out.
 SEXP ffi_hook(SEXP name, SEXP value, SEXP hook) {
-  set_caller(name);
   SEXP given = VECTOR_ELT(hook, HOOK_OPERANDS);
   int count = Rf_length(given);
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
   for (int i = 0; i < count; i++) operands[i] = (Operand){tensor_in(VECTOR_ELT(given, i)), 0};
-  Call call = {OP_ADD, operands, count, .label = caller}; // as any op that passes every gradient
+  Call call = {OP_ADD, operands, count, .label = lasting_text(name)}; // as any op that passes every gradient
   SEXP result = PROTECT(run_on(value, OP_DETACH, NO_ATTRIBUTES));
   Tensor *tensor = tensor_in(result);
   tensor->requires_grad = call_needs_gradient(&call);
@@ -35,9 +34,7 @@ void find_leaves(Leaves *leaves) {
     SEXP hook = leaves->hook, gradient = PROTECT(handle_sharing(leaves->hook_gradient));
     SEXP call = PROTECT(Rf_lang3(VECTOR_ELT(hook, HOOK_FUNCTION), gradient,
                                  Rf_ScalarLogical(leaves->hook_is_outdated)));
-    const char *before = caller;
     SEXP given = PROTECT(Rf_eval(call, R_BaseEnv));
-    caller = before;
     for (int i = 0; i < Rf_length(given); i++) {
       if (VECTOR_ELT(given, i) == R_NilValue) continue;
       const Tensor *operand = tensor_in(VECTOR_ELT(VECTOR_ELT(hook, HOOK_OPERANDS), i));
@@ -122,7 +119,6 @@ static void begin_at(const Tensor *loss) {
 }
 
 SEXP ffi_backward(SEXP loss) {
-  caller = "backward";
   must(check_not_listing());
   if (!is_tensor(loss)) {
     stop(FAILURE_ARGUMENT, "backward() requires an ag_tensor as loss, not %s", describe(loss));
@@ -160,7 +156,6 @@ SEXP ffi_backward(SEXP loss) {
 
 // `tensors` is a list that is not empty.
 SEXP ffi_gradients(SEXP loss, SEXP tensors) {
-  caller = "ag_gradients";
   begin_at(as_tensor(loss, "loss"));
   for (int i = 0; i < Rf_length(tensors); i++) {
     must(backward_want(tensor_in(VECTOR_ELT(tensors, i))));

@@ -22,7 +22,6 @@ SEXP ffi_block_types(void) {
 }
 
 SEXP ffi_encode_blocks(SEXP id, SEXP values, SEXP row_count, SEXP row_length, SEXP importance) {
-  caller = "quantizing";
   const BlockType *type = block_type(Rf_asInteger(id));
   int64_t rows = (int64_t)Rf_asReal(row_count), length = (int64_t)Rf_asReal(row_length);
   SEXP bytes = PROTECT(Rf_allocVector(RAWSXP, rows * length / type->values * type->bytes));
@@ -33,7 +32,6 @@ SEXP ffi_encode_blocks(SEXP id, SEXP values, SEXP row_count, SEXP row_length, SE
 }
 
 SEXP ffi_decode_blocks(SEXP id, SEXP source, SEXP offset, SEXP length) {
-  caller = "dequantizing";
   const BlockType *type = block_type(Rf_asInteger(id));
   must(blocks_check_readable(type));
   int64_t count = (int64_t)Rf_asReal(length);
@@ -46,7 +44,6 @@ SEXP ffi_decode_blocks(SEXP id, SEXP source, SEXP offset, SEXP length) {
 
 // From the q8_0 or q4_0 blocks of each row in turn.
 SEXP ffi_quantized_tensor(SEXP id, SEXP source, SEXP offset, SEXP sizes) {
-  caller = "making a quantized tensor";
   const BlockType *type = block_type(Rf_asInteger(id));
   int64_t rows = INTEGER(sizes)[0], columns = INTEGER(sizes)[1];
   const uint8_t *bytes = bytes_in(source, offset, rows * columns / type->values * type->bytes);

@@ -30,7 +30,6 @@ static void check_room(double bytes) {
 }
 
 SEXP ffi_buffer(SEXP rows, SEXP capacity) {
-  caller = "ag_buffer";
   follow_fast_option();
   Shape shape = shape_matrix(as_count(rows, "rows", 1), as_count(capacity, "capacity", 1));
   must(check_not_recording("making a buffer"));
@@ -44,7 +43,6 @@ SEXP ffi_buffer(SEXP rows, SEXP capacity) {
 }
 
 SEXP ffi_buffer_state(SEXP buf, SEXP as_a_use) {
-  caller = "ag_buffer";
   const Tensor *buffer = as_any_buffer(buf);
   if (LOGICAL(as_a_use)[0] && buffer->state == TENSOR_READY) as_buffer(buf);
   SEXP result =
@@ -65,7 +63,6 @@ static void check_columns(const Tensor *buffer, int64_t first, int64_t count) {
 }
 
 SEXP ffi_buffer_write(SEXP buf, SEXP data, SEXP col_offset) {
-  caller = "ag_buffer_write";
   Tensor *buffer = as_buffer(buf);
   data = PROTECT(Rf_coerceVector(PROTECT(as_plain_numeric(data, "data")), REALSXP));
   Shape shape = shape_of_numeric(data);
@@ -85,7 +82,6 @@ SEXP ffi_buffer_write(SEXP buf, SEXP data, SEXP col_offset) {
 
 // A NULL `k` reads to the end.
 SEXP ffi_buffer_read(SEXP buf, SEXP col_offset, SEXP k) {
-  caller = "ag_buffer_read";
   const Tensor *buffer = as_buffer(buf);
   int64_t rows = buffer->shape.size[0], first = as_count(col_offset, "col_offset", 0);
   Shape shape = shape_matrix(rows, k == R_NilValue ? larger(buffer->shape.size[1] - first, 0)
@@ -99,7 +95,6 @@ SEXP ffi_buffer_read(SEXP buf, SEXP col_offset, SEXP k) {
 
 // Unless it `waits` for the queue, the memory goes when the queue next runs.
 SEXP ffi_buffer_free(SEXP buf, SEXP waits) {
-  caller = "ag_buffer_free";
   Tensor *buffer = as_any_buffer(buf);
   must(check_not_recording("freeing a buffer") && (!LOGICAL(waits)[0] || queue_flush()));
   tensor_discard(buffer);
@@ -126,7 +121,6 @@ static SEXP as_columns(SEXP idx, const Tensor *buffer) {
 }
 
 SEXP ffi_get_rows(SEXP buf, SEXP idx) {
-  caller = "ag_get_rows";
   Tensor *buffer = as_buffer(buf);
   SEXP result = take_columns(buffer, PROTECT(as_columns(idx, buffer)));
   UNPROTECT(1);
@@ -155,7 +149,6 @@ static SEXP members_side_by_side(Tensor *tensor) {
 }
 
 SEXP ffi_set_rows(SEXP buf, SEXP idx, SEXP x) {
-  caller = "ag_set_rows";
   Tensor *buffer = as_buffer(buf);
   idx = PROTECT(as_columns(idx, buffer));
   check_distinct(tensor_in(idx));
@@ -170,7 +163,7 @@ SEXP ffi_set_rows(SEXP buf, SEXP idx, SEXP x) {
   } else {
     operands[1].tensor = tensor_in(PROTECT(PROTECT(idx)));
   }
-  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, caller, .place = modes.place}, 2));
+  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, "ag_set_rows", .place = modes.place}, 2));
   UNPROTECT(4);
   return buf;
 }

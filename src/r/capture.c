@@ -45,7 +45,6 @@ static SEXP build(void *data) {
   ffi_admit(request->params);
   SEXP call = PROTECT(Rf_lang2(request->function, PROTECT(add_inputs(request->inputs))));
   SEXP outputs = PROTECT(Rf_eval(call, request->frame));
-  caller = request->kind == BUILDS_LISTING ? "exporting" : "ag_capture";
   add_outputs(outputs);
   UNPROTECT(3);
   if (request->kind == BUILDS_LISTING) {
@@ -70,7 +69,6 @@ static void end_building(void *data) {
 }
 
 static SEXP with_builder(Request request) {
-  caller = "ag_capture";
   must(check_not_recording("making another recording"));
   request.pointer = PROTECT(wiring_open());
   probes_open();

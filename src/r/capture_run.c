@@ -156,7 +156,6 @@ static SEXP collect_outputs(const Wiring *wired) {
 
 // This and the next two give FALSE if none of `recordings` fits the call.
 SEXP ffi_call_recording(SEXP recordings, SEXP inputs, SEXP optimizer) {
-  caller = optimizer == R_NilValue ? "ag_capture" : "ag_capture_step";
   if (optimizer != R_NilValue) optimizer_clear_gradients(optimizer);
   Wiring *wired = find_recording(recordings, inputs);
   if (!wired) return Rf_ScalarLogical(FALSE);
@@ -175,7 +174,6 @@ SEXP ffi_call_recording(SEXP recordings, SEXP inputs, SEXP optimizer) {
 SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
   const double MOMENT = 0.1; // seconds
   R_CheckUserInterrupt();
-  caller = "ag_capture_repeat";
   Wiring *wired = find_recording(recordings, inputs);
   if (!wired) return Rf_ScalarLogical(FALSE);
   if (wired->output_count > 0) return Rf_ScalarReal(0);
@@ -192,7 +190,6 @@ SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
 }
 
 SEXP ffi_profile(SEXP recordings, SEXP inputs, SEXP runs) {
-  caller = "ag_profile";
   const Wiring *wired = find_recording(recordings, inputs);
   if (!wired) return Rf_ScalarLogical(FALSE);
   fill_inputs(wired, inputs);

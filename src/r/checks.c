@@ -11,26 +11,25 @@
 static const char *norm_problem(double norm) { return isnan(norm) ? "NaN" : "infinite"; }
 
 static _Noreturn void stop_at(const Site *site, double value, const char *where) {
-  caller = site->caller;
   if (site->kind == SITE_MESSAGE) {
-    stop(FAILURE_ARGUMENT, "%s%s", site->name, where);
+    stop_after(site->opening, FAILURE_ARGUMENT, "%s%s", site->message, where);
   } else if (site->kind == SITE_FAULT) {
-    stop(FAILURE_ARGUMENT, "the result has %s%s",
+    stop_after(site->opening, FAILURE_ARGUMENT, "the result has %s%s",
          isnan(value) ? "NaN"
          : value > 0  ? "Inf"
                       : "-Inf",
          where);
   } else if (site->kind == SITE_NORM) {
-    stop(FAILURE_ARGUMENT,
+    stop_after(site->opening, FAILURE_ARGUMENT,
          "the gradients' norm is %s%s, so the update was not applied; check_grad_anomaly() shows "
          "their sizes",
          norm_problem(value), where);
   } else if (isnan(value)) {
-    stop(FAILURE_ARGUMENT, "%s contains NA%s", site->name, where);
+    stop_after(site->opening, FAILURE_ARGUMENT, "contains NA%s", where);
   } else if (value != floor(value)) {
-    stop(FAILURE_ARGUMENT, "%s must be whole numbers, not %.15g%s", site->name, value, where);
+    stop_after(site->opening, FAILURE_ARGUMENT, "must be whole numbers, not %.15g%s", value, where);
   }
-  stop(FAILURE_ARGUMENT, "%s %.15g%s is out of range 0..%.0f (indices count from 0)", site->name,
+  stop_after(site->opening, FAILURE_ARGUMENT, "%.15g%s is out of range 0..%.0f (indices count from 0)",
        value, where, (double)site->limit - 1);
 }
 
@@ -46,14 +45,14 @@ static SEXP warning_of_clamping(Wiring *wired, const Site *site, double value) {
   wired->has_warned_of_clamping = true;
   char message[256];
   snprintf(message, sizeof message,
-           "%s: %s %.15g is out of range or not whole, so it is clamped to 0..%.0f (indices count "
+           "%s %.15g is out of range or not whole, so it is clamped to 0..%.0f (indices count "
            "from 0)",
-           site->caller, site->name, value, (double)site->limit - 1);
+           site->opening, value, (double)site->limit - 1);
   return warning_of("clamped", message);
 }
 
 // `norms` has one for each member.
-static SEXP warning_of_members(const char *name, const double *norms, int64_t count) {
+static SEXP warning_of_members(const char *start, const double *norms, int64_t count) {
   char members[128] = "", message[320];
   for (int64_t i = 0; i < count; i++) {
     size_t used = strlen(members);
@@ -62,7 +61,7 @@ static SEXP warning_of_members(const char *name, const double *norms, int64_t co
     }
   }
   snprintf(message, sizeof message,
-           "%s: the gradients' norm of member %s is NaN or infinite, so it skips its step", name,
+           "%s the gradients' norm of member %s is NaN or infinite, so it skips its step", start,
            members);
   return *members ? warning_of("diverged", message) : R_NilValue;
 }
@@ -80,7 +79,6 @@ void raise_warnings(SEXP warnings) {
 // ---- Checking ----
 
 static int add_site(Site site) {
-  site.caller = caller;
   must(ARRAY_APPEND(wiring->sites, site));
   return wiring->sites.count;
 }
@@ -127,16 +125,16 @@ static int argument_position(const Tensor *tensor) {
 }
 
 void check_indices(Tensor *indices, const char *name, int64_t limit, bool clamps) {
-  Site site = {clamps ? SITE_CLAMPED_INDEX : SITE_INDEX, caller, name, limit, NONE};
   double value;
-  if (find_bad_index(indices, limit, &value)) stop_at(&site, value, "");
+  if (find_bad_index(indices, limit, &value)) stop_at(&(Site){SITE_INDEX, opening(name), .limit = limit}, value, "");
   bool is_sound =
       has_values(indices) || (indices->index_limit > 0 && indices->index_limit <= limit);
   if (!is_building() || is_listing() || is_sound ||
       (clamps && !(indices->traits & TRAIT_ARGUMENT))) {
     return;
   }
-  if ((site.argument = argument_position(indices)) != NONE) {
+  Site site = {clamps ? SITE_CLAMPED_INDEX : SITE_INDEX, opening(name), NULL, limit, argument_position(indices)};
+  if (site.argument != NONE) {
     add_site(site);
     return;
   }
@@ -146,17 +144,21 @@ void check_indices(Tensor *indices, const char *name, int64_t limit, bool clamps
 }
 
 void check_norm(Tensor *norm) {
-  Site site = {SITE_NORM, caller, .argument = NONE};
   if (is_building()) {
+    Site site = {SITE_NORM, opening(NULL), .argument = NONE};
     add_check(norm->shape.members > 1 ? CHECK_NOTES_MEMBERS : CHECK_STOPS, site,
               &(Call){OP_IS_FAULT, &(Operand){norm, 0}, .count = 1}, norm);
     return;
   }
   const double *norms = REAL_RO(PROTECT(matrix_of(norm)));
-  if (norm->shape.members == 1 && !isfinite(*norms)) stop_at(&site, *norms, "");
-  raise_warnings(
-      Rf_cons(PROTECT(warning_of_members(caller, norms, norm->shape.members)), R_NilValue));
-  UNPROTECT(2);
+  int64_t members = norm->shape.members, first = 0;
+  while (first < members && isfinite(norms[first])) first++;
+  if (first < members) {
+    Site site = {SITE_NORM, .opening = opening(NULL)};
+    if (members == 1) stop_at(&site, *norms, "");
+    raise_warnings(Rf_cons(warning_of_members(site.opening, norms, members), R_NilValue));
+  }
+  UNPROTECT(1);
 }
 
 void check_result(Tensor *result, const Operand *operands, int count) {
@@ -164,10 +166,9 @@ void check_result(Tensor *result, const Operand *operands, int count) {
   Operand *all = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
   all[0] = (Operand){result, 0};
   for (int i = 0; i < count; i++) all[i + 1] = operands[i];
-  Site site = {SITE_FAULT, caller, .argument = NONE};
   Call is_fault = {OP_IS_FAULT, all, count + 1, .label = "check"};
   if (is_building()) {
-    add_check(CHECK_STOPS, site, &is_fault, result);
+    add_check(CHECK_STOPS, (Site){SITE_FAULT, opening(NULL), .argument = NONE}, &is_fault, result);
     return;
   }
   SEXP handle = PROTECT(handle_to_come());
@@ -176,15 +177,17 @@ void check_result(Tensor *result, const Operand *operands, int count) {
   handle_attach(handle, faults);
   const double *are_bad = REAL_RO(PROTECT(matrix_of(faults)));
   for (int64_t i = 0; i < shape_count(&faults->shape); i++) {
-    if (are_bad[i] != 0) stop_at(&site, REAL_RO(matrix_of(result))[i], "");
+    if (are_bad[i] != 0) {
+      double value = REAL_RO(matrix_of(result))[i];
+      stop_at(&(Site){SITE_FAULT, .opening = opening(NULL)}, value, "");
+    }
   }
   UNPROTECT(2);
 }
 
 // In a builder: the program stops where `is_bad` is not 0.
-SEXP ffi_stop_where(SEXP name, SEXP is_bad, SEXP message) {
-  set_caller(name);
-  Site site = {SITE_MESSAGE, caller, CHAR(kept_for_wiring(STRING_ELT(message, 0))),
+SEXP ffi_stop_where(SEXP is_bad, SEXP message) {
+  Site site = {SITE_MESSAGE, opening(NULL), CHAR(kept_for_wiring(STRING_ELT(message, 0))),
                .argument = NONE};
   must(check_add(CHECK_STOPS, add_site(site), as_tensor(is_bad, "the condition"),
                  (Operand){NULL, 0}));
@@ -233,7 +236,7 @@ static SEXP warning_for_report(Wiring *wired, const Report *report) {
   for (int64_t i = 0; i < members; i++) {
     norms[i] = report_part(report, REPORT_SITE, i) == 0 ? 0 : NAN;
   }
-  return warning_of_members(site->caller, norms, members);
+  return warning_of_members(site->opening, norms, members);
 }
 
 SEXP read_reports(Wiring *wired, const Reports *reports) {

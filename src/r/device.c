@@ -42,14 +42,12 @@ void follow_fast_option(void) {
 }
 
 SEXP ffi_switch_device(SEXP place, SEXP by_option) {
-  caller = "ag_device";
   must(engine_switch(as_place(place)));
   follows_option = Rf_asLogical(by_option);
   return R_NilValue;
 }
 
 Visit visit_begin(SEXP place) {
-  caller = "choosing a back end";
   Visit before = {modes.place, current_label, follows_option};
   modes.place = as_place(place);
   current_label = DTYPE_F32;
@@ -65,10 +63,10 @@ void visit_end(void *before) {
 }
 
 SEXP ffi_set_mode(SEXP name, SEXP value) {
-  caller = CHAR(STRING_ELT(name, 0));
-  if (strcmp(caller, "ag_dtype") == 0) {
+  const char *mode = CHAR(STRING_ELT(name, 0));
+  if (strcmp(mode, "ag_dtype") == 0) {
     current_label = as_label(value);
-  } else if (strcmp(caller, "ag_matmul_precision") == 0) {
+  } else if (strcmp(mode, "ag_matmul_precision") == 0) {
     modes.precise_products = Rf_asLogical(value);
   } else { // c(on, check)
     bool on = LOGICAL(value)[0], check = LOGICAL(value)[1];
@@ -80,7 +78,6 @@ SEXP ffi_set_mode(SEXP name, SEXP value) {
 }
 
 SEXP ffi_modes(void) {
-  caller = "ag_device";
   follow_fast_option();
   const char *names[] = {
       "device", "fast",   "by_option",         "dtype",    "graph", "check", "precise", "recording",
@@ -122,7 +119,6 @@ static SEXP strings_from(const char *(*string_at)(int)) {
 
 // Sets what is not NULL, and gives the settings.
 SEXP ffi_cpu_settings(SEXP instruction_set, SEXP threads) {
-  caller = "GGMLR_ISA";
   must(instruction_set == R_NilValue ||
        cpu_use_instruction_set(CHAR(STRING_ELT(instruction_set, 0))));
   if (threads != R_NilValue) cpu_set_thread_count(Rf_asInteger(threads));
@@ -158,7 +154,6 @@ SEXP ffi_vulkan_devices(void) {
 }
 
 SEXP ffi_vulkan_traits(SEXP place) {
-  caller = "opening a device";
   GpuTraits traits = vulkan_traits(as_place(place).device);
   SEXP result = Rf_mkNamed(INTSXP, (const char *[]){"is_integrated", "has_shuffle", "has_vote",
                                                     "subgroup_size", "push_constant_bytes",
@@ -174,7 +169,6 @@ SEXP ffi_vulkan_traits(SEXP place) {
 }
 
 SEXP ffi_device_memory(SEXP place) {
-  caller = "opening a device";
   Device *device = as_place(place).device;
   MemoryReport report;
   must(device->report_memory(device, &report));
@@ -186,7 +180,6 @@ SEXP ffi_device_memory(SEXP place) {
 
 // Before R is asked for that many `bytes`, since its own error has no class.
 SEXP ffi_check_memory(SEXP name, SEXP bytes) {
-  set_caller(name);
   if (!memory_has_room(Rf_asReal(bytes))) {
     call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
     must(memory_has_room(Rf_asReal(bytes)));

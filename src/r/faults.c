@@ -7,8 +7,7 @@ SEXP ffi_inject_failures(SEXP allowed, SEXP refused) {
 }
 
 SEXP ffi_drop_caches(void) {
-  caller = "dropping the caches";
-  must(check_not_recording(caller) && queue_flush());
+  must(check_not_recording("dropping the caches") && queue_flush());
   clear_tape();
   engine_drop_caches();
   return R_NilValue;

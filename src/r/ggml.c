@@ -16,7 +16,6 @@ typedef struct {
 } Extent;
 
 SEXP ffi_store_new(SEXP place, SEXP count) {
-  caller = "allocating a tensor";
   Shape shape = shape_matrix(as_count(count, "the size", 1), 1);
   SEXP store = handle_new(as_place(place), &shape, DTYPE_F32, ROLE_PARAMETER);
   must(tensor_fill_zeros(tensor_in(store)));
@@ -74,7 +73,6 @@ static const float *split_integers(const double *values, const Extent *extent) {
 }
 
 SEXP ffi_store_write(SEXP store, SEXP layout, SEXP data, SEXP offset) {
-  caller = "setting a tensor's data";
   bool is_numeric = !Rf_isObject(data) && Rf_isNumeric(data); // of any number of dimensions
   data = PROTECT(is_numeric ? data : as_plain_numeric(data, "data"));
   const double *values = REAL_RO(PROTECT(Rf_coerceVector(data, REALSXP)));
@@ -111,7 +109,6 @@ static void join_integers(SEXP result, const float *parts, const Extent *extent)
 }
 
 SEXP ffi_store_read(SEXP store, SEXP layout, SEXP offset, SEXP count) {
-  caller = "getting a tensor's data";
   Extent extent =
       extent_at(layout, offset, count == R_NilValue ? -1 : as_count(count, "n_elements", 0));
   SEXP result = PROTECT(Rf_allocVector(extent.type == TYPE_I32 ? INTSXP : REALSXP, extent.count));

@@ -47,13 +47,19 @@ static inline SEXP inherited_binding_of(SEXP environment, SEXP symbol) {
 
 // ---- conditions.c ----
 
-// The R function being served. Entry points that can fail set it, and error messages begin with it.
-extern const char *caller;
-void set_caller(SEXP name);
-
 void conditions_start(void);
 
+// How a message begins: with the function that the user called, and then with its `argument`, unless
+// that is NULL. R works it out from its stack, so that no call pays for it. The text lasts for good.
+const char *opening(const char *argument);
+
+// An error with such an opening; one about an argument; and one whose opening is given.
 _Noreturn void stop(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
+_Noreturn void stop_for(const char *argument, FailureKind kind, const char *format, ...) PRINTF_LIKE(3);
+_Noreturn void stop_after(const char *start, FailureKind kind, const char *format, ...) PRINTF_LIKE(3);
+
+// The text of a string, which lasts for good.
+const char *lasting_text(SEXP string);
 
 // Its class is ggmlR_warning_<kind>. A handler may jump, as from an error.
 void warn(const char *kind, const char *format, ...) PRINTF_LIKE(2);
@@ -229,7 +235,7 @@ SEXP take_columns(Tensor *table, SEXP indices);
 // Looks for an index outside 0..limit - 1, where the host has the values.
 bool find_bad_index(const Tensor *indices, int64_t limit, double *value);
 
-// One is an error, unless a program meets it in an op that `clamps`. `name` is static text.
+// One is an error, unless a program meets it in an op that `clamps`.
 void check_indices(Tensor *indices, const char *name, int64_t limit, bool clamps);
 
 // A gradients' norm that is not finite is an error, or for a member of a population a warning.

@@ -70,7 +70,6 @@ static Tensor *borrow(Tensor *tensor, SEXP matrix) {
 // `a` and `b` are double matrices that conform once those marked in `transposed` are transposed.
 // Gives NULL where the first GPU cannot do the work, or not as R would.
 SEXP ffi_gpu_product(SEXP a, SEXP b, SEXP transposed, SEXP in_double) {
-  caller = "ggml_matmul";
   if (is_building()) return R_NilValue;
   must(queue_flush()); // a trace has one dtype
   const int *transposes = LOGICAL(transposed);

@@ -32,9 +32,7 @@ void gradients_start(DllInfo *library) {
 
 SEXP lazy_matrix(SEXP handle) {
   SEXP matrix = PROTECT(R_new_altrep(lazy_class, handle, R_NilValue));
-  const char *before = caller;
   Rf_setAttrib(matrix, R_DimSymbol, PROTECT(ffi_dim(handle)));
-  caller = before;
   UNPROTECT(2);
   return matrix;
 }
@@ -146,11 +144,11 @@ static void replace_gradients(SEXP params, SEXP gradients, SEXP grads, Op op, Op
 Operand as_limit(SEXP x, const char *argument) {
   if (!is_tensor(x)) {
     double limit = as_number(x, argument);
-    if (limit < 0) stop(FAILURE_ARGUMENT, "%s must not be negative, but is %g", argument, limit);
+    if (limit < 0) stop_for(argument, FAILURE_ARGUMENT, "must not be negative, but is %g", limit);
     return (Operand){NULL, limit};
   }
   if (shape_count_each(&tensor_in(x)->shape) != 1) {
-    stop(FAILURE_SHAPE, "%s must be 1 x 1, not %s", argument,
+    stop_for(argument, FAILURE_SHAPE, "must be 1 x 1, not %s",
          shape_text(&tensor_in(x)->shape).text);
   }
   return (Operand){tensor_in(x), 0};
@@ -169,7 +167,6 @@ static void note_finite_members(SEXP grads, SEXP norm) {
 }
 
 SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
-  caller = "clip_grad_norm";
   int count = count_parameters(params), found = 0;
   Operand limit = as_limit(max_norm, "max_norm");
   SEXP gradients = PROTECT(listed_gradients(params, grads));
@@ -201,7 +198,6 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
 
 // Gives the gradients from before, and whether a captured function is running.
 SEXP ffi_clip_grad_value(SEXP params, SEXP grads, SEXP clip_value) {
-  caller = "clip_grad_value";
   Operand limit = as_limit(clip_value, "clip_value"), least = {NULL, -limit.number};
   SEXP negated = PROTECT(limit.tensor ? run_on(clip_value, OP_NEGATE, NO_ATTRIBUTES) : R_NilValue);
   if (limit.tensor) least.tensor = tensor_in(negated);

@@ -160,7 +160,7 @@ Tensor *tensor_in(SEXP handle) {
 
 Tensor *as_tensor(SEXP x, const char *argument) {
   if (!is_tensor(x)) {
-    stop(FAILURE_ARGUMENT, "%s must be an ag_tensor, not %s", argument, describe(x));
+    stop_for(argument, FAILURE_ARGUMENT, "must be an ag_tensor, not %s", describe(x));
   }
   return tensor_in(x);
 }

@@ -11,14 +11,14 @@ static Shape as_line(const Shape *shape, int axis) {
 SEXP as_indices(SEXP x, const char *argument, int axis) {
   if (is_tensor(x)) {
     if (dtype_is_quantized(tensor_in(x)->dtype)) {
-      stop(FAILURE_ARGUMENT, "%s must be positions, not quantized weights", argument);
+      stop_for(argument, FAILURE_ARGUMENT, "must be positions, not quantized weights");
     }
     const Shape *given = &tensor_in(x)->shape;
     Shape shape = as_line(given, axis);
     return shape_equal(&shape, given) ? x : reshaped_exactly(x, shape);
   }
   if (TYPEOF(x) == LGLSXP && Rf_asLogical(x) != NA_LOGICAL) {
-    stop(FAILURE_ARGUMENT, "%s must be numeric positions from 0, not logical", argument);
+    stop_for(argument, FAILURE_ARGUMENT, "must be numeric positions from 0, not logical");
   }
   x = PROTECT(as_plain_numeric(x, argument));
   Shape given = shape_of_numeric(x), shape = as_line(&given, axis);
@@ -39,11 +39,10 @@ static SEXP as_matrix_operand(SEXP x, const char *argument, Operand *operand) {
 }
 
 SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
-  caller = "ag_argmax";
   bool keeps_tensor = as_flag(as_tensor, "as_tensor");
   Operand operand;
   PROTECT(as_matrix_operand(x, "x", &operand));
-  SEXP result = PROTECT(run_call(&(Call){OP_ARGMAX, &operand, .count = 1}));
+  SEXP result = PROTECT(run_call(&(Call){OP_ARGMAX, &operand, 1, .label = "ag_argmax"}));
   if (!keeps_tensor) {
     const double *positions = REAL(PROTECT(matrix_of(tensor_in(result))));
     const Shape *shape = &operand.tensor->shape;
@@ -70,13 +69,12 @@ static SEXP run_per_column(Op op, Operand x, SEXP index, const char *argument) {
   if (is_tensor(index)) check_exact_indices(tensor_in(index), shape->size[0]);
   check_indices(is_tensor(index) ? tensor_in(index) : indices, argument, shape->size[0],
                 op == OP_GATHER);
-  SEXP result = run_call(&(Call){op, (Operand[]){x, {indices, 0}}, .count = 2});
+  SEXP result = run_call(&(Call){op, (Operand[]){x, {indices, 0}}, 2, .label = op == OP_GATHER ? "ag_gather" : "ag_softmax_cross_entropy_loss"});
   UNPROTECT(1);
   return result;
 }
 
 SEXP ffi_gather(SEXP x, SEXP index) {
-  caller = "ag_gather";
   Operand operand;
   PROTECT(as_matrix_operand(x, "x", &operand));
   SEXP result = run_per_column(OP_GATHER, operand, index, "index");
@@ -86,23 +84,21 @@ SEXP ffi_gather(SEXP x, SEXP index) {
 
 // For `[`, which has checked the positions.
 SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
-  caller = "[";
   int along = Rf_asInteger(axis);
   Operand operands[] = {{as_tensor(x, "x"), 0},
                         {tensor_in(PROTECT(as_indices(positions, "the index", along))), 0}};
-  SEXP result = run_call(&(Call){OP_GATHER, operands, 2, .attributes = {{along}}});
+  SEXP result = run_call(&(Call){OP_GATHER, operands, 2, {{along}}, .label = "["});
   UNPROTECT(1);
   return result;
 }
 
 SEXP take_columns(Tensor *table, SEXP indices) {
-  Call call = {OP_GATHER, (Operand[]){{table, 0}, {tensor_in(indices), 0}}, 2, .attributes = {{1}}};
+  Call call = {OP_GATHER, (Operand[]){{table, 0}, {tensor_in(indices), 0}}, 2, {{1}}, .label = "take columns"};
   if (table->role == ROLE_BUFFER) call.place = place_settle(modes.place);
   return run_call(&call);
 }
 
-SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {
-  set_caller(name);
+SEXP ffi_take_columns(SEXP table, SEXP index) {
   Tensor *columns = as_tensor(table, "x");
   SEXP indices = PROTECT(as_indices(index, "index", 1));
   if (is_tensor(index)) check_exact_indices(tensor_in(index), columns->shape.size[1]);
@@ -115,7 +111,6 @@ SEXP ffi_take_columns(SEXP name, SEXP table, SEXP index) {
 
 // Labels shaped like the logits are weights; anything else holds one class for each column.
 SEXP ffi_softmax_cross_entropy(SEXP logits, SEXP target) {
-  caller = "ag_softmax_cross_entropy_loss";
   Operand operands[2];
   PROTECT(as_matrix_operand(logits, "logits", &operands[0]));
   target = PROTECT(is_tensor(target) ? target : as_plain_numeric(target, "target"));
@@ -134,7 +129,7 @@ SEXP ffi_softmax_cross_entropy(SEXP logits, SEXP target) {
            shape_text(&given).text, shape_text(shape).text);
     }
     PROTECT(as_operand(target, "target", NULL, &operands[1]));
-    result = run_call(&(Call){OP_SOFTMAX_CROSS_ENTROPY, operands, .count = 2});
+    result = run_call(&(Call){OP_SOFTMAX_CROSS_ENTROPY, operands, 2, .label = "ag_softmax_cross_entropy_loss"});
     UNPROTECT(1);
   }
   UNPROTECT(2);

@@ -4,7 +4,7 @@
 #include <R_ext/Random.h>
 
 // The elements of `settings`.
-enum { NAME, TURNS, IS_REVERSED, CONDITION, CARRIES, MEMBERS, SEQUENCES, WANTS_TURN, WATCHED };
+enum { TURNS, IS_REVERSED, CONDITION, CARRIES, MEMBERS, SEQUENCES, WANTS_TURN, WATCHED };
 
 typedef struct {
   SEXP function, settings, frame;
@@ -143,7 +143,6 @@ static SEXP build(void *data) {
   request->has_tape = request->has_probes = true;
   probes_reach(setting(request, WATCHED));
   SEXP values = PROTECT(Rf_eval(PROTECT(body_call(request)), request->frame));
-  set_caller(setting(request, NAME));
   if (values == R_NilValue) {
     UNPROTECT(2);
     return values;
@@ -168,7 +167,6 @@ static void end_loop(void *data) {
 // `function` gives the next carries and then what to keep of each turn, as one list; or NULL, to
 // give the loop up. The result is a tensor for each of those, and what the code has assigned to.
 SEXP ffi_loop(SEXP function, SEXP settings, SEXP frame) {
-  set_caller(VECTOR_ELT(settings, NAME));
   follow_fast_option();
   Request request = {function, settings, frame, .pointer = is_building() ? NULL : wiring_open()};
   PROTECT(request.pointer ? request.pointer : R_NilValue);

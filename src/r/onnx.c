@@ -91,7 +91,6 @@ static void end_reading(void *context) {
 
 // The file holds a model or, as ONNX's test data does, one tensor.
 SEXP ffi_onnx_read(SEXP path, SEXP folder, SEXP holds_tensor) {
-  caller = "onnx_load";
   Reading reading = {as_path(path, "path"),
                      LOGICAL(holds_tensor)[0] ? &onnx_tensor_schema : &onnx_model_schema,
                      .external.folder = as_path(folder, "folder")};

@@ -86,9 +86,7 @@ void ops_start(void) {
 static const Front *front_named(SEXP name) {
   SEXP wanted = STRING_ELT(name, 0);
   for (int i = 0; i < LENGTH_OF(fronts); i++) {
-    if (front_names[i] != wanted) continue;
-    caller = fronts[i].name;
-    return &fronts[i];
+    if (front_names[i] == wanted) return &fronts[i];
   }
   stop(FAILURE_ARGUMENT, "there is no op %s", CHAR(wanted));
 }
@@ -114,11 +112,10 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
 }
 
 SEXP run_call(Call *call) {
-  call->label = caller;
+  if (!call->label) call->label = op_table[call->op].name;
   must(call_check(call));
   warn_of_pairing(call);
   SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
-  caller = call->label;
   inherit_traits(call, tensor_in(result));
   keep_call_for_tape(call, result);
   must(call_run(call, tensor_in(result)));
@@ -148,7 +145,7 @@ static void check_same_dtype(const SEXP *given) {
 // `given` has MAX_OPERANDS entries; those past the last operand are null pointers.
 static SEXP run_front(const Front *front, const SEXP *given, Attributes attributes) {
   Operand operands[MAX_OPERANDS] = {{0}};
-  Call call = {front->op, operands, 1, .attributes = attributes};
+  Call call = {front->op, operands, 1, attributes, .label = front->name};
   while (call.count < MAX_OPERANDS && given[call.count]) call.count++;
   for (int i = 0; i < call.count; i++) {
     Reading reading = front->readings[i];
@@ -173,7 +170,7 @@ static SEXP run_front(const Front *front, const SEXP *given, Attributes attribut
          operands[2].number);
   } else if (front->readings[0] == AS_ROW && !is_tensor(given[0]) &&
              Rf_asLogical(call_package("has_na", given[0], R_NilValue))) {
-    stop(FAILURE_ARGUMENT, "%s contains NA", front->arguments[0]);
+    stop_for(front->arguments[0], FAILURE_ARGUMENT, "contains NA");
   } else if (call.op == OP_CONCAT) {
     check_same_dtype(given);
   }
@@ -214,7 +211,6 @@ SEXP ffi_reduce(SEXP name, SEXP x, SEXP dim) {
 SEXP ffi_dense(SEXP weight, SEXP x, SEXP bias, SEXP activation) {
   static const Front dense = {"ag_linear", OP_DENSE, {"W", "x", "b"}, {0}};
   Op op = activation == R_NilValue ? OP_COPY : front_named(activation)->op;
-  caller = dense.name;
   return run_front(&dense, (SEXP[]){weight, x, bias}, (Attributes){{op}});
 }
 
@@ -223,7 +219,6 @@ static int64_t as_size(SEXP size, const char *argument) {
 }
 
 SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
-  caller = "ag_reshape";
   Operand operand;
   PROTECT(as_operand(x, "x", NULL, &operand));
   Shape from = operand.tensor ? operand.tensor->shape : shape_scalar();
@@ -239,7 +234,7 @@ SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
     shape.size[axis] = count / other;
   }
   SEXP result =
-      run_call(&(Call){OP_RESHAPE, &operand, 1, .attributes = attributes_of_shape(&shape)});
+      run_call(&(Call){OP_RESHAPE, &operand, 1, attributes_of_shape(&shape), .label = "ag_reshape"});
   UNPROTECT(1);
   return result;
 }
@@ -247,19 +242,17 @@ SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
 // `[` also slices columns, and may take none.
 SEXP ffi_slice(SEXP x, SEXP axis, SEXP from, SEXP n, SEXP for_brackets) {
   bool is_brackets = LOGICAL(for_brackets)[0];
-  caller = is_brackets ? "[" : "ag_slice_rows";
   Attributes window = {
       {Rf_asInteger(axis), as_count(from, "from", 0), as_count(n, "n", !is_brackets)}};
-  return run_front(&(Front){caller, OP_SLICE, {"x"}, {0}}, (SEXP[MAX_OPERANDS]){x}, window);
+  return run_front(&(Front){is_brackets ? "[" : "ag_slice_rows", OP_SLICE, {"x"}, {0}}, (SEXP[MAX_OPERANDS]){x}, window);
 }
 
 // Any row of the op table, for the package's own layers, which have checked the attributes. They
 // are doubles, or the integers of a Window. `name` is the function that the user called.
 SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
-  set_caller(name);
   int count = Rf_length(given);
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count, sizeof(Operand));
-  Call call = {0, operands, .count = count};
+  Call call = {0, operands, count, .label = lasting_text(name)};
   while (call.op < OP_COUNT && op_names[call.op] != STRING_ELT(op_name, 0)) call.op++;
   if (call.op == OP_COUNT) stop(FAILURE_ARGUMENT, "there is no op %s", describe(op_name));
   if (TYPEOF(attributes) == INTSXP) memcpy(&call.attributes, INTEGER(attributes), sizeof(Window));
@@ -283,7 +276,7 @@ SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
 void assign_to(Tensor *target, SEXP value) {
   Operand operands[] = {{target, 0}, {0}};
   PROTECT(as_operand(value, "the value", &target->shape, &operands[1]));
-  Call call = {OP_ASSIGN, operands, 2, .label = caller};
+  Call call = {OP_ASSIGN, operands, 2, .label = "assignment"};
   if (target->role == ROLE_VALUE) {
     call.place = is_building() ? modes.place : tensor_place(target);
   }
@@ -292,7 +285,6 @@ void assign_to(Tensor *target, SEXP value) {
 }
 
 SEXP ffi_assign(SEXP target, SEXP value) {
-  caller = "assigning to a tensor";
   as_tensor(target, "the target");
   assign_to(handle_to_parameter(target), value);
   return target;
@@ -300,10 +292,9 @@ SEXP ffi_assign(SEXP target, SEXP value) {
 
 // `columns` is a row of positions. Where one comes twice, either value may stay.
 SEXP ffi_assign_columns(SEXP target, SEXP columns, SEXP value) {
-  caller = "assigning to a tensor";
   Operand operands[] = {{as_tensor(value, "the value"), 0},
                         {as_tensor(columns, "the columns"), 0},
                         {handle_to_parameter(target), 0}};
-  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, .label = caller}, 2));
+  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, .label = "assignment"}, 2));
   return target;
 }

@@ -105,7 +105,7 @@ static double checked(double number, const char *name, unsigned use) {
   bool is_beta = (use & FIELD_IS_COMPLEMENT) && (use & FIELD_IS_POSITIVE);
   if (!isfinite(number) || number < 0 || (is_beta && number >= 1) ||
       ((use & FIELD_IS_COMPLEMENT) && number > 1)) {
-    stop(FAILURE_ARGUMENT, "%s must be %s, not %g", name,
+    stop_for(name, FAILURE_ARGUMENT, "must be %s, not %g",
          is_beta                     ? "in [0, 1)"
          : use & FIELD_IS_COMPLEMENT ? "in [0, 1]"
                                      : "non-negative and finite",
@@ -131,7 +131,7 @@ static Operand as_setting(const Optimizer *optimizer, SEXP value, const char *na
                                    name, use)};
   }
   if (XLENGTH(value) != optimizer->members) {
-    stop(FAILURE_ARGUMENT, "%s must be a single number%s, not %s", name,
+    stop_for(name, FAILURE_ARGUMENT, "must be a single number%s, not %s",
          optimizer->members > 1 ? " or one for each member" : "", describe(value));
   }
   SEXP numbers = PROTECT(Rf_allocVector(REALSXP, XLENGTH(value)));
@@ -372,7 +372,6 @@ static void warn_of_gradients(SEXP params, SEXP gradients, bool are_from_grad) {
 
 // Gives whether the call has ended its window: as a tensor, if only the program will know.
 SEXP ffi_step(SEXP self, SEXP grads, SEXP lr) {
-  caller = "$step";
   must(check_not_listing());
   check_waiting_loss();
   SEXP params = PROTECT(peek_field(self, fields[PARAMS]));
@@ -423,7 +422,6 @@ static SEXP differentiate_for(const Optimizer *optimizer, const Tensor *loss) {
 
 // The rest of a captured step once its function has run. Gives the norm's handle when clipping.
 SEXP ffi_train_step(SEXP loss, SEXP self, SEXP capture) {
-  caller = "ag_capture_step";
   Optimizer optimizer = open_optimizer(self, PROTECT(Rf_cons(R_NilValue, R_NilValue)), R_NilValue);
   OptimizerStep *step = &optimizer.step;
   SEXP gradients = PROTECT(differentiate_for(&optimizer, as_tensor(loss, "the loss"))),

@@ -6,7 +6,7 @@
 const char *as_path(SEXP x, const char *argument) {
   bool is_one_string = TYPEOF(x) == STRSXP && XLENGTH(x) == 1 && STRING_ELT(x, 0) != NA_STRING;
   if (!is_one_string || LENGTH(STRING_ELT(x, 0)) == 0) {
-    stop(FAILURE_ARGUMENT, "%s must be a single file name, not %s", argument, describe(x));
+    stop_for(argument, FAILURE_ARGUMENT, "must be a single file name, not %s", describe(x));
   }
   SEXP expanded = PROTECT(Rf_eval(PROTECT(Rf_lang2(Rf_install("path.expand"), x)), R_BaseEnv));
   const char *path =

@@ -107,7 +107,6 @@ Sampler sampler_open(SEXP self) {
 
 // Gives the sampler a new tree. R has checked the arguments, but not that their masses are finite.
 SEXP ffi_sampler_build(SEXP self, SEXP priorities, SEXP alpha, SEXP largest) {
-  caller = "ag_per_sampler";
   Sampler sampler = laid_out(XLENGTH(priorities), Rf_asReal(alpha));
   check_mass(&sampler, Rf_asReal(largest));
   SEXP tree = PROTECT(Rf_allocVector(REALSXP, tree_length(&sampler)));
@@ -171,7 +170,6 @@ static int64_t *as_slots(SEXP self, SEXP x, int64_t *count) {
 }
 
 SEXP ffi_sampler_add(SEXP self, SEXP slots) {
-  caller = "$add";
   int64_t count, *checked = as_slots(self, slots, &count);
   Sampler sampler = sampler_open(self);
   sampler_add(&sampler, checked, count);
@@ -179,7 +177,6 @@ SEXP ffi_sampler_add(SEXP self, SEXP slots) {
 }
 
 SEXP ffi_sampler_update(SEXP self, SEXP slots, SEXP td_errors) {
-  caller = "$update";
   int64_t count, error_count, *checked = as_slots(self, slots, &count);
   double *priorities = as_doubles(td_errors, "td_errors", &error_count);
   if (error_count != count) {
@@ -224,7 +221,6 @@ SEXP new_draws(SEXP batch, double filled) {
 }
 
 SEXP ffi_sampler_sample(SEXP self, SEXP batch, SEXP beta) {
-  caller = "$sample";
   double exponent = -number_or_nan(beta);
   if (!(isfinite(exponent) && exponent <= 0)) {
     stop(FAILURE_ARGUMENT, "beta must be a number of at least 0, not %s", describe(beta));

@@ -262,7 +262,6 @@ void watch(SEXP value) {
 
 // `frames` have begun since the recording did, so their variables are its own.
 SEXP ffi_watch(SEXP value, SEXP frames) {
-  caller = "ag_capture";
   int first = listed.count;
   for (int i = 0; level > 0 && i < Rf_length(frames); i++) {
     SEXP frame = VECTOR_ELT(frames, i);
@@ -282,7 +281,6 @@ SEXP ffi_watch(SEXP value, SEXP frames) {
 // ---- Reading them ----
 
 SEXP ffi_read_probe(SEXP position) {
-  caller = "ag_capture";
   int index = Rf_asInteger(position);
   if (index >= probes.count) {
     stop(FAILURE_CAPTURE, "a variable was read after its recording had ended");

@@ -3,7 +3,6 @@
 
 // For each parameter, the tensor that an optimizer's step would take from `grads`, or NULL.
 SEXP ffi_gradient_tensors(SEXP params, SEXP grads) {
-  caller = "$step";
   int count = count_parameters(params);
   SEXP gradients = PROTECT(Rf_allocVector(VECSXP, count));
   for (int i = 0; i < count; i++) {
@@ -15,7 +14,6 @@ SEXP ffi_gradient_tensors(SEXP params, SEXP grads) {
 
 // The way back: an entry for `grads`. Nothing may write to the tensor afterwards.
 SEXP ffi_gradient_entry(SEXP gradient) {
-  caller = "dp_train";
   as_tensor(gradient, "a gradient");
   return lazy_matrix(gradient);
 }

@@ -134,7 +134,6 @@ static R_xlen_t saved_length(const Tensor *tensor) {
 }
 
 static SEXP make_bytes(SEXP stand_in) {
-  caller = "saving a tensor";
   const Tensor *tensor = subject_of(stand_in);
   SEXP bytes = allocate_vector(RAWSXP, saved_length(tensor));
   Header header = header_of(tensor, saved_dtype(tensor), sizeof header);

@@ -47,7 +47,6 @@ static void end_own_tape(void *unused) {
 
 SEXP ffi_with_own_tape(SEXP call, SEXP primitive, SEXP arguments, SEXP frame) {
   (void)call, (void)primitive, (void)arguments;
-  caller = "ag_capture";
   push_tape();
   return R_ExecWithCleanup(evaluate_on_tensors, frame, end_own_tape, NULL);
 }

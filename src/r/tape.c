@@ -135,7 +135,6 @@ SEXP ffi_is_taped(SEXP x) {
 }
 
 SEXP ffi_zero_grad(SEXP params) {
-  caller = "$zero_grad";
   must(check_not_listing());
   clear_gradients(params);
   if (!tape_is_recording()) clear_tape();

@@ -17,7 +17,6 @@ static void check_shapes(SEXP targets, SEXP sources, int index) {
 
 // Two lists of tensors, and for each pair the share of the source: a number or a tensor.
 SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
-  caller = "target update";
   follow_fast_option();
   int pairs = Rf_length(targets), count = 0;
   for (int i = 0; i < pairs; i++) check_shapes(targets, sources, i);
@@ -38,7 +37,6 @@ SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
 
 // Each value is a double vector with as many elements as its target.
 SEXP ffi_write_together(SEXP targets, SEXP values) {
-  caller = "loading a state";
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
     REAL_RO(VECTOR_ELT(values, i)); // a lazy one is read now
     Tensor *target = tensor_in(VECTOR_ELT(targets, i));

@@ -5,7 +5,6 @@
 
 SEXP ffi_tensor(SEXP data, SEXP place, SEXP dtype, SEXP as_parameter) {
   bool is_parameter = LOGICAL(as_parameter)[0];
-  caller = is_parameter ? "ag_param" : "ag_tensor";
   follow_fast_option();
   DType label = as_label(dtype);
   data = PROTECT(as_plain_numeric(data, "data"));
@@ -21,12 +20,10 @@ SEXP ffi_tensor(SEXP data, SEXP place, SEXP dtype, SEXP as_parameter) {
 }
 
 SEXP ffi_as_matrix(SEXP x) {
-  caller = "as.matrix";
   return matrix_of(as_tensor(x, "x"));
 }
 
 SEXP ffi_dim(SEXP x) {
-  caller = "dim";
   const Shape *shape = &(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape;
   SEXP sizes = Rf_allocVector(REALSXP, shape->members == 1 ? 2 : 3);
   REAL(sizes)[XLENGTH(sizes) - 1] = (double)shape->members;
@@ -39,7 +36,6 @@ SEXP ffi_dim(SEXP x) {
 }
 
 SEXP ffi_sizes(SEXP x) {
-  caller = "dim";
   const Shape *shape = &(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape;
   SEXP sizes = Rf_allocVector(REALSXP, MAX_AXES);
   for (int axis = 0; axis < MAX_AXES; axis++) REAL(sizes)[axis] = (double)shape->size[axis];
@@ -47,14 +43,12 @@ SEXP ffi_sizes(SEXP x) {
 }
 
 SEXP ffi_members(SEXP x) {
-  caller = "dim";
   return Rf_ScalarReal((double)(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape.members);
 }
 
 // Data of the package's own that no replay needs anew, so that a recording may keep it. R's
 // integers stay integers.
 SEXP ffi_constant(SEXP values, SEXP sizes) {
-  caller = "making a constant";
   follow_fast_option();
   Shape shape = shape_matrix(1, 1);
   for (int axis = 0; axis < Rf_length(sizes); axis++) shape.size[axis] = (int64_t)REAL(sizes)[axis];
@@ -82,7 +76,6 @@ static bool is_named(SEXP name, const char *field) {
 
 // Any other field is NULL, as in an environment.
 SEXP ffi_field(SEXP x, SEXP name) {
-  caller = "ag_tensor";
   Tensor *tensor = as_tensor(x, "x");
   SEXP gradient = R_ExternalPtrTag(x);
   if (is_named(name, "data")) return matrix_of(tensor);
@@ -128,7 +121,6 @@ static void describe_values(Tensor *tensor, SEXP value) {
 }
 
 static void set_data(SEXP handle, SEXP value) {
-  caller = "$data";
   Tensor *tensor = tensor_in(handle);
   if (is_building() || (is_tensor(value) && can_assign(tensor, tensor_in(value)))) {
     if (is_building()) tensor = handle_to_engine(handle);
@@ -170,7 +162,6 @@ static void set_requires_grad(SEXP handle, bool on) {
 }
 
 SEXP ffi_set_field(SEXP x, SEXP name, SEXP value) {
-  caller = "ag_tensor";
   const Tensor *tensor = as_tensor(x, "x");
   if (dtype_is_quantized(tensor->dtype)) {
     stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed; ag_param(x) is a copy that can");

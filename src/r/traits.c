@@ -119,7 +119,6 @@ void warn_of_key(DType dtype) {
 }
 
 SEXP ffi_use_key(SEXP key) {
-  caller = "drawing with a key";
   Tensor *tensor = as_tensor(key, "key");
   tensor->traits |= TRAIT_KEY;
   if (tensor->traits & TRAIT_ROUNDED) {

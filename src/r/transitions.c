@@ -30,7 +30,7 @@ static void read_part(double *target, SEXP x, int part, int64_t envs, int64_t wi
   copy_numeric(target, DTYPE_F64, x);
   for (int64_t i = 0; (part == TERMINATED || part == TRUNCATED) && i < envs; i++) {
     if (target[i] == 0 || target[i] == 1) continue;
-    stop(FAILURE_ARGUMENT, "%s must be logical or 0/1, not %s", part_names[part],
+    stop_for(part_names[part], FAILURE_ARGUMENT, "must be logical or 0/1, not %s",
          describe(PROTECT(Rf_ScalarReal(target[i]))));
   }
   UNPROTECT(1);
@@ -76,7 +76,6 @@ static int64_t count_transitions(SEXP reward, int64_t envs, int64_t capacity) {
 
 // Gives the slots that it has filled if it `leaves_sampler` to the caller.
 SEXP ffi_add_transitions(SEXP self, SEXP parts, SEXP leaves_sampler) {
-  caller = "$add";
   int64_t envs = field_count(self, &n_envs_field, 1), obs = field_count(self, &obs_dim_field, 1);
   int64_t widths[PART_COUNT] = {obs, field_count(self, &act_dim_field, 1), 1, 1, 1, obs};
   int64_t first_rows[PART_COUNT + 1] = {0};
@@ -131,7 +130,6 @@ SEXP ffi_add_transitions(SEXP self, SEXP parts, SEXP leaves_sampler) {
 
 // A uniform buffer makes the draws of sample.int(size, batch, replace = TRUE).
 SEXP ffi_sample_slots(SEXP self, SEXP batch) {
-  caller = "$sample";
   double size = (double)smaller(field_count(self, &size_field, 0), INT_MAX);
   SEXP draws = PROTECT(new_draws(batch, size));
   int *slots = INTEGER(VECTOR_ELT(draws, 0));

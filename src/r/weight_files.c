@@ -24,7 +24,6 @@ static void close_file(SEXP file) {
 }
 
 SEXP ffi_open_file(SEXP path) {
-  caller = "opening a file";
   const char *name = as_path(path, "path");
   SEXP file = PROTECT(R_MakeExternalPtr(NULL, R_NilValue, R_NilValue));
   R_RegisterCFinalizer(file, close_file);
@@ -84,7 +83,6 @@ SEXP ffi_element_names(void) {
 }
 
 SEXP ffi_decode_elements(SEXP type, SEXP source, SEXP offset, SEXP bytes) {
-  caller = "safetensors_load";
   Element element = (Element)Rf_asInteger(type);
   int64_t length = (int64_t)Rf_asReal(bytes);
   return vector_of(bytes_in(source, offset, length), element,
@@ -146,7 +144,6 @@ static SEXP value_of_key(GgufKey key) {
 }
 
 SEXP ffi_gguf_header(SEXP source, SEXP needs_data) {
-  caller = "gguf_load";
   Text contents = contents_of(source);
   Gguf file;
   if (!gguf_open(&file, contents.bytes, contents.length, LOGICAL(needs_data)[0])) return refusal();
@@ -172,7 +169,6 @@ static Text unescaped(Text text, char *room) {
 }
 
 SEXP ffi_safetensors_header(SEXP source) {
-  caller = "safetensors_load";
   Text contents = contents_of(source), name, value;
   Safetensors file;
   if (!safetensors_open(&file, contents.bytes, contents.length)) return refusal();

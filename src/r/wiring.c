@@ -51,13 +51,11 @@ void admit(SEXP handle) {
 }
 
 SEXP ffi_admit(SEXP handles) {
-  caller = "ag_capture";
   for (R_xlen_t i = 0; i < Rf_xlength(handles); i++) admit(VECTOR_ELT(handles, i));
   return R_NilValue;
 }
 
 SEXP ffi_after_each_run(SEXP call) {
-  caller = "ag_capture";
   for (int i = 0; i < wiring->followers.count; i++) {
     if (R_compute_identical(wiring->followers.items[i], call, IDENT_USE_CLOENV)) return R_NilValue;
   }
@@ -190,7 +188,6 @@ SEXP field_variable(SEXP object, SEXP symbol, unsigned use, int64_t rows, int64_
 SEXP ffi_field_variable(SEXP object, SEXP name, SEXP uses, SEXP sizes) {
   static const char *const words[] = {"changed", "state",      "tally",   "whole",
                                       "NA",      "complement", "positive"};
-  caller = "ag_capture";
   unsigned use = 0;
   for (int i = 0; i < LENGTH_OF(words); i++) {
     for (int j = 0; j < Rf_length(uses); j++) {
@@ -237,7 +234,6 @@ static SEXP key_for_each_run(void) {
 
 // Inside loops, a key is drawn once for each run and then varied by their turns.
 SEXP ffi_key(void) {
-  caller = "ag_key";
   follow_fast_option();
   if (is_building()) {
     SEXP key = PROTECT(handle_to_come());

@@ -23,7 +23,7 @@ typedef struct {
 // What to say when a check fails. `argument` is the position of one that the host checks itself.
 typedef struct {
   enum { SITE_INDEX, SITE_CLAMPED_INDEX, SITE_NORM, SITE_FAULT, SITE_MESSAGE } kind;
-  const char *caller, *name; // the last is an argument's, or the message
+  const char *opening, *message; // see opening(); a SITE_MESSAGE's own words
   int64_t limit;
   int argument;
 } Site;
