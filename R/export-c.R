@@ -1,42 +1,7 @@
 # From a listing to one C function. Each primitive is a nest of loops, whose counters i1, i2, ...
 # run along its axes. A view costs nothing: its strides go into the subscripts.
 
-# The operands are $1, $2 and $3.
-c_expressions <- c(
-  OP_COPY = "$1",
-  OP_NEGATE = "-$1",
-  OP_ABS = "fabsf($1)",
-  OP_FLOOR = "floorf($1)",
-  OP_ROUND = "nearbyintf($1)",
-  OP_SQRT = "sqrtf($1)",
-  OP_EXP = "expf($1)",
-  OP_EXPM1 = "expm1f($1)",
-  OP_LOG = "logf($1)",
-  OP_LOG1P = "log1pf($1)",
-  OP_SIN = "sinf($1)",
-  OP_COS = "cosf($1)",
-  OP_ATAN = "atanf($1)",
-  OP_ERF = "erff($1)",
-  OP_RELU = "$1 < 0 ? 0 : $1",
-  OP_TANH = "tanhf($1)",
-  OP_SIGMOID = "1 / (1 + expf(-$1))",
-  OP_SOFTPLUS = "fmaxf($1, 0) + log1pf(expf(-fabsf($1)))",
-  OP_ADD = "$1 + $2",
-  OP_SUBTRACT = "$1 - $2",
-  OP_MULTIPLY = "$1 * $2",
-  OP_DIVIDE = "$1 / $2",
-  OP_REMAINDER = "fmodf($1, $2)",
-  OP_POWER = "powf($1, $2)",
-  OP_MINIMUM = "$2 < $1 || isnan($2) ? $2 : $1",
-  OP_MAXIMUM = "$2 > $1 || isnan($2) ? $2 : $1",
-  OP_GREATER = "$1 > $2 ? 1.0f : 0.0f",
-  OP_GREATER_EQUAL = "$1 >= $2 ? 1.0f : 0.0f",
-  OP_EQUAL = "$1 == $2 ? 1.0f : 0.0f",
-  OP_MULTIPLY_ADD = "$1 * $2 + $3",
-  OP_CHOOSE = "$1 != 0 ? $2 : $3"
-)
-
-# The other primitives, as functions of the result's node and the operands'.
+# The primitives that are not elementwise, as functions of the result's node and the operands'.
 c_rules <- list(
   OP_MATMUL = function(y, a, b) {
     term <- c_fill("$1 += $2 * $3;", c_at(y), c_at(a, `2` = "k"), c_at(b, `1` = "k"))
@@ -186,7 +151,7 @@ c_window <- function(w, body) {
 # ---- The file ----
 
 c_lines <- function(listing, name) {
-  known <- c(names(c_expressions), names(c_rules), c_needs_no_code)
+  known <- c(names(elementwise_exports), names(c_rules), c_needs_no_code)
   check_translated(listing, known, "C")
   inputs <- c_names("in_", names(listing$inputs))
   outputs <- c_names("out_", names(listing$outputs))
@@ -282,7 +247,7 @@ c_statements <- function(node, nodes) {
   code <- if (node$op %in% names(c_rules)) {
     do.call(c_rules[[node$op]], c(list(node), operands))
   } else {
-    value <- do.call(c_fill, c(c_expressions[[node$op]], lapply(operands, c_at)))
+    value <- do.call(c_fill, c(elementwise_exports[[node$op]]$c, lapply(operands, c_at)))
     c_loops(node$shape, c_fill("$1 = $2;", c_at(node), value))
   }
   c("", paste("//", tolower(sub("OP_", "", node$op, fixed = TRUE))), code)

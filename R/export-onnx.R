@@ -1,43 +1,13 @@
 # From a listing to ONNX. ONNX is row-major, so a tensor keeps its elements in order and has its
 # axes reversed. Every tensor gets the same rank, which leaves nothing to align.
 
-# Each primitive in ONNX's operators, whose named arguments are attributes. A rule sees
+# The primitives that are not elementwise, in ONNX's operators, whose named arguments are
+# attributes. A rule sees
 #   a, b, c, operands   the names of the operands' values; a plain number stands for itself
 #   node, x, y          the node, and those of its first two operands
 #   at, axis            its attributes, and the first of them as an axis of ONNX
 # and the functions of new_onnx_writer().
 onnx_rules <- alist(
-  OP_COPY = a,
-  OP_NEGATE = Neg(a),
-  OP_ABS = Abs(a),
-  OP_FLOOR = Floor(a),
-  OP_ROUND = Round(a),
-  OP_SQRT = Sqrt(a),
-  OP_EXP = Exp(a),
-  OP_EXPM1 = Mul(Tanh(Mul(a, 0.5)), Add(Exp(a), 1)), # exp(a) - 1 would lose a small result
-  OP_LOG = Log(a),
-  OP_LOG1P = Where(Less(Abs(a), 0.004), Mul(a, Sub(1, Mul(a, 0.5))), Log(Add(a, 1))),
-  OP_SIN = Sin(a),
-  OP_COS = Cos(a),
-  OP_ATAN = Atan(a),
-  OP_ERF = Erf(a),
-  OP_RELU = Relu(a),
-  OP_TANH = Tanh(a),
-  OP_SIGMOID = Sigmoid(a),
-  OP_SOFTPLUS = Softplus(a),
-  OP_ADD = Add(a, b),
-  OP_SUBTRACT = Sub(a, b),
-  OP_MULTIPLY = Mul(a, b),
-  OP_DIVIDE = Div(a, b),
-  OP_REMAINDER = Mod(a, b, fmod = 1),
-  OP_POWER = Pow(a, b),
-  OP_MINIMUM = Min(a, b),
-  OP_MAXIMUM = Max(a, b),
-  OP_GREATER = as_float(Greater(a, b)),
-  OP_GREATER_EQUAL = as_float(GreaterOrEqual(a, b)),
-  OP_EQUAL = as_float(Equal(a, b)),
-  OP_MULTIPLY_ADD = Add(Mul(a, b), c),
-  OP_CHOOSE = Where(Equal(a, 0), c, b),
   OP_CONSTANT = real(node$number),
   OP_INPUT = if (!is.null(node$argument)) {
     reshape(names(inputs)[node$argument], dims(node), from = inputs[[node$argument]])
@@ -93,12 +63,13 @@ onnx_rules <- alist(
 )
 
 onnx_bytes <- function(listing) {
-  check_translated(listing, names(onnx_rules), "ONNX")
+  rules <- c(lapply(elementwise_exports, `[[`, "onnx"), onnx_rules)
+  check_translated(listing, names(rules), "ONNX")
   if (sum(vapply(listing$nodes, \(node) length(node$data), 0)) > 5e8) {
     stop_argument("model is too large: an ONNX file holds at most 2 GB")
   }
   listing <- with_onnx_names(listing)
-  writer <- new_onnx_writer(listing)
+  writer <- new_onnx_writer(listing, rules)
   values <- character(length(listing$nodes))
   for (i in seq_along(values)) {
     node <- listing$nodes[[i]]
@@ -109,7 +80,7 @@ onnx_bytes <- function(listing) {
       x = listing$nodes[node$operands[1L]][[1L]], y = listing$nodes[node$operands[2L]][[1L]],
       at = at, axis = writer$rank - 1 - Re(at[1L])
     )
-    values[i] <- eval(onnx_rules[[node$op]], seen, writer)
+    values[i] <- eval(rules[[node$op]], seen, writer)
   }
   Map(function(result, sizes, name) {
     value <- writer$reshape(values[result], sizes, from = writer$dims(listing$nodes[[result]]))
@@ -149,8 +120,8 @@ onnx_rank <- function(nodes) {
 }
 
 # An environment that collects `nodes` and `initializers`, with a function for each operator in the
-# rules. Its functions give the name of the value that they make.
-new_onnx_writer <- function(listing) {
+# `rules`. Its functions give the name of the value that they make.
+new_onnx_writer <- function(listing, rules) {
   self <- list2env(list(inputs = listing$inputs, nodes = list(), initializers = list()))
   rank <- self$rank <- onnx_rank(listing$nodes)
   prefix <- "v"
@@ -176,7 +147,7 @@ new_onnx_writer <- function(listing) {
     self$nodes[[length(self$nodes) + 1L]] <- bytes
     output
   }
-  operators <- grep("^[A-Z][a-z]", all.names(as.expression(onnx_rules)), value = TRUE)
+  operators <- grep("^[A-Z][a-z]", all.names(as.expression(rules)), value = TRUE)
   lapply(operators, \(operator) self[[operator]] <- \(...) add_node(operator, ...))
 
   self$initializer <- function(values, dims, type) {

@@ -52,6 +52,26 @@ layer_cases <- function() {
   )
 }
 
+# Every row of R/export-elementwise.R, on all combinations of some numbers for which it is finite.
+# They are exact as floats, and include zeros, ties and halves.
+elementwise_case <- function() {
+  table <- ggmlR:::elementwise_exports
+  numbers <- c(-2.5, -0.75, 0, 2^-10, 0.5, 3)
+  grid <- as.list(expand.grid(a = numbers, b = numbers, c = numbers))
+  cases <- Map(names(table), table, f = function(op, row) {
+    is_used <- vapply(paste0("$", 1:3), grepl, NA, row$c, fixed = TRUE)
+    run <- \(operands) do.call(ggmlR:::engine_op, c(list(op, op), unname(operands[is_used])))
+    is_finite <- is.finite(values_of(run(lapply(grid, ag_tensor))))
+    rows <- which(is_finite & !duplicated(as.data.frame(grid[is_used])))
+    stopifnot(length(rows) > 0L)
+    \(operands) run(lapply(operands, \(x) x[rows, ]))
+  })
+  tensor_case(
+    \(...) lapply(cases, \(case) case(list(...))),
+    \(n) lapply(grid, \(values) matrix(values, length(values), n))
+  )
+}
+
 function_cases <- function() {
   pair <- \(n) list(x = normal_array(3, n), y = normal_array(3, n))
   center <- c(1, -2, 3)
@@ -60,13 +80,11 @@ function_cases <- function() {
     population = tensor_case(inputs = pair, function(x, y) {
       list(members$forward(x), ag_mse_loss(members$forward(x), y))
     }),
-    elementwise = tensor_case(inputs = pair, function(x, y) {
-      size <- abs(x) + 0.5
+    elementwise = elementwise_case(),
+    composed = tensor_case(inputs = pair, function(x, y) {
       list(
-        -x, floor(x), round(3 * x), sqrt(size), exp(x), expm1(x), log(size), log1p(size),
-        log1p(x / 1000) * 1000, sin(x), cos(x), atan(x), ggmlR:::erf(x), ag_softplus(x), ag_silu(x),
-        size^y, x / size, ag_minimum(x, y), ag_maximum(x, y), x >= y, floor(x) == floor(y),
-        ag_where(x > y, x, -1), ag_clamp(x, -Inf, 0.5), sign(x), x %% size, x
+        log1p(x / 1000) * 1000, expm1(x / 1000) * 1000, ag_silu(x), floor(x) == floor(y),
+        ag_where(x > y, x, -1), ag_clamp(x, -Inf, 0.5), sign(x), x
       )
     }),
     axes = tensor_case(inputs = pair, function(x, y) {
