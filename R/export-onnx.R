@@ -1,25 +1,27 @@
 # From a listing to ONNX. ONNX is row-major, so a tensor keeps its elements in order and has its
-# axes reversed. Every tensor gets the same rank, which leaves nothing to align.
+# axes reversed. Every tensor gets the same rank, which leaves nothing to align. Sizes may depend on
+# the batch's: they are the amounts of R/export-batch.R.
 
 # The primitives that are not elementwise, in ONNX's operators, whose named arguments are
 # attributes. A rule sees
-#   a, b, c, operands   the names of the operands' values; a plain number stands for itself
-#   node, x, y          the node, and those of its first two operands
-#   at, axis            its attributes, and the first of them as an axis of ONNX
+#   a, b, c, operands      the names of the operands' values; a plain number stands for itself
+#   node, x, y             the node, and those of its first two operands
+#   at, axis               its attributes, and the first of them as an axis of ONNX
+#   amount(i), extent(x)   attribute i, and a node's size along that axis, as amounts
 # and the functions of new_onnx_writer().
 onnx_rules <- alist(
   OP_CONSTANT = real(node$number),
   OP_INPUT = if (!is.null(node$argument)) {
     reshape(names(inputs)[node$argument], dims(node), from = inputs[[node$argument]])
-  } else if (is.complex(node$shape)) {
+  } else if (any(grows(node$shape))) {
     Expand(node$data, whole(dims(node)))
   } else {
-    initializer(node$data, dims(node), "float")
+    initializer(node$data, dims(node)["fixed", ], "float")
   },
   OP_RESHAPE = reshape(a, dims(node)),
   OP_EXPAND = Expand(a, whole(dims(node))),
   OP_PERMUTE = Transpose(a, perm = rev(rank - 1 - at[seq_len(rank)])),
-  OP_SLICE = Slice(a, whole(at[2L]), whole(at[2L] + at[3L]), whole(axis)),
+  OP_SLICE = Slice(a, whole(amount(2L)), whole(amount(2L) + amount(3L)), whole(axis)),
   OP_MATMUL = MatMul(b, a),
   OP_SUM = ReduceSum(a, whole(max(0, axis - at[2L] + 1):axis)),
   OP_SQUARE_SUM = {
@@ -30,8 +32,10 @@ onnx_rules <- alist(
   OP_LOG_SOFTMAX = LogSoftmax(Max(a, -3e38), axis = axis), # a column of -Inf is uniform
   OP_CONCAT = Concat(operands, axis = axis),
   OP_PAD = {
-    along <- \(count) replace(numeric(rank), axis + 1, count)
-    Pad(a, whole(c(along(at[2L]), along(at[3L] - at[2L] - dims(x)[axis + 1]))))
+    pads <- as_amounts(numeric(2 * rank)) # in front of each axis, and then behind each
+    pads[, axis + 1] <- amount(2L)
+    pads[, rank + axis + 1] <- amount(3L) - amount(2L) - extent(x)
+    Pad(a, whole(pads))
   },
   # Max pooling is a gather at a window's argmax, and the two are one operator.
   OP_WINDOW_ARGMAX = {
@@ -40,13 +44,13 @@ onnx_rules <- alist(
   },
   OP_GATHER = if (y$op == "OP_WINDOW_ARGMAX") {
     reshape(b, dims(node))
-  } else if (all(dims(y)[-axis - 1] == 1)) {
-    Gather(a, reshape(as_index(b, dims(x)[axis + 1]), -1), axis = axis)
+  } else if (all(is_always_one(dims(y))[-axis - 1])) {
+    Gather(a, reshape(as_index(b, extent(x)), -1), axis = axis)
   } else {
-    GatherElements(a, Expand(as_index(b, dims(x)[axis + 1]), whole(dims(node))), axis = axis)
+    GatherElements(a, Expand(as_index(b, extent(x)), whole(dims(node))), axis = axis)
   },
   OP_SCATTER_ADD = {
-    index <- Expand(as_index(b, at[2L]), whole(dims(x)))
+    index <- Expand(as_index(b, amount(2L)), whole(dims(x)))
     ScatterElements(Expand(0, whole(dims(node))), index, a, axis = axis, reduction = "add")
   },
   OP_CONVOLVE = {
@@ -74,11 +78,12 @@ onnx_bytes <- function(listing) {
   for (i in seq_along(values)) {
     node <- listing$nodes[[i]]
     operands <- values[node$operands]
-    at <- if (all(Im(node$at) == 0)) Re(node$at) else node$at
     seen <- list(
       a = operands[1L], b = operands[2L], c = operands[3L], operands = operands, node = node,
       x = listing$nodes[node$operands[1L]][[1L]], y = listing$nodes[node$operands[2L]][[1L]],
-      at = at, axis = writer$rank - 1 - Re(at[1L])
+      at = node$at, axis = writer$rank - 1 - node$at[1L],
+      amount = \(i) amounts_at(node$at_amounts, i),
+      extent = \(x) amounts_at(x$shape, node$at[1L] + 1)
     )
     values[i] <- eval(rules[[node$op]], seen, writer)
   }
@@ -115,7 +120,7 @@ onnx_rank <- function(nodes) {
   along_axis <- paste0("OP_", c("SLICE", "PAD", "CONCAT", "ARGMAX", "GATHER", "SCATTER_ADD"))
   max(vapply(nodes, function(node) {
     moved <- if (node$op == "OP_PERMUTE") which(node$at != seq_along(node$at) - 1)
-    max(2, which(node$shape != 1), moved, if (node$op %in% along_axis) Re(node$at[1L]) + 1)
+    max(2, which(!is_always_one(node$shape)), moved, if (node$op %in% along_axis) node$at[1L] + 1)
   }, 0))
 }
 
@@ -131,7 +136,7 @@ new_onnx_writer <- function(listing, rules) {
   new_name <- function() paste0(prefix, length(self$nodes) + length(self$initializers))
   made <- new.env(parent = emptyenv())
   once <- function(kind, x, make) {
-    key <- paste(c(kind, sprintf("%a", c(Re(x), Im(x)))), collapse = " ")
+    key <- paste(c(kind, sprintf("%a", as_amounts(x))), collapse = " ")
     made[[key]] <- made[[key]] %||% make
   }
 
@@ -155,34 +160,35 @@ new_onnx_writer <- function(listing, rules) {
     self$initializers[[length(self$initializers) + 1L]] <- tensor_bytes(name, values, dims, type)
     name
   }
-  # Numbers that may depend on the batch size, which is read from the first input.
+  # Amounts or plain numbers. The batch size is read from the first input.
   numbers <- function(x, dims, type) {
-    fixed <- \(values) self$initializer(values, dims, type)
-    if (all(Im(x) == 0, na.rm = TRUE)) {
-      return(fixed(Re(x)))
+    part <- \(row) self$initializer(as_amounts(x)[row, ], dims, type)
+    if (!any(grows(as_amounts(x)))) {
+      return(part("fixed"))
     }
     batch <- once("batch", 0, {
       add_node("Gather", add_node("Shape", names(self$inputs)[1L]), self$whole(0))
     })
     if (type == "float") batch <- self$as_float(batch)
-    add_node("Add", add_node("Mul", batch, fixed(Im(x))), fixed(Re(x)))
+    add_node("Add", add_node("Mul", batch, part("per_sample")), part("fixed"))
   }
   self$real <- function(x) once("real", x, numbers(x, rep(1, rank), "float"))
-  self$whole <- function(x) once("whole", x, numbers(x, length(x), "int64"))
+  self$whole <- function(x) once("whole", x, numbers(x, ncol(as_amounts(x)), "int64"))
 
-  self$dims <- function(node) rev(node$shape[seq_len(rank)])
+  self$dims <- function(node) amounts_at(node$shape, rank:1)
   self$reshape <- function(x, sizes, from = NULL) {
+    sizes <- as_amounts(sizes)
     if (length(from) == length(sizes) && all(from == sizes)) {
       return(x)
     }
-    if (sum(Im(sizes) != 0) == 1L) sizes[Im(sizes) != 0] <- -1
+    if (sum(grows(sizes)) == 1L) sizes[, grows(sizes)] <- as_amounts(-1) # which ONNX works out
     add_node("Reshape", x, self$whole(sizes))
   }
   self$as_images <- function(x, window) self$reshape(x, c(-1, window$channels, rev(window$size)))
   self$as_float <- function(x) add_node("Cast", x, to = onnx_element_types[["float"]])
   # Clamped, as in the engine.
   self$as_index <- function(x, count) {
-    clamped <- add_node("Min", add_node("Max", x, 0), count - 1)
+    clamped <- add_node("Min", add_node("Max", x, 0), count - as_amounts(1))
     add_node("Cast", clamped, to = onnx_element_types[["int64"]])
   }
   self

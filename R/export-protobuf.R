@@ -62,14 +62,14 @@ tensor_bytes <- function(name, values, dims, type) {
   )
 }
 
-# A size that grows with the batch has a name in place of a value.
+# `sizes` are amounts. One that grows with the batch has a name in place of a value.
 value_info_bytes <- function(name, sizes) {
-  dims <- lapply(sizes, function(size) {
-    if (Im(size) == 0) {
-      return(message_bytes("dimension", dim_value = Re(size)))
+  dims <- Map(sizes["fixed", ], sizes["per_sample", ], f = function(fixed, per_sample) {
+    if (per_sample == 0) {
+      return(message_bytes("dimension", dim_value = fixed))
     }
-    label <- if (size == 1i) "batch" else sprintf("%.0f*batch%+.0f", Im(size), Re(size))
-    message_bytes("dimension", dim_param = label)
+    label <- sprintf("%.0f*batch%+.0f", per_sample, fixed)
+    message_bytes("dimension", dim_param = if (per_sample == 1 && fixed == 0) "batch" else label)
   })
   shape <- message_bytes("shape", dim = dims)
   type <- message_bytes("tensor_type", elem_type = onnx_element_types[["float"]], shape = shape)

@@ -36,8 +36,8 @@
 onnx_export <- function(model, path, inputs = NULL, dynamic = TRUE) {
   check_path(path)
   check(is_flag(dynamic), dynamic, "TRUE or FALSE")
-  listing <- with_forward_pass(model, inputs, if (dynamic) list_for_any_batch else list_primitives)
-  write_bytes(list(onnx_bytes(listing)), path)
+  list_pass <- if (dynamic) list_for_any_batch else list_for_one_batch
+  write_bytes(list(onnx_bytes(with_forward_pass(model, inputs, list_pass))), path)
 }
 
 #' @rdname onnx_export

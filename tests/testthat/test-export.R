@@ -157,7 +157,8 @@ test_on("cpu", "the batch is dynamic only where every size computes the same", {
   wide <- draw(3, 2)
   dependent <- list(
     \(x) x + wide, \(x) x * sqrt(ncol(x)), \(x) x * t(seq_len(ncol(x))),
-    \(x) if (ncol(x) == 1) x * 2 else x * 3, \(x) if (ncol(x) == 2) exp(x) else sin(x)
+    \(x) if (ncol(x) == 1) x * 2 else x * 3, \(x) if (ncol(x) == 2) exp(x) else sin(x),
+    \(x) ag_conv2d(t(x), matrix(2), in_shape = c(1, 1, ncol(x)), kernel_size = 1)
   )
   for (fn in dependent) {
     paths <- c(tempfile(), tempfile())
