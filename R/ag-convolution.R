@@ -76,35 +76,10 @@ sliding_window <- function(in_shape, kernel_size, stride, padding, dilation) {
     what <- sprintf("one or two whole numbers of at least %d", least)
     rep_len(as.integer(check(are_counts(value, 1:2, least), value, what, name)), 2L)
   }, given, names(given))
-  span <- window$dilation * (window$kernel_size - 1) + 1
-  out_size <- (in_shape[-1L] + 2 * window$padding - span) %/% window$stride + 1
+  span <- window_span(window$kernel_size, window$dilation)
+  out_size <- count_windows(in_shape[-1L] + 2 * window$padding, span, window$stride)
   if (any(out_size < 1) || max(prod(out_size), prod(in_shape), span) > .Machine$integer.max) {
     stop_shape("the output would be %.0f x %.0f", out_size[1L], out_size[2L])
   }
   c(window, list(out_size = as.integer(out_size)))
-}
-
-# The engine's Window, whose pairs have the width first.
-window_attributes <- function(in_shape, filters, ...) {
-  as.integer(c(in_shape[1L], filters, unlist(lapply(list(in_shape[-1L], ...), rev))))
-}
-
-# `padding` is the zeros in front; `out_size` implies those behind.
-convolve <- function(x, weight, bias, in_shape, kernel, stride, padding, dilation, out_size,
-                     activation = NULL) {
-  filters <- max(1L, NROW(weight))
-  window <- window_attributes(in_shape, filters, out_size, kernel, stride, dilation, padding)
-  y <- if (is.null(bias)) {
-    engine_op("ag_conv2d", "OP_CONVOLVE", x, weight = weight, attributes = window)
-  } else {
-    engine_op("ag_conv2d", "OP_CONVOLUTION", x, weight = weight, bias = bias, attributes = window)
-  }
-  if (is.null(activation)) y else .Call(ffi_unary, paste0("ag_", activation), y)
-}
-
-max_pool <- function(x, in_shape, size, stride) {
-  window <- sliding_window(in_shape, size, stride, 0L, 1L)
-  pairs <- window[c("out_size", "kernel_size", "stride", "dilation", "padding")]
-  attributes <- do.call(window_attributes, c(list(in_shape, in_shape[1L]), unname(pairs)))
-  engine_op("max pooling", "OP_MAX_POOL", x, attributes = attributes)
 }

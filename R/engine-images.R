@@ -12,20 +12,26 @@ image_window <- function(kernel, stride = 1, before = 0, after = before, dilatio
   if (!length(kernel) %in% 1:3 || !isTRUE(all(counts >= 1, abs(unlist(window)) < 2^30))) {
     stop_shape("a window has 1 to 3 axes, and its sizes, strides and dilations are at least 1")
   }
-  c(window, list(span = window$dilation * (window$kernel - 1) + 1, ceiling = ceiling))
+  c(window, list(span = window_span(window$kernel, window$dilation), ceiling = ceiling))
 }
+
+window_span <- function(kernel, dilation) dilation * (kernel - 1) + 1
+
+# How many windows lie wholly within `size`, padding included. It is below 1 if none does.
+count_windows <- function(size, span, stride) (size - span) %/% stride + 1
 
 # The number of the window's positions along each axis of an image of `size`.
 window_positions <- function(window, size) {
-  steps <- (size + window$before + window$after - window$span) / window$stride
-  last <- floor(steps)
+  whole <- size + window$before + window$after
+  counts <- count_windows(whole, window$span, window$stride)
   if (window$ceiling) {
-    last <- last + (steps > last & (last + 1) * window$stride < size + window$before)
+    has_rest <- (counts - 1) * window$stride + window$span < whole
+    counts <- counts + (has_rest & counts * window$stride < size + window$before)
   }
-  if (any(last < 0, size < 1)) {
+  if (any(counts < 1, size < 1)) {
     stop_shape("a window of %s does not fit in %s", extent_text(window$span), extent_text(size))
   }
-  last + 1
+  counts
 }
 
 extent_text <- function(sizes) paste(sprintf("%.0f", sizes), collapse = " x ")
@@ -210,17 +216,15 @@ tap_views <- function(x, at, window, axis, positions) {
 convolved_planes <- function(op, x, bank, planes, groups) {
   sizes <- sizes_of(x)
   counts <- sizes_of(bank)[2:1] / c(prod(planes$kernel), groups) # of channels and filters
-  settings <- planes[c("size", "positions", "kernel", "stride", "dilation", "before")]
   if (max(prod(planes$size), prod(planes$positions), counts) > .Machine$integer.max) {
     stop_shape("planes of %s are too large", extent_text(pmax(planes$size, planes$positions)))
   }
-  window <- as.integer(c(counts, unlist(settings)))
   share <- sizes[2L] / groups
   made <- if (op == "OP_CONVOLVE") counts[2L] else counts[1L]
   parts <- lapply(seq_len(groups) - 1, function(group) {
     images <- reshaped(sliced(x, 2L, group * share, share), c(sizes[1L] * share, sizes[3L]))
     filters <- sliced(bank, 1L, group * counts[2L], counts[2L])
-    y <- engine_op("convolution", op, images, weight = filters, attributes = window)
+    y <- window_op("convolution", op, planes, counts[1L], counts[2L], images, weight = filters)
     reshaped(y, c(sizes_of(y)[1L] / made, made, sizes[3L]))
   })
   if (groups == 1) parts[[1L]] else joined(parts, 2L)
@@ -239,4 +243,38 @@ convolved_by_channel <- function(x, bank, planes) {
   views <- unlist(lapply(rows, tap_views, 1L, planes, 1L, planes$positions))
   bank <- reshaped(bank, c(1, 1, 1, 1, filters, length(views)))
   Reduce(ag_add, Map(\(view, tap) view * sliced(bank, 6L, tap - 1, 1), views, seq_along(views)))
+}
+
+# ---- The engine's window ops, for which an image is a column ----
+
+# `planes` has the pairs of the engine's Window, with the width first. The operands are in `...`.
+window_op <- function(name, op, planes, channels, filters, ...) {
+  pairs <- unlist(planes[c("size", "positions", "kernel", "stride", "dilation", "before")])
+  engine_op(name, op, ..., attributes = as.integer(c(channels, filters, pairs)))
+}
+
+# From the order of the ag_ and model interfaces: `in_shape` is c(C, H, W), and a pair c(H, W).
+planes_of <- function(in_shape, positions, kernel, stride, dilation = c(1, 1), before = c(0, 0)) {
+  list(
+    size = in_shape[3:2], positions = positions[2:1], kernel = kernel[2:1], stride = stride[2:1],
+    dilation = dilation[2:1], before = before[2:1]
+  )
+}
+
+# `padding` is the zeros in front; `out_size` implies those behind.
+convolve <- function(x, weight, bias, in_shape, kernel, stride, padding, dilation, out_size,
+                     activation = NULL) {
+  planes <- planes_of(in_shape, out_size, kernel, stride, dilation, padding)
+  run <- function(op, ...) {
+    window_op("ag_conv2d", op, planes, in_shape[1L], max(1L, NROW(weight)), x, weight = weight, ...)
+  }
+  y <- if (is.null(bias)) run("OP_CONVOLVE") else run("OP_CONVOLUTION", bias = bias)
+  if (is.null(activation)) y else .Call(ffi_unary, paste0("ag_", activation), y)
+}
+
+# Unlike pooled(), it is one op whatever the window's size, and is exported as ONNX's MaxPool. But
+# it has no padding or dilation, and takes longer on the CPU.
+max_pool <- function(x, in_shape, size, stride) {
+  planes <- planes_of(in_shape, count_windows(in_shape[-1L], size, stride), size, stride)
+  window_op("max pooling", "OP_MAX_POOL", planes, in_shape[1L], in_shape[1L], x)
 }

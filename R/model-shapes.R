@@ -39,7 +39,7 @@ window_counts <- function(sizes, window, strides, padding = "valid") {
   if (any(window > sizes)) {
     stop_shape("its window %s is larger than its input %s", shape_label(window), shape_label(sizes))
   }
-  (sizes - window) %/% strides + 1L
+  count_windows(sizes, window, strides)
 }
 
 resolve_reshape <- function(target, shape) {
