@@ -118,31 +118,26 @@ warn_if_flags <- function(found, name) {
   }
 }
 
-# The softmax of `scores + mask`. A query that may attend to no key gets no weights.
-attention_weights <- function(scores, mask) {
-  ag_softmax(scores + mask) * (summed(mask != -Inf, 1L) > 0)
-}
-
-# Heads and samples become the batch axes of two products, which read the operands where they are.
+# attention() for matrices, in which a head is a run of rows and a sample a run of columns.
 attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, dropout = 0) {
   queries <- ncol(q) / batch
   keys <- ncol(k) / batch
-  by_head <- function(x, order) {
+  by_head <- function(x, order = c(1L, 3L, 2L)) {
     permuted(reshaped(x, c(nrow(x) / n_heads, n_heads, ncol(x) / batch, batch)), order)
   }
-  scores <- ag_matmul(by_head(k, c(3L, 1L, 2L)), by_head(ag_scale(q, scale), c(1L, 3L, 2L)))
-  is_later <- if (causal) positions_along(keys, 1L) > positions_along(queries, 2L)
-  weights <- if (is.null(mask)) {
-    ag_softmax(if (causal) ag_where(is_later, -Inf, scores) else scores)
-  } else {
+  if (!is.null(mask)) {
     if (is_logical(mask)) mask <- ag_where(mask, 0, -Inf)
     mask <- reshaped(mask, c(keys, queries, 1, ncol(mask) / queries))
-    attention_weights(scores, if (causal) ag_where(is_later, -Inf, mask) else mask)
   }
-  if (dropout > 0) { # the interface draws each head's mask with the queries in rows
+  weigh <- function(scores) {
+    weights <- attention_weights(scores, mask, causal)
+    if (dropout == 0) {
+      return(weights)
+    }
+    # The interface draws each head's dropout with the queries in rows.
     uniform <- uniform_like(weights, queries, keys * n_heads * batch)
-    weights <- drop_out(weights, dropout, t(reshaped(uniform, c(queries, keys, n_heads, batch))))
+    drop_out(weights, dropout, t(reshaped(uniform, c(queries, keys, n_heads, batch))))
   }
-  mixed <- ag_matmul(by_head(v, c(1L, 3L, 2L)), weights)
-  ag_reshape(permuted(mixed, c(1L, 3L, 2L)), nrow(q), ncol(q))
+  mixed <- attention(by_head(ag_scale(q, scale)), by_head(k, c(3L, 1L, 2L)), by_head(v), weigh)
+  ag_reshape(mixed, nrow(q), ncol(q))
 }

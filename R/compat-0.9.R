@@ -39,3 +39,9 @@ zero_state <- function(x, step, parts) checked_state(NULL, parts, step$config$un
 recurrent_output <- function(states, step) {
   if (isTRUE(step$config$return_sequences)) stack_rows(states) else last_of(states)
 }
+
+# The tables of its attention layers have each angle twice.
+rotate_pairs <- function(x, w) {
+  once <- \(table) t(ag_slice_rows(ag_reshape(table, 2, -1), 0, 1))
+  rotate_samples(x, lapply(w[c("cosines", "sines")], once))
+}

@@ -45,13 +45,14 @@ ggml_flash_attn_ext <- function(ctx, q, k, v, mask = NULL, scale, max_bias = 0, 
   )
   require_shapes(fits, "each must be [depth, tokens, heads, batch], to match", q, k, v)
   sources <- c(q, k, v, mask_in(mask, replace(q$sizes, 1L, k$sizes[2L])))
-  attend <- function(queries, keys, values, mask = NULL) {
-    scores <- shared_product(swapped_axes(keys), queries) * scale
-    if (logit_softcap != 0) scores <- logit_softcap * tanh(scores / logit_softcap)
-    weights <- masked_softmax(scores, mask, max_bias, attention_weights)
-    permuted(shared_product(values, weights), c(1, 3, 2))
+  f <- function(q, k, v, mask = NULL) {
+    attention(q, swapped_axes(k), v, product = shared_product, weigh = function(scores) {
+      scores <- scores * scale
+      if (logit_softcap != 0) scores <- logit_softcap * tanh(scores / logit_softcap)
+      masked_softmax(scores, mask, max_bias, attention_weights)
+    })
   }
-  computed(ctx, sources, attend, c(v$sizes[1L], q$sizes[c(3L, 2L, 4L)]), f32_type())
+  computed(ctx, sources, f, c(v$sizes[1L], q$sizes[c(3L, 2L, 4L)]), f32_type())
 }
 
 #' @rdname ggml_flash_attn_ext
@@ -65,23 +66,6 @@ yarn_ramp <- function(n_dims, context, base, fast, slow) {
   low <- max(0, floor(pair_turning(fast)))
   high <- min(n_dims - 1, ceiling(pair_turning(slow)))
   1 - pmin(pmax((seq_len(n_dims / 2) - 1 - low) / max(0.001, high - low), 0), 1)
-}
-
-# `angles` is [pairs, 1, tokens].
-rotated_pairs <- function(x, angles, gain, pairs_halves) {
-  sizes <- sizes_of(x)
-  pairs <- sizes_of(angles)[1L]
-  axis <- if (pairs_halves) 2L else 1L
-  shaped <- function(y, members) {
-    reshaped(y, c(append(pairs, members, axis - 1L), sizes_of(y)[2:4]))
-  }
-  turned <- shaped(sliced(x, 1L, 0, 2 * pairs), 2)
-  u <- sliced(turned, axis, 0, 1)
-  v <- sliced(turned, axis, 1, 1)
-  cosine <- gain * cos(shaped(angles, 1))
-  sine <- gain * sin(shaped(angles, 1))
-  turned <- joined(list(u * cosine - v * sine, u * sine + v * cosine), axis)
-  spliced(x, 1L, 0, reshaped(turned, replace(sizes, 1L, 2 * pairs)))
 }
 
 #' @rdname ggml_flash_attn_ext
@@ -101,12 +85,15 @@ ggml_rope_ext <- function(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0
   divisors <- if (!is.null(c)) float_in(c)
   require_shapes(divisors$count >= pairs, "c needs n_dims / 2 elements", c = divisors)
   kept <- ext_factor * yarn_ramp(n_dims, n_ctx_orig, freq_base, beta_fast, beta_slow)
-  speeds <- freq_base^((1 - seq_len(pairs)) / pairs) * (freq_scale * (1 - kept) + kept)
+  speeds <- rotation_speeds(pairs, freq_base) * (freq_scale * (1 - kept) + kept)
   gain <- attn_factor * (1 - 0.1 * log(freq_scale) * (ext_factor != 0))
   computed(ctx, c(a, b, divisors), function(x, positions, divisors = NULL) {
     angles <- constant_tensor(speeds) * reshaped(positions, c(1, 1, b$count))
     if (!is.null(divisors)) angles <- angles / sliced(flattened(divisors), 1L, 0, pairs)
-    rotated_pairs(x, angles, gain, mode == GGML_ROPE_TYPE_NEOX)
+    turned <- rotated_pairs(
+      sliced(x, 1L, 0, n_dims), gain * cos(angles), gain * sin(angles), mode == GGML_ROPE_TYPE_NEOX
+    )
+    spliced(x, 1L, 0, turned)
   })
 }
 
@@ -135,7 +122,7 @@ ggml_timestep_embedding <- function(ctx, timesteps, dim, max_period = 10000L) {
   check(is_positive(max_period), max_period, "a positive number")
   half <- dim %/% 2
   computed(ctx, list(timesteps), sizes = c(dim, timesteps$count), type = f32_type(), function(x) {
-    angles <- constant_tensor(max_period^((1 - seq_len(half)) / half)) * as_row(x)
+    angles <- constant_tensor(rotation_speeds(half, max_period)) * as_row(x)
     padded(joined(list(cos(angles), sin(angles)), 1L), 1L, 0, dim %% 2)
   })
 }

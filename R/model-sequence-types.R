@@ -85,23 +85,21 @@ attention_shape <- function(step) {
   query
 }
 
-# The cosine and sine of each feature's angle, at as many positions as the longer input has.
+# The cosine and sine of each pair's angle, for every head and as many positions as the longer input
+# has. They are one column, like a sample, since long runs are quicker than broadcasting short ones.
 rotation_tables <- function(step) {
   config <- step$config
   if (!isTRUE(config[["rope"]])) {
     return(list())
   }
-  head_width <- config$d_model / config$n_heads
-  speeds <- rep(config$rope_base^(-seq(0, head_width - 2, by = 2) / head_width), each = 2L)
+  speeds <- rotation_speeds(config$d_model / config$n_heads / 2, config$rope_base)
   positions <- seq_len(max(step$input[1L], context_of(step$inputs)[1L])) - 1
   angles <- matrix(outer(rep(speeds, config$n_heads), positions))
   list(cosines = cos(angles), sines = sin(angles))
 }
 
-rotate_pairs <- function(x, w) {
-  quarter_turn <- \(pairs) ag_concat_rows(-ag_slice_rows(pairs, 1, 1), ag_slice_rows(pairs, 0, 1))
-  x * ag_slice_rows(w$cosines, 0, nrow(x)) +
-    by_columns_of(x, 2L, quarter_turn) * ag_slice_rows(w$sines, 0, nrow(x))
+rotate_samples <- function(x, w) {
+  rotated_pairs(x, ag_slice_rows(w$cosines, 0, nrow(x) / 2), ag_slice_rows(w$sines, 0, nrow(x) / 2))
 }
 
 attention_forward <- function(x, w, step, training) {
@@ -110,7 +108,7 @@ attention_forward <- function(x, w, step, training) {
   batch <- ncol(x[[1L]])
   project <- function(weight, x, rotates = isTRUE(config[["rope"]])) {
     tokens <- ag_matmul(weight, ag_reshape(x, width, -1))
-    if (rotates) ag_reshape(rotate_pairs(ag_reshape(tokens, -1, batch), w), width, -1) else tokens
+    if (rotates) ag_reshape(rotate_samples(ag_reshape(tokens, -1, batch), w), width, -1) else tokens
   }
   mixed <- attend(
     project(w$W_q, x[[1L]]), project(w$W_k, context_of(x)), project(w$W_v, context_of(x), FALSE),
