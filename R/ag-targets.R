@@ -39,13 +39,16 @@ ag_soft_update <- function(target, source, tau) {
     sources <- c(sources, paired_with(statistics, buffers_of(source), "running statistics"))
     shares <- c(shares, rep(1, length(statistics)))
   }
-  .Call(ffi_blend, targets, sources, shares)
+  blend_into(targets, sources, shares)
   invisible(target)
 }
 
 #' @rdname ag_soft_update
 #' @export
 ag_hard_update <- function(target, source) ag_soft_update(target, source, 1)
+
+# Makes each target `share * source + (1 - share) * target`, all in one launch.
+blend_into <- function(targets, sources, shares) .Call(ffi_blend, targets, sources, shares)
 
 model_tensors <- function(model, name) {
   lister <- parameter_lister(model)

@@ -182,32 +182,23 @@ update_snapshot <- function(target, network, tau) {
   check(is_number(tau) && tau >= 0 && tau <= 1, tau, "one number in [0, 1]")
   snapshot <- if (is_ggml_model(target)) target$snapshot
   check(isFALSE(snapshot$is_released), target, "a live snapshot from $snapshot()")
-  if (!identical(snapshot$layout, weight_signature(network))) {
-    stop_shape("target must have the same weights as the trainer's model")
-  }
-  if (tau == 0) {
-    return(invisible(target))
-  }
-  # The recording lives with the snapshot's own network, so that it goes when the snapshot does.
+  # The tensors are paired once, and kept with the snapshot's own network so that they go with it.
   blending <- predicting_network(target)
   if (!identical(blending$follows, network)) {
+    if (!identical(snapshot$layout, weight_signature(network))) {
+      stop_shape("target must have the same weights as the trainer's model")
+    }
     blending$follows <- network
     blending$blend <- blend_function(network, lapply(snapshot$handles, tensor_behind))
   }
-  with_place(network$place, blending$blend(tau = tau))
+  if (tau > 0) with_place(network$place, blending$blend(tau = tau))
   invisible(target)
 }
 
 blend_function <- function(network, targets) {
   sources <- lapply(unlist(network$handles), tensor_behind)
-  own_capture(params = c(sources, targets), function(tau) {
-    for (i in seq_along(targets)) {
-      is_statistic <- startsWith(names(targets)[i], "running_")
-      mixed <- if (is_statistic) sources[[i]] else tau * sources[[i]] + (1 - tau) * targets[[i]]
-      assign_tensor(targets[[i]], mixed)
-    }
-    tau
-  })
+  is_statistic <- startsWith(as.character(names(targets)), "running_")
+  \(tau) blend_into(targets, sources, as.list(replace(rep(tau, length(targets)), is_statistic, 1)))
 }
 
 #' @rdname ggml_trainer
