@@ -29,17 +29,13 @@ train_autograd <- function(model, x, y, pars) {
   y <- t(y)
   take <- \(rows) step(x = x[, rows, drop = FALSE], y = y[, rows, drop = FALSE])
   least <- if (length(buffers_of(model)) > 0L) 2L else 1L # batch normalization needs two samples
-  epochs <- seq_len(pars$epochs)
-  progress <- new_progress(is_verbose(pars$verbose), epochs, ceiling(ncol(x) / pars$batch_size))
-  on.exit(progress$clear(), add = TRUE)
-  for (epoch in epochs) {
+  feed <- list(steps = ceiling(ncol(x) / pars$batch_size), train = function(progress) {
     batches <- batches_of(sample.int(ncol(x)), pars$batch_size, least)
-    ran <- run_batches(
-      \(i) take(batches[[i]]), \(i) length(batches[[i]]), length(batches), progress$start(epoch)
-    )
-    progress$finish(epoch, epoch_logs(ran$means, NULL))
-    if (ran$has_diverged) break
-  }
+    run_batches(\(i) take(batches[[i]]), \(i) length(batches[[i]]), length(batches), progress)
+  })
+  epochs <- seq_len(pars$epochs)
+  verbose <- is_verbose(pars$verbose)
+  muffled("diverged", run_epochs(new_run_log(epochs), feed, epochs, list(), new.env(), verbose))
   model
 }
 
