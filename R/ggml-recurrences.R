@@ -20,8 +20,7 @@ with_last_state <- function(outputs, states) {
 #' * `ggml_rwkv_wkv6()`: `y[j] = sum(r[i] * (tf[i] k[i] v[j] + M))`, then
 #'   `M <- td[i] M + k[i] v[j]`.
 #' * `ggml_gated_linear_attn()`: `M <- g[i] M + k[i] v[j]`, then `y[j] = scale * sum(q[i] M)`.
-#' * `ggml_rwkv_wkv7()`: `M <- w[j] M + v[i] k[j] + b[j] (M %*% a)[i]`, then `y = M %*% r`. It is
-#'   unrolled over the tokens.
+#' * `ggml_rwkv_wkv7()`: `M <- w[j] M + v[i] k[j] + b[j] (M %*% a)[i]`, then `y = M %*% r`.
 #'
 #' A result holds the outputs and then the final states; `_output` and `_state` give views of them.
 #'

@@ -74,8 +74,7 @@ The other three keep a matrix \code{M[i, j]} for each head and sequence, with \c
 \item \code{ggml_rwkv_wkv6()}: \verb{y[j] = sum(r[i] * (tf[i] k[i] v[j] + M))}, then
 \verb{M <- td[i] M + k[i] v[j]}.
 \item \code{ggml_gated_linear_attn()}: \verb{M <- g[i] M + k[i] v[j]}, then \verb{y[j] = scale * sum(q[i] M)}.
-\item \code{ggml_rwkv_wkv7()}: \verb{M <- w[j] M + v[i] k[j] + b[j] (M \%*\% a)[i]}, then \code{y = M \%*\% r}. It is
-unrolled over the tokens.
+\item \code{ggml_rwkv_wkv7()}: \verb{M <- w[j] M + v[i] k[j] + b[j] (M \%*\% a)[i]}, then \code{y = M \%*\% r}.
 }
 
 A result holds the outputs and then the final states; \verb{_output} and \verb{_state} give views of them.
