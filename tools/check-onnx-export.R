@@ -25,7 +25,7 @@ write_case <- function(case, name, dynamic, example, batches) {
   }
 }
 
-cases <- export_cases()
+cases <- ggmlR:::muffled(c("untrained", "pairing"), export_cases())
 odd <- "a \"name\"\n*/ \u00e9"
 cases$names <- tensor_case(
   \(...) stats::setNames(list(..1 + ..2, ..2), c(odd, "v0")),
