@@ -134,7 +134,7 @@ statistic_as_matrix <- function(layer, name, value) {
 }
 
 normalize_columns <- function(x, eps, centered) {
-  engine_op("norm", "OP_NORMALIZE", x, eps, attributes = as.double(centered))
+  engine_op("norm", "OP_NORMALIZE", x, eps, attributes = list(is_centered = centered))
 }
 
 row_moments <- function(x) {

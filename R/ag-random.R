@@ -114,7 +114,7 @@ random_tensor <- function(key, dist, rows, columns, stream = 0L, members = 1L) {
   is_stream <- is_number(stream) && stream >= 0 && stream < 2^32 && stream == trunc(stream)
   check(is_stream, stream, "a whole number from 0, below 2^32")
   shares <- if (members_of(key) == 1) members else 1
-  attributes <- c(0, stream, 0, rows, as.double(columns) * shares)
+  attributes <- list(stream = stream, rows = rows, columns = as.double(columns) * shares)
   values <- engine_op("ag_rand", distribution_ops[[dist]], key, attributes = attributes)
   if (shares == 1) values else to_members(reshaped(values, c(rows, columns, 1, 1, 1, shares)))
 }

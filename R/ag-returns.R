@@ -97,37 +97,18 @@ tensor_nstep_targets <- function(steps, gamma, n) {
   }
 }
 
-# ---- The formula ----
-
 estimate_advantages <- function(steps, values, last_value, gamma, lambda, turn_sign, on_tensors) {
   envs <- ncol(steps$rewards)
   last_value <- by_environment(last_value, "last_value", "finite", envs, on_tensors, is.finite)
   turn_sign <- by_environment(turn_sign, "turn_sign", "1 or -1", envs, on_tensors, \(x) x^2 == 1)
   gamma <- as_share(gamma, "gamma", on_tensors)
   lambda <- as_share(lambda, "lambda", on_tensors)
-  discount <- gamma * turn_sign
-  if (on_tensors) {
-    return(tensor_advantages(steps, values, last_value, discount, lambda))
-  }
-  .Call(ffi_advantages, steps, values, rep_len(last_value, envs), rep_len(discount, envs), lambda)
-}
-
-# Choices, not products with 0, so that a value that is not read may be NA. Every op broadcasts.
-tensor_advantages <- function(steps, values, last_value, discount, lambda) {
-  earlier <- nrow(steps$rewards) - 1
-  following <- padded(ag_detach(last_value), 1, earlier, 0)
-  if (!is.null(values)) {
-    following <- ag_add(following, padded(sliced(values, 1, 1, earlier), 1, 0, 1))
-  }
-  gain <- discount * lambda
-  if (!is.null(steps$truncated)) {
-    following <- ag_where(steps$truncated, steps$next_values %||% 0, following)
-    gain <- ag_where(steps$truncated, 0, gain)
-  }
-  future <- ag_mul(ag_where(steps$terminated, 0, following), discount)
-  surprise <- ag_add(steps$rewards, future)
-  if (!is.null(values)) surprise <- ag_sub(surprise, values)
-  scanned(ag_where(steps$terminated, 0, gain), surprise, 1, reverse = TRUE)
+  # In the order of src/nn/returns.h. What is missing is not read.
+  operands <- list(
+    steps$rewards, steps$terminated, steps$truncated %||% 0, steps$next_values %||% 0,
+    values %||% 0, last_value, gamma * turn_sign, lambda
+  )
+  if (on_tensors) axis_op("ag_gae", "OP_ADVANTAGES", operands, 1L) else .Call(ffi_advantages, operands)
 }
 
 # ---- Arguments ----

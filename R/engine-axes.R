@@ -31,27 +31,29 @@ constant_tensor <- function(values, sizes = length(values)) {
   .Call(ffi_constant, as.double(values), all_six(sizes))
 }
 
-reshaped <- function(x, sizes) engine_op("reshape", "OP_RESHAPE", x, attributes = all_six(sizes))
+reshaped <- function(x, sizes) {
+  engine_op("reshape", "OP_RESHAPE", x, attributes = list(sizes = sizes))
+}
 
-expanded <- function(x, sizes) engine_op("expand", "OP_EXPAND", x, attributes = all_six(sizes))
+expanded <- function(x, sizes) engine_op("expand", "OP_EXPAND", x, attributes = list(sizes = sizes))
 
 # As aperm().
 permuted <- function(x, order) {
-  engine_op("permute", "OP_PERMUTE", x, attributes = union(order, 1:6) - 1)
+  engine_op("permute", "OP_PERMUTE", x, attributes = list(order = union(order, 1:6) - 1))
 }
 
 permute_axes <- function(x, sizes, order, nrow) {
   ag_reshape(permuted(reshaped(x, sizes), order), nrow, -1)
 }
 
-# An op whose first attribute is an axis.
+# An op along an axis. Its other attributes are in `...`.
 axis_op <- function(caller, op, operands, axis, ...) {
   stopifnot(axis %in% 1:6)
-  .Call(ffi_engine_op, caller, op, operands, as.double(c(axis - 1, ...)))
+  .Call(ffi_engine_op, caller, op, operands, list(axis = axis - 1, ...))
 }
 
 sliced <- function(x, axis, start, length) {
-  axis_op("slice", "OP_SLICE", list(x), axis, start, length)
+  axis_op("slice", "OP_SLICE", list(x), axis, start = start, length = length)
 }
 
 # Thousands of parts are joined in groups: the gradient of each adds up the lengths before it.
@@ -63,13 +65,14 @@ joined <- function(parts, axis, name = "concatenate") {
 }
 
 padded <- function(x, axis, before, after) {
-  axis_op("pad", "OP_PAD", list(x), axis, before, before + sizes_of(x)[axis] + after)
+  length <- before + sizes_of(x)[axis] + after
+  axis_op("pad", "OP_PAD", list(x), axis, start = before, length = length)
 }
 
 # Over `count` axes from `axis`, which get size 1.
 summed <- function(x, axis, count = 1) {
   stopifnot(axis + count <= 7)
-  axis_op("sum", "OP_SUM", list(x), axis, count)
+  axis_op("sum", "OP_SUM", list(x), axis, axis_count = count)
 }
 
 argmax_along <- function(x, axis) axis_op("argmax", "OP_ARGMAX", list(x), axis)
@@ -80,7 +83,7 @@ gathered <- function(x, index, axis) axis_op("gather", "OP_GATHER", list(x, inde
 
 # The reverse: zeros of that `length`, with each slice of `x` added at its index.
 scatter_added <- function(x, index, axis, length) {
-  axis_op("scatter", "OP_SCATTER_ADD", list(x, index), axis, length)
+  axis_op("scatter", "OP_SCATTER_ADD", list(x, index), axis, length = length)
 }
 
 # The positions that put each column in rising order. Ties keep their order, and NaN goes last.
@@ -90,5 +93,6 @@ argsort_columns <- function(x) engine_op("argsort", "OP_ARGSORT", x)
 scanned <- function(gain, input, axis, reverse = FALSE) {
   sizes <- sizes_of(input)
   if (is_tensor(gain)) sizes <- pmax(sizes, sizes_of(gain)) * (sizes > 0)
-  axis_op("scan", "OP_RECURRENCE", lapply(list(gain, input), expanded, sizes), axis, reverse)
+  operands <- lapply(list(gain, input), expanded, sizes)
+  axis_op("recurrence", "OP_RECURRENCE", operands, axis, is_reversed = reverse)
 }

@@ -249,8 +249,9 @@ convolved_by_channel <- function(x, bank, planes) {
 
 # `planes` has the pairs of the engine's Window, with the width first. The operands are in `...`.
 window_op <- function(name, op, planes, channels, filters, ...) {
-  pairs <- unlist(planes[c("size", "positions", "kernel", "stride", "dilation", "before")])
-  engine_op(name, op, ..., attributes = as.integer(c(channels, filters, pairs)))
+  engine_op(name, op, ..., attributes = c(planes[c("size", "kernel", "stride", "dilation")], list(
+    channels = channels, filters = filters, result = planes$positions, padding = planes$before
+  )))
 }
 
 # From the order of the ag_ and model interfaces: `in_shape` is c(C, H, W), and a pair c(H, W).

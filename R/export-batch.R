@@ -6,9 +6,8 @@
 #   fixed        3  1
 #   per_sample   0  1
 #
-# In such a listing `inputs` and `outputs`, and a node's `shape` and `number`, are amounts. A node's
-# `at` stays plain, for axes and windows; `at_amounts` has the same attributes, for those that are
-# sizes or positions. There are no strides.
+# In such a listing `inputs` and `outputs`, and a node's `shape` and `number`, are amounts. So are
+# `start` and `span`, which stand for its attributes `start` and `length`. There are no strides.
 
 # Plain numbers are the same for every batch.
 as_amounts <- function(x) if (is.matrix(x)) x else rbind(fixed = x, per_sample = 0 * seq_along(x))
@@ -80,10 +79,10 @@ merge_listings <- function(listings) {
   merge_nodes <- function(nodes) {
     node <- the_same(lapply(nodes, `[`, c("op", "operands", "base", "argument")))
     for (name in c("shape", "number")) node[[name]] <- fit_to_batch(field(nodes, name))
-    node$at <- nodes[[1L]]$at
-    node$at_amounts <- fit_to_batch(field(nodes, "at"))
-    # ONNX's windows are attributes, which cannot be computed from the batch size.
-    if (node$op %in% c("OP_CONVOLVE", "OP_WINDOW_ARGMAX")) the_same(field(nodes, "at"))
+    attributes <- field(nodes, "attributes")
+    node$start <- fit_to_batch(lapply(attributes, \(given) given$start %||% 0))
+    node$span <- fit_to_batch(lapply(attributes, \(given) given$length %||% 0))
+    node$attributes <- the_same(lapply(attributes, replace, c("start", "length"), NULL))
     # Data can grow with the batch only if it is one number, such as a state of zeros.
     is_growing <- any(grows(node$shape))
     node$data <- the_same(lapply(field(nodes, "data"), if (is_growing) unique else c))

@@ -14,9 +14,9 @@ c_rules <- list(
     c(c_zeros(y), unlist(lapply(list(...), add)))
   },
   OP_ARGMAX = function(y, x) {
-    each <- c_along(x, y$at[1L], "k")
+    each <- c_along(x, y$attributes$axis, "k")
     keep <- c_fill("if ($1 > best) best = $1, $2 = (float)k;", each, c_at(y))
-    search <- c("float best = -INFINITY;", c_for("k", x$shape[y$at[1L] + 1], keep))
+    search <- c("float best = -INFINITY;", c_for("k", x$shape[y$attributes$axis + 1], keep))
     c(c_zeros(y), c_loops(y$shape, search))
   },
   # An infinite maximum must not give NaN: a column of -Inf is uniform.
@@ -28,20 +28,20 @@ c_rules <- list(
     ))
   },
   OP_CONCAT = function(y, ...) {
-    lengths <- vapply(list(...), \(x) x$shape[y$at[1L] + 1], 0)
+    lengths <- vapply(list(...), \(x) x$shape[y$attributes$axis + 1], 0)
     unlist(Map(c_insert, list(y), list(...), cumsum(lengths) - lengths))
   },
-  OP_PAD = function(y, x) c(c_zeros(y), c_insert(y, x, y$at[2L])),
+  OP_PAD = function(y, x) c(c_zeros(y), c_insert(y, x, y$attributes$start)),
   OP_GATHER = function(y, x, index) {
-    copy <- c_fill("$1 = $2;", c_at(y), c_along(x, y$at[1L], "k"))
-    c_loops(y$shape, c(c_index(index, x$shape[y$at[1L] + 1]), copy))
+    copy <- c_fill("$1 = $2;", c_at(y), c_along(x, y$attributes$axis, "k"))
+    c_loops(y$shape, c(c_index(index, x$shape[y$attributes$axis + 1]), copy))
   },
   OP_SCATTER_ADD = function(y, x, index) {
-    add <- c_fill("$1 += $2;", c_along(y, y$at[1L], "k"), c_at(x))
-    c(c_zeros(y), c_loops(x$shape, c(c_index(index, y$at[2L]), add)))
+    add <- c_fill("$1 += $2;", c_along(y, y$attributes$axis, "k"), c_at(x))
+    c(c_zeros(y), c_loops(x$shape, c(c_index(index, y$attributes$length), add)))
   },
   OP_CONVOLVE = function(y, x, weight) {
-    w <- window_of(y)
+    w <- y$attributes
     y <- c_view(y, c(w$result, w$filters, y$shape[2L]))
     pixel <- c_at(c_view(x, c(w$size, w$channels, y$shape[4L])), `1` = "u", `2` = "v", `3` = "c")
     weight <- c_view(weight, c(w$filters, w$kernel, w$channels))
@@ -51,7 +51,7 @@ c_rules <- list(
     c(c_zeros(y), c_loops(y$shape, c_window(w, c(inside, add))))
   },
   OP_WINDOW_ARGMAX = function(y, x) {
-    w <- window_of(y)
+    w <- y$attributes
     y <- c_view(y, c(w$result, y$shape[2L]))
     pixel <- c_at(c_view(x, c(w$size, y$shape[3L])), `1` = "u", `2` = "v")
     keep <- "if (k1 + k2 == 0 || $1 > best || isnan($1)) best = $1, $2 = (float)(u + $3 * v);"
@@ -123,7 +123,7 @@ c_zeros <- function(y) {
 }
 
 c_insert <- function(y, x, start) {
-  axis <- y$at[1L] + 1
+  axis <- y$attributes$axis + 1
   y$offset <- y$offset + start * y$strides[axis]
   if (x$shape[axis] == 1) y$strides[axis] <- 0
   c_loops(x$shape, c_fill("$1 = $2;", c_at(y), c_at(x)))

@@ -2,7 +2,8 @@
 #   inputs, outputs   the row-major sizes of each, by name
 #   results           the node that has each output's elements
 #   nodes             in the order of computing, each a list of
-#     op, operands, at, shape   a row of src/ir/table.def, earlier nodes, attributes, six sizes
+#     op, operands, shape       a row of src/ir/table.def, earlier nodes, and six sizes
+#     attributes                by their names in that table. Axes count from 0
 #     base, offset, strides     where its elements are: a view's are in another node's memory
 #     number                    an OP_CONSTANT's value
 #     argument or data          the input that an OP_INPUT is, or the values that it holds
@@ -43,10 +44,4 @@ check_translated <- function(listing, known, language) {
     ops <- quoted(tolower(sub("OP_", "", absent, fixed = TRUE)))
     stop_argument("model uses the operation %s, which has no translation to %s", ops, language)
   }
-}
-
-# The fields of a Window. Pairs are (width, height).
-window_of <- function(node) {
-  fields <- c("size", "result", "kernel", "stride", "dilation", "padding")
-  split(as.double(node$at), c("channels", "filters", rep(fields, each = 2L)))
 }

@@ -6,8 +6,8 @@
 # attributes. A rule sees
 #   a, b, c, operands      the names of the operands' values; a plain number stands for itself
 #   node, x, y             the node, and those of its first two operands
-#   at, axis               its attributes, and the first of them as an axis of ONNX
-#   amount(i), extent(x)   attribute i, and a node's size along that axis, as amounts
+#   axis                   its axis, as one of ONNX
+#   start, span, extent(x) its `start` and `length`, and a node's size along that axis, as amounts
 # and the functions of new_onnx_writer().
 onnx_rules <- alist(
   OP_CONSTANT = real(node$number),
@@ -20,10 +20,10 @@ onnx_rules <- alist(
   },
   OP_RESHAPE = reshape(a, dims(node)),
   OP_EXPAND = Expand(a, whole(dims(node))),
-  OP_PERMUTE = Transpose(a, perm = rev(rank - 1 - at[seq_len(rank)])),
-  OP_SLICE = Slice(a, whole(amount(2L)), whole(amount(2L) + amount(3L)), whole(axis)),
+  OP_PERMUTE = Transpose(a, perm = rev(rank - 1 - node$attributes$order[seq_len(rank)])),
+  OP_SLICE = Slice(a, whole(start), whole(start + span), whole(axis)),
   OP_MATMUL = MatMul(b, a),
-  OP_SUM = ReduceSum(a, whole(max(0, axis - at[2L] + 1):axis)),
+  OP_SUM = ReduceSum(a, whole(max(0, axis - node$attributes$axis_count + 1):axis)),
   OP_SQUARE_SUM = {
     axes <- whole(utils::tail(seq_len(rank) - 1, 5L)) # all but a population's
     Sum(vapply(operands, \(each) ReduceSum(Mul(each, each), axes), ""))
@@ -33,13 +33,13 @@ onnx_rules <- alist(
   OP_CONCAT = Concat(operands, axis = axis),
   OP_PAD = {
     pads <- as_amounts(numeric(2 * rank)) # in front of each axis, and then behind each
-    pads[, axis + 1] <- amount(2L)
-    pads[, rank + axis + 1] <- amount(3L) - amount(2L) - extent(x)
+    pads[, axis + 1] <- start
+    pads[, rank + axis + 1] <- span - start - extent(x)
     Pad(a, whole(pads))
   },
   # Max pooling is a gather at a window's argmax, and the two are one operator.
   OP_WINDOW_ARGMAX = {
-    w <- window_of(node)
+    w <- node$attributes
     MaxPool(as_images(a, w), kernel_shape = rev(w$kernel), strides = rev(w$stride))
   },
   OP_GATHER = if (y$op == "OP_WINDOW_ARGMAX") {
@@ -50,11 +50,11 @@ onnx_rules <- alist(
     GatherElements(a, Expand(as_index(b, extent(x)), whole(dims(node))), axis = axis)
   },
   OP_SCATTER_ADD = {
-    index <- Expand(as_index(b, amount(2L)), whole(dims(x)))
+    index <- Expand(as_index(b, span), whole(dims(x)))
     ScatterElements(Expand(0, whole(dims(node))), index, a, axis = axis, reduction = "add")
   },
   OP_CONVOLVE = {
-    w <- window_of(node)
+    w <- node$attributes
     filters <- Transpose(reshape(b, c(-1, w$filters)), perm = c(1, 0))
     behind <- (w$result - 1) * w$stride + (w$kernel - 1) * w$dilation + 1 - w$size - w$padding
     images <- Conv(
@@ -81,9 +81,8 @@ onnx_bytes <- function(listing) {
     seen <- list(
       a = operands[1L], b = operands[2L], c = operands[3L], operands = operands, node = node,
       x = listing$nodes[node$operands[1L]][[1L]], y = listing$nodes[node$operands[2L]][[1L]],
-      at = node$at, axis = writer$rank - 1 - node$at[1L],
-      amount = \(i) amounts_at(node$at_amounts, i),
-      extent = \(x) amounts_at(x$shape, node$at[1L] + 1)
+      axis = writer$rank - 1 - node$attributes$axis, start = node$start, span = node$span,
+      extent = \(x) amounts_at(x$shape, node$attributes$axis + 1)
     )
     values[i] <- eval(rules[[node$op]], seen, writer)
   }
@@ -119,8 +118,8 @@ with_onnx_names <- function(listing) {
 onnx_rank <- function(nodes) {
   along_axis <- paste0("OP_", c("SLICE", "PAD", "CONCAT", "ARGMAX", "GATHER", "SCATTER_ADD"))
   max(vapply(nodes, function(node) {
-    moved <- if (node$op == "OP_PERMUTE") which(node$at != seq_along(node$at) - 1)
-    max(2, which(!is_always_one(node$shape)), moved, if (node$op %in% along_axis) node$at[1L] + 1)
+    named <- if (node$op %in% along_axis) node$attributes$axis + 1
+    max(2, which(!is_always_one(node$shape)), which(node$attributes$order != 0:5), named)
   }, 0))
 }
 

@@ -36,14 +36,14 @@ start_session <- function(session, graph) {
   weights <- building("a weight", lapply(graph$weights, stored_value))
   session$constants <- c(weights, vector("list", length(graph$edges) - length(weights)))
   session$is_structural <- rep(FALSE, length(graph$inputs))
-  with_place(session$place, rehearse(session))
+  with_place(session$place, try_lowering(session))
   session$programs <- list()
 }
 
 # Lowers the graph for a batch of one and discards the recording: that finds a model's faults and
 # uploads its weights, but allocates no result. What follows an input that decides a shape can only
 # be tried with its real values.
-rehearse <- function(session) {
+try_lowering <- function(session) {
   graph <- session$graph
   lower <- function() {
     inputs <- lapply(graph$inputs, function(input) {
@@ -51,11 +51,11 @@ rehearse <- function(session) {
       building("an input", device_value(expanded(0, rev(shape)), shape, input$type))
     })
     lowered <- lower_in_session(session, inputs)
-    stop(errorCondition("", weights = lowered$weights, class = "ggmlR_rehearsed"))
+    stop(errorCondition("", weights = lowered$weights, class = "ggmlR_lowered"))
   }
   weights <- tryCatch(
     own_capture(lower)(),
-    ggmlR_rehearsed = \(end) end$weights,
+    ggmlR_lowered = \(end) end$weights,
     ggmlR_unknown_value = \(unknown) note_structural(session, unknown)
   )
   if (graph$dtype == "f16" && is.numeric(session$place)) {

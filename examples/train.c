@@ -55,7 +55,7 @@ static void make_parameters(Trainee *trainees) {
 static Tensor *call(Op op, Attributes attributes, Tensor *a, Tensor *b, Tensor *c) {
   Operand operands[] = {{a, 0}, {b, 0}, {c, 0}};
   return keep(call_op(
-      &(Call){op, operands, op_table[op].operand_count, attributes, .label = op_table[op].name}));
+      &(Call){op, operands, op_table[op].operand_count, attributes, .name = op_table[op].name}));
 }
 
 // One step on a minibatch. It gives the loss from before the update.
@@ -65,7 +65,7 @@ static Tensor *step(Trainee *trainees, const OptimizerStep *adam, Tensor *x, Ten
   tape_set_recording(true);
   for (int i = 0; i < PARAMETERS; i += 2) {
     Op activation = i + 2 < PARAMETERS ? OP_RELU : OP_COPY;
-    x = call(OP_DENSE, (Attributes){{activation}}, weights[i], x, weights[i + 1]);
+    x = call(OP_DENSE, (Attributes){.activation = activation}, weights[i], x, weights[i + 1]);
   }
   Tensor *loss = call(OP_CLASS_CROSS_ENTROPY, NO_ATTRIBUTES, x, classes, NULL);
   tape_set_recording(false);

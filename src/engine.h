@@ -16,6 +16,7 @@
 #include "runtime/loop.h"
 #include "runtime/recording.h"
 #include "runtime/tape.h"
+#include "runtime/transitions.h"
 #include "runtime/update.h"
 #include "runtime/values.h"
 #include "vulkan/gpu.h"

@@ -129,23 +129,24 @@ static Product product_of(const Step *step, Access *inputs) {
 
 static AxisWork axis_work_of(const Node *node) {
   const Shape *x = &node->operands[0]->shape;
-  int first = (int)node->attributes.at[0];
-  int end = first + (node->op == OP_SUM ? (int)node->attributes.at[1] : 1);
+  int first = (int)node->attributes.axis;
+  int end = first + (node->op == OP_SUM ? (int)node->attributes.axis_count : 1);
   AxisWork work = {.inner = shape_span(x, 0, first),
                    .length = shape_span(x, first, end),
                    .result_length = shape_span(&node->shape, first, end),
-                   .outer = shape_span(x, end, MAX_AXES)};
-  if (node->op == OP_PAD || node->op == OP_UNIFORM) work.start = node->attributes.at[1];
-  if (node->op == OP_RECURRENCE) work.variant = node->attributes.at[1];
-  if (node->op == OP_UNIFORM) {
-    work.variant = node->attributes.at[2];
-    work.result_length = shape_span(&node->shape, 0, 2);
-  }
+                   .outer = shape_span(x, end, MAX_AXES),
+                   .start = node->attributes.start,
+                   .is_reversed = node->attributes.is_reversed};
   if (node->op == OP_GATHER || node->op == OP_SCATTER_ADD || node->op == OP_SCATTER_INTO) {
     const Shape *index = &node->operands[1]->shape;
     work.index_stride = shape_span(index, end, MAX_AXES) > 1 ? index->size[first] : 0;
   }
   return work;
+}
+
+static Draws draws_of(const Node *node) {
+  return (Draws){shape_span(&node->shape, 2, MAX_AXES), shape_span(&node->shape, 0, 2),
+                 node->attributes.stream, node->attributes.word};
 }
 
 // Fails if an index of this kernel might have been rounded on its way there.
@@ -184,7 +185,10 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   if (kernel->kind == KIND_ELEMENTWISE) emit_program(kernel, step);
   if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step, kernel->inputs);
   if (kernel->kind == KIND_WINDOW) kernel->window = node->attributes.window;
-  if (kernel->kind == KIND_AXIS) kernel->axis = axis_work_of(node);
+  if (kernel->kind == KIND_AXIS || kernel->kind == KIND_QUANTIZED) {
+    kernel->axis = axis_work_of(node);
+  }
+  if (kernel->kind == KIND_RANDOM) kernel->draws = draws_of(node);
   return check_positions(kernel);
 }
 

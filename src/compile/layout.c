@@ -15,17 +15,17 @@ bool layout_is_whole(const Node *node) {
 static Layout layout_of(Node *node) {
   Layout layout = {.base = node};
   if (node_kind(node) == KIND_VIEW) layout = node->operands[0]->layout;
-  const int64_t *at = node->attributes.at;
+  const Attributes *given = &node->attributes;
   switch (node->op) {
   case OP_EXPAND: break; // the stretched axes have stride 0 already
   case OP_PERMUTE:
     for (int axis = 0; axis < MAX_AXES; axis++) {
-      layout.strides[axis] = node->operands[0]->layout.strides[at[axis]];
+      layout.strides[axis] = node->operands[0]->layout.strides[given->order[axis]];
     }
     break;
   case OP_SLICE:
-    layout.offset += at[1] * layout.strides[at[0]];
-    if (at[2] == 1) layout.strides[at[0]] = 0;
+    layout.offset += given->start * layout.strides[given->axis];
+    if (given->length == 1) layout.strides[given->axis] = 0;
     break;
   default: shape_strides(&node->shape, layout.strides);
   }

@@ -86,16 +86,19 @@ static inline Node *write_to(Node **target, Node *value) {
 
 static inline Node *transpose(Node *x) { return build(OP_PERMUTE, &x, 1, TRANSPOSED); }
 static inline Node *sum_all(Node *x) { return build(OP_SUM, &x, 1, ALL_AXES); }
-static inline Node *sum_columns(Node *x) { return build(OP_SUM, &x, 1, (Attributes){{0, 1}}); }
+static inline Node *sum_columns(Node *x) {
+  return build(OP_SUM, &x, 1, (Attributes){.axis_count = 1});
+}
 
 static inline Node *slice(Node *x, int64_t axis, int64_t start, int64_t length) {
-  return build(OP_SLICE, &x, 1, (Attributes){{axis, start, length}});
+  return build(OP_SLICE, &x, 1, (Attributes){.axis = axis, .start = start, .length = length});
 }
 
 static inline Node *gather(Node *x, Node *index, int64_t axis) {
-  return build(OP_GATHER, (Node *[]){x, index}, 2, (Attributes){{axis}});
+  return build(OP_GATHER, (Node *[]){x, index}, 2, (Attributes){.axis = axis});
 }
 
 static inline Node *scatter_add(Node *x, Node *index, int64_t axis, int64_t length) {
-  return build(OP_SCATTER_ADD, (Node *[]){x, index}, 2, (Attributes){{axis, length}});
+  return build(OP_SCATTER_ADD, (Node *[]){x, index}, 2,
+               (Attributes){.axis = axis, .length = length});
 }

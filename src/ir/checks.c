@@ -40,7 +40,7 @@ EXPANSION(expand_check) {
   }
   Node *is_news = multiply(is_bad, is_zero(x[REPORT_SITE]));
   Node *member = unary(OP_FLOOR, divide(first, number(first, (double)shape_count_each(&shape))));
-  Node *news[REPORT_PARTS] = {[REPORT_SITE] = number(is_bad, (double)attributes->at[0]),
+  Node *news[REPORT_PARTS] = {[REPORT_SITE] = number(is_bad, (double)attributes->site),
                               [REPORT_VALUE] = found,
                               [REPORT_MEMBER] =
                                   together && shape.members > 1 ? member : number(is_bad, NONE),

@@ -25,6 +25,8 @@ typedef enum {
   KIND_ELEMENTWISE,
   KIND_PRODUCT,
   KIND_AXIS,
+  KIND_QUANTIZED,
+  KIND_RANDOM,
   KIND_WINDOW,
   KIND_SQUARE_SUM,
   KIND_CAST,
@@ -55,11 +57,31 @@ typedef struct {
   int64_t writes;    // in a trace: the tensors that the body wrote take their last values
 } LoopAttributes;
 
-// An op's whole-number settings. They are part of a plan's structure; scalars are operands.
+// An op's whole-number settings; ir/table.def says which it has. They are part of a plan's
+// structure, whereas scalars are operands. Every alternative fills the union, so that setting one
+// leaves no byte undefined.
 typedef union {
-  int64_t at[sizeof(Shape) / sizeof(int64_t)];
-  Window window;
-  LoopAttributes loop;
+  int64_t words[sizeof(Shape) / sizeof(int64_t)];
+  struct {
+    int64_t axis, axis_count, start, length, is_reversed, keeps_last_axis, dtype, position;
+  };
+  struct { // its `axis` is 0
+    int64_t before_stream, stream, word, rows, columns, after_columns[3];
+  };
+  struct {
+    int64_t activation, is_centered, update, coefficient, terms, site, after_site[2];
+  };
+  struct {
+    int64_t order[MAX_AXES], after_order[2];
+  };
+  struct {
+    Window window;
+    int64_t after_window;
+  };
+  struct {
+    LoopAttributes loop;
+    int64_t after_loop[2];
+  };
   Shape shape;
 } Attributes;
 
@@ -68,15 +90,15 @@ static inline Attributes attributes_of_shape(const Shape *shape) {
 }
 
 static inline bool attributes_equal(const Attributes *a, const Attributes *b) {
-  _Static_assert(sizeof a->at == sizeof *a, "`at` covers every other member");
-  return memcmp(a->at, b->at, sizeof a->at) == 0;
+  _Static_assert(sizeof a->words == sizeof *a, "`words` covers every other member");
+  return memcmp(a->words, b->words, sizeof a->words) == 0;
 }
 
 #define NO_ATTRIBUTES ((Attributes){{0}})
 
 // The attributes of OP_PERMUTE that transpose matrices, and of OP_SUM that add up all elements.
-#define TRANSPOSED ((Attributes){{1, 0, 2, 3, 4, 5}})
-#define ALL_AXES ((Attributes){{0, MAX_AXES}})
+#define TRANSPOSED ((Attributes){.order = {1, 0, 2, 3, 4, 5}})
+#define ALL_AXES ((Attributes){.axis_count = MAX_AXES})
 
 // The operands of OP_CHECK, which writes the first four.
 enum { REPORT_SITE, REPORT_VALUE, REPORT_MEMBER, REPORT_TURN, REPORT_PARTS };

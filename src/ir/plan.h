@@ -55,10 +55,15 @@ typedef struct {
 // result_length, outer].
 typedef struct {
   int64_t inner, length, result_length, outer;
-  int64_t start;        // of the first input in OP_PAD's result; OP_UNIFORM's stream
+  int64_t start;        // of the first input in OP_PAD's result
   int64_t index_stride; // between the indices of successive outer positions; 0 if they share them
-  int64_t variant;      // OP_UNIFORM's word; whether OP_RECURRENCE runs backwards
+  bool is_reversed;
 } AxisWork;
+
+// OP_UNIFORM's.
+typedef struct {
+  int64_t keys, per_key, stream, word;
+} Draws;
 
 // An f32 total that takes its terms one by one loses their low digits as it grows: by 6% after ten
 // million. So an OP_SCATTER_ADD of more slices than this keeps more digits, in working memory.
@@ -99,7 +104,8 @@ typedef struct Kernel {
   union {
     Program program;
     Product product;
-    AxisWork axis;
+    AxisWork axis; // also for KIND_QUANTIZED, along axis 0
+    Draws draws;
     Window window;
     Loop loop;
   };

@@ -6,7 +6,7 @@
 
 bool has_quantized_form(Op op, Node *const *operands, const Attributes *attributes) {
   if (op == OP_CAST) {
-    return dtype_is_quantized(operands[0]->dtype) || dtype_is_quantized((DType)attributes->at[0]);
+    return dtype_is_quantized(operands[0]->dtype) || dtype_is_quantized((DType)attributes->dtype);
   }
   // Once nodes have layouts it is too late: the other operand may be a view with strides.
   return op == OP_MATMUL && operands[0]->op == OP_DEQUANTIZE && !operands[0]->layout.base;

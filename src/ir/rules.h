@@ -3,7 +3,7 @@
 
 #include "ir/op.h"
 
-#define ELEMENTWISE(op, count, mask, gradient) GradientRule gradient;
+#define ELEMENTWISE(op, count, mask, gradient) GradientRule gradient_of_##op;
 #define PRIMITIVE(op, kind, count, mask, shape, gradient, map)                                     \
   ShapeRule shape;                                                                                 \
   GradientRule gradient;                                                                           \

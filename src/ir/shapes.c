@@ -7,8 +7,7 @@ static bool mismatch(const char *problem, const Shape *a, const Shape *b) {
   return FAIL(FAILURE_SHAPE, "%s: %s and %s", problem, shape_text(a).text, shape_text(b).text);
 }
 
-// Most ops that work along an axis have it as their first attribute.
-static int axis_of(const Signature *signature) { return (int)signature->attributes->at[0]; }
+static int axis_of(const Signature *signature) { return (int)signature->attributes->axis; }
 
 bool shape_of_scalar(const Signature *signature, Shape *result) {
   (void)signature;
@@ -18,7 +17,7 @@ bool shape_of_scalar(const Signature *signature, Shape *result) {
 
 bool shape_of_total(const Signature *signature, Shape *result) {
   *result = shape_scalar();
-  if (signature->attributes->at[0]) {
+  if (signature->attributes->keeps_last_axis) {
     result->size[LAST_AXIS] = signature->operands[0]->size[LAST_AXIS];
   }
   return true;
@@ -95,7 +94,7 @@ bool shape_of_permute(const Signature *signature, Shape *result) {
   unsigned taken = 0;
   *result = shape_matrix(1, 1);
   for (int axis = 0; axis < MAX_AXES; axis++) {
-    int64_t source = signature->attributes->at[axis];
+    int64_t source = signature->attributes->order[axis];
     if (source < 0 || source >= MAX_AXES || (taken >> source) & 1) {
       return FAIL(FAILURE_ARGUMENT, "the axes are not a permutation");
     }
@@ -113,17 +112,17 @@ static bool check_window(int axis, int64_t start, int64_t length, const Shape *w
 }
 
 bool shape_of_slice(const Signature *signature, Shape *result) {
-  const int64_t *at = signature->attributes->at;
-  *result = shape_resized(*signature->operands[0], axis_of(signature), at[2]);
-  return check_window(axis_of(signature), at[1], at[2], signature->operands[0]);
+  const Attributes *given = signature->attributes;
+  *result = shape_resized(*signature->operands[0], given->axis, given->length);
+  return check_window(axis_of(signature), given->start, given->length, signature->operands[0]);
 }
 
 bool shape_of_pad(const Signature *signature, Shape *result) {
   const Shape *x = signature->operands[0];
   int axis = axis_of(signature);
-  *result = shape_resized(*x, axis, signature->attributes->at[2]);
+  *result = shape_resized(*x, axis, signature->attributes->length);
   return shape_check(result) &&
-         check_window(axis, signature->attributes->at[1], x->size[axis], result);
+         check_window(axis, signature->attributes->start, x->size[axis], result);
 }
 
 bool shape_of_matmul(const Signature *signature, Shape *result) {
@@ -146,7 +145,9 @@ bool shape_of_dense(const Signature *signature, Shape *result) {
 
 bool shape_of_sum(const Signature *signature, Shape *result) {
   *result = *signature->operands[0];
-  for (int i = 0; i < signature->attributes->at[1]; i++) result->size[axis_of(signature) + i] = 1;
+  for (int i = 0; i < signature->attributes->axis_count; i++) {
+    result->size[axis_of(signature) + i] = 1;
+  }
   return true;
 }
 
@@ -204,7 +205,7 @@ static bool check_scatter(const Signature *signature, const Shape *table) {
 
 bool shape_of_scatter_add(const Signature *signature, Shape *result) {
   *result =
-      shape_resized(*signature->operands[0], axis_of(signature), signature->attributes->at[1]);
+      shape_resized(*signature->operands[0], axis_of(signature), signature->attributes->length);
   return shape_check(result) && check_scatter(signature, result);
 }
 
@@ -245,12 +246,12 @@ bool shape_of_class_loss(const Signature *signature, Shape *result) {
 
 bool shape_of_uniform(const Signature *signature, Shape *result) {
   const Shape *key = signature->operands[0];
-  const int64_t *at = signature->attributes->at;
-  *result = shape_resized(shape_resized(*key, 0, at[3]), 1, at[4]);
+  int64_t rows = signature->attributes->rows, columns = signature->attributes->columns;
+  *result = shape_resized(shape_resized(*key, 0, rows), 1, columns);
   if (key->size[0] != 2 || key->size[1] != 1) {
     return FAIL(FAILURE_SHAPE, "key must be two numbers, not %s", shape_text(key).text);
   }
-  return shape_check(result) && (at[3] * at[4] <= UINT32_MAX ||
+  return shape_check(result) && (rows * columns <= UINT32_MAX ||
                                  FAIL(FAILURE_SHAPE, "one key gives fewer than 2^32 numbers"));
 }
 

@@ -4,7 +4,7 @@
 
 const OpRow op_table[OP_COUNT] = {
 #define ELEMENTWISE(op, count, mask, gradient)                                                     \
-  {#op, KIND_ELEMENTWISE, count, mask, shape_of_broadcast, gradient, map_as_it_is, NULL},
+  {#op, KIND_ELEMENTWISE, count, mask, shape_of_broadcast, gradient_of_##op, map_as_it_is, NULL},
 #define PRIMITIVE(op, kind, count, mask, shape, gradient, map)                                     \
   {#op, kind, count, mask, shape, gradient, map, NULL},
 #define COMPOSITE(op, count, mask, shape, expansion)                                               \

@@ -96,7 +96,7 @@ int trace_scalar(Trace *trace, double value) {
 
 int trace_constant(Trace *trace, double value) {
   Attributes bits = {0};
-  memcpy(bits.at, &value, sizeof value);
+  memcpy(bits.words, &value, sizeof value);
   return trace_call(trace, OP_CONSTANT, NULL, 0, bits);
 }
 

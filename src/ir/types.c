@@ -58,7 +58,7 @@ TypeRule result_type(Op op) { return types[op].result ? (TypeRule)types[op].resu
 bool gives_integers(Op op, const Shape *first, const Attributes *attributes, bool moves_integers) {
   switch (result_type(op)) {
   case TYPE_MOVED: return moves_integers;
-  case TYPE_POSITION: return first->size[attributes->at[0]] > LAST_EXACT_IN_F32;
+  case TYPE_POSITION: return first->size[attributes->axis] > LAST_EXACT_IN_F32;
   default: return result_type(op) == TYPE_INTEGER;
   }
 }
@@ -89,7 +89,7 @@ bool convert_operands(const Module *module, Op op, Node **operands, int count,
     }
     if (!operands[i]) return false;
   }
-  *result = op == OP_CAST ? (DType)attributes->at[0]
+  *result = op == OP_CAST ? (DType)attributes->dtype
             : count > 0 && gives_integers(op, &operands[0]->shape, attributes, keeps_integers)
                 ? module->integers
                 : module->reals;
@@ -100,7 +100,7 @@ Node *cast(Node *x, DType dtype) {
   if (!x || x->dtype == dtype) return x;
   if (dtype != DTYPE_I32) {
     return x->dtype == DTYPE_I32 ? cast(unary(OP_TO_REAL, x), dtype)
-                                 : build(OP_CAST, &x, 1, (Attributes){{dtype}});
+                                 : build(OP_CAST, &x, 1, (Attributes){.dtype = dtype});
   }
   if (x->op != OP_CONSTANT) return unary(OP_TO_INTEGER, x);
   if ((x = number(x, x->number))) x->dtype = dtype; // as a real it would be rounded first

@@ -28,7 +28,7 @@ EXPANSION(expand_clamp) {
 }
 
 EXPANSION(expand_mean) {
-  int first = (int)attributes->at[0], end = first + (int)attributes->at[1];
+  int first = (int)attributes->axis, end = first + (int)attributes->axis_count;
   double terms = (double)shape_span(&x[0]->shape, first, end);
   return divide(build(OP_SUM, x, 1, *attributes), number(x[0], terms));
 }

@@ -21,7 +21,7 @@ EXPANSION(expand_gumbel) {
 // Box and Muller's transform of the generator's first two words.
 EXPANSION(expand_normal) {
   Attributes second_word = *attributes;
-  second_word.at[2] = 1;
+  second_word.word = 1;
   Node *first = build(OP_UNIFORM, x, 1, *attributes),
        *second = build(OP_UNIFORM, x, 1, second_word);
   return multiply(unary(OP_SQRT, scale(unary(OP_LOG, first), -2)),

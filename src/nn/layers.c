@@ -4,14 +4,16 @@
 
 EXPANSION(expand_dense) {
   Node *affine = add(binary(OP_MATMUL, x[0], x[1]), x[2]);
-  Op activation = (Op)attributes->at[0];
+  Op activation = (Op)attributes->activation;
   return activation == OP_COPY ? affine : unary(activation, affine);
 }
 
-static Node *mean_of_columns(Node *x) { return build(OP_MEAN, &x, 1, (Attributes){{0, 1}}); }
+static Node *mean_of_columns(Node *x) {
+  return build(OP_MEAN, &x, 1, (Attributes){.axis_count = 1});
+}
 
 EXPANSION(expand_normalize) {
-  Node *deviation = attributes->at[0] ? subtract(x[0], mean_of_columns(x[0])) : x[0];
+  Node *deviation = attributes->is_centered ? subtract(x[0], mean_of_columns(x[0])) : x[0];
   Node *size = unary(OP_SQRT, add(mean_of_columns(square(deviation)), x[1]));
   return multiply(deviation, divide(number(size, 1), size));
 }

@@ -30,10 +30,10 @@ static Node *filled_share(Node *take, Node *step) {
 }
 
 EXPANSION(expand_coefficient) {
-  bool is_adam = attributes->at[0] == OP_ADAM;
+  bool is_adam = attributes->update == OP_ADAM;
   Node *step = x[SETTING_COUNT], *rate = x[SETTING_RATE], *decay = x[SETTING_WEIGHT_DECAY];
   Node *first = x[SETTING_FIRST_TAKE], *second = x[SETTING_SECOND_TAKE];
-  switch (attributes->at[1]) {
+  switch (attributes->coefficient) {
   case STEP: return negate(is_adam ? divide(rate, filled_share(first, step)) : rate);
   case DECAY: return is_adam ? one_less(multiply(rate, decay)) : decay;
   case EPSILON: return x[SETTING_EPSILON];
@@ -59,7 +59,7 @@ typedef struct {
 
 static Update unpack(Node **operands, int count, const Attributes *attributes) {
   (void)count;
-  unsigned terms = (unsigned)attributes->at[0];
+  unsigned terms = (unsigned)attributes->terms;
   Node *guard = operands[UPDATE_WEIGHT]->function->may_write;
   if (terms & WITH_GUARD) {
     guard = guard ? multiply(guard, operands[UPDATE_GUARD]) : operands[UPDATE_GUARD];

@@ -18,7 +18,7 @@ typedef enum {
 // An update reads coefficients, which OP_COEFFICIENT works out once for all parameters.
 enum { MAX_STATES = 3, MAX_COEFFICIENTS = 8 };
 
-// The first attribute of an update op: which terms it has. They change its structure, whereas the
+// The `terms` of an update op. They change its structure, whereas the
 // coefficients are data.
 enum {
   WITH_MOMENTUM = 1,

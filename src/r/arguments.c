@@ -70,7 +70,7 @@ int64_t as_count(SEXP x, const char *argument, int64_t least) {
   double number = single_number(x);
   if (!(number >= (double)least && number == floor(number))) {
     stop_for(argument, FAILURE_ARGUMENT, "must be a %s whole number, not %s",
-         least > 0 ? "positive" : "non-negative", describe(x));
+             least > 0 ? "positive" : "non-negative", describe(x));
   }
   if (number > 0x1p48) stop_for(argument, FAILURE_ARGUMENT, "is too large: %s", describe(x));
   return (int64_t)number;

@@ -16,7 +16,8 @@ SEXP ffi_hook(SEXP name, SEXP value, SEXP hook) {
   int count = Rf_length(given);
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
   for (int i = 0; i < count; i++) operands[i] = (Operand){tensor_in(VECTOR_ELT(given, i)), 0};
-  Call call = {OP_ADD, operands, count, .label = lasting_text(name)}; // as any op that passes every gradient
+  Call call = {OP_ADD, operands, count,
+               .name = lasting_text(name)}; // as any op that passes every gradient
   SEXP result = PROTECT(run_on(value, OP_DETACH, NO_ATTRIBUTES));
   Tensor *tensor = tensor_in(result);
   tensor->requires_grad = call_needs_gradient(&call);

@@ -163,7 +163,8 @@ SEXP ffi_set_rows(SEXP buf, SEXP idx, SEXP x) {
   } else {
     operands[1].tensor = tensor_in(PROTECT(PROTECT(idx)));
   }
-  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, "ag_set_rows", .place = modes.place}, 2));
+  must(call_write(
+      &(Call){OP_SET_SLICES, operands, 3, {.axis = 1}, "ag_set_rows", .place = modes.place}, 2));
   UNPROTECT(4);
   return buf;
 }

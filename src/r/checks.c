@@ -15,22 +15,24 @@ static _Noreturn void stop_at(const Site *site, double value, const char *where)
     stop_after(site->opening, FAILURE_ARGUMENT, "%s%s", site->message, where);
   } else if (site->kind == SITE_FAULT) {
     stop_after(site->opening, FAILURE_ARGUMENT, "the result has %s%s",
-         isnan(value) ? "NaN"
-         : value > 0  ? "Inf"
-                      : "-Inf",
-         where);
+               isnan(value) ? "NaN"
+               : value > 0  ? "Inf"
+                            : "-Inf",
+               where);
   } else if (site->kind == SITE_NORM) {
-    stop_after(site->opening, FAILURE_ARGUMENT,
-         "the gradients' norm is %s%s, so the update was not applied; check_grad_anomaly() shows "
-         "their sizes",
-         norm_problem(value), where);
+    stop_after(
+        site->opening, FAILURE_ARGUMENT,
+        "the gradients' norm is %s%s, so the update was not applied; check_grad_anomaly() shows "
+        "their sizes",
+        norm_problem(value), where);
   } else if (isnan(value)) {
     stop_after(site->opening, FAILURE_ARGUMENT, "contains NA%s", where);
   } else if (value != floor(value)) {
     stop_after(site->opening, FAILURE_ARGUMENT, "must be whole numbers, not %.15g%s", value, where);
   }
-  stop_after(site->opening, FAILURE_ARGUMENT, "%.15g%s is out of range 0..%.0f (indices count from 0)",
-       value, where, (double)site->limit - 1);
+  stop_after(site->opening, FAILURE_ARGUMENT,
+             "%.15g%s is out of range 0..%.0f (indices count from 0)", value, where,
+             (double)site->limit - 1);
 }
 
 static SEXP warning_of(const char *kind, const char *message) {
@@ -85,7 +87,7 @@ static int add_site(Site site) {
 
 static void add_check(CheckKind kind, Site site, Call *is_bad, Tensor *found) {
   int number = add_site(site);
-  is_bad->label = "check";
+  is_bad->name = "check";
   Tensor *bad = call_op(is_bad);
   bool done = bad && check_add(kind, number, bad, (Operand){found, 0});
   tensor_release(bad);
@@ -126,14 +128,17 @@ static int argument_position(const Tensor *tensor) {
 
 void check_indices(Tensor *indices, const char *name, int64_t limit, bool clamps) {
   double value;
-  if (find_bad_index(indices, limit, &value)) stop_at(&(Site){SITE_INDEX, opening(name), .limit = limit}, value, "");
+  if (find_bad_index(indices, limit, &value)) {
+    stop_at(&(Site){SITE_INDEX, opening(name), .limit = limit}, value, "");
+  }
   bool is_sound =
       has_values(indices) || (indices->index_limit > 0 && indices->index_limit <= limit);
   if (!is_building() || is_listing() || is_sound ||
       (clamps && !(indices->traits & TRAIT_ARGUMENT))) {
     return;
   }
-  Site site = {clamps ? SITE_CLAMPED_INDEX : SITE_INDEX, opening(name), NULL, limit, argument_position(indices)};
+  Site site = {clamps ? SITE_CLAMPED_INDEX : SITE_INDEX, opening(name), NULL, limit,
+               argument_position(indices)};
   if (site.argument != NONE) {
     add_site(site);
     return;
@@ -166,7 +171,7 @@ void check_result(Tensor *result, const Operand *operands, int count) {
   Operand *all = (Operand *)(void *)R_alloc((size_t)count + 1, sizeof(Operand));
   all[0] = (Operand){result, 0};
   for (int i = 0; i < count; i++) all[i + 1] = operands[i];
-  Call is_fault = {OP_IS_FAULT, all, count + 1, .label = "check"};
+  Call is_fault = {OP_IS_FAULT, all, count + 1, .name = "check"};
   if (is_building()) {
     add_check(CHECK_STOPS, (Site){SITE_FAULT, opening(NULL), .argument = NONE}, &is_fault, result);
     return;

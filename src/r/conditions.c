@@ -16,7 +16,9 @@ static bool has_interrupt(void) { return R_interrupts_pending && !R_interrupts_s
 void conditions_start(void) { is_interrupt_pending = has_interrupt; }
 
 // A symbol's text is never freed.
-const char *lasting_text(SEXP string) { return CHAR(PRINTNAME(Rf_installChar(STRING_ELT(string, 0)))); }
+const char *lasting_text(SEXP string) {
+  return CHAR(PRINTNAME(Rf_installChar(STRING_ELT(string, 0))));
+}
 
 SEXP call_package(const char *function, SEXP first, SEXP second) {
   // Quoted, since a user's value may be a symbol or a call.
@@ -40,13 +42,14 @@ typedef struct {
 } Message;
 
 // A message is formatted before R is asked for its opening, which may change what it quotes.
-#define FORMAT(message, format) \
-  va_list arguments; \
-  va_start(arguments, format); \
-  vsnprintf((message).text, sizeof(message).text, format, arguments); \
+#define FORMAT(message, format)                                                                    \
+  va_list arguments;                                                                               \
+  va_start(arguments, format);                                                                     \
+  vsnprintf((message).text, sizeof(message).text, format, arguments);                              \
   va_end(arguments)
 
-static void signal_in_r(const char *function, const char *kind, const char *start, const Message *rest) {
+static void signal_in_r(const char *function, const char *kind, const char *start,
+                        const Message *rest) {
   char whole[2 * sizeof *rest];
   snprintf(whole, sizeof whole, "%s%s%s", start, *start ? " " : "", rest->text);
   SEXP text = PROTECT(Rf_mkString(whole));

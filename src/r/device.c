@@ -195,7 +195,7 @@ SEXP ffi_queue(void) {
     orphans += tensor->role == ROLE_BUFFER && (tensor->state == TENSOR_FREED || !tensor->owner);
   }
   SEXP result = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"labels", "orphans", ""}));
-  SET_VECTOR_ELT(result, 0, strings_from(queue_label));
+  SET_VECTOR_ELT(result, 0, strings_from(queue_name));
   SET_VECTOR_ELT(result, 1, Rf_ScalarInteger(orphans));
   UNPROTECT(1);
   return result;

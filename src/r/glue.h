@@ -49,14 +49,17 @@ static inline SEXP inherited_binding_of(SEXP environment, SEXP symbol) {
 
 void conditions_start(void);
 
-// How a message begins: with the function that the user called, and then with its `argument`, unless
-// that is NULL. R works it out from its stack, so that no call pays for it. The text lasts for good.
+// How a message begins: with the function that the user called, and then with its `argument`,
+// unless that is NULL. R works it out from its stack, so that no call pays for it. The text lasts
+// for good.
 const char *opening(const char *argument);
 
 // An error with such an opening; one about an argument; and one whose opening is given.
 _Noreturn void stop(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
-_Noreturn void stop_for(const char *argument, FailureKind kind, const char *format, ...) PRINTF_LIKE(3);
-_Noreturn void stop_after(const char *start, FailureKind kind, const char *format, ...) PRINTF_LIKE(3);
+_Noreturn void stop_for(const char *argument, FailureKind kind, const char *format, ...)
+    PRINTF_LIKE(3);
+_Noreturn void stop_after(const char *start, FailureKind kind, const char *format, ...)
+    PRINTF_LIKE(3);
 
 // The text of a string, which lasts for good.
 const char *lasting_text(SEXP string);
@@ -95,6 +98,11 @@ bool as_flag(SEXP x, const char *argument);
 const char *describe(SEXP x);
 
 SEXP new_matrix(const Shape *shape);
+
+// ---- attributes.c ----
+
+Attributes as_attributes(SEXP list);
+SEXP attributes_of(const Node *node);
 
 // ---- paths.c ----
 

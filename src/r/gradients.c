@@ -149,7 +149,7 @@ Operand as_limit(SEXP x, const char *argument) {
   }
   if (shape_count_each(&tensor_in(x)->shape) != 1) {
     stop_for(argument, FAILURE_SHAPE, "must be 1 x 1, not %s",
-         shape_text(&tensor_in(x)->shape).text);
+             shape_text(&tensor_in(x)->shape).text);
   }
   return (Operand){tensor_in(x), 0};
 }

@@ -42,7 +42,7 @@ SEXP ffi_argmax(SEXP x, SEXP as_tensor) {
   bool keeps_tensor = as_flag(as_tensor, "as_tensor");
   Operand operand;
   PROTECT(as_matrix_operand(x, "x", &operand));
-  SEXP result = PROTECT(run_call(&(Call){OP_ARGMAX, &operand, 1, .label = "ag_argmax"}));
+  SEXP result = PROTECT(run_call(&(Call){OP_ARGMAX, &operand, 1, .name = "ag_argmax"}));
   if (!keeps_tensor) {
     const double *positions = REAL(PROTECT(matrix_of(tensor_in(result))));
     const Shape *shape = &operand.tensor->shape;
@@ -69,7 +69,9 @@ static SEXP run_per_column(Op op, Operand x, SEXP index, const char *argument) {
   if (is_tensor(index)) check_exact_indices(tensor_in(index), shape->size[0]);
   check_indices(is_tensor(index) ? tensor_in(index) : indices, argument, shape->size[0],
                 op == OP_GATHER);
-  SEXP result = run_call(&(Call){op, (Operand[]){x, {indices, 0}}, 2, .label = op == OP_GATHER ? "ag_gather" : "ag_softmax_cross_entropy_loss"});
+  SEXP result =
+      run_call(&(Call){op, (Operand[]){x, {indices, 0}}, 2,
+                       .name = op == OP_GATHER ? "ag_gather" : "ag_softmax_cross_entropy_loss"});
   UNPROTECT(1);
   return result;
 }
@@ -87,13 +89,17 @@ SEXP ffi_select(SEXP x, SEXP axis, SEXP positions) {
   int along = Rf_asInteger(axis);
   Operand operands[] = {{as_tensor(x, "x"), 0},
                         {tensor_in(PROTECT(as_indices(positions, "the index", along))), 0}};
-  SEXP result = run_call(&(Call){OP_GATHER, operands, 2, {{along}}, .label = "["});
+  SEXP result = run_call(&(Call){OP_GATHER, operands, 2, {.axis = along}, .name = "["});
   UNPROTECT(1);
   return result;
 }
 
 SEXP take_columns(Tensor *table, SEXP indices) {
-  Call call = {OP_GATHER, (Operand[]){{table, 0}, {tensor_in(indices), 0}}, 2, {{1}}, .label = "take columns"};
+  Call call = {OP_GATHER,
+               (Operand[]){{table, 0}, {tensor_in(indices), 0}},
+               2,
+               {.axis = 1},
+               .name = "take columns"};
   if (table->role == ROLE_BUFFER) call.place = place_settle(modes.place);
   return run_call(&call);
 }
@@ -129,7 +135,8 @@ SEXP ffi_softmax_cross_entropy(SEXP logits, SEXP target) {
            shape_text(&given).text, shape_text(shape).text);
     }
     PROTECT(as_operand(target, "target", NULL, &operands[1]));
-    result = run_call(&(Call){OP_SOFTMAX_CROSS_ENTROPY, operands, 2, .label = "ag_softmax_cross_entropy_loss"});
+    result = run_call(
+        &(Call){OP_SOFTMAX_CROSS_ENTROPY, operands, 2, .name = "ag_softmax_cross_entropy_loss"});
     UNPROTECT(1);
   }
   UNPROTECT(2);

@@ -13,14 +13,6 @@ static SEXP numbers_of(const int64_t *values, int count) {
   return numbers;
 }
 
-static SEXP attributes_of(const Node *node) {
-  const Attributes *attributes = &node->attributes;
-  if (node_kind(node) != KIND_WINDOW) return numbers_of(attributes->at, MAX_AXES);
-  SEXP window = Rf_allocVector(INTSXP, sizeof(Window) / sizeof(int));
-  memcpy(INTEGER(window), &attributes->window, sizeof(Window));
-  return window;
-}
-
 // The number of the argument that an OP_INPUT is, or else the values that it holds.
 static void describe_input(const Request *request, const Node *node, SEXP described, int field) {
   const Tensor *tensor = listing_tensor(recording_trace(request->recording), node);
@@ -36,8 +28,8 @@ static void describe_input(const Request *request, const Node *node, SEXP descri
 
 static SEXP describe_node(const Request *request, const Node *node) {
   enum { OP, OPERANDS, SHAPE, ATTRIBUTES, BASE, OFFSET, STRIDES, NUMBER, ARGUMENT };
-  const char *names[] = {"op",      "operands", "shape",    "at",   "base", "offset",
-                         "strides", "number",   "argument", "data", ""};
+  const char *names[] = {"op",      "operands", "shape",    "attributes", "base", "offset",
+                         "strides", "number",   "argument", "data",       ""};
   SEXP described = PROTECT(Rf_mkNamed(VECSXP, names));
   SET_VECTOR_ELT(described, OP, Rf_mkString(op_table[node->op].name));
   SEXP operands = SET_VECTOR_ELT(described, OPERANDS, Rf_allocVector(INTSXP, node->operand_count));

@@ -39,25 +39,8 @@ static const Front fronts[] = {
                                          {AS_COLUMN, AS_TARGET, AS_NUMBER}},
     {"ag_entropy",     OP_ENTROPY,       {"logits"}, {0}},
     {"ag_normal_log_prob", OP_NORMAL_LOG_DENSITY, {"x", "mu", "log_std"}, {0}},
-    {"ag_sum",         OP_SUM,           {"x"}, {0}},
-    {"ag_mean",        OP_MEAN,          {"x"}, {0}},
-    {"ag_relu",        OP_RELU,          {"x"}, {0}},
-    {"ag_tanh",        OP_TANH,          {"x"}, {0}},
-    {"ag_sigmoid",     OP_SIGMOID,       {"x"}, {0}},
-    {"ag_silu",        OP_SILU,          {"x"}, {0}},
-    {"ag_softplus",    OP_SOFTPLUS,      {"x"}, {0}},
-    {"ag_exp",         OP_EXP,           {"x"}, {0}},
-    {"ag_log",         OP_LOG,           {"x"}, {0}},
-    {"ag_sqrt",        OP_SQRT,          {"x"}, {0}},
-    {"ag_abs",         OP_ABS,           {"x"}, {0}},
-    {"ag_sin",         OP_SIN,           {"x"}, {0}},
-    {"ag_cos",         OP_COS,           {"x"}, {0}},
-    {"ag_softmax",     OP_SOFTMAX,       {"x"}, {0}},
-    {"ag_log_softmax", OP_LOG_SOFTMAX,   {"x"}, {0}},
     {"ag_logsumexp",   OP_LOG_SUM_EXP,   {"x"}, {0}},
-    {"ag_max",         OP_MAX,           {"x"}, {0}},
     {"ag_transpose",   OP_PERMUTE,       {"x"}, {0}},
-    {"ag_detach",      OP_DETACH,        {"x"}, {0}},
     // R's own operators and functions, where no ag_* function does their job.
     {"-",              OP_NEGATE,        {"the operand"}, {0}},
     {"^",              OP_POWER,         {"the base", "the exponent"}, {0}},
@@ -73,20 +56,35 @@ static const Front fronts[] = {
 };
 // clang-format on
 
+// An op of one operand needs no row above: ag_tanh(x) is OP_TANH.
+static Front plain_fronts[OP_COUNT];
+
 // R keeps one copy of each string, so a name is found by its address.
-static SEXP front_names[LENGTH_OF(fronts)], op_names[OP_COUNT];
+static SEXP front_names[LENGTH_OF(fronts)], plain_names[OP_COUNT], op_names[OP_COUNT];
 
 void ops_start(void) {
   for (int i = 0; i < LENGTH_OF(fronts); i++) {
     front_names[i] = PRINTNAME(Rf_install(fronts[i].name));
   }
-  for (Op op = 0; op < OP_COUNT; op++) op_names[op] = PRINTNAME(Rf_install(op_table[op].name));
+  for (Op op = 0; op < OP_COUNT; op++) {
+    op_names[op] = PRINTNAME(Rf_install(op_table[op].name));
+    char name[64];
+    snprintf(name, sizeof name, "ag%s", strchr(op_table[op].name, '_'));
+    for (char *letter = name; *letter; letter++) {
+      if (*letter >= 'A' && *letter <= 'Z') *letter += 'a' - 'A'; // tolower() heeds the locale
+    }
+    plain_names[op] = PRINTNAME(Rf_install(name));
+    plain_fronts[op] = (Front){CHAR(plain_names[op]), op, {"x"}, {0}};
+  }
 }
 
 static const Front *front_named(SEXP name) {
   SEXP wanted = STRING_ELT(name, 0);
   for (int i = 0; i < LENGTH_OF(fronts); i++) {
     if (front_names[i] == wanted) return &fronts[i];
+  }
+  for (Op op = 0; op < OP_COUNT; op++) {
+    if (plain_names[op] == wanted) return &plain_fronts[op];
   }
   stop(FAILURE_ARGUMENT, "there is no op %s", CHAR(wanted));
 }
@@ -112,7 +110,7 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
 }
 
 SEXP run_call(Call *call) {
-  if (!call->label) call->label = op_table[call->op].name;
+  if (!call->name) call->name = op_table[call->op].name;
   must(call_check(call));
   warn_of_pairing(call);
   SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
@@ -145,7 +143,7 @@ static void check_same_dtype(const SEXP *given) {
 // `given` has MAX_OPERANDS entries; those past the last operand are null pointers.
 static SEXP run_front(const Front *front, const SEXP *given, Attributes attributes) {
   Operand operands[MAX_OPERANDS] = {{0}};
-  Call call = {front->op, operands, 1, attributes, .label = front->name};
+  Call call = {front->op, operands, 1, attributes, .name = front->name};
   while (call.count < MAX_OPERANDS && given[call.count]) call.count++;
   for (int i = 0; i < call.count; i++) {
     Reading reading = front->readings[i];
@@ -202,7 +200,7 @@ SEXP ffi_reduce(SEXP name, SEXP x, SEXP dim) {
     if (kept != 1 && kept != 2) {
       stop(FAILURE_ARGUMENT, "dim must be NULL, 1 or 2, not %s", describe(dim));
     }
-    axes = (Attributes){{kept == 1, 1}};
+    axes = (Attributes){.axis = kept == 1, .axis_count = 1};
   }
   return run_front(front, (SEXP[MAX_OPERANDS]){x}, axes);
 }
@@ -211,7 +209,7 @@ SEXP ffi_reduce(SEXP name, SEXP x, SEXP dim) {
 SEXP ffi_dense(SEXP weight, SEXP x, SEXP bias, SEXP activation) {
   static const Front dense = {"ag_linear", OP_DENSE, {"W", "x", "b"}, {0}};
   Op op = activation == R_NilValue ? OP_COPY : front_named(activation)->op;
-  return run_front(&dense, (SEXP[]){weight, x, bias}, (Attributes){{op}});
+  return run_front(&dense, (SEXP[]){weight, x, bias}, (Attributes){.activation = op});
 }
 
 static int64_t as_size(SEXP size, const char *argument) {
@@ -234,7 +232,7 @@ SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
     shape.size[axis] = count / other;
   }
   SEXP result =
-      run_call(&(Call){OP_RESHAPE, &operand, 1, attributes_of_shape(&shape), .label = "ag_reshape"});
+      run_call(&(Call){OP_RESHAPE, &operand, 1, attributes_of_shape(&shape), .name = "ag_reshape"});
   UNPROTECT(1);
   return result;
 }
@@ -242,24 +240,22 @@ SEXP ffi_reshape(SEXP x, SEXP nrow, SEXP ncol) {
 // `[` also slices columns, and may take none.
 SEXP ffi_slice(SEXP x, SEXP axis, SEXP from, SEXP n, SEXP for_brackets) {
   bool is_brackets = LOGICAL(for_brackets)[0];
-  Attributes window = {
-      {Rf_asInteger(axis), as_count(from, "from", 0), as_count(n, "n", !is_brackets)}};
-  return run_front(&(Front){is_brackets ? "[" : "ag_slice_rows", OP_SLICE, {"x"}, {0}}, (SEXP[MAX_OPERANDS]){x}, window);
+  Attributes window = {.axis = Rf_asInteger(axis),
+                       .start = as_count(from, "from", 0),
+                       .length = as_count(n, "n", !is_brackets)};
+  return run_front(&(Front){is_brackets ? "[" : "ag_slice_rows", OP_SLICE, {"x"}, {0}},
+                   (SEXP[MAX_OPERANDS]){x}, window);
 }
 
-// Any row of the op table, for the package's own layers, which have checked the attributes. They
-// are doubles, or the integers of a Window. `name` is the function that the user called.
+// Any row of the op table, for the package's own layers, which have checked the attributes.
+// `name` is the function that the user called.
 SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
   int count = Rf_length(given);
   Operand *operands = (Operand *)(void *)R_alloc((size_t)count, sizeof(Operand));
-  Call call = {0, operands, count, .label = lasting_text(name)};
+  Call call = {0, operands, count, .name = lasting_text(name)};
   while (call.op < OP_COUNT && op_names[call.op] != STRING_ELT(op_name, 0)) call.op++;
   if (call.op == OP_COUNT) stop(FAILURE_ARGUMENT, "there is no op %s", describe(op_name));
-  if (TYPEOF(attributes) == INTSXP) memcpy(&call.attributes, INTEGER(attributes), sizeof(Window));
-  for (int i = 0; TYPEOF(attributes) == REALSXP && i < Rf_length(attributes); i++) {
-    call.attributes.at[i] = (int64_t)REAL(attributes)[i];
-  }
-  if (call.op == OP_RESHAPE || call.op == OP_EXPAND) call.attributes.shape.rank = 2;
+  call.attributes = as_attributes(attributes);
   SEXP handles = PROTECT(Rf_allocVector(VECSXP, count));
   for (int i = 0; i < count; i++) {
     SEXP names = Rf_getAttrib(given, R_NamesSymbol);
@@ -276,7 +272,7 @@ SEXP ffi_engine_op(SEXP name, SEXP op_name, SEXP given, SEXP attributes) {
 void assign_to(Tensor *target, SEXP value) {
   Operand operands[] = {{target, 0}, {0}};
   PROTECT(as_operand(value, "the value", &target->shape, &operands[1]));
-  Call call = {OP_ASSIGN, operands, 2, .label = "assignment"};
+  Call call = {OP_ASSIGN, operands, 2, .name = "assignment"};
   if (target->role == ROLE_VALUE) {
     call.place = is_building() ? modes.place : tensor_place(target);
   }
@@ -295,6 +291,6 @@ SEXP ffi_assign_columns(SEXP target, SEXP columns, SEXP value) {
   Operand operands[] = {{as_tensor(value, "the value"), 0},
                         {as_tensor(columns, "the columns"), 0},
                         {handle_to_parameter(target), 0}};
-  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {{1}}, .label = "assignment"}, 2));
+  must(call_write(&(Call){OP_SET_SLICES, operands, 3, {.axis = 1}, .name = "assignment"}, 2));
   return target;
 }

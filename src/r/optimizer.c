@@ -106,10 +106,10 @@ static double checked(double number, const char *name, unsigned use) {
   if (!isfinite(number) || number < 0 || (is_beta && number >= 1) ||
       ((use & FIELD_IS_COMPLEMENT) && number > 1)) {
     stop_for(name, FAILURE_ARGUMENT, "must be %s, not %g",
-         is_beta                     ? "in [0, 1)"
-         : use & FIELD_IS_COMPLEMENT ? "in [0, 1]"
-                                     : "non-negative and finite",
-         number);
+             is_beta                     ? "in [0, 1)"
+             : use & FIELD_IS_COMPLEMENT ? "in [0, 1]"
+                                         : "non-negative and finite",
+             number);
   }
   return use & FIELD_IS_COMPLEMENT ? 1 - number : number;
 }
@@ -132,7 +132,7 @@ static Operand as_setting(const Optimizer *optimizer, SEXP value, const char *na
   }
   if (XLENGTH(value) != optimizer->members) {
     stop_for(name, FAILURE_ARGUMENT, "must be a single number%s, not %s",
-         optimizer->members > 1 ? " or one for each member" : "", describe(value));
+             optimizer->members > 1 ? " or one for each member" : "", describe(value));
   }
   SEXP numbers = PROTECT(Rf_allocVector(REALSXP, XLENGTH(value)));
   copy_numeric(REAL(numbers), DTYPE_F64, value);

@@ -154,7 +154,7 @@ SEXP ffi_tape_items(void) {
     SET_VECTOR_ELT(items, i, Rf_allocVector(types[i], count));
   }
   for (int i = 0; i < count && tape_item(i, &item); i++) {
-    SET_STRING_ELT(VECTOR_ELT(items, 0), i, item.label ? Rf_mkChar(item.label) : NA_STRING);
+    SET_STRING_ELT(VECTOR_ELT(items, 0), i, item.name ? Rf_mkChar(item.name) : NA_STRING);
     REAL(VECTOR_ELT(items, 1))[i] = (double)item.bytes;
     LOGICAL(VECTOR_ELT(items, 2))[i] = item.is_copy;
     if (item.object) SET_VECTOR_ELT(VECTOR_ELT(items, 3), i, item.object);

@@ -19,9 +19,7 @@ SEXP ffi_tensor(SEXP data, SEXP place, SEXP dtype, SEXP as_parameter) {
   return handle;
 }
 
-SEXP ffi_as_matrix(SEXP x) {
-  return matrix_of(as_tensor(x, "x"));
-}
+SEXP ffi_as_matrix(SEXP x) { return matrix_of(as_tensor(x, "x")); }
 
 SEXP ffi_dim(SEXP x) {
   const Shape *shape = &(is_buffer(x) ? tensor_in(x) : as_tensor(x, "x"))->shape;

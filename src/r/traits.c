@@ -73,7 +73,7 @@ void inherit_traits(const Call *call, Tensor *result) {
     result->index_limit = first->index_limit;
   }
   if (first && (op == OP_ARGMAX || op == OP_ARGSORT)) {
-    result->index_limit = (int)smaller(first->shape.size[call->attributes.at[0]], INT32_MAX);
+    result->index_limit = (int)smaller(first->shape.size[call->attributes.axis], INT32_MAX);
   }
   if (!moves && dtype_is_half(result->dtype)) result->traits |= TRAIT_ROUNDED;
 }

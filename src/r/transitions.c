@@ -31,7 +31,7 @@ static void read_part(double *target, SEXP x, int part, int64_t envs, int64_t wi
   for (int64_t i = 0; (part == TERMINATED || part == TRUNCATED) && i < envs; i++) {
     if (target[i] == 0 || target[i] == 1) continue;
     stop_for(part_names[part], FAILURE_ARGUMENT, "must be logical or 0/1, not %s",
-         describe(PROTECT(Rf_ScalarReal(target[i]))));
+             describe(PROTECT(Rf_ScalarReal(target[i]))));
   }
   UNPROTECT(1);
 }
@@ -95,10 +95,14 @@ SEXP ffi_add_transitions(SEXP self, SEXP parts, SEXP leaves_sampler) {
     for (int64_t row = 0; row < rows; row++) columns[i * rows + row] = given[row * count + i];
   }
 
-  int64_t size = field_count(self, &size_field, 0),
-          pos = field_count(self, &pos_field, 0) % capacity;
-  int *episode_start = field_elements(self, &episode_start_field, INTSXP, capacity);
-  int *cur_start = field_elements(self, &cur_start_field, INTSXP, envs);
+  Ring ring = {.table = table,
+               .terminated_row = first_rows[TERMINATED],
+               .truncated_row = first_rows[TRUNCATED],
+               .environments = envs,
+               .position = field_count(self, &pos_field, 0),
+               .size = field_count(self, &size_field, 0),
+               .episode_starts = field_elements(self, &episode_start_field, INTSXP, capacity),
+               .running_starts = field_elements(self, &cur_start_field, INTSXP, envs)};
   int64_t *slots = (int64_t *)(void *)R_alloc((size_t)count, sizeof(int64_t));
   SEXP prioritized = LOGICAL(leaves_sampler)[0] ? R_NilValue : field_value(self, &sampler_field);
   SEXP filled = PROTECT(LOGICAL(leaves_sampler)[0] ? Rf_allocVector(REALSXP, count) : R_NilValue);
@@ -107,22 +111,11 @@ SEXP ffi_add_transitions(SEXP self, SEXP parts, SEXP leaves_sampler) {
     stop(FAILURE_SHAPE, "the field sampler was replaced by one of another capacity");
   }
 
-  int64_t fitting = smaller(count, capacity - pos); // the rest wrap around
-  must(tensor_write(table, pos * rows, fitting * rows, columns, DTYPE_F64) &&
-       (fitting == count ||
-        tensor_write(table, 0, (count - fitting) * rows, columns + fitting * rows, DTYPE_F64)));
-  for (int64_t i = 0; i < count; i++) {
-    const double *column = columns + i * rows;
-    slots[i] = (pos + i) % capacity;
-    if (filled != R_NilValue) REAL(filled)[i] = (double)slots[i];
-    int start = cur_start[i % envs] == NA_INTEGER ? (int)slots[i] : cur_start[i % envs];
-    episode_start[slots[i]] = start;
-    bool is_done = column[first_rows[TERMINATED]] != 0 || column[first_rows[TRUNCATED]] != 0;
-    cur_start[i % envs] = is_done ? NA_INTEGER : start;
-  }
-  if (sampler.nodes) sampler_add(&sampler, slots, count);
-  field_set(self, &pos_field, Rf_ScalarInteger((int)((pos + count) % capacity)));
-  field_set(self, &size_field, Rf_ScalarInteger((int)smaller(size + count, capacity)));
+  if (sampler.nodes) ring.sampler = &sampler;
+  must(ring_add(&ring, columns, count, slots));
+  for (int64_t i = 0; i < Rf_xlength(filled); i++) REAL(filled)[i] = (double)slots[i];
+  field_set(self, &pos_field, Rf_ScalarInteger((int)ring.position));
+  field_set(self, &size_field, Rf_ScalarInteger((int)ring.size));
   warn_unless_finite(given, first_rows, count);
   UNPROTECT(1);
   return filled;

@@ -121,7 +121,7 @@ static bool add_to_sum(Value *value, Tensor *gradient) {
   Call addition = {value->sum ? OP_ADD : OP_DETACH,
                    terms + !value->sum,
                    value->sum ? 2 : 1,
-                   .label = "backward",
+                   .name = "backward",
                    .place = tape->place,
                    .is_exact = true};
   Tensor *sum = call_op(&addition);
@@ -211,7 +211,7 @@ bool backward_advance(Leaves *leaves) {
       return at < deepest
                  ? stop_at_hook(at, leaves)
                  : FAIL(FAILURE_ARGUMENT, "a gradient through %s() cannot be differentiated again",
-                        value->label);
+                        value->name);
     }
     if (value->op == ENTRY_GRADIENT) {
       deepest = (int)smaller(deepest, operand_position(value, 1) + 1);
@@ -285,7 +285,7 @@ bool backward_note(const Leaves *leaves) {
     }
     leaf->gradient->requires_grad = true;
     leaf->gradient->is_leaf = false;
-    Value value = {.op = ENTRY_GRADIENT, .count = 2, .label = "ag_gradients"};
+    Value value = {.op = ENTRY_GRADIENT, .count = 2, .name = "ag_gradients"};
     if (tape_append(value, (int[]){tape->loss, leaf->value}, leaf->gradient) == NONE) return false;
   }
   return true;

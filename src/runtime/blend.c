@@ -46,7 +46,7 @@ static int add_master(Batch *batch, Tensor *target, int entry) {
   }
   int master = batch_target(batch, target->master);
   trace_call(batch->trace, OP_REFRESH_MASTER, (int[]){master, entry}, 2,
-             (Attributes){{target->label}});
+             (Attributes){.dtype = target->label});
   return master;
 }
 

@@ -101,7 +101,7 @@ bool call_run(const Call *call, Tensor *result) {
     entry = trace_call(batch.trace, OP_DETACH, &entry, 1, NO_ATTRIBUTES);
   }
   trace_result(batch.trace, entry, result);
-  return batch_close(&batch, call->label) && tape_note(call, result);
+  return batch_close(&batch, call->name) && tape_note(call, result);
 }
 
 Tensor *call_op(Call *call) {
@@ -110,6 +110,14 @@ Tensor *call_op(Call *call) {
   if (!result || call_run(call, result)) return result;
   tensor_release(result);
   return NULL;
+}
+
+bool call_aside(Call *call, Tensor *result) {
+  Builder *open = builder;
+  builder = NULL;
+  bool done = call_check(call) && call_run(call, result);
+  builder = open;
+  return done;
 }
 
 Tensor *call_filled(Place place, const Shape *shape, double number) {
@@ -148,5 +156,5 @@ bool call_write(Call *call, int target) {
     return false;
   }
   add_call(&batch, call, target);
-  return batch_close(&batch, call->label);
+  return batch_close(&batch, call->name);
 }

@@ -9,7 +9,7 @@ typedef struct {
   const Operand *operands;
   int count;
   Attributes attributes;
-  const char *label; // static text that names the call in the queue
+  const char *name; // static text that names the call in the queue
 
   bool is_exact; // the result is never of half precision, and integers that it moves stay so
 
@@ -29,6 +29,9 @@ bool call_run(const Call *call, Tensor *result);
 
 // Both of the above, into a new tensor.
 Tensor *call_op(Call *call);
+
+// Both, into `result`, and at once even while a builder is open. The call has its place.
+bool call_aside(Call *call, Tensor *result);
 
 // A new f32 tensor with `number` in every element.
 Tensor *call_filled(Place place, const Shape *shape, double number);

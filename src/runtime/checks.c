@@ -42,7 +42,7 @@ bool check_add(CheckKind kind, int site, Tensor *is_bad, Operand found) {
   arguments[CHECK_IS_BAD] = batch_operand(&batch, is_bad);
   arguments[CHECK_FOUND] = batch_value(&batch, found);
   arguments[CHECK_TURN] = batch_value(&batch, turn);
-  trace_call(batch.trace, OP_CHECK, arguments, CHECK_OPERAND_COUNT, (Attributes){{site}});
+  trace_call(batch.trace, OP_CHECK, arguments, CHECK_OPERAND_COUNT, (Attributes){.site = site});
   return batch_close(&batch, "check");
 }
 

@@ -167,7 +167,7 @@ static int with_number(Trace *trace, Op op, int entry, double number) {
 // they are scrambled, or 1 and 2 would give what 2 and 1 do.
 static int key_for_count(Trace *trace, int key, int count, bool is_first) {
   if (!is_first) {
-    key = trace_call(trace, OP_UNIFORM, &key, 1, (Attributes){{0, 0, 0, 2, 1}});
+    key = trace_call(trace, OP_UNIFORM, &key, 1, (Attributes){.rows = 2, .columns = 1});
     key = with_number(trace, OP_MULTIPLY, key, LAST_EXACT_IN_F32);
   }
   return trace_call(trace, OP_SUBTRACT, (int[]){key, count}, 2, NO_ATTRIBUTES);
@@ -383,13 +383,13 @@ static bool add_loop(OpenLoop *loop, Tensor *const *results, int *arguments, boo
   int entry = trace_call(batch.trace, OP_LOOP, arguments, call.count, call.attributes);
   for (int i = 0; i < loop->results.count; i++) {
     int result = trace_call(batch.trace, OP_RESULT, &entry, 1,
-                            (Attributes){{loop->results.items[i].position}});
+                            (Attributes){.position = loop->results.items[i].position});
     if (builder && builder->is_differentiated && !results[i]->requires_grad) {
       result = trace_call(batch.trace, OP_DETACH, &result, 1, NO_ATTRIBUTES);
     }
     trace_result(batch.trace, result, results[i]);
   }
-  return batch_close(&batch, call.label);
+  return batch_close(&batch, call.name);
 }
 
 bool loop_run(OpenLoop *loop, Tensor *const *results) {
@@ -411,8 +411,11 @@ bool loop_run(OpenLoop *loop, Tensor *const *results) {
   }
   done = done && add_loop(loop, results, arguments, writes);
   for (int i = 0; done && i < loop->results.count; i++) {
-    Call pick = {
-        OP_RESULT, &(Operand){whole, 0}, 1, {{loop->results.items[i].position}}, .label = "loop"};
+    Call pick = {OP_RESULT,
+                 &(Operand){whole, 0},
+                 1,
+                 {.position = loop->results.items[i].position},
+                 .name = "loop"};
     done = tape_note(&pick, results[i]);
   }
   memory_free(arguments);

@@ -11,8 +11,8 @@ enum { LONGEST_QUEUE = 4096, MOST_QUEUED_BYTES = 256 << 20 };
 Modes modes;
 
 static Trace host_trace, gpu_trace;
-static ARRAY(const char *) labels; // of the batches in `gpu_trace`
-static size_t queued_bytes;        // of the tensors that it holds
+static ARRAY(const char *) batch_names; // of the batches in `gpu_trace`
+static size_t queued_bytes;             // of the tensors that it holds
 static ARRAY(Storage) slots;
 static ARRAY(double) scalar_memory;
 
@@ -65,21 +65,23 @@ static bool run(Trace *trace) {
 }
 
 bool queue_flush(void) {
-  int count = labels.count;
-  labels.count = 0;
+  int count = batch_names.count;
+  batch_names.count = 0;
   queued_bytes = 0;
   if (count == 0 || run(&gpu_trace)) return true;
   char names[256] = "";
   for (int i = 0; i < count; i++) {
     size_t used = strlen(names);
-    snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", labels.items[i]);
+    snprintf(names + used, sizeof names - used, "%s%s", i ? ", " : "", batch_names.items[i]);
   }
   return FAIL(last_failure()->kind, "%s (while running %s)", last_failure()->message, names);
 }
 
 bool queue_holds(const Tensor *tensor) { return trace_find(&gpu_trace, tensor) != NULL; }
 
-const char *queue_label(int index) { return index < labels.count ? labels.items[index] : NULL; }
+const char *queue_name(int index) {
+  return index < batch_names.count ? batch_names.items[index] : NULL;
+}
 
 const Tensor *queue_tensor(int index) {
   return index < gpu_trace.bindings.count ? gpu_trace.bindings.items[index].tensor : NULL;
@@ -88,10 +90,10 @@ const Tensor *queue_tensor(int index) {
 void queue_shut_down(void) {
   trace_free(&host_trace);
   trace_free(&gpu_trace);
-  memory_free(labels.items);
+  memory_free(batch_names.items);
   memory_free(slots.items);
   memory_free(scalar_memory.items);
-  memset(&labels, 0, sizeof labels);
+  memset(&batch_names, 0, sizeof batch_names);
   memset(&slots, 0, sizeof slots);
   memset(&scalar_memory, 0, sizeof scalar_memory);
 }
@@ -108,9 +110,9 @@ bool batch_open(Batch *batch, Place place, bool writes) {
   return true;
 }
 
-bool batch_close(Batch *batch, const char *label) {
+bool batch_close(Batch *batch, const char *name) {
   Trace *trace = batch->trace;
-  if (trace->failed || (trace == &gpu_trace && !ARRAY_APPEND(labels, label))) {
+  if (trace->failed || (trace == &gpu_trace && !ARRAY_APPEND(batch_names, name))) {
     trace_rewind(trace, batch->start);
     return false;
   }
@@ -128,7 +130,7 @@ bool batch_close(Batch *batch, const char *label) {
   for (int i = batch->start.bindings; i < trace->bindings.count; i++) {
     queued_bytes += trace->bindings.items[i].tensor->storage.bytes;
   }
-  return (waits && labels.count < LONGEST_QUEUE && queued_bytes < MOST_QUEUED_BYTES) ||
+  return (waits && batch_names.count < LONGEST_QUEUE && queued_bytes < MOST_QUEUED_BYTES) ||
          queue_flush();
 }
 
@@ -243,10 +245,10 @@ Tensor *result_new(Place place, const Shape *shape, DType label) {
                  : tensor_new(place, shape, label, MEMORY_RESIDENT);
 }
 
-bool queue_copy(Tensor *copy, Tensor *source, Place place, const char *label) {
+bool queue_copy(Tensor *copy, Tensor *source, Place place, const char *name) {
   Batch batch;
   if (!batch_open(&batch, place, false)) return false;
   int entry = batch_operand(&batch, source);
   trace_result(batch.trace, trace_call(batch.trace, OP_COPY, &entry, 1, NO_ATTRIBUTES), copy);
-  return batch_close(&batch, label);
+  return batch_close(&batch, name);
 }

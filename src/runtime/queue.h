@@ -37,9 +37,9 @@ typedef struct {
 // A batch that `writes` first runs the ops queued before it.
 bool batch_open(Batch *batch, Place place, bool writes);
 
-// Runs or keeps the batch; `label` names it while it is queued. After a failure it leaves the trace
-// as it was before the batch.
-bool batch_close(Batch *batch, const char *label);
+// Runs or keeps the batch; `name` stands for it while it is queued. After a failure it leaves the
+// trace as it was before the batch.
+bool batch_close(Batch *batch, const char *name);
 
 // The entry for `tensor`, brought to the batch's place; for one that will be written; for a number.
 int batch_operand(Batch *batch, Tensor *tensor);
@@ -54,14 +54,14 @@ int batch_state(Batch *batch, Tensor *tensor);
 Tensor *result_new(Place place, const Shape *shape, DType label);
 
 // Makes the new tensor `copy` hold the value of `source`.
-bool queue_copy(Tensor *copy, Tensor *source, Place place, const char *label);
+bool queue_copy(Tensor *copy, Tensor *source, Place place, const char *name);
 
 // Runs the queued ops.
 bool queue_flush(void);
 bool queue_holds(const Tensor *tensor);
 
-// The labels of the queued batches, and the tensors they hold, in order; NULL past the last.
-const char *queue_label(int index);
+// The names of the queued batches, and the tensors they hold, in order; NULL past the last.
+const char *queue_name(int index);
 const Tensor *queue_tensor(int index);
 
 // Moves a tensor to `place` for good.

@@ -128,7 +128,7 @@ bool tape_note_hook(const Call *call, Tensor *result, void *hook) {
   Value value = {.op = hook ? VALUE_OF_HOOK : (int)call->op,
                  .attributes = call->attributes,
                  .count = call->count,
-                 .label = call->label,
+                 .name = call->name,
                  .hook = hook};
   return tape_append(value, tape->arguments.items, result) != NONE;
 }
@@ -161,7 +161,7 @@ bool tape_before_write(Tensor *tensor) {
 bool tape_item(int index, TapeItem *item) {
   if (index >= tape->values.count) return false;
   const Value *value = &tape->values.items[index];
-  *item = (TapeItem){value->label, value->held.tensor ? value->held.tensor->storage.bytes : 0,
+  *item = (TapeItem){value->name, value->held.tensor ? value->held.tensor->storage.bytes : 0,
                      value->is_copy,
                      value->op == OP_INPUT && value->requires_grad ? value->owner : value->hook};
   return true;

@@ -31,7 +31,7 @@ bool tape_before_write(Tensor *tensor);
 
 // What the tape holds, for reports.
 typedef struct {
-  const char *label; // of the call; NULL for an operand from outside the tape
+  const char *name; // of the call; NULL for an operand from outside the tape
   size_t bytes;
   bool is_copy;
   void *object; // its hook; or the owner of an operand from outside that needs a gradient

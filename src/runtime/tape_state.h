@@ -12,7 +12,7 @@ typedef struct {
   int op;
   Attributes attributes;
   int first_operand, count;
-  const char *label;
+  const char *name;
   Operand held;
   uint64_t serial;
   void *owner, *hook;

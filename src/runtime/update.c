@@ -57,8 +57,9 @@ static void add_coefficients(Shared *shared) {
   }
   arguments[SETTING_COUNT] = call(shared, OP_ADD, number, constant(shared, 1), NONE);
   for (int i = 0; i < MAX_COEFFICIENTS; i++) {
-    shared->coefficients[i] = trace_call(shared->batch.trace, OP_COEFFICIENT, arguments,
-                                         SETTING_COUNT + 1, (Attributes){{step->op, i}});
+    shared->coefficients[i] =
+        trace_call(shared->batch.trace, OP_COEFFICIENT, arguments, SETTING_COUNT + 1,
+                   (Attributes){.update = step->op, .coefficient = i});
   }
 }
 
@@ -85,7 +86,7 @@ static void add_update(Shared *shared, const Trainee *trainee, int gradient) {
   if (trainee->master) {
     updated = batch_target(batch, trainee->master);
     trace_call(batch->trace, OP_REFRESH_MASTER, (int[]){updated, weight}, 2,
-               (Attributes){{trainee->weight->label}});
+               (Attributes){.dtype = trainee->weight->label});
   }
   if (shared->clip_factor != NONE) {
     gradient = call(shared, OP_MULTIPLY, gradient, shared->clip_factor, NONE);
@@ -100,7 +101,7 @@ static void add_update(Shared *shared, const Trainee *trainee, int gradient) {
                                       : unused;
   }
   memcpy(&operands[UPDATE_COEFFICIENTS], shared->coefficients, sizeof shared->coefficients);
-  Attributes terms = {{step->terms | (guard == NONE ? 0U : WITH_GUARD)}};
+  Attributes terms = {.terms = step->terms | (guard == NONE ? 0U : WITH_GUARD)};
   trace_call(batch->trace, (int)step->op, operands, UPDATE_OPERAND_COUNT, terms);
   if (trainee->master) call(shared, OP_ASSIGN, weight, updated, NONE);
 }

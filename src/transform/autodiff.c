@@ -60,11 +60,11 @@ static Node *sum_to_shape(Node *g, const Shape *shape) {
     if (g->shape.size[first] == shape->size[first]) continue;
     int end = first + 1;
     while (end < MAX_AXES && shape->size[end] == 1) end++;
-    g = build(OP_SUM, &g, 1, (Attributes){{first, end - first}});
+    g = build(OP_SUM, &g, 1, (Attributes){.axis = first, .axis_count = end - first});
   }
   if (!g || g->shape.members == 1 || shape->members != 1) return spread(g, shape->members);
   g = unary(OP_FROM_MEMBERS, g);
-  return build(OP_SUM, &g, 1, (Attributes){{LAST_AXIS, 1}});
+  return build(OP_SUM, &g, 1, (Attributes){.axis = LAST_AXIS, .axis_count = 1});
 }
 
 static bool accumulate(const Sweep *sweep, const Node *node, Node *g) {
@@ -77,15 +77,16 @@ static bool accumulate(const Sweep *sweep, const Node *node, Node *g) {
 // ---- Gradients in one piece ----
 
 static Node *concatenate(Node **parts, int count, int64_t axis) {
-  return count == 1 ? parts[0] : build(OP_CONCAT, parts, count, (Attributes){{axis}});
+  return count == 1 ? parts[0] : build(OP_CONCAT, parts, count, (Attributes){.axis = axis});
 }
 
 static int by_window(const void *a, const void *b) {
   const Node *first = ((const Share *)a)->user, *second = ((const Share *)b)->user;
-  for (int i = 0; i < 3; i++) {
-    int64_t gap = first->attributes.at[i] - second->attributes.at[i];
-    if (gap != 0) return gap < 0 ? -1 : 1;
-  }
+  const Attributes *p = &first->attributes, *q = &second->attributes;
+  int64_t gap = p->axis != q->axis     ? p->axis - q->axis
+                : p->start != q->start ? p->start - q->start
+                                       : p->length - q->length;
+  if (gap != 0) return gap < 0 ? -1 : 1;
   return first->index - second->index;
 }
 
@@ -93,18 +94,20 @@ static int by_window(const void *a, const void *b) {
 static bool merge_slices(const Sweep *sweep, Node *x, Share *shares, int count, Node **parts) {
   qsort(shares, (size_t)count, sizeof *shares, by_window);
   for (int next = 0; next < count;) {
-    const int64_t *run = shares[next].user->attributes.at;
+    const Attributes *run = &shares[next].user->attributes;
     int part_count = 0;
-    for (int64_t end = run[1]; next < count; next++) {
-      const int64_t *at = shares[next].user->attributes.at;
-      if (at[0] != run[0] || at[1] != end) break;
+    for (int64_t end = run->start; next < count; next++) {
+      const Attributes *slice = &shares[next].user->attributes;
+      if (slice->axis != run->axis || slice->start != end) break;
       parts[part_count++] = shares[next].g;
-      end += at[2];
+      end += slice->length;
     }
-    Node *joined = concatenate(parts, part_count, run[0]);
-    if (!accumulate(
-            sweep, x,
-            build(OP_PAD, &joined, 1, (Attributes){{run[0], run[1], x->shape.size[run[0]]}}))) {
+    Node *joined = concatenate(parts, part_count, run->axis);
+    if (!accumulate(sweep, x,
+                    build(OP_PAD, &joined, 1,
+                          (Attributes){.axis = run->axis,
+                                       .start = run->start,
+                                       .length = x->shape.size[run->axis]}))) {
       return false;
     }
   }

@@ -158,7 +158,7 @@ static Term term_of(const Reversal *r, int operand, Node *node) {
   bool is_product = node->op == OP_MATMUL && right->op == OP_PERMUTE &&
                     attributes_equal(&right->attributes, &TRANSPOSED) &&
                     can_keep(r, right->operands[0], node);
-  bool is_row_sum = node->op == OP_SUM && node->attributes.at[0] == 1;
+  bool is_row_sum = node->op == OP_SUM && node->attributes.axis == 1;
   if ((is_product || is_row_sum) && can_keep(r, left, node)) {
     term.left = left;
     term.right = is_product ? right->operands[0] : NULL;

@@ -106,7 +106,7 @@ static bool lower_source(Lowering *lowering, int index) {
   Node *node = function_add(lowering->function, (Op)entry->op, NULL, 0, &attributes);
   if (!node) return false;
   if (entry->op == OP_CONSTANT) {
-    memcpy(&node->number, entry->attributes.at, sizeof node->number);
+    memcpy(&node->number, entry->attributes.words, sizeof node->number);
   } else {
     node->position = entry->slot;
   }
@@ -126,7 +126,7 @@ static bool lower_call(Lowering *lowering, int index) {
   for (int i = 0; i < count; i++) operands[i] = before[i] = lowering->value[arguments[i]];
 
   Node *node = entry->op == OP_RESULT
-                   ? lowering->results[arguments[0]][entry->attributes.at[0]]
+                   ? lowering->results[arguments[0]][entry->attributes.position]
                    : function_add(function, (Op)entry->op, operands, count, &entry->attributes);
   for (int i = 0; node && i < count; i++) {
     if (operands[i] != before[i] && !write_value(lowering, arguments[i], operands[i])) return false;

@@ -43,13 +43,13 @@ Node *map_resize(const Node *node, Node **operands) {
 }
 
 Node *map_permute(const Node *node, Node **operands) {
-  return node->attributes.at[LAST_AXIS] == LAST_AXIS ? map_as_it_is(node, operands)
-                                                     : lack_of_axes(node);
+  return node->attributes.order[LAST_AXIS] == LAST_AXIS ? map_as_it_is(node, operands)
+                                                        : lack_of_axes(node);
 }
 
 // For an op along one axis, whose operands must agree on the later ones.
 Node *map_along(const Node *node, Node **operands) {
-  if (node->attributes.at[0] == LAST_AXIS) return lack_of_axes(node);
+  if (node->attributes.axis == LAST_AXIS) return lack_of_axes(node);
   for (int i = 0; i < node->operand_count; i++) {
     operands[i] = stretched(operands[i], node->shape.members);
   }
@@ -57,16 +57,17 @@ Node *map_along(const Node *node, Node **operands) {
 }
 
 Node *map_sum(const Node *node, Node **operands) {
-  int64_t first = node->attributes.at[0];
+  int64_t first = node->attributes.axis;
   return build(OP_SUM, operands, 1,
-               (Attributes){{first, smaller(node->attributes.at[1], LAST_AXIS - first)}});
+               (Attributes){.axis = first,
+                            .axis_count = smaller(node->attributes.axis_count, LAST_AXIS - first)});
 }
 
 Node *map_square_sum(const Node *node, Node **operands) {
   for (int i = 0; i < node->operand_count; i++) {
     operands[i] = stretched(operands[i], node->shape.members);
   }
-  return build(OP_SQUARE_SUM, operands, node->operand_count, (Attributes){{true}});
+  return build(OP_SQUARE_SUM, operands, node->operand_count, (Attributes){.keeps_last_axis = true});
 }
 
 // A product has at most two axes of batches. If it has both already, they become one.
@@ -93,7 +94,7 @@ static Node *folded(Node *x, int64_t axis) {
 
 // An index has all of x's later axes or none. With none it serves every member as it is.
 Node *map_scatter_add(const Node *node, Node **operands) {
-  int axis = (int)node->attributes.at[0];
+  int axis = (int)node->attributes.axis;
   if (axis == LAST_AXIS) return lack_of_axes(node);
   if (!(operands[0] = stretched(operands[0], node->shape.members))) return NULL;
   Shape shape = operands[1]->shape;
@@ -108,7 +109,7 @@ Node *map_scatter_add(const Node *node, Node **operands) {
 
 // A table that the members share is not repeated for each.
 Node *map_gather(const Node *node, Node **operands) {
-  int axis = (int)node->attributes.at[0];
+  int axis = (int)node->attributes.axis;
   bool is_shared = axis < LAST_AXIS && shape_span(&operands[0]->shape, axis + 1, MAX_AXES) == 1;
   if (!is_shared) return map_scatter_add(node, operands);
   return as_result_of(node, gather(operands[0], folded(operands[1], axis), axis));
@@ -126,7 +127,8 @@ Node *map_one_by_one(const Node *node, Node **operands) {
     }
     parts[member] = map_as_it_is(node, own);
   }
-  return parts && members > 0 ? build(OP_CONCAT, parts, members, (Attributes){{LAST_AXIS}}) : NULL;
+  return parts && members > 0 ? build(OP_CONCAT, parts, members, (Attributes){.axis = LAST_AXIS})
+                              : NULL;
 }
 
 // For an op that treats its first operand's columns apart. If the members share the weights, theirs
@@ -145,7 +147,7 @@ Node *map_columns(const Node *node, Node **operands) {
 static Node *exchanged(Node *x, int64_t each, int64_t second, int64_t third) {
   Shape shape = shape_resized(shape_matrix(each, second), 2, third);
   x = reshape(x, &shape);
-  return build(OP_PERMUTE, &x, 1, (Attributes){{0, 2, 1, 3, 4, 5}});
+  return build(OP_PERMUTE, &x, 1, (Attributes){.order = {0, 2, 1, 3, 4, 5}});
 }
 
 Node *map_result(const Node *node, Node **operands) {

@@ -52,7 +52,8 @@ bool unroll_loop(Function *function, const LoopAttributes *loop, Node *const *op
     }
   }
   for (int i = 0; i < body->outputs.count; i++, parts += turns) {
-    results[count + i] = turns == 1 ? *parts : build(OP_CONCAT, parts, turns, (Attributes){{1}});
+    results[count + i] =
+        turns == 1 ? *parts : build(OP_CONCAT, parts, turns, (Attributes){.axis = 1});
     if (!results[count + i]) return false;
   }
   return true;

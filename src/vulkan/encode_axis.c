@@ -1,4 +1,5 @@
-// Ops along an axis, and the sum of squares. A line is the run of elements along that axis.
+// Ops along an axis, random numbers and the sum of squares. A line is the run of elements along
+// that axis.
 #include "vulkan/dispatch.h"
 
 typedef struct {
@@ -132,7 +133,7 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
                          .outer = (uint32_t)axis->outer,
                          .start = (uint32_t)axis->start,
                          .index_stride = (uint32_t)axis->index_stride,
-                         .variant = (uint32_t)axis->variant,
+                         .variant = axis->is_reversed,
                          .first = (uint32_t)phase * PHASE_RUN,
                          .end = (uint32_t)smaller(axis->length, (phase + 1) * (int64_t)PHASE_RUN)};
   const Access *positions = kernels->input_count > 1 ? &kernels->inputs[1] : kernels->outputs;
@@ -144,8 +145,6 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
   case OP_CONCAT: return encode_concat(encoder, kernels, arguments);
   case OP_SCATTER_ADD: return encode_scatter_add(encoder, kernels, arguments);
-  case OP_DEQUANTIZE:
-  case OP_QUANTIZED_PRODUCT: return encode_quantized(encoder, kernels, count, phase);
   case OP_ARGSORT: return encode_argsort(encoder, kernels, arguments, phase);
   case OP_RECURRENCE:
     return dispatch(encoder, &(Variant){.shader = SHADER_SCAN}, &arguments, sizeof arguments,
@@ -153,10 +152,26 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   default: { // an invocation for each element that is written
     int64_t moved =
         kernels->op == OP_SCATTER_INTO ? kernels->inputs->count : kernels->outputs->count;
-    Variant variant = {.shader = kernels->op == OP_UNIFORM ? SHADER_UNIFORM : SHADER_SLICES};
+    Variant variant = {.shader = SHADER_SLICES};
     return dispatch(encoder, &variant, &arguments, sizeof arguments, divide_up(moved, GROUP), 1);
   }
   }
+}
+
+int encode_random(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  (void)count, (void)phase;
+  const Draws *draws = &kernels->draws;
+  struct {
+    uint64_t keys, result;
+    uint32_t key_count, per_key, stream, word;
+  } arguments = {address_of(encoder, kernels->inputs),
+                 address_of(encoder, kernels->outputs),
+                 (uint32_t)draws->keys,
+                 (uint32_t)draws->per_key,
+                 (uint32_t)draws->stream,
+                 (uint32_t)draws->word};
+  return dispatch(encoder, &(Variant){.shader = SHADER_UNIFORM}, &arguments, sizeof arguments,
+                  divide_up(kernels->outputs->count, GROUP), 1);
 }
 
 // ---- The sum of squares: a workgroup for each piece of each operand ----

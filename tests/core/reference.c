@@ -184,14 +184,14 @@ static double loss(Op op, const Array *x) {
 static double reshaped(const Array *x, const Attributes *sizes, Shape at) {
   int64_t offset = 0;
   for (int axis = MAX_AXES - 1; axis >= 0; axis--) {
-    offset = offset * sizes->at[axis] + at.size[axis];
+    offset = offset * sizes->shape.size[axis] + at.size[axis];
   }
   return x->data[offset];
 }
 
 static double permuted(const Array *x, const Attributes *axes, Shape at) {
   Shape from = at;
-  for (int axis = 0; axis < MAX_AXES; axis++) from.size[axes->at[axis]] = at.size[axis];
+  for (int axis = 0; axis < MAX_AXES; axis++) from.size[axes->order[axis]] = at.size[axis];
   return get(x, from);
 }
 
@@ -270,7 +270,7 @@ static double pooled(const Window *window, const Array *x, Shape at) {
 }
 
 double reference_element(Op op, const Attributes *attributes, const Array *x, Shape at) {
-  const int64_t axis = attributes->at[0], second = attributes->at[1];
+  const int64_t axis = attributes->axis, count = attributes->axis_count;
   const Window *window = &attributes->window;
   switch (op) {
   case OP_CONVOLVE:
@@ -282,18 +282,19 @@ double reference_element(Op op, const Attributes *attributes, const Array *x, Sh
     return (double)largest_in_window(window, x->data + at.size[1] * area_of(window->size),
                                      at.size[0]);
   case OP_MAX_POOL: return pooled(window, x, at);
-  case OP_NORMALIZE: return normalized(x, axis, at);
+  case OP_NORMALIZE: return normalized(x, attributes->is_centered, at);
   case OP_RESHAPE: return reshaped(x, attributes, at);
   case OP_PERMUTE: return permuted(x, attributes, at);
-  case OP_SLICE: return get(x, with(at, axis, at.size[axis] + second));
-  case OP_PAD: return joined(x, NULL, axis, second, at);
+  case OP_SLICE: return get(x, with(at, axis, at.size[axis] + attributes->start));
+  case OP_PAD: return joined(x, NULL, axis, attributes->start, at);
   case OP_CONCAT: return joined(x, &x[1], axis, 0, at);
   case OP_MATMUL: return product(x, at);
-  case OP_DENSE: return elementwise((Op)axis, product(x, at) + get(&x[2], at), 0, 0);
-  case OP_SUM: return sum_over(x, at, axis, second, NULL);
+  case OP_DENSE:
+    return elementwise((Op)attributes->activation, product(x, at) + get(&x[2], at), 0, 0);
+  case OP_SUM: return sum_over(x, at, axis, count, NULL);
   case OP_MEAN:
-    return sum_over(x, at, axis, second, NULL) /
-           (double)shape_span(&x->shape, (int)axis, (int)(axis + second));
+    return sum_over(x, at, axis, count, NULL) /
+           (double)shape_span(&x->shape, (int)axis, (int)(axis + count));
   case OP_ARGMAX: return (double)first_maximum(x, at, axis);
   case OP_MAX: return get(x, with(at, 0, first_maximum(x, at, 0)));
   case OP_LOG_SUM_EXP: return log_sum_exp(x, at);
@@ -302,10 +303,10 @@ double reference_element(Op op, const Attributes *attributes, const Array *x, Sh
   case OP_LOG_SOFTMAX_BACKWARD:
     return get(x, at) - exp(get(&x[1], at)) * sum_over(x, at, 0, 1, NULL);
   case OP_GATHER: return get(x, with(at, axis, index_at(&x[1], at, x->shape.size[axis])));
-  case OP_SCATTER_ADD: return scattered(x, at, axis, second);
+  case OP_SCATTER_ADD: return scattered(x, at, axis, attributes->length);
   case OP_ENTROPY:
   case OP_NORMAL_LOG_DENSITY: return column_total(op, x, at);
-  case OP_RECURRENCE: return scanned(x, at, axis, second);
+  case OP_RECURRENCE: return scanned(x, at, axis, attributes->is_reversed);
   case OP_ARGSORT: return sorted_position(x, at);
   case OP_SQUARE_SUM:
   case OP_NORM: {

@@ -83,7 +83,7 @@ void release_made(void) {
 
 Tensor *make(Op op, Attributes attributes, Tensor *a, Tensor *b, Tensor *c) {
   Operand operands[] = {{a, 0}, {b, 0}, {c, 0}};
-  Call call = {op, operands, c ? 3 : b ? 2 : 1, attributes, .label = op_table[op].name};
+  Call call = {op, operands, c ? 3 : b ? 2 : 1, attributes, .name = op_table[op].name};
   return keep(call_op(&call));
 }
 

@@ -17,13 +17,15 @@ static Tensor *random_step(Tensor *a, Tensor *b, Tensor *c) {
   case 0:
   case 1: return make(unary[random_below(LENGTH_OF(unary))], NO_ATTRIBUTES, a, NULL, NULL);
   case 2: return make(OP_PERMUTE, TRANSPOSED, a, NULL, NULL);
-  case 3: return make(OP_MEAN, (Attributes){{axis, 1}}, a, NULL, NULL);
-  case 4: return make(OP_SLICE, (Attributes){{axis, a->shape.size[axis] / 2, 1}}, a, NULL, NULL);
+  case 3: return make(OP_MEAN, (Attributes){.axis = axis, .axis_count = 1}, a, NULL, NULL);
+  case 4:
+    return make(OP_SLICE, (Attributes){.axis = axis, .start = a->shape.size[axis] / 2, .length = 1},
+                a, NULL, NULL);
   case 5:
     return make(OP_TANH, NO_ATTRIBUTES, make(OP_MULTIPLY_ADD, NO_ATTRIBUTES, a, b, c), NULL, NULL);
   case 6:
     if (is_square(a) && is_square(b)) {
-      return make(OP_DENSE, (Attributes){{axis ? OP_TANH : OP_SIGMOID}}, a, b, c);
+      return make(OP_DENSE, (Attributes){.activation = axis ? OP_TANH : OP_SIGMOID}, a, b, c);
     }
     return make(OP_ADD, NO_ATTRIBUTES, a, b, NULL);
   default: return make(binary[random_below(LENGTH_OF(binary))], NO_ATTRIBUTES, a, b, NULL);

@@ -41,7 +41,7 @@ static void test_moves(void) {
   Tensor *x = integers(SHAPE(EDGES), edges), *order = integers(SHAPE(EDGES), backwards);
   Tensor *y =
       make(OP_GATHER, NO_ATTRIBUTES, make(OP_GATHER, NO_ATTRIBUTES, x, order, NULL), order, NULL);
-  y = make(OP_SLICE, (Attributes){{0, EDGES, EDGES}},
+  y = make(OP_SLICE, (Attributes){.axis = 0, .start = EDGES, .length = EDGES},
            make(OP_CONCAT, NO_ATTRIBUTES, order, y, NULL), NULL, NULL);
   y = make(OP_CHOOSE, NO_ATTRIBUTES, integers(SHAPE(1), edges), order, y);
   CHECK(y->label == DTYPE_I32, "moved integers are %s", dtype_name(y->label));

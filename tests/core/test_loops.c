@@ -35,10 +35,11 @@ static void written_out(Tensor *const *x, int turns, bool is_reversed, Tensor **
   Tensor *state = x[1], *all = NULL;
   for (int64_t done = 0; done < turns; done++) {
     int64_t turn = is_reversed ? turns - 1 - done : done;
-    state =
-        cell(x[0], state, make(OP_SLICE, (Attributes){{1, turn * BATCH, BATCH}}, x[2], NULL, NULL));
+    state = cell(x[0], state,
+                 make(OP_SLICE, (Attributes){.axis = 1, .start = turn * BATCH, .length = BATCH},
+                      x[2], NULL, NULL));
     Tensor *earlier = is_reversed ? state : all, *later = is_reversed ? all : state;
-    all = all ? make(OP_CONCAT, (Attributes){{1}}, earlier, later, NULL) : state;
+    all = all ? make(OP_CONCAT, (Attributes){.axis = 1}, earlier, later, NULL) : state;
   }
   results[0] = state;
   results[1] = all;
@@ -79,7 +80,7 @@ static void test_branch_in_loop(void) {
   OpenLoop *branch = loop_open(modes.place, 1, false, binary(OP_GREATER, turn, limits));
   MUST(branch);
   Operand operands[] = {{total, 0}, {binary(OP_ADD, total, turn), 0}};
-  MUST(call_write(&(Call){OP_ASSIGN, operands, 2, .label = "assign"}, 0));
+  MUST(call_write(&(Call){OP_ASSIGN, operands, 2, .name = "assign"}, 0));
   finish(branch, NULL, 0);
   finish(loop, NULL, 0);
   Array got = array_of(total);

@@ -191,9 +191,14 @@ static void test_products(void) {
   run((Case){OP_MATMUL, NO_ATTRIBUTES, {SHAPE(5, 7, 1, 1, 1, 3), SHAPE(7, 4, 1, 2)}, {SIGNED}});
   const Op activations[] = {OP_COPY, OP_RELU, OP_TANH, OP_SIGMOID};
   for (int i = 0; i < LENGTH_OF(activations); i++) {
-    run((Case){OP_DENSE, {{activations[i]}}, {SHAPE(19, 8), SHAPE(8, 13), SHAPE(19)}, {SIGNED}});
-    run((Case){
-        OP_DENSE, {{activations[i]}}, {SHAPE(260, 259), SHAPE(259, 2), SHAPE(260)}, {SIGNED}});
+    run((Case){OP_DENSE,
+               {.activation = activations[i]},
+               {SHAPE(19, 8), SHAPE(8, 13), SHAPE(19)},
+               {SIGNED}});
+    run((Case){OP_DENSE,
+               {.activation = activations[i]},
+               {SHAPE(260, 259), SHAPE(259, 2), SHAPE(260)},
+               {SIGNED}});
   }
 }
 
@@ -232,7 +237,8 @@ static Tensor *in_f16(const Array *array) {
 
 // Large enough for matrix units, and with partial tiles.
 static void test_halves(void) {
-  Case dense = {OP_DENSE, {{OP_RELU}}, {SHAPE(136, 72, 2), SHAPE(72, 120), SHAPE(136)}, {WHOLE}};
+  Case dense = {
+      OP_DENSE, {.activation = OP_RELU}, {SHAPE(136, 72, 2), SHAPE(72, 120), SHAPE(136)}, {WHOLE}};
   Array x[MAX_OPERANDS];
   for (int i = 0; i < MAX_OPERANDS; i++) x[i] = filled(dense.shapes[i], WHOLE);
   for (int i = 0; i < 136; i++) x[2].data[i] -= 72; // so that the activation has work to do
@@ -259,33 +265,38 @@ static void test_axes(void) {
       run((Case){of_columns[j], NO_ATTRIBUTES, {x, x}, {SIGNED}});
     }
     run((Case){OP_SUM, ALL_AXES, {x}, {SIGNED}});
-    run((Case){OP_PERMUTE, {{2, 0, 1, 3, 4, 5}}, {x}, {SIGNED}});
+    run((Case){OP_PERMUTE, {.order = {2, 0, 1, 3, 4, 5}}, {x}, {SIGNED}});
     run((Case){OP_RESHAPE, {.shape = SHAPE(1, shape_count(&x))}, {x}, {SIGNED}});
     for (int axis = 0; axis < 3; axis++) {
       int64_t length = x.size[axis];
       Shape other = x, index = shape_scalar();
       other.size[axis] = index.size[axis] = 3;
-      run((Case){OP_SUM, {{axis, 1}}, {x}, {SIGNED}});
-      run((Case){OP_SLICE, {{axis, length / 3, length / 2}}, {x}, {SIGNED}});
-      run((Case){OP_PAD, {{axis, 2, length + 3}}, {x}, {SIGNED}});
-      run((Case){OP_CONCAT, {{axis}}, {x, other}, {SIGNED}});
-      run((Case){OP_SCATTER_ADD, {{axis, 6}}, {other, index}, {SIGNED, INDEX}});
-      run((Case){OP_RECURRENCE, {{axis, i % 2}}, {x, x}, {POSITIVE, SIGNED}});
+      run((Case){OP_SUM, {.axis = axis, .axis_count = 1}, {x}, {SIGNED}});
+      run((Case){
+          OP_SLICE, {.axis = axis, .start = length / 3, .length = length / 2}, {x}, {SIGNED}});
+      run((Case){OP_PAD, {.axis = axis, .start = 2, .length = length + 3}, {x}, {SIGNED}});
+      run((Case){OP_CONCAT, {.axis = axis}, {x, other}, {SIGNED}});
+      run((Case){OP_SCATTER_ADD, {.axis = axis, .length = 6}, {other, index}, {SIGNED, INDEX}});
+      run((Case){OP_RECURRENCE, {.axis = axis, .is_reversed = i % 2}, {x, x}, {POSITIVE, SIGNED}});
       if (length == 0) continue;
-      run((Case){OP_MEAN, {{axis, 1}}, {x}, {SIGNED}});
-      run((Case){OP_ARGMAX, {{axis}}, {x}, {WHOLE}});
-      run((Case){OP_GATHER, {{axis}}, {x, index}, {SIGNED, INDEX}});
+      run((Case){OP_MEAN, {.axis = axis, .axis_count = 1}, {x}, {SIGNED}});
+      run((Case){OP_ARGMAX, {.axis = axis}, {x}, {WHOLE}});
+      run((Case){OP_GATHER, {.axis = axis}, {x, index}, {SIGNED, INDEX}});
     }
   }
   run((Case){OP_GATHER, NO_ATTRIBUTES, {SHAPE(5, 40), SHAPE(1, 40)}, {SIGNED, INDEX}});
-  run((Case){OP_SCATTER_ADD, {{1, 5}}, {SHAPE(2, 20000), SHAPE(1, 20000)}, {WHOLE, INDEX}});
+  run((Case){OP_SCATTER_ADD,
+             {.axis = 1, .length = 5},
+             {SHAPE(2, 20000), SHAPE(1, 20000)},
+             {WHOLE, INDEX}});
   run((Case){OP_ARGSORT, NO_ATTRIBUTES, {SHAPE(SPECIALS)}, {SPECIAL}});
   run((Case){OP_ARGSORT, NO_ATTRIBUTES, {SHAPE(67, 2, 2)}, {WHOLE}});
   run((Case){OP_ARGSORT, NO_ATTRIBUTES, {SHAPE(131, 2)}, {SIGNED}});
   run((Case){OP_SUM, ALL_AXES, {SHAPE(100003)}, {WHOLE}});
-  run((Case){OP_SUM, {{1, 1}}, {SHAPE(3, 70001)}, {WHOLE}});
+  run((Case){OP_SUM, {.axis = 1, .axis_count = 1}, {SHAPE(3, 70001)}, {WHOLE}});
   for (int centered = 0; centered < 2; centered++) {
-    run((Case){OP_NORMALIZE, {{centered}}, {SHAPE(19, 5), SHAPE(1)}, {SIGNED, POSITIVE}});
+    run((Case){
+        OP_NORMALIZE, {.is_centered = centered}, {SHAPE(19, 5), SHAPE(1)}, {SIGNED, POSITIVE}});
   }
   run((Case){OP_NORM, NO_ATTRIBUTES, {SHAPE(5000), SHAPE(3, 7)}, {SIGNED}});
   run((Case){OP_EXPAND, {.shape = SHAPE(3, 4, 5)}, {SHAPE(3, 1, 5)}, {SIGNED}});
@@ -320,10 +331,10 @@ static void test_windows(void) {
 // figures pin the rest of the stream to be the same on every back end.
 static void test_uniform(void) {
   Array zeros = array_random(SHAPE(2), 0, 0);
-  Array first =
-      array_of(make(OP_UNIFORM, (Attributes){{0, 0, 0, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
-  Array second =
-      array_of(make(OP_UNIFORM, (Attributes){{0, 1, 0, 1001, 7}}, tensor_of(&zeros), NULL, NULL));
+  Array first = array_of(
+      make(OP_UNIFORM, (Attributes){.rows = 1001, .columns = 7}, tensor_of(&zeros), NULL, NULL));
+  Array second = array_of(make(OP_UNIFORM, (Attributes){.stream = 1, .rows = 1001, .columns = 7},
+                               tensor_of(&zeros), NULL, NULL));
   CHECK(first.data[0] == ((0x6627e8d5 >> 9) + 0.5) * 0x1p-23, "Philox starts with %g",
         first.data[0]);
   static double earlier_mean;
@@ -367,7 +378,7 @@ static bool needs_a_case(Op op) {
   return kind != KIND_SOURCE && kind != KIND_ALIAS && kind != KIND_LOOP && kind != KIND_RESULT &&
          op != OP_CAST && op != OP_SCATTER_INTO && op != OP_GUMBEL && op != OP_NORMAL &&
          op != OP_DEQUANTIZE && op != OP_QUANTIZED_PRODUCT && op != OP_COEFFICIENT &&
-         op < OP_IS_NO_INDEX;
+         op != OP_ADVANTAGES && op < OP_IS_NO_INDEX;
 }
 
 void test_ops(void) {

@@ -22,10 +22,11 @@ static void record_training_step(Recording *recording, OptimizerStep *step) {
   Shape batch = SHAPE(3, BATCH), scalar = shape_scalar();
   Tensor *x = recording_add_input(recording, &batch, DTYPE_F32, false);
   tape_set_recording(true);
-  Tensor *hidden = make(OP_DENSE, (Attributes){{OP_TANH}}, weights[0], x, weights[1]);
-  Tensor *y = make(OP_DENSE, (Attributes){{OP_COPY}}, weights[2], hidden, weights[3]);
-  Tensor *loss = make(OP_MSE_LOSS, NO_ATTRIBUTES, y,
-                      make(OP_SLICE, (Attributes){{0, 1, 2}}, x, NULL, NULL), NULL);
+  Tensor *hidden = make(OP_DENSE, (Attributes){.activation = OP_TANH}, weights[0], x, weights[1]);
+  Tensor *y = make(OP_DENSE, (Attributes){.activation = OP_COPY}, weights[2], hidden, weights[3]);
+  Tensor *loss =
+      make(OP_MSE_LOSS, NO_ATTRIBUTES, y,
+           make(OP_SLICE, (Attributes){.axis = 0, .start = 1, .length = 2}, x, NULL, NULL), NULL);
   tape_set_recording(false);
   gradients_of(loss, weights, PARAMETERS, gradients, true);
   tape_clear();
@@ -78,8 +79,8 @@ static void test_training(void) {
 }
 
 static void assign(Tensor *target, Tensor *value) {
-  MUST(call_write(&(Call){OP_ASSIGN, (Operand[]){{target, 0}, {value, 0}}, 2, .label = "assign"},
-                  0));
+  MUST(
+      call_write(&(Call){OP_ASSIGN, (Operand[]){{target, 0}, {value, 0}}, 2, .name = "assign"}, 0));
 }
 
 // a, b, c <- b, a + t(b), t(c), where each right side reads the old values.

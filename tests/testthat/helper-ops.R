@@ -101,3 +101,9 @@ test_broadcast <- function(name, op, reference, operand = any_values) {
     }
   })
 }
+
+# The exported functions that are one elementwise op on `x`, as ag_tanh() is OP_TANH.
+elementwise_fronts <- function() {
+  names <- paste0("ag_", tolower(sub("^OP_", "", names(elementwise_exports))))
+  Filter(\(name) identical(names(formals(name)), "x"), intersect(names, getNamespaceExports("ggmlR")))
+}

@@ -76,7 +76,7 @@ test_on(recording_devices, "a bad label or embedding index is the error of eager
   for (use in uses) {
     for (bad in c(3, -1, 0.5, NA)) {
       index <- t(c(0, bad, 1))
-      eager <- sub("^idx", "", tryCatch(use(index), error = conditionMessage))
+      eager <- tryCatch(use(index), error = conditionMessage)
       expect_refusal(ag_capture(use)(index), eager)
       expect_refusal(ag_capture(\(i) use(i * 1))(index), eager)
     }

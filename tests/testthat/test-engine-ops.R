@@ -7,6 +7,13 @@ test_broadcast("ag_div", ag_div, `/`, positive)
 test_broadcast("ag_minimum", ag_minimum, pmin)
 test_broadcast("ag_maximum", ag_maximum, pmax)
 
+# The engine's own tests hold each to its meaning, so a new one needs no line here.
+for (name in elementwise_fronts()) {
+  op <- get(name)
+  in_doubles <- function(x) with_place("f64", as.matrix(op(x)))
+  test_op(paste(name, "on this device"), op, in_doubles, positive())
+}
+
 test_op("ag_matmul", ag_matmul, `%*%`, any_values(3, 5), any_values(5, 2), captured = real_devices)
 test_op("ag_matmul of a row and a column", ag_matmul, `%*%`, any_values(1, 7), any_values(7, 1))
 test_op("ag_div by a negative tensor", ag_div, `/`, any_values(), between(-3, -0.5))

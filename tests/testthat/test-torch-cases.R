@@ -471,7 +471,7 @@ test_that("whatever PyTorch also has is compared", {
     grep("^ggml_(rope|rwkv|ssm)|^ag_(key|permutation|sample)|_rand$", exports, value = TRUE)
   )
   candidates <- candidates[!grepl(paste(not_ops, collapse = "|"), candidates)]
-  expect_setequal(setdiff(candidates, unlist(names_used)), lacking)
+  expect_setequal(setdiff(candidates, c(unlist(names_used), elementwise_fronts())), lacking)
   first_arguments <- lapply(loss_cases, \(case) case[[3L]][[2L]])
   expect_setequal(unlist(Filter(is.character, first_arguments)), names(losses))
 })

@@ -19,27 +19,27 @@ KERNEL void philox(uint32_t words[4][COUNTERS], uint32_t key_low, uint32_t key_h
   }
 }
 
-KERNEL void fill_uniform(Real *result, const Real *given, const AxisWork *axis) {
+KERNEL void fill_uniform(Real *result, const Real *given, const Draws *draws) {
   uint32_t key[2];
   memcpy(key, (float[]){(float)given[0], (float)given[1]}, sizeof key);
-  for (int64_t first = 0; first < axis->result_length; first += COUNTERS) {
+  for (int64_t first = 0; first < draws->per_key; first += COUNTERS) {
     uint32_t words[4][COUNTERS] = {{0}};
     for (int i = 0; i < COUNTERS; i++) {
       words[0][i] = (uint32_t)(first + i);
-      words[2][i] = (uint32_t)axis->start;
+      words[2][i] = (uint32_t)draws->stream;
     }
     philox(words, key[0], key[1]);
-    for (int i = 0; i < smaller(COUNTERS, axis->result_length - first); i++) {
-      result[first + i] = ((Real)(words[axis->variant][i] >> 9) + (Real)0.5) * (Real)0x1p-23;
+    for (int i = 0; i < smaller(COUNTERS, draws->per_key - first); i++) {
+      result[first + i] = ((Real)(words[draws->word][i] >> 9) + (Real)0.5) * (Real)0x1p-23;
     }
   }
 }
 
 KERNEL void run_uniform(const Work *work) {
-  const AxisWork *axis = &work->kernel->axis;
+  const Draws *draws = &work->kernel->draws;
   const Real *keys = input_of(work, 0);
   Real *result = output_of(work, 0);
-  for (int64_t o = 0; o < axis->outer; o++) {
-    fill_uniform(result + o * axis->result_length, keys + 2 * o, axis);
+  for (int64_t o = 0; o < draws->keys; o++) {
+    fill_uniform(result + o * draws->per_key, keys + 2 * o, draws);
   }
 }

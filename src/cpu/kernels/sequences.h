@@ -12,12 +12,12 @@ KERNEL void run_recurrence(const Work *work) {
   const AxisWork *axis = &work->kernel->axis;
   const Real *gain = input_of(work, 0), *x = input_of(work, 1);
   Real *y = output_of(work, 0);
-  int64_t step = axis->variant ? -axis->inner : axis->inner;
+  int64_t step = axis->is_reversed ? -axis->inner : axis->inner;
   for (int64_t o = 0; o < axis->outer; o++) {
     for (int64_t first = 0; first < axis->inner; first += TOGETHER) {
       int64_t lines = smaller(TOGETHER, axis->inner - first);
       int64_t at =
-          (o * axis->length + (axis->variant ? axis->length - 1 : 0)) * axis->inner + first;
+          (o * axis->length + (axis->is_reversed ? axis->length - 1 : 0)) * axis->inner + first;
       double carried[TOGETHER];
       for (int64_t i = 0; i < lines; i++) carried[i] = (double)(y[at + i] = x[at + i]);
       for (int64_t t = 1; t < axis->length; t++) {
