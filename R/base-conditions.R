@@ -36,13 +36,6 @@ is_our_frame <- function(frame) {
   !is.null(home) && (identical(home, package) || identical(parent.env(home), package))
 }
 
-# The same for a frame's environment, which is quicker to find.
-is_our_scope <- function(scope) {
-  home <- parent.env(scope)
-  package <- environment(is_our_scope)
-  identical(home, package) || !identical(home, emptyenv()) && identical(parent.env(home), package)
-}
-
 # A `frame`, the one that called it, and so on for as long as they are the package's.
 our_callers <- function(frame) {
   parents <- sys.parents()

@@ -42,7 +42,7 @@ ggml_silu <- function(ctx, a) elementwise(ctx, a, ag_silu)
 
 #' @rdname ggml_relu
 #' @export
-ggml_tanh <- function(ctx, a) elementwise(ctx, a, tanh)
+ggml_tanh <- function(ctx, a) elementwise(ctx, a, ag_tanh)
 
 #' @rdname ggml_relu
 #' @export

@@ -23,6 +23,9 @@ require_multiples <- function(a, b) {
 pairwise <- function(ctx, a, b, f) {
   a <- float_in(a)
   b <- float_in(b)
+  if (all(b$sizes == a$sizes | b$sizes == 1)) { # the engine broadcasts
+    return(computed(ctx, list(a, b), f))
+  }
   require_multiples(a, b)
   computed(ctx, list(a, b), \(x, y) f(x, tiled(y, a$sizes)))
 }
@@ -78,14 +81,14 @@ ggml_add1 <- function(ctx, a, b) {
 #' @export
 ggml_scale <- function(ctx, a, s) {
   as_numbers(s)
-  elementwise(ctx, a, \(x) x * s)
+  elementwise(ctx, a, \(x) ag_mul(x, s))
 }
 
 #' @rdname ggml_add
 #' @export
 ggml_scale_bias <- function(ctx, a, s, b) {
   as_numbers(s, b)
-  elementwise(ctx, a, \(x) x * s + b)
+  elementwise(ctx, a, \(x) ag_add(ag_mul(x, s), b))
 }
 
 #' @rdname ggml_add
@@ -97,19 +100,19 @@ ggml_clamp <- function(ctx, a, min_val, max_val) {
 
 #' @rdname ggml_add
 #' @export
-ggml_sqr <- function(ctx, a) elementwise(ctx, a, \(x) x * x)
+ggml_sqr <- function(ctx, a) elementwise(ctx, a, \(x) ag_mul(x, x))
 
 #' @rdname ggml_add
 #' @export
-ggml_sqrt <- function(ctx, a) elementwise(ctx, a, sqrt)
+ggml_sqrt <- function(ctx, a) elementwise(ctx, a, ag_sqrt)
 
 #' @rdname ggml_add
 #' @export
-ggml_log <- function(ctx, a) elementwise(ctx, a, log)
+ggml_log <- function(ctx, a) elementwise(ctx, a, ag_log)
 
 #' @rdname ggml_add
 #' @export
-ggml_exp <- function(ctx, a) elementwise(ctx, a, exp)
+ggml_exp <- function(ctx, a) elementwise(ctx, a, ag_exp)
 
 #' @rdname ggml_add
 #' @export
@@ -117,19 +120,19 @@ ggml_expm1 <- function(ctx, a) elementwise(ctx, a, expm1)
 
 #' @rdname ggml_add
 #' @export
-ggml_abs <- function(ctx, a) elementwise(ctx, a, abs)
+ggml_abs <- function(ctx, a) elementwise(ctx, a, ag_abs)
 
 #' @rdname ggml_add
 #' @export
-ggml_neg <- function(ctx, a) elementwise(ctx, a, `-`)
+ggml_neg <- function(ctx, a) elementwise(ctx, a, unary_operators$`-`)
 
 #' @rdname ggml_add
 #' @export
-ggml_sin <- function(ctx, a) elementwise(ctx, a, sin)
+ggml_sin <- function(ctx, a) elementwise(ctx, a, ag_sin)
 
 #' @rdname ggml_add
 #' @export
-ggml_cos <- function(ctx, a) elementwise(ctx, a, cos)
+ggml_cos <- function(ctx, a) elementwise(ctx, a, ag_cos)
 
 #' @rdname ggml_add
 #' @export

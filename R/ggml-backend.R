@@ -91,7 +91,8 @@ ggml_backend_synchronize <- function(backend) accept_handle(backend, "backend")
 #' @export
 ggml_backend_alloc_ctx_tensors <- function(ctx, backend) {
   place <- place_of(backend, "backend")
-  bases <- Filter(\(node) is_base(node) && is.null(node$place), object_in(ctx, "context")$tensors)
+  nodes <- nodes_of(object_in(ctx, "context"))
+  bases <- Filter(\(node) is_base(node) && is.null(node$place), nodes)
   if (length(bases) == 0L) stop_argument("Failed to allocate: no tensor of ctx lacks storage")
   if (bytes_of(bases) > .Call(ffi_device_memory, place)[["total"]]) {
     text <- sprintf("Failed to allocate %.0f MB on %s", bytes_of(bases) / 1e6, place_name(place))

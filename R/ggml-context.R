@@ -28,8 +28,7 @@ ggml_init <- function(mem_size = 16 * 1024 * 1024, no_alloc = FALSE) {
   new_handle(
     "context",
     place = cpu_place(fast = TRUE),
-    size = as.double(mem_size), no_alloc = no_alloc, tensors = list(), graphs = list(),
-    revision = 0, shapes = utils::hashtab()
+    size = as.double(mem_size), no_alloc = no_alloc, tensors = list(), graphs = list(), revision = 0
   )
 }
 
@@ -54,9 +53,10 @@ ggml_with_temp_ctx <- function(mem_size, expr) {
 
 empty_context <- function(context) {
   for (graph in context$graphs) drop_program(graph)
-  for (node in context$tensors) take_storage(node)
-  for (object in c(context$graphs, context$tensors)) object$is_freed <- TRUE
+  for (node in nodes_of(context)) take_storage(node)
+  for (object in c(context$graphs, nodes_of(context))) object$is_freed <- TRUE
   context$tensors <- context$graphs <- list()
+  context$tensor_count <- context$shapes <- NULL
 }
 
 #' @rdname ggml_init
@@ -92,8 +92,9 @@ bytes_of <- function(nodes) sum(vapply(nodes, \(node) node$count * node$type$byt
 #' @export
 ggml_used_mem <- function(ctx) {
   context <- object_in(ctx, "context")
-  on_host <- Filter(\(node) is_base(node) && is.character(node$place), context$tensors)
-  bytes_of(on_host) + length(context$tensors) * ggml_tensor_overhead() +
+  nodes <- nodes_of(context)
+  on_host <- Filter(\(node) is_base(node) && is.character(node$place), nodes)
+  bytes_of(on_host) + length(nodes) * ggml_tensor_overhead() +
     length(context$graphs) * ggml_graph_overhead()
 }
 

@@ -68,6 +68,7 @@ ggml_dup_inplace <- function(ctx, a) in_place(ggml_dup(ctx, a))
 ggml_cast <- function(ctx, a, type) {
   a <- node_in(a)
   type <- element_type(type)
+  check_blocks(type, a$sizes)
   new_op(ctx, list(a), conversion(a, type), a$sizes, type)
 }
 

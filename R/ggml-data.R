@@ -92,7 +92,7 @@ write_data <- function(node, data, offset = 0) {
 }
 
 scratch_node <- function(type, values) {
-  node <- add_node(ggml_init(), type, length(values))
+  node <- node_in(add_leaf(ggml_init(), type, length(values)))
   write_data(node, values)
   node
 }

@@ -35,7 +35,7 @@ lent_object <- function(handle, kind) {
   context <- open_loan(loan)
   if (is.null(loan$nodes[[handle]])) {
     sizes <- if (identical(handle, loan$x)) loan$sizes else dim(handle)
-    node <- loan$nodes[[handle]] <- add_node(handle_of(context), f32_type(), sizes)
+    node <- loan$nodes[[handle]] <- node_in(add_leaf(handle_of(context), f32_type(), sizes))
     context$run$contents[[node]] <- list(reshaped(handle, sizes))
   }
   loan$nodes[[handle]]

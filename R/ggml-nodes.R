@@ -45,34 +45,37 @@ set_layout <- function(node, base, window) {
   node
 }
 
-node_window <- function(node) window_on(node$sizes, node$strides, node$offset)
+node_window <- function(node) {
+  mget(c("sizes", "strides", "offset", "count", "span", "is_dense"), node)
+}
 
-# The fields that a context's new nodes of one type and shape share.
-fields_for_shape <- function(context, type, sizes) {
-  if (prod(sizes) > 2^46) stop_shape("a tensor of %s is too large", sizes_text(sizes))
+check_blocks <- function(type, sizes) {
   if (sizes[1L] %% type$block != 0) {
     stop_shape("ne0 must be a multiple of %.0f for the type %s", type$block, type$name)
   }
-  fields <- list(kind = "tensor", is_freed = FALSE, owner = context, type = type, name = "")
-  c(layout_fields(type, window_on(all_five(sizes))), fields)
 }
 
-add_node <- function(ctx, type, sizes, ...) {
-  context <- object_in(ctx, "context")
-  key <- c(type$code, sizes)
-  shared <- gethash(context$shapes, key)
-  if (is.null(shared)) {
-    sethash(context$shapes, key, shared <- fields_for_shape(context, type, sizes))
-  }
-  fields <- c(shared, list(place = if (!context$no_alloc) context$place, ...))
-  node <- list2env(fields, new.env(hash = FALSE, parent = emptyenv()))
-  append_to(context, "tensors", node$base <- node)
-  node
+# Gives the fields that a context's new nodes of one type and shape share, and keeps them for the
+# next. The engine calls this.
+add_shape <- function(context, type_and_sizes) {
+  type <- element_type(type_and_sizes[1L])
+  sizes <- type_and_sizes[-1L]
+  if (prod(sizes) > 2^46) stop_shape("a tensor of %s is too large", sizes_text(sizes))
+  check_blocks(type, sizes)
+  fields <- layout_fields(type, window_on(all_five(sizes)))
+  fields <- as.pairlist(c(fields, list(name = "", type = type, owner = context, kind = "tensor")))
+  context$shapes <- context$shapes %||% utils::hashtab()
+  context$shapes[[type_and_sizes]] <- fields
 }
 
-node_in <- function(tensor) object_in(tensor, "tensor")
+add_leaf <- function(ctx, type, sizes) {
+  .Call(ffi_add_node, object_in(ctx, "context"), c(type$code, sizes), NULL, NULL, NULL)
+}
 
-is_computed <- function(node) !is.null(node$f) || !is.null(node$compute)
+# The list has room to spare: see src/r/ggml_nodes.c.
+nodes_of <- function(context) context$tensors[lengths(context$tensors) > 0L]
+
+node_in <- function(tensor) .Call(ffi_live_object, tensor, "tensor")
 
 is_base <- function(node) identical(node$base, node)
 
@@ -123,8 +126,8 @@ store_of <- function(base) {
 
 # The function of the interface that is being served, found by who called whom.
 served_function <- function() {
-  up <- 1L
-  while (is_our_scope(parent.frame(up + 1L))) up <- up + 1L
+  up <- 2L # no user calls what calls this
+  while (.Call(ffi_is_our_scope, parent.frame(up + 1L))) up <- up + 1L
   sys.function(sys.parent(up))
 }
 
@@ -135,7 +138,7 @@ op_name <- function(maker) {
 
 # Stops unless the `rule` on the shapes of the nodes in `...` holds.
 require_shapes <- function(holds, rule, ...) {
-  if (!isTRUE(all(holds))) {
+  if (anyNA(holds) || !all(holds)) {
     names <- ...names() %||% vapply(substitute(list(...))[-1L], deparse, "")
     sizes <- vapply(list(...), \(node) sizes_text(node$sizes), "")
     found <- toString(paste(names, "is", sizes))
@@ -163,7 +166,10 @@ integer_types <- c("i32", "i64")
 typed_in <- function(tensor, types, name) require_type(object_in(tensor, "tensor"), types, name)
 
 # An operand of arithmetic, which is f32: other types would lose digits, and must be cast first.
-float_in <- function(x) typed_in(x, float_types, users_name(x))
+float_in <- function(x) {
+  node <- .Call(ffi_live_object, x, "tensor")
+  if (any(node$type$name == float_types)) node else require_type(node, float_types, users_name(x))
+}
 
 # The same where a quantized tensor will do.
 weights_in <- function(x) {
@@ -180,17 +186,19 @@ f32_type <- function() element_type(GGML_TYPE_F32)
 
 i32_type <- function() element_type(GGML_TYPE_I32)
 
-# `compute(run)` gives the parts of the result as engine tensors: see R/ggml-run.R. Most ops have
-# an `f` instead, which costs no closure.
-new_op <- function(ctx, sources, compute, sizes, type, f = NULL) {
-  maker <- served_function()
-  node <- add_node(ctx, type, sizes, sources = sources, compute = compute, f = f, maker = maker)
-  .Call(ffi_wrap, node)
-}
-
 # An op that is the function `f` of its sources' values.
 computed <- function(ctx, sources, f, sizes = sources[[1L]]$sizes, type = sources[[1L]]$type) {
-  new_op(ctx, sources, NULL, sizes, type, f)
+  context <- .Call(ffi_live_object, ctx, "context")
+  .Call(ffi_add_node, context, c(type$code, sizes), sources, f, served_function())
+}
+
+# Any other. `compute(run)` gives the parts of the result as engine tensors: see R/ggml-run.R.
+new_op <- function(ctx, sources, compute, sizes, type) {
+  force(compute) # a refusal must leave no node behind
+  op <- computed(ctx, sources, NULL, sizes, type)
+  node <- node_in(op)
+  node$compute <- compute
+  op
 }
 
 # An op that only moves elements of one type, so that `f` serves for each of their parts.
@@ -198,6 +206,9 @@ moved <- function(ctx, sources, f, sizes = sources[[1L]]$sizes) {
   force(f)
   type <- sources[[1L]]$type
   for (source in sources) require_type(source, type$name, "every operand")
+  if (type$name == "f32") {
+    return(computed(ctx, sources, f, sizes))
+  }
   compute <- function(run) do.call(Map, c(f, lapply(sources, read_parts, run)))
   new_op(ctx, sources, compute, sizes, type)
 }

@@ -1,23 +1,28 @@
 # A graph is computed by a `program`: its nodes, recorded once for one `runner`'s place. That is
 # a context, a back end or a scheduler. src/r/ggml_calls.c replays it, and calls the functions here.
 
-nodes_needed <- function(roots) in_dependency_order(roots, \(node) node$sources)
+nodes_needed <- function(roots) .Call(ffi_nodes_needed, roots)
 
 graph_nodes <- function(graph) graph$nodes <- graph$nodes %||% nodes_needed(graph$roots)
 
 is_leaf <- function(node) is.null(node$sources)
 
-has_mark <- function(node, mark) mark %in% node$marks
+has_mark <- function(node, mark) any(node$marks == mark)
 
-distinct_objects <- function(objects) {
-  seen <- utils::hashtab("address")
-  for (i in rev(seq_along(objects))) seen[[objects[[i]]]] <- i
-  objects[vapply(objects, \(object) seen[[object]], 1L) == seq_along(objects)]
+# These take all of a graph's nodes at once, since a call of R's for each adds up to seconds.
+have_field <- function(objects, field) .Call(ffi_have_field, objects, field)
+
+fields_of <- function(objects, field) .Call(ffi_fields_of, objects, field)
+
+leaves_in <- function(nodes) nodes[!have_field(nodes, "sources")]
+
+marked_in <- function(nodes, mark) {
+  Filter(\(node) has_mark(node, mark), nodes[have_field(nodes, "marks")])
 }
 
-fields_of <- function(objects, field) distinct_objects(lapply(objects, `[[`, field))
-
-written_bases <- function(nodes) fields_of(Filter(is_computed, nodes), "base")
+written_bases <- function(nodes) {
+  fields_of(nodes[have_field(nodes, "f") | have_field(nodes, "compute")], "base")
+}
 
 drop_program <- function(graph) {
   if (!is.null(graph$program)) ag_capture_free(graph$program$replay)
@@ -34,29 +39,31 @@ compile_graph <- function(graph, runner) {
 # A scheduler gives storage to inputs, outputs and roots, and the rest is never written out. Without
 # one, inputs must have theirs, and every result gets some.
 allocate_graph <- function(graph, place, is_scheduled) {
-  nodes <- lapply(graph_nodes(graph), check_alive)
-  for (leaf in Filter(is_leaf, nodes)) {
+  nodes <- graph_nodes(graph)
+  lapply(nodes[have_field(nodes, "is_freed")], check_alive)
+  for (leaf in leaves_in(nodes)) {
     if (is_scheduled && is.null(leaf$has_lost_storage)) give_storage(leaf, place)
     check_storage(leaf)
   }
-  if (is_scheduled) nodes <- c(graph$roots, Filter(\(node) has_mark(node, "output"), nodes))
-  for (node in nodes) give_storage(node$base, place)
+  if (is_scheduled) nodes <- c(graph$roots, marked_in(nodes, "output"))
+  bases <- fields_of(nodes, "base")
+  for (base in bases[!have_field(bases, "place")]) give_storage(base, place)
 }
 
 # The `store` that a run at `place` uses for a base. One that lives elsewhere stays there, and gets
 # a mirror.
 binding_at <- function(base, place) {
   is_mirror <- !base$type$is_quantized && store_place(base) != place
-  store <- if (is_packed_matrix(base)) {
-    with_place(place, packed_matrix(base))
-  } else if (!base$type$is_quantized) {
+  store <- if (!base$type$is_quantized) {
     if (is_mirror) new_store(base, place) else store_of(base)
+  } else if (is_packed_matrix(base)) {
+    with_place(place, packed_matrix(base))
   }
   if (has_mark(base, "param")) store$requires_grad <- TRUE
   list(base = base, store = store, is_mirror = is_mirror)
 }
 
-mirrors_in <- function(bindings) Filter(\(binding) binding$is_mirror, bindings)
+mirrors_in <- function(bindings) bindings[vapply(bindings, `[[`, NA, "is_mirror")]
 
 copy_store <- function(from, to) to$data <- from$data
 
@@ -69,8 +76,12 @@ copy_out <- function(mirrors, unused) {
 }
 
 new_program <- function(nodes, place, is_scheduled) {
-  written <- Filter(\(base) !is.null(base$place), written_bases(nodes))
-  bindings <- lapply(distinct_objects(c(written, Filter(is_leaf, nodes))), binding_at, place)
+  written <- written_bases(nodes)
+  written <- written[have_field(written, "place")]
+  is_usual <- .Call(ffi_store_results_at, written, place) # these need no binding
+  results <- written[is_usual]
+  written <- written[!is_usual]
+  bindings <- lapply(unique(c(written, leaves_in(nodes))), binding_at, place)
   contexts <- fields_of(nodes, "owner")
   new_object(
     "program",
@@ -78,22 +89,23 @@ new_program <- function(nodes, place, is_scheduled) {
     contexts = contexts, revisions = vapply(contexts, `[[`, 0, "revision"),
     inbound = Filter(\(mirror) is_leaf(mirror$base), mirrors_in(bindings)),
     outbound = mirrors_in(bindings[seq_along(written)]),
-    replay = own_capture(function() record_nodes(nodes, written, new_run(bindings)))
+    replay = own_capture(function() record_nodes(nodes, written, new_run(bindings), results))
   )
 }
 
 # Gives the number of bad indices, if there can be any. With one, the graph's inputs do not change.
-record_nodes <- function(nodes, written, run) {
-  has_gradients <- any(vapply(nodes, has_mark, NA, "gradient"))
+record_nodes <- function(nodes, written, run, results = list()) {
+  has_gradients <- length(marked_in(nodes, "gradient")) > 0L
   if (has_gradients) with_grad_tape(run_nodes(nodes, run)) else run_nodes(nodes, run)
+  .Call(ffi_keep_results, results, run)
   for (base in written) {
     parts <- read_parts(base, run)
     if (is_leaf(base) && !is.null(run$faults)) {
       parts <- Map(ag_where, list(run$faults), stored_parts(base, run), parts)
     }
-    store_parts(parts, run$stores[[base]])
+    store_parts(parts, gethash(run$stores, base))
   }
-  run$faults %||% if (length(written) == 0L) constant_tensor(0)
+  run$faults %||% if (length(written) + length(results) == 0L) constant_tensor(0)
 }
 
 check_faults <- function(faults, unused) {

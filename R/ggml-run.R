@@ -7,23 +7,26 @@
 
 new_run <- function(bindings) {
   stores <- utils::hashtab("address")
-  for (binding in bindings) stores[[binding$base]] <- binding$store
+  for (binding in bindings) sethash(stores, binding$base, binding$store)
   list2env(list(stores = stores, contents = utils::hashtab("address")), parent = emptyenv())
 }
 
-run_nodes <- function(nodes, run) {
-  for (node in nodes) {
-    if (!is.null(node$f)) {
-      value <- do.call(node$f, lapply(node$sources, read_value, run))
-      write_parts(node, run, list(rounded_to(value, node$type)))
-    } else if (!is.null(node$compute)) {
-      write_parts(node, run, node$compute(run))
-    }
+# src/r/ggml_run.c takes the usual node by a shorter way, and calls run_node() for the others.
+run_nodes <- function(nodes, run) .Call(ffi_run_nodes, nodes, run)
+
+run_node <- function(node, run) {
+  if (!is.null(node$f)) {
+    value <- do.call(node$f, lapply(node$sources, read_value, run))
+    write_parts(node, run, list(rounded_to(value, node$type)))
+  } else if (!is.null(node$compute)) {
+    write_parts(node, run, node$compute(run))
   }
 }
 
 contents_of <- function(base, run) {
-  run$contents[[base]] <- run$contents[[base]] %||% stored_parts(base, run)
+  parts <- gethash(run$contents, base)
+  if (is.null(parts)) sethash(run$contents, base, parts <- stored_parts(base, run))
+  parts
 }
 
 stored_parts <- function(base, run) {
@@ -56,10 +59,11 @@ all_parts <- function(parts, type) {
 }
 
 write_parts <- function(node, run, parts) {
-  parts <- all_parts(lapply(parts, reshaped, node$sizes), node$type)
+  for (i in seq_along(parts)) parts[[i]] <- in_sizes(parts[[i]], node$sizes)
+  if (length(parts) != node$type$parts) parts <- all_parts(parts, node$type)
   is_whole <- node$is_dense && node$count == node$base$count
   if (!is_whole) parts <- Map(written_through, contents_of(node$base, run), parts, list(node))
-  run$contents[[node$base]] <- parts
+  sethash(run$contents, node$base, parts)
 }
 
 # Positions from `first` to below `limit`. Those outside count as the run's `faults`.
@@ -72,7 +76,10 @@ read_positions <- function(node, run, limit, first = 0) {
 
 # ---- Windows ----
 
-flattened <- function(x) reshaped(x, prod(sizes_of(x)))
+# As reshaped(), but it makes no op where `x` has those sizes already.
+in_sizes <- function(x, sizes) .Call(ffi_in_sizes, x, sizes)
+
+flattened <- function(x) in_sizes(x, prod(sizes_of(x)))
 
 as_row <- function(x) reshaped(x, c(1, prod(sizes_of(x))))
 
@@ -86,7 +93,7 @@ seen_through <- function(x, window) {
   total <- prod(sizes_of(x))
   if (window$is_dense) {
     if (window$count < total) x <- sliced(flattened(x), 1L, window$offset, window$count)
-    return(reshaped(x, window$sizes))
+    return(in_sizes(x, window$sizes))
   }
   axes <- intersect(order(window$strides), which(window$sizes > 1))
   sizes <- c(1, window$sizes[axes])

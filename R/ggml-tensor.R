@@ -32,7 +32,7 @@ ggml_new_tensor <- function(ctx, type = GGML_TYPE_F32, n_dims, ne) {
   new_leaf(ctx, type, sizes)
 }
 
-new_leaf <- function(ctx, type, sizes) handle_of(add_node(ctx, element_type(type), sizes))
+new_leaf <- function(ctx, type, sizes) add_leaf(ctx, element_type(type), sizes)
 
 #' @rdname ggml_new_tensor
 #' @format NULL

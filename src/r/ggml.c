@@ -5,21 +5,24 @@
 #include <limits.h>
 #include <math.h>
 
-#include "r/glue.h"
+#include "r/ggml.h"
 
-enum { TYPE_F16 = 1, TYPE_I32 = 26, TYPE_BF16 = 30 };
-
-// The elements of a store that a tensor covers, as set_layout() in R/ggml-nodes.R lists them.
+// The elements of a store that a tensor covers.
 typedef struct {
   int type, parts;
   int64_t element_bytes, first, count;
 } Extent;
 
-SEXP ffi_store_new(SEXP place, SEXP count) {
-  Shape shape = shape_matrix(as_count(count, "the size", 1), 1);
+SEXP store_new(SEXP place, int64_t count) {
+  Shape shape = shape_matrix(count, 1);
   SEXP store = handle_new(as_place(place), &shape, DTYPE_F32, ROLE_PARAMETER);
   must(tensor_fill_zeros(tensor_in(store)));
   return store;
+}
+
+SEXP ffi_store_new(SEXP place, SEXP count) {
+  caller = "allocating a tensor";
+  return store_new(place, as_count(count, "the size", 1));
 }
 
 // A user's finalizer may call this at any time, even after the store's own has run.
@@ -32,8 +35,9 @@ SEXP ffi_store_free(SEXP store) {
 // The `count` elements from a byte `offset`; all the rest if that is negative.
 static Extent extent_at(SEXP layout, SEXP offset, int64_t count) {
   const double *field = REAL_RO(layout);
-  Extent extent = {(int)field[0], (int)field[1], (int64_t)field[2], (int64_t)field[3], count};
-  int64_t bytes = as_count(offset, "offset", 0), size = (int64_t)field[4];
+  Extent extent = {(int)field[LAYOUT_TYPE], (int)field[LAYOUT_PARTS], (int64_t)field[LAYOUT_BYTES],
+                   (int64_t)field[LAYOUT_OFFSET], count};
+  int64_t bytes = as_count(offset, "offset", 0), size = (int64_t)field[LAYOUT_COUNT];
   int64_t skipped = bytes / extent.element_bytes;
   if (bytes % extent.element_bytes != 0) {
     stop(FAILURE_ARGUMENT, "offset must be a multiple of %d bytes, not %.0f",

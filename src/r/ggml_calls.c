@@ -2,7 +2,7 @@
 // than a small graph does, so the usual case is all here, and R is left with the rest.
 #include <string.h>
 
-#include "r/fields.h"
+#include "r/ggml.h"
 
 static Field KIND = {"kind", NULL}, IS_FREED = {"is_freed", NULL}, OWNER = {"owner", NULL},
              BASE = {"base", NULL}, STORE = {"store", NULL}, LAYOUT = {"layout", NULL},
@@ -13,15 +13,6 @@ static Field KIND = {"kind", NULL}, IS_FREED = {"is_freed", NULL}, OWNER = {"own
              REPLAY = {"replay", NULL}, INBOUND = {"inbound", NULL}, OUTBOUND = {"outbound", NULL};
 
 // ---- The objects of R/ggml-handles.R ----
-
-static SEXP field_or_null(SEXP object, Field *field) {
-  bool exists = TYPEOF(object) == ENVSXP && R_existsVarInFrame(object, field_symbol(field));
-  return exists ? field_value(object, field) : R_NilValue;
-}
-
-static bool is_set(SEXP object, Field *flag) {
-  return Rf_asLogical(field_or_null(object, flag)) == TRUE;
-}
 
 // NULL unless the handle is of that kind, and neither it nor its owner has been freed.
 static SEXP live_or_null(SEXP handle, const char *kind) {

@@ -1,0 +1,22 @@
+// The objects of R/ggml-handles.R, which are environments, as the ggml*.c files read them.
+#pragma once
+
+#include "r/fields.h"
+
+// The `layout` of a node, as layout_fields() in R/ggml-nodes.R lists it.
+enum { LAYOUT_TYPE, LAYOUT_PARTS, LAYOUT_BYTES, LAYOUT_OFFSET, LAYOUT_COUNT };
+
+enum { TYPE_F32 = 0, TYPE_F16 = 1, TYPE_I32 = 26, TYPE_BF16 = 30 };
+
+static inline SEXP field_or_null(SEXP object, Field *field) {
+  SEXP value = TYPEOF(object) == ENVSXP ? binding_of(object, field_symbol(field)) : R_UnboundValue;
+  if (value == R_UnboundValue) return R_NilValue;
+  return TYPEOF(value) == PROMSXP ? field_value(object, field) : value;
+}
+
+static inline bool is_set(SEXP object, Field *flag) {
+  return Rf_asLogical(field_or_null(object, flag)) == TRUE;
+}
+
+// A flat tensor of zeros.
+SEXP store_new(SEXP place, int64_t count);
