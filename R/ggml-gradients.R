@@ -25,7 +25,7 @@ ggml_build_backward_expand <- function(ctx, graph) {
     stop_argument("the graph must come from ggml_build_forward_expand_grads()")
   }
   marked_nodes <- function(mark) {
-    nodes <- Filter(\(node) has_mark(node, mark), graph_nodes(object))
+    nodes <- marked_in(graph_nodes(object), mark)
     if (length(nodes) == 0L) stop_argument("the graph has no %s: see ggml_set_%s()", mark, mark)
     nodes
   }

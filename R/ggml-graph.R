@@ -86,7 +86,7 @@ ggml_graph_get_tensor <- function(graph, name) {
 }
 
 node_labels <- function(nodes) {
-  makers <- fields_of(Filter(Negate(is_leaf), nodes), "maker")
+  makers <- unique(lapply(Filter(Negate(is_leaf), nodes), `[[`, "maker"))
   names <- vapply(makers, op_name, "")
   vapply(nodes, FUN.VALUE = "", function(node) {
     op <- if (is_leaf(node)) "input" else names[Position(\(f) identical(f, node$maker), makers)]
@@ -98,7 +98,7 @@ node_labels <- function(nodes) {
 #' @export
 ggml_graph_print <- function(graph) {
   nodes <- op_nodes(graph)
-  inputs <- Filter(is_leaf, graph_nodes(object_in(graph, "graph")))
+  inputs <- leaves_in(graph_nodes(object_in(graph, "graph")))
   writeLines(c(
     sprintf("<graph> %d nodes, %d inputs", length(nodes), length(inputs)),
     sprintf("      %s", node_labels(inputs)),

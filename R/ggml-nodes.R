@@ -3,6 +3,9 @@
 # in elements. An op's node also has `sources`, and unless it is only a view, `compute` or `f`.
 #
 # A base has storage once it has a `place`. The memory, its `store`, is taken on first use.
+#
+# Every op passes through this file, so the usual way makes few calls, and src/r/ggml_nodes.c makes
+# the node itself.
 
 # `parts` is how many f32 numbers hold one element: see src/r/ggml.c.
 element_type <- function(type) {
@@ -28,10 +31,10 @@ all_five <- function(sizes) as.double(c(sizes, rep(1, 5L - length(sizes))))
 dense_strides <- function(sizes) cumprod(c(1, sizes[-length(sizes)]))
 
 window_on <- function(sizes, strides = dense_strides(sizes), offset = 0) {
+  is_dense <- missing(strides) || all(strides == dense_strides(sizes) | sizes == 1)
   list(
     sizes = sizes, strides = strides, offset = offset, count = prod(sizes),
-    span = 1 + sum((sizes - 1) * strides),
-    is_dense = all(strides == dense_strides(sizes) | sizes == 1)
+    span = 1 + sum((sizes - 1) * strides), is_dense = is_dense
   )
 }
 
@@ -45,9 +48,7 @@ set_layout <- function(node, base, window) {
   node
 }
 
-node_window <- function(node) {
-  mget(c("sizes", "strides", "offset", "count", "span", "is_dense"), node)
-}
+window_fields <- c("sizes", "strides", "offset", "count", "span", "is_dense")
 
 check_blocks <- function(type, sizes) {
   if (sizes[1L] %% type$block != 0) {
@@ -182,7 +183,7 @@ movable_in <- function(x) typed_in(x, c(float_types, integer_types), users_name(
 
 index_in <- function(x) typed_in(x, integer_types, users_name(x))
 
-f32_type <- function() element_type(GGML_TYPE_F32)
+f32_type <- function() element_types$`0` %||% element_type(GGML_TYPE_F32) # skips the check
 
 i32_type <- function() element_type(GGML_TYPE_I32)
 
@@ -215,6 +216,6 @@ moved <- function(ctx, sources, f, sizes = sources[[1L]]$sizes) {
 
 # Makes a new op write its result into the storage of `target`.
 in_place <- function(op, target = node_in(op)$sources[[1L]]) {
-  set_layout(node_in(op), target$base, node_window(target))
+  list2env(mget(c("base", "layout", window_fields), target), node_in(op))
   op
 }

@@ -4,16 +4,16 @@ shared_product <- function(x, y) {
   sizes <- sizes_of(y)
   if (own[4L] > 1 && own[4L] < sizes[4L]) x <- repeated_along(x, 4L, sizes[4L] / own[4L], TRUE)
   batches <- if (own[3L] * own[4L] > 1) c(own[3L], sizes[4L])
-  y <- reshaped(y, c(sizes[1L], prod(sizes[-1L]) / prod(batches), batches))
-  reshaped(ag_matmul(x, y), replace(sizes, 1L, own[1L]))
+  y <- in_sizes(y, c(sizes[1L], prod(sizes[-1L]) / prod(batches), batches))
+  in_sizes(ag_matmul(x, y), replace(sizes, 1L, own[1L]))
 }
 
 swapped_axes <- function(x) permuted(x, 2:1)
 
 require_product <- function(a, b, axis) {
-  rule <- paste0("ne", axis - 1L, " must be the same, and b's two batch sizes multiples of a's")
+  rule <- "ne%d must be the same, and b's two batch sizes multiples of a's"
   batches_fit <- c(b$sizes[3:4] %% a$sizes[3:4] == 0, a$sizes[5L] * b$sizes[5L] == 1)
-  require_shapes(c(a$sizes[axis] == b$sizes[axis], batches_fit), rule, a, b)
+  require_shapes(c(a$sizes[axis] == b$sizes[axis], batches_fit), sprintf(rule, axis - 1L), a, b)
 }
 
 #' Products of low-level tensors
@@ -47,8 +47,10 @@ ggml_mul_mat <- function(ctx, a, b) {
       list(ag_matmul(run$stores[[a]], as_columns_of(read_value(b, run), a$sizes[1L])))
     }))
   }
-  computed(ctx, list(a, b), \(x, y) shared_product(swapped_axes(x), y), sizes, f32_type())
+  computed(ctx, list(a, b), transposed_product, sizes, f32_type())
 }
+
+transposed_product <- function(x, y) shared_product(swapped_axes(x), y)
 
 as_columns_of <- function(x, length) reshaped(x, c(length, prod(sizes_of(x)) / length))
 

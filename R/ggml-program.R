@@ -12,6 +12,7 @@ has_mark <- function(node, mark) any(node$marks == mark)
 # These take all of a graph's nodes at once, since a call of R's for each adds up to seconds.
 have_field <- function(objects, field) .Call(ffi_have_field, objects, field)
 
+# Each thing once, told apart by address.
 fields_of <- function(objects, field) .Call(ffi_fields_of, objects, field)
 
 leaves_in <- function(nodes) nodes[!have_field(nodes, "sources")]
@@ -21,7 +22,9 @@ marked_in <- function(nodes, mark) {
 }
 
 written_bases <- function(nodes) {
-  fields_of(nodes[have_field(nodes, "f") | have_field(nodes, "compute")], "base")
+  writes <- have_field(nodes, "f")
+  writes[!writes] <- have_field(nodes[!writes], "compute")
+  fields_of(nodes[writes], "base")
 }
 
 drop_program <- function(graph) {

@@ -102,8 +102,9 @@ mask_in <- function(mask, sizes) {
   }
   mask <- float_in(mask)
   fits <- c(mask$sizes[1:2] >= sizes[1:2], mask$sizes[1L] == sizes[1L])
-  rule <- sprintf("the mask must cover the scores, which are %s", sizes_text(sizes))
-  require_shapes(c(fits, sizes[3:5] %% mask$sizes[3:5] == 0), rule, mask)
+  fits <- c(fits, sizes[3:5] %% mask$sizes[3:5] == 0)
+  rule <- "the mask must cover the scores, which are %s"
+  require_shapes(fits, sprintf(rule, sizes_text(sizes)), mask)
   list(mask)
 }
 

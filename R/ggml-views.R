@@ -4,15 +4,15 @@ new_view <- function(ctx, a, window) {
   if (a$type$is_quantized && window$strides[1L] != 1) {
     stop_argument("the first axis of a quantized tensor cannot be moved")
   }
-  view <- new_op(ctx, list(a), NULL, window$sizes, a$type)
+  view <- computed(ctx, list(a), NULL, window$sizes, a$type)
   set_layout(node_in(view), a$base, window)
   view
 }
 
 require_window <- function(window, storage) {
   end <- window$offset + window$span
-  rule <- sprintf("the view needs %.0f elements of storage", end)
-  require_shapes(end <= storage$count, rule, `a's storage` = storage)
+  rule <- "the view needs %.0f elements of storage"
+  require_shapes(end <= storage$count, sprintf(rule, end), `a's storage` = storage)
 }
 
 # `...` has the strides from the second axis on, in bytes.
@@ -77,13 +77,13 @@ ggml_view_5d <- function(ctx, a, ne0, ne1, ne2, ne3, ne4, nb1, nb2, nb3, nb4, of
 
 #' @rdname ggml_view_1d
 #' @export
-ggml_view_tensor <- function(ctx, src) new_view(ctx, src, node_window(node_in(src)))
+ggml_view_tensor <- function(ctx, src) new_view(ctx, src, mget(window_fields, node_in(src)))
 
 reshaping_view <- function(ctx, a, sizes) {
   node <- node_in(a)
   if (!node$is_dense) stop_shape("a must be contiguous to be reshaped: use ggml_cont()")
-  rule <- sprintf("a must have as many elements as %s", sizes_text(sizes))
-  require_shapes(prod(sizes) == node$count, rule, a = node)
+  rule <- "a must have as many elements as %s"
+  require_shapes(prod(sizes) == node$count, sprintf(rule, sizes_text(sizes)), a = node)
   new_view(ctx, a, window_on(all_five(sizes), offset = node$offset))
 }
 
@@ -107,16 +107,20 @@ ggml_reshape_4d <- function(ctx, a, ne0, ne1, ne2, ne3) {
   reshaping_view(ctx, a, as_extents(ne0, ne1, ne2, ne3))
 }
 
-#' @rdname ggml_view_1d
-#' @export
-ggml_permute <- function(ctx, a, axis0, axis1, axis2, axis3) {
-  destinations <- as_codes(0:3, "from 0 to 3", axis0, axis1, axis2, axis3)
-  if (anyDuplicated(destinations)) stop_argument("axis0, axis1, axis2 and axis3 must differ")
+# The view has the axes of `a` in the order `taken`.
+permuting_view <- function(ctx, a, taken) {
   node <- node_in(a)
-  taken <- c(order(destinations), 5L)
   new_view(ctx, a, window_on(node$sizes[taken], node$strides[taken], node$offset))
 }
 
 #' @rdname ggml_view_1d
 #' @export
-ggml_transpose <- function(ctx, a) ggml_permute(ctx, a, 1, 0, 2, 3)
+ggml_permute <- function(ctx, a, axis0, axis1, axis2, axis3) {
+  destinations <- as_codes(0:3, "from 0 to 3", axis0, axis1, axis2, axis3)
+  if (anyDuplicated(destinations)) stop_argument("axis0, axis1, axis2 and axis3 must differ")
+  permuting_view(ctx, a, c(match(0:3, destinations), 5L))
+}
+
+#' @rdname ggml_view_1d
+#' @export
+ggml_transpose <- function(ctx, a) permuting_view(ctx, a, c(2L, 1L, 3:5))

@@ -34,7 +34,10 @@ cases <- list(
     ctx <- ggml_init(2^30)
     x <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 2)
     ggml_set_f32(x, 1:2)
-    for (i in seq_len(n)) x <- ggml_neg(ctx, x)
+    w <- ggml_new_f32(ctx, 1.5)
+    for (i in seq_len(n / 4)) {
+      x <- ggml_scale(ctx, ggml_mul(ctx, ggml_add(ctx, ggml_neg(ctx, x), w), w), 0.5)
+    }
     ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, x))
   }),
   "layers of a model" = list(100, function(n) {
@@ -103,6 +106,9 @@ cases <- list(
   })
 )
 
+# The most seconds of CPU time at the larger size.
+targets <- c("nodes of a ggml graph" = 5)
+
 peak_megabytes <- function() {
   as.double(gsub("\\D", "", grep("^VmHWM", readLines("/proc/self/status"), value = TRUE))) / 1024
 }
@@ -112,7 +118,8 @@ measure <- function(work, size) {
     ag_device(device, fast = if (device == "cpu") TRUE)
     work(size / 10) # loads code and compiles shaders
     before <- peak_megabytes()
-    c(system.time(work(size))[["elapsed"]], peak_megabytes() - before)
+    time <- system.time(work(size))
+    c(time[["elapsed"]], peak_megabytes() - before, time[["user.self"]] + time[["sys.self"]])
   }))[[1L]]
 }
 
@@ -121,9 +128,14 @@ device <- c(arguments, "cpu")[1L]
 cat("| grows | size | seconds | at ten times | ratio | MB | at ten times |\n")
 for (name in grep(c(arguments[-1L], "")[1L], names(cases), value = TRUE)) {
   size <- cases[[name]][[1L]]
-  found <- vapply(c(size, 10 * size), measure, double(2L), work = cases[[name]][[2L]])
+  found <- vapply(c(size, 10 * size), measure, double(3L), work = cases[[name]][[2L]])
   cat(sprintf(
     "| %s | %.0f | %.3f | %.2f | %.1f | %.0f | %.0f |\n", name, size,
     found[1L, 1L], found[1L, 2L], found[1L, 2L] / found[1L, 1L], found[2L, 1L], found[2L, 2L]
   ))
+  if (name %in% names(targets)) {
+    verdict <- if (found[3L, 2L] <= targets[[name]]) "met" else "MISSED"
+    text <- "%s: %.1f s of CPU time (target: at most %g, %s)"
+    message(sprintf(text, name, found[3L, 2L], targets[[name]], verdict))
+  }
 }

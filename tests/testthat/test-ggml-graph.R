@@ -201,6 +201,36 @@ test_that("a graph lists, prints and draws its nodes, and survives being saved",
   expect_identical(ggml_get_f32(ggml_graph_node(graph, -1)), c(-2, -8))
 })
 
+test_on("cpu", "every node of a long chain can be read, and each shared one runs once", {
+  ctx <- ggml_init()
+  one <- ggml_new_f32(ctx, 1)
+  step <- \(x, i) ggml_add(ctx, ggml_scale(ctx, ggml_add(ctx, x, x), 0.5), one)
+  chain <- Reduce(step, 1:2000, one, accumulate = TRUE)
+  graph <- ggml_build_forward_expand(ctx, chain[[2001L]])
+  ggml_graph_compute(ctx, graph)
+  expect_identical(vapply(chain, ggml_get_f32, 0), as.double(1:2001))
+  expect_identical(ggml_graph_n_nodes(graph), 6000L)
+  ggml_reset(ctx)
+  ggml_new_f32(ctx, 1)
+  expect_identical(ggml_used_mem(ctx), 4 + ggml_tensor_overhead())
+})
+
+test_on("cpu", "a copy keeps what its source held before a later write", {
+  ctx <- ggml_init()
+  x <- tensor_from(ctx, c(1, 2))
+  copy <- ggml_cont(ctx, x)
+  ggml_graph_compute(ctx, graph_of(ctx, c(copy, ggml_neg_inplace(ctx, x))))
+  expect_identical(lapply(c(copy, x), ggml_get_f32), list(c(1, 2), c(-1, -2)))
+})
+
+test_on("cpu", "a graph that release 0.9.0 saved takes new ops", {
+  saved <- readRDS(test_path("fixtures", "stored", "objects-0.9.0.rds"))
+  twice <- ggml_scale(saved$ctx, ggml_graph_node(saved$graph, -1), 2)
+  ggml_graph_expand(saved$graph, twice)
+  ggml_graph_compute(saved$ctx, saved$graph)
+  expect_close(ggml_get_f32(twice), 2 * (1 + sin(1)), 1e-6)
+})
+
 test_on("gpu", "finalizers may free everything as R exits", {
   messages <- withr::local_tempfile()
   in_new_process(messages, fn = function(path) {
