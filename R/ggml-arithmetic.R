@@ -14,18 +14,23 @@ tiled <- function(x, sizes) {
   x
 }
 
-elementwise <- function(ctx, a, f) computed(ctx, list(float_in(a)), f)
+# Here and in pairwise(), C takes the usual case whole, and gives NULL for any other.
+elementwise <- function(ctx, a, f) {
+  op <- .Call(ffi_add_elementwise, ctx, list(a), f, served_function())
+  if (is.null(op)) computed(ctx, list(float_in(a)), f) else op
+}
 
 require_multiples <- function(a, b) {
   require_shapes(a$sizes %% b$sizes == 0, "each size of a must be a multiple of b's", a, b)
 }
 
 pairwise <- function(ctx, a, b, f) {
+  op <- .Call(ffi_add_elementwise, ctx, list(a, b), f, served_function())
+  if (!is.null(op)) {
+    return(op)
+  }
   a <- float_in(a)
   b <- float_in(b)
-  if (all(b$sizes == a$sizes | b$sizes == 1)) { # the engine broadcasts
-    return(computed(ctx, list(a, b), f))
-  }
   require_multiples(a, b)
   computed(ctx, list(a, b), \(x, y) f(x, tiled(y, a$sizes)))
 }
@@ -80,7 +85,7 @@ ggml_add1 <- function(ctx, a, b) {
 #' @rdname ggml_add
 #' @export
 ggml_scale <- function(ctx, a, s) {
-  as_numbers(s)
+  check(is_number(s), s, "a single number")
   elementwise(ctx, a, \(x) ag_mul(x, s))
 }
 

@@ -3,6 +3,8 @@
 
 #include "r/fields.h"
 
+enum { NODE_AXES = 5 };
+
 // The `layout` of a node, as layout_fields() in R/ggml-nodes.R lists it.
 enum { LAYOUT_TYPE, LAYOUT_PARTS, LAYOUT_BYTES, LAYOUT_OFFSET, LAYOUT_COUNT };
 
@@ -18,5 +20,13 @@ static inline bool is_set(SEXP object, Field *flag) {
   return Rf_asLogical(field_or_null(object, flag)) == TRUE;
 }
 
+static inline double layout_of(SEXP node, int position) {
+  static Field LAYOUT = {"layout", NULL};
+  return REAL_RO(field_value(node, &LAYOUT))[position];
+}
+
 // A flat tensor of zeros.
 SEXP store_new(SEXP place, int64_t count);
+
+// NULL unless the handle is of that kind, and neither it nor its owner has been freed.
+SEXP live_or_null(SEXP handle, const char *kind);

@@ -14,8 +14,7 @@ static Field KIND = {"kind", NULL}, IS_FREED = {"is_freed", NULL}, OWNER = {"own
 
 // ---- The objects of R/ggml-handles.R ----
 
-// NULL unless the handle is of that kind, and neither it nor its owner has been freed.
-static SEXP live_or_null(SEXP handle, const char *kind) {
+SEXP live_or_null(SEXP handle, const char *kind) {
   SEXP object = ffi_unwrap(handle), found = field_or_null(object, &KIND);
   bool is_live = TYPEOF(found) == STRSXP && strcmp(CHAR(STRING_ELT(found, 0)), kind) == 0 &&
                  !is_set(object, &IS_FREED) && !is_set(field_or_null(object, &OWNER), &IS_FREED);

@@ -3,10 +3,10 @@
 #include "base/index_map.h"
 #include "r/ggml.h"
 
-static Field SHAPES = {"shapes", NULL}, TENSORS = {"tensors", NULL}, BASE = {"base", NULL},
-             TENSOR_COUNT = {"tensor_count", NULL}, NO_ALLOC = {"no_alloc", NULL},
-             PLACE = {"place", NULL}, SOURCES = {"sources", NULL}, MAKER = {"maker", NULL},
-             FUNCTION = {"f", NULL};
+static Field SIZES = {"sizes", NULL}, SHAPES = {"shapes", NULL}, TENSORS = {"tensors", NULL},
+             BASE = {"base", NULL}, TENSOR_COUNT = {"tensor_count", NULL},
+             NO_ALLOC = {"no_alloc", NULL}, PLACE = {"place", NULL}, SOURCES = {"sources", NULL},
+             MAKER = {"maker", NULL}, FUNCTION = {"f", NULL};
 
 // ---- Making them ----
 
@@ -40,6 +40,36 @@ SEXP ffi_add_node(SEXP context, SEXP type_and_sizes, SEXP sources, SEXP function
   field_set(node, &BASE, node);
   add_to_context(context, node);
   SEXP handle = ffi_wrap(node);
+  UNPROTECT(2);
+  return handle;
+}
+
+static bool broadcasts_to(SEXP node, const double *sizes) {
+  const double *own = REAL_RO(field_value(node, &SIZES));
+  for (int axis = 0; axis < NODE_AXES; axis++) {
+    if (own[axis] != sizes[axis] && own[axis] != 1) return false;
+  }
+  return true;
+}
+
+// The commonest op, with its checks: one on f32 `tensors` that broadcast to the first. For any
+// other it gives NULL, and R takes the long way, which has the refusals.
+SEXP ffi_add_elementwise(SEXP ctx, SEXP tensors, SEXP function, SEXP maker) {
+  SEXP context = live_or_null(ctx, "context"), handle = R_NilValue;
+  SEXP sources = PROTECT(Rf_allocVector(VECSXP, XLENGTH(tensors)));
+  SEXP type_and_sizes = PROTECT(Rf_allocVector(REALSXP, 1 + NODE_AXES));
+  double *sizes = REAL(type_and_sizes) + 1;
+  REAL(type_and_sizes)[0] = TYPE_F32;
+  bool fits = context != R_NilValue;
+  for (R_xlen_t i = 0; fits && i < XLENGTH(tensors); i++) {
+    SEXP node = SET_VECTOR_ELT(sources, i, live_or_null(VECTOR_ELT(tensors, i), "tensor"));
+    fits = node != R_NilValue && layout_of(node, LAYOUT_TYPE) == TYPE_F32;
+    if (fits && i == 0) {
+      memcpy(sizes, REAL_RO(field_value(node, &SIZES)), NODE_AXES * sizeof *sizes);
+    }
+    fits = fits && broadcasts_to(node, sizes);
+  }
+  if (fits) handle = ffi_add_node(context, type_and_sizes, sources, function, maker);
   UNPROTECT(2);
   return handle;
 }

@@ -3,12 +3,8 @@
 #include "r/ggml.h"
 
 static Field BASE = {"base", NULL}, SOURCES = {"sources", NULL}, FUNCTION = {"f", NULL},
-             SIZES = {"sizes", NULL}, IS_DENSE = {"is_dense", NULL}, LAYOUT = {"layout", NULL},
-             PLACE = {"place", NULL}, STORE = {"store", NULL}, CONTENTS = {"contents", NULL};
-
-static double layout_of(SEXP node, int position) {
-  return REAL_RO(field_value(node, &LAYOUT))[position];
-}
+             SIZES = {"sizes", NULL}, IS_DENSE = {"is_dense", NULL}, PLACE = {"place", NULL},
+             STORE = {"store", NULL}, CONTENTS = {"contents", NULL};
 
 static bool is_usual(SEXP node) {
   return layout_of(node, LAYOUT_TYPE) == TYPE_F32 && is_set(node, &IS_DENSE) &&
