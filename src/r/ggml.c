@@ -21,7 +21,6 @@ SEXP store_new(SEXP place, int64_t count) {
 }
 
 SEXP ffi_store_new(SEXP place, SEXP count) {
-  caller = "allocating a tensor";
   return store_new(place, as_count(count, "the size", 1));
 }
 

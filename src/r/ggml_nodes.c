@@ -140,7 +140,6 @@ static SEXP find_fields(void *data) {
 
 // What the `objects` have in the field of that name, each thing once.
 SEXP ffi_fields_of(SEXP objects, SEXP name) {
-  caller = "reading a graph";
   Walk walk = {.start = objects, .field = {CHAR(STRING_ELT(name, 0)), NULL}};
   return R_ExecWithCleanup(find_fields, &walk, free_walk, &walk);
 }
@@ -164,7 +163,6 @@ static SEXP find_needed(void *data) {
 
 // Everything that the `roots` need, each node once and after its sources.
 SEXP ffi_nodes_needed(SEXP roots) {
-  caller = "reading a graph";
   Walk walk = {.start = roots};
   return R_ExecWithCleanup(find_needed, &walk, free_walk, &walk);
 }

@@ -13,7 +13,6 @@ static bool is_usual(SEXP node) {
 
 // A reshape also drops the traits of `x` that came from R's data, so one that has any gets it too.
 static SEXP in_shape(SEXP x, Shape shape) {
-  caller = "reshape";
   Operand operand;
   PROTECT(as_operand(x, "x", NULL, &operand));
   if (!is_tensor(x) || operand.tensor->traits || !shape_equal(&operand.tensor->shape, &shape)) {
@@ -25,7 +24,7 @@ static SEXP in_shape(SEXP x, Shape shape) {
 
 // `x` in the sizes of a node or a window. It is `x` itself if it has them.
 SEXP ffi_in_sizes(SEXP x, SEXP sizes) {
-  Shape shape = shape_scalar();
+  Shape shape = shape_matrix(1, 1);
   for (int axis = 0; axis < LENGTH(sizes); axis++) shape.size[axis] = (int64_t)REAL_RO(sizes)[axis];
   return in_shape(x, shape);
 }
