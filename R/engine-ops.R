@@ -9,7 +9,8 @@
 #' `ag_clamp()` passes it only strictly between the limits; `cond` gets none.
 #'
 #' @param A,B,x Tensors. A numeric matrix, vector (one column) or number counts as a constant.
-#' @param scalar,p,lo,hi Plain numbers.
+#' @param scalar,p Plain numbers.
+#' @param lo,hi Plain numbers, or tensors that broadcast.
 #' @param cond Where it is `TRUE` or not 0 the result is `A`. A plain vector is one row.
 #' @return A tensor.
 #' @examples
@@ -163,7 +164,7 @@ ag_logsumexp <- function(x) .Call(ffi_unary, "ag_logsumexp", x)
 #' @param x,a,b Tensors, or numeric data. To stack rows, `a` and `b` need the same dtype.
 #' @param nrow,ncol The new sizes, filled in column order. One may be -1.
 #' @param from,n The first row, counted from 0, and the number of rows.
-#' @param index Columns, counted from 0: a vector, or a tensor, which a recording clamps.
+#' @param index Columns, counted from 0: a vector or a tensor.
 #' @return A tensor.
 #' @examples
 #' x <- ag_reshape(1:6, 3, -1)
@@ -198,8 +199,8 @@ ag_take_cols <- function(x, index) take_columns(as_tensor(x), index, "ag_take_co
 #'
 #' @param x A tensor `[n, batch]`, or numeric data.
 #' @param as_tensor Whether to give a tensor, which a captured function can record.
-#' @param index One row for each column, counted from 0: a vector or a tensor. Indices that are on a
-#'   GPU or in a recording cannot be checked, and are clamped.
+#' @param index One row for each column, counted from 0: a vector or a tensor. A bad index is clamped
+#'   if it is on a GPU or in a recording: see [ag_capture()].
 #' @return A `[1, batch]` tensor. `ag_argmax()` gives an integer vector, counted from 0, unless
 #'   `as_tensor` is `TRUE`; for an [ag_population()] that is an array `[1, batch, members]`.
 #' @examples

@@ -52,15 +52,22 @@ transformer <- function() {
 
 for (name in c("lstm", "conv", "transformer")) report("ggmlR", "cpu", name, get(name)())
 
-first_call <- function(steps) {
-  step <- lstm(steps)
+# The time of a first call beyond that of a replay.
+recording_time <- function(steps) {
+  layer <- ag_lstm(64, 64)
+  step <- step_of(list(layer), \(x) layer$forward(x, steps = steps)$state$h)
+  x <- normal(64, 8 * steps)
+  y <- normal(64, 8)
   gc()
-  start <- Sys.time()
-  step()
-  as.double(Sys.time() - start, units = "secs")
+  times <- replicate(2L, {
+    start <- Sys.time()
+    step(x = x, y = y)
+    as.double(Sys.time() - start, units = "secs")
+  })
+  times[1L] - times[2L]
 }
-seconds <- c(min(replicate(7L, first_call(32L))), min(replicate(7L, first_call(256L))))
+seconds <- vapply(c(32L, 4096L), \(steps) median(replicate(7L, recording_time(steps))), 0)
 message(sprintf(
-  "recording an LSTM: %.1f ms for 32 steps, %.1f ms for 256; %.1f times (target: at most 10)",
+  "recording an LSTM: %.1f ms for 32 steps, %.1f ms for 4,096; %.1f times (target: at most 2)",
   1e3 * seconds[1L], 1e3 * seconds[2L], seconds[2L] / seconds[1L]
 ))

@@ -3,7 +3,7 @@
 # loops and `if` on the default device, one member at a time. Source generate.R first.
 #
 # Every value is 3 x 2. The ops are smooth and bounded, so one tolerance serves, and conditions are
-# on whole numbers, so no rounding changes the branch.
+# on whole numbers, so no rounding changes the branch. Some pass through integers beyond 2^24.
 
 flow_ops <- alist(
   tanh(ag_matmul(w, a) + bias), sin(a) * b, ag_softmax(a) - b / 2, (a + b) * gain, layer$forward(a),
@@ -52,7 +52,12 @@ flow_scan <- function(scope) {
 }
 
 flow_condition <- function(scope) {
-  bquote((.(as.name(one_from(scope$numbers))) + .(one_from(0:2))) %% .(one_from(2:3)) == 0)
+  number <- as.name(one_from(scope$numbers))
+  if (happens(0.3)) {
+    large <- bquote(.(number) %i*% .(one_from(c(-7, 1048573))) %i+% .(2^30 + one_from(0:9)))
+    return(bquote(integer_remainder(.(large) %i/% .(one_from(1:2)), 3) %i>% 0))
+  }
+  bquote((.(number) + .(one_from(0:2))) %% .(one_from(2:3)) == 0)
 }
 
 flow_when <- function(scope) {
@@ -127,7 +132,13 @@ draw_flow_program <- function() {
   list(code = code, members = members)
 }
 
+integer_ops <- mget(c("%i+%", "%i*%", "%i/%", "%i>%", "integer_remainder"), asNamespace("ggmlR"))
+
+on_numbers <- function(op) function(a, b) op(as.double(a), as.double(b))
+
 uncompiled <- list(
+  `%i+%` = on_numbers(`+`), `%i*%` = on_numbers(`*`), `%i/%` = on_numbers(`%/%`),
+  `%i>%` = on_numbers(`>`), integer_remainder = on_numbers(`%%`),
   ag_capture = function(fn, params) {
     function(...) if (!is.null(y <- do.call(fn, lapply(list(...), ag_tensor)))) as.matrix(y)
   },
@@ -146,7 +157,7 @@ uncompiled <- list(
 )
 
 # The results for the members `chosen` of the program's, from the same data whichever those are.
-flow_results <- function(program, chosen, functions = list()) {
+flow_results <- function(program, chosen, functions = integer_ops) {
   set.seed(1)
   taken <- function(values, sizes) {
     array(matrix(values, prod(sizes))[, chosen], c(sizes, if (length(chosen) > 1L) length(chosen)))
