@@ -120,7 +120,7 @@ transitions_ahead <- function(memory, idx, n, gamma) {
   gamma <- as_share(gamma, "gamma", on_tensors = TRUE)
   pos <- if (is_recording()) field_tensor(memory, "pos", "whole") else as_integers(memory$pos)
   slots <- ag_reshape(as_integers(idx), 1, -1)
-  later <- ring_slots(pos, (memory$capacity - 1) %i-% slots, memory$capacity) # were added since
+  later <- ring_slots(pos, (memory$capacity - 1) %i-% slots, memory$capacity) # added since
   first <- memory$gather(slots)
   ends <- c("terminated", "truncated", "next_obs")
   ahead <- function(now, sequences, turn) {

@@ -101,7 +101,7 @@ serving_function <- function(frame) {
   for (frame in our_callers(frame)) {
     scope <- sys.frame(frame)
     name <- if ("caller" %in% arguments_of(frame)) scope$caller else scope[[".Generic"]]
-    name <- name %||% utils::gethash(exported_names(), sys.function(frame))
+    name <- name %||% exported_name(frame)
     if (!is.null(name)) {
       return(name)
     }
@@ -110,18 +110,17 @@ serving_function <- function(frame) {
   if (is.call(called) && identical(called[[1L]], quote(`$`))) paste0("$", called[[3L]])
 }
 
-# A table from the exported functions to their names, made on first use.
-exported_names <- function() {
-  if (is.null(exports$names)) {
-    package <- environment(exported_names)
-    names <- utils::hashtab("address")
-    for (name in sort(getNamespaceExports(package), TRUE)) names[[package[[name]]]] <- name
-    exports$names <- names
+# NULL unless the function of `frame` is exported. It may have been called by another name.
+exported_name <- function(frame) {
+  package <- environment(exported_name)
+  f <- sys.function(frame)
+  called <- sys.call(frame)[[1L]]
+  names <- getNamespaceExports(package)
+  if (is.name(called) && identical(package[[as.character(called)]], f)) {
+    names <- intersect(as.character(called), names)
   }
-  exports$names
+  if (identical(environment(f), package)) Find(\(name) identical(package[[name]], f), names)
 }
-
-exports <- new.env(parent = emptyenv())
 
 plain_data_for_engine <- function(x, argument) as_plain_data(x, message_opening(argument))
 

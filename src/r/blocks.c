@@ -25,8 +25,10 @@ SEXP ffi_encode_blocks(SEXP id, SEXP values, SEXP row_count, SEXP row_length, SE
   const BlockType *type = block_type(Rf_asInteger(id));
   int64_t rows = (int64_t)Rf_asReal(row_count), length = (int64_t)Rf_asReal(row_length);
   SEXP bytes = PROTECT(Rf_allocVector(RAWSXP, rows * length / type->values * type->bytes));
-  must(blocks_encode(type, RAW(bytes), REAL_RO(values), rows, length,
-                     importance == R_NilValue ? NULL : REAL_RO(importance)));
+  if (!blocks_encode(type, RAW(bytes), REAL_RO(values), rows, length,
+                     importance == R_NilValue ? NULL : REAL_RO(importance))) {
+    stop_after("quantizing:", last_failure()->kind, "%s", last_failure()->message);
+  }
   UNPROTECT(1);
   return bytes;
 }

@@ -109,9 +109,14 @@ SEXP as_operand(SEXP x, const char *argument, const Shape *vector_shape, Operand
   return handle;
 }
 
+static _Noreturn void stop_for_call(const Call *call) {
+  if (!call->name) must(false);
+  stop_after("", last_failure()->kind, "%s: %s", call->name, last_failure()->message);
+}
+
 SEXP run_call(Call *call) {
+  if (!call_check(call)) stop_for_call(call);
   if (!call->name) call->name = op_table[call->op].name;
-  must(call_check(call));
   warn_of_pairing(call);
   SEXP result = PROTECT(handle_for_result(call->place, &call->shape, call->result_label));
   inherit_traits(call, tensor_in(result));

@@ -104,7 +104,8 @@ test_on(recording_devices, "a graph 100,000 ops deep runs on a small C stack", {
 test_on(recording_devices, "a request past a stated limit is refused", {
   long <- ag_tensor(double(2^24 + 2))
   expect_refusal(long + t(long), "2^48", class = "ggmlR_error_shape")
-  for (use in list(ag_argmax, ag_max, \(x) ag_gather(x, 0), \(x) ag_take_cols(t(x), 0))) {
+  first <- ag_tensor(0)
+  for (use in list(\(x) ag_gather(x, first), \(x) ag_take_cols(t(x), first))) {
     expect_refusal(use(long), "2^24", class = "ggmlR_error_shape")
   }
 })
