@@ -23,7 +23,21 @@ root_of_squares <- function(squares) {
 # The terms of a cross-entropy. A class that `labels` rules out costs nothing, even at -Inf.
 surprises <- function(labels, log_p) labels * ag_where(labels == 0 & log_p == -Inf, 0, -log_p)
 
-# ---- Positions, which count from 0 and are held in f32 ----
+# As %i/%, but it rounds towards 0.
+truncated_quotient <- function(a, b) {
+  quotient <- a %i/% b
+  quotient %i+% ((0 %i>% quotient) * (1 - (integer_remainder(a, b) %i==% 0)))
+}
+
+# As scatter_added(), for integers of which at most one that is not 0 goes to each position. That op
+# adds reals, so each integer goes through it in two halves.
+scatter_integers <- function(x, index, axis, length) {
+  high <- truncated_quotient(x, 2^16)
+  spread <- \(half) scatter_added(half, index, axis, length)
+  (spread(high) %i*% 2^16) %i+% spread(x %i-% (high %i*% 2^16))
+}
+
+# ---- Positions, which count from 0 ----
 
 check_positions <- function(count) {
   if (count > 2^24) stop_shape("positions are exact only up to 2^24, but %.0f are needed", count)

@@ -7,11 +7,8 @@ conversion <- function(a, type) {
     stop_argument("a graph computes in F32, so it converts F64 only to and from F32, F16 and BF16")
   }
   function(run) {
-    if (all(are_integers) || names[1L] == names[2L]) {
-      return(all_parts(read_parts(a, run), type))
-    }
-    x <- read_value(a, run)
-    all_parts(list(if (are_integers[2L]) trunc(x) else rounded_to(x, type)), type)
+    parts <- all_parts(read_parts(a, run), type)
+    if (names[1L] == names[2L]) parts else lapply(parts, rounded_to, type)
   }
 }
 
@@ -106,8 +103,7 @@ ggml_get_rows <- function(ctx, a, b) {
   is_shared <- has_sizes(a, NA, NA)
   fits <- b$sizes[5L] == 1 && (is_shared || has_sizes(a, NA, NA, b$sizes[2:4]))
   require_shapes(fits, "a must be a matrix, or have one for each column of b", a, b)
-  check_positions(a$sizes[2L])
-  type <- if (a$type$name %in% integer_types) a$type else f32_type()
+  type <- if (holds_integers(a$type)) a$type else f32_type()
   new_op(ctx, list(a, b), sizes = c(a$sizes[1L], b$sizes[1:4]), type = type, function(run) {
     index <- read_positions(b, run, a$sizes[2L])
     index <- reshaped(index, c(1, if (is_shared) b$count else b$sizes[1:4]))
@@ -117,16 +113,22 @@ ggml_get_rows <- function(ctx, a, b) {
 
 # For each position up to `length`, which element of that column of `index` is the last to name it,
 # counted from 1; 0 if none does. Sorting is stable, so that is the last of a run of equals.
-last_writers <- function(index, length) {
+# Sorts and scatters work on reals, so numbers beyond `limit` go through them in two pieces.
+last_writers <- function(index, length, limit = 2^24) {
   count <- sizes_of(index)[1L]
-  order <- argsort_columns(index)
+  index <- as_integers(index)
+  order <- argsort_columns(if (length > limit) integer_remainder(index, limit) else index)
+  if (length > limit) {
+    order <- gathered(order, argsort_columns(gathered(index, order, 1L) %i/% limit), 1L)
+  }
   sorted <- gathered(index, order, 1L)
-  is_last <- sorted != sliced(framed(sorted, 1L, 0, 1, fill = -1), 1L, 1, count)
-  scatter_added((order + 1) * is_last, sorted, 1L, length)
+  following <- sliced(framed(sorted, 1L, 0, 1, fill = integer_constant(-1)), 1L, 1, count)
+  writers <- ag_where(sorted %i==% following, 0, order %i+% 1)
+  (if (count > limit) scatter_integers else scatter_added)(writers, sorted, 1L, length)
 }
 
 # `x` with the slices of `y` that `writers` picks along `axis`.
-overwritten <- function(x, y, writers, axis) ag_where(writers, gathered(y, writers - 1, axis), x)
+overwritten <- function(x, y, writers, axis) ag_where(writers, gathered(y, writers %i-% 1, axis), x)
 
 #' @rdname ggml_cpy
 #' @export
@@ -137,7 +139,6 @@ ggml_set_rows <- function(ctx, a, b, c) {
   fits <- has_sizes(b, a$sizes[1L], index$sizes[1L], a$sizes[3:4]) && a$sizes[5L] == 1 &&
     all(c(a$sizes[3:4], 1, 1) %% index$sizes[2:5] == 0)
   require_shapes(fits, "b must have columns like a's, one for each of c", a = a, b = b, c = index)
-  check_positions(max(a$sizes[2L], b$sizes[2L]))
   read_columns <- conversion(b, a$type)
   in_place(new_op(ctx, list(b, index, a), sizes = a$sizes, type = a$type, function(run) {
     writers <- last_writers(read_positions(index, run, a$sizes[2L]), a$sizes[2L])
@@ -158,13 +159,12 @@ ggml_scatter_elements <- function(ctx, data, updates, indices, reduction = 0L, a
   fits <- c(updates$sizes == indices$sizes, (updates$sizes <= data$sizes)[-axis])
   rule <- "updates and indices must be alike, and fit in data"
   require_shapes(fits, rule, data, updates, indices)
-  check_positions(max(data$count, updates$count))
   length <- data$sizes[axis]
   strides <- dense_strides(data$sizes)
   new_op(ctx, list(data, updates, indices), sizes = data$sizes, type = data$type, function(run) {
     index <- flattened(read_positions(indices, run, length, first = -length))
     others <- element_positions(window_on(updates$sizes, replace(strides, axis, 0)))
-    index <- (index + length * (index < 0)) * strides[axis] + constant_tensor(others)
+    index <- (integer_remainder(index, length) %i*% strides[axis]) %i+% integer_constant(others)
     x <- flattened(read_value(data, run))
     y <- flattened(read_value(updates, run))
     list(rounded_to(type = data$type, if (reduction == 1) {

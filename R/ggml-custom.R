@@ -2,7 +2,6 @@
 named_kernels <- list(
   row_median = function(ctx, x) {
     length <- float_in(x)$sizes[1L]
-    check_positions(length)
     middle <- \(at, values) gathered(values, sliced(argsort_columns(values), 1L, at, 1), 1L)
     along_rows(ctx, x, \(x) (middle((length - 1) %/% 2, x) + middle(length %/% 2, x)) / 2, 1)
   },
@@ -10,10 +9,10 @@ named_kernels <- list(
     x <- float_in(x)
     perm <- movable_in(perm)
     require_shapes(perm$count == x$sizes[1L], "perm needs ne0 elements", x, perm)
-    check_positions(perm$count)
-    computed(ctx, list(x, perm), function(values, index) {
-      index <- trunc(flattened(index))
-      ag_where(index >= 0 & index < perm$count, gathered(values, index, 1L), 0)
+    new_op(ctx, list(x, perm), sizes = x$sizes, type = x$type, function(run) {
+      index <- flattened(read_integers(perm, run))
+      is_inside <- (index %i>% -1) * (perm$count %i>% index)
+      list(ag_where(is_inside, gathered(read_value(x, run), index, 1L), 0))
     })
   },
   clip_inplace = function(ctx, x, bounds) {

@@ -43,8 +43,13 @@ lent_object <- function(handle, kind) {
 
 # A recording cannot write data, so what a leaf of such a context is given becomes a constant.
 write_lent <- function(node, data) {
-  values <- rounded_to(constant_tensor(as_plain_matrix(c(data), "data"), node$sizes), node$type)
-  write_parts(node, node$owner$run, list(values))
+  data <- as_plain_matrix(c(data), "data")
+  values <- if (holds_integers(node$type)) {
+    integer_constant(stored_integers(data, node$type))
+  } else {
+    rounded_to(constant_tensor(data), node$type)
+  }
+  write_parts(node, node$owner$run, parts_in(values, node))
 }
 
 lent_value <- function(loan, tensor) {

@@ -7,7 +7,6 @@
 # Every op passes through this file, so the usual way makes few calls, and src/r/ggml_nodes.c makes
 # the node itself.
 
-# `parts` is how many f32 numbers hold one element: see src/r/ggml.c.
 element_type <- function(type) {
   check(is_count(type, 0), type, "a GGML_TYPE_ constant")
   known <- element_types[[as.character(type)]]
@@ -15,12 +14,13 @@ element_type <- function(type) {
     return(known)
   }
   name <- ggml_type_name(type)
-  parts <- c(f32 = 1, f16 = 1, bf16 = 1, f64 = 1, i32 = 2, i64 = 3)[name]
   is_quantized <- ggml_is_quantized(type)
-  if (is.na(parts) && !is_quantized) stop_argument("a tensor cannot have the type %s", name)
+  if (!is_quantized && !name %in% c(float_types, integer_types, "f64")) {
+    stop_argument("a tensor cannot have the type %s", name)
+  }
   element_types[[as.character(type)]] <- list(
-    code = as.integer(type), name = name, parts = if (is_quantized) 1 else unname(parts),
-    bytes = ggml_type_sizef(type), block = ggml_blck_size(type), is_quantized = is_quantized
+    code = as.integer(type), name = name, bytes = ggml_type_sizef(type),
+    block = ggml_blck_size(type), is_quantized = is_quantized
   )
 }
 
@@ -39,7 +39,7 @@ window_on <- function(sizes, strides = dense_strides(sizes), offset = 0) {
 }
 
 layout_fields <- function(type, window) {
-  c(window, list(layout = c(type$code, type$parts, type$bytes, window$offset, window$count)))
+  c(window, list(layout = c(type$code, 0, type$bytes, window$offset, window$count)))
 }
 
 set_layout <- function(node, base, window) {
@@ -116,11 +116,14 @@ check_storage <- function(base) {
 # Only the host can hold doubles.
 store_place <- function(base) if (base$type$name == "f64") cpu_place(fast = FALSE) else base$place
 
-new_store <- function(node, place) .Call(ffi_store_new, place, node$count * node$type$parts)
+new_store <- function(base, place) .Call(ffi_store_new, base, place)
 
 store_of <- function(base) {
-  if (is.null(base$store)) base$store <- new_store(base, store_place(check_storage(base)))
-  base$store
+  base$store <- if (is.null(base$store)) {
+    new_store(base, store_place(check_storage(base)))
+  } else {
+    .Call(ffi_store_updated, base, base$store, base$place)
+  }
 }
 
 # ---- Ops ----
@@ -163,6 +166,8 @@ require_type <- function(node, types, name) {
 float_types <- c("f32", "f16", "bf16")
 
 integer_types <- c("i32", "i64")
+
+holds_integers <- function(type) any(type$name == integer_types)
 
 typed_in <- function(tensor, types, name) require_type(object_in(tensor, "tensor"), types, name)
 

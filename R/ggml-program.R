@@ -68,7 +68,7 @@ binding_at <- function(base, place) {
 
 mirrors_in <- function(bindings) bindings[vapply(bindings, `[[`, NA, "is_mirror")]
 
-copy_store <- function(from, to) to$data <- from$data
+copy_store <- function(from, to) .Call(ffi_store_copy, from, to)
 
 copy_in <- function(mirrors, unused) {
   for (each in mirrors) copy_store(store_of(each$base), each$store)
@@ -88,7 +88,7 @@ new_program <- function(nodes, place, is_scheduled) {
   contexts <- fields_of(nodes, "owner")
   new_object(
     "program",
-    place = place, is_scheduled = is_scheduled,
+    place = place, is_scheduled = is_scheduled, has_integer_stores = TRUE,
     contexts = contexts, revisions = vapply(contexts, `[[`, 0, "revision"),
     inbound = Filter(\(mirror) is_leaf(mirror$base), mirrors_in(bindings)),
     outbound = mirrors_in(bindings[seq_along(written)]),

@@ -47,13 +47,11 @@ ggml_cumsum <- function(ctx, a) along_rows(ctx, a, \(x) scanned(1, x, 1L))
 #' @export
 ggml_argmax <- function(ctx, a) {
   a <- float_in(a)
-  check_positions(a$sizes[1L])
   computed(ctx, list(a), \(x) argmax_along(x, 1L), a$sizes[-1L], i32_type())
 }
 
 sorted_positions <- function(ctx, a, is_descending, count) {
   force(is_descending)
-  check_positions(float_in(a)$sizes[1L])
   along_rows(ctx, a, \(x) leading_positions(x, count, is_descending), count, i32_type())
 }
 
@@ -77,10 +75,16 @@ ggml_count_equal <- function(ctx, a, b) {
   a <- typed_in(a, "i32", "a")
   b <- typed_in(b, "i32", "b")
   require_shapes(a$sizes == b$sizes, "the shapes must be the same", a, b)
-  check_positions(a$count)
-  new_op(ctx, list(a, b), sizes = 1, type = element_type(GGML_TYPE_I64), function(run) {
-    list(summed(Reduce(ag_mul, Map(`==`, read_parts(a, run), read_parts(b, run))), 1L, 5))
+  new_op(ctx, list(a, b), \(run) equal_count(a, b, run), 1, element_type(GGML_TYPE_I64))
+}
+
+# A sum of reals counts only to 2^24, so more elements are summed in pieces.
+equal_count <- function(a, b, run) {
+  are_equal <- flattened(read_integers(a, run) %i==% read_integers(b, run))
+  counts <- lapply(seq(0, a$count - 1, by = 2^24), function(start) {
+    summed(sliced(are_equal, 1L, start, min(2^24, a$count - start)), 1L)
   })
+  list(Reduce(`%i+%`, counts))
 }
 
 #' @rdname ggml_sum

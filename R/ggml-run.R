@@ -4,6 +4,9 @@
 # as engine tensors, one for each part, and goes through the nodes in order. Reading a node takes
 # its window from the present contents; writing one replaces them. No store changes until the end,
 # so the engine sees a pure function, and fuses and drops what it can.
+#
+# An I64 has two parts, as src/r/ggml.c describes, and every other type has one. The nodes that
+# release 0.9.0 saved call the functions here by name.
 
 new_run <- function(bindings) {
   stores <- utils::hashtab("address")
@@ -19,8 +22,16 @@ run_node <- function(node, run) {
     value <- do.call(node$f, lapply(node$sources, read_value, run))
     write_parts(node, run, list(rounded_to(value, node$type)))
   } else if (!is.null(node$compute)) {
-    write_parts(node, run, node$compute(run))
+    write_parts(node, run, compute_of(node)(run))
   }
+}
+
+# A type has `parts` only if release 0.9.0 saved it. The `compute` of that release's
+# ggml_count_equal(), its one op that made an I64 of two I32s, would compare them as reals.
+compute_of <- function(node) {
+  is_outdated <- identical(node$type$parts, 3) &&
+    identical(vapply(node$sources, \(source) source$type$name, ""), c("i32", "i32"))
+  if (is_outdated) \(run) equal_count(node$sources[[1L]], node$sources[[2L]], run) else node$compute
 }
 
 contents_of <- function(base, run) {
@@ -33,12 +44,15 @@ stored_parts <- function(base, run) {
   if (base$type$is_quantized) {
     return(list(constant_tensor(dequantized_values(base), base$sizes)))
   }
-  count <- base$type$parts
-  if (count == 1) {
-    return(list(reshaped(run$stores[[base]], base$sizes)))
+  parts_in(run$stores[[base]], base)
+}
+
+# `x` is laid out as a store.
+parts_in <- function(x, node) {
+  if (node$type$name != "i64") {
+    return(list(reshaped(x, node$sizes)))
   }
-  together <- reshaped(run$stores[[base]], c(count, base$count))
-  lapply(seq_len(count) - 1, \(part) reshaped(sliced(together, 1L, part, 1), base$sizes))
+  lapply(0:1, \(part) reshaped(sliced(reshaped(x, c(2, node$count)), 1L, part, 1), node$sizes))
 }
 
 store_parts <- function(parts, store) {
@@ -48,19 +62,14 @@ store_parts <- function(parts, store) {
 
 read_parts <- function(node, run) lapply(contents_of(node$base, run), seen_through, node)
 
-# For an integer, its nearest f32.
-read_value <- function(node, run) seen_through(contents_of(node$base, run)[[1L]], node)
+# For an integer, its nearest real.
+read_value <- function(node, run) as_real_part(read_parts(node, run))
 
-# Parts that are not given are zero.
-all_parts <- function(parts, type) {
-  lapply(seq_len(type$parts), function(i) {
-    if (i <= length(parts)) parts[[i]] else expanded(0, sizes_of(parts[[1L]]))
-  })
-}
+# As an I32. What does not fit one is missing.
+read_integers <- function(node, run) as_integer_part(read_parts(node, run))
 
 write_parts <- function(node, run, parts) {
-  for (i in seq_along(parts)) parts[[i]] <- in_sizes(parts[[i]], node$sizes)
-  if (length(parts) != node$type$parts) parts <- all_parts(parts, node$type)
+  parts <- lapply(all_parts(parts, node$type), in_sizes, node$sizes)
   is_whole <- node$is_dense && node$count == node$base$count
   if (!is_whole) parts <- Map(written_through, contents_of(node$base, run), parts, list(node))
   sethash(run$contents, node$base, parts)
@@ -68,10 +77,56 @@ write_parts <- function(node, run, parts) {
 
 # Positions from `first` to below `limit`. Those outside count as the run's `faults`.
 read_positions <- function(node, run, limit, first = 0) {
-  x <- read_value(node, run)
-  faults <- summed(flattened(1 - (x >= first) * (x < limit)), 1L)
+  x <- read_integers(node, run)
+  faults <- summed(flattened(1 - (x %i>% (first - 1)) * (limit %i>% x)), 1L)
   run$faults <- if (is.null(run$faults)) faults else run$faults + faults
   x
+}
+
+# ---- From the parts of one type to those of another ----
+
+# Halves are left to be rounded, and fractions are cut off.
+all_parts <- function(parts, type) {
+  switch(type$name,
+    i32 = list(as_integer_part(parts)),
+    i64 = as_wide_parts(parts),
+    list(as_real_part(parts))
+  )
+}
+
+# A quotient by 0 is missing, which is what an I64 with a high part must become.
+as_integer_part <- function(parts) {
+  if (length(parts) == 1L) as_integers(parts[[1L]]) else parts[[1L]] %i/% (parts[[2L]] %i==% 0)
+}
+
+as_wide_parts <- function(parts) {
+  x <- parts[[1L]]
+  if (length(parts) == 2L) {
+    return(parts)
+  }
+  if (type_of(x) == "integer") {
+    return(list(as_integers(x), expanded(integer_constant(0), sizes_of(x))))
+  }
+  high <- trunc(x * 2^-31)
+  list(as_integers(x - high * 2^31), as_integers(high))
+}
+
+# Adding a rounded low part would round an I64 twice. So it is cut into two terms that are exact in
+# f32, of which the second has one bit for whether any of the lowest six is set.
+as_real_part <- function(parts) {
+  low <- parts[[1L]]
+  if (length(parts) == 1L) {
+    return(as_reals(low))
+  }
+  upper <- parts[[2L]] * 2^31 + (low %i/% 2^29) * 2^29
+  lower <- (integer_remainder(low, 2^29) %i/% 64) * 64 + 32 * (integer_remainder(low, 64) %i>% 0)
+  ag_where(parts[[2L]] %i==% 0, as_reals(low), upper + lower)
+}
+
+# R's numbers as the store of an integer type holds them.
+stored_integers <- function(values, type) {
+  high <- if (type$name == "i64") trunc(c(values) / 2^31)
+  as.integer(if (is.null(high)) values else rbind(c(values) - high * 2^31, high))
 }
 
 # ---- Windows ----
@@ -100,9 +155,8 @@ seen_through <- function(x, window) {
   strides <- c(1, window$strides[axes])
   frame <- c(strides[-1L] / strides[-length(strides)], last_of(sizes))
   if (length(frame) > 5L || !isTRUE(all(frame == trunc(frame), frame >= sizes))) {
-    check_positions(window$span)
     x <- sliced(flattened(x), 1L, window$offset, window$span)
-    return(reshaped(gathered(x, constant_tensor(element_positions(window)), 1L), window$sizes))
+    return(reshaped(gathered(x, integer_constant(element_positions(window)), 1L), window$sizes))
   }
   # Each stride is a multiple of the one before, so the window is a corner of a dense array.
   length <- min(prod(frame), total - window$offset)
@@ -117,11 +171,10 @@ written_through <- function(x, value, window) {
   x <- flattened(x)
   value <- flattened(value)
   if (!window$is_dense) {
-    check_positions(window$span + window$count)
     origins <- seq_len(window$span) - 1
     origins[element_positions(window) + 1] <- window$span + seq_len(window$count) - 1
     both <- joined(list(sliced(x, 1L, window$offset, window$span), value), 1L)
-    value <- gathered(both, constant_tensor(origins), 1L)
+    value <- gathered(both, integer_constant(origins), 1L)
   }
   spliced(x, 1L, window$offset, value)
 }

@@ -80,8 +80,7 @@ ggml_pad_reflect_1d <- function(ctx, a, p0, p1) {
   a <- movable_in(a)
   last <- a$sizes[1L] - 1
   require_shapes(as_offsets(p0, p1) <= last, "the padding must be less than ne0", a)
-  check_positions(last + 1)
-  f <- \(x) gathered(x, constant_tensor(reflected(seq(-p0, last + p1), last + 1)), 1L)
+  f <- \(x) gathered(x, integer_constant(reflected(seq(-p0, last + p1), last + 1)), 1L)
   moved(ctx, list(a), f, a$sizes + all_five(1 + p0 + p1) - 1)
 }
 

@@ -149,6 +149,7 @@ generated_batch <- function(stream) {
 }
 
 # Has the `optimizer`, the `params`, and the recorded functions `train` and `score` of a batch.
+# `encode` prepares the batch's `x`, since a recording would round large integers given as doubles.
 graph_learner <- function(sched, ctx, inputs, outputs, loss_type, optimizer, size, nbatch_logical,
                           loss_mask_ne0, weight_decay) {
   place <- place_of(sched, "scheduler")
@@ -173,9 +174,10 @@ graph_learner <- function(sched, ctx, inputs, outputs, loss_type, optimizer, siz
   } else {
     optimizer_adamw(weights, 1e-3, weight_decay = weight_decay, accumulate_steps = window)
   })
+  has_integers <- holds_integers(inputs$type)
   score <- function(x, y = NULL, weight = NULL) {
     run <- new_run(bindings)
-    write_parts(inputs, run, list(x))
+    write_parts(inputs, run, if (has_integers) parts_in(as_integers(x), inputs) else list(x))
     run_nodes(nodes, run)
     prediction <- ag_reshape(read_value(outputs, run), -1, size)
     weight <- loss_weights_for(loss, weight, loss_mask_ne0)
@@ -191,6 +193,7 @@ graph_learner <- function(sched, ctx, inputs, outputs, loss_type, optimizer, siz
   }
   list(
     place = place, size = size, optimizer = optimizer, params = params,
+    encode = if (has_integers) \(x) stored_integers(x, inputs$type) else identity,
     inbound = mirrors_in(bindings), outbound = mirrors_in(trained),
     score = own_capture(score), train = own_capture(train, optimizer = optimizer)
   )
@@ -237,6 +240,7 @@ run_feed <- function(learner, feed, trains, progress) {
   take <- function(i) {
     batch <- batch_at(i)
     if (!is.null(batch)) {
+      batch$x <- learner$encode(batch$x)
       scores <- with_place(learner$place, do.call(step, batch))
       check_faults(scores$faults)
       scores$faults <- NULL

@@ -10,7 +10,8 @@ static Field KIND = {"kind", NULL}, IS_FREED = {"is_freed", NULL}, OWNER = {"own
              IS_SCHEDULED = {"is_scheduled", NULL}, HAS_GRAPH = {"has_graph", NULL},
              THREADS = {"threads", NULL}, CONTEXTS = {"contexts", NULL},
              REVISIONS = {"revisions", NULL}, REVISION = {"revision", NULL},
-             REPLAY = {"replay", NULL}, INBOUND = {"inbound", NULL}, OUTBOUND = {"outbound", NULL};
+             REPLAY = {"replay", NULL}, INBOUND = {"inbound", NULL}, OUTBOUND = {"outbound", NULL},
+             HAS_INTEGER_STORES = {"has_integer_stores", NULL};
 
 // ---- The objects of R/ggml-handles.R ----
 
@@ -36,7 +37,9 @@ SEXP ffi_live_object(SEXP handle, SEXP kind) {
 // ---- Data. These give NULL unless the tensor is contiguous and has its store already ----
 
 static SEXP plain_store(SEXP node) {
-  return is_set(node, &IS_DENSE) ? field_or_null(field_value(node, &BASE), &STORE) : R_NilValue;
+  if (!is_set(node, &IS_DENSE)) return R_NilValue;
+  SEXP store = field_or_null(field_value(node, &BASE), &STORE);
+  return store == R_NilValue || store_is_outdated(node, store) ? R_NilValue : store;
 }
 
 SEXP ffi_plain_write(SEXP tensor, SEXP data, SEXP offset) {
@@ -54,8 +57,10 @@ SEXP ffi_plain_read(SEXP tensor, SEXP offset, SEXP count) {
 
 // ---- The programs of R/ggml-program.R ----
 
+// One that release 0.9.0 saved is bound to outdated stores, so it never is.
 static bool is_current(SEXP program, SEXP runner) {
-  if (program == R_NilValue || is_set(program, &IS_SCHEDULED) != is_set(runner, &IS_SCHEDULED) ||
+  if (!is_set(program, &HAS_INTEGER_STORES) ||
+      is_set(program, &IS_SCHEDULED) != is_set(runner, &IS_SCHEDULED) ||
       !R_compute_identical(field_value(program, &PLACE), field_value(runner, &PLACE), 0)) {
     return false;
   }

@@ -74,7 +74,7 @@ SEXP ffi_store_results_at(SEXP bases, SEXP place) {
                     R_compute_identical(field_value(base, &PLACE), place, 0);
     LOGICAL(are_there)[i] = is_there;
     if (!is_there || field_or_null(base, &STORE) != R_NilValue) continue;
-    field_set(base, &STORE, store_new(place, (int64_t)layout_of(base, LAYOUT_COUNT)));
+    field_set(base, &STORE, ffi_store_new(base, place));
   }
   UNPROTECT(1);
   return are_there;

@@ -69,3 +69,32 @@ noise <- function(...) array(stats::rnorm(prod(...)), c(...))
 array_by <- function(sizes, f) {
   array(apply(arrayInd(seq_len(prod(sizes)), sizes), 1L, \(at) do.call(f, as.list(at))), sizes)
 }
+
+# A graph of every kind of op on I32 and I64 tensors, and the `tensors` to read afterwards.
+# Release 0.9.0 made fixtures/ggml-integers-0.9.0.rds by saving this after one computation.
+integer_program <- function(device = "cpu") {
+  ctx <- ggml_init()
+  large <- c(.Machine$integer.max, -.Machine$integer.max, 16777217L, -1L)
+  narrow <- tensor_from(ctx, matrix(large, 1))
+  wide <- tensor_from(ctx, matrix(c(2^53 - 1, -2^31, 2^24 + 1, -2^40 - 1), 1), GGML_TYPE_I64)
+  index <- tensor_from(ctx, c(3, 0), GGML_TYPE_I64)
+  state <- tensor_from(ctx, matrix(large, 1))
+  table <- tensor_from(ctx, matrix(0, 1, 4), GGML_TYPE_I64)
+  floats <- tensor_from(ctx, c(2^40 + 2^20, -2.5, 2^30, 7))
+  tensors <- list(
+    narrow = narrow, wide = wide, index = index, column = ggml_view_1d(ctx, wide, 1, 8),
+    widened = ggml_cast(ctx, narrow, GGML_TYPE_I64), narrowed = ggml_cast(ctx, wide, GGML_TYPE_I32),
+    real = ggml_cast(ctx, wide, GGML_TYPE_F32), half = ggml_cast(ctx, index, GGML_TYPE_F16),
+    whole = ggml_cast(ctx, floats, GGML_TYPE_I64), cut = ggml_cast(ctx, floats, GGML_TYPE_I32),
+    rows = ggml_get_rows(ctx, wide, index), padded = ggml_pad(ctx, wide, 1),
+    table = ggml_set_rows(ctx, table, ggml_view_2d(ctx, narrow, 1, 2, 4), index),
+    state = ggml_cpy(ctx, ggml_roll(ctx, state, 0, 1), state),
+    equal = ggml_count_equal(ctx, narrow, tensor_from(ctx, matrix(large - c(1L, 0L, 1L, 0L), 1))),
+    best = ggml_argmax(ctx, floats), order = ggml_argsort(ctx, floats),
+    scattered = ggml_scatter_elements(ctx, floats, tensor_from(ctx, c(8, 9)), index),
+    permuted = ggml_custom(ctx, "row_permute", c(floats, tensor_from(ctx, c(3L, 9L, 1L, 1L))), 4)
+  )
+  program <- list(backend = backend_for(device), graph = graph_of(ctx, tensors), tensors = tensors)
+  ggml_backend_graph_compute(program$backend, program$graph)
+  program
+}
