@@ -39,10 +39,6 @@ scatter_integers <- function(x, index, axis, length) {
 
 # ---- Positions, which count from 0 ----
 
-check_positions <- function(count) {
-  if (count > 2^24) stop_shape("positions are exact only up to 2^24, but %.0f are needed", count)
-}
-
 # Those of the `count` first elements of each column, once it is sorted.
 leading_positions <- function(x, count, is_descending) {
   sliced(argsort_columns(if (is_descending) -x else x), 1L, 0, count)

@@ -31,24 +31,46 @@ whole_power <- function(x, y) {
   either(abs(power) <= 2^16, trunc(power * (1 + 4e-6)), NaN)
 }
 
-# Operators that are `f` of their inputs.
-pointwise <- function(f, type = NULL, also_on_host = TRUE) {
-  function(...) value_mapped(f, list(...), type %||% ..1$type, also_on_host)
+# What these operators do to the engine's integers. The others take integers as reals.
+integer_forms <- list(
+  Add = \(a, b) a %i+% b, Sub = \(a, b) a %i-% b, Mul = \(a, b) a %i*% b, Neg = \(x) 0 %i-% x,
+  Abs = \(x) ag_where(0 %i>% x, 0 %i-% x, x), Sign = \(x) (x %i>% 0) %i-% (0 %i>% x),
+  Max = \(a, b) ag_where(a %i>% b, a, b), Min = \(a, b) integer_minimum(a, b),
+  Equal = \(a, b) a %i==% b, Greater = \(a, b) a %i>% b, Less = \(a, b) b %i>% a,
+  GreaterOrEqual = \(a, b) 1 - (b %i>% a), LessOrEqual = \(a, b) 1 - (a %i>% b)
+)
+
+# Operators that are each one of the named `functions` of their inputs.
+pointwise <- function(functions, type = NULL, also_on_host = TRUE) {
+  Map(functions, integer_forms[names(functions)], f = function(f, on_integers) {
+    function(...) value_mapped(f, list(...), type %||% ..1$type, also_on_host, on_integers)
+  })
 }
 
 activation <- function(x, f) value_mapped(f, list(x), also_on_host = FALSE)
 
-cumulative <- function(f) function(...) Reduce(\(a, b) value_mapped(f, list(a, b)), list(...))
+cumulative <- function(operator) function(...) Reduce(operator, list(...))
 
+value_chosen <- function(condition, a, b) {
+  value_mapped(either, list(condition, a, b), a$type, on_integers = ag_where)
+}
+
+# A float is what f32 holds, so casts between it and integers are right at any size. A double may
+# have had more digits, and so it casts only integers below 2^24.
 value_cast <- function(x, type) {
   if (type == x$type) {
     return(x)
   }
-  if (!is_whole_type(type) && !is_known(x)) {
-    return(device_value(x$tensor, x$shape, type))
+  if (!is_known(x) && !is_whole_type(type)) {
+    tensor <- if (type == "double") value_tensor(x) else as_reals(x$tensor)
+    return(device_value(tensor, x$shape, type))
+  }
+  if (!is_known(x) && is_integer_type(type) && x$type != "double") {
+    return(insist_exact(device_value(as_integers(x$tensor), x$shape, type)))
   }
   convert <- if (type == "bool") \(x) either(x == 0, 0, 1) else if (is_whole_type(type)) trunc
-  value_mapped(convert %||% identity, list(x), type)
+  is_nonzero <- if (type == "bool") \(x) 1 - (x %i==% 0)
+  value_mapped(convert %||% identity, list(x), type, on_integers = is_nonzero)
 }
 
 as_value <- function(x, type = "float") if (is.environment(x)) x else host_value(x, NULL, type)
@@ -62,7 +84,7 @@ along_axis <- function(value, x, axis) {
 }
 
 elementwise_operators <- c(
-  lapply(FUN = pointwise, list(
+  pointwise(list(
     Abs = abs, Acos = acos, Acosh = acosh, Asin = asin, Asinh = asinh, Atan = atan, Atanh = atanh,
     Ceil = ceiling, Cos = cos, Cosh = cosh, Exp = exp, Floor = floor, Log = log, Round = round,
     Sign = sign, Sin = sin, Sinh = sinh, Sqrt = sqrt, Tan = tan, Tanh = tanh,
@@ -70,22 +92,29 @@ elementwise_operators <- c(
     Reciprocal = \(x) 1 / x, Softsign = \(x) x / (1 + abs(x)),
     HardSwish = \(x) x * clipped(x / 6 + 0.5, 0, 1)
   )),
-  lapply(FUN = pointwise, type = "bool", list(
+  pointwise(type = "bool", list(
     Equal = `==`, Greater = `>`, GreaterOrEqual = `>=`, Less = `<`, LessOrEqual = `<=`,
     And = smaller_of, Or = larger_of, Xor = `!=`, Not = \(x) 1 - x,
     IsNaN = \(x) if (is_tensor(x)) x != x else is.na(x)
   )),
-  lapply(FUN = pointwise, also_on_host = FALSE, list(
+  pointwise(also_on_host = FALSE, list(
     Erf = erf, Relu = ag_relu, Sigmoid = ag_sigmoid, Softplus = ag_softplus, SiLU = ag_silu,
     Silu = ag_silu, Mish = \(x) x * tanh(ag_softplus(x))
   )),
-  lapply(list(Max = larger_of, Min = smaller_of, Sum = `+`), cumulative),
-  Mean = function(...) value_mapped(`/`, list(cumulative(`+`)(...), as_value(...length()))),
-  Where = function(condition, a, b) value_mapped(either, list(condition, a, b), a$type),
-  Div = function(a, b) value_mapped(if (is_whole_type(a$type)) whole_quotient else `/`, list(a, b)),
+  lapply(pointwise(list(Max = larger_of, Min = smaller_of)), cumulative),
+  Sum = cumulative(\(a, b) elementwise_operators$Add(a, b)),
+  Mean = function(...) {
+    value_mapped(`/`, list(elementwise_operators$Sum(...), as_value(...length())))
+  },
+  Where = value_chosen,
+  Div = function(a, b) {
+    quotient <- if (is_whole_type(a$type)) whole_quotient else `/`
+    value_mapped(quotient, list(a, b), on_integers = truncated_quotient)
+  },
   Pow = function(x, y) value_mapped(if (is_whole_type(x$type)) whole_power else `^`, list(x, y)),
   Mod = function(a, b, fmod = 0) {
-    value_mapped(operands = list(a, b), function(a, b) {
+    exact <- if (fmod) \(a, b) a %i-% (truncated_quotient(a, b) %i*% b) else integer_remainder
+    value_mapped(operands = list(a, b), on_integers = exact, function(a, b) {
       rest <- a - whole_quotient(a, b) * b
       if (fmod) rest else rest + b * (sign(rest) * sign(b) < 0)
     })
@@ -94,8 +123,9 @@ elementwise_operators <- c(
     value_mapped(\(x) (x == -Inf) * detect_negative + (x == Inf) * detect_positive, list(x), "bool")
   },
   Clip = function(x, min = NULL, max = NULL) {
-    limits <- lapply(list(min %||% -Inf, max %||% Inf), \(x) value_reshaped(as_value(x), NULL))
-    value_mapped(clipped, c(x, limits))
+    limit <- \(limit) value_reshaped(as_value(limit), NULL)
+    if (!is.null(min)) x <- elementwise_operators$Max(x, limit(min))
+    if (is.null(max)) x else elementwise_operators$Min(x, limit(max))
   },
   Cast = function(x, to, saturate = 1) value_cast(x, onnx_type(to)),
   CastLike = function(x, like, saturate = 1) value_cast(x, like$type),

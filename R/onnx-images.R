@@ -97,9 +97,9 @@ resize <- function(x, roi = NULL, scales = NULL, sizes = NULL, mode = "nearest",
   check(length(scales) == length(axes) && all(scales > 0), scales, "positive, one for each axis")
   if (length(sizes) == 0L) sizes <- floor(as_single(x$shape[axes] * scales))
   checked_shape(replace(x$shape, axes, sizes))
-  y <- value_tensor(x)
+  y <- exact_tensor(x)
   for (i in rev(which(scales != 1))) { # the last axis is the slowest to gather: do it while small
-    check_positions(size <- x$shape[axes[i]])
+    size <- x$shape[axes[i]]
     spend(16 * sizes[i])
     at <- source_coordinates(coordinate_transformation_mode, size, sizes[i], scales[i])
     rounding <- one_of(rep_len(nearest_mode, length(axes))[i], names(nearest_modes), "nearest_mode")

@@ -27,8 +27,7 @@ value_reduced <- function(x, axes, kind) {
     insist_within(sizes, c(0, 2^(if (is_known(x)) 53 else 24) - 1), "an integer sum")
   }
   if (kind == "sum" && !is_known(x) && length(axes) > 0L && all(diff(sort(axes)) == 1)) {
-    y <- device_value(summed(x$tensor, engine_axis(x, max(axes)), length(axes)), shape, x$type)
-    return(insist_exact(y))
+    return(device_value(summed(x$tensor, engine_axis(x, max(axes)), length(axes)), shape, x$type))
   }
   x <- value_permuted(x, c(setdiff(seq_along(shape), axes), sort(axes)))
   sizes <- c(prod(x$shape) / max(1, prod(shape)), prod(shape))
@@ -37,8 +36,7 @@ value_reduced <- function(x, axes, kind) {
     data <- apply(array(x$data, sizes), 2L, reducers[[1L]])
     return(insist_exact(host_value(data, shape, x$type)))
   }
-  if (kind != "sum") check_positions(sizes[1L])
-  insist_exact(device_value(reducers[[2L]](value_tensor(x, sizes)), shape, x$type))
+  device_value(reducers[[2L]](value_tensor(x, sizes)), shape, x$type)
 }
 
 value_mean <- function(x, axes) {
@@ -122,7 +120,7 @@ reduction_operators <- c(
     along <- engine_axis(x, axis)
     shift <- (exclusive != 0) * if (reverse) -1 else 1
     y <- scanned(1, framed(value_tensor(x), along, shift, -shift), along, reverse != 0)
-    insist_exact(device_value(y, x$shape, x$type))
+    device_value(y, x$shape, x$type)
   },
   Softmax = function(x, axis = NULL, opset) over_rows(x, axis, opset, ag_softmax),
   LogSoftmax = function(x, axis = NULL, opset) over_rows(x, axis, opset, ag_log_softmax),

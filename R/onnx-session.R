@@ -48,7 +48,7 @@ try_lowering <- function(session) {
   lower <- function() {
     inputs <- lapply(graph$inputs, function(input) {
       shape <- replace(input$shape, is.na(input$shape), 1)
-      building("an input", device_value(expanded(0, rev(shape)), shape, input$type))
+      building("an input", input_value(expanded(0, rev(shape)), shape, input$type))
     })
     lowered <- lower_in_session(session, inputs)
     stop(errorCondition("", weights = lowered$weights, class = "ggmlR_lowered"))
@@ -61,6 +61,11 @@ try_lowering <- function(session) {
   if (graph$dtype == "f16" && is.numeric(session$place)) {
     for (weight in weights) if (prod(sizes_of(weight)) >= 256) weight$dtype <- "f16"
   }
+}
+
+# run_session() checks the range of an input, so the recording need not.
+input_value <- function(tensor, shape, type) {
+  device_value(if (is_integer_type(type)) as_integers(tensor) else tensor, shape, type)
 }
 
 lower_in_session <- function(session, inputs) {
@@ -94,14 +99,14 @@ new_onnx_program <- function(session, key) {
         if (!is.null(numbers)) {
           return(new_value(shape, input$type, numbers))
         }
-        device_value(tensor, shape, input$type)
+        input_value(tensor, shape, input$type)
       }
     )
     lowered <- lower_in_session(session, inputs)
     program$outputs <- lapply(lowered$outputs, \(x) mget(c("shape", "type", "data"), x))
     program$faults <- lapply(lowered$faults, \(fault) fault[-1L])
     computed <- lapply(lowered$outputs, function(x) {
-      if (is_known(x)) ..1 else value_tensor(x, prod(x$shape))
+      if (is_known(x)) ..1 else exact_tensor(x, prod(x$shape))
     })
     counts <- joined(c(..1, lapply(lowered$faults, \(fault) fault[[1L]])), 1L)
     stats::setNames(c(computed, counts), seq_len(length(computed) + 1L))
@@ -135,20 +140,24 @@ run_session <- function(session, inputs, shapes) {
     }
   }
   check_integers(seq_along(inputs), 64) # the largest int64 is the usual way to slice to the end
+  # One that R's integers cannot hold is refused below, unless it turns out to decide a shape.
+  exact_inputs <- Map(inputs, graph$inputs, f = function(x, input) {
+    if (is_integer_type(input$type)) suppressWarnings(as.integer(x)) else x
+  })
   results <- NULL
   while (is.null(results)) {
     is_structural <- session$is_structural
     numbers <- replace(inputs, !is_structural, list(NULL))
     program <- program_for(session, list(shapes = shapes, numbers = numbers))
     # The first argument is a 0, which stands in wherever the recording needs a tensor but no data.
-    arguments <- c(0, replace(inputs, is_structural | lengths(inputs) == 0L, 0))
+    arguments <- c(0, replace(exact_inputs, is_structural | lengths(inputs) == 0L, 0))
     names(arguments) <- paste0("input", seq_along(arguments))
     results <- tryCatch(
       with_place(session$place, do.call(program$replay, arguments)),
       ggmlR_unknown_value = \(unknown) note_structural(session, unknown)
     )
   }
-  check_integers(!is_structural, 24)
+  check_integers(!is_structural, 31)
   for (fault in program$faults[results[[length(results)]][-1L] > 0]) {
     stop_argument("inference failed: %s: %s", node_text(graph, fault[[1L]]), fault[[2L]])
   }

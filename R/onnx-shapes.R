@@ -17,7 +17,7 @@ value_padded <- function(x, axis, before, after, mode, fill) {
   shape <- checked_shape(replace(x$shape, axis, before + size + after))
   if (mode == "constant") {
     along <- engine_axis(x, axis)
-    return(device_value(framed(value_tensor(x), along, before, after, fill), shape, x$type))
+    return(device_value(framed(exact_tensor(x), along, before, after, fill), shape, x$type))
   }
   if (min(before, after) < 0 || size == 0) stop_shape("only mode \"constant\" can cut or fill")
   at <- positions_to(shape[axis]) - before
@@ -36,7 +36,7 @@ value_rearranged <- function(x, split, order, shape) {
 # Each column's number less each row's, for a matrix of `shape`.
 diagonal_numbers <- function(shape) {
   rows <- host_value(positions_to(shape[1L]), c(shape[1L], 1))
-  value_mapped(`-`, list(host_value(positions_to(shape[2L])), rows), "float")
+  elementwise_operators$Sub(host_value(positions_to(shape[2L]), type = "position"), rows)
 }
 
 check_rank <- function(x, ranks) {
@@ -57,7 +57,7 @@ constant_operators <- list(
   EyeLike = function(x, dtype = NULL, k = 0) {
     check_rank(x, 2L)
     type <- if (is.null(dtype)) x$type else onnx_type(dtype)
-    value_mapped(\(diagonal) diagonal == k, list(diagonal_numbers(x$shape)), type)
+    value_cast(elementwise_operators$Equal(diagonal_numbers(x$shape), as_value(k, "int64")), type)
   },
   Range = function(start, limit, delta) {
     given <- vapply(c(start, limit, delta), numbers_of, 0)
@@ -96,10 +96,11 @@ shape_operators <- list(
   Transpose = function(x, perm = rev(seq_along(x$shape)) - 1) {
     value_permuted(x, axes_in(perm, rank_of(x)))
   },
-  Trilu = function(x, k = as_value(0), upper = 1) {
+  Trilu = function(x, k = as_value(0, "int64"), upper = 1) {
     check_rank(x, 2:16)
-    keep <- function(x, diagonal, k) either(if (upper) diagonal >= k else diagonal <= k, x, 0)
-    value_mapped(keep, list(x, diagonal_numbers(utils::tail(x$shape, 2L)), value_reshaped(k, NULL)))
+    keeps <- elementwise_operators[[if (upper) "GreaterOrEqual" else "LessOrEqual"]]
+    is_kept <- keeps(diagonal_numbers(utils::tail(x$shape, 2L)), value_reshaped(k, NULL))
+    value_chosen(is_kept, x, as_value(0, x$type))
   },
   Expand = function(x, shape) value_expanded(x, checked_shape(numbers_of(shape))),
   Tile = function(x, repeats) {
@@ -144,7 +145,8 @@ shape_operators <- list(
     pads <- numbers_of(pads)
     check(length(pads) == 2L * length(axes), pads, "two numbers for each axis")
     pads <- matrix(pads, ncol = 2L)
-    if (!is.null(fill)) value <- value_operand(value_reshaped(fill, NULL))
+    operand <- if (is_integer_type(x$type)) exact_tensor else value_operand
+    if (!is.null(fill)) value <- operand(value_reshaped(fill, NULL))
     for (i in which(rowSums(pads != 0) > 0)) {
       x <- value_padded(x, axes[i], pads[i, 1L], pads[i, 2L], mode, value)
     }

@@ -2,6 +2,10 @@
 # order, a `type`, and either `data` on the host, in row-major order, or a `tensor` whose axes are
 # the shape reversed. The functions here work on both, so whatever follows from weights and shapes
 # alone never reaches the recording. Their axes count from 1, in ONNX's order.
+#
+# The tensor of an integer type holds the engine's integers. An operator that keeps them exact takes
+# exact_tensor(). Any other takes value_tensor(), which gives reals. Integers are then checked to be
+# below 2^24 on their way there, and again on their way back, in device_value().
 
 # The state of the lowering in progress: see lower_graph().
 lowering <- new.env(parent = emptyenv())
@@ -15,7 +19,8 @@ onnx_types <- c(
 integer_ranges <- list(
   bool = c(0, 1), uint8 = c(0, 255), int8 = c(-128, 127), uint16 = c(0, 65535),
   int16 = c(-32768, 32767), uint32 = c(0, 2^32 - 1), int32 = c(-2^31, 2^31 - 1),
-  uint64 = c(0, Inf), int64 = c(-Inf, Inf)
+  uint64 = c(0, Inf), int64 = c(-Inf, Inf),
+  position = c(-Inf, Inf) # our own, for indices that have been checked
 )
 
 onnx_type <- function(number) {
@@ -25,6 +30,8 @@ onnx_type <- function(number) {
 }
 
 is_whole_type <- function(type) type %in% names(integer_ranges)
+
+is_integer_type <- function(type) type != "bool" && is_whole_type(type)
 
 # The integers of `type` that are exact in a significand of `bits`.
 exact_range <- function(type, bits) pmin(pmax(integer_ranges[[type]], 1 - 2^bits), 2^bits - 1)
@@ -73,7 +80,11 @@ device_value <- function(tensor, shape, type) {
     return(new_value(shape, type, numeric()))
   }
   fits <- identical(sizes_of(tensor), all_six(rev(shape)))
-  new_value(shape, type, tensor = if (fits) tensor else reshaped(tensor, rev(shape)))
+  x <- new_value(shape, type, tensor = if (fits) tensor else reshaped(tensor, rev(shape)))
+  if (is_integer_type(type) && type_of(x$tensor) != "integer") {
+    x$tensor <- as_integers(insist_within(x, exact_range(type, 24), "an integer result")$tensor)
+  }
+  x
 }
 
 is_known <- function(x) !is.null(x$data)
@@ -97,21 +108,34 @@ numbers_of <- function(x) {
 
 one_count <- function(x) check(is_count(numbers_of(x), 0), numbers_of(x), "one number", "a count")
 
-data_for_device <- function(x) {
+data_for_device <- function(x, bits) {
   spend(length(x$data))
-  check_exact(x$data, x$type, 24, "integers that a device computes with")
+  check_exact(x$data, x$type, bits, "integers that a device computes with")
   x$data
 }
 
-uploaded <- function(x) constant_tensor(data_for_device(x), rev(x$shape))
+uploaded <- function(x) {
+  constant <- if (is_integer_type(x$type)) integer_constant else constant_tensor
+  constant(data_for_device(x, 31), rev(x$shape))
+}
 
-value_tensor <- function(x, sizes = NULL) {
+exact_tensor <- function(x, sizes = NULL) {
   if (is.null(x$tensor)) x$tensor <- uploaded(x)
   if (is.null(sizes)) x$tensor else reshaped(x$tensor, sizes)
 }
 
+value_tensor <- function(x, sizes = NULL) {
+  if (!is_integer_type(x$type)) {
+    return(exact_tensor(x, sizes))
+  }
+  if (integer_ranges[[x$type]][2L] >= 2^24) {
+    insist_within(x, exact_range(x$type, 24), "an integer that goes through single precision")
+  }
+  as_reals(exact_tensor(x, sizes))
+}
+
 # One known number stays a number, which kernels take at no cost.
-value_operand <- function(x) if (length(x$data) == 1L) data_for_device(x) else value_tensor(x)
+value_operand <- function(x) if (length(x$data) == 1L) data_for_device(x, 24) else value_tensor(x)
 
 # The tensor of a product's weight with its axes in `order`. A known one is rearranged only once.
 weight_tensor <- function(x, order = seq_along(x$shape)) {
@@ -151,9 +175,8 @@ around <- function(shape, axes) {
   c(prod(shape[at > max(axes)]), prod(shape[axes]), prod(shape[at < min(axes)]))
 }
 
-# 0 to `count - 1`, as an index that f32 holds.
+# 0 to `count - 1`.
 positions_to <- function(count) {
-  check_positions(count)
   spend(count)
   seq_len(count) - 1
 }
@@ -205,7 +228,7 @@ value_expanded <- function(x, shape) {
     return(value_reshaped(x, shape))
   }
   if (!folds(list(x), shape)) {
-    return(device_value(expanded(value_tensor(x), rev(shape)), shape, x$type))
+    return(device_value(expanded(exact_tensor(x), rev(shape)), shape, x$type))
   }
   sizes <- rev(with_rank(x$shape, length(shape)))
   index <- Map(\(size, wanted) if (size == 1) rep(1L, wanted) else TRUE, sizes, rev(shape))
@@ -232,9 +255,8 @@ value_gathered <- function(x, axis, index) {
   if (length(index$data) == 1L && !is_known(x)) {
     return(value_reshaped(value_sliced(x, axis, index$data, 1), shape))
   }
-  check_positions(sizes[2L])
   row <- c(1, prod(index$shape))
-  device_value(gathered(value_tensor(x, sizes), value_tensor(index, row), 2L), shape, x$type)
+  device_value(gathered(exact_tensor(x, sizes), exact_tensor(index, row), 2L), shape, x$type)
 }
 
 value_joined <- function(parts, axis) {
@@ -250,24 +272,30 @@ value_joined <- function(parts, axis) {
     columns <- lapply(parts, \(x) matrix(x$data, ncol = around(shape, axis)[3L]))
     return(host_value(do.call(rbind, columns), shape, first$type))
   }
-  device_value(joined(lapply(parts, value_tensor), engine_axis(first, axis)), shape, first$type)
+  device_value(joined(lapply(parts, exact_tensor), engine_axis(first, axis)), shape, first$type)
 }
 
 # ---- Computing ----
 
-# `f` on the operands, broadcast. With `also_on_host`, it takes vectors as well as tensors.
-value_mapped <- function(f, operands, type = operands[[1L]]$type, also_on_host = TRUE) {
+# `f` on the operands, broadcast. With `also_on_host`, it takes vectors as well as tensors. On a
+# device, `on_integers` takes its place if the operands are all integers or bools.
+value_mapped <- function(f, operands, type = operands[[1L]]$type, also_on_host = TRUE,
+                         on_integers = NULL) {
   shape <- broadcast_shape(lapply(operands, \(x) x$shape))
   if (also_on_host && folds(operands, shape)) {
     data <- suppressWarnings(do.call(f, lapply(operands, \(x) value_expanded(x, shape)$data)))
     if (type == "bool") data <- data & !is.na(data)
-    y <- host_value(if (type == "float") as_single(data) else data, shape, type)
-  } else {
-    tensors <- lapply(operands, value_operand)
-    if (!any(vapply(tensors, is_tensor, NA))) tensors[[1L]] <- value_tensor(operands[[1L]])
-    y <- device_value(expanded(do.call(f, tensors), rev(shape)), shape, type)
+    return(insist_exact(host_value(if (type == "float") as_single(data) else data, shape, type)))
   }
-  insist_exact(y)
+  types <- vapply(operands, \(x) x$type, "")
+  if (!is.null(on_integers) && all(is_whole_type(types)) && any(types != "bool")) {
+    tensors <- lapply(operands, exact_tensor)
+    y <- device_value(expanded(do.call(on_integers, tensors), rev(shape)), shape, type)
+    return(insist_exact(y))
+  }
+  tensors <- lapply(operands, value_operand)
+  if (!any(vapply(tensors, is_tensor, NA))) tensors[[1L]] <- value_tensor(operands[[1L]])
+  device_value(expanded(do.call(f, tensors), rev(shape)), shape, type)
 }
 
 # Stops unless `holds` is true of every element of `x`: now if it can, or else after each run.
@@ -283,13 +311,18 @@ insist <- function(x, holds, problem) {
 
 insist_within <- function(x, limits, what) {
   problem <- sprintf("%s is outside %.0f..%.0f", what, limits[1L], limits[2L])
-  insist(x, \(x) (x >= limits[1L]) * (x <= limits[2L]) > 0, problem)
+  insist(x, problem = problem, function(x) {
+    if (!is_tensor(x) || type_of(x) != "integer") {
+      return((x >= limits[1L]) * (x <= limits[2L]) > 0)
+    }
+    (x %i==% x) - (limits[1L] %i>% x) - (x %i>% limits[2L]) # a missing integer fails all three
+  })
 }
 
-# An integer result must neither have been rounded nor need to wrap around.
+# An integer result must neither have been rounded or overflowed, nor need to wrap around.
 insist_exact <- function(x) {
-  if (!is_whole_type(x$type) || x$type == "bool") {
+  if (!is_integer_type(x$type) || x$type == "position") {
     return(x)
   }
-  insist_within(x, exact_range(x$type, if (is_known(x)) 53 else 24), "an integer result")
+  insist_within(x, exact_range(x$type, if (is_known(x)) 53 else 31), "an integer result")
 }
