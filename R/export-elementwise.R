@@ -36,6 +36,18 @@ elementwise_exports <- list(
   OP_GREATER = alist(c = "$1 > $2 ? 1.0f : 0.0f", onnx = as_float(Greater(a, b))),
   OP_GREATER_EQUAL = alist(c = "$1 >= $2 ? 1.0f : 0.0f", onnx = as_float(GreaterOrEqual(a, b))),
   OP_EQUAL = alist(c = "$1 == $2 ? 1.0f : 0.0f", onnx = as_float(Equal(a, b))),
+  # A listing holds integers as floats.
+  OP_TO_REAL = alist(c = "$1", onnx = a),
+  OP_TO_INTEGER = alist(c = "truncf($1)", onnx = Where(Less(a, 0), Ceil(a), Floor(a))),
+  OP_INTEGER_ADD = alist(c = "$1 + $2", onnx = Add(a, b)),
+  OP_INTEGER_SUBTRACT = alist(c = "$1 - $2", onnx = Sub(a, b)),
+  OP_INTEGER_MULTIPLY = alist(c = "$1 * $2", onnx = Mul(a, b)),
+  OP_INTEGER_DIVIDE = alist(c = "floorf($1 / $2)", onnx = Floor(Div(a, b))),
+  OP_INTEGER_REMAINDER = alist(
+    c = "$1 - floorf($1 / $2) * $2", onnx = Sub(a, Mul(Floor(Div(a, b)), b))
+  ),
+  OP_INTEGER_GREATER = alist(c = "$1 > $2 ? 1.0f : 0.0f", onnx = as_float(Greater(a, b))),
+  OP_INTEGER_EQUAL = alist(c = "$1 == $2 ? 1.0f : 0.0f", onnx = as_float(Equal(a, b))),
   OP_MULTIPLY_ADD = alist(c = "$1 * $2 + $3", onnx = Add(Mul(a, b), c)),
   OP_CHOOSE = alist(c = "$1 != 0 ? $2 : $3", onnx = Where(Equal(a, 0), c, b))
 )

@@ -56,8 +56,9 @@ that cannot is an error that names every one missing. The model is compiled when
 an input shape; after that a run is one call into the engine. It survives \code{\link[=saveRDS]{saveRDS()}}.
 }
 \details{
-Arithmetic is in single precision. Integers are exact below 2^24; an input or a result beyond
-that is an error. External data must lie in the model's folder or below it.
+Arithmetic is in single precision. Integers are exact below 2^31, and in sums, powers and other
+operators that compute them as floats, below 2^24; an input or a result beyond that is an error.
+External data must lie in the model's folder or below it.
 }
 \examples{
 model <- onnx_load(system.file("extdata", "linear.onnx", package = "ggmlR"), "cpu")
