@@ -96,3 +96,24 @@ scanned <- function(gain, input, axis, reverse = FALSE) {
   operands <- lapply(list(gain, input), expanded, sizes)
   axis_op("recurrence", "OP_RECURRENCE", operands, axis, is_reversed = reverse)
 }
+
+# The elements of a column combined by `f`, which is associative: half with half, until one is left.
+folded <- function(x, f) {
+  odd_ones <- list()
+  while ((count <- nrow(x)) > 1L) {
+    if (count %% 2L == 1L) odd_ones <- c(sliced(x, 1L, count - 1L, 1), odd_ones)
+    half <- count %/% 2L
+    x <- f(sliced(x, 1L, 0, half), sliced(x, 1L, half, half))
+  }
+  Reduce(f, odd_ones, x)
+}
+
+# The same for each element and all before it. Each round doubles how far back that reaches.
+accumulated <- function(x, f) {
+  count <- nrow(x)
+  for (reach in 2^(seq_len(ceiling(log2(max(count, 1)))) - 1)) {
+    later <- f(sliced(x, 1L, 0, count - reach), sliced(x, 1L, reach, count - reach))
+    x <- joined(list(sliced(x, 1L, 0, reach), later), 1L)
+  }
+  x
+}

@@ -133,7 +133,17 @@ math_functions <- list(
     size <- log1p(near + near^2 / (1 + sqrt(1 + near^2))) + log(ag_maximum(1, side * x / 1e9))
     ag_where(x == 0, x, side * size)
   },
-  cumsum = function(x) scanned(1, ag_reshape(x, -1, 1), 1L)
+  lgamma = function(x) engine_op("lgamma", "OP_LGAMMA", x),
+  gamma = function(x) {
+    is_pole <- x <= 0 & x == floor(x)
+    exp(lgamma(x)) * ag_where(is_pole, NaN, ag_where(x < 0 & floor(x / 2) * 2 != floor(x), -1, 1))
+  },
+  digamma = function(x) engine_op("digamma", "OP_DIGAMMA", x),
+  trigamma = function(x) engine_op("trigamma", "OP_POLYGAMMA", x, 1),
+  cumsum = function(x) scanned(1, ag_reshape(x, -1, 1), 1L),
+  cumprod = function(x) accumulated(ag_reshape(x, -1, 1), ag_mul),
+  cummax = function(x) accumulated(ag_reshape(x, -1, 1), ag_maximum),
+  cummin = function(x) accumulated(ag_reshape(x, -1, 1), ag_minimum)
 )
 
 stop_no_kernel <- function(name) {
@@ -147,9 +157,21 @@ Math.ag_tensor <- function(x, ...) {
 
 #' @export
 Summary.ag_tensor <- function(..., na.rm = FALSE) { # nolint: object_name_linter.
-  if (.Generic != "sum") stop_no_kernel(.Generic)
   check(isFALSE(na.rm), na.rm, "FALSE for tensors")
-  Reduce(ag_add, lapply(list(...), ag_sum))
+  summary_of(.Generic, list(...))
+}
+
+summary_of <- function(name, parts) {
+  if (name == "sum") {
+    return(Reduce(ag_add, lapply(parts, ag_sum)))
+  }
+  if (name == "range") {
+    return(rbind(summary_of("min", parts), summary_of("max", parts)))
+  }
+  f <- switch(name, prod = ag_mul, max = , any = ag_maximum, ag_minimum)
+  column <- joined(lapply(parts, ag_reshape, -1, 1), 1L)
+  if (nrow(column) == 0L) stop_shape("%s() needs at least one element", name)
+  folded(if (name %in% c("any", "all")) is_true(column) else column, f)
 }
 
 #' @export

@@ -83,9 +83,11 @@ names_in_code <- function(f, unused) unique(all.names(code_of(f)))
 # tensors; or NULL, to give up. src/r/loop.c has the other arguments.
 run_body_of_loop <- function(body, caller, turns = 1, reverse = FALSE, condition = NULL,
                              carries = list(), members = double(), sequences = list(),
-                             wants_turn = FALSE, watched = NULL) {
+                             wants_turn = FALSE, watched = NULL, ends_early = FALSE) {
   if (!is_recording()) outermost$depth <- sys.nframe()
-  settings <- list(turns, reverse, condition, carries, members, sequences, wants_turn, watched)
+  settings <- list(
+    turns, reverse, condition, carries, members, sequences, wants_turn, watched, ends_early
+  )
   built <- .Call(ffi_loop, body, settings, environment())
   if (!is.null(built[[2L]])) report_assignments(built[[2L]], paste("the code in", caller))
   built[[1L]]

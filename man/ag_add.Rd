@@ -39,7 +39,9 @@ ag_where(cond, A, B)
 \arguments{
 \item{A, B, x}{Tensors. A numeric matrix, vector (one column) or number counts as a constant.}
 
-\item{scalar, p, lo, hi}{Plain numbers.}
+\item{scalar, p}{Plain numbers.}
+
+\item{lo, hi}{Plain numbers, or tensors that broadcast.}
 
 \item{cond}{Where it is \code{TRUE} or not 0 the result is \code{A}. A plain vector is one row.}
 }

@@ -28,7 +28,7 @@ ag_take_cols(x, index)
 
 \item{from, n}{The first row, counted from 0, and the number of rows.}
 
-\item{index}{Columns, counted from 0: a vector, or a tensor, which a recording clamps.}
+\item{index}{Columns, counted from 0: a vector or a tensor.}
 }
 \value{
 A tensor.

@@ -40,7 +40,8 @@ A request past one of these is refused before any work is done.\tabular{ll}{
    elements of a tensor \tab 2^48 \cr
    one tensor, or one plan's working memory, on the CPU \tab the memory of the machine or container \cr
    one tensor, or one plan's working memory, on a GPU \tab 4 GB, or the driver's limit if less \cr
-   an axis that is indexed or searched for its maximum, in f32 \tab 2^24 \cr
+   an axis that is indexed, sorted or searched for its maximum; the turns of a loop \tab 2^31 - 1 \cr
+   an axis whose indices are computed in f32 \tab 2^24 \cr
    a side of a tensor that is read as an R matrix \tab 2^31 - 1 \cr
 }
 

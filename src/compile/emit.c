@@ -137,7 +137,7 @@ static AxisWork axis_work_of(const Node *node) {
                    .outer = shape_span(x, end, MAX_AXES),
                    .start = node->attributes.start,
                    .is_reversed = node->attributes.is_reversed};
-  if (node->op == OP_GATHER || node->op == OP_SCATTER_ADD || node->op == OP_SCATTER_INTO) {
+  if (operand_type(node->op, 1) == TYPE_ANY) {
     const Shape *index = &node->operands[1]->shape;
     work.index_stride = shape_span(index, end, MAX_AXES) > 1 ? index->size[first] : 0;
   }
@@ -147,6 +147,12 @@ static AxisWork axis_work_of(const Node *node) {
 static Draws draws_of(const Node *node) {
   return (Draws){shape_span(&node->shape, 2, MAX_AXES), shape_span(&node->shape, 0, 2),
                  node->attributes.stream, node->attributes.word};
+}
+
+static Matrices matrices_of(const Node *node) {
+  return (Matrices){node->operands[0]->shape.size[0],
+                    node->operand_count == 2 ? node->shape.size[1] : 0,
+                    shape_span(&node->shape, 2, MAX_AXES), node->attributes.is_reversed};
 }
 
 // Fails if an index of this kernel might have been rounded on its way there.
@@ -189,6 +195,7 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
     kernel->axis = axis_work_of(node);
   }
   if (kernel->kind == KIND_RANDOM) kernel->draws = draws_of(node);
+  if (kernel->kind == KIND_MATRIX) kernel->matrices = matrices_of(node);
   return check_positions(kernel);
 }
 
@@ -206,6 +213,7 @@ static bool emit_loop(Compilation *compilation, const Step *step, const Plan *bo
                  attributes->is_reversed,
                  (int)attributes->condition,
                  (int)attributes->failure,
+                 (int)attributes->goes_on,
                  (size_t)(plan->scalar_count + plan->constant_count) * bytes,
                  region_zeroed(compilation->lasting, most, sizeof(LoopSlot)),
                  0,

@@ -40,7 +40,7 @@ Node *simplified_add(Function *function, Op op, Node **operands, int count,
 }
 
 int changed_operand(const Node *node) {
-  if (node->op == OP_SCATTER_INTO) return 2;
+  if (node->op == OP_SCATTER_INTO || node->op == OP_ADD_INTO) return 2;
   return node->op == OP_RESULT && node->position < node->operands[0]->operand_count ? node->position
                                                                                     : NONE;
 }

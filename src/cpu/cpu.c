@@ -122,46 +122,12 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   if (is_long_scatter(kernel->op, kernel->outputs->dtype, &kernel->axis)) {
     return (size_t)kernel->outputs->count * sizeof(double);
   }
+  if (eliminates(kernel->op)) {
+    return (size_t)kernel->inputs->count * dtype_bytes(kernel->inputs->dtype);
+  }
   if (kernel->op != OP_ARGSORT) return 0;
   // Sorting merges between two lists of (rank, position).
   return 4 * (size_t)kernel->axis.length * dtype_bytes(kernel->outputs->dtype);
-}
-
-static bool is_any_set(const Storage *storage, const Access *access) {
-  for (int64_t i = 0; i < access->count; i++) {
-    if (dtype_load(storage->host, access->dtype, i) != 0) {
-      return true;
-    }
-  }
-  return false;
-}
-
-static bool is_next_turn_needed(const Kernel *kernel, const Storage *tensors) {
-  const Loop *loop = &kernel->loop;
-  if (loop->condition != NONE &&
-      !is_any_set(&tensors[loop->condition], &kernel->inputs[loop->condition])) {
-    return false;
-  }
-  if (loop->failure == NONE) return true;
-  const Access *failure = &kernel->inputs[loop->failure];
-  if (is_interrupt_pending && is_interrupt_pending()) {
-    dtype_store(tensors[loop->failure].host, failure->dtype, 0, INTERRUPTED);
-  }
-  return !is_any_set(&tensors[loop->failure], failure);
-}
-
-// NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
-static void run_kernel(KernelSet *run, const Kernel *kernel, const Storage *slots) {
-  if (kernel->kind != KIND_LOOP) {
-    run(&(Work){kernel, slots});
-    return;
-  }
-  const Plan *body = kernel->loop.body;
-  for (int64_t done = 0; done < kernel->loop.turns; done++) {
-    const Storage *own = loop_slots(kernel, slots, done);
-    if (!is_next_turn_needed(kernel, own + FIRST_TENSOR_SLOT)) return;
-    for (int i = 0; i < body->kernel_count; i++) run_kernel(run, &body->kernels[i], own);
-  }
 }
 
 // Without `seconds`, it is a plain launch.
@@ -177,7 +143,7 @@ static bool time_kernels(Device *device, const Plan *plan, const Storage *slots,
   if (flushes) float_mode_set(float_mode_flushing(before));
   for (int i = 0; i < plan->kernel_count; i++) {
     double start = seconds ? system_seconds() : 0;
-    run_kernel(run, &plan->kernels[i], slots);
+    run(&(Work){&plan->kernels[i], slots});
     if (seconds) seconds[i] = system_seconds() - start;
   }
   if (flushes) float_mode_set(before);

@@ -4,6 +4,8 @@
 #include "base/failure.h"
 #include "ir/types.h"
 
+#define LOG_ROOT_TWO_PI 0.9189385332046728
+
 static inline Node *build(Op op, Node **operands, int count, Attributes attributes) {
   return operands[0] ? function_add(operands[0]->function, op, operands, count, &attributes) : NULL;
 }

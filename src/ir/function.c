@@ -45,6 +45,7 @@ Node *function_add(Function *function, Op op, Node **operands, int count,
                  .operands = (Node **)(node + 1),
                  .operand_count = count};
   for (int i = 0; i < count; i++) node->operands[i] = operands[i];
+  if (function->absorbs && op_can_absorb(op)) node->attributes.absorbs = true;
   if (!convert_operands(module, op, node->operands, count, attributes, &node->dtype) ||
       !ARRAY_APPEND(function->nodes, node)) {
     return NULL;

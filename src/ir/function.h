@@ -49,6 +49,7 @@ struct Function {
   ARRAY(Output) outputs;
 
   Node *may_write;  // while it is lowered: NULL, or 0 where a failure or a branch suspends writes
+  bool absorbs;     // its new elementwise nodes get that attribute
   Function *mapped; // what transform/map.c made of it
 };
 

@@ -99,3 +99,59 @@ Node *gradient_of_permute(Node *y, Node *g, int operand) {
   for (int axis = 0; axis < MAX_AXES; axis++) inverse.order[y->attributes.order[axis]] = axis;
   return build(OP_PERMUTE, &g, 1, inverse);
 }
+
+Node *gradient_of_add_into(Node *y, Node *g, int operand) {
+  return operand == 0 ? gather(g, y->operands[1], y->attributes.axis) : g;
+}
+
+Node *gradient_of_scatter_into(Node *y, Node *g, int operand) {
+  if (operand == 0) return gradient_of_add_into(y, g, operand);
+  Node *operands[] = {expand(number(y, 0), &y->operands[0]->shape), y->operands[1], g};
+  return build(OP_SCATTER_INTO, operands, 3, y->attributes);
+}
+
+// ---- Matrices ----
+
+// 1 where the row of a square matrix like `a` stands in that relation to the column, else 0.
+static Node *pattern(const Node *a, Op relation) {
+  Shape column = shape_matrix(a->shape.size[0], 1);
+  Node *ones = expand(number(a, 1), &column), *rows = binary(OP_RECURRENCE, ones, ones);
+  return binary(relation, transpose(rows), rows);
+}
+
+// The upper triangle, with half of the diagonal.
+static Node *upper_half(Node *x) {
+  return x ? multiply(x, scale(add(pattern(x, OP_GREATER), pattern(x, OP_GREATER_EQUAL)), 0.5))
+           : NULL;
+}
+
+static Node *backsolve(Node *r, Node *b, bool is_transposed) {
+  return build(OP_BACKSOLVE, (Node *[]){r, b}, 2, (Attributes){.is_reversed = is_transposed});
+}
+
+// As in Murray, "Differentiation of the Cholesky decomposition" (2016), for the upper factor.
+Node *gradient_of_cholesky(Node *y, Node *g, int operand) {
+  (void)operand;
+  Node *middle =
+      upper_half(binary(OP_MATMUL, only_if(pattern(y, OP_GREATER_EQUAL), g), transpose(y)));
+  Node *whole = backsolve(y, transpose(backsolve(y, middle, false)), false);
+  return upper_half(add(whole, transpose(whole)));
+}
+
+Node *gradient_of_backsolve(Node *y, Node *g, int operand) {
+  bool is_transposed = y->attributes.is_reversed;
+  Node *of_b = backsolve(y->operands[0], g, !is_transposed);
+  if (operand == 1) return of_b;
+  Node *full = binary(OP_MATMUL, is_transposed ? y : of_b, transpose(is_transposed ? of_b : y));
+  return only_if(pattern(y->operands[0], OP_GREATER_EQUAL), negate(full));
+}
+
+Node *gradient_of_solve(Node *y, Node *g, int operand) {
+  Node *of_b = binary(OP_SOLVE, transpose(y->operands[0]), g);
+  return operand == 1 ? of_b : negate(binary(OP_MATMUL, of_b, transpose(y)));
+}
+
+Node *gradient_of_log_determinant(Node *y, Node *g, int operand) {
+  Node *a = y->operands[operand], *identity = expand(pattern(a, OP_EQUAL), &a->shape);
+  return multiply(slice(g, 0, 0, 1), binary(OP_SOLVE, transpose(a), identity));
+}

@@ -27,6 +27,7 @@ typedef enum {
   KIND_AXIS,
   KIND_QUANTIZED,
   KIND_RANDOM,
+  KIND_MATRIX,
   KIND_WINDOW,
   KIND_SQUARE_SUM,
   KIND_CAST,
@@ -44,8 +45,8 @@ typedef struct {
 
 static inline int64_t area_of(const int32_t sides[2]) { return (int64_t)sides[0] * sides[1]; }
 
-// A loop runs its body `turns` times. The last two fields are positions among its operands, or
-// NONE.
+// A loop runs its body `turns` times. The next three fields after `is_reversed` are positions among
+// its operands, or NONE.
 typedef struct {
   union {
     struct Body *recorded;     // in a trace
@@ -54,6 +55,7 @@ typedef struct {
   int64_t turns, is_reversed;
   int64_t condition; // of a branch. Where it is 0 nothing uses the loop, so it need not run
   int64_t failure;   // a carried value: once it is not 0, no later turn is needed
+  int64_t goes_on;   // the same, once it is 0 for every member
   int64_t writes;    // in a trace: the tensors that the body wrote take their last values
 } LoopAttributes;
 
@@ -69,7 +71,8 @@ typedef union {
     int64_t before_stream, stream, word, rows, columns, after_columns[3];
   };
   struct {
-    int64_t activation, is_centered, update, coefficient, terms, site, after_site[2];
+    int64_t activation, is_centered, update, coefficient, terms, site, after_site;
+    int64_t absorbs; // of an elementwise op: a gradient of 0 stays 0, even where the slope is NaN
   };
   struct {
     int64_t order[MAX_AXES], after_order[2];
@@ -80,7 +83,7 @@ typedef union {
   };
   struct {
     LoopAttributes loop;
-    int64_t after_loop[2];
+    int64_t after_loop;
   };
   Shape shape;
 } Attributes;
@@ -147,6 +150,14 @@ extern const OpRow op_table[OP_COUNT];
 
 // Checks the operands and gives the result's shape, with its members.
 bool op_shape(Op op, const Signature *signature, Shape *result);
+
+// Whether the op's slope can be NaN or infinite, so that `absorbs` matters.
+static inline bool op_can_absorb(Op op) {
+  return op_table[op].kind == KIND_ELEMENTWISE && op_table[op].differentiable != NO_OPERAND &&
+         op != OP_COPY && op != OP_NEGATE && op != OP_ADD && op != OP_SUBTRACT && op != OP_CHOOSE &&
+         op != OP_ABSORB && op != OP_UNLESS_NAN && op != OP_TO_REAL && op != OP_MINIMUM &&
+         op != OP_MAXIMUM;
+}
 
 static inline bool op_is_differentiable(Op op, int operand) {
   unsigned mask = op_table[op].differentiable;

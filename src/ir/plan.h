@@ -60,6 +60,15 @@ typedef struct {
   bool is_reversed;
 } AxisWork;
 
+// A batch of square matrices, each with so many right-hand sides.
+typedef struct {
+  int64_t size, sides, count;
+  bool is_transposed;
+} Matrices;
+
+// Elimination works on a copy of each matrix.
+static inline bool eliminates(Op op) { return op == OP_SOLVE || op == OP_LOG_DETERMINANT; }
+
 // OP_UNIFORM's.
 typedef struct {
   int64_t keys, per_key, stream, word;
@@ -84,9 +93,9 @@ typedef struct {
   const struct Plan *body;
   int64_t turns;
   bool is_reversed;
-  int condition, failure; // as in LoopAttributes
-  size_t constants;       // where the body's lie in SLOT_SCALARS, in bytes
-  LoopSlot *slots;        // from FIRST_TENSOR_SLOT on
+  int condition, failure, goes_on; // as in LoopAttributes
+  size_t constants;                // where the body's lie in SLOT_SCALARS, in bytes
+  LoopSlot *slots;                 // from FIRST_TENSOR_SLOT on
   int slot_count;
   Storage *storages; // room for loop_slots()
 } Loop;
@@ -106,6 +115,7 @@ typedef struct Kernel {
     Product product;
     AxisWork axis; // also for KIND_QUANTIZED, along axis 0
     Draws draws;
+    Matrices matrices;
     Window window;
     Loop loop;
   };

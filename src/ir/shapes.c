@@ -319,3 +319,24 @@ bool shape_of_window_argmax(const Signature *signature, Shape *result) {
       shape_matrix(area_of(window->result), window->channels * signature->operands[0]->size[1]);
   return check_is("x", signature->operands[0], images(signature, false));
 }
+
+// ---- Matrices ----
+
+bool shape_of_square(const Signature *signature, Shape *result) {
+  *result = *signature->operands[0];
+  return result->size[0] == result->size[1] ||
+         FAIL(FAILURE_SHAPE, "%s is not square", shape_text(result).text);
+}
+
+bool shape_of_solution(const Signature *signature, Shape *result) {
+  const Shape *b = signature->operands[1];
+  if (!shape_of_square(signature, result)) return false;
+  *result = shape_resized(*result, 1, b->size[1]);
+  return shape_equal(result, b) || mismatch("the two sides do not fit", signature->operands[0], b);
+}
+
+bool shape_of_determinant(const Signature *signature, Shape *result) {
+  if (!shape_of_square(signature, result)) return false;
+  *result = shape_resized(shape_resized(*result, 0, 2), 1, 1);
+  return true;
+}

@@ -40,6 +40,7 @@ static const Types types[OP_COUNT] = {
     [OP_GATHER]            = {"m*",  'm'},
     [OP_SCATTER_ADD]       = {"r*",  'r'},
     [OP_SCATTER_INTO]      = {"m*m", 'm'},
+    [OP_ADD_INTO]          = {"r*r", 'r'},
     [OP_ARGMAX]            = {"r",   'p'},
     [OP_ARGSORT]           = {"r",   'p'},
     [OP_WINDOW_ARGMAX]     = {"r",   'n'},

@@ -9,9 +9,8 @@ EXPANSION(expand_entropy) {
 }
 
 EXPANSION(expand_normal_log_density) {
-  const double log_root_two_pi = 0.9189385332046728;
   Node *z = multiply(subtract(x[0], x[1]), unary(OP_EXP, negate(x[2])));
-  return sum_columns(subtract(scale(square(z), -0.5), shift(x[2], log_root_two_pi)));
+  return sum_columns(subtract(scale(square(z), -0.5), shift(x[2], LOG_ROOT_TWO_PI)));
 }
 
 EXPANSION(expand_gumbel) {

@@ -65,6 +65,7 @@ static void end_building(void *data) {
   probes_lift();
   probes_close();
   wiring_close();
+  modes.absorbs = false;
   if (!request->is_kept) wiring_free(request->pointer);
 }
 

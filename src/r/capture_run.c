@@ -49,17 +49,24 @@ static Wiring *current_wiring(SEXP pointer) {
   return wired && recording_is_current(wired->recording) ? wired : NULL;
 }
 
+Wiring *wiring_if_usable(SEXP pointer) {
+  Assumptions now = assumptions();
+  Wiring *wired = current_wiring(pointer);
+  return wired && memcmp(&wired->assumed, &now, sizeof now) == 0 && !broken_guard(wired) &&
+                 fill_variables(wired)
+             ? wired
+             : NULL;
+}
+
 // The newest that fits, with its variables filled.
 static Wiring *find_recording(SEXP recordings, SEXP inputs) {
   follow_fast_option();
-  Assumptions now = assumptions();
   int64_t elements = elements_in(inputs);
   for (R_xlen_t at = XLENGTH(recordings) - 1; !is_building() && at >= 0; at--) {
-    if (!may_fit(VECTOR_ELT(recordings, at), elements)) continue;
-    Wiring *wired = current_wiring(VECTOR_ELT(recordings, at));
-    if (wired && memcmp(&wired->assumed, &now, sizeof now) == 0 && inputs_fit(wired, inputs) &&
-        !broken_guard(wired) && fill_variables(wired)) {
-      return wired;
+    SEXP pointer = VECTOR_ELT(recordings, at);
+    if (may_fit(pointer, elements) && current_wiring(pointer) &&
+        inputs_fit(R_ExternalPtrAddr(pointer), inputs) && wiring_if_usable(pointer)) {
+      return R_ExternalPtrAddr(pointer);
     }
   }
   return NULL;
@@ -110,8 +117,7 @@ static void fill_inputs(const Wiring *wired, SEXP inputs) {
   }
 }
 
-// Gives the warnings that are due.
-static SEXP run(Wiring *wired, SEXP inputs, int64_t runs) {
+SEXP run_recording(Wiring *wired, SEXP inputs, int64_t runs) {
   fill_inputs(wired, inputs);
   SEXP of_arguments = PROTECT(check_arguments(wired));
   bool draws = wired->keys.count > 0;
@@ -159,7 +165,7 @@ SEXP ffi_call_recording(SEXP recordings, SEXP inputs, SEXP optimizer) {
   if (optimizer != R_NilValue) optimizer_clear_gradients(optimizer);
   Wiring *wired = find_recording(recordings, inputs);
   if (!wired) return Rf_ScalarLogical(FALSE);
-  SEXP warnings = PROTECT(run(wired, inputs, 1));
+  SEXP warnings = PROTECT(run_recording(wired, inputs, 1));
   SEXP outputs = PROTECT(collect_outputs(wired));
   SEXP loss = TYPEOF(outputs) == VECSXP ? VECTOR_ELT(outputs, wired->loss_output) : outputs;
   if (has_rounded_key(wired, inputs)) warn_of_key(DTYPE_F32);
@@ -180,7 +186,7 @@ SEXP ffi_repeat(SEXP recordings, SEXP inputs, SEXP runs) {
   double count =
       wired->seconds > 0 ? fmax(1, floor(fmin(Rf_asReal(runs), MOMENT / wired->seconds))) : 1;
   double start = system_seconds();
-  SEXP warnings = PROTECT(run(wired, inputs, (int64_t)count));
+  SEXP warnings = PROTECT(run_recording(wired, inputs, (int64_t)count));
   wired->seconds = (system_seconds() - start) / count;
   wired->calls += count - 1;
   if (has_rounded_key(wired, inputs)) warn_of_key(DTYPE_F32);

@@ -11,6 +11,11 @@
 static const char *norm_problem(double norm) { return isnan(norm) ? "NaN" : "infinite"; }
 
 static _Noreturn void stop_at(const Site *site, double value, const char *where) {
+  if (site->kind == SITE_MESSAGES) {
+    call_package("stop_at_run_time",
+                 PROTECT(Rf_list2(site->messages, PROTECT(Rf_ScalarReal(value)))),
+                 PROTECT(Rf_mkString(where)));
+  }
   if (site->kind == SITE_MESSAGE) {
     stop_after(site->opening, FAILURE_ARGUMENT, "%s%s", site->message, where);
   } else if (site->kind == SITE_FAULT) {
@@ -137,8 +142,12 @@ void check_indices(Tensor *indices, const char *name, int64_t limit, bool clamps
       (clamps && !(indices->traits & TRAIT_ARGUMENT))) {
     return;
   }
-  Site site = {clamps ? SITE_CLAMPED_INDEX : SITE_INDEX, opening(name), NULL, limit,
-               argument_position(indices)};
+  Site site = {clamps ? SITE_CLAMPED_INDEX : SITE_INDEX,
+               opening(name),
+               NULL,
+               limit,
+               argument_position(indices),
+               NULL};
   if (site.argument != NONE) {
     add_site(site);
     return;
@@ -199,6 +208,14 @@ SEXP ffi_stop_where(SEXP is_bad, SEXP message) {
   return R_NilValue;
 }
 
+// The same where `fault` is not 0, with that one of the `messages`, counted from 1.
+SEXP ffi_stop_at_fault(SEXP fault, SEXP messages) {
+  Site site = {SITE_MESSAGES, "", .argument = NONE, .messages = kept_for_wiring(messages)};
+  Operand operands[] = {{as_tensor(fault, "the fault"), 0}, {NULL, 0}};
+  add_check(CHECK_STOPS, site, &(Call){OP_GREATER, operands, .count = 2}, operands[0].tensor);
+  return R_NilValue;
+}
+
 // ---- Around a run ----
 
 SEXP check_arguments(Wiring *wired) {
@@ -222,7 +239,7 @@ static _Noreturn void stop_for_report(const Wiring *wired, const Report *report)
   double member = report_part(report, REPORT_MEMBER, 0), turn = report_part(report, REPORT_TURN, 0);
   char where[96] = "";
   if (member != NONE) snprintf(where, sizeof where, " in member %.0f", member + 1);
-  if (turn != NONE) {
+  if (turn != NONE && wired->sites.items[site - 1].kind != SITE_MESSAGES) {
     snprintf(where + strlen(where), sizeof where - strlen(where), " in turn %.0f", turn + 1);
   }
   stop_at(&wired->sites.items[site - 1], report_part(report, REPORT_VALUE, 0), where);

@@ -4,7 +4,17 @@
 #include <R_ext/Random.h>
 
 // The elements of `settings`.
-enum { TURNS, IS_REVERSED, CONDITION, CARRIES, MEMBERS, SEQUENCES, WANTS_TURN, WATCHED };
+enum {
+  TURNS,
+  IS_REVERSED,
+  CONDITION,
+  CARRIES,
+  MEMBERS,
+  SEQUENCES,
+  WANTS_TURN,
+  WATCHED,
+  ENDS_EARLY
+};
 
 typedef struct {
   SEXP function, settings, frame;
@@ -138,6 +148,7 @@ static SEXP build(void *data) {
   request->loop = loop_open(place, (int64_t)Rf_asReal(setting(request, TURNS)),
                             Rf_asLogical(setting(request, IS_REVERSED)), condition);
   must(request->loop);
+  if (Rf_asLogical(setting(request, ENDS_EARLY))) loop_may_end_early(request->loop);
   push_tape_objects(is_branch);
   probes_open();
   request->has_tape = request->has_probes = true;

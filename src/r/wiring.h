@@ -22,10 +22,11 @@ typedef struct {
 
 // What to say when a check fails. `argument` is the position of one that the host checks itself.
 typedef struct {
-  enum { SITE_INDEX, SITE_CLAMPED_INDEX, SITE_NORM, SITE_FAULT, SITE_MESSAGE } kind;
+  enum { SITE_INDEX, SITE_CLAMPED_INDEX, SITE_NORM, SITE_FAULT, SITE_MESSAGE, SITE_MESSAGES } kind;
   const char *opening, *message; // see opening(); a SITE_MESSAGE's own words
   int64_t limit;
   int argument;
+  SEXP messages; // of which a SITE_MESSAGES has found the position. Their names are kinds of error
 } Site;
 
 // What a recording assumed, beyond its arguments and guards. It has no padding.
@@ -84,6 +85,14 @@ void draw_key(double key[2]);
 
 // Writes the fields back and evaluates the followers.
 void finish_run(const Wiring *wired);
+
+// ---- capture_run.c ----
+
+// The wiring of a recording that can be replayed as things are, with its variables filled; or NULL.
+Wiring *wiring_if_usable(SEXP pointer);
+
+// Gives the warnings that are due.
+SEXP run_recording(Wiring *wired, SEXP inputs, int64_t runs);
 
 // ---- checks.c ----
 

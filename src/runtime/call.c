@@ -46,6 +46,7 @@ bool call_check(Call *call) {
     if (op_is_differentiable(call->op, i) || call->op == OP_DETACH) labels |= 1U << tensor->label;
   }
   if (call->is_exact) labels = 0;
+  if (modes.absorbs && op_can_absorb(call->op)) call->attributes.absorbs = true;
   if (!call->place.device) call->place = place_settle(voted);
   call->result_label = labels == 1U << DTYPE_F16    ? DTYPE_F16
                        : labels == 1U << DTYPE_BF16 ? DTYPE_BF16

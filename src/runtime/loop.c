@@ -25,7 +25,7 @@ typedef struct {
 struct OpenLoop {
   Builder builder; // first, so that a body's Builder is an OpenLoop
   LoopAttributes attributes;
-  bool has_tape;
+  bool has_tape, ends_early;
   ARRAY(Declared) declared;
   Tensor *turns_done, *turn; // made when they are first asked for
 
@@ -73,7 +73,7 @@ OpenLoop *loop_open(Place place, int64_t turns, bool is_reversed, Tensor *condit
   OpenLoop *loop = queue_flush() ? memory_zeroed(1, sizeof *loop) : NULL;
   if (!loop) return NULL;
   loop->builder = (Builder){.kind = BUILDS_BODY, .trace = {.place = place}};
-  loop->attributes = (LoopAttributes){{NULL}, turns, is_reversed, NONE, NONE, false};
+  loop->attributes = (LoopAttributes){{NULL}, turns, is_reversed, NONE, NONE, NONE, false};
   if (builder_open(&loop->builder) && open_tape(loop, condition) &&
       (!condition || add_condition(loop, condition))) {
     loop->builder.runs *= (double)turns;
@@ -116,6 +116,8 @@ Tensor *loop_carry(OpenLoop *loop, Tensor *first, int64_t members) {
   Shape shape = shape_with_members(first->shape, larger(first->shape.members, members));
   return declare(loop, (Operand){first, 0}, PASS_CARRIED, shape);
 }
+
+void loop_may_end_early(OpenLoop *loop) { loop->ends_early = !loop->builder.is_differentiated; }
 
 Tensor *loop_sequence(OpenLoop *loop, Tensor *all) {
   int axis = LAST_AXIS;
@@ -291,6 +293,7 @@ static bool list_parameters(OpenLoop *loop, Body *draft, Tensor *const *values, 
     if (tensor == failure) loop->attributes.failure = draft->parameters.count;
     if (!add_parameter(loop, draft, parameter, operand)) return false;
   }
+  if (loop->ends_early) loop->attributes.goes_on = loop->results.items[0].position;
   for (int i = carries; i < count; i++) {
     loop->results.items[i].position = draft->parameters.count + i - carries;
   }

@@ -30,7 +30,11 @@ Tensor *loop_sequence(OpenLoop *loop, Tensor *all);
 // The number of the turn, an integer from 0: that of the block which it gets.
 Tensor *loop_turn(OpenLoop *loop);
 
-// The same for the innermost open loop that has several turns, or NULL if there is none.
+// For a loop that keeps nothing of its turns: once its first carry is 0 for every member, a turn
+// changes nothing, and so need not run. One that is differentiated still takes all its turns.
+void loop_may_end_early(OpenLoop *loop);
+
+// The turn of the innermost open loop that has several turns, or NULL if there is none.
 bool loop_innermost_turn(Tensor **turn);
 
 // A new symbolic tensor: a random key that differs from `key` and from itself in every turn of the

@@ -11,6 +11,7 @@ typedef struct {
   bool check_mode;        // graph mode runs each op as soon as it is queued
   bool precise_products;  // rules out f16 inside an f32 product; no kernel uses it there
   bool ignores_gradients; // results need none, so tapes record nothing
+  bool absorbs;           // elementwise ops get that attribute: see ir/op.h
   double writes;          // to tensors, done or recorded
   double launches;        // plans handed to a GPU
 } Modes;

@@ -3,6 +3,7 @@
 // A value that is used many times in the same way, as in an R loop over time, gets its gradient
 // in one piece: its slices' gradients are concatenated rather than each padded to full size, and
 // the thin products for a shared weight become one deep product.
+#include <math.h>
 #include <stdlib.h>
 
 #include "ir/build.h"
@@ -67,10 +68,35 @@ static Node *sum_to_shape(Node *g, const Shape *shape) {
   return build(OP_SUM, &g, 1, (Attributes){.axis = LAST_AXIS, .axis_count = 1});
 }
 
+static bool is_sparse(const Node *g) {
+  enum { FEW = 64 };
+  if (g->op != OP_SCATTER_ADD) return false;
+  int64_t slices = g->operands[0]->shape.size[g->attributes.axis];
+  return slices <= FEW && 4 * slices <= g->attributes.length;
+}
+
+static bool is_carried(const Node *x) {
+  if (x->op == OP_SCATTER_INTO || x->op == OP_ADD_INTO) return true;
+  int position = x->position - FIRST_TENSOR_SLOT;
+  if (x->op != OP_INPUT) return false;
+  const Function *function = x->function;
+  return position < 0 || (position < function->parameters.count &&
+                          function->parameters.items[position].passing == PASS_CARRIED);
+}
+
+// A loop that reads a few elements of a long vector in each turn must not add up all of it.
+// That holds for a vector that it carries; transform/loops.c takes the sums of the others apart.
+static Node *sum_of_gradients(const Node *x, Node *a, Node *b) {
+  Node *sparse = !is_carried(x) ? NULL : is_sparse(b) ? b : is_sparse(a) ? a : NULL;
+  if (!sparse) return add(a, b);
+  Node *operands[] = {sparse->operands[0], sparse->operands[1], sparse == b ? a : b};
+  return build(OP_ADD_INTO, operands, 3, (Attributes){.axis = sparse->attributes.axis});
+}
+
 static bool accumulate(const Sweep *sweep, const Node *node, Node *g) {
   Node **total = &progress_of(sweep, node)->gradient;
   g = sum_to_shape(g, &node->shape);
-  *total = *total ? add(*total, g) : g;
+  *total = *total && g ? sum_of_gradients(node, *total, g) : g;
   return *total != NULL;
 }
 
@@ -129,13 +155,23 @@ static bool merge_shares(const Sweep *sweep, Node *x, Use use) {
 
 // ---- The sweep ----
 
+// The gradient of an op that absorbs does so too, for the sake of a second derivative.
+static Node *gradient_by_rule(Node *user, Node *g, int operand) {
+  bool absorbs = op_can_absorb(user->op) && user->attributes.absorbs;
+  user->function->absorbs = absorbs;
+  Node *gradient = op_table[user->op].gradient(user, g, operand);
+  user->function->absorbs = false;
+  bool is_scaling = user->op == OP_MULTIPLY && user->operands[1 - operand]->op == OP_CONSTANT &&
+                    isfinite(user->operands[1 - operand]->number);
+  return absorbs && !is_scaling ? binary(OP_ABSORB, gradient, g) : gradient;
+}
+
 static bool pass_to(const Sweep *sweep, Node *user, int operand, Node *g) {
   static const int fewest_to_merge[USE_OTHER] = {[USE_SLICE] = 2, [USE_WEIGHT] = 4, [USE_BIAS] = 4};
   Progress *x = progress_of(sweep, user->operands[operand]);
   Use use = use_of(user, operand);
   if (use == USE_OTHER || x->uses[use] < fewest_to_merge[use]) {
-    return accumulate(sweep, user->operands[operand],
-                      op_table[user->op].gradient(user, g, operand));
+    return accumulate(sweep, user->operands[operand], gradient_by_rule(user, g, operand));
   }
   if (!x->shares[use]) {
     x->shares[use] = SCRATCH(sweep->module, Share, x->uses[use]);

@@ -5,7 +5,8 @@
 // of the first, which therefore keeps those for every turn.
 //
 // A weight's gradient is a sum over the turns of thin products. It is much quicker to keep their
-// factors and make one deep product after the loop.
+// factors and make one deep product after the loop. So it is with the gradient of a vector from
+// which each turn takes a few elements: those are scattered once.
 #include "ir/build.h"
 #include "transform/transform.h"
 
@@ -158,6 +159,11 @@ static Term term_of(const Reversal *r, int operand, Node *node) {
   bool is_product = node->op == OP_MATMUL && right->op == OP_PERMUTE &&
                     attributes_equal(&right->attributes, &TRANSPOSED) &&
                     can_keep(r, right->operands[0], node);
+  if (node->op == OP_SCATTER_ADD && node->attributes.axis == 0 &&
+      shape_count_each(&node->shape) == node->shape.size[0] && can_keep(r, left, node) &&
+      r->dependence[right->index] >= ON_THE_TURN) {
+    return (Term){operand, node, left, right, NONE};
+  }
   bool is_row_sum = node->op == OP_SUM && node->attributes.axis == 1;
   if ((is_product || is_row_sum) && can_keep(r, left, node)) {
     term.left = left;
@@ -267,9 +273,18 @@ static Node *kept(const Reversal *r, Node *second, Node *factor) {
                                   : all_turns(second, r->image[factor->index]);
 }
 
+static Node *as_column(Node *x) {
+  Shape column = shape_matrix(x ? shape_count_each(&x->shape) : 0, 1);
+  return reshape(x, &column);
+}
+
 static Node *total_of(const Reversal *r, Node *second, const Term *term) {
   if (!term->left) return loop_result(second, term->position);
   Node *left = kept(r, second, term->left);
+  if (term->node->op == OP_SCATTER_ADD) {
+    return scatter_add(as_column(left), as_column(kept(r, second, term->right)), 0,
+                       term->node->attributes.length);
+  }
   return term->right ? binary(OP_MATMUL, left, transpose(kept(r, second, term->right)))
                      : build(OP_SUM, &left, 1, term->node->attributes);
 }
@@ -277,7 +292,7 @@ static Node *total_of(const Reversal *r, Node *second, const Term *term) {
 static bool collect(const Reversal *r, const bool *is_wanted, Node **gradients) {
   LoopAttributes first = r->loop->attributes.loop;
   Attributes attributes = {
-      .loop = {{.function = r->back}, first.turns, !first.is_reversed, NONE, NONE}};
+      .loop = {{.function = r->back}, first.turns, !first.is_reversed, NONE, NONE, NONE}};
   if (first.condition != NONE) {
     attributes.loop.condition =
         position_of(r->image[r->body->parameters.items[first.condition].node->index]);

@@ -301,6 +301,9 @@ static bool lower_loop(Lowering *lowering, int index) {
       !(attributes.loop.body.function = lower_body(context, key, recorded, operands))) {
     return false;
   }
+  if (context->unrolls && recorded->turns == INT32_MAX) {
+    return FAIL(FAILURE_CAPTURE, "a loop of unknown length cannot be exported");
+  }
   bool unrolls = context->unrolls || (recorded->condition != NONE && !context->skips_branches);
   if (!(unrolls ? unroll_loop(lowering->function, &attributes.loop, operands, results)
                 : add_loop(lowering->function, &attributes, operands, results))) {

@@ -107,6 +107,11 @@ Node *map_scatter_add(const Node *node, Node **operands) {
   return map_as_it_is(node, operands);
 }
 
+Node *map_scatter_into(const Node *node, Node **operands) {
+  operands[2] = stretched(operands[2], node->shape.members);
+  return map_scatter_add(node, operands);
+}
+
 // A table that the members share is not repeated for each.
 Node *map_gather(const Node *node, Node **operands) {
   int axis = (int)node->attributes.axis;

@@ -39,7 +39,7 @@ Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
   if (kernel->op == OP_ARGSORT) {
     return (Needs){passes_of_sort(axis), (size_t)kernel->outputs->count * sizeof(float), 0};
   }
-  if (kernel->op == OP_SCATTER_ADD || kernel->op == OP_RECURRENCE) {
+  if (kernel->op == OP_SCATTER_ADD || kernel->op == OP_ADD_INTO || kernel->op == OP_RECURRENCE) {
     bool is_long = is_long_scatter(kernel->op, DTYPE_F32, axis);
     return (Needs){.phases = (int)larger(1, divide_up(axis->length, PHASE_RUN)),
                    .scratch_bytes = is_long ? (size_t)kernel->outputs->count * sizeof(float) : 0};
@@ -144,6 +144,7 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   case OP_LOG_SOFTMAX:
   case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
   case OP_CONCAT: return encode_concat(encoder, kernels, arguments);
+  case OP_ADD_INTO:
   case OP_SCATTER_ADD: return encode_scatter_add(encoder, kernels, arguments);
   case OP_ARGSORT: return encode_argsort(encoder, kernels, arguments, phase);
   case OP_RECURRENCE:

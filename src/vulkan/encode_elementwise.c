@@ -65,10 +65,19 @@ static bool can_share(const Code *code, const Kernel *kernel, int64_t largest, i
   return idle <= MOST_IDLE_ELEMENTS && memcmp(code, &other, sizeof other) == 0;
 }
 
+static Shader shader_for(const Program *program) {
+  for (int at = 0; at < program->length; at++) {
+    if (program->code[at].op >= OP_LGAMMA && program->code[at].op <= OP_BINOMIAL) {
+      return SHADER_SPECIAL_FUNCTIONS;
+    }
+  }
+  return SHADER_ELEMENTWISE;
+}
+
 int encode_elementwise(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   (void)phase;
   Code code = code_of(kernels);
-  Variant variant = {.shader = SHADER_ELEMENTWISE};
+  Variant variant = {.shader = shader_for(&kernels->program)};
   if (encoder->specializes) memcpy(variant.constants, &code, sizeof code);
   struct {
     uint64_t code, layers;

@@ -34,6 +34,10 @@ static const uint32_t elementwise[] =
 #include "generated/argsort.inc"
 , window_argmax[] =
 #include "generated/window_argmax.inc"
+, special_functions[] =
+#include "generated/special_functions.inc"
+, matrix[] =
+#include "generated/matrix.inc"
 ;
 // clang-format on
 
@@ -57,6 +61,8 @@ static const struct {
     [SHADER_SCAN] = {scan, sizeof scan},
     [SHADER_ARGSORT] = {argsort, sizeof argsort},
     [SHADER_WINDOW_ARGMAX] = {window_argmax, sizeof window_argmax},
+    [SHADER_SPECIAL_FUNCTIONS] = {special_functions, sizeof special_functions},
+    [SHADER_MATRIX] = {matrix, sizeof matrix},
 };
 
 bool shader_is_built(Shader shader) { return shaders[shader].words[0] != 0; }

@@ -12,6 +12,7 @@ static const Encoding encoders[] = {
     [KIND_AXIS] = {encode_axis, measure_axis},
     [KIND_QUANTIZED] = {encode_quantized, NULL},
     [KIND_RANDOM] = {encode_random, NULL},
+    [KIND_MATRIX] = {encode_matrix, measure_matrix},
     [KIND_WINDOW] = {encode_window, measure_window},
     [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum},
     [KIND_CAST] = {encode_cast, NULL},
@@ -74,6 +75,27 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
 // NOLINTBEGIN(misc-no-recursion): as deep as loops are nested
 static bool encode_plan(Encoder *encoder, const Plan *plan);
 
+// A read waits for the device, so the host looks more and more seldom whether the loop is over.
+static bool find_if_over(const Encoder *encoder, const Kernel *kernel, int64_t done,
+                         bool *is_over) {
+  enum { LONGEST_GAP = 64 };
+  int goes_on = kernel->loop.goes_on;
+  if (goes_on == NONE || !encoder->streams ||
+      (done % LONGEST_GAP != 0 && (done & (done - 1)) != 0)) {
+    return true;
+  }
+  int64_t count = kernel->inputs[goes_on].count;
+  const Access *flags = &kernel->inputs[goes_on];
+  float *values = memory_zeroed((size_t)count, sizeof(float));
+  bool is_well = values && gpu_download(&(Transfer){&encoder->slots[flags->slot], DTYPE_F32,
+                                                    (int64_t)(flags->offset / sizeof(float)), count,
+                                                    values, DTYPE_F32});
+  *is_over = is_well;
+  for (int64_t i = 0; is_well && i < count; i++) *is_over &= values[i] == 0;
+  memory_free(values);
+  return is_well;
+}
+
 // The host learns of an interrupt while it streams. The rest of the plan then writes nothing.
 static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
   const Loop *loop = &kernel->loop;
@@ -81,6 +103,9 @@ static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
   bool is_well = true;
   for (int64_t done = 0;
        is_well && done < (encoder->commands || encoder->streams ? loop->turns : 1); done++) {
+    bool is_over = false;
+    encoder->slots = around;
+    if (!(is_well = find_if_over(encoder, kernel, done, &is_over)) || is_over) break;
     encoder->slots = loop_slots(kernel, around, done);
     if (encoder->streams && loop->failure != NONE && is_interrupt_pending &&
         is_interrupt_pending()) {

@@ -74,6 +74,9 @@ static double elementwise(Op op, double a, double b, double c) {
   case OP_INTEGER_REMAINDER: return integer(a) - quotient(a, b) * integer(b);
   case OP_INTEGER_GREATER: return integer(a) > integer(b);
   case OP_INTEGER_EQUAL: return integer(a) == integer(b);
+  case OP_UNLESS_NAN: return isnan(b) || isnan(c) ? NAN : a;
+  case OP_AND: return a == 0 || b == 0 ? 0 : isnan(a) || isnan(b) ? NAN : 1;
+  case OP_ABSORB: return isnan(a) && b == 0 ? 0 : a;
   case OP_MULTIPLY_ADD: return a * b + c;
   case OP_CHOOSE: return a != 0 ? b : c;
   case OP_SILU: return a * sigmoid(a);

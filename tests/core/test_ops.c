@@ -376,15 +376,16 @@ static void test_losses(void) {
 static bool needs_a_case(Op op) {
   OpKind kind = op_table[op].kind;
   return kind != KIND_SOURCE && kind != KIND_ALIAS && kind != KIND_LOOP && kind != KIND_RESULT &&
-         op != OP_CAST && op != OP_SCATTER_INTO && op != OP_GUMBEL && op != OP_NORMAL &&
-         op != OP_DEQUANTIZE && op != OP_QUANTIZED_PRODUCT && op != OP_COEFFICIENT &&
-         op != OP_ADVANTAGES && op < OP_IS_NO_INDEX;
+         kind != KIND_MATRIX && op != OP_ADD_INTO && op != OP_CAST && op != OP_SCATTER_INTO &&
+         op != OP_GUMBEL && op != OP_NORMAL && op != OP_DEQUANTIZE && op != OP_QUANTIZED_PRODUCT &&
+         op != OP_COEFFICIENT && op != OP_ADVANTAGES && op < OP_IS_NO_INDEX;
 }
 
 void test_ops(void) {
   seed_random(3);
   for (Op op = 0; op_table[op].kind == KIND_ELEMENTWISE; op++) {
-    if (operand_type(op, 0) == TYPE_INTEGER) { // test_integers() has those
+    if (operand_type(op, 0) == TYPE_INTEGER || (op >= OP_LGAMMA && op <= OP_BINOMIAL)) {
+      // test_integers() has the first, and the R suite holds the others to R's own
       is_tested[op] = true;
       continue;
     }

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cpu/kernels/indexing.h"
+#include "cpu/kernels/loops.h"
+#include "cpu/kernels/matrices.h"
 #include "cpu/kernels/product.h"
 #include "cpu/kernels/program.h"
 #include "cpu/kernels/quantized.h"
@@ -10,6 +12,7 @@
 #include "cpu/kernels/sequences.h"
 #include "cpu/kernels/windows.h"
 
+// NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
 TARGET void KERNEL_SET(const Work *work) {
   switch (work->kernel->op) {
   case OP_MATMUL: run_product(work); break;
@@ -24,6 +27,7 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_PAD: run_concat(work); break;
   case OP_GATHER: run_gather(work); break;
   case OP_SCATTER_ADD:
+  case OP_ADD_INTO:
   case OP_SCATTER_INTO: run_scatter(work); break;
   case OP_RECURRENCE: run_recurrence(work); break;
   case OP_ARGSORT: run_argsort(work); break;
@@ -31,6 +35,11 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_CONVOLVE:
   case OP_CONVOLVE_TO_INPUT:
   case OP_CONVOLVE_TO_WEIGHT: run_convolution(work); break;
+  case OP_CHOLESKY:
+  case OP_BACKSOLVE:
+  case OP_SOLVE:
+  case OP_LOG_DETERMINANT: run_matrices(work); break;
+  case OP_LOOP: run_loop(work); break;
   case OP_WINDOW_ARGMAX: run_window_argmax(work); break;
   default: run_program(work); // there is no OP_CAST here: the CPU stores what it computes in
   }

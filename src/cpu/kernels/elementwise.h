@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/integers.h"
+#include "cpu/kernels/special.h"
 
 // An operand: consecutive elements if `step` is LANES; one vector, repeated, if it is 0.
 typedef struct {
@@ -15,6 +16,10 @@ INLINED Vector next_vector(Stream *stream) {
   Vector x = load(stream->data);
   stream->data += stream->step;
   return x;
+}
+
+INLINED Vector unless_nan(Vector x, Vector a, Vector b) {
+  return WHERE((a != a) | (b != b), splat((Real)NAN), x);
 }
 
 // X(op, operands, expression of `a`, `b` and `c`). A light op takes a few instructions, so a
@@ -38,6 +43,12 @@ INLINED Vector next_vector(Stream *stream) {
   X(OP_RELU_BACKWARD,    2, WHERE(b <= 0, splat(0), a)) \
   X(OP_TANH_BACKWARD,    2, a * fused(-b, b, splat(1))) \
   X(OP_SIGMOID_BACKWARD, 2, a * (b * (1 - b))) \
+  X(OP_TO_REAL,          1, to_real(a)) \
+  X(OP_TO_INTEGER,       1, to_integer(a)) \
+  X(OP_INTEGER_ADD,      2, integer_sum(a, b)) \
+  X(OP_UNLESS_NAN,       3, unless_nan(a, b, c)) \
+  X(OP_AND,              2, WHERE((a == 0) | (b == 0), splat(0), unless_nan(splat(1), a, b))) \
+  X(OP_ABSORB,           2, WHERE((a != a) & (b == 0), splat(0), a)) \
   X(OP_MULTIPLY_ADD,     3, fused(a, b, c)) \
   X(OP_CHOOSE,           3, WHERE(a != 0, b, c))
 
@@ -55,9 +66,11 @@ INLINED Vector next_vector(Stream *stream) {
   X(OP_TANH,             1, vector_tanh(a)) \
   X(OP_SIGMOID,          1, vector_sigmoid(a)) \
   X(OP_SOFTPLUS,         1, vector_softplus(a)) \
-  X(OP_TO_REAL,          1, to_real(a)) \
-  X(OP_TO_INTEGER,       1, to_integer(a)) \
-  X(OP_INTEGER_ADD,      2, integer_sum(a, b)) \
+  X(OP_LGAMMA,           1, vector_log_gamma(a)) \
+  X(OP_DIGAMMA,          1, vector_digamma(a)) \
+  X(OP_POLYGAMMA,        2, each_pair(polygamma, a, b)) \
+  X(OP_LOG_NORMAL_CDF,   1, each_lane(log_normal_cdf, a)) \
+  X(OP_BINOMIAL,         3, vector_binomial(a, b, c)) \
   X(OP_INTEGER_SUBTRACT, 2, integer_sum(a, integer_negation(b))) \
   X(OP_INTEGER_MULTIPLY, 2, integer_product(a, b)) \
   X(OP_INTEGER_DIVIDE,   2, integer_quotient(a, b)) \

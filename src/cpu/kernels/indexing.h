@@ -78,8 +78,8 @@ KERNEL void run_scatter(const Work *work) {
   const Real *x = input_of(work, 0), *index = input_of(work, 1);
   bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
   Real *result = output_of(work, 0);
-  bool adds = work->kernel->op == OP_SCATTER_ADD;
-  if (adds) clear_output(work);
+  bool adds = work->kernel->op != OP_SCATTER_INTO;
+  if (work->kernel->op == OP_SCATTER_ADD) clear_output(work);
   for (int64_t o = 0; o < axis->outer; o++, index += axis->index_stride) {
     for (int64_t j = 0; j < axis->length; j++, x += axis->inner) {
       int64_t target =

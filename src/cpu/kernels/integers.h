@@ -60,26 +60,20 @@ INLINED Bits integer_equal(Vector a, Vector b) {
 
 #else
 
-// Adding 0 turns -0 into 0.
+// An operand is taken to be whole already. Adding 0 turns -0 into 0.
 INLINED Vector in_range(Vector x) { return WHERE(magnitude(x) < 0x1p31, x + 0, splat((Real)NAN)); }
 
 INLINED Vector to_real(Vector a) { return a; }
 INLINED Vector to_integer(Vector a) {
   return in_range(with_sign_of(vector_floor(magnitude(a)), a));
 }
-INLINED Vector integer_sum(Vector a, Vector b) { return in_range(to_integer(a) + to_integer(b)); }
+INLINED Vector integer_sum(Vector a, Vector b) { return in_range(a + b); }
 INLINED Vector integer_negation(Vector a) { return -a; }
-INLINED Vector integer_product(Vector a, Vector b) {
-  return in_range(to_integer(a) * to_integer(b));
-}
-INLINED Vector integer_quotient(Vector a, Vector b) {
-  return in_range(vector_floor(to_integer(a) / to_integer(b)));
-}
-INLINED Vector integer_remainder(Vector a, Vector b) {
-  return to_integer(a) - integer_quotient(a, b) * to_integer(b);
-}
-INLINED Bits integer_greater(Vector a, Vector b) { return (Bits)(to_integer(a) > to_integer(b)); }
-INLINED Bits integer_equal(Vector a, Vector b) { return (Bits)(to_integer(a) == to_integer(b)); }
+INLINED Vector integer_product(Vector a, Vector b) { return in_range(a * b); }
+INLINED Vector integer_quotient(Vector a, Vector b) { return in_range(vector_floor(a / b)); }
+INLINED Vector integer_remainder(Vector a, Vector b) { return a - integer_quotient(a, b) * b; }
+INLINED Bits integer_greater(Vector a, Vector b) { return (Bits)(a > b); }
+INLINED Bits integer_equal(Vector a, Vector b) { return (Bits)(a == b); }
 
 #endif
 

@@ -1,6 +1,7 @@
 // The elementwise ops of ir/table.def. A constant `op` leaves only its own expression.
 #include "integers.glsl"
 #include "math.glsl"
+#include "special.glsl"
 
 // Without `precise`, a driver may reorder a captured chain, and turn x - x or x + -x into 0 and
 // x / x into 1, where NaN is due.
@@ -49,6 +50,16 @@ float apply(uint op, float a, float b, float c) {
   case OP_TANH_BACKWARD:    return a * (1 - b * b);
   case OP_SIGMOID_BACKWARD: return a * (b * (1 - b));
   case OP_MULTIPLY_ADD:     return fused(a, b, c);
+  case OP_UNLESS_NAN:       return is_nan(b) || is_nan(c) ? NAN : a;
+  case OP_AND:              return is_equal(a, 0) || is_equal(b, 0) ? 0 : is_nan(a) || is_nan(b) ? NAN : 1;
+  case OP_ABSORB:           return is_nan(a) && is_equal(b, 0) ? 0 : a;
+#ifdef HAS_SPECIAL_FUNCTIONS
+  case OP_LGAMMA:           return log_gamma(a);
+  case OP_DIGAMMA:          return polygamma(a, 0);
+  case OP_POLYGAMMA:        return polygamma(a, b);
+  case OP_LOG_NORMAL_CDF:   return log_normal_cdf(a);
+  case OP_BINOMIAL:         return binomial(a, b, c);
+#endif
   default:                  return a;
   }
 }

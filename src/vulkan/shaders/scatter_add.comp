@@ -9,7 +9,7 @@ void main() {
   uint i = id % inner, lane = id / inner % lanes, o = id / inner / lanes;
   if (o >= outer) return;
   uint line = o * result_length * inner + i;
-  if (first == 0) {
+  if (first == 0 && op == OP_SCATTER_ADD) {
     for (uint j = lane; j < result_length; j += lanes) {
       result.at[line + j * inner] = 0;
       if (variant == 1) lost.at[line + j * inner] = 0;
