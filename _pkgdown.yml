@@ -6,7 +6,7 @@ template:
 articles:
   - title: Learn
     navbar: ~
-    contents: [ggmlR, autograd, reinforcement-learning, gpu, model-files, coming-from]
+    contents: [ggmlR, compiling, autograd, reinforcement-learning, gpu, model-files, coming-from]
 
 reference:
   - title: Set up
@@ -20,6 +20,9 @@ reference:
       - ggml_set_n_threads
       - ggml_set_seed
       - ggml_vulkan_available
+
+  - title: Compile ordinary R
+    contents: [ag_jit, ag_derivative, ag_vmap]
 
   - title: Models
     desc: Declare layers, fit and predict, as in Keras.

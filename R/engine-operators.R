@@ -107,7 +107,12 @@ math_functions <- list(
       return(.Call(ffi_unary, "round", x))
     }
     scaled <- x * 10^digits # where that overflows, x has no such digits
-    ag_where(abs(scaled) < Inf, round(scaled) / 10^digits, ag_detach(x))
+    # As in R, 0.15 goes to the nearer neighbour, though 0.15 * 10 is exactly 1.5.
+    low <- floor(scaled) / 10^digits
+    high <- ceiling(scaled) / 10^digits
+    gap <- (high - x) - (x - low)
+    nearer <- ag_where(gap == 0, round(scaled) / 10^digits, ag_where(gap < 0, high, low))
+    ag_where(abs(scaled) < Inf, nearer, ag_detach(x))
   },
   ceiling = function(x) -floor(-x),
   trunc = function(x) ag_where(x < 0, ceiling(x), floor(x)),

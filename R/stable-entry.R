@@ -6,5 +6,6 @@ object_methods <- list(
   attention = attention_methods, cell = cell_methods, sequence = sequence_methods,
   model_layer = model_layer_methods, optimizer = optimizer_methods, scheduler = scheduler_methods,
   capture = capture_methods, loader = loader_methods, replay = replay_methods,
-  sampler = sampler_methods
+  sampler = sampler_methods,
+  compiled = list(call = \(self, arguments) call_compiled(self, arguments))
 )

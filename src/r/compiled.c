@@ -17,7 +17,9 @@ static bool has_same(SEXP x, SEXP example, SEXP attribute) {
 // NOLINTBEGIN(misc-no-recursion): as deep as the lists that R has walked before
 static bool fits(SEXP x, SEXP example, SEXP inputs, int *count) {
   bool is_list = TYPEOF(example) == VECSXP && !Rf_isObject(example);
-  if (!is_list && !is_data(example)) return is_same_value(x, example);
+  if (!is_list && !is_data(example)) {
+    return is_same_value(x, Rf_inherits(example, "ggmlR_fixed") ? VECTOR_ELT(example, 0) : example);
+  }
   if (TYPEOF(x) != TYPEOF(example) || Rf_isObject(x) || XLENGTH(x) != XLENGTH(example) ||
       !has_same(x, example, R_NamesSymbol) || !has_same(x, example, R_DimSymbol) ||
       !has_same(x, example, R_DimNamesSymbol)) {

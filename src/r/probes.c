@@ -278,6 +278,18 @@ SEXP ffi_watch(SEXP value, SEXP frames) {
   return value;
 }
 
+// A name that comes from a library has no probe, but a variable may yet come to hide it.
+SEXP ffi_guard_library_name(SEXP from, SEXP symbol) {
+  SEXP scope = from;
+  while (!is_library(scope) && !R_existsVarInFrame(scope, symbol)) {
+    scope = parent_environment(scope);
+  }
+  if (level > 0 && scope != from && is_library(scope)) {
+    guard_add(from, symbol, Rf_eval(symbol, from), true);
+  }
+  return R_NilValue;
+}
+
 // ---- Reading them ----
 
 SEXP ffi_read_probe(SEXP position) {

@@ -458,7 +458,7 @@ test_that("whatever PyTorch also has is compared", {
     "^ag_(buffer|capture|dataloader|default|device|dtype|estimate|export|function|grad$|gradcheck)",
     "^ag_(graph_mode|load|local_mode|matmul_precision|member|param|pass_scope|population|profile)",
     "^ag_(per_sampler|quantize|replay|save|state_dict|tape|to_device|torch_state|train)",
-    "^ag_(scan|when)$",
+    "^ag_(scan|when|jit|derivative|vmap)$",
     "^ggml_(backend|build|custom|dup_tensor|free|graph|new|print|reset|used_mem|.et_no_alloc)",
     "^ggml_(get_mem_size|layer_custom)"
   )

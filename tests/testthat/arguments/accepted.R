@@ -97,6 +97,8 @@ not_tried <- list(
   "^\\$.* name$| deparse.level$|^\\[\\[.ggml_tensor_node i$" = c(anything, "missing", "as_matrix"),
   "<-.ag_linear " = c(anything, "missing", "as_matrix", "freed"),
   "^(\\$<-.ag_tensor value|ggml_fit model)$" = "missing",
+  "^ag_(jit|derivative|vmap)\\(\\) " = c(anything, "missing", "as_matrix"),
+  # the user's own argument
   "export.* inputs$" = "two", # more than the user's function takes
   "^ag_scan (init|xs)$" = c("NULL", "empty_list"), # less than it uses
   "^Ops" = c("factor", "date", "frame")

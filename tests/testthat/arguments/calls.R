@@ -110,6 +110,8 @@ valid_calls <- list(
   given("^ag_scan$",
     f = \(carry, x) list(carry = carry + x, y = carry), init = tensor_of(4), xs = x, n = 3
   ),
+  given("^ag_(jit|derivative|vmap)", f = \(x) x, x = 1:2),
+  given("[.]ag_compiled$", x = ag_jit(identity)),
   given("^ag_when$", condition = ag_tensor(1), yes = x, no = B),
   given("^ag_capture_set", f = ag_capture_step(fn, params, optimizer, 1)),
   given("^ag_capture.*\\(\\)$|^ag_capture_repeat$|^ag_profile$", ... = list(x = values(4, 3))),

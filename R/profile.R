@@ -1,4 +1,4 @@
-#' Where a captured function spends its time
+#' Where a captured or compiled function spends its time
 #'
 #' Times each kernel of the plan that `f` runs for these arguments, recording it first if need be.
 #' Parameters, optimizers, buffers and the random state stay as they were.
@@ -7,7 +7,8 @@
 #' side by side, so there a small plan costs about 2 microseconds for each level, plus the round
 #' trip.
 #'
-#' @param f A captured function. The device must be the fast CPU or a GPU.
+#' @param f A function from [ag_jit()] and its kin, or a captured one. For the latter the device
+#'   must be the fast CPU or a GPU.
 #' @param ... Its arguments.
 #' @param runs How many runs to take the median of.
 #' @return A data frame with a row for each kernel, in the order they run: its `level`, the `ops`
@@ -20,15 +21,10 @@
 #' ag_device(old)
 #' @export
 ag_profile <- function(f, ..., runs = 25L) {
-  check(inherits(f, "ag_captured"), f, "a captured function")
+  check(inherits(f, c("ag_captured", "ag_compiled")), f, "a captured or compiled function")
   check(is_count(runs) && runs <= 1e4, runs, "a positive whole number up to 10000")
-  if (!modes()$fast) {
-    stop_argument("the default CPU device has no plan; use ag_device(\"cpu\", fast = TRUE)")
-  }
-  capture <- environment(f)
-  inputs <- checked_inputs(capture, list(...))
-  measure <- \() .Call(ffi_profile, capture$recordings, inputs, runs)
-  kernels <- replayed(capture, inputs, measure)
+  measure <- if (inherits(f, "ag_compiled")) profile_of_compiled else profile_of_capture
+  kernels <- measure(f, list(...), runs)
   times <- 1e6 * vapply(asplit(kernels$seconds, 1L), stats::median, 0)
   data.frame(
     level = match(kernels$level, unique(kernels$level)), ops = tolower(kernels$ops),
@@ -36,21 +32,11 @@ ag_profile <- function(f, ..., runs = 25L) {
   )
 }
 
-#' @export
-print.ag_captured <- function(x, ...) {
-  capture <- environment(x)
-  costs <- recording_costs(capture)
-  cat(if (is.null(capture$optimizer)) "<captured function>\n" else "<captured training step>\n")
-  lines <- sprintf(
-    "  %s: %.0f kernels, %.0f dispatches, %.1f kB\n",
-    colnames(costs), costs["kernels", ], costs["dispatches", ], costs["bytes", ] / 1000
-  )
-  cat(lines[!is.na(costs["kernels", ])], sep = "")
-  invisible(x)
-}
-
-# A column for each recording; NA for one that is out of date.
-recording_costs <- function(capture) {
-  costs <- c(kernels = 0, dispatches = 0, bytes = 0)
-  vapply(capture$recordings, \(recording) .Call(ffi_record_costs, recording), costs)
+profile_of_capture <- function(f, arguments, runs) {
+  if (!modes()$fast) {
+    stop_argument("the default CPU device has no plan; use ag_device(\"cpu\", fast = TRUE)")
+  }
+  capture <- environment(f)
+  inputs <- checked_inputs(capture, arguments)
+  replayed(capture, inputs, \() .Call(ffi_profile, capture$recordings, inputs, runs))
 }
