@@ -5,8 +5,8 @@
 #' `ag_get_rows()` and `ag_set_rows()` address its columns; a captured function can record both.
 #' Reads and writes take effect in the order they are made.
 #'
-#' On a GPU a buffer may take 85% of the free memory, and at most 4 GB. Single precision is exact only
-#' to 2^24, so a recording takes the indices into a larger buffer as R integers, not as doubles.
+#' On a GPU a buffer may take 85% of the free memory, and at most 4 GB. Single precision is exact
+#' only to 2^24, so a recording takes the indices into a larger buffer as R integers, not doubles.
 #'
 #' @param rows,capacity The table's sizes, which are also its fields `$rows` and `$capacity`.
 #' @param dtype Only `"f32"`. The default CPU device stores doubles all the same.

@@ -72,7 +72,8 @@ ag_scan <- function(f, init, xs = NULL, n = NULL, reverse = FALSE) {
 count_turns <- function(sequences, n) {
   is_whole <- is_positive(n) && n == trunc(n) && n < 2^31
   if (!is.null(n) || length(sequences) == 0L) {
-    check(is_whole, n, paste0("a positive whole number below 2^31", if (is.null(n)) ", since there are no xs"))
+    reason <- if (is.null(n)) ", since there are no xs"
+    check(is_whole, n, paste0("a positive whole number below 2^31", reason))
   }
   columns <- vapply(sequences, ncol, 0)
   turns <- as.double(n %||% columns[[1L]])

@@ -103,8 +103,8 @@ stop_where_empty <- function(is_empty) {
   stop_where(is_empty, "$sample", "there is nothing to draw: every slot is empty")
 }
 
-# A uniform number has 23 bits, too few for a large memory. So one picks a slot roughly, and a second
-# moves on from there by up to 2^20.
+# A uniform number has 23 bits, too few for a large memory. So one picks a slot roughly, and a
+# second moves on from there by up to 2^20.
 record_uniform_draws <- function(memory, batch) {
   size <- as_integers(field_tensor(memory, "size", "whole") %||% memory$size)
   stop_where_empty(size == 0)

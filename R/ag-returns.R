@@ -108,7 +108,11 @@ estimate_advantages <- function(steps, values, last_value, gamma, lambda, turn_s
     steps$rewards, steps$terminated, steps$truncated %||% 0, steps$next_values %||% 0,
     values %||% 0, last_value, gamma * turn_sign, lambda
   )
-  if (on_tensors) axis_op("ag_gae", "OP_ADVANTAGES", operands, 1L) else .Call(ffi_advantages, operands)
+  if (on_tensors) {
+    axis_op("ag_gae", "OP_ADVANTAGES", operands, 1L)
+  } else {
+    .Call(ffi_advantages, operands)
+  }
 }
 
 # ---- Arguments ----

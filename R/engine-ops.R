@@ -199,8 +199,8 @@ ag_take_cols <- function(x, index) take_columns(as_tensor(x), index, "ag_take_co
 #'
 #' @param x A tensor `[n, batch]`, or numeric data.
 #' @param as_tensor Whether to give a tensor, which a captured function can record.
-#' @param index One row for each column, counted from 0: a vector or a tensor. A bad index is clamped
-#'   if it is on a GPU or in a recording: see [ag_capture()].
+#' @param index One row for each column, counted from 0: a vector or a tensor. A bad index is
+#'   clamped if it is on a GPU or in a recording: see [ag_capture()].
 #' @return A `[1, batch]` tensor. `ag_argmax()` gives an integer vector, counted from 0, unless
 #'   `as_tensor` is `TRUE`; for an [ag_population()] that is an array `[1, batch, members]`.
 #' @examples

@@ -105,5 +105,6 @@ test_broadcast <- function(name, op, reference, operand = any_values) {
 # The exported functions that are one elementwise op on `x`, as ag_tanh() is OP_TANH.
 elementwise_fronts <- function() {
   names <- paste0("ag_", tolower(sub("^OP_", "", names(elementwise_exports))))
-  Filter(\(name) identical(names(formals(name)), "x"), intersect(names, getNamespaceExports("ggmlR")))
+  exported <- intersect(names, getNamespaceExports("ggmlR"))
+  Filter(\(name) identical(names(formals(name)), "x"), exported)
 }

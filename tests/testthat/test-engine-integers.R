@@ -19,7 +19,8 @@ test_on(recording_devices, "an integer argument counts as the same doubles", {
     loss <- with_grad_tape(ag_matmul(w, x * x) + x[1L, ])
     list(halved = halved, slope = ag_gradients(loss, list(x))[[1L]], both = rbind(x, 0.5))
   })
-  expect_all_close(f(c(3L, 5L)), list(halved = t(c(0.75, 1.25)), slope = c(4, 5), both = c(3, 5, 0.5)))
+  expected <- list(halved = t(c(0.75, 1.25)), slope = c(4, 5), both = c(3, 5, 0.5))
+  expect_all_close(f(c(3L, 5L)), expected)
   expect_close(f(c(0.5, 1))$slope, c(1.5, 1))
 })
 
