@@ -17,8 +17,8 @@ ag_gather(x, index)
 
 \item{as_tensor}{Whether to give a tensor, which a captured function can record.}
 
-\item{index}{One row for each column, counted from 0: a vector or a tensor. A bad index is clamped
-if it is on a GPU or in a recording: see \code{\link[=ag_capture]{ag_capture()}}.}
+\item{index}{One row for each column, counted from 0: a vector or a tensor. A bad index is
+clamped if it is on a GPU or in a recording: see \code{\link[=ag_capture]{ag_capture()}}.}
 }
 \value{
 A \verb{[1, batch]} tensor. \code{ag_argmax()} gives an integer vector, counted from 0, unless

@@ -51,8 +51,8 @@ zeros, has reference semantics, and follows the current device. Despite their na
 Reads and writes take effect in the order they are made.
 }
 \details{
-On a GPU a buffer may take 85\% of the free memory, and at most 4 GB. Single precision is exact only
-to 2^24, so a recording takes the indices into a larger buffer as R integers, not as doubles.
+On a GPU a buffer may take 85\% of the free memory, and at most 4 GB. Single precision is exact
+only to 2^24, so a recording takes the indices into a larger buffer as R integers, not doubles.
 }
 \examples{
 memory <- ag_buffer(2, 100)
