@@ -1,7 +1,8 @@
 # How each elementwise op of src/ir/table.def is exported:
 #   c      an expression of the floats $1, $2 and $3
 #   onnx   a rule as in R/export-onnx.R: ONNX's operators, on the values a, b and c
-# The tests run every row in both languages and compare it with the engine.
+# The tests run every row in both languages and compare it with the engine. The special functions,
+# such as OP_LGAMMA, have no row because ONNX lacks them, so a model that uses one is refused.
 elementwise_exports <- list(
   OP_COPY = alist(c = "$1", onnx = a),
   OP_NEGATE = alist(c = "-$1", onnx = Neg(a)),
@@ -48,6 +49,16 @@ elementwise_exports <- list(
   ),
   OP_INTEGER_GREATER = alist(c = "$1 > $2 ? 1.0f : 0.0f", onnx = as_float(Greater(a, b))),
   OP_INTEGER_EQUAL = alist(c = "$1 == $2 ? 1.0f : 0.0f", onnx = as_float(Equal(a, b))),
+  OP_UNLESS_NAN = alist(
+    c = "isnan($2) || isnan($3) ? NAN : $1", onnx = Where(Or(IsNaN(b), IsNaN(c)), NaN, a)
+  ),
+  OP_AND = alist(
+    c = "$1 == 0 || $2 == 0 ? 0 : isnan($1) || isnan($2) ? NAN : 1",
+    onnx = Where(Or(Equal(a, 0), Equal(b, 0)), 0, Where(Or(IsNaN(a), IsNaN(b)), NaN, 1))
+  ),
+  OP_ABSORB = alist(
+    c = "isnan($1) && $2 == 0 ? 0 : $1", onnx = Where(And(IsNaN(a), Equal(b, 0)), 0, a)
+  ),
   OP_MULTIPLY_ADD = alist(c = "$1 * $2 + $3", onnx = Add(Mul(a, b), c)),
   OP_CHOOSE = alist(c = "$1 != 0 ? $2 : $3", onnx = Where(Equal(a, 0), c, b))
 )

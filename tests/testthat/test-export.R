@@ -133,6 +133,7 @@ test_on("fast", "what cannot be exported is refused, and the file is kept", {
     "that trains" = \(x) optimizer$zero_grad(),
     "reading a value" = \(x) x * as.double(x),
     "\"argsort\", which has no translation" = argsort_columns,
+    "\"lgamma\", which has no translation" = lgamma,
     "result must be an ag_tensor" = \(x) list(x, 1),
     "result must be an ag_tensor" = \(x) NULL,
     "empty input or tensor" = \(x) x[0, ],
