@@ -3,10 +3,11 @@
 #' These give tensors, and are differentiable wherever R's function is:
 #' * `+ - * / ^ %% %/%`, which broadcast an axis of size 1; comparisons and `& | !`, which give 0
 #'   and 1; and `%*%` from R 4.3, which first allows a method for it. Before that use [ag_matmul()].
-#' * The Math group, except for the gamma functions, `signif()`, `cumprod()`, `cummax()` and
-#'   `cummin()`, which have no kernel: apply those to `as.matrix(x)`.
-#' * `sum()`, `mean()`, `t()`, `rbind()` and `cbind()`. As for matrices, a plain vector is a row in
-#'   `rbind()` and a column in `cbind()`, and one number fills it.
+#' * The Math group, except for `signif()`, which has no kernel: apply that to `as.matrix(x)`.
+#' * `sum()`, `prod()`, `max()`, `min()` and `range()` of all elements, and `any()` and `all()`,
+#'   which give 0 or 1. Their first argument must be a tensor, since R picks the method by it.
+#' * `mean()`, `t()`, `rbind()` and `cbind()`. As for matrices, a plain vector is a row in `rbind()`
+#'   and a column in `cbind()`, and one number fills it.
 #' * `x[i, j]` and `x[i]`, counted from 1 as for a matrix. The result always stays a matrix. A
 #'   captured function can record ranges such as `x[2:3, ]`.
 #'

@@ -8,10 +8,11 @@ These give tensors, and are differentiable wherever R's function is:
 \itemize{
 \item \verb{+ - * / ^ \%\% \%/\%}, which broadcast an axis of size 1; comparisons and \verb{& | !}, which give 0
 and 1; and \code{\%*\%} from R 4.3, which first allows a method for it. Before that use \code{\link[=ag_matmul]{ag_matmul()}}.
-\item The Math group, except for the gamma functions, \code{signif()}, \code{cumprod()}, \code{cummax()} and
-\code{cummin()}, which have no kernel: apply those to \code{as.matrix(x)}.
-\item \code{sum()}, \code{mean()}, \code{t()}, \code{rbind()} and \code{cbind()}. As for matrices, a plain vector is a row in
-\code{rbind()} and a column in \code{cbind()}, and one number fills it.
+\item The Math group, except for \code{signif()}, which has no kernel: apply that to \code{as.matrix(x)}.
+\item \code{sum()}, \code{prod()}, \code{max()}, \code{min()} and \code{range()} of all elements, and \code{any()} and \code{all()},
+which give 0 or 1. Their first argument must be a tensor, since R picks the method by it.
+\item \code{mean()}, \code{t()}, \code{rbind()} and \code{cbind()}. As for matrices, a plain vector is a row in \code{rbind()}
+and a column in \code{cbind()}, and one number fills it.
 \item \code{x[i, j]} and \code{x[i]}, counted from 1 as for a matrix. The result always stays a matrix. A
 captured function can record ranges such as \code{x[2:3, ]}.
 }

@@ -20,7 +20,7 @@ test_on("cpu", "one that cannot take a tensor says what to use", {
   w <- ag_param(square)
   advice <- alist(
     ag_minimum = pmin(w, 2), ag_maximum = pmax(0, w), ag_where = ifelse(w > 1, w, 0),
-    ag_mean = colMeans(w), ag_sum = rowSums(w), ag_max = max(w), ag_reshape = `dim<-`(w, 4),
+    ag_mean = colMeans(w), ag_sum = rowSums(w), ag_reshape = `dim<-`(w, 4),
     as.matrix = cor(w), ag_where = w[w > 1]
   )
   Map(\(call, text) expect_refusal(eval(call, list(w = w)), text), advice, names(advice))
@@ -28,7 +28,7 @@ test_on("cpu", "one that cannot take a tensor says what to use", {
   # These ask a tensor nothing, so only a tape or a capture can add to R's message.
   on_tape <- alist(
     ag_sd = var(w), ag_matmul = crossprod(w), ag_argmax = which.max(w), ag_sum = sum(1, w),
-    ag_where = if (w[1] > 0) 1, ag_normal_log_prob = dnorm(w)
+    ag_where = if (w[1] > 0) 1, ag_normal_log_prob = dnorm(w), `tensor first` = max(1, w)
   )
   for (i in seq_along(on_tape)) {
     f <- as.function(c(formals(\(w) NULL), on_tape[[i]]), globalenv())

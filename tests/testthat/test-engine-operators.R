@@ -7,7 +7,11 @@ test_as_in_r("a power of tensors", `^`, positive(), draw)
 test_as_in_r("a remainder", \(x) x %% 0.75 + x %/% 0.75)
 test_as_in_r("sum, mean and t", \(x) t(x) * sum(x) + mean(x) + sum(x, 2 * x))
 if (getRversion() >= "4.3.0") test_as_in_r("a product", `%*%`, any_values(2, 3), draw)
-test_as_in_r("cumsum", cumsum)
+for (name in c("cumsum", "cumprod", "cummax", "cummin", "prod", "max", "min", "range")) {
+  test_as_in_r(name, match.fun(name))
+}
+test_as_in_r("the range of several", \(a, b) range(a, b + 1 / 512, 0.5), draw, any_values(1, 5))
+test_as_in_r("gamma below 0", \(x) gamma(x + c(-2.5, -1.5, -0.5)), between(-0.25, 0.25))
 test_as_in_r("a logarithm to a base", \(x) log(x, 3), positive())
 
 math_domains <- list(
@@ -15,7 +19,8 @@ math_domains <- list(
   cospi = draw, sinh = draw, cosh = draw, tanh = draw, asinh = draw,
   sqrt = positive(), log = positive(), log2 = positive(), log10 = positive(), log1p = positive(),
   tan = between(-1, 1), tanpi = between(-0.25, 0.25), acosh = between(1.25, 3),
-  asin = between(-0.75, 0.75), acos = between(-0.75, 0.75), atanh = between(-0.75, 0.75)
+  asin = between(-0.75, 0.75), acos = between(-0.75, 0.75), atanh = between(-0.75, 0.75),
+  gamma = positive(), lgamma = positive(), digamma = positive(), trigamma = positive()
 )
 for (name in names(math_domains)) test_as_in_r(name, match.fun(name), math_domains[[name]])
 
@@ -56,6 +61,13 @@ test_on(all_devices, "comparisons and logic give 0 and 1", {
   expect_close(!ag_tensor(a), !a, 0)
 })
 
+test_on(all_devices, "any() and all() give 0 or 1", {
+  for (x in list(c(0, 0, 0), c(0, 0, -2), c(3, -1, 0.5))) {
+    expect_close(any(ag_tensor(x)), any(x != 0), 0)
+    expect_close(all(ag_tensor(x)), all(x != 0), 0)
+  }
+})
+
 test_on(real_devices, "functions that pass through 0 keep their digits near it", {
   for (f in list(expm1, log1p, sinh, asinh, atanh, asin, atan, tan)) {
     expect_close(as.double(f(ag_tensor(c(-1e-7, 1e-7)))) * 1e7, c(-1, 1), 1e-5)
@@ -82,8 +94,8 @@ test_on("cpu", "what tensors cannot do is an error that says what to do", {
   expect_refusal(x["a", ], "an index")
   expect_refusal(x[1, 1, 1], "two dimensions")
   expect_refusal(x[1, 1] <- 0, "x$data")
-  expect_refusal(gamma(x), "as.matrix")
-  expect_refusal(max(x), "as.matrix")
+  expect_refusal(signif(x), "as.matrix")
+  expect_refusal(max(x[0, ]), "at least one element")
   expect_refusal(sum(x, na.rm = TRUE), "na.rm")
   expect_refusal(mean(x, trim = 0.1), "ag_mean")
 })
