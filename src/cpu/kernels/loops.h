@@ -18,8 +18,9 @@ INLINED bool is_next_turn_needed(const Work *work, bool looks_for_interrupt) {
   if (loop->condition != NONE && !is_any_set(work, loop->condition)) return false;
   if (loop->goes_on != NONE && !is_any_set(work, loop->goes_on)) return false;
   if (loop->failure == NONE) return true;
-  if (looks_for_interrupt && is_interrupt_pending && is_interrupt_pending())
+  if (looks_for_interrupt && is_interrupt_pending && is_interrupt_pending()) {
     *(Real *)input_of(work, loop->failure) = INTERRUPTED;
+  }
   return !is_any_set(work, loop->failure);
 }
 
@@ -33,10 +34,12 @@ KERNEL void run_loop(const Work *work) {
   bool is_quick = scalars && !scalars->has_kernels;
   for (int64_t done = 1;; done++) {
     if (scalars) run_scalars(scalars, slots);
-    for (int i = 0; !scalars && i < loop->body->kernel_count; i++)
+    for (int i = 0; !scalars && i < loop->body->kernel_count; i++) {
       KERNEL_SET(&(Work){&loop->body->kernels[i], slots});
-    if (done == loop->turns || !is_next_turn_needed(work, !is_quick || done % QUICK_TURNS == 0))
+    }
+    if (done == loop->turns || !is_next_turn_needed(work, !is_quick || done % QUICK_TURNS == 0)) {
       break;
+    }
     if (!is_quick) loop_slots(work->kernel, work->slots, done);
   }
   memory_free(scalars);

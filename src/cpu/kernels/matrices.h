@@ -8,7 +8,7 @@ INLINED Real dot(const Real *x, const Real *y, int64_t count) {
   Vector sums[2] = {{0}};
   Real total = 0;
   int64_t i = 0;
-  for (; i + 2 * LANES <= count; i += 2 * LANES) {
+  for (const int step = 2 * LANES; i + step <= count; i += step) {
     sums[0] = fused(load(x + i), load(y + i), sums[0]);
     sums[1] = fused(load(x + i + LANES), load(y + i + LANES), sums[1]);
   }
@@ -19,8 +19,9 @@ INLINED Real dot(const Real *x, const Real *y, int64_t count) {
 
 INLINED void subtract_multiple(Real *y, const Real *x, Real factor, int64_t count) {
   int64_t i = 0;
-  for (; i + LANES <= count; i += LANES)
+  for (; i + LANES <= count; i += LANES) {
     store(y + i, fused(load(x + i), splat(-factor), load(y + i)));
+  }
   for (; i < count; i++) y[i] -= x[i] * factor;
 }
 
@@ -55,16 +56,18 @@ KERNEL void eliminate(Real *w, Real *x, const Matrices *matrices, Real determina
     Real *column = w + k * size;
     int64_t best = k;
     for (int64_t i = k + 1; i < size; i++) {
-      if (!(fabs((double)column[i]) <= fabs((double)column[best])) && !isnan(column[best]))
+      if (!(fabs((double)column[i]) <= fabs((double)column[best])) && !isnan(column[best])) {
         best = i;
+      }
     }
     Real pivot = column[best];
     if ((best != k) != (pivot < 0)) determinant[1] = -determinant[1];
     if (matrices->sides == 0) log_size += log(fabs((double)pivot));
     largest = fmax(largest, fabs((double)pivot));
     if (matrices->sides > 0 &&
-        fabs((double)pivot) <= 2 * (double)BY_DTYPE(FLT_EPSILON, DBL_EPSILON) * largest)
+        fabs((double)pivot) <= 2 * (double)BY_DTYPE(FLT_EPSILON, DBL_EPSILON) * largest) {
       pivot = 0;
+    }
     column[best] = column[k];
     column[k] = pivot;
     for (int64_t j = k + 1; j < size + matrices->sides; j++) {
@@ -92,8 +95,9 @@ KERNEL void run_matrix_part(const void *context, int task, void *workspace) {
        at++) {
     const Real *a = (const Real *)input_of(job->work, 0) + at * size * size;
     Real *result = (Real *)output_of(job->work, 0) + at * each, unused[2];
-    if (matrices->sides > 0)
+    if (matrices->sides > 0) {
       memcpy(result, (const Real *)input_of(job->work, 1) + at * each, (size_t)each * sizeof(Real));
+    }
     if (kernel->op == OP_CHOLESKY) factor(a, size, result);
     if (eliminates(kernel->op)) {
       Real *w = memcpy((Real *)scratch_of(job->work) + at * size * size, a,
@@ -101,8 +105,9 @@ KERNEL void run_matrix_part(const void *context, int task, void *workspace) {
       eliminate(w, result, matrices, kernel->op == OP_SOLVE ? unused : result);
       a = w;
     }
-    for (int64_t j = 0; j < matrices->sides; j++)
+    for (int64_t j = 0; j < matrices->sides; j++) {
       substitute(a, size, size, matrices->is_transposed, result + j * size);
+    }
   }
 }
 

@@ -82,8 +82,9 @@ KERNEL void add_program(Scalars *scalars, const Kernel *kernel, int64_t element)
     cells[code->result] = result;
   }
   for (int i = 0; i < kernel->output_count; i++) {
-    if ((program->late_outputs >> i) & 1)
+    if ((program->late_outputs >> i) & 1) {
       add_copy(scalars, (Cell){&kernel->outputs[i], element, NULL}, cells[kernel->input_count + i]);
+    }
   }
 }
 
@@ -122,8 +123,9 @@ KERNEL void add_kernel(Scalars *scalars, const Kernel *kernel) {
              kernel->outputs->count <= 2 * (int64_t)TINY) {
     Cell to = {kernel->outputs, 0, NULL};
     for (const Access *part = kernel->inputs; part < kernel->inputs + kernel->input_count; part++) {
-      for (int64_t i = 0; i < part->count; i++, to.element++)
+      for (int64_t i = 0; i < part->count; i++, to.element++) {
         add_copy(scalars, to, (Cell){part, i, NULL});
+      }
     }
   } else {
     add_step(scalars, OP_LOOP, NULL, (Cell){0}, (Cell){0}, (Cell){0})->kernel = kernel;
@@ -182,8 +184,9 @@ INLINED void run_scalars(const Scalars *scalars, const Storage *slots) {
     }
     }
   }
-  for (int i = 0; i < scalars->move_count; i++)
+  for (int i = 0; i < scalars->move_count; i++) {
     *scalars->moves[i].address += scalars->moves[i].step;
+  }
 }
 
 #undef CASE

@@ -71,8 +71,9 @@ KERNEL void run_argsort(const Work *work) {
       to = from;
       from = merged;
     }
-    for (int64_t i = 0; i < length; i++)
+    for (int64_t i = 0; i < length; i++) {
       store_position(result + i, (int64_t)from[i].position,
                      work->kernel->outputs->dtype == DTYPE_I32);
+    }
   }
 }

@@ -71,8 +71,9 @@ KERNEL Vector vector_digamma(Vector x) {
     slope = fused(slope, x + (Real)i, product);
     product *= x + (Real)i;
   }
-  UNROLLED for (int k = TERMS; k > 0; k--) series =
-      fused(series, r * r, splat((Real)(bernoulli[k - 1] / (2 * k))));
+  UNROLLED for (int k = TERMS; k > 0; k--) {
+    series = fused(series, r * r, splat((Real)(bernoulli[k - 1] / (2 * k))));
+  }
   return vector_log(z) - r * fused(series, r, splat((Real)0.5)) -
          blend(is_small, slope / product, splat(0));
 }
@@ -89,8 +90,9 @@ KERNEL Real log_normal_cdf(Real given) {
 // starts six deviations below itself, and finds the masses' scale from their sum. A huge one takes
 // the normal quantile (26.2.23 of Abramowitz and Stegun), corrected for skewness.
 KERNEL double binomial(double u, double mean, double trials) {
-  if (!(u > 0 && u < 1 && mean >= 0 && mean < (double)INFINITY && 2 * mean <= trials))
+  if (!(u > 0 && u < 1 && mean >= 0 && mean < (double)INFINITY && 2 * mean <= trials)) {
     return (double)NAN;
+  }
   if (mean == 0) return 0;
   double share = 1 / trials, p = mean * share, odds = mean / (1 - p);
   if (mean > 1e5) {
@@ -121,7 +123,8 @@ KERNEL double binomial(double u, double mean, double trials) {
 }
 
 KERNEL Vector vector_binomial(Vector u, Vector mean, Vector trials) {
-  for (int i = 0; i < LANES; i++)
+  for (int i = 0; i < LANES; i++) {
     u[i] = (Real)binomial((double)u[i], (double)mean[i], (double)trials[i]);
+  }
   return u;
 }
