@@ -2,14 +2,14 @@
 # weights that it always got.
 
 uniform_weights <- function(rows, columns, limit) {
-  check_memory(rows * as.double(columns), "the weights")
+  check_memory(rows * as.double(columns))
   matrix(stats::runif(rows * as.double(columns), -limit, limit), rows, columns)
 }
 
 glorot_weights <- function(rows, columns) uniform_weights(rows, columns, sqrt(6 / (rows + columns)))
 
 orthogonal_weights <- function(rows, columns) {
-  check_memory(rows * as.double(columns), "the weights")
+  check_memory(rows * as.double(columns))
   factors <- qr(matrix(stats::rnorm(rows * as.double(columns)), max(rows, columns)))
   signs <- ifelse(diag(qr.R(factors)) < 0, -1, 1)
   q <- qr.Q(factors) * rep(signs, each = max(rows, columns))

@@ -92,7 +92,7 @@ check_features <- function(x, count, name) {
 }
 
 affine_parameters <- function(count) {
-  check_memory(2 * count, "the weights")
+  check_memory(2 * count)
   list(gamma = ag_param(rep(1, count)), beta = ag_param(rep(0, count)))
 }
 

@@ -30,7 +30,7 @@
 ag_per_sampler <- function(capacity, alpha = 0.6, eps = 1e-6) {
   check(is_count(capacity), capacity, "a positive integer")
   check(is_positive(eps), eps, "a positive number")
-  check_memory(2 * capacity, "the priorities")
+  check_memory(2 * capacity)
   fields <- list(capacity = as.integer(capacity), eps = as.double(eps))
   self <- object_with_methods(
     "ag_per_sampler", fields, "sampler", sampler_methods, active = "alpha"

@@ -139,4 +139,4 @@ data_frame_as_matrix <- function(x, name) {
 as_single <- function(x) readBin(writeBin(as.double(x), raw(), size = 4L), 0, length(x), size = 4L)
 
 # Before R makes `count` doubles, which are then copied twice on their way into a tensor.
-check_memory <- function(count, what) .Call(ffi_check_memory, what, 24 * count)
+check_memory <- function(count) .Call(ffi_check_memory, 24 * count)

@@ -16,7 +16,7 @@ glorot_layout <- function(inputs, outputs) {
 }
 
 initial_values <- function(layout) {
-  check_memory(prod(layout$dims), "the weights")
+  check_memory(prod(layout$dims))
   layout$draw(prod(layout$dims))
 }
 

@@ -179,7 +179,7 @@ SEXP ffi_device_memory(SEXP place) {
 }
 
 // Before R is asked for that many `bytes`, since its own error has no class.
-SEXP ffi_check_memory(SEXP name, SEXP bytes) {
+SEXP ffi_check_memory(SEXP bytes) {
   if (!memory_has_room(Rf_asReal(bytes))) {
     call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
     must(memory_has_room(Rf_asReal(bytes)));
