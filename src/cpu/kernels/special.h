@@ -38,17 +38,15 @@ KERNEL Vector vector_log_gamma(Vector x) {
   return WHERE(x < 0, WHERE(x == vector_round(x), splat((Real)INFINITY), reflected), y);
 }
 
-// Order 0 is the digamma function. Far below 0 the climb would take too long.
-KERNEL Real polygamma(Real given, Real order) {
-  double x = (double)given, m = (double)order, sum = 0, factorial = 1;
-  if (!(x >= -4096 && m >= 0 && m <= 16)) return (Real)NAN;
-  int n = (int)m;
-  if (x <= 0 && x == floor(x)) return (Real)(n % 2 ? INFINITY : NAN);
+// For an `x` that is no pole, and not far below 0.
+KERNEL double climbed_polygamma(double x, int n) {
+  double sum = 0, factorial = 1;
   for (int i = 2; i <= n; i++) factorial *= i;
-  for (; x < 10 + n; x++) {
+  while (x < 10 + n) {
     double power = x;
     for (int i = 0; i < n; i++) power *= x;
     sum += 1 / power;
+    x += 1;
   }
   double r = 1 / x, power = 1;
   for (int i = 0; i < n; i++) power *= r;
@@ -58,7 +56,20 @@ KERNEL Real polygamma(Real given, Real order) {
     sum += bernoulli[k - 1] * term;
     term *= r * r * (n + 2 * k) * (n + 2 * k + 1) / ((2 * k + 1) * (2 * k + 2));
   }
-  return (Real)(n == 0 ? log(x) - sum : (n % 2 ? factorial : -factorial) * (sum + power / n));
+  return n == 0 ? log(x) - sum : (n % 2 ? factorial : -factorial) * (sum + power / n);
+}
+
+// Order 0 is the digamma function. From far below 0 the climb would take too long. But the values
+// at x and at 1 - x differ by a term of period 1, which is found near 0.
+KERNEL Real polygamma(Real given, Real order) {
+  double x = (double)given;
+  if (isnan(x) || x == -(double)INFINITY || !(order >= 0 && order <= 16)) return (Real)NAN;
+  int n = (int)order;
+  if (x <= 0 && x == floor(x)) return (Real)(n % 2 ? INFINITY : NAN);
+  if (x > -16) return (Real)climbed_polygamma(x, n);
+  double near = x - round(x);
+  double mirrored = climbed_polygamma(1 - x, n) - climbed_polygamma(1 - near, n);
+  return (Real)(climbed_polygamma(near, n) + (n % 2 ? -mirrored : mirrored));
 }
 
 // The sum of 1 / (x + i) is the slope of their product over that product, which is one division.

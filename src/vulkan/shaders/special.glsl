@@ -7,22 +7,17 @@ float log_gamma(float x) {
   if (is_nan(x)) return x;
   if (!is_finite(x) || is_pole(x)) return INFINITY;
   float z = x < 0 ? 1 - x : x, product = 1;
-  if (z == 1 || z == 2) return 0;
+  if (x == 1 || x == 2) return 0;
   for (; z < 4; z++) product *= z;
   float r = 1 / z, series = r * (1.0 / 12 + r * r * (-1.0 / 360 + r * r * (1.0 / 1260 - r * r / 1680)));
   float y = (z - 0.5) * (exact_log(z) - 1) + (LOG_ROOT_TWO_PI - 0.5) + series - exact_log(product);
   return x > 0 ? y : exact_log(PI / abs(shifted_sin(PI * (x - round(x)), 0))) - y;
 }
 
-// Order 0 is the digamma function.
-float polygamma(float x, float order) {
-  if (is_nan(x) || !is_finite(order) || order < 0 || order > 16 || is_greater(-4096, x)) return NAN;
-  int n = int(order);
-  if (is_pole(x)) return n % 2 == 1 ? INFINITY : NAN;
-  if (!is_finite(x)) return n == 0 ? x : 0;
+float climbed_polygamma(float x, int n) {
   float sum = 0, factorial = 1;
   for (int i = 2; i <= n; i++) factorial *= float(i);
-  for (; x < 8 + order; x++) {
+  for (; x < float(8 + n); x++) {
     float term = 1 / x;
     for (int i = 0; i < n; i++) term /= x;
     sum += term;
@@ -32,6 +27,19 @@ float polygamma(float x, float order) {
   float later = (m + 2) * (m + 3) * r * r * (-1.0 / 720 + (m + 4) * (m + 5) * r * r / 30240);
   sum += power * r * (0.5 + (m + 1) * r * (1.0 / 12 + later));
   return n == 0 ? exact_log(x) - sum : (n % 2 == 1 ? factorial : -factorial) * (sum + power / m);
+}
+
+// Order 0 is the digamma function.
+float polygamma(float x, float order) {
+  if (is_nan(x) || is_equal(x, -INFINITY)) return NAN;
+  if (!is_finite(order) || order < 0 || order > 16) return NAN;
+  int n = int(order);
+  if (is_pole(x)) return n % 2 == 1 ? INFINITY : NAN;
+  if (!is_finite(x)) return n == 0 ? x : 0;
+  if (x > -16) return climbed_polygamma(x, n);
+  float near = x - round(x);
+  float mirrored = climbed_polygamma(1 - x, n) - climbed_polygamma(1 - near, n);
+  return climbed_polygamma(near, n) + (n % 2 == 1 ? -mirrored : mirrored);
 }
 
 // From a Chebyshev fit of erfc with a relative error of 1.2e-7, in Press and others, "Numerical
