@@ -48,6 +48,12 @@ NULL
 #' As in R, `sign(NaN)` is `NaN` and `Inf %/% 2` is `Inf`; PyTorch gives 0 and `NaN`. `sign(-0)` is
 #' -0. Where `abs()` or `acosh()` gives `NaN`, so does its gradient, as does that of a divisor of 0
 #' in `%%`. Unlike in R, comparisons with `NaN` give 0, and `!=` gives 1.
+#'
+#' At 0 and the negative whole numbers, `gamma()` and `digamma()` are `NaN` and `trigamma()` is
+#' `Inf`, as in R, and the gradients of `lgamma()` and `trigamma()` are `NaN`. PyTorch's trigamma
+#' function has fewer digits, and its gradients at `Inf` and `-Inf` are not our 0 and `NaN`. In
+#' `cumprod()` an element's gradient does not depend on that element, even if it is infinite or
+#' `NaN`. In `cummax()` and `cummin()`, a result of `NaN` passes its gradient to others too.
 NULL
 
 #' @name ag_mse_loss

@@ -32,6 +32,12 @@ which gives a warning: write \code{t(v)}, or \code{matrix(v)} if that is meant.
 As in R, \code{sign(NaN)} is \code{NaN} and \code{Inf \%/\% 2} is \code{Inf}; PyTorch gives 0 and \code{NaN}. \code{sign(-0)} is
 -0. Where \code{abs()} or \code{acosh()} gives \code{NaN}, so does its gradient, as does that of a divisor of 0
 in \code{\%\%}. Unlike in R, comparisons with \code{NaN} give 0, and \code{!=} gives 1.
+
+At 0 and the negative whole numbers, \code{gamma()} and \code{digamma()} are \code{NaN} and \code{trigamma()} is
+\code{Inf}, as in R, and the gradients of \code{lgamma()} and \code{trigamma()} are \code{NaN}. PyTorch's trigamma
+function has fewer digits, and its gradients at \code{Inf} and \code{-Inf} are not our 0 and \code{NaN}. In
+\code{cumprod()} an element's gradient does not depend on that element, even if it is infinite or
+\code{NaN}. In \code{cummax()} and \code{cummin()}, a result of \code{NaN} passes its gradient to others too.
 }
 
 \examples{

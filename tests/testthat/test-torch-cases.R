@@ -53,6 +53,7 @@ pointwise <- c(
 
 ops <- c(
   gelu ~ ggml_gelu_erf(ctx, x), gelu_tanh ~ ggml_gelu(ctx, x), # PyTorch's tails lose their digits
+  lgamma ~ lgamma(x), gamma ~ gamma(5 * chances), digamma ~ digamma(x), trigamma ~ trigamma(x),
   broadcast ~ (rows + bias) * gains, broadcast ~ ggml_mul(ctx, ggml_add(ctx, rows, bias), gains),
   add_one ~ ggml_add1(ctx, rows, ggml_sum(ctx, bias)),
   sum ~ sum(rows), sum ~ ag_sum(rows), sum ~ ggml_sum(ctx, rows),
@@ -63,6 +64,7 @@ ops <- c(
   column_means ~ ag_mean(columns, 2), column_means ~ ggml_mean(ctx, columns),
   std ~ ag_sd(columns, 2),
   cumsum ~ cumsum(rows), column_cumsum ~ ggml_cumsum(ctx, columns),
+  cumprod ~ cumprod(rows), cummax ~ cummax(others), cummin ~ cummin(others),
   max ~ ag_max(columns),
   argmax ~ ag_argmax(columns, TRUE), argmax ~ ggml_argmax(ctx, columns),
   argsort ~ ggml_argsort(ctx, columns),
@@ -310,6 +312,18 @@ is_unbounded <- function(x) is.infinite(apply(x, 2L, max))[col(x)]
 
 down_columns <- function(x) colSums(x)[col(x)]
 
+gamma_poles <- function(x) {
+  if (!is_double_precision()) x <- as_single(x)
+  which(is.finite(x) & x <= 0 & x == floor(x))
+}
+
+# PyTorch's `values` of the trigamma function, with more exact ones in their place.
+with_trigamma <- function(values, x) {
+  at <- setdiff(which(abs(x) > 1e-100 & abs(x) < 1e10), gamma_poles(x))
+  exact <- \(x) if (x > 0) trigamma(x) else (pi / sinpi(x - round(x)))^2 - trigamma(1 - x)
+  replace(replace(values, at, vapply(x[at], exact, 0)), gamma_poles(x), Inf)
+}
+
 # Each is `names ~ code`. The code sees the inputs, the result's gradient `g`, and PyTorch's `y` and
 # `d_NAME`, and changes those into ours.
 differences <- c(
@@ -320,6 +334,18 @@ differences <- c(
   remainder ~ (d_b[b %in% 0] <- NaN),
   sign ~ (y[y == 0] <- 0 * x[y == 0]),
   round_away ~ (y[x %in% c(-2.5, -0.5, 0.5, 2.5)] <- c(1, 3, -1, -3)),
+  lgamma ~ (d_x[gamma_poles(x)] <- NaN),
+  gamma ~ (y[chances == 0] <- d_chances[chances == 0] <- NaN),
+  digamma ~ {
+    y[gamma_poles(x)] <- NaN
+    d_x <- with_trigamma(d_x / g, x) * g
+  },
+  trigamma ~ {
+    y <- with_trigamma(y, x)
+    d_x[c(gamma_poles(x), which(x < -2^128))] <- NaN
+    d_x[x %in% Inf] <- 0
+  },
+  cumprod ~ (d_rows[2L] <- sum((g * cumprod(replace(rows, 2L, 1)))[-1L])),
   clamp ~ (d_x[x %in% c(-1, 2)] <- 0),
   floor_divide ~ (y[is.infinite(a)] <- (a / b)[is.infinite(a)]),
   minimum | maximum ~ {
