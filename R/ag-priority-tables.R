@@ -98,7 +98,7 @@ set_in_tables <- function(sampler, slots, td_errors = NULL) {
   assign_tensor(tables[[1L]], ag_maximum(tables[[1L]], ag_max(t(priorities))))
   assign_columns(tables[[2L]], nodes, priorities)
   for (level in seq_len(length(tables) / 2L - 1L)) {
-    nodes <- nodes %i/% fan
+    nodes <- nodes %./% fan
     children <- children_of(sampler, tables, level, nodes)
     assign_columns(tables[[2L * level + 1L]], nodes, ag_sum(children[[1L]], dim = 2L))
     assign_columns(tables[[2L * level + 2L]], nodes, -ag_max(-children[[2L]]))
@@ -122,7 +122,7 @@ draw_from_tables <- function(sampler, batch, beta) {
     child <- ag_minimum(ag_sum(ends <= position, dim = 2L), ag_sum(ends < ends[fan, ], dim = 2L))
     mass <- gathered(masses, child, 1L)
     position <- ag_relu(position - (gathered(ends, child, 1L) - mass))
-    nodes <- nodes %i*% fan %i+% child
+    nodes <- nodes %.*% fan %.+% child
   }
   draws <- list(idx = t(nodes), weights = t((mass / tables[[length(tables)]])^-beta))
   if (is_recording()) {

@@ -39,9 +39,9 @@ parts_as_columns <- function(memory, parts) {
 }
 
 # The slots `offset` after `first`, in a ring. No sum passes its size, so none overflows.
-ring_slots <- function(first, offset, size) integer_remainder(first %i-% size %i+% offset, size)
+ring_slots <- function(first, offset, size) integer_remainder(first %.-% size %.+% offset, size)
 
-counted_up <- function(count, more, most) integer_minimum(count, most - more) %i+% more
+counted_up <- function(count, more, most) integer_minimum(count, most - more) %.+% more
 
 record_transitions <- function(memory, parts) {
   table <- table_of(memory)
@@ -78,7 +78,7 @@ record_episodes <- function(memory, slots, is_done) {
   if (steps > 1) {
     goes_on <- cbind(0, !by_step(is_done)[, -steps])
     age <- scanned(goes_on, goes_on, 2L) # in steps, since the episode's first in this call
-    first <- t(positions_along(steps, 2L) %i-% age)
+    first <- t(positions_along(steps, 2L) %.-% age)
     starts <- t(gathered(t(joined(list(starts, by_step(slots)[, -1L]), 2L)), first, 1L))
   }
   assign_columns(state$starts, slots, ag_reshape(starts, 1, -1))
@@ -109,7 +109,7 @@ record_uniform_draws <- function(memory, batch) {
   size <- as_integers(field_tensor(memory, "size", "whole") %||% memory$size)
   stop_where_empty(size == 0)
   draws <- random_tensor(ag_key(), "uniform", check_batch(batch), 2L)
-  below <- \(limit, column) integer_minimum(as_integers(draws[, column] * limit), limit %i-% 1)
+  below <- \(limit, column) integer_minimum(as_integers(draws[, column] * limit), limit %.-% 1)
   idx <- ring_slots(below(size, 1L), below(integer_minimum(size, 2^20), 2L), size)
   list(idx = idx, weights = expanded(1, batch))
 }
@@ -120,7 +120,7 @@ transitions_ahead <- function(memory, idx, n, gamma) {
   gamma <- as_share(gamma, "gamma", on_tensors = TRUE)
   pos <- if (is_recording()) field_tensor(memory, "pos", "whole") else as_integers(memory$pos)
   slots <- ag_reshape(as_integers(idx), 1, -1)
-  later <- ring_slots(pos, (memory$capacity - 1) %i-% slots, memory$capacity) # added since
+  later <- ring_slots(pos, (memory$capacity - 1) %.-% slots, memory$capacity) # added since
   first <- memory$gather(slots)
   ends <- c("terminated", "truncated", "next_obs")
   ahead <- function(now, sequences, turn) {
@@ -128,7 +128,7 @@ transitions_ahead <- function(memory, idx, n, gamma) {
     slots <- ag_where(goes_on, ring_slots(now$slots, memory$n_envs, memory$capacity), now$slots)
     next_ones <- memory$gather(slots)
     list(list(
-      slots = slots, later = ag_where(goes_on, now$later %i-% memory$n_envs, now$later),
+      slots = slots, later = ag_where(goes_on, now$later %.-% memory$n_envs, now$later),
       end = memory$slice(next_ones, ends),
       reward = now$reward + ag_where(goes_on, now$discount * memory$field(next_ones, "reward"), 0),
       discount = ag_where(goes_on, now$discount * gamma, now$discount)

@@ -291,7 +291,7 @@ record_schedule <- function(self) {
   for (name in names(fields)) {
     assign_tensor(tensor_of(name), if (name == "beta1") 1 - fields[[name]] else fields[[name]])
   }
-  assign_tensor(pending, pending %i+% 1)
+  assign_tensor(pending, pending %.+% 1)
   after_each_run(catch_up_schedule, self)
 }
 

@@ -23,10 +23,10 @@ root_of_squares <- function(squares) {
 # The terms of a cross-entropy. A class that `labels` rules out costs nothing, even at -Inf.
 surprises <- function(labels, log_p) labels * ag_where(labels == 0 & log_p == -Inf, 0, -log_p)
 
-# As %i/%, but it rounds towards 0.
+# As %./%, but it rounds towards 0.
 truncated_quotient <- function(a, b) {
-  quotient <- a %i/% b
-  quotient %i+% ((0 %i>% quotient) * (1 - (integer_remainder(a, b) %i==% 0)))
+  quotient <- a %./% b
+  quotient %.+% ((0 %.>% quotient) * (1 - (integer_remainder(a, b) %.==% 0)))
 }
 
 # As scatter_added(), for integers of which at most one that is not 0 goes to each position. That op
@@ -34,7 +34,7 @@ truncated_quotient <- function(a, b) {
 scatter_integers <- function(x, index, axis, length) {
   high <- truncated_quotient(x, 2^16)
   spread <- \(half) scatter_added(half, index, axis, length)
-  (spread(high) %i*% 2^16) %i+% spread(x %i-% (high %i*% 2^16))
+  (spread(high) %.*% 2^16) %.+% spread(x %.-% (high %.*% 2^16))
 }
 
 # ---- Positions, which count from 0 ----

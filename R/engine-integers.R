@@ -20,21 +20,22 @@ integer_constant <- function(values, sizes = length(values)) {
   .Call(ffi_constant, as.integer(values), all_six(sizes))
 }
 
-# A result beyond 2^31, or a quotient by 0, is NA. Plain numbers must be single.
+# The operators with a dot work on integers. A result beyond 2^31, or a quotient by 0, is NA. Plain
+# numbers must be single.
 integer_op <- function(op) {
   force(op)
   function(a, b) engine_op("integer arithmetic", op, a, b)
 }
 
-`%i+%` <- integer_op("OP_INTEGER_ADD")
-`%i-%` <- integer_op("OP_INTEGER_SUBTRACT")
-`%i*%` <- integer_op("OP_INTEGER_MULTIPLY")
-`%i/%` <- integer_op("OP_INTEGER_DIVIDE")
-`%i>%` <- integer_op("OP_INTEGER_GREATER")
-`%i==%` <- integer_op("OP_INTEGER_EQUAL")
+`%.+%` <- integer_op("OP_INTEGER_ADD")
+`%.-%` <- integer_op("OP_INTEGER_SUBTRACT")
+`%.*%` <- integer_op("OP_INTEGER_MULTIPLY")
+`%./%` <- integer_op("OP_INTEGER_DIVIDE")
+`%.>%` <- integer_op("OP_INTEGER_GREATER")
+`%.==%` <- integer_op("OP_INTEGER_EQUAL")
 integer_remainder <- integer_op("OP_INTEGER_REMAINDER")
 
-integer_minimum <- function(a, b) ag_where(a %i>% b, b, a)
+integer_minimum <- function(a, b) ag_where(a %.>% b, b, a)
 
 # The positions on an axis of `length`, from 0, as a tensor that broadcasts along the others.
 positions_along <- function(length, axis) {

@@ -119,16 +119,16 @@ last_writers <- function(index, length, limit = 2^24) {
   index <- as_integers(index)
   order <- argsort_columns(if (length > limit) integer_remainder(index, limit) else index)
   if (length > limit) {
-    order <- gathered(order, argsort_columns(gathered(index, order, 1L) %i/% limit), 1L)
+    order <- gathered(order, argsort_columns(gathered(index, order, 1L) %./% limit), 1L)
   }
   sorted <- gathered(index, order, 1L)
   following <- sliced(framed(sorted, 1L, 0, 1, fill = integer_constant(-1)), 1L, 1, count)
-  writers <- ag_where(sorted %i==% following, 0, order %i+% 1)
+  writers <- ag_where(sorted %.==% following, 0, order %.+% 1)
   (if (count > limit) scatter_integers else scatter_added)(writers, sorted, 1L, length)
 }
 
 # `x` with the slices of `y` that `writers` picks along `axis`.
-overwritten <- function(x, y, writers, axis) ag_where(writers, gathered(y, writers %i-% 1, axis), x)
+overwritten <- function(x, y, writers, axis) ag_where(writers, gathered(y, writers %.-% 1, axis), x)
 
 #' @rdname ggml_cpy
 #' @export
@@ -164,7 +164,7 @@ ggml_scatter_elements <- function(ctx, data, updates, indices, reduction = 0L, a
   new_op(ctx, list(data, updates, indices), sizes = data$sizes, type = data$type, function(run) {
     index <- flattened(read_positions(indices, run, length, first = -length))
     others <- element_positions(window_on(updates$sizes, replace(strides, axis, 0)))
-    index <- (integer_remainder(index, length) %i*% strides[axis]) %i+% integer_constant(others)
+    index <- (integer_remainder(index, length) %.*% strides[axis]) %.+% integer_constant(others)
     x <- flattened(read_value(data, run))
     y <- flattened(read_value(updates, run))
     list(rounded_to(type = data$type, if (reduction == 1) {

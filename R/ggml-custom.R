@@ -11,7 +11,7 @@ named_kernels <- list(
     require_shapes(perm$count == x$sizes[1L], "perm needs ne0 elements", x, perm)
     new_op(ctx, list(x, perm), sizes = x$sizes, type = x$type, function(run) {
       index <- flattened(read_integers(perm, run))
-      is_inside <- (index %i>% -1) * (perm$count %i>% index)
+      is_inside <- (index %.>% -1) * (perm$count %.>% index)
       list(ag_where(is_inside, gathered(read_value(x, run), index, 1L), 0))
     })
   },

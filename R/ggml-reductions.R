@@ -80,11 +80,11 @@ ggml_count_equal <- function(ctx, a, b) {
 
 # A sum of reals counts only to 2^24, so more elements are summed in pieces.
 equal_count <- function(a, b, run) {
-  are_equal <- flattened(read_integers(a, run) %i==% read_integers(b, run))
+  are_equal <- flattened(read_integers(a, run) %.==% read_integers(b, run))
   counts <- lapply(seq(0, a$count - 1, by = 2^24), function(start) {
     summed(sliced(are_equal, 1L, start, min(2^24, a$count - start)), 1L)
   })
-  list(Reduce(`%i+%`, counts))
+  list(Reduce(`%.+%`, counts))
 }
 
 #' @rdname ggml_sum

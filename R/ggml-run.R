@@ -78,7 +78,7 @@ write_parts <- function(node, run, parts) {
 # Positions from `first` to below `limit`. Those outside count as the run's `faults`.
 read_positions <- function(node, run, limit, first = 0) {
   x <- read_integers(node, run)
-  faults <- summed(flattened(1 - (x %i>% (first - 1)) * (limit %i>% x)), 1L)
+  faults <- summed(flattened(1 - (x %.>% (first - 1)) * (limit %.>% x)), 1L)
   run$faults <- if (is.null(run$faults)) faults else run$faults + faults
   x
 }
@@ -96,7 +96,7 @@ all_parts <- function(parts, type) {
 
 # A quotient by 0 is missing, which is what an I64 with a high part must become.
 as_integer_part <- function(parts) {
-  if (length(parts) == 1L) as_integers(parts[[1L]]) else parts[[1L]] %i/% (parts[[2L]] %i==% 0)
+  if (length(parts) == 1L) as_integers(parts[[1L]]) else parts[[1L]] %./% (parts[[2L]] %.==% 0)
 }
 
 as_wide_parts <- function(parts) {
@@ -118,9 +118,9 @@ as_real_part <- function(parts) {
   if (length(parts) == 1L) {
     return(as_reals(low))
   }
-  upper <- parts[[2L]] * 2^31 + (low %i/% 2^29) * 2^29
-  lower <- (integer_remainder(low, 2^29) %i/% 64) * 64 + 32 * (integer_remainder(low, 64) %i>% 0)
-  ag_where(parts[[2L]] %i==% 0, as_reals(low), upper + lower)
+  upper <- parts[[2L]] * 2^31 + (low %./% 2^29) * 2^29
+  lower <- (integer_remainder(low, 2^29) %./% 64) * 64 + 32 * (integer_remainder(low, 64) %.>% 0)
+  ag_where(parts[[2L]] %.==% 0, as_reals(low), upper + lower)
 }
 
 # R's numbers as the store of an integer type holds them.

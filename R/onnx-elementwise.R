@@ -33,11 +33,11 @@ whole_power <- function(x, y) {
 
 # What these operators do to the engine's integers. The others take integers as reals.
 integer_forms <- list(
-  Add = \(a, b) a %i+% b, Sub = \(a, b) a %i-% b, Mul = \(a, b) a %i*% b, Neg = \(x) 0 %i-% x,
-  Abs = \(x) ag_where(0 %i>% x, 0 %i-% x, x), Sign = \(x) (x %i>% 0) %i-% (0 %i>% x),
-  Max = \(a, b) ag_where(a %i>% b, a, b), Min = \(a, b) integer_minimum(a, b),
-  Equal = \(a, b) a %i==% b, Greater = \(a, b) a %i>% b, Less = \(a, b) b %i>% a,
-  GreaterOrEqual = \(a, b) 1 - (b %i>% a), LessOrEqual = \(a, b) 1 - (a %i>% b)
+  Add = \(a, b) a %.+% b, Sub = \(a, b) a %.-% b, Mul = \(a, b) a %.*% b, Neg = \(x) 0 %.-% x,
+  Abs = \(x) ag_where(0 %.>% x, 0 %.-% x, x), Sign = \(x) (x %.>% 0) %.-% (0 %.>% x),
+  Max = \(a, b) ag_where(a %.>% b, a, b), Min = \(a, b) integer_minimum(a, b),
+  Equal = \(a, b) a %.==% b, Greater = \(a, b) a %.>% b, Less = \(a, b) b %.>% a,
+  GreaterOrEqual = \(a, b) 1 - (b %.>% a), LessOrEqual = \(a, b) 1 - (a %.>% b)
 )
 
 # Operators that are each one of the named `functions` of their inputs.
@@ -69,7 +69,7 @@ value_cast <- function(x, type) {
     return(insist_exact(device_value(as_integers(x$tensor), x$shape, type)))
   }
   convert <- if (type == "bool") \(x) either(x == 0, 0, 1) else if (is_whole_type(type)) trunc
-  is_nonzero <- if (type == "bool") \(x) 1 - (x %i==% 0)
+  is_nonzero <- if (type == "bool") \(x) 1 - (x %.==% 0)
   value_mapped(convert %||% identity, list(x), type, on_integers = is_nonzero)
 }
 
@@ -113,7 +113,7 @@ elementwise_operators <- c(
   },
   Pow = function(x, y) value_mapped(if (is_whole_type(x$type)) whole_power else `^`, list(x, y)),
   Mod = function(a, b, fmod = 0) {
-    exact <- if (fmod) \(a, b) a %i-% (truncated_quotient(a, b) %i*% b) else integer_remainder
+    exact <- if (fmod) \(a, b) a %.-% (truncated_quotient(a, b) %.*% b) else integer_remainder
     value_mapped(operands = list(a, b), on_integers = exact, function(a, b) {
       rest <- a - whole_quotient(a, b) * b
       if (fmod) rest else rest + b * (sign(rest) * sign(b) < 0)

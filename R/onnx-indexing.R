@@ -4,13 +4,13 @@
 value_positions <- function(index, size) {
   if (!is_whole_type(index$type)) stop_argument("indices must be integers, not %s", index$type)
   insist_within(index, c(-size, size - 1), "an index")
-  exact <- \(at) ag_where(0 %i>% at, at %i+% size, at)
+  exact <- \(at) ag_where(0 %.>% at, at %.+% size, at)
   value_mapped(\(at) at + size * (at < 0), list(index), "position", on_integers = exact)
 }
 
 # Row-major positions, from those over the axes before and those along one more of `size`.
 longer_positions <- function(flat, at, size) {
-  exact <- \(flat, at) (flat %i*% size) %i+% at
+  exact <- \(flat, at) (flat %.*% size) %.+% at
   value_mapped(\(flat, at) flat * size + at, list(flat, at), on_integers = exact)
 }
 
@@ -45,7 +45,7 @@ scattered_into <- function(x, index, updates, axis, reduction, type) {
       return(x + spread(updates))
     }
     insist_within(flat(spread(abs(updates)), "float"), c(0, 2^24 - 1), "an integer sum")
-    return(insist_exact(flat(x %i+% spread(updates), type))$tensor)
+    return(insist_exact(flat(x %.+% spread(updates), type))$tensor)
   }
   hits <- spread(expanded(1, sizes_of(index)))
   insist(flat(hits, "float"), \(hits) hits <= 1, "an index is repeated")
@@ -86,7 +86,7 @@ position_of_extreme <- function(sign) {
     if (select_last_index) x <- value_flipped(x, axis)
     at <- argmax_along(sign * value_tensor(x), engine_axis(x, axis))
     shape <- if (keepdims) replace(x$shape, axis, 1) else x$shape[-axis]
-    device_value(if (select_last_index) (size - 1) %i-% at else as_integers(at), shape, "int64")
+    device_value(if (select_last_index) (size - 1) %.-% at else as_integers(at), shape, "int64")
   }
 }
 
@@ -95,7 +95,7 @@ indexing_operators <- list(
   ArgMin = position_of_extreme(-1),
   Hardmax = function(x, axis = NULL, opset) {
     over_rows(x, axis, opset, function(rows) {
-      argmax_along(rows, 1L) %i==% integer_constant(positions_to(sizes_of(rows)[1L]))
+      argmax_along(rows, 1L) %.==% integer_constant(positions_to(sizes_of(rows)[1L]))
     })
   },
   TopK = function(x, k, axis = -1, largest = 1, sorted = 1) {
@@ -111,7 +111,7 @@ indexing_operators <- list(
     index <- value_reshaped(index, append(index$shape, 1, axis - 1))
     classes <- host_value(positions_to(depth), c(depth, rep(1, rank_of(index) - axis)))
     values <- lapply(0:1, \(at) value_gathered(value_reshaped(values, 2), 1L, as_value(at)))
-    exact <- \(at, class) ag_where(0 %i>% at, at %i+% depth, at) %i==% class
+    exact <- \(at, class) ag_where(0 %.>% at, at %.+% depth, at) %.==% class
     is_on <- value_mapped(c(index, classes), "bool", on_integers = exact, f = function(at, class) {
       trunc(at) + depth * (trunc(at) < 0) == class
     })

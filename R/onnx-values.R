@@ -315,7 +315,7 @@ insist_within <- function(x, limits, what) {
     if (!is_tensor(x) || type_of(x) != "integer") {
       return((x >= limits[1L]) * (x <= limits[2L]) > 0)
     }
-    (x %i==% x) - (limits[1L] %i>% x) - (x %i>% limits[2L]) # a missing integer fails all three
+    (x %.==% x) - (limits[1L] %.>% x) - (x %.>% limits[2L]) # a missing integer fails all three
   })
 }
 

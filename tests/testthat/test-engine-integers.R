@@ -1,13 +1,13 @@
 test_on(real_devices, "integers stay exact through moves, loops and captures", {
   large <- c(2^31 - 1, 2^24 + 1, -2^24 - 3, NA)
-  reversed <- function(x) gathered(as_integers(x), as_integers(3:0), 1L) %i-% 1
+  reversed <- function(x) gathered(as_integers(x), as_integers(3:0), 1L) %.-% 1
   expect_identical(as.double(reversed(large)), rev(large) - 1)
   expect_identical(c(ag_capture(reversed)(as.integer(large))), rev(large) - 1)
-  count_up <- \(carries, ...) list(list(carries[[1L]] %i+% 1), list())
+  count_up <- \(carries, ...) list(list(carries[[1L]] %.+% 1), list())
   counted <- looped(count_up, list(as_integers(2^24)), list(), 3)$carries[[1L]]
   expect_identical(as.double(counted), 2^24 + 3)
-  expect_identical(as.double(unserialize(serialize(counted, NULL)) %i+% 2), 2^24 + 5)
-  expect_true(is.na(as_integers(2^31 - 1) %i+% 1))
+  expect_identical(as.double(unserialize(serialize(counted, NULL)) %.+% 2), 2^24 + 5)
+  expect_true(is.na(as_integers(2^31 - 1) %.+% 1))
   expect_refusal(counted$data <- 0.5, "a tensor of integers cannot be changed")
 })
 

@@ -54,8 +54,8 @@ flow_scan <- function(scope) {
 flow_condition <- function(scope) {
   number <- as.name(one_from(scope$numbers))
   if (happens(0.3)) {
-    large <- bquote(.(number) %i*% .(one_from(c(-7, 1048573))) %i+% .(2^30 + one_from(0:9)))
-    return(bquote(integer_remainder(.(large) %i/% .(one_from(1:2)), 3) %i>% 0))
+    large <- bquote(.(number) %.*% .(one_from(c(-7, 1048573))) %.+% .(2^30 + one_from(0:9)))
+    return(bquote(integer_remainder(.(large) %./% .(one_from(1:2)), 3) %.>% 0))
   }
   bquote((.(number) + .(one_from(0:2))) %% .(one_from(2:3)) == 0)
 }
@@ -132,13 +132,13 @@ draw_flow_program <- function() {
   list(code = code, members = members)
 }
 
-integer_ops <- mget(c("%i+%", "%i*%", "%i/%", "%i>%", "integer_remainder"), asNamespace("ggmlR"))
+integer_ops <- mget(c("%.+%", "%.*%", "%./%", "%.>%", "integer_remainder"), asNamespace("ggmlR"))
 
 on_numbers <- function(op) function(a, b) op(as.double(a), as.double(b))
 
 uncompiled <- list(
-  `%i+%` = on_numbers(`+`), `%i*%` = on_numbers(`*`), `%i/%` = on_numbers(`%/%`),
-  `%i>%` = on_numbers(`>`), integer_remainder = on_numbers(`%%`),
+  `%.+%` = on_numbers(`+`), `%.*%` = on_numbers(`*`), `%./%` = on_numbers(`%/%`),
+  `%.>%` = on_numbers(`>`), integer_remainder = on_numbers(`%%`),
   ag_capture = function(fn, params) {
     function(...) if (!is.null(y <- do.call(fn, lapply(list(...), ag_tensor)))) as.matrix(y)
   },
