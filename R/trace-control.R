@@ -230,7 +230,7 @@ alternative_at <- function(index, count, alternative) {
     if (first == last) {
       alternative(first)
     } else {
-      branch(as_mask(middle %i>% at), among(first, middle), among(middle + 1, last))
+      branch(as_mask(middle %.>% at), among(first, middle), among(middle + 1, last))
     }
   }
   among(1, count)

@@ -55,7 +55,7 @@ unless_nan <- function(value, a, b = a) engine_op("a comparison", "OP_UNLESS_NAN
 # ---- Arithmetic ----
 
 integer_operators <- function() {
-  list(`+` = `%i+%`, `-` = `%i-%`, `*` = `%i*%`, `%/%` = `%i/%`, `%%` = integer_remainder)
+  list(`+` = `%.+%`, `-` = `%.-%`, `*` = `%.*%`, `%/%` = `%./%`, `%%` = integer_remainder)
 }
 
 arithmetic <- function(name, a, b) {
@@ -154,7 +154,7 @@ comparison <- function(name, a, b) {
 }
 
 compare_integers <- function(name, a, b) {
-  holds <- switch(name, `==` = , `!=` = a %i==% b, `>` = , `<=` = a %i>% b, b %i>% a)
+  holds <- switch(name, `==` = , `!=` = a %.==% b, `>` = , `<=` = a %.>% b, b %.>% a)
   if (name %in% c("!=", "<=", ">=")) !holds else holds
 }
 
@@ -232,7 +232,7 @@ math_rule <- function(name) {
     if (type == "integer" && length(settings) == 0L && name != "sign") {
       return(
         mapped(
-          if (name == "abs") \(x) ag_where(0 %i>% x, 0 %i-% x, x) else identity, list(x), type, type
+          if (name == "abs") \(x) ag_where(0 %.>% x, 0 %.-% x, x) else identity, list(x), type, type
         )
       )
     }
@@ -245,7 +245,7 @@ extreme <- function(is_larger, type) {
   if (type != "integer") {
     return(if (is_larger) ag_maximum else ag_minimum)
   }
-  \(a, b) ag_where(ag_maximum(if (is_larger) b %i>% a else a %i>% b, !(b %i==% b)), b, a)
+  \(a, b) ag_where(ag_maximum(if (is_larger) b %.>% a else a %.>% b, !(b %.==% b)), b, a)
 }
 
 parallel_extreme <- function(is_larger) {

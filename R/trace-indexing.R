@@ -69,13 +69,13 @@ positions_from <- function(index, size) {
   if (mode_of(index) == "logical") stop_compile(length_problem)
   if (!is.null(index$negates) && index$length == 1) {
     kept <- positions_along(size - 1, 1L)
-    return(kept %i+% !(positions_from(index$negates, size) %i>% kept))
+    return(kept %.+% !(positions_from(index$negates, size) %.>% kept))
   }
   is_shifted <- !is.null(index$range) && !is.null(index$root$range) &&
     index$root$length == index$length
   shift <- (if (is_shifted) index$offset else 0) - 1
   positions <- tensor_of(if (is_shifted) index$root else index, "integer")
-  if (shift != 0) positions <- positions %i+% shift
+  if (shift != 0) positions <- positions %.+% shift
   limits <- index$range
   if (is.null(limits) || limits[1L] < 1 || limits[2L] > size) {
     # R gives NA or nothing there, or lets a vector grow. So does the loop once it is unrolled.
@@ -131,9 +131,9 @@ locate_by_axes <- function(x, indices, extract, is_index) {
     move <- if (axis == 1L) {
       moves[[i]]
     } else {
-      reshaped(moves[[i]], c(rep(1, axis - 1L), extents[axis])) %i*% prod(sizes[seq_len(axis - 1L)])
+      reshaped(moves[[i]], c(rep(1, axis - 1L), extents[axis])) %.*% prod(sizes[seq_len(axis - 1L)])
     }
-    positions <- if (is.null(positions)) move else positions %i+% move
+    positions <- if (is.null(positions)) move else positions %.+% move
   }
   may_repeat <- anyDuplicated(c(base)) > 0L
   if (!identical(sizes_of(positions), all_six(extents))) positions <- expanded(positions, extents)
@@ -154,9 +154,9 @@ positions_by_matrix <- function(index, sizes) {
     } else {
       integer_constant(vapply(column, \(i) seq_len(sizes[axis])[[i]], 0L) - 1L)
     }
-    at %i*% prod(sizes[seq_len(axis - 1L)])
+    at %.*% prod(sizes[seq_len(axis - 1L)])
   })
-  Reduce(`%i+%`, moves)
+  Reduce(`%.+%`, moves)
 }
 
 # ---- Assignments ----
@@ -231,7 +231,7 @@ with_scattered <- function(x, found, value, type) {
   if (nrow(values) < count) values <- expanded(values, count)
   if (found$may_repeat) { # the last of equal positions wins, and gets the gradient
     order <- positions_along(count, 1L)
-    last <- t(argmax_along((positions %i==% t(positions)) * (order + 1), 1L))
+    last <- t(argmax_along((positions %.==% t(positions)) * (order + 1), 1L))
     values <- ag_where(last == order, values, ag_detach(gathered(values, last, 1L)))
   }
   if (!is.null(tracing$mask)) {

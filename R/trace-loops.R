@@ -76,7 +76,8 @@ run_loop <- function(call, frame, count, can_loop, turn) {
     done <- 0L
     while (done < count) {
       made <- tracing$made
-      run_turn(loop, done <- done + 1L)
+      done <- done + 1L
+      run_turn(loop, done)
       if (can_loop && is_worth_a_loop(loop, done, few_turns / unrolled, tracing$made > made)) {
         tracing$unrolled <- unrolled
         if (is.null(loop$failure <- try_engine_loop(loop, done))) break

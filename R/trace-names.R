@@ -45,8 +45,8 @@ attributes_after <- function(x, indices, extract, moves, axes) {
 merged_names <- function(condition, yes, no) {
   count <- count_of(yes)
   pool <- lapply(list(no, yes), \(x) attributes_of(x)$names %||% rep(blank_token, count))
-  offset <- as_integers(operand_of(condition)) %i*% count
-  computed_names(unlist(pool), positions_along(count, 1L) %i+% offset)
+  offset <- as_integers(operand_of(condition)) %.*% count
+  computed_names(unlist(pool), positions_along(count, 1L) %.+% offset)
 }
 
 # The attributes `a`, but with blanks for an axis whose names in `b` are others.

@@ -42,7 +42,7 @@ summary_range <- function(name, parts) {
 
 combiner <- function(name, type) {
   switch(
-    name, sum = if (type == "integer") `%i+%` else ag_add, prod = ag_mul,
+    name, sum = if (type == "integer") `%.+%` else ag_add, prod = ag_mul,
     extreme(name == "max", type)
   )
 }
@@ -110,7 +110,7 @@ sort_keys <- function(x) {
     return(list(tensor_of(x)))
   }
   tensor <- tensor_of(x, "integer")
-  lapply(list(tensor %i/% 65536, integer_remainder(tensor, 65536)), as_reals)
+  lapply(list(tensor %./% 65536, integer_remainder(tensor, 65536)), as_reals)
 }
 
 traced_positions <- function(tensor, count) {
@@ -143,7 +143,7 @@ which_rule <- function(is_larger) {
     if (is.null(x$range)) fail_here_where(summed(tensor == tensor, 1L) == 0, "all values are NA")
     if (x$type == "integer") {
       best <- total_rule(if (is_larger) "max" else "min")(x, na.rm = TRUE)
-      scores <- tensor_of(x, "integer") %i==% best$tensor
+      scores <- tensor_of(x, "integer") %.==% best$tensor
     } else {
       scores <- ag_maximum(
         if (is_larger) tensor else -tensor, -3e38 * if (modes()$fast) 1 else 5e269
@@ -161,7 +161,7 @@ tabulate_rule <- function(bin, nbins) {
   } else {
     constant(nbins)
   }
-  at <- tensor_of(converted(bin, "integer"), "integer") %i-% 1
+  at <- tensor_of(converted(bin, "integer"), "integer") %.-% 1
   counts <- scatter_added(!engine_op("tabulate", "OP_IS_NO_INDEX", at, nbins), at, 1L, nbins)
   traced(counts, "integer", range = c(0, count_of(bin)))
 }
