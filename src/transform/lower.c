@@ -262,12 +262,13 @@ static int64_t gather_operands(const Lowering *lowering, const Body *body, const
   return members;
 }
 
+// A gradient may have given the body more outputs than the `output_count` that were recorded.
 static bool add_loop(Function *function, const Attributes *attributes, Node **operands,
-                     Node **results) {
+                     int output_count, Node **results) {
   const Function *body = attributes->loop.body.function;
   int count = body->parameters.count;
   Node *loop = function_add(function, OP_LOOP, operands, count, attributes);
-  for (int i = 0; loop && i < count + body->outputs.count; i++) {
+  for (int i = 0; loop && i < count + output_count; i++) {
     bool has_result = i >= count || body->parameters.items[i].passing == PASS_CARRIED;
     if (has_result && !(results[i] = loop_result(loop, i))) return false;
   }
@@ -305,8 +306,9 @@ static bool lower_loop(Lowering *lowering, int index) {
     return FAIL(FAILURE_CAPTURE, "a loop of unknown length cannot be exported");
   }
   bool unrolls = context->unrolls || (recorded->condition != NONE && !context->skips_branches);
-  if (!(unrolls ? unroll_loop(lowering->function, &attributes.loop, operands, results)
-                : add_loop(lowering->function, &attributes, operands, results))) {
+  if (!(unrolls
+            ? unroll_loop(lowering->function, &attributes.loop, operands, results)
+            : add_loop(lowering->function, &attributes, operands, body->outputs.count, results))) {
     return false;
   }
   if (key.permission_members > 0) { // the trace's positions do not count that parameter
