@@ -21,6 +21,14 @@ reference:
       - ggml_set_seed
       - ggml_vulkan_available
 
+  - title: Agents
+    contents:
+      - agent_env
+      - agent_ppo
+      - fit.ggml_agent
+      - evaluate.ggml_agent
+      - as.data.frame.ggml_agent
+
   - title: Compile ordinary R
     contents: [ag_jit, ag_derivative, ag_vmap]
 

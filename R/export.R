@@ -12,10 +12,14 @@
 #' Lists of inputs and of results may nest. Their entries are named by their path, so a recurrent
 #' cell's `state = list(h = )` is the input `state_h`.
 #'
+#' An [agent][agent_ppo] is exported as the policy of its best member, normalization included. It
+#' takes the `observation` as a vector, and if it has them `legal` and `memory`. It gives the best
+#' `action`, with a label as its position from 1, and `memory_after`.
+#'
 #' A model that writes, reads a tensor's value or draws random numbers cannot be exported. R data
 #' that it uses is kept as constants.
 #'
-#' @param model A compiled Keras-like model; a layer or [ag_sequential()], which is exported as
+#' @param model A compiled Keras-like model; an agent; a layer or [ag_sequential()], which is exported as
 #'   after [ag_eval()]; a function from [ag_capture()]; or any function of tensors.
 #' @param path The file to write.
 #' @param inputs Examples, of which only the shapes count: a matrix, or a list of the arguments of
@@ -58,7 +62,13 @@ ag_export_c <- function(model, path, inputs = NULL, name = "policy") {
 
 # Gives `use(pass)`, and undoes what making and running the pass changed.
 with_forward_pass <- function(model, inputs, use) {
-  force(model)
+  if (inherits(model, "ggml_agent")) {
+    check(is.null(inputs), inputs, "NULL for an agent")
+    return(with_place("f32", {
+      policy <- exported_policy(model)
+      with_forward_pass(policy$run, policy$inputs, use)
+    }))
+  }
   force(inputs)
   if (modes()$recording) stop_engine("exporting happens outside the graph", "capture")
   layers <- Filter(is.environment, layers_within(model))

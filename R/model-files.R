@@ -8,6 +8,8 @@
 #' the device. `ggml_load_model()` also reads the files of the CRAN package. [saveRDS()] works on a
 #' model too, and keeps everything.
 #'
+#' Of an [agent][agent_ppo] it writes everything, with the global variables that its environment uses.
+#'
 #' `ggml_save_weights()` writes only the weights of a sequential model, for one with the same
 #' layers.
 #'
@@ -25,6 +27,10 @@
 #' unlink(path)
 #' @export
 ggml_save_model <- function(model, path) {
+  if (inherits(model, "ggml_agent")) {
+    save_atomically(agent_record(model), path)
+    return(invisible(model))
+  }
   check_compiled(model)
   saved <- c(
     list(model_class = class(model)[1L]),
@@ -92,6 +98,9 @@ functional_record <- function(model) {
 #' @export
 ggml_load_model <- function(path, backend = "auto") {
   saved <- read_saved(path)
+  if (is.list(saved) && identical(saved[["model_class"]], "ggml_agent")) {
+    return(invisible(read_agent(saved)))
+  }
   check_model_file(saved, path)
   readers <- list(ggml_sequential_model = read_sequential, ggml_functional_model = read_functional)
   class <- known_name(saved[["model_class"]], names(readers), "Unknown model class")

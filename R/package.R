@@ -11,7 +11,7 @@
 #'
 #' @section Errors:
 #' Errors inherit from `ggmlR_error`, and from one of `ggmlR_error_argument`, `_shape`, `_memory`,
-#' `_device`, `_freed`, `_capture`, `_file` and `_worker`.
+#' `_device`, `_freed`, `_capture`, `_compile`, `_environment`, `_diverged`, `_file` and `_worker`.
 #'
 #' @section Warnings:
 #' A call that is allowed, but can hardly be what was meant, gives a warning of class
@@ -35,6 +35,7 @@
 #' | `assigned` | code that is recorded assigns to a variable outside it |
 #' | `recorded_again` | a captured function reads a value that keeps changing |
 #' | `clamped` | an argument of a captured function has an index out of range |
+#' | `cut_off` | an agent's episodes do not end |
 #' | `interrupted` | a fit was stopped early |
 #'
 #' @section Environment variables:

@@ -25,14 +25,14 @@ stand_in_for <- function(f) {
     return(f)
   }
   rule <- utils::gethash(rule_table(), f)
-  home <- topenv(environment(f) %||% baseenv())
+  home <- topenv(environment(f) %||% .BaseNamespaceEnv)
   if (!is.null(rule)) {
     rule
   } else if (is_generic_with_rule(f)) {
     as_rule(if_traced(entering(get(f@generic, asNamespace(f@package))), f))
   } else if (is_tensor_function(f)) {
     as_rule(tensor_function(f))
-  } else if (environmentName(home) %in% r_packages &&
+  } else if (isNamespace(home) && environmentName(home) %in% r_packages &&
     !identical(environment(f), definitions_home())) {
     as_rule(for_constants(f))
   } else {

@@ -73,8 +73,11 @@ foreign code; and assigning to a variable outside \code{f}.
 \itemize{
 \item A computed index that is out of range is an error, where R may give \code{NA} or lengthen the
 vector.
-\item A type cannot depend on data: \code{if (x > 0) 1L else 0.5} is always a double. Nor can names, so
-\code{sort()}, \code{which.max()} and a computed index give none.
+\item A type cannot depend on data: \code{if (x > 0) 1L else 0.5} is always a double.
+\item Names that depend on data, as those of \code{sort(x)}, can be given as a result but not used. If
+they
+change within a long loop or a map, the result has none.
+\item Arithmetic keeps \code{dim} and names, but no other attribute.
 \item \code{NA} and \code{NaN} may stand for each other, and no warning is given of either.
 }
 }

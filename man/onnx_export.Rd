@@ -10,7 +10,7 @@ onnx_export(model, path, inputs = NULL, dynamic = TRUE)
 ag_export_c(model, path, inputs = NULL, name = "policy")
 }
 \arguments{
-\item{model}{A compiled Keras-like model; a layer or \code{\link[=ag_sequential]{ag_sequential()}}, which is exported as
+\item{model}{A compiled Keras-like model; an agent; a layer or \code{\link[=ag_sequential]{ag_sequential()}}, which is exported as
 after \code{\link[=ag_eval]{ag_eval()}}; a function from \code{\link[=ag_capture]{ag_capture()}}; or any function of tensors.}
 
 \item{path}{The file to write.}
@@ -40,6 +40,10 @@ Keras-like model takes \verb{[batch, ...]} with the axes of its input shape, and
 
 Lists of inputs and of results may nest. Their entries are named by their path, so a recurrent
 cell's \code{state = list(h = )} is the input \code{state_h}.
+
+An \link[=agent_ppo]{agent} is exported as the policy of its best member, normalization included. It
+takes the \code{observation} as a vector, and if it has them \code{legal} and \code{memory}. It gives the best
+\code{action}, with a label as its position from 1, and \code{memory_after}.
 
 A model that writes, reads a tensor's value or draws random numbers cannot be exported. R data
 that it uses is kept as constants.

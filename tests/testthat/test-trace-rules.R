@@ -160,7 +160,7 @@ for (area in names(tables)) {
 function_of_p <- function(code) as.function(c(formals(\(p) NULL), code))
 
 slopes <- expression(
-  lgamma(p), digamma(p), trigamma(p), gamma(p), lbeta(p, 2), atan2(p, p[1] - 0.5), p^p, p %% 0.13,
+  lgamma(p), digamma(p), trigamma(p), gamma(p), lbeta(p, 2), atan2(p, p[1] - 0.5), p^p, p %% 0.17,
   prod(p), max(p), cumprod(p), cummax(p), sort(p), median(p), sd(p), cor(p, p^2), p[order(p)[2]],
   pmax(p, 0.4), ifelse(p > 0.3, log(p - 0.3), sqrt(0.3 - p)), scale(matrix(p, 3)), outer(p, p),
   replace(p, which.max(p), p[1]^2), replace(p, c(which.max(p), 2L, 2L), p[3:5]^2),

@@ -1,0 +1,179 @@
+#' Agents
+#'
+#' An agent learns a *policy*, a rule that picks an action for each state, by playing an
+#' [agent_env()]. These functions make an untrained one, for [fit()][fit.ggml_agent]. The defaults
+#' are meant to work without tuning, whatever the units of observations, actions and rewards.
+#'
+#' | | actions | choose it |
+#' |---|---|---|
+#' | `agent_ppo()` | any | first: it is the most robust, and the quickest for a cheap simulator |
+#' | `agent_dqn()` | one choice | if steps are costly; it learns from each many times |
+#' | `agent_sac()`, `agent_td3()` | real numbers | for the same reason |
+#'
+#' An agent trains on the device of [ag_device()], always compiled and in single precision. It draws
+#' its first weights and a seed of its own when it is made, so call [set.seed()] before that.
+#'
+#' @section Populations:
+#' `members = 32` trains 32 agents in one program. Any of `lr`, `gamma`, `max_grad_norm`, `lambda`,
+#' `clip`, `entropy`, `target_kl`, `tau`, `epsilon`, `temperature`, `delay` and `noise` may then have
+#' a value for each. A member that diverges is stopped with a warning, and the others go on.
+#'
+#' @param env An [agent_env()].
+#' @param hidden The widths of the hidden layers. An image first passes through convolutions.
+#' @param activation Theirs: `"tanh"`, `"relu"` or `"sigmoid"`.
+#' @param network In their place, a function of the numbers of `inputs` and `outputs` that builds a
+#'   layer, such as an [ag_sequential()]. It is called for each network that the algorithm needs.
+#' @param lr The learning rate, or a function that gives it for the number of steps so far.
+#' @param gamma The discount: a reward counts by this factor less for each step that it is later.
+#' @param envs How many instances of the environment are played side by side.
+#' @param max_grad_norm The limit on the norm of a gradient, or `NULL`.
+#' @param normalize Whether observations and rewards are scaled by running statistics.
+#' @param members The number of agents.
+#' @param horizon How many steps each instance plays between updates.
+#' @param epochs,minibatches An update passes over those steps so often, in so many parts.
+#' @param lambda The weight of later steps in an advantage: see [ag_gae()].
+#' @param clip By what share an update may change an action's probability.
+#' @param entropy The reward for keeping the policy random.
+#' @param target_kl If given, an update ends once the policy has moved by 1.5 times this
+#'   Kullback-Leibler divergence.
+#' @param memory The units of an LSTM, for a task in which the agent must remember what it saw.
+#' @param batch How many transitions an update learns from.
+#' @param every The number of steps for each update. It or `envs` must be a multiple of the other.
+#' @param warmup How many random steps come first.
+#' @param capacity How many transitions each member remembers.
+#' @param tau The share by which the target networks follow in each update.
+#' @param epsilon The share of random actions, or a function that gives it for the steps so far.
+#' @param n_steps How many rewards a target sums before it relies on the network.
+#' @param prioritized Whether transitions with large errors are replayed more often. Each is picked
+#'   from eight candidates, by priority.
+#' @param temperature The reward for a unit of entropy, or `NULL` to tune it.
+#' @param delay The critics' updates for each of the actor's.
+#' @param noise The spread of the exploration, where actions go from -1 to 1.
+#' @return An agent.
+#' @seealso `vignette("reinforcement-learning")`
+#' @examples
+#' set.seed(1)
+#' agent <- agent_ppo(agent_env("cartpole")) |> fit(steps = 20000, verbose = FALSE)
+#' evaluate(agent, episodes = 10)
+#' @export
+agent_ppo <- function(env, hidden = c(64, 64), activation = "tanh", network = NULL, lr = 1e-3,
+                      gamma = 0.99, envs = 16, max_grad_norm = 0.5, normalize = TRUE, members = 1,
+                      horizon = 64, epochs = 4, minibatches = 8, lambda = 0.95, clip = 0.2,
+                      entropy = 0.01, target_kl = NULL, memory = NULL) {
+  new_agent("ppo", environment())
+}
+
+# Proximal policy optimization (Schulman and others, 2017).
+
+ppo_networks <- function(task) {
+  space <- task$actions
+  units <- task$memory %||% 0L
+  list(
+    actor = agent_network(task, score_count(space), gain = 0.01, units),
+    critic = agent_network(task, 1L, gain = 1, units),
+    log_std = if (space$is_real) ag_param(rep(-0.5, space$rows)),
+    lstm = if (units > 0L) ag_lstm(task$inputs, units)
+  )
+}
+
+ppo_distribution <- function(nets, task, features, legal) {
+  outputs <- nets$actor$forward(features)
+  if (task$actions$is_real) {
+    normal_distribution(outputs, nets$log_std)
+  } else {
+    choice_distribution(task$actions, outputs, legal)
+  }
+}
+
+# A memory has the LSTM's h above its c.
+lstm_state <- function(memory) {
+  units <- nrow(memory) / 2
+  list(h = memory[1:units, ], c = memory[units + 1:units, ])
+}
+
+ppo_policy <- function(nets, task, x, legal, memory) {
+  state <- if (!is.null(memory)) nets$lstm$cell$forward(x, lstm_state(memory))
+  features <- if (is.null(memory)) x else rbind(x, state$h)
+  c(ppo_distribution(nets, task, features, legal), list(
+    value = \() nets$critic$forward(features),
+    memory_after = if (!is.null(memory)) rbind(state$h, state$c)
+  ))
+}
+
+ppo_explore <- function(policy, task) {
+  action <- policy$sample()
+  list(action = action, log_probability = policy$log_probability(action))
+}
+
+# What was played, with the advantage of each action and the value to learn for each state.
+ppo_samples <- function(nets, task, played) {
+  by_time <- \(row) t(ag_reshape(row, task$envs, task$horizon))
+  as_row <- \(x) ag_reshape(t(x), 1, -1)
+  value_of <- function(x, memory) {
+    features <- if (is.null(memory)) x else rbind(x, nets$lstm$cell$forward(x, lstm_state(memory))$h)
+    by_time(nets$critic$forward(features))
+  }
+  x <- task$observations$scaled(played$seen)
+  following <- value_of(task$observations$scaled(played$following), played$memory_after)
+  estimates <- ag_gae(
+    by_time(task$rewards$scaled(played$reward, played$terminated)), value_of(x, played[["memory"]]),
+    by_time(played$terminated), by_time(played$ended), following, following[task$horizon, ],
+    task$gamma, task$lambda
+  )
+  c(
+    played[intersect(c("legal", "action", "log_probability"), names(played))],
+    list(x = x, advantage = as_row(estimates$advantages), value = as_row(estimates$returns)),
+    if (!is.null(nets$lstm)) list(starts = played$age == 1)
+  )
+}
+
+# With a `memory`, the batch is whole sequences, and the LSTM runs through them again from there.
+ppo_losses <- function(nets, task, batch, memory) {
+  features <- batch$x
+  if (!is.null(memory)) {
+    starts <- t(ag_reshape(batch$starts, -1, task$horizon))
+    remembered <- nets$lstm$forward(features, lstm_state(memory), starts, task$horizon)$outputs
+    features <- rbind(features, remembered)
+  }
+  policy <- ppo_distribution(nets, task, features, batch$legal)
+  log_ratio <- policy$log_probability(batch$action) - batch$log_probability
+  ratio <- exp(log_ratio)
+  advantage <- batch$advantage - mean(batch$advantage)
+  advantage <- advantage / sqrt(mean(advantage^2) + 1e-16)
+  clipped <- ag_clamp(ratio, 1 - task$clip, 1 + task$clip)
+  list(
+    policy_loss = -mean(ag_minimum(ratio * advantage, clipped * advantage)),
+    value_loss = ag_mse_loss(nets$critic$forward(features), batch$value),
+    entropy = mean(policy$entropy()), kl = mean(ratio - 1 - log_ratio)
+  )
+}
+
+ppo_learner <- function(nets, task) {
+  updater <- do.call(new_updater, c(list(task), Filter(Negate(is.null), nets)))
+  has_memory <- !is.null(nets$lstm)
+  learn <- function(played) {
+    samples <- ppo_samples(nets, task, played)
+    # `picked` are steps, or with a memory instances.
+    minibatch <- function(goes_on, picked) {
+      times <- t(seq_len(task$horizon) - 1) * task$envs
+      columns <- if (has_memory) ag_reshape(t(picked) + times, 1, -1) else picked
+      batch <- lapply(samples, ag_take_cols, columns)
+      memory <- if (has_memory) ag_take_cols(played$memory, picked)
+      updater$minimize(
+        {
+          losses <- ppo_losses(nets, task, batch, memory)
+          losses$policy_loss + 0.5 * losses$value_loss - task$entropy * losses$entropy
+        },
+        only_if = if (!is.null(task$target_kl)) goes_on <- goes_on * (losses$kl <= 1.5 * task$target_kl)
+      )
+      list(carry = goes_on, y = lapply(losses, ag_detach))
+    }
+    epoch <- function(goes_on, i) {
+      count <- task$envs * if (has_memory) 1 else task$horizon
+      order <- t(ag_permutation(ag_key(), count, members = task$members))
+      ag_scan(minibatch, goes_on, order, n = task$minibatches)
+    }
+    ag_scan(epoch, 1, n = task$epochs)$y
+  }
+  list(parts = list(updater), steps = task$horizon, turns = 1, warmup = 1, after_round = learn)
+}
