@@ -33,14 +33,18 @@ score_count <- function(space) if (space$is_real) space$rows else sum(space$size
 # The values of the actions in the columns of a matrix, as a list.
 action_values <- function(space, actions) {
   if (space$is_real) {
-    values <- space$middle + space$reach * pmin(pmax(actions, -1), 1)
+    values <- space$middle + space$reach * pmin.int(pmax.int(actions, -1), 1)
     if (space$rows == 1L && is.null(names(space$middle))) {
       return(as.list(values))
     }
-    return(lapply(seq_len(ncol(values)), \(i) `names<-`(values[, i], names(space$middle))))
+    values <- matrix(values, space$rows, dimnames = list(names(space$middle), NULL))
+    return(lapply(seq_len(ncol(values)), \(i) values[, i]))
+  }
+  if (is.null(names(space$choices))) {
+    return(as.vector(space$choices[[1L]][actions + 1], "list"))
   }
   parts <- Map(\(values, row) values[actions[row, ] + 1], space$choices, seq_len(space$rows))
-  if (is.null(names(parts))) as.list(parts[[1L]]) else .mapply(list, parts, NULL)
+  .mapply(list, parts, NULL)
 }
 
 # Ordinary R for the compiler: `use(value)` for one action. Text cannot be computed, so each label
@@ -73,7 +77,11 @@ action_user <- function(space) {
 # The same as a data frame.
 action_frame <- function(space, actions) {
   values <- action_values(space, actions)
-  names <- names(values[[1L]]) %||% if (space$rows == 1L) "action" else paste0("action", 1:space$rows)
+  names <- names(values[[1L]]) %||% if (space$rows == 1L) {
+    "action"
+  } else {
+    paste0("action", 1:space$rows)
+  }
   columns <- lapply(seq_len(space$rows), \(row) unlist(lapply(values, `[[`, row)))
   as.data.frame(stats::setNames(columns, names), optional = TRUE)
 }

@@ -2,15 +2,22 @@
 
 cluster_trainer <- function(agent, cluster) {
   shares_members <- agent$members > 1
-  if (!shares_members && (agent$env$is_compiled || agent$env$is_single || is.null(agent$env$state))) {
-    stop_argument("cluster needs several members, or an environment of plain data that is stepped in R")
+  if (!shares_members && (agent$env$is_compiled || agent$env$is_single ||
+    is.null(agent$env$example))) {
+    stop_argument(
+      "cluster needs several members, or an environment of plain data that is stepped in R"
+    )
   }
   workers <- new_workers(cluster)
   is_started <- FALSE
   on.exit(if (!is_started) dismiss_workers(workers))
   count <- if (shares_members) agent$members else agent$settings$envs
-  shares <- lapply(seq_along(cluster), \(i) which(ceiling(seq_len(count) * length(cluster) / count) == i))
-  trainer <- (if (shares_members) trainer_by_members else trainer_by_instances)(agent, workers, shares)
+  shares <- lapply(
+    seq_along(cluster), \(i) which(ceiling(seq_len(count) * length(cluster) / count) == i)
+  )
+  trainer <- (if (shares_members) trainer_by_members else trainer_by_instances)(
+    agent, workers, shares
+  )
   is_started <- TRUE
   utils::modifyList(trainer, list(close = \() dismiss_workers(workers)))
 }
@@ -18,7 +25,8 @@ cluster_trainer <- function(agent, cluster) {
 new_seeds <- function(shares) sample.int(.Machine$integer.max, length(shares))
 
 trainer_by_members <- function(agent, workers, shares) {
-  start_workers(workers, "take_members", Map(shares, new_seeds(shares), f = function(members, seed) {
+  start_workers(workers, "take_members",
+    Map(shares, new_seeds(shares), f = function(members, seed) {
     list(if (length(members) > 0L) packed_agent(with_members(agent, members)), members, seed)
   }))
   ask <- \(...) Filter(Negate(is.null), ask_workers(workers, "ask_trainer", ...))
@@ -62,7 +70,9 @@ trainer_by_instances <- function(agent, workers, shares) {
   packed <- packed_agent(replace(agent, "state", list(NULL)))
   start_workers(workers, "take_instances", Map(list, list(packed), shares, new_seeds(shares)))
   outcomes <- function(states, actions) {
-    do.call(Map, c(c, Filter(Negate(is.null), ask_workers(workers, "step_instances", states, actions))))
+    do.call(
+      Map, c(c, Filter(Negate(is.null), ask_workers(workers, "step_instances", states, actions)))
+    )
   }
   local_trainer(agent, on_agent_device(new_machine(agent, outcomes)))
 }

@@ -1,7 +1,8 @@
 # A *world* is many instances of an environment, one in each column, and an agent that acts in them.
 # This one runs inside the engine. R/agent-r-world.R has the other.
 #
-# Both give what was *played*: a list with a column for each step of each instance, in order of time.
+# Both give what was *played*: a list with a column for each step of each instance, in order of
+# time.
 #   seen, legal                      before the action
 #   action, reward                   and whatever else `choose()` gave
 #   terminated, ended                by `done`; by that or `max_steps`
@@ -11,7 +12,7 @@
 
 # The simulator for one instance, as ordinary R on fields and numbers.
 simulator_code <- function(env) {
-  form <- state_form(env$state)
+  form <- state_form(env$example)
   view <- viewer_code(env)
   with_action <- action_user(env$actions)
   like_state <- conformer_code(form)
@@ -25,14 +26,18 @@ simulator_code <- function(env) {
         "step gave a reward or done that is not one number" =
           length(result[["reward"]]) == 1L && length(done) == 1L
       )
-      list(fields = like_state(result[["state"]]), reward = result[["reward"]][[1L]], done = done[[1L]])
+      list(
+        fields = like_state(result[["state"]]), reward = result[["reward"]][[1L]], done = done[[1L]]
+      )
     })
   }
   nothing <- list(seen = numeric(env$inputs), legal = rep(TRUE, score_count(env$actions)))
   nothing <- nothing[c(TRUE, !is.null(env$legal))]
   list(
     form = form, start = \(unused) fresh(),
-    trial = \(fields, action) c(outcome(fields, action), list(fresh = fresh()), view(form$state_of(fields))),
+    trial = function(fields, action) {
+      c(outcome(fields, action), list(fresh = fresh()), view(form$state_of(fields)))
+    },
     look = \(fields) c(view(form$state_of(fields)), list(state = as.double(unlist(fields)))),
     move = function(fields, action, is_last) {
       result <- outcome(fields, action)
@@ -44,7 +49,8 @@ simulator_code <- function(env) {
       after <- if (terminated) nothing else view(form$state_of(result$fields))
       list(
         fields = if (ended) fresh() else result$fields, reward = if (is_bad) NaN else result$reward,
-        terminated = terminated, ended = ended, following = after$seen, legal_following = after$legal
+        terminated = terminated, ended = ended, following = after$seen,
+        legal_following = after$legal
       )
     }
   )
@@ -60,7 +66,9 @@ viewer_code <- function(env) {
     }
     legal <- env$legal(state)
     legal <- as.logical(if (is.list(legal)) unlist(legal[names(env$actions$choices)]) else legal)
-    for (own in rows) stopifnot("legal allows no action, or gives NA" = any(legal[own]), !anyNA(legal))
+    for (own in rows) {
+      stopifnot("legal allows no action, or gives NA" = any(legal[own]), !anyNA(legal))
+    }
     list(seen = seen, legal = legal)
   }
 }
@@ -69,19 +77,24 @@ viewer_code <- function(env) {
 conformer_code <- function(form) {
   function(state) {
     Map(form$fields_of(state), form$likes, f = function(field, like) {
-      stopifnot("a state has other fields or shapes than reset's first" = length(field) == length(like))
+      stopifnot(
+        "a state has other fields or shapes than reset's first" = length(field) == length(like)
+      )
       is_named <- length(like) > 1L && !is.null(names(like)) && !is.null(names(field))
       as.vector(if (is_named) field[names(like)] else field)
     })
   }
 }
 
-# `play(choose, steps)` moves it on, where `choose(seen, legal, memory)` gives a list with the `action`.
-# What plays goes through `program()`, what works on tensors within that through `inside()`, and a
-# loop around those through `each()`. Which of the three is compiled depends on the kind of world.
+# `play(choose, steps)` moves it on, where `choose(seen, legal, memory)` gives a list with the
+# `action`. What plays goes through `program()`, what works on tensors within that through
+# `inside()`, and a loop around those through `each()`. Which of the three is compiled depends on
+# the kind of world.
 compiled_world <- function(env, task) {
   code <- simulator_code(env)
-  as_columns <- \(x) if (is.list(x)) lapply(x, as_columns) else if (!is.null(x)) ag_reshape(x, -1, task$envs)
+  as_columns <- function(x) {
+    if (is.list(x)) lapply(x, as_columns) else if (!is.null(x)) ag_reshape(x, -1, task$envs)
+  }
   mapped <- lapply(code[c("look", "move")], \(f) ag_vmap(f))
   blank <- \(rows) ag_tensor(member_array(0, rows, task$envs, task$members))
   now <- list(fields = lapply(lengths(code$form$likes), blank), age = blank(1), total = blank(1))
@@ -103,18 +116,30 @@ compiled_world <- function(env, task) {
   list(
     parts = now,
     play = function(choose, steps) {
-      run <- if (steps == 1) step(now, choose) else ag_scan(\(now, i) step(now, choose), now, n = steps)
+      run <- if (steps == 1) {
+        step(now, choose)
+      } else {
+        ag_scan(\(now, i) step(now, choose), now, n = steps)
+      }
       Map(\(tensor, value) tensor$data <- value, list_leaves(now), list_leaves(run$carry))
       run$y
     },
     program = \(f, params) ag_capture(f, c(params, list_leaves(now))),
     inside = \(f, params) f,
-    each = \(count, f) if (count == 1) f() else ag_scan(\(carry, i) list(y = f()), NULL, n = count)$y,
+    each = function(count, f) {
+      if (count == 1) f() else ag_scan(\(carry, i) list(y = f()), NULL, n = count)$y
+    },
     start = function(states = NULL) {
       fields <- if (is.null(states)) {
         as_columns(ag_vmap(code$start)(now$age))
       } else {
-        do.call(Map, c(\(...) member_array(c(...), length(..1), task$envs, task$members), lapply(states, code$form$fields_of)))
+        do.call(
+          Map,
+          c(
+            \(...) member_array(c(...), length(..1), task$envs, task$members),
+            lapply(states, code$form$fields_of)
+          )
+        )
       }
       Map(\(tensor, value) tensor$data <- value, now$fields, fields)
       for (tensor in now[-1L]) tensor$data <- tensor * 0

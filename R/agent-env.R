@@ -4,11 +4,11 @@
 #' starts with `reset()` and goes on by `step()` until it is `done`. An agent learns to choose the
 #' actions that give the greatest sum of rewards, the *return*.
 #'
-#' The functions are compiled with [ag_jit()] and [ag_vmap()], and checked against plain R where they
-#' draw no random numbers. They then run in single precision. If they cannot be compiled, they are
-#' stepped in R, which is slower but allows anything. There a state may hold any object, if `observe`
-#' turns it into numbers. A simulator that keeps its state elsewhere, as in a global variable, is run
-#' as a single instance.
+#' The functions are compiled with [ag_jit()] and [ag_vmap()], and checked against plain R where
+#' they draw no random numbers. They then run in single precision. If they cannot be compiled, they
+#' are stepped in R, which is slower but allows anything. There a state may hold any object, if
+#' `observe` turns it into numbers. A simulator that keeps its state elsewhere, as in a global
+#' variable, is run as a single instance.
 #'
 #' @section Built-in tasks:
 #' `agent_env("name")` gives one of these. Each is a short file to read and copy, in
@@ -21,7 +21,7 @@
 #' | `acrobot` | swing two links above a bar | -100 |
 #' | `mountain_car` | rock a weak car out of a valley | -110 |
 #' | `frozen_lake` | cross slippery ice, past holes | 0.7 |
-#' | `inventory` | order stock that takes a week to come | 330 |
+#' | `inventory` | order stock that takes a week to come | 350 |
 #' | `t_maze` | remember a sign until the junction | 1 |
 #' | `catch` | catch a falling ball, from pixels | 1 |
 #'
@@ -29,12 +29,13 @@
 #'   Or the name of a built-in task.
 #' @param step A function of a state and an action that gives `list(state = , reward = , done = )`.
 #'   `done` may be left out. The state must keep its fields and their shapes.
-#' @param actions A vector of numbers or labels to choose from; a named list of such vectors, for one
-#'   choice from each; or `list(low = , high = )` for real numbers. `step` gets the value itself.
+#' @param actions A vector of numbers or labels to choose from; a named list of such vectors, for
+#'   one choice from each; or `list(low = , high = )` for real numbers. `step` gets the value
+#'   itself.
 #' @param observe A function that gives what the agent sees of a state; by default, all of it. An
 #'   array of three axes is an image, with its channels last.
-#' @param legal A function that gives, for a state, a logical for each action, or a list of those for
-#'   several choices. An illegal action is never chosen.
+#' @param legal A function that gives, for a state, a logical for each action, or a list of those
+#'   for several choices. An illegal action is never chosen.
 #' @param max_steps The step at which an episode is cut off. Unlike after `done`, the agent still
 #'   counts on what would have followed.
 #' @param compile `NA` compiles if it can, and else says why not. `TRUE` makes that an error, and
@@ -62,7 +63,9 @@ agent_env <- function(reset, step, actions, observe = NULL, legal = NULL, max_st
   check(takes(step, 2L), step, "a function of a state and an action")
   check(is.null(observe) || takes(observe, 1L), observe, "NULL or a function of a state")
   check(is.null(legal) || takes(legal, 1L), legal, "NULL or a function of a state")
-  check(identical(max_steps, Inf) || is_count(max_steps), max_steps, "a positive whole number or Inf")
+  check(
+    identical(max_steps, Inf) || is_count(max_steps), max_steps, "a positive whole number or Inf"
+  )
   check(is.logical(compile) && length(compile) == 1L, compile, "TRUE, FALSE or NA")
   space <- action_space(actions)
   if (space$is_real && !is.null(legal)) stop_argument("legal needs actions that are choices")
@@ -90,21 +93,26 @@ built_in_task <- function(reset) {
   mget(intersect(names(formals(agent_env)), ls(task)), task)
 }
 
-# Adds an example of a `state`, unless that is not data, and of what is `seen`.
+# Adds an `example` of a state, unless that is not data, and of what is seen.
 with_first_state <- function(env) {
   state <- env$reset()
   if (is_state_data(state) && !anyNA(unlist(state))) {
-    env$state <- state
+    env$example <- state
   } else if (is.null(env$observe) || is_state_data(state)) {
     stop_argument(
       "reset must give numbers or logicals without NA, or a named list of them, not %s",
       value_text(state)
     )
   }
-  env$seen <- (env$observe %||% identity)(state)
+  env$first_seen <- (env$observe %||% identity)(state)
   is_data <- \(x) is_numeric_data(x) && length(x) > 0L
-  check(all(vapply(list_leaves(env$seen), is_data, NA)), env$seen, "numbers", "what observe gives")
-  env$inputs <- length(unlist(env$seen))
+  check(
+    all(vapply(list_leaves(env$first_seen), is_data, NA)), env$first_seen, "numbers",
+    "what observe gives"
+  )
+  env$numbers_seen <- unlist(env$first_seen)
+  env$numbers_of_state <- unlist(env$example)
+  env$inputs <- length(env$numbers_seen)
   env
 }
 
@@ -117,7 +125,9 @@ tried_out <- function(env, compile) {
     seed <- random_state()
     outcome <- outcome_in_r(env, state, action_values(env$actions, action)[[1L]])
     draws <- !identical(seed, random_state())
-    trials[[i]] <- list(state = state, action = action, outcome = outcome, seed = seed, draws = draws)
+    trials[[i]] <- list(
+      state = state, action = action, outcome = outcome, seed = seed, draws = draws
+    )
     state <- if (outcome$done) first_state(env) else outcome$state
   }
   verdict <- if (!isFALSE(compile)) tryCatch(compiled_env(env, trials), error = identity)
@@ -147,12 +157,14 @@ has_hidden_state <- function(env, trials) {
     action <- action_values(env$actions, trial$action)[[1L]]
     identical(with_random_state(trial$seed, outcome_in_r(env, trial$state, action)), trial$outcome)
   }
-  !is.null(env$state) && !all(vapply(rev(trials), repeats, NA))
+  !is.null(env$example) && !all(vapply(rev(trials), repeats, NA))
 }
 
 # A field that starts as 0L may come to hold 0.5, so its type is widened until it holds all.
 compiled_env <- function(env, trials) {
-  if (is.null(env$state)) stop_argument("its state is not numbers, logicals or a named list of them")
+  if (is.null(env$example)) {
+    stop_argument("its state is not numbers, logicals or a named list of them")
+  }
   repeat {
     code <- simulator_code(env)
     try_step <- ag_jit(code$trial)
@@ -162,7 +174,7 @@ compiled_env <- function(env, trials) {
       `storage.mode<-`(like, widest_type(list(like, ...)))
     })
     if (identical(widened, code$form$likes)) break
-    env$state <- with_leaves(env$state, widened)
+    env$example <- with_leaves(env$example, widened)
   }
   for (trial in Filter(\(trial) !trial$draws, trials)) {
     got <- unlist(run(trial)[c("fields", "reward", "done")], use.names = FALSE)
@@ -178,7 +190,7 @@ env_text <- function(env) {
   space <- env$actions
   count <- \(n, thing) sprintf("%d %s%s", n, thing, if (n == 1L) "" else "s")
   seen <- if (is_image(env)) {
-    paste("an image of", paste(dim(env$seen), collapse = " x "))
+    paste("an image of", paste(dim(env$first_seen), collapse = " x "))
   } else {
     count(env$inputs, "number")
   }
@@ -190,7 +202,7 @@ env_text <- function(env) {
   sprintf("sees %s, %s; %s", seen, acts, if (env$is_compiled) "compiled" else "stepped in R")
 }
 
-is_image <- function(env) length(dim(env$seen)) == 3L
+is_image <- function(env) length(dim(env$first_seen)) == 3L
 
 #' @export
 print.agent_env <- function(x, ...) {

@@ -1,14 +1,18 @@
 # Agents in files and in other processes.
 
 # The variables of the global environment that some functions use, at any depth.
-globals_used <- function(x, found = new.env(parent = emptyenv()), seen = utils::hashtab("address")) {
+globals_used <- function(x, found = new.env(parent = emptyenv()), seen = utils::hashtab(
+  "address"
+)) {
   if (is.list(x)) lapply(x, globals_used, found, seen)
   is_users <- is.function(x) && !is.primitive(x) && identical(topenv(environment(x)), globalenv())
   if (is_users && is.null(utils::gethash(seen, x))) {
     utils::sethash(seen, x, TRUE)
     for (name in setdiff(names_within(code_of(x)), c("", "..."))) {
       home <- environment(x)
-      while (!identical(home, globalenv()) && !exists(name, home, inherits = FALSE)) home <- parent.env(home)
+      while (!identical(home, globalenv()) && !exists(name, home, inherits = FALSE)) {
+        home <- parent.env(home)
+      }
       value <- tryCatch(get0(name, home, inherits = FALSE), error = \(error) NULL)
       is_wanted <- !is.null(value) && !name %in% names(formals(x)) && !inherits(value, "ggml_agent")
       if (is_wanted && identical(home, globalenv())) found[[name]] <- value

@@ -6,19 +6,19 @@
 #'
 #' @section Callbacks:
 #' A fit has up to 100 *epochs*. A callback is a function of `epoch`, `logs` and `state` that is
-#' called after each, or a list as for [ggml_callback_early_stopping()]. `logs` has the `steps` so far
-#' and the recent `return`, as a mean over the members. `state$model()` gives the agent so far, and
-#' `state$stop <- TRUE` ends the fit. To keep the best weights, use
+#' called after each, or a list as for [ggml_callback_early_stopping()]. `logs` has the `steps` so
+#' far and the recent `return`, as a mean over the members. `state$model()` gives the agent so far,
+#' and `state$stop <- TRUE` ends the fit. To keep the best weights, use
 #' `ggml_callback_early_stopping("return", 100, mode = "max", restore_best_weights = TRUE)`.
 #'
 #' @param object An agent, as from [agent_ppo()].
-#' @param steps How many more steps of the environment each member takes. It is rounded up to a whole
-#'   update of PPO, or to about 200 steps for the others.
+#' @param steps How many more steps of the environment each member takes. It is rounded up to a
+#'   whole update of PPO, or to about 200 steps for the others.
 #' @param verbose Whether to show progress.
 #' @param callbacks A callback or a list of them.
 #' @param cluster Workers from [parallel::makeCluster()] or `mirai::make_cluster()`. They share the
-#'   members, or for one member the instances of an environment that is stepped in R. They draw other
-#'   random numbers than a single process would.
+#'   members, or for one member the instances of an environment that is stepped in R. They draw
+#'   other random numbers than a single process would.
 #' @param ... Not used.
 #' @return The trained agent.
 #' @examples
@@ -55,8 +55,15 @@ agent_callbacks <- function(callbacks) {
 local_trainer <- function(agent, machine = NULL) {
   machine <- machine %||% on_agent_device(built_for(agent, "machine", NULL, new_machine))
   on_agent_device(load_machine(machine, agent))
-  # The sums show divergence too.
-  run <- \(steps, is_stopped) muffled("diverged", run_round_of(machine, agent, steps, is_stopped))
+  run <- function(steps, is_stopped) {
+    withCallingHandlers(
+      run_round_of(machine, agent, steps, is_stopped),
+      ggmlR_warning_diverged = \(warning) invokeRestart("muffleWarning"), # the sums show it too
+      ggmlR_error_argument = function(error) {
+        if (startsWith(conditionMessage(error), "clip_grad_norm")) stop_diverged(steps)
+      }
+    )
+  }
   list(
     round_steps = machine$round_steps, device = on_agent_device(ag_device_name()), most_rounds = 1,
     run = function(rounds, steps, is_stopped) {
@@ -76,7 +83,7 @@ train_agent <- function(agent, trainer, goal, verbose, callbacks) {
   progress <- agent_progress(verbose, agent$steps, rounds * trainer$round_steps)
   on.exit(progress$clear())
   so_far <- function(wanted = agent$steps) {
-    agent[c("state", "seed", "wanted_steps")] <- list(trainer$snapshot(), random_state(), wanted)
+    agent[c("state", "wanted_steps")] <- list(trainer$snapshot(), wanted)
     agent
   }
   state <- list2env(list(
@@ -84,20 +91,26 @@ train_agent <- function(agent, trainer, goal, verbose, callbacks) {
     get_weights = \() (\(all) all[!grepl("^(learner|world|in_r)/", names(all))])(trainer$snapshot())
   ))
   call_back <- function(hook, ...) {
-    local_random_state() # what a callback draws must not change the training
+    # What a callback draws must not change the training.
+    agent$seed <<- random_state()
+    on.exit(set_random_state(agent$seed))
     for (callback in callbacks) if (!is.null(callback[[hook]])) callback[[hook]](..., state)
   }
   logs <- \() list(steps = agent$steps, return = mean(recent_returns(agent$history), na.rm = TRUE))
 
   done <- 0
-  tryCatch(interrupt = \(condition) warn_of("interrupted", "the fit was interrupted; the agent keeps what it has learned"), {
+  tryCatch(interrupt = function(condition) {
+    warn_of("interrupted", "the fit was interrupted; the agent keeps what it has learned")
+  }, {
     call_back("on_train_begin", list())
     for (epoch in seq_along(ends)) {
       call_back("on_epoch_begin", epoch, list())
       while (done < ends[epoch]) {
         count <- min(ends[epoch] - done, trainer$most_rounds)
         reports <- trainer$run(count, agent$steps, agent$is_stopped)
-        suspendInterrupts(for (sums in reports) agent <- after_round(agent, sums, trainer$round_steps))
+        suspendInterrupts(
+          for (sums in reports) agent <- after_round(agent, sums, trainer$round_steps)
+        )
         done <- done + count
         progress$show(agent)
       }
@@ -115,22 +128,31 @@ after_round <- function(agent, sums, steps) {
   has_diverged <- !is.finite(.colSums(sums, nrow(sums), ncol(sums))) & !agent$is_stopped
   if (any(has_diverged)) {
     agent$is_stopped <- agent$is_stopped | has_diverged
-    text <- sprintf("diverged by step %s; try a lower lr", big_number(agent$steps))
-    if (all(agent$is_stopped)) stop_engine(paste("training has", text), "diverged")
-    warn_of("diverged", "member %s is stopped, since it has %s", toString(which(has_diverged)), text)
+    if (all(agent$is_stopped)) stop_diverged(agent$steps)
+    text <- "member %s is stopped, since it has diverged at about step %s"
+    warn_of("diverged", text, toString(which(has_diverged)), big_number(agent$steps))
   }
   sums[, agent$is_stopped] <- NA
   agent$history <- with_round(agent$history, sums, agent$steps)
   agent
 }
 
+stop_diverged <- function(steps) {
+  text <- sprintf("training has diverged at about step %s; try a lower lr", big_number(steps))
+  stop_engine(text, "diverged")
+}
+
 agent_progress <- function(verbose, first, total) {
+  force(first)
   started <- seconds_now()
   show_at <- started + 0.5
   bar <- NULL
   status <- function(agent) {
     rate <- (agent$steps - first) * agent$members / max(seconds_now() - started, 1e-3)
-    sprintf("return %s, %s steps/s", returns_text(recent_returns(agent$history)), big_number(signif(rate, 3L)))
+    sprintf(
+      "return %s, %s steps/s", returns_text(recent_returns(agent$history)),
+      big_number(signif(rate, 3L))
+    )
   }
   clear <- function() {
     if (!is.null(bar)) cli::cli_progress_done(bar)
@@ -141,13 +163,22 @@ agent_progress <- function(verbose, first, total) {
     show = function(agent) {
       if (verbose && seconds_now() >= show_at) {
         bar <<- bar %||% open_bar("Training", total)
-        cli::cli_progress_update(set = agent$steps - first, status = status(agent), id = bar, force = TRUE)
+        cli::cli_progress_update(
+          set = agent$steps - first, status = status(agent), id = bar, force = TRUE
+        )
         show_at <<- seconds_now() + if (cli::is_dynamic_tty()) 0.2 else 5
       }
     },
     finish = function(agent) {
       clear()
-      if (verbose) message(sprintf("%s steps in %.1f s: %s", big_number(agent$steps - first), seconds_now() - started, status(agent)))
+      if (verbose) {
+        message(
+          sprintf(
+            "%s steps in %.1f s: %s", big_number(agent$steps - first), seconds_now() - started,
+            status(agent)
+          )
+        )
+      }
     }
   )
 }

@@ -1,11 +1,15 @@
 # A training's history. Each entry holds sums over a `span` of rounds, for each member. When the
 # entries run out, neighbours are joined, so it never grows.
 
-history_rows <- c("episodes", "return", "length", "policy_loss", "value_loss", "entropy", "kl", "updates")
+history_rows <- c(
+  "episodes", "return", "length", "policy_loss", "value_loss", "entropy", "kl", "updates"
+)
 
 history_length <- 200L
 
-empty_history <- function(members) list(entries = list(), steps = double(), span = 1, rounds = 0, members = members)
+empty_history <- function(members) {
+  list(entries = list(), steps = double(), span = 1, rounds = 0, members = members)
+}
 
 with_round <- function(history, sums, steps) {
   if (history$rounds == history$span * history_length) {
@@ -96,22 +100,36 @@ plot.ggml_agent <- function(x, ...) {
   if (all(is.na(curves))) stop_argument("x has not finished an episode yet; train it with fit()")
   sweep <- sweep_of(x)
   labels <- do.call(paste, c(Map(paste, names(sweep), "=", lapply(sweep, signif, 3L)), sep = ", "))
-  groups <- split(seq_len(x$members), if (length(sweep) > 0L) factor(labels, unique(labels)) else 1L)
+  groups <- split(
+    seq_len(x$members), if (length(sweep) > 0L) factor(labels, unique(labels)) else 1L
+  )
   colours <- grDevices::hcl.colors(max(length(groups), 2L), "Dark 3")
   if (length(groups) == 1L) colours <- "#1F5FA8"
   steps <- x$history$steps
-  frame <- list(range(0, steps), range(curves, na.rm = TRUE), type = "n", xaxt = "n", las = 1, bty = "l", xlab = "steps", ylab = "mean return")
+  limits <- range(curves, na.rm = TRUE)
+  legend_rows <- if (length(sweep) > 0L) ceiling(length(groups) / 2) else 0
+  limits[2L] <- limits[2L] + diff(limits) * 0.14 * min(legend_rows, 8)
+  frame <- list(
+    range(0, steps), limits, type = "n", xaxt = "n", bty = "l", xlab = "steps", ylab = "mean return"
+  )
   do.call(graphics::plot, c(list(...), frame[!names(frame) %in% setdiff(...names(), "")]))
   graphics::axis(1L, ticks <- graphics::axTicks(1L), big_number(ticks))
   for (i in seq_along(groups)) {
-    levels <- apply(curves[groups[[i]], , drop = FALSE], 2L, stats::quantile, c(0.1, 0.5, 0.9), na.rm = TRUE)
+    levels <- apply(
+      curves[groups[[i]], , drop = FALSE], 2L, stats::quantile, c(0.1, 0.5, 0.9), na.rm = TRUE
+    )
     known <- !is.na(levels[2L, ])
     band <- c(levels[1L, known], rev(levels[3L, known]))
-    graphics::polygon(c(steps[known], rev(steps[known])), band, border = NA, col = grDevices::adjustcolor(colours[i], 0.2))
+    graphics::polygon(
+      c(steps[known], rev(steps[known])), band, border = NA,
+      col = grDevices::adjustcolor(colours[i], 0.2)
+    )
     graphics::lines(steps[known], levels[2L, known], col = colours[i], lwd = 2)
   }
   if (length(sweep) > 0L) {
-    graphics::legend("bottomright", names(groups), col = colours, lwd = 2, bty = "n", cex = 0.8)
+    graphics::legend(
+      "topleft", names(groups), col = colours, lwd = 2, bty = "n", cex = 0.8, ncol = 2L
+    )
   }
   invisible(x)
 }

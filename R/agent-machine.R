@@ -54,10 +54,16 @@ restore <- function(parts, snapshot) {
     } else if (is.null(value)) {
       next
     } else if (is_tensor(part)) {
-      part$data <- if (grepl("/shared/", path, fixed = TRUE)) value[, , 1L] else as_tensor_data(value)
+      part$data <- if (grepl("/shared/", path, fixed = TRUE)) {
+        value[, , 1L]
+      } else {
+        as_tensor_data(value)
+      }
     } else {
       for (i in seq_len(dim(value)[3L] * (ncol(value) > 0L))) {
-        ag_buffer_write(part, matrix(value[, , i], nrow(part)), (i - 1) * ncol(part) / dim(value)[3L])
+        ag_buffer_write(
+          part, matrix(value[, , i], nrow(part)), (i - 1) * ncol(part) / dim(value)[3L]
+        )
       }
     }
   }
@@ -84,11 +90,13 @@ new_task <- function(agent, envs = agent$settings$envs) {
   task <- list2env(agent$settings, parent = emptyenv())
   varying <- union(swept_settings(agent), intersect(scheduled_settings, names(task)))
   for (name in varying) {
-    task[[name]] <- ag_tensor(member_array(setting_at(agent, name, agent$steps), 1, 1, agent$members))
+    task[[name]] <- ag_tensor(
+      member_array(setting_at(agent, name, agent$steps), 1, 1, agent$members)
+    )
   }
   list2env(envir = task, list(
     members = agent$members, envs = envs, inputs = env$inputs, actions = env$actions,
-    image = if (is_image(env)) dim(env$seen), has_legal = !is.null(env$legal),
+    image = if (is_image(env)) dim(env$first_seen), has_legal = !is.null(env$legal),
     memory_rows = 2L * (agent$settings$memory %||% 0L), keeps_states = FALSE
   ))
   task$observations <- observation_scaler(task)
@@ -107,7 +115,9 @@ new_policy <- function(agent, ...) {
   task$tensors <- \() tensors
   list(
     task = task, nets = nets, parts = parts,
-    at = \(seen, legal, memory) algorithm$policy(nets, task, task$observations$scaled(seen), legal, memory)
+    at = function(seen, legal, memory) {
+      algorithm$policy(nets, task, task$observations$scaled(seen), legal, memory)
+    }
   )
 }
 
@@ -120,11 +130,15 @@ trained_policy <- function(agent, ...) {
   local_random_state()
   policy <- new_policy(agent, ...)
   restore(policy$parts, agent$state)
-  for (layer in Filter(is_layer, list_leaves(policy$nets, \(x) is.list(x) && !is_layer(x)))) ag_eval(layer)
+  for (layer in Filter(is_layer, list_leaves(policy$nets, \(x) is.list(x) && !is_layer(x)))) {
+    ag_eval(layer)
+  }
   policy
 }
 
-new_world <- function(env, task, ...) if (env$is_compiled) compiled_world(env, task) else r_world(env, task, ...)
+new_world <- function(env, task, ...) {
+  if (env$is_compiled) compiled_world(env, task) else r_world(env, task, ...)
+}
 
 # ---- Training ----
 
@@ -132,7 +146,9 @@ new_world <- function(env, task, ...) if (env$is_compiled) compiled_world(env, t
 # the learner's `turns`, each of its `steps`. While it is `warming` up, it only plays at random.
 new_machine <- function(agent, ...) {
   policy <- trained_policy(agent)
-  for (layer in Filter(is_layer, list_leaves(policy$nets, \(x) is.list(x) && !is_layer(x)))) ag_train(layer)
+  for (layer in Filter(is_layer, list_leaves(policy$nets, \(x) is.list(x) && !is_layer(x)))) {
+    ag_train(layer)
+  }
   task <- policy$task
   algorithm <- algorithm_of(agent$algorithm)
   learner <- algorithm$learner(policy$nets, task)
@@ -157,8 +173,11 @@ new_machine <- function(agent, ...) {
     })
   }
   rounds <- list(
-    warming = new_round(\(seen, legal, memory) list(action = random_actions(task, legal)), learner$remember, NULL),
-    learning = new_round(after_turn = learner$after_turn, after_round = learner$after_round, function(...) {
+    warming = new_round(
+      \(seen, legal, memory) list(action = random_actions(task, legal)), learner$remember, NULL
+    ),
+    learning = new_round(after_turn = learner$after_turn, after_round = learner$after_round,
+      function(...) {
       now <- policy$at(...)
       c(explore(now, task), memory_after = now$memory_after)
     })
@@ -193,7 +212,7 @@ stop_at_fault <- function(env, fault) {
   is_action <- seq_along(fault) <= env$actions$rows
   stop_step(
     "step or observe gave NA, an infinite reward or observation, or an integer above 2^24",
-    states_from(env$state, signif(fault[!is_action, , drop = FALSE], 7L))[[1L]],
+    states_from(env$example, signif(fault[!is_action, , drop = FALSE], 7L))[[1L]],
     action_values(env$actions, fault[is_action, , drop = FALSE])[[1L]]
   )
 }
@@ -207,16 +226,24 @@ load_machine <- function(machine, agent) {
   } else if (is.environment(world$parts)) {
     kept <- agent$state[startsWith(names(agent$state), "in_r/")]
     for (path in names(kept)) world$parts[[basename(path)]] <- c(kept[[path]])
-    if (!is.null(kept[["in_r/memory"]])) dim(world$parts$memory) <- c(nrow(kept[["in_r/memory"]]), length(world$parts$age))
+    if (!is.null(kept[["in_r/memory"]])) {
+      dim(world$parts$memory) <- c(nrow(kept[["in_r/memory"]]), length(world$parts$age))
+    }
     world$forget_view()
   }
 }
 
 machine_snapshot <- function(machine) {
   task <- machine$task
-  in_r <- if (is.environment(machine$world$parts)) Filter(Negate(is.null), as.list(machine$world$parts, sorted = TRUE))
-  in_r <- lapply(in_r, \(x) array(x, c(length(x) / task$envs / task$members, task$envs, task$members)))
-  c(snapshot_of(machine$parts, task$members), stats::setNames(in_r, sprintf("in_r/%s", names(in_r))))
+  in_r <- if (is.environment(machine$world$parts)) {
+    Filter(Negate(is.null), as.list(machine$world$parts, sorted = TRUE))
+  }
+  in_r <- lapply(
+    in_r, \(x) array(x, c(length(x) / task$envs / task$members, task$envs, task$members))
+  )
+  c(
+    snapshot_of(machine$parts, task$members), stats::setNames(in_r, sprintf("in_r/%s", names(in_r)))
+  )
 }
 
 # Gives the round's sums, with a column for each member.
@@ -253,9 +280,13 @@ built_for <- function(agent, what, signature, make) {
     built[[tag$key]] <- list()
     reg.finalizer(tag, forget_built)
   }
-  signature <- list(signature, ag_device_name(), agent[c("algorithm", "env", "members", "settings")])
+  signature <- list(
+    signature, ag_device_name(), agent[c("algorithm", "env", "members", "settings")]
+  )
   if (!identical(built[[tag$key]][[what]]$signature, signature)) {
-    built[[tag$key]][[what]] <- list(signature = signature, value = make(replace(agent, "tag", list(NULL))))
+    built[[tag$key]][[what]] <- list(
+      signature = signature, value = make(replace(agent, "tag", list(NULL)))
+    )
   }
   built[[tag$key]][[what]]$value
 }

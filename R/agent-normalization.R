@@ -41,7 +41,9 @@ observation_scaler <- function(task) {
 # it from every value means taking a share of it from every reward, and changes no policy's rank.
 reward_scaler <- function(task) {
   if (!task$normalize) {
-    return(list(scaled = \(reward, terminated) reward, scale = 1, offset = 0, update = \(played) NULL))
+    return(
+      list(scaled = \(reward, terminated) reward, scale = 1, offset = 0, update = \(played) NULL)
+    )
   }
   means <- running_mean(2L)
   square <- running_mean(1L)

@@ -1,11 +1,13 @@
 # An agent is plain data. Its `state` is a *snapshot*: a flat named list of arrays, whose third axis
 # is the members. R/agent-machine.R turns that into networks and programs.
 
-# Each has `networks(task)`, which builds one member's; `policy(nets, task, x, legal, memory)`, which
-# gives functions such as `best()` and `sample()`; and `learner(nets, task)`.
+# Each has `networks(task)`, which builds one member's; `policy(nets, task, x, legal, memory)`,
+# which gives functions such as `best()` and `sample()`; and `learner(nets, task)`.
 algorithm_of <- function(name) {
   switch(name,
-    ppo = list(networks = ppo_networks, policy = ppo_policy, learner = ppo_learner, explore = ppo_explore),
+    ppo = list(
+      networks = ppo_networks, policy = ppo_policy, learner = ppo_learner, explore = ppo_explore
+    ),
     dqn = list(networks = dqn_networks, policy = dqn_policy, learner = dqn_learner),
     sac = list(networks = sac_networks, policy = sac_policy, learner = sac_learner),
     td3 = list(networks = td3_networks, policy = td3_policy, learner = td3_learner)
@@ -14,17 +16,32 @@ algorithm_of <- function(name) {
 
 setting_kinds <- list(
   list(
-    names = c("members", "envs", "horizon", "epochs", "minibatches", "batch", "capacity", "n_steps", "memory"),
+    names = c(
+      "members", "envs", "horizon", "epochs", "minibatches", "batch", "capacity", "n_steps",
+      "memory"
+    ),
     what = "one positive whole number, the same for all members", test = \(x) is_count(x)
   ),
   list(names = "warmup", what = "one whole number from 0", test = \(x) is_count(x, 0)),
   list(names = "every", what = "one positive number", test = \(x) is_positive(x)),
   list(names = c("normalize", "prioritized"), what = "TRUE or FALSE", test = \(x) is_flag(x)),
   list(names = "hidden", what = "positive whole numbers", test = \(x) are_all(x, is_count)),
-  list(names = "network", what = "a function of inputs and outputs", test = \(x) is.function(x) && can_take(x, 2L)),
-  list(names = c("gamma", "lambda", "tau", "epsilon"), what = "a number from 0 to 1", each = \(x) is_share(x)),
-  list(names = c("clip", "max_grad_norm", "target_kl"), what = "a positive number", each = \(x) is_positive(x)),
-  list(names = c("lr", "entropy", "temperature", "noise"), what = "a number from 0", each = \(x) is_finite_number(x) && x >= 0),
+  list(
+    names = "network", what = "a function of inputs and outputs",
+    test = \(x) is.function(x) && can_take(x, 2L)
+  ),
+  list(
+    names = c("gamma", "lambda", "tau", "epsilon"), what = "a number from 0 to 1",
+    each = \(x) is_share(x)
+  ),
+  list(
+    names = c("clip", "max_grad_norm", "target_kl"), what = "a positive number",
+    each = \(x) is_positive(x)
+  ),
+  list(
+    names = c("lr", "entropy", "temperature", "noise"), what = "a number from 0",
+    each = \(x) is_finite_number(x) && x >= 0
+  ),
   list(names = "delay", what = "a positive whole number", each = \(x) is_count(x))
 )
 
@@ -44,7 +61,9 @@ checked_setting <- function(value, name, members) {
     return(check(kind$test(value), value, kind$what, name))
   }
   are_fit <- are_numbers(value) && length(value) %in% c(1L, members) && are_all(value, kind$each)
-  as.double(check(are_fit, value, paste0(kind$what, if (members > 1) ", or one for each member"), name))
+  as.double(
+    check(are_fit, value, paste0(kind$what, if (members > 1) ", or one for each member"), name)
+  )
 }
 
 setting_at <- function(agent, name, steps) {
@@ -103,7 +122,9 @@ fitted_settings <- function(settings, defaults, env, members) {
   if (env$is_single) {
     reason <- "1, since env keeps state outside what reset() gives"
     check(members == 1, members, reason)
-    if (all(c("envs", "horizon") %in% defaults)) settings$horizon <- settings$horizon * settings$envs
+    if (all(c("envs", "horizon") %in% defaults)) {
+      settings$horizon <- settings$horizon * settings$envs
+    }
     settle("envs", settings$envs == 1, 1, reason)
   }
   if (!is.null(settings$minibatches)) {
@@ -116,17 +137,24 @@ fitted_settings <- function(settings, defaults, env, members) {
     is_whole <- abs(ratio - round(ratio)) < 1e-9
     if ("envs" %in% defaults) settle("envs", is_whole && ratio < Inf, 1, "")
     ratio <- max(settings$every / settings$envs, settings$envs / settings$every)
-    settle("every", abs(ratio - round(ratio)) < 1e-9, settings$envs, "a multiple or a whole fraction of envs")
+    settle(
+      "every", abs(ratio - round(ratio)) < 1e-9, settings$envs,
+      "a multiple or a whole fraction of envs"
+    )
     most <- min(2^24 %/% members, 2^23)
     least <- max(settings$every, settings$envs) + (settings$n_steps %||% 1) * settings$envs
     is_fit <- settings$capacity <= most && settings$capacity >= least
-    settle("capacity", is_fit, min(most, max(1e5, 4 * least)), sprintf("from %.0f to %.0f", least, most))
+    settle(
+      "capacity", is_fit, min(most, max(1e5, 4 * least)), sprintf("from %.0f to %.0f", least, most)
+    )
   }
   settings
 }
 
 swept_settings <- function(agent) {
-  is_swept <- \(name) !is.null(kind_of_setting(name)$each) && length(setting_at(agent, name, 0)) > 1L
+  is_swept <- function(name) {
+    !is.null(kind_of_setting(name)$each) && length(setting_at(agent, name, 0)) > 1L
+  }
   Filter(is_swept, names(agent$settings))
 }
 
@@ -153,10 +181,23 @@ joined_snapshots <- function(snapshots) {
 
 #' @export
 print.ggml_agent <- function(x, ...) {
-  size <- sum(vapply(x$state[startsWith(names(x$state), "nets")], length, 0)) / x$members
-  title <- if (x$members > 1) sprintf("%.0f %s agents", x$members, toupper(x$algorithm)) else paste(toupper(x$algorithm), "agent")
+  size <- sum(
+    vapply(
+      x$state[startsWith(names(x$state), "nets") & !grepl("/target/", names(x$state))], length, 0
+    )
+  ) / x$members
+  title <- if (x$members > 1) {
+    sprintf("%.0f %s agents", x$members, toupper(x$algorithm))
+  } else {
+    paste(toupper(x$algorithm), "agent")
+  }
   cat(sprintf("<%s> %s\n", title, env_text(x$env)))
-  cat(sprintf("  %s weights; training is compiled, for the %s\n", big_number(size), x$device %||% on_agent_device(ag_device_name())))
+  cat(
+    sprintf(
+      "  %s weights; training is compiled, for the %s\n", big_number(size),
+      x$device %||% on_agent_device(ag_device_name())
+    )
+  )
   if (length(swept_settings(x)) > 0L) cat("  members differ in", toString(swept_settings(x)), "\n")
   returns <- recent_returns(x$history)
   progress <- if (x$steps == 0) "untrained" else paste(big_number(x$steps), "steps")

@@ -15,8 +15,8 @@
 #'
 #' @section Populations:
 #' `members = 32` trains 32 agents in one program. Any of `lr`, `gamma`, `max_grad_norm`, `lambda`,
-#' `clip`, `entropy`, `target_kl`, `tau`, `epsilon`, `temperature`, `delay` and `noise` may then have
-#' a value for each. A member that diverges is stopped with a warning, and the others go on.
+#' `clip`, `entropy`, `target_kl`, `tau`, `epsilon`, `temperature`, `delay` and `noise` may then
+#' have a value for each. A member that diverges is stopped with a warning, and the others go on.
 #'
 #' @param env An [agent_env()].
 #' @param hidden The widths of the hidden layers. An image first passes through convolutions.
@@ -56,10 +56,11 @@
 #' agent <- agent_ppo(agent_env("cartpole")) |> fit(steps = 20000, verbose = FALSE)
 #' evaluate(agent, episodes = 10)
 #' @export
-agent_ppo <- function(env, hidden = c(64, 64), activation = "tanh", network = NULL, lr = 1e-3,
-                      gamma = 0.99, envs = 16, max_grad_norm = 0.5, normalize = TRUE, members = 1,
-                      horizon = 64, epochs = 4, minibatches = 8, lambda = 0.95, clip = 0.2,
-                      entropy = 0.01, target_kl = NULL, memory = NULL) {
+agent_ppo <- function(env, hidden = c(64, 64), activation = "tanh", network = NULL,
+                      lr = function(steps) max(100 / (1e5 + steps), 1e-4), gamma = 0.99, envs = 16,
+                      max_grad_norm = 0.5, normalize = TRUE, members = 1, horizon = 64, epochs = 4,
+                      minibatches = 8, lambda = 0.95, clip = 0.2, entropy = 0.01, target_kl = NULL,
+                      memory = NULL) {
   new_agent("ppo", environment())
 }
 
@@ -70,7 +71,7 @@ ppo_networks <- function(task) {
   units <- task$memory %||% 0L
   list(
     actor = agent_network(task, score_count(space), gain = 0.01, units),
-    critic = agent_network(task, 1L, gain = 1, units),
+    critic = agent_network(task, 1L, gain = 0.01, units),
     log_std = if (space$is_real) ag_param(rep(-0.5, space$rows)),
     lstm = if (units > 0L) ag_lstm(task$inputs, units)
   )
@@ -110,7 +111,11 @@ ppo_samples <- function(nets, task, played) {
   by_time <- \(row) t(ag_reshape(row, task$envs, task$horizon))
   as_row <- \(x) ag_reshape(t(x), 1, -1)
   value_of <- function(x, memory) {
-    features <- if (is.null(memory)) x else rbind(x, nets$lstm$cell$forward(x, lstm_state(memory))$h)
+    features <- if (is.null(memory)) {
+      x
+    } else {
+      rbind(x, nets$lstm$cell$forward(x, lstm_state(memory))$h)
+    }
     by_time(nets$critic$forward(features))
   }
   x <- task$observations$scaled(played$seen)
@@ -139,7 +144,8 @@ ppo_losses <- function(nets, task, batch, memory) {
   log_ratio <- policy$log_probability(batch$action) - batch$log_probability
   ratio <- exp(log_ratio)
   advantage <- batch$advantage - mean(batch$advantage)
-  advantage <- advantage / sqrt(mean(advantage^2) + 1e-16)
+  # Until a reward has been found, advantages are the critic's noise, which must not be blown up.
+  advantage <- advantage / sqrt(mean(advantage^2) + if (task$normalize) 1e-4 else 1e-16)
   clipped <- ag_clamp(ratio, 1 - task$clip, 1 + task$clip)
   list(
     policy_loss = -mean(ag_minimum(ratio * advantage, clipped * advantage)),
@@ -162,9 +168,12 @@ ppo_learner <- function(nets, task) {
       updater$minimize(
         {
           losses <- ppo_losses(nets, task, batch, memory)
-          losses$policy_loss + 0.5 * losses$value_loss - task$entropy * losses$entropy
+          bonus <- if (identical(task$entropy, 0)) 0 else task$entropy * losses$entropy
+          losses$policy_loss + 0.5 * losses$value_loss - bonus
         },
-        only_if = if (!is.null(task$target_kl)) goes_on <- goes_on * (losses$kl <= 1.5 * task$target_kl)
+        only_if = if (!is.null(task$target_kl)) {
+          goes_on <- goes_on * (losses$kl <= 1.5 * task$target_kl)
+        }
       )
       list(carry = goes_on, y = lapply(losses, ag_detach))
     }

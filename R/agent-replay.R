@@ -40,7 +40,9 @@ new_replay <- function(task) {
   }
 
   list(
-    rings = list(table = table, priorities = priorities), shared = list(position = position, size = size),
+    rings = list(table = table, priorities = priorities), shared = list(
+      position = position, size = size
+    ),
     constants = list(first), highest = highest,
     add = function(played) {
       count <- ncol(played$reward)
@@ -53,9 +55,15 @@ new_replay <- function(task) {
     },
     sample = function() {
       too_new <- ((task$n_steps %||% 1) - 1) * task$envs
-      draws <- ag_rand(ag_key(), "uniform", c(if (is.null(priorities)) 1 else 8, task$batch, task$members))
+      draws <- ag_rand(
+        ag_key(), "uniform", c(if (is.null(priorities)) 1 else 8, task$batch, task$members)
+      )
       back <- size - floor(draws * (size - too_new) * (1 - 2^-23))
-      picked <- if (is.null(priorities)) list(back = back, weights = 1) else by_priority(back, \(back) ag_get_rows(priorities, slot(back)))
+      picked <- if (is.null(priorities)) {
+        list(back = back, weights = 1)
+      } else {
+        by_priority(back, \(back) ag_get_rows(priorities, slot(back)))
+      }
       c(steps_ahead(task, \(steps) transitions(picked$back - steps * task$envs)), picked)
     },
     prioritize = function(batch, errors) {
@@ -78,15 +86,16 @@ by_priority <- function(candidates, priority_of) {
   list(back = ag_gather(candidates, picked), weights = sqrt(ratio))
 }
 
-# Joins each transition to those that follow in its episode, up to `n_steps`. The value of `following`
-# then counts by `discount`.
+# Joins each transition to those that follow in its episode, up to `n_steps`. The value of
+# `following` then counts by `discount`.
 steps_ahead <- function(task, ahead) {
   batch <- ahead(0)
   batch$reward <- task$rewards$scaled(batch$reward, batch$terminated)
   batch$discount <- task$gamma * (1 - batch$terminated)
   for (step in seq_len((task$n_steps %||% 1) - 1)) {
     later <- ahead(step)
-    later$reward <- batch$reward + batch$discount * task$rewards$scaled(later$reward, later$terminated)
+    later$reward <- batch$reward + batch$discount *
+      task$rewards$scaled(later$reward, later$terminated)
     later$discount <- batch$discount * task$gamma * (1 - later$terminated)
     taken <- setdiff(names(batch), c("seen", "action"))
     batch[taken] <- Map(ag_where, list(batch$ended), batch[taken], later[taken])

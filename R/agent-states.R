@@ -37,7 +37,8 @@ state_form <- function(example) {
   )
 }
 
-# `state` with its fields, and their named elements, in the order of `example`; NULL if it has others.
+# `state` with its fields, and their named elements, in the order of `example`; NULL if it has
+# others.
 conformed <- function(state, example) {
   if (is.list(example)) {
     if (!is.list(state) || length(state) != length(example)) {
@@ -62,8 +63,13 @@ state_columns <- function(example) {
 
 # The states in the columns of a matrix, as a list.
 states_from <- function(example, numbers) {
-  form <- state_form(example)
-  field <- rep(seq_along(form$likes), lengths(form$likes))
+  likes <- list_leaves(example)
+  field <- rep(seq_along(likes), lengths(likes))
+  # A field that began as an integer may have come to hold more.
+  likes <- Map(likes, split(numbers, field), f = function(like, values) {
+    if (isTRUE(all(as.vector(values, typeof(like)) == values))) like else like + 0
+  })
+  form <- state_form(with_leaves(example, likes))
   lapply(seq_len(ncol(numbers)), \(i) form$state_of(split(numbers[, i], field)))
 }
 

@@ -46,7 +46,9 @@ td3_learner <- function(nets, task) {
       policy_loss$data <- for_actor$minimize({
         raw <- actor$online$forward(batch$seen)
         # Far out, tanh has no slope to come back by.
-        mean(ag_relu(abs(raw) - 2)^2) - mean(critics[[1L]]$online$forward(rbind(batch$seen, tanh(raw))))
+        mean(ag_relu(abs(raw) - 2)^2) - mean(
+          critics[[1L]]$online$forward(rbind(batch$seen, tanh(raw)))
+        )
       })
       lapply(c(list(actor), critics), \(pair) ag_soft_update(pair$target, pair$online, task$tau))
       NULL

@@ -19,8 +19,8 @@
 #' @param memory See below.
 #' @param newdata Another name for `state`.
 #' @param ... Not used.
-#' @return `evaluate()` gives a data frame of `member`, `episode`, `return` and `length`, which prints
-#'   as means with 95% intervals. The baseline is member 0.
+#' @return `evaluate()` gives a data frame of `member`, `episode`, `return` and `length`, which
+#'   prints as means with 95% intervals. The baseline is member 0.
 #'
 #'   `agent_rollout()` gives a data frame of `episode`, `step`, the state, the action and `reward`.
 #'
@@ -75,10 +75,18 @@ checked_action <- function(env, action, state) {
     are_numbers(action) && length(action) == space$rows &&
       all(abs(action - space$middle) <= space$reach * (1 + 1e-9))
   } else {
-    parts <- if (is.null(names(space$choices))) list(action) else as.list(action)[names(space$choices)]
-    at <- unlist(Map(match, parts, space$choices))
+    parts <- if (is.null(names(space$choices))) {
+      list(action)
+    } else {
+      as.list(action)[names(space$choices)]
+    }
+    # 0.15 is not exactly the fourth of seq(0, 0.5, 0.05).
+    at <- unlist(
+      Map(\(part, values) match(as.character(part), as.character(values)), parts, space$choices)
+    )
     legal <- if (!is.null(env$legal)) view_in_r(env, list(state))$legal
-    all(lengths(parts) == 1L) && !anyNA(at) && all(legal[at + cumsum(space$sizes) - space$sizes] == 1)
+    all(lengths(parts) == 1L) && !anyNA(at) &&
+      all(legal[at + cumsum(space$sizes) - space$sizes] == 1)
   }
   if (!isTRUE(is_allowed)) stop_step("baseline gave what is not a legal action", state, action)
   action
@@ -102,7 +110,12 @@ play_episodes <- function(agent, seeds, keeps_steps = FALSE) {
     while (any(is_open) && max(length) < longest_episode(env)) {
       played <- player$play()
       stop_at_fault(env, played$fault)
-      by_time <- \(x) matrix(aperm(array(x, c(count, length(x) / length(is_open), agent$members)), c(1L, 3L, 2L)), length(is_open))
+      by_time <- function(x) {
+        matrix(
+          aperm(array(x, c(count, length(x) / length(is_open), agent$members)), c(1L, 3L, 2L)),
+          length(is_open)
+        )
+      }
       reward <- by_time(played$reward)
       ended <- by_time(played$ended)
       for (time in seq_len(ncol(reward))) {
@@ -112,8 +125,13 @@ play_episodes <- function(agent, seeds, keeps_steps = FALSE) {
       }
       if (keeps_steps) steps <- c(steps, list(played[c("state", "action", "reward")]))
     }
-    if (any(is_open)) warn_of("cut_off", "episodes were cut off after 10,000 steps; give agent_env() max_steps")
-    list(return = return, length = length, played = list(if (keeps_steps) do.call(Map, c(cbind, steps))))
+    if (any(is_open)) {
+      warn_of("cut_off", "episodes were cut off after 10,000 steps; give agent_env() max_steps")
+    }
+    list(
+      return = return, length = length,
+      played = list(if (keeps_steps) do.call(Map, c(cbind, steps)))
+    )
   })
 }
 
@@ -128,7 +146,10 @@ new_player <- function(agent, count, keeps_steps) {
   }
   play <- world$program(params = task$tensors(), function() {
     played <- world$play(choose, if (agent$env$is_compiled) 50L else 1L)
-    c(played[c("reward", "ended", if (keeps_steps) c("state", "action"))], fault = if (agent$env$is_compiled) first_fault(played))
+    c(
+      played[c("reward", "ended", if (keeps_steps) c("state", "action"))],
+      fault = if (agent$env$is_compiled) first_fault(played)
+    )
   })
   list(parts = policy$parts, start = world$start, play = play)
 }
@@ -141,11 +162,17 @@ print.agent_evaluation <- function(x, ...) {
   groups <- split(as.data.frame(x), factor(x$member, unique(x$member)))
   table <- t(vapply(groups, FUN.VALUE = double(5L), function(own) {
     count <- nrow(own)
-    margin <- if (count > 1L) stats::qt(0.975, count - 1L) * stats::sd(own$return) / sqrt(count) else NA
+    margin <- if (count > 1L) {
+      stats::qt(0.975, count - 1L) * stats::sd(own$return) / sqrt(count)
+    } else {
+      NA
+    }
     c(count, mean(own$return) + c(0, -margin, margin), mean(own$length))
   }))
   is_alone <- sum(names(groups) != "0") == 1L
-  labels <- ifelse(names(groups) == "0", "baseline", if (is_alone) "agent" else paste("member", names(groups)))
+  labels <- ifelse(
+    names(groups) == "0", "baseline", if (is_alone) "agent" else paste("member", names(groups))
+  )
   dimnames(table) <- list(labels, c("episodes", "mean return", "95% from", "to", "mean length"))
   print(as.data.frame(table, optional = TRUE), digits = 4L)
   invisible(x)
@@ -153,7 +180,9 @@ print.agent_evaluation <- function(x, ...) {
 
 one_member <- function(agent, member) {
   member <- member %||% best_member(agent)
-  check(is_count(member) && member <= agent$members, member, sprintf("from 1 to %.0f", agent$members))
+  check(
+    is_count(member) && member <= agent$members, member, sprintf("from 1 to %.0f", agent$members)
+  )
   if (agent$is_stopped[member]) stop_argument("member %.0f has diverged", member)
   if (agent$members == 1) agent else with_members(agent, member)
 }
@@ -164,28 +193,39 @@ agent_rollout <- function(agent, episodes = 1, member = NULL) {
   check(inherits(agent, "ggml_agent"), agent, "an agent, such as agent_ppo() gives")
   check(is_count(episodes), episodes, "a positive whole number")
   env <- agent$env
-  if (is.null(env$state)) stop_argument("agent has states that are not numbers, so they cannot be listed")
-  found <- play_episodes(one_member(agent, member), sample.int(.Machine$integer.max, episodes), TRUE)
+  if (is.null(env$example)) {
+    stop_argument("agent has states that are not numbers, so they cannot be listed")
+  }
+  found <- play_episodes(
+    one_member(agent, member), sample.int(.Machine$integer.max, episodes), TRUE
+  )
   episode <- rep(seq_len(episodes), found$length)
   step <- sequence(found$length)
   played <- do.call(Map, c(cbind, found$played))
   at <- if (env$is_single) seq_along(step) else (step - 1L) * episodes + episode
-  likes <- state_form(env$state)$likes
-  states <- Map(as.vector, asplit(played$state[, at, drop = FALSE], 1L), rep(vapply(likes, typeof, ""), lengths(likes)))
+  likes <- list_leaves(env$example)
+  types <- rep(vapply(likes, typeof, ""), lengths(likes))
+  states <- Map(asplit(played$state[, at, drop = FALSE], 1L), types, f = function(values, type) {
+    if (isTRUE(all(as.vector(values, type) == values))) as.vector(values, type) else c(values)
+  })
   data.frame(
-    episode, step, stats::setNames(states, state_columns(env$state)),
+    episode, step, stats::setNames(states, state_columns(env$example)),
     action_frame(env$actions, played$action[, at, drop = FALSE]), reward = played$reward[at]
   )
 }
 
 #' @rdname evaluate.ggml_agent
 #' @export
-predict.ggml_agent <- function(object, state = newdata, type = c("action", "sample", "probabilities", "value"),
+predict.ggml_agent <- function(object, state = newdata, type = c(
+  "action", "sample", "probabilities", "value"
+),
                                member = NULL, memory = NULL, newdata = NULL, ...) {
   refuse_dots(...)
   type <- one_of(type, c("action", "sample", "probabilities", "value"))
   env <- object$env
-  if (type == "probabilities" && env$actions$is_real) stop_argument("type \"probabilities\" needs actions that are choices")
+  if (type == "probabilities" && env$actions$is_real) {
+    stop_argument("type \"probabilities\" needs actions that are choices")
+  }
   agent <- one_member(object, member)
   if (agent$steps == 0) warn_of("untrained", "the agent has not been trained; call fit() first")
   view <- view_in_r(env, given_states(env, state))
@@ -200,35 +240,38 @@ predict.ggml_agent <- function(object, state = newdata, type = c("action", "samp
       value = now$value() * task$rewards$scale + task$rewards$offset
     )))
   })
-  structure(prediction_of(env$actions, found$result, type, is.data.frame(state)), memory = found$memory)
+  structure(
+    prediction_of(env$actions, found$result, type, is.data.frame(state)), memory = found$memory
+  )
 }
 
 checked_memory <- function(memory, rows, count) {
   is_fit <- is.null(memory) || (are_numbers(memory) && length(memory) == rows * count && rows > 0L)
-  check(is_fit, memory, "NULL, or the attribute \"memory\" of the last prediction for as many states")
+  check(
+    is_fit, memory, "NULL, or the attribute \"memory\" of the last prediction for as many states"
+  )
   if (rows > 0L) ag_tensor(matrix(memory %||% 0, rows, count))
 }
 
 given_states <- function(env, state) {
-  if (is.null(env$state)) {
+  if (is.null(env$example)) {
     return(list(state))
   }
   if (is.data.frame(state)) {
-    columns <- state_columns(env$state)
+    columns <- state_columns(env$example)
     lacking <- setdiff(columns, names(state))
     if (length(lacking) > 0L) stop_argument("state lacks the column %s", quoted(lacking))
     check(nrow(state) > 0L, state, "a data frame with rows")
     numbers <- t(as_plain_matrix(as.data.frame(state)[columns], "state"))
   } else {
-    if (is.list(env$state) && is.atomic(state) && has_all_names(state)) state <- as.list(state)
-    like <- sprintf("a data frame, or a state like %s", value_text(env$state))
-    numbers <- cbind(as.double(unlist(conformed(state, env$state) %||% check(FALSE, state, like))))
+    if (is.list(env$example) && is.atomic(state) && has_all_names(state)) state <- as.list(state)
+    like <- sprintf("a data frame, or a state like %s", value_text(env$example))
+    numbers <- cbind(
+      as.double(unlist(conformed(state, env$example) %||% check(FALSE, state, like)))
+    )
   }
   if (anyNA(numbers)) stop_argument("state has NA")
-  example <- env$state
-  # A field that has held only integers may be asked about in between.
-  if (any(numbers != trunc(numbers))) example <- with_each_leaf(example, \(x) if (is.integer(x)) x + 0 else x)
-  states_from(example, numbers)
+  states_from(env$example, numbers)
 }
 
 prediction_of <- function(space, result, type, is_table) {
@@ -237,7 +280,9 @@ prediction_of <- function(space, result, type, is_table) {
   }
   if (type == "probabilities") {
     labels <- unlist(lapply(space$choices, as.character), use.names = FALSE)
-    if (!is.null(names(space$choices))) labels <- paste(rep(names(space$choices), space$sizes), labels, sep = ".")
+    if (!is.null(names(space$choices))) {
+      labels <- paste(rep(names(space$choices), space$sizes), labels, sep = ".")
+    }
     result <- `colnames<-`(t(result), labels)
     return(if (is_table) result else result[1L, ])
   }

@@ -1,7 +1,11 @@
 #' ggmlR: neural networks on tuned CPU kernels and on Vulkan
 #'
-#' Start with [ag_device()], [ag_tensor()], [with_grad_tape()] and [optimizer_adam()]. For speed,
-#' record a whole training step with [ag_capture_step()], and see its kernels with [ag_profile()].
+#' | to | start with |
+#' |---|---|
+#' | learn a policy for a simulator | [agent_env()], [agent_ppo()] |
+#' | compile and differentiate ordinary R | [ag_jit()], [ag_derivative()], [ag_vmap()] |
+#' | fit a network to data | [ggml_model_sequential()], [ggml_fit()] |
+#' | write a training of your own | [ag_tensor()], [with_grad_tape()], [ag_capture_step()] |
 #'
 #' @section Conventions:
 #' A tensor is a matrix `[features, batch]`: one sample in each column. Indices given to or by

@@ -21,14 +21,15 @@ Or the name of a built-in task.}
 \item{step}{A function of a state and an action that gives \code{list(state = , reward = , done = )}.
 \code{done} may be left out. The state must keep its fields and their shapes.}
 
-\item{actions}{A vector of numbers or labels to choose from; a named list of such vectors, for one
-choice from each; or \code{list(low = , high = )} for real numbers. \code{step} gets the value itself.}
+\item{actions}{A vector of numbers or labels to choose from; a named list of such vectors, for
+one choice from each; or \code{list(low = , high = )} for real numbers. \code{step} gets the value
+itself.}
 
 \item{observe}{A function that gives what the agent sees of a state; by default, all of it. An
 array of three axes is an image, with its channels last.}
 
-\item{legal}{A function that gives, for a state, a logical for each action, or a list of those for
-several choices. An illegal action is never chosen.}
+\item{legal}{A function that gives, for a state, a logical for each action, or a list of those
+for several choices. An illegal action is never chosen.}
 
 \item{max_steps}{The step at which an episode is cut off. Unlike after \code{done}, the agent still
 counts on what would have followed.}
@@ -45,11 +46,11 @@ starts with \code{reset()} and goes on by \code{step()} until it is \code{done}.
 actions that give the greatest sum of rewards, the \emph{return}.
 }
 \details{
-The functions are compiled with \code{\link[=ag_jit]{ag_jit()}} and \code{\link[=ag_vmap]{ag_vmap()}}, and checked against plain R where they
-draw no random numbers. They then run in single precision. If they cannot be compiled, they are
-stepped in R, which is slower but allows anything. There a state may hold any object, if \code{observe}
-turns it into numbers. A simulator that keeps its state elsewhere, as in a global variable, is run
-as a single instance.
+The functions are compiled with \code{\link[=ag_jit]{ag_jit()}} and \code{\link[=ag_vmap]{ag_vmap()}}, and checked against plain R where
+they draw no random numbers. They then run in single precision. If they cannot be compiled, they
+are stepped in R, which is slower but allows anything. There a state may hold any object, if
+\code{observe} turns it into numbers. A simulator that keeps its state elsewhere, as in a global
+variable, is run as a single instance.
 }
 \section{Built-in tasks}{
 
@@ -61,7 +62,7 @@ as a single instance.
    \code{acrobot} \tab swing two links above a bar \tab -100 \cr
    \code{mountain_car} \tab rock a weak car out of a valley \tab -110 \cr
    \code{frozen_lake} \tab cross slippery ice, past holes \tab 0.7 \cr
-   \code{inventory} \tab order stock that takes a week to come \tab 330 \cr
+   \code{inventory} \tab order stock that takes a week to come \tab 350 \cr
    \code{t_maze} \tab remember a sign until the junction \tab 1 \cr
    \code{catch} \tab catch a falling ball, from pixels \tab 1 \cr
 }

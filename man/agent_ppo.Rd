@@ -34,7 +34,7 @@ agent_ppo(
   hidden = c(64, 64),
   activation = "tanh",
   network = NULL,
-  lr = 0.001,
+  lr = function(steps) max(100/(1e+05 + steps), 1e-04),
   gamma = 0.99,
   envs = 16,
   max_grad_norm = 0.5,
@@ -172,8 +172,8 @@ its first weights and a seed of its own when it is made, so call \code{\link[=se
 \section{Populations}{
 
 \code{members = 32} trains 32 agents in one program. Any of \code{lr}, \code{gamma}, \code{max_grad_norm}, \code{lambda},
-\code{clip}, \code{entropy}, \code{target_kl}, \code{tau}, \code{epsilon}, \code{temperature}, \code{delay} and \code{noise} may then have
-a value for each. A member that diverges is stopped with a warning, and the others go on.
+\code{clip}, \code{entropy}, \code{target_kl}, \code{tau}, \code{epsilon}, \code{temperature}, \code{delay} and \code{noise} may then
+have a value for each. A member that diverges is stopped with a warning, and the others go on.
 }
 
 \examples{

@@ -43,8 +43,8 @@ samples, for choices; or the \code{"value"}, the discounted return that the agen
 \item{newdata}{Another name for \code{state}.}
 }
 \value{
-\code{evaluate()} gives a data frame of \code{member}, \code{episode}, \code{return} and \code{length}, which prints
-as means with 95\% intervals. The baseline is member 0.
+\code{evaluate()} gives a data frame of \code{member}, \code{episode}, \code{return} and \code{length}, which
+prints as means with 95\% intervals. The baseline is member 0.
 
 \code{agent_rollout()} gives a data frame of \code{episode}, \code{step}, the state, the action and \code{reward}.
 

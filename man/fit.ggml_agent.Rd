@@ -9,16 +9,16 @@
 \arguments{
 \item{object}{An agent, as from \code{\link[=agent_ppo]{agent_ppo()}}.}
 
-\item{steps}{How many more steps of the environment each member takes. It is rounded up to a whole
-update of PPO, or to about 200 steps for the others.}
+\item{steps}{How many more steps of the environment each member takes. It is rounded up to a
+whole update of PPO, or to about 200 steps for the others.}
 
 \item{verbose}{Whether to show progress.}
 
 \item{callbacks}{A callback or a list of them.}
 
 \item{cluster}{Workers from \code{\link[parallel:makeCluster]{parallel::makeCluster()}} or \code{mirai::make_cluster()}. They share the
-members, or for one member the instances of an environment that is stepped in R. They draw other
-random numbers than a single process would.}
+members, or for one member the instances of an environment that is stepped in R. They draw
+other random numbers than a single process would.}
 
 \item{...}{Not used.}
 }
@@ -33,9 +33,9 @@ there, without compiling again, and gives what one longer fit would have. So doe
 \section{Callbacks}{
 
 A fit has up to 100 \emph{epochs}. A callback is a function of \code{epoch}, \code{logs} and \code{state} that is
-called after each, or a list as for \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}. \code{logs} has the \code{steps} so far
-and the recent \code{return}, as a mean over the members. \code{state$model()} gives the agent so far, and
-\code{state$stop <- TRUE} ends the fit. To keep the best weights, use
+called after each, or a list as for \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}. \code{logs} has the \code{steps} so
+far and the recent \code{return}, as a mean over the members. \code{state$model()} gives the agent so far,
+and \code{state$stop <- TRUE} ends the fit. To keep the best weights, use
 \code{ggml_callback_early_stopping("return", 100, mode = "max", restore_best_weights = TRUE)}.
 }
 

@@ -6,8 +6,13 @@
 \alias{ggmlR-package}
 \title{ggmlR: neural networks on tuned CPU kernels and on Vulkan}
 \description{
-Start with \code{\link[=ag_device]{ag_device()}}, \code{\link[=ag_tensor]{ag_tensor()}}, \code{\link[=with_grad_tape]{with_grad_tape()}} and \code{\link[=optimizer_adam]{optimizer_adam()}}. For speed,
-record a whole training step with \code{\link[=ag_capture_step]{ag_capture_step()}}, and see its kernels with \code{\link[=ag_profile]{ag_profile()}}.
+\tabular{ll}{
+   to \tab start with \cr
+   learn a policy for a simulator \tab \code{\link[=agent_env]{agent_env()}}, \code{\link[=agent_ppo]{agent_ppo()}} \cr
+   compile and differentiate ordinary R \tab \code{\link[=ag_jit]{ag_jit()}}, \code{\link[=ag_derivative]{ag_derivative()}}, \code{\link[=ag_vmap]{ag_vmap()}} \cr
+   fit a network to data \tab \code{\link[=ggml_model_sequential]{ggml_model_sequential()}}, \code{\link[=ggml_fit]{ggml_fit()}} \cr
+   write a training of your own \tab \code{\link[=ag_tensor]{ag_tensor()}}, \code{\link[=with_grad_tape]{with_grad_tape()}}, \code{\link[=ag_capture_step]{ag_capture_step()}} \cr
+}
 }
 \section{Conventions}{
 
@@ -20,7 +25,7 @@ generator, so \code{\link[=set.seed]{set.seed()}} fixes every result. An array o
 \section{Errors}{
 
 Errors inherit from \code{ggmlR_error}, and from one of \code{ggmlR_error_argument}, \verb{_shape}, \verb{_memory},
-\verb{_device}, \verb{_freed}, \verb{_capture}, \verb{_file} and \verb{_worker}.
+\verb{_device}, \verb{_freed}, \verb{_capture}, \verb{_compile}, \verb{_environment}, \verb{_diverged}, \verb{_file} and \verb{_worker}.
 }
 
 \section{Warnings}{
@@ -44,6 +49,7 @@ A call that is allowed, but can hardly be what was meant, gives a warning of cla
    \code{assigned} \tab code that is recorded assigns to a variable outside it \cr
    \code{recorded_again} \tab a captured function reads a value that keeps changing \cr
    \code{clamped} \tab an argument of a captured function has an index out of range \cr
+   \code{cut_off} \tab an agent's episodes do not end \cr
    \code{interrupted} \tab a fit was stopped early \cr
 }
 }

@@ -1,4 +1,5 @@
-# PPO with CartPole in tensor ops: an iteration, from playing to the last update, is one replay.
+# An algorithm by hand: PPO with CartPole in tensor ops, where an iteration, from playing to the
+# last update, is one replay. agent_ppo() does this for any environment.
 # The same code trains one agent or a population, as in train_ppo(members = 8).
 #
 # usage: Rscript ppo.R [cpu|gpu] [seed]

@@ -1,4 +1,4 @@
-# What the reinforcement learning examples share: CartPole, their command line and their chart.
+# What ppo.R needs beside its algorithm: CartPole, a command line and a chart.
 library(ggmlR)
 
 # CartPole (Barto, Sutton and Anderson, 1983), for R matrices and tensors alike. A state is a

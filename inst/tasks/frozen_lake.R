@@ -1,5 +1,5 @@
-# Cross a lake from the top left to the bottom right, which earns 1, and avoid the holes. On the ice,
-# two moves in three slip to one side or the other.
+# Cross a lake from the top left to the bottom right, which earns 1, and avoid the holes. On the
+# ice, two moves in three slip to one side or the other.
 holes <- rbind(
   c(0, 0, 0, 0),
   c(0, 1, 0, 1),

@@ -7,27 +7,9 @@ load_example <- function(file) {
 
 final_return <- function(curve) c(utils::tail(curve$return, 1L))
 
-# An untrained agent gets about 22 on CartPole, -1200 on Pendulum and 0.25 at recalling.
-trainings <- list(
-  ppo.R = list(goal = 475, train = quote(train_ppo())),
-  sac.R = list(goal = -200, train = quote(train_sac())),
-  dqn.R = list(goal = 400, train = quote(train_dqn())),
-  `ppo-recurrent.R` = list(goal = 0.9, train = quote(train_recurrent()))
-)
-
-for (file in names(trainings)) {
-  test_on("fast", paste("the example", file, "learns"), {
-    local_threads(1L)
-    curve <- eval(trainings[[file]]$train, load_example(file))
-    expect_gte(final_return(curve), trainings[[file]]$goal)
-  })
-}
-
-test_on("fast", "PPO learns from rollouts on two workers", {
+test_on("fast", "the example ppo.R learns", {
   local_threads(1L)
-  train <- load_example("ppo-cluster.R")$train_on_cluster
-  expect_output(curve <- train(local_cluster(2L)), "mean return")
-  expect_gte(final_return(curve), 475)
+  expect_gte(final_return(load_example("ppo.R")$train_ppo()), 475)
 })
 
 test_on("fast", "a population of PPO agents learns, each at its own rate", {
