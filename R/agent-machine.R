@@ -269,24 +269,22 @@ new_tag <- function() new.env(parent = emptyenv())
 
 built <- new.env(parent = emptyenv())
 
-forget_built <- function(tag) rm(list = intersect(tag$key, names(built)), envir = built)
+forget_built <- function(tag) rm(list = format.default(tag), envir = built)
 
 # The value of `make()`, kept while the `signature` and the agent's settings stay the same.
 built_for <- function(agent, what, signature, make) {
-  tag <- agent$tag
-  if (!identical(tag$address, format.default(tag)) || is.null(built[[tag$key]])) {
-    tag$address <- format.default(tag)
-    tag$key <- basename(tempfile())
-    built[[tag$key]] <- list()
-    reg.finalizer(tag, forget_built)
+  key <- format.default(agent$tag) # its address
+  if (is.null(built[[key]])) {
+    built[[key]] <- list()
+    reg.finalizer(agent$tag, forget_built)
   }
   signature <- list(
     signature, ag_device_name(), agent[c("algorithm", "env", "members", "settings")]
   )
-  if (!identical(built[[tag$key]][[what]]$signature, signature)) {
-    built[[tag$key]][[what]] <- list(
+  if (!identical(built[[key]][[what]]$signature, signature)) {
+    built[[key]][[what]] <- list(
       signature = signature, value = make(replace(agent, "tag", list(NULL)))
     )
   }
-  built[[tag$key]][[what]]$value
+  built[[key]][[what]]$value
 }

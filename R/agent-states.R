@@ -47,6 +47,10 @@ conformed <- function(state, example) {
     parts <- Map(conformed, as.list(state)[names(example)], example)
     return(if (all(lengths(parts) > 0L)) parts)
   }
+  conformed_field(state, example)
+}
+
+conformed_field <- function(state, example) {
   is_fit <- is_numeric_data(state) && length(state) == length(example) &&
     (is.null(dim(state)) || is.null(dim(example)) || identical(dim(state), dim(example)))
   if (is_fit && length(state) > 1L && has_all_names(example) && has_all_names(state)) {

@@ -32,7 +32,8 @@
 #' head(agent_rollout(agent))
 #' predict(agent, data.frame(stock = 0:5, ordered = 4))
 #' @export
-evaluate.ggml_agent <- function(object, episodes = 100, baseline = NULL, ...) {
+evaluate.ggml_agent <- function(object, episodes = 100, # nolint: object_name_linter.
+                                baseline = NULL, ...) {
   refuse_dots(...)
   check(is_count(episodes), episodes, "a positive whole number")
   is_policy <- is.null(baseline) || (is.function(baseline) && can_take(baseline, 1L))

@@ -1,7 +1,5 @@
 # What a fit shows while it runs.
 
-seconds_now <- function() proc.time()[[3L]]
-
 # Gives a function for run_batches(), which lets R notice an interrupt, calls `show`, and says after
 # how many steps to call it again: about ten times a second, so that a quick step pays nothing.
 pacer <- function(show = \(steps, means) NULL) {
@@ -22,15 +20,6 @@ scores_text <- function(scores) {
 duration_text <- function(seconds) {
   seconds <- ceiling(seconds)
   sprintf("%.0f:%02.0f:%02.0f", seconds %/% 3600, seconds %/% 60 %% 60, seconds %% 60)
-}
-
-open_bar <- function(title, steps) {
-  gauge <- if (is.null(steps)) "{cli::pb_spin} " else "{cli::pb_bar} "
-  cli::cli_progress_bar(
-    title,
-    total = steps %||% NA, format = paste0("{cli::pb_name}", gauge, "{cli::pb_status}"),
-    current = FALSE, auto_terminate = FALSE, .auto_close = FALSE
-  )
 }
 
 # A line for each epoch, and a bar within an epoch that takes over half a second.

@@ -45,3 +45,8 @@ expect_derivative <- function(f, x, ..., label = deparse1(body(f))) {
   wanted <- c(suppressWarnings(differences(\(x) f(x, ...), x)))
   expect_equal(got, wanted, tolerance = max(trace_tolerance() * 10, 1e-6), label = label)
 }
+
+# A software GPU takes a second for each program, so CI gives it a part of the `cases`.
+sampled <- function(cases, every = 12L) {
+  if (ag_default_device() != "gpu" || is_long_run()) cases else cases[seq(1L, length(cases), every)]
+}

@@ -36,7 +36,7 @@ test_on(real_devices, "branches give what R gives", {
     \(x) if (x > 9) no_such_variable else x,
     \(x) if (x > 0) c(chol(matrix(x))) else 0
   )
-  for (f in functions) expect_courses(f, 2.5, 0.5, -0.5, -3)
+  for (f in sampled(functions, 3L)) expect_courses(f, 2.5, 0.5, -0.5, -3)
 })
 
 test_on(real_devices, "loops give what R gives", {
@@ -75,7 +75,7 @@ test_on(real_devices, "loops give what R gives", {
       x
     }
   )
-  for (f in functions) expect_courses(f, 5L, 0L, 1L, 13L)
+  for (f in sampled(functions, 3L)) expect_courses(f, 5L, 0L, 1L, 13L)
 })
 
 test_on(real_devices, "variables in loops keep what R keeps", {
@@ -136,7 +136,7 @@ test_on(real_devices, "variables in loops keep what R keeps", {
       x
     }
   )
-  for (f in functions) expect_courses(f, 5L, 0L, 1L, 13L)
+  for (f in sampled(functions, 3L)) expect_courses(f, 5L, 0L, 1L, 13L)
 })
 
 test_on(real_devices, "a loop is compiled once, however long it is", {
@@ -199,5 +199,5 @@ test_on(real_devices, "branches and loops have the slopes that differences give"
       -x
     }
   )
-  for (f in functions) expect_derivative(f, c(0.7, 1.3))
+  for (f in sampled(functions, 3L)) expect_derivative(f, c(0.7, 1.3))
 })

@@ -1,7 +1,7 @@
 source(test_path("programs", "ordinary.R"), local = TRUE)
 
 test_on(real_devices, "everyday functions give what R gives", {
-  for (name in names(Filter(\(case) !case$random, ordinary_functions))) {
+  for (name in sampled(names(Filter(\(case) !case$random, ordinary_functions)))) {
     case <- ordinary_functions[[name]]
     compiled <- ag_jit(case$f)
     for (call in case$calls) {
@@ -11,14 +11,14 @@ test_on(real_devices, "everyday functions give what R gives", {
 })
 
 test_on(real_devices, "everyday likelihoods have the slopes that differences give", {
-  for (name in names(Filter(\(case) case$smooth, ordinary_functions))) {
+  for (name in sampled(names(Filter(\(case) case$smooth, ordinary_functions)))) {
     case <- ordinary_functions[[name]]
     do.call(expect_derivative, c(case$f, case$calls[[1L]], label = name))
   }
 })
 
 test_on(real_devices, "everyday simulators have the means that R's have", {
-  for (name in names(Filter(\(case) case$random, ordinary_functions))) {
+  for (name in sampled(names(Filter(\(case) case$random, ordinary_functions)))) {
     case <- ordinary_functions[[name]]
     once <- \(i) c(unlist(do.call(case$f, case$calls[[1L]])))
     wanted <- sapply(1:300, once)

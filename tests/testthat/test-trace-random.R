@@ -13,7 +13,7 @@ test_on(real_devices, "samplers have R's distributions", {
     pois = list(0.05, 4, 30, 900, 1e6), geom = list(0.2), nbinom = list(c(3, 0.2)),
     binom = list(c(1, 0.3), c(10, 0.9), c(200, 0.4), c(1e6, 0.001), c(1e6, 0.5))
   )
-  for (name in names(cases)) {
+  for (name in sampled(names(cases), 11L)) {
     sampler <- get(paste0("r", name))
     draw <- ag_jit(\(settings) do.call(sampler, c(20000, settings)))
     for (settings in lapply(cases[[name]], as.list)) {
@@ -31,7 +31,7 @@ test_on(real_devices, "sample() has R's distributions", {
     sample(4), sample(c(2, 4, 1), 2), sample(4, 3, TRUE), sample.int(4, 1), sample(n, 1),
     sample(4, 2, TRUE, weights), sample(4, 2, prob = weights), c(rmultinom(1, 4, weights))
   )
-  for (way in ways) {
+  for (way in sampled(ways)) {
     f <- as.function(c(formals(\(n) NULL), way))
     shares <- \(draws) apply(rbind(draws), 1L, tabulate, 4L) / 4000
     gap <- shares(ag_vmap(f)(rep(3L, 4000))) - shares(sapply(rep(3L, 4000), f))

@@ -153,7 +153,7 @@ tables <- list(
 
 for (area in names(tables)) {
   test_on(real_devices, paste("compiled R equals R:", area), {
-    expect_table_as_r(tables[[area]], data)
+    expect_table_as_r(sampled(tables[[area]]), data)
   })
 }
 
@@ -172,7 +172,7 @@ slopes <- expression(
 )
 
 test_on(real_devices, "rules have the slopes that differences give", {
-  for (code in slopes) expect_derivative(function_of_p(code), data$p + 0.06)
+  for (code in sampled(slopes)) expect_derivative(function_of_p(code), data$p + 0.06)
 })
 
 test_on("cpu", "rules have the second derivatives that differences give", {

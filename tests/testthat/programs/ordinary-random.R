@@ -55,7 +55,7 @@ ordinary_code <- function(code, room, turns = list()) {
   )
 }
 
-ordinary_program <- function() {
+ordinary_program <- function(room) {
   eval(bquote(function(a, k, x) {
     b <- 1
     m <- matrix(1:6 / 1, 2)
@@ -63,8 +63,8 @@ ordinary_program <- function() {
     fuel <- 30
     helper <- \(value) if (value > 4) value - 4 else 2 * value
     bump <- \() b <<- (b + 1) %% 7
-    .(ordinary_code(one_from(ordinary_blocks), 2))
-    .(ordinary_code(quote(BLOCK), 2))
+    .(ordinary_code(one_from(ordinary_blocks), room))
+    .(ordinary_code(quote(BLOCK), room))
     list(a, b, k, x, m, s)
   }))
 }
