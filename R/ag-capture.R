@@ -211,6 +211,9 @@ needs_arguments <- function(fn) {
 # The name of the argument of `fn` that each input is, or its position.
 input_labels <- function(capture, inputs) {
   labels <- names(inputs) %||% character(length(inputs))
+  if (all(nzchar(labels))) {
+    return(labels)
+  }
   free <- setdiff(names(formals(args(capture$fn))), labels)
   free <- free[cumsum(free == "...") == 0L]
   unnamed <- which(!nzchar(labels))

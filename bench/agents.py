@@ -23,7 +23,7 @@ def new_agent(task: str, algorithm: str) -> BaseAlgorithm:
     shared = dict(policy="MlpPolicy", learning_rate=1e-3, policy_kwargs=dict(net_arch=[64, 64]), device="cpu", seed=1)
     if algorithm == "ppo":
         env = VecNormalize(env, norm_obs=task != "frozen_lake")
-        return PPO(env=env, n_steps=64, batch_size=128, n_epochs=4, ent_coef=0.01, **shared)
+        return PPO(env=env, n_steps=64, batch_size=128, n_epochs=4, ent_coef=0.01, gae_lambda=0.9, **shared)
     shared.update(env=env, learning_starts=1000, buffer_size=100_000, train_freq=1)
     if algorithm == "dqn":
         return DQN(batch_size=64, tau=0.01, target_update_interval=4, n_steps=3, **shared)

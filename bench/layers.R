@@ -52,19 +52,15 @@ transformer <- function() {
 
 for (name in c("lstm", "conv", "transformer")) report("ggmlR", "cpu", name, get(name)())
 
-# The time of a first call beyond that of a replay.
+# Tracing and compiling. A first call also has the system map its working memory, which grows with
+# the steps.
 recording_time <- function(steps) {
   layer <- ag_lstm(64, 64)
   step <- step_of(list(layer), \(x) layer$forward(x, steps = steps)$state$h)
-  x <- normal(64, 8 * steps)
-  y <- normal(64, 8)
-  gc()
-  times <- replicate(2L, {
-    start <- Sys.time()
-    step(x = x, y = y)
-    as.double(Sys.time() - start, units = "secs")
-  })
-  times[1L] - times[2L]
+  inputs <- list(x = normal(64, 8 * steps), y = normal(64, 8))
+  start <- Sys.time()
+  ggmlR:::record(environment(step), inputs)
+  as.double(Sys.time() - start, units = "secs")
 }
 seconds <- vapply(c(32L, 4096L), \(steps) median(replicate(7L, recording_time(steps))), 0)
 message(sprintf(

@@ -13,8 +13,8 @@ steps <- c(ppo = 153600, `ppo-wide` = 4194304, sac = 10000, dqn = 1e5)[[workload
 falling <- \(lr) \(done) lr * max(1 - done / steps, 0)
 ppo <- function(envs, lr) {
   agent_ppo(agent_env("cartpole"),
-    envs = envs, horizon = 32, epochs = 4, minibatches = 4, entropy = 0, lr = falling(lr),
-    members = members
+    envs = envs, horizon = 32, epochs = 4, minibatches = 4, lambda = 0.95, entropy = 0,
+    lr = falling(lr), members = members
   )
 }
 agent <- switch(workload,
@@ -22,7 +22,7 @@ agent <- switch(workload,
   `ppo-wide` = ppo(2048, 1e-2),
   sac = agent_sac(agent_env("pendulum"),
     batch = 100, gamma = 0.98, tau = 0.005, capacity = steps, max_grad_norm = NULL,
-    members = members
+    lr = falling(lr), members = members
   ),
   dqn = agent_dqn(agent_env("cartpole"),
     envs = 1, every = 4, lr = falling(2e-3), gamma = 0.98, tau = 0.03, n_steps = 1,
