@@ -8,11 +8,11 @@ action_space <- function(actions) {
     return(real_space(actions$low, actions$high))
   }
   choices <- if (is.list(actions)) as.list(actions) else list(actions)
-  is_choice <- \(x) is.atomic(x) && length(x) > 0L && !anyNA(x) && !anyDuplicated(x)
+  is_choice <- \(x) is.atomic(x) && length(x) > 1L && !anyNA(x) && !anyDuplicated(x)
   is_named <- !is.list(actions) || (has_all_names(actions) && !anyDuplicated(names(actions)))
   check(
     length(choices) > 0L && is_named && all(vapply(choices, is_choice, NA)), actions,
-    "a vector of different values, a named list of such vectors, or list(low = , high = )"
+    "two or more different values, a named list of such vectors, or list(low = , high = )"
   )
   choices <- lapply(choices, \(x) if (is.factor(x)) as.character(x) else unname(c(x)))
   list(is_real = FALSE, choices = choices, sizes = lengths(choices), rows = length(choices))

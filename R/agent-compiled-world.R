@@ -58,7 +58,7 @@ simulator_code <- function(env) {
 
 viewer_code <- function(env) {
   observe <- env$observe
-  rows <- rows_by_choice(if (is.null(env$legal)) action_space(1) else env$actions)
+  rows <- if (!is.null(env$legal)) rows_by_choice(env$actions)
   function(state) {
     seen <- as.double(unlist(if (is.null(observe)) state else observe(state)))
     if (is.null(env$legal)) {

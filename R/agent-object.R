@@ -23,9 +23,12 @@ setting_kinds <- list(
     what = "one positive whole number, the same for all members", test = \(x) is_count(x)
   ),
   list(names = "warmup", what = "one whole number from 0", test = \(x) is_count(x, 0)),
-  list(names = "every", what = "one positive number", test = \(x) is_positive(x)),
+  list(
+    names = "every", what = "one number from 0.001 to 10000",
+    test = \(x) is_number(x) && x >= 1e-3 && x <= 1e4
+  ),
   list(names = c("normalize", "prioritized"), what = "TRUE or FALSE", test = \(x) is_flag(x)),
-  list(names = "hidden", what = "positive whole numbers", test = \(x) are_all(x, is_count)),
+  list(names = "hidden", what = "positive whole numbers", test = \(x) are_counts(x, length(x))),
   list(
     names = "network", what = "a function of inputs and outputs",
     test = \(x) is.function(x) && can_take(x, 2L)

@@ -222,6 +222,7 @@ predict.ggml_agent <- function(object, state = newdata, type = c(
 ),
                                member = NULL, memory = NULL, newdata = NULL, ...) {
   refuse_dots(...)
+  if (!missing(state) && !is.null(newdata)) stop_argument("give state or newdata, not both")
   type <- one_of(type, c("action", "sample", "probabilities", "value"))
   env <- object$env
   if (type == "probabilities" && env$actions$is_real) {

@@ -72,7 +72,7 @@ test_on("fast", "two fits equal one, also through a file, and leave their argume
 
 test_that("a GPU trains as the CPU does", {
   skip_without_gpu()
-  for (code in small_agents[1:3]) {
+  for (code in small_agents[if (is_long_run()) 1:3 else 2L]) {
     weights <- lapply(recording_devices, function(device) {
       local_device(device)
       agent <- trained(eval(code), if (eval(code)$algorithm == "ppo") 128 else 400)

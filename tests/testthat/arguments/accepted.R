@@ -45,6 +45,14 @@ exceptions <- list(
   "^ggml_backend_.* (params|parallel|graph_size)$" = anything,
   "^ag_(train|eval) |^all.equal.* current$" = anything,
   "^ag_when (yes|no)$" = c(anything, "freed"),
+  # Agents
+  "^agent_.* hidden$" = c("NULL", "empty", "two"),
+  "^agent_.* (max_grad_norm|target_kl|lr|temperature)$" = c("NULL", "fraction", huge),
+  "^agent_.* (warmup|epsilon|lr|temperature)$" = "zero",
+  "^agent_.* (every|epsilon)$|agent steps$" = "fraction",
+  "^agent_env " = c("with_1e15", "with_negative", "Inf", "NA"),
+  "agent callbacks$" = c("empty_list", "empty", "no_strings", "function"),
+  "agent (state|newdata)$" = c(finite, "true"),
   # Free text
   " (name|path|filename|checkpoint|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
   "compile.* metrics$" = c(strings, "blank", "NA_string", "list", "two"),
@@ -91,7 +99,7 @@ may_differ <- list("^(ag_gradients|clip_grad_|ggml_backend_dev_memory)" = "deser
 
 not_tried <- list(
   # These ask for work without end.
-  "^ag_capture_repeat n$" = c("2^31", "1e15"),
+  "^(ag_capture_repeat n|fit.ggml_agent steps)$" = huge,
   "_gen\\w* (steps_per_epoch|validation_steps)$" = "NULL",
   # R itself deals with these, before a method is called or as for any list.
   "^\\$.* name$| deparse.level$|^\\[\\[.ggml_tensor_node i$" = c(anything, "missing", "as_matrix"),
@@ -110,7 +118,7 @@ only_refuse <- c(
 )
 
 # Their results are objects whose methods have been tried already.
-give_no_new_kind <- "^ag_(train|eval|population|capture_(set|free))$|^ag_.*(load|update)"
+give_no_new_kind <- "^ag_(train|eval|population|capture_(set|free))$|^ag_.*(load|update)|^agent_"
 
 # Messages that point to the argument without its name.
 clear_without_name <- paste(collapse = "|", c(

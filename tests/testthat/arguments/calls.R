@@ -35,11 +35,11 @@ trained <- function() ggml_fit(compiled(), values(3, 4), values(3, 2), verbose =
 
 functional <- function(input = ggml_input(4)) ggml_model(input, ggml_layer_dense(input, 2))
 
-small_agent <- local({
-  agent <- NULL
-  env <- \() agent_env(\() 0, \(x, by) list(state = x, reward = 1), 1:2, NULL, NULL, 2, FALSE)
-  \() agent <<- agent %||% fit(agent_ppo(env(), 2, envs = 2, horizon = 2), 8, verbose = FALSE)
-})
+small_env <- function(actions = 1:2) {
+  agent_env(\() 0, \(x, by) list(state = x, reward = 1), actions, max_steps = 2, compile = FALSE)
+}
+
+small_agent <- function() fit(agent_ppo(small_env(), 2, envs = 2, horizon = 2), 8, verbose = FALSE)
 
 fixture <- function(...) file.path(getOption("fixtures"), ...)
 
@@ -118,15 +118,6 @@ valid_calls <- list(
   ),
   given("^ag_(jit|derivative|vmap)", f = \(x) x, x = 1:2),
   given("[.]ag_compiled$", x = ag_jit(identity)),
-  given("^agent_|[.](ggml_agent|agent_env|agent_evaluation)$",
-    reset = \() 0, step = \(state, action) list(state = state, reward = 1), max_steps = 2,
-    actions = 1:2, compile = FALSE, env = agent_env(reset, step, actions, NULL, NULL, 2, FALSE),
-    hidden = 2, agent = small_agent(), object = agent, x = agent, steps = 4, verbose = FALSE,
-    episodes = 2, state = 0
-  ),
-  given("^agent_(sac|td3)$", actions = list(low = 0, high = 1)),
-  given("[.]agent_env$", x = env),
-  given("[.]agent_evaluation$", x = evaluate(agent, 2)),
   given("^ag_when$", condition = ag_tensor(1), yes = x, no = B),
   given("^ag_capture_set", f = ag_capture_step(fn, params, optimizer, 1)),
   given("^ag_capture.*\\(\\)$|^ag_capture_repeat$|^ag_profile$", ... = list(x = values(4, 3))),
@@ -319,5 +310,18 @@ valid_calls <- list(
   given("[.]ggml_weight$", x = trained()$layers[[1L]]$weights$bias),
   given("[.]ggml_tensor_node$", x = ggml_input(4), i = "id", name = i),
   given("[.]ggml_trainer$", x = ggml_trainer(compiled())),
-  given("^print[.]onnx_model$", x = model)
+  given("^print[.]onnx_model$", x = model),
+
+  # ---- Agents ----
+  given("^agent_|[.]ggml_agent$",
+    env = small_env(), hidden = 2, agent = small_agent(), object = agent, x = agent, steps = 4,
+    verbose = FALSE, episodes = 2, state = matrix(0), type = "action", ... = list()
+  ),
+  given("^agent_env$",
+    reset = \() 0, step = \(x, by) list(state = x, reward = 1), actions = c(0.5, 1), max_steps = 2,
+    compile = FALSE
+  ),
+  given("^agent_(sac|td3)$", env = small_env(list(low = 0, high = 1))),
+  given("[.]agent_env$", x = small_env()),
+  given("[.]agent_evaluation$", x = evaluate(small_agent(), 2))
 )
