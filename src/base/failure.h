@@ -35,5 +35,5 @@ void failure_record(FailureKind kind, const char *format, ...) PRINTF_LIKE(2);
 const Failure *last_failure(void);
 
 // The host program may supply this. A long wait then ends in FAILURE_INTERRUPT once it gives true,
-// if nothing is left half done by that.
+// if nothing is left half done by that. Any thread may call it.
 extern bool (*is_interrupt_pending)(void);

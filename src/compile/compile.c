@@ -29,10 +29,9 @@ bool list_results(Compilation *compilation) {
 // A body keeps only the outputs that its loop's step has. Their slots follow the parameters'.
 static bool list_body_results(Compilation *inner, const Step *step) {
   if (!list_writes(inner)) return false;
-  int parameter_count = inner->source->parameters.count;
-  inner->slot_count = FIRST_TENSOR_SLOT + parameter_count;
+  inner->slot_count = FIRST_TENSOR_SLOT + inner->source->parameters.count;
   for (int i = 0; i < step->output_count; i++) {
-    int output = step->outputs[i]->position - parameter_count;
+    int output = step->outputs[i]->position - step->members[0]->operand_count;
     if (output < 0) continue;
     Result result = {inner->source->outputs.items[output].node, inner->slot_count++, NULL};
     if (!ARRAY_APPEND(inner->results, result)) return false;
@@ -43,25 +42,38 @@ static bool list_body_results(Compilation *inner, const Step *step) {
 // NOLINTBEGIN(misc-no-recursion): as deep as loops are nested
 static bool run_passes(Compilation *compilation, bool has_results);
 
-static Plan *compile_body(const Compilation *outer, const Step *step) {
-  Compilation inner = {outer->module, loop_body(step->members[0]), .is_unfused = outer->is_unfused,
+static Plan *compile_body(const Compilation *outer, const Step *step, const Function *body) {
+  Compilation inner = {outer->module, body, .is_unfused = outer->is_unfused,
+                       .is_for_group = outer->is_for_group || body != loop_body(step->members[0]),
                        .plan = region_zeroed(outer->lasting, 1, sizeof(Plan)),
                        .lasting = outer->lasting};
-  if (!inner.plan) return NULL;
+  if (!body || !inner.plan) return NULL;
   inner.plan->place = outer->plan->place;
   return run_passes(&inner, list_body_results(&inner, step)) ? inner.plan : NULL;
+}
+
+static bool compile_loop(const Compilation *outer, const Step *step, BodyPlans *plans) {
+  const Node *loop = step->members[0];
+  Function *source = loop_body(loop)->unmapped, *grouped;
+  if (!(plans->whole = compile_body(outer, step, loop_body(loop)))) return false;
+  if (!source || outer->is_for_group || !outer->plan->place.device->is_host) return true;
+  plans->group_count = choose_group_count(loop, plans->whole, most_groups(source));
+  if (plans->group_count == 1) return true;
+  if (!group_function(source, plans->group_count, &grouped)) return false;
+  if (!(plans->grouped = grouped)) return true;
+  if (!(plans->group = compile_body(outer, step, map_function(grouped)))) return false;
+  plans->slice_turns = choose_slice_turns(loop, plans);
+  return true;
 }
 
 // It frees the compilation's lists, also unless it `has_results`.
 static bool run_passes(Compilation *compilation, bool has_results) {
   bool done = has_results && pass_simplify(compilation) && pass_fuse(compilation) &&
               pass_hoist(compilation) && pass_schedule(compilation) && pass_allocate(compilation);
-  Plan **bodies = done ? SCRATCH(compilation->module, Plan *, compilation->steps.count) : NULL;
+  BodyPlans *bodies = done ? SCRATCH(compilation->module, BodyPlans, compilation->steps.count) : NULL;
   for (int i = 0; bodies && done && i < compilation->steps.count; i++) {
     const Step *step = compilation->steps.items[i];
-    if (step->members[0]->op == OP_LOOP) {
-      done = (bodies[i] = compile_body(compilation, step)) != NULL;
-    }
+    if (step->members[0]->op == OP_LOOP) done = compile_loop(compilation, step, &bodies[i]);
   }
   done = done && bodies && pass_emit(compilation, bodies);
   memory_free(compilation->results.items);

@@ -200,8 +200,9 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
 }
 
 // The body's constants follow those that the plan has so far.
-static bool emit_loop(Compilation *compilation, const Step *step, const Plan *body,
+static bool emit_loop(Compilation *compilation, const Step *step, const BodyPlans *plans,
                       Kernel *kernel) {
+  const Plan *body = plans->whole;
   Plan *plan = compilation->plan;
   const LoopAttributes *attributes = &step->members[0]->attributes.loop;
   const Function *source = attributes->body.function;
@@ -217,7 +218,7 @@ static bool emit_loop(Compilation *compilation, const Step *step, const Plan *bo
                  (size_t)(plan->scalar_count + plan->constant_count) * bytes,
                  region_zeroed(compilation->lasting, most, sizeof(LoopSlot)),
                  0,
-                 region_zeroed(compilation->lasting, FIRST_TENSOR_SLOT + most, sizeof(Storage))};
+                 region_zeroed(compilation->lasting, FIRST_TENSOR_SLOT + most, sizeof(Storage)), NULL};
   if (!loop->slots || !loop->storages) return false;
   memcpy(plan->constants + (size_t)plan->constant_count * bytes, body->constants,
          (size_t)body->constant_count * bytes);
@@ -232,14 +233,14 @@ static bool emit_loop(Compilation *compilation, const Step *step, const Plan *bo
   }
   plan->kernels_in_all += body->kernels_in_all;
   plan->kernel_runs += (double)loop->turns * body->kernel_runs;
-  return true;
+  return plans->slice_turns == 0 || emit_groups(compilation, step, plans, loop);
 }
 
-static bool make_room_for_constants(Compilation *compilation, Plan *const *bodies) {
+static bool make_room_for_constants(Compilation *compilation, const BodyPlans *bodies) {
   Plan *plan = compilation->plan;
   int count = plan->constant_count;
   for (int i = 0; i < compilation->steps.count; i++) {
-    count += bodies[i] ? bodies[i]->constant_count : 0;
+    count += bodies[i].whole ? bodies[i].whole->constant_count : 0;
   }
   if (count == plan->constant_count) return true;
   char *constants = region_zeroed(compilation->lasting, (size_t)count, sizeof(double));
@@ -258,24 +259,24 @@ static void place_scratch(Plan *plan) {
     Kernel *kernel = &plan->kernels[i];
     if (i > 0 && kernel->level != kernel[-1].level) next = start;
     kernel->scratch = next;
-    size_t bytes = kernel->kind == KIND_LOOP ? kernel->loop.body->arena_bytes
+    size_t bytes = kernel->kind == KIND_LOOP && !device->is_host ? kernel->loop.body->arena_bytes
                                              : device->scratch_bytes(device, kernel);
     next += (size_t)round_up((int64_t)bytes, CACHE_LINE);
     if (next > plan->arena_bytes) plan->arena_bytes = next;
   }
 }
 
-bool pass_emit(Compilation *compilation, Plan *const *bodies) {
+bool pass_emit(Compilation *compilation, const BodyPlans *bodies) {
   Plan *plan = compilation->plan;
   plan->kernels =
       region_zeroed(compilation->lasting, (size_t)compilation->steps.count, sizeof(Kernel));
   if (!plan->kernels || !make_room_for_constants(compilation, bodies)) return false;
   for (int i = 0; i < compilation->steps.count; i++) {
     const Step *step = compilation->steps.items[i];
-    if (!bodies[i] && shape_count(&step->outputs[0]->shape) == 0) continue;
+    if (!bodies[i].whole && shape_count(&step->outputs[0]->shape) == 0) continue;
     Kernel *kernel = &plan->kernels[plan->kernel_count++];
     if (!emit_kernel(compilation, step, kernel) ||
-        (bodies[i] && !emit_loop(compilation, step, bodies[i], kernel))) {
+        (bodies[i].whole && !emit_loop(compilation, step, &bodies[i], kernel))) {
       return false;
     }
   }

@@ -32,6 +32,7 @@ typedef struct {
   const Function *source;
   Function *function; // the simplified copy that the later passes work on
   bool is_unfused;    // one kernel for each op: the reference that fusion is tested against
+  bool is_for_group;  // of a population's members, which is not divided again
   int slot_count;
   ARRAY(Result) results;
   ARRAY(Step *) steps;
@@ -58,8 +59,21 @@ bool pass_schedule(Compilation *compilation);
 // Places every other value in the arena, reusing the memory of those that are done with.
 bool pass_allocate(Compilation *compilation);
 
-// Writes the plan's kernels. `bodies` has the plan of each step that is a loop.
-bool pass_emit(Compilation *compilation, Plan *const *bodies);
+// What the body of a loop was compiled to.
+typedef struct {
+  const Plan *whole;
+  const Function *grouped; // the rest is for one group of members, unless `slice_turns` is 0
+  const Plan *group;
+  int64_t group_count, slice_turns;
+} BodyPlans;
+
+// Writes the plan's kernels. `bodies` has the plans of each step that is a loop.
+bool pass_emit(Compilation *compilation, const BodyPlans *bodies);
+
+// A divisor of `most`; 1 if groups would not pay.
+int64_t choose_group_count(const Node *loop, const Plan *body, int64_t most);
+int64_t choose_slice_turns(const Node *loop, const BodyPlans *plans);
+bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *plans, Loop *whole);
 
 // Whether `node`'s elements lie in order with no gaps, and whether they are also all of its base.
 bool layout_is_dense(const Node *node);

@@ -2,7 +2,7 @@
 
 #include "base/failure.h"
 #include "base/system.h"
-#include "cpu/kernels.h"
+#include "cpu/loops.h"
 #include "cpu/threads.h"
 
 typedef struct {
@@ -119,6 +119,7 @@ static bool report_memory(Device *device, MemoryReport *report) {
 
 static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   (void)device;
+  if (kernel->kind == KIND_LOOP) return loop_scratch_bytes(&kernel->loop);
   if (is_long_scatter(kernel->op, kernel->outputs->dtype, &kernel->axis)) {
     return (size_t)kernel->outputs->count * sizeof(double);
   }
@@ -133,7 +134,8 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
 // Without `seconds`, it is a plain launch.
 static bool time_kernels(Device *device, const Plan *plan, const Storage *slots, double *seconds) {
   (void)device;
-  if (!threads_prepare()) return false;
+  void *workspace = threads_prepare();
+  if (!workspace) return false;
   KernelSet *run = plan->place.dtype == DTYPE_F32 ? in_use->f32 : in_use->f64;
   // The moments of a dead unit decay into subnormal numbers, on which some processors are a
   // hundred times slower. So f32 results are flushed to zero there, as on a GPU. Doubles are too
@@ -143,7 +145,7 @@ static bool time_kernels(Device *device, const Plan *plan, const Storage *slots,
   if (flushes) float_mode_set(float_mode_flushing(before));
   for (int i = 0; i < plan->kernel_count; i++) {
     double start = seconds ? system_seconds() : 0;
-    run(&(Work){&plan->kernels[i], slots});
+    run(&(Work){&plan->kernels[i], slots, workspace, false});
     if (seconds) seconds[i] = system_seconds() - start;
   }
   if (flushes) float_mode_set(before);

@@ -112,9 +112,9 @@ static void start_workers(int wanted) {
   }
 }
 
-bool threads_prepare(void) {
+void *threads_prepare(void) {
   if (!own_workspace) own_workspace = memory_allocate(WORKSPACE_BYTES);
-  return own_workspace != NULL;
+  return own_workspace;
 }
 
 int threads_share(double cost, double worth_a_thread) {

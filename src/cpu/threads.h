@@ -9,8 +9,8 @@ enum { WORKSPACE_BYTES = 4 << 20 };
 
 typedef void Task(const void *context, int index, void *workspace);
 
-// Gets the calling thread its workspace, for tasks that use one.
-bool threads_prepare(void);
+// The calling thread's workspace, or NULL. Tasks that use one need this first.
+void *threads_prepare(void);
 
 // How many tasks to cut `cost` into so that each has at least `worth_a_thread` of it.
 int threads_share(double cost, double worth_a_thread);

@@ -32,14 +32,16 @@ EXPANSION(expand_check) {
   const Shape shape = is_bad->shape;
   bool together = x[REPORT_SITE]->shape.members == 1;
   Node *found = as_column(x[CHECK_FOUND], &shape, together), *first = number(is_bad, 0);
+  Attributes search = {.checked_members = together && shape.members > 1 ? shape.members : 0};
   is_bad = as_column(is_bad, &shape, together);
   if (is_bad && is_bad->shape.size[0] > 1) {
-    first = unary(OP_ARGMAX, is_bad);
-    found = gather(found, first, 0);
-    is_bad = gather(is_bad, first, 0);
+    first = build(OP_ARGMAX, &is_bad, 1, search);
+    found = build(OP_GATHER, (Node *[]){found, first}, 2, search);
+    is_bad = build(OP_GATHER, (Node *[]){is_bad, first}, 2, search);
   }
   Node *is_news = multiply(is_bad, is_zero(x[REPORT_SITE]));
-  Node *member = unary(OP_FLOOR, divide(first, number(first, (double)shape_count_each(&shape))));
+  Node *member = divide(first, number(first, (double)shape_count_each(&shape)));
+  member = build(OP_FLOOR, &member, 1, search);
   Node *news[REPORT_PARTS] = {[REPORT_SITE] = number(is_bad, (double)attributes->site),
                               [REPORT_VALUE] = found,
                               [REPORT_MEMBER] =

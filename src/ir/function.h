@@ -50,7 +50,9 @@ struct Function {
 
   Node *may_write;  // while it is lowered: NULL, or 0 where a failure or a branch suspends writes
   bool absorbs;     // its new elementwise nodes get that attribute
-  Function *mapped; // what transform/map.c made of it
+  Function *mapped, *unmapped; // what transform/map.c made of it, or made it from
+  Function *grouped; // what transform/group.c last made of it, for so many `groups`
+  int64_t groups;
 };
 
 // Where a node's elements are: in the memory of `base`, which is the node itself unless it is a

@@ -71,7 +71,8 @@ typedef union {
     int64_t before_stream, stream, word, rows, columns, after_columns[3];
   };
   struct {
-    int64_t activation, is_centered, update, coefficient, terms, site, after_site;
+    int64_t activation, is_centered, update, coefficient, terms, site;
+    int64_t checked_members; // of the ops with which a check finds the first bad one among so many
     int64_t absorbs; // of an elementwise op: a gradient of 0 stays 0, even where the slope is NaN
   };
   struct {

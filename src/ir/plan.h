@@ -88,7 +88,7 @@ typedef struct {
   size_t stride; // in bytes
 } LoopSlot;
 
-// The kernel's working memory is the body's arena.
+// The kernel's working memory starts with the body's arena.
 typedef struct {
   const struct Plan *body;
   int64_t turns;
@@ -98,6 +98,7 @@ typedef struct {
   LoopSlot *slots;                 // from FIRST_TENSOR_SLOT on
   int slot_count;
   Storage *storages; // room for loop_slots()
+  const struct Groups *groups; // only on the CPU; NULL unless it takes the members in groups
 } Loop;
 
 // What a loop leaves in its `failure` when an interrupt has ended it early.
@@ -121,6 +122,27 @@ typedef struct Kernel {
   };
 } Kernel;
 
+typedef enum { GROUP_READS, GROUP_CARRIES, GROUP_WRITES, GROUP_NUMBER } GroupRole;
+
+typedef struct {
+  const LoopSlot *whole; // the population's; NULL for the group's number
+  GroupRole role;
+  bool is_shared; // it has no members
+  size_t bytes;   // that one group sees in one turn
+  size_t copy;    // where in the group's own memory it has a copy, if it needs one
+} GroupSlot;
+
+// A loop over a population as so many equal loops, each for a group of members.
+typedef struct Groups {
+  int count;
+  int64_t slice_turns;       // after which the groups meet
+  double kernel_nanoseconds; // roughly, on average
+  Kernel kernel;             // a group's loop. Each of its operands has a slot to itself
+  GroupSlot *slots;
+  LoopSlot *first_slots; // for the first group's loop, which alone keeps the shared outputs
+  size_t bytes_each;     // of a group's own memory
+} Groups;
+
 typedef struct Plan {
   Region region;
   Place place;
@@ -136,3 +158,7 @@ typedef struct Plan {
 
 // The slots on which a loop's body runs after `done` turns, given those of the plan around it.
 const Storage *loop_slots(const Kernel *kernel, const Storage *around, int64_t done);
+
+// The same in the caller's memory. After the first call, only the slots that move need be set.
+void loop_fill_slots(const Kernel *kernel, const Storage *around, int64_t done, bool is_first_call,
+                     Storage *slots);

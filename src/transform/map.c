@@ -228,6 +228,7 @@ Function *map_function(Function *function) {
     Output old = function->outputs.items[i];
     mapped->outputs.items[mapped->outputs.count++] = (Output){image[old.node->index], old.slot};
   }
+  mapped->unmapped = function;
   return function->mapped = mapped;
 }
 // NOLINTEND(misc-no-recursion)

@@ -11,6 +11,13 @@ Function *lower_trace(Module *module, const Trace *trace, bool unrolls);
 // Applies a function's ops to all members at once, which become the last axis.
 Function *map_function(Function *function);
 
+// Into how many equal groups the members of a loop's body can be divided; 0 if it has none.
+int64_t most_groups(const Function *body);
+
+// Sets `grouped` to the body for one of so many groups, whose number is one more parameter; or to
+// NULL if members depend on each other.
+bool group_function(Function *body, int64_t groups, Function **grouped);
+
 // Adds to a function the gradient of the scalar `loss` for each of `leaves`.
 bool differentiate(Node *loss, Node *const *leaves, int count, Node **gradients);
 

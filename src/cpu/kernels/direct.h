@@ -214,5 +214,5 @@ KERNEL void run_direct_convolution(const Work *work, int tasks) {
   int64_t runs = divide_up(positions, PIECE_POSITIONS);
   int64_t groups = larger(divide_up(filters, PIECE_FILTERS),
                           smaller(divide_up(tasks, runs), divide_up(filters, PANEL_FILTERS)));
-  threads_run(run_direct_part, &(DirectJob){work, positions, runs, groups, tasks}, tasks);
+  run_tasks(work, run_direct_part, &(DirectJob){work, positions, runs, groups, tasks}, tasks);
 }

@@ -24,23 +24,38 @@ INLINED bool is_next_turn_needed(const Work *work, bool looks_for_interrupt) {
   return !is_any_set(work, loop->failure);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
-KERNEL void run_loop(const Work *work) {
-  enum { WORTH_TAKING_APART = 16, QUICK_TURNS = 1024 };
+// NOLINTBEGIN(misc-no-recursion): as deep as loops are nested
+KERNEL void run_turns(const Work *work, int64_t first, int64_t end) {
+  enum { QUICK_TURNS = 1024 };
   const Loop *loop = &work->kernel->loop;
   if (!is_next_turn_needed(work, true)) return;
-  const Storage *slots = loop_slots(work->kernel, work->slots, 0);
-  Scalars *scalars = loop->turns >= WORTH_TAKING_APART ? scalars_of(loop, slots) : NULL;
+  Storage *slots = (Storage *)(void *)((char *)scratch_of(work) + slots_offset(loop));
+  loop_fill_slots(work->kernel, work->slots, first, true, slots);
+  Scalars *scalars = is_taken_apart(loop)
+                         ? scalars_of(loop, slots, (char *)scratch_of(work) + scalars_offset(loop))
+                         : NULL;
   bool is_quick = scalars && !scalars->has_kernels;
-  for (int64_t done = 1;; done++) {
-    if (scalars) run_scalars(scalars, slots);
+  Work body = {NULL, slots, work->workspace, work->is_alone};
+  for (int64_t done = first + 1;; done++) {
+    if (scalars) run_scalars(scalars, &body);
     for (int i = 0; !scalars && i < loop->body->kernel_count; i++) {
-      KERNEL_SET(&(Work){&loop->body->kernels[i], slots});
+      body.kernel = &loop->body->kernels[i];
+      KERNEL_SET(&body);
     }
-    if (done == loop->turns || !is_next_turn_needed(work, !is_quick || done % QUICK_TURNS == 0)) {
-      break;
-    }
-    if (!is_quick) loop_slots(work->kernel, work->slots, done);
+    if (done == end || !is_next_turn_needed(work, !is_quick || done % QUICK_TURNS == 0)) break;
+    if (!is_quick) loop_fill_slots(work->kernel, work->slots, done, false, slots);
   }
-  memory_free(scalars);
 }
+
+KERNEL void run_loop(const Work *work) {
+  const Loop *loop = &work->kernel->loop;
+  if (!loop->groups) {
+    run_turns(work, 0, loop->turns);
+    return;
+  }
+  for (int64_t first = 0, end; first < loop->turns && is_next_turn_needed(work, true); first = end) {
+    end = smaller(first + loop->groups->slice_turns, loop->turns);
+    if (!run_in_groups(work, run_turns, first, end)) run_turns(work, first, end);
+  }
+}
+// NOLINTEND(misc-no-recursion)

@@ -116,6 +116,6 @@ KERNEL void run_matrices(const Work *work) {
   const Matrices *matrices = &work->kernel->matrices;
   double work_in_all =
       (double)work->kernel->inputs->count * (double)(matrices->size + matrices->sides);
-  int tasks = (int)smaller(threads_share(work_in_all, WORTH_A_THREAD), matrices->count);
-  threads_run(run_matrix_part, &(MatrixJob){work, divide_up(matrices->count, tasks)}, tasks);
+  int tasks = (int)smaller(share_work(work, work_in_all, WORTH_A_THREAD), matrices->count);
+  run_tasks(work, run_matrix_part, &(MatrixJob){work, divide_up(matrices->count, tasks)}, tasks);
 }

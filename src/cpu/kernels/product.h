@@ -62,10 +62,10 @@ KERNEL void run_product_part(const void *context, int task, void *workspace) {
 KERNEL void run_product(const Work *work) {
   const Product *product = &work->kernel->product;
   int64_t batches = product->batches[0] * product->batches[1];
-  int tasks = threads_share((double)work->kernel->outputs[0].count * (double)product->depth,
+  int tasks = share_work(work, (double)work->kernel->outputs[0].count * (double)product->depth,
                             PRODUCT_WORTH_A_THREAD);
   if (tasks == 1) {
-    threads_run(run_product_part, &(ProductJob){work, batches, 1, 1}, 1);
+    run_tasks(work, run_product_part, &(ProductJob){work, batches, 1, 1}, 1);
     return;
   }
   int64_t groups = smaller(batches, tasks), cells = tasks / groups;
@@ -77,5 +77,5 @@ KERNEL void run_product(const Work *work) {
     if (cells % parts == 0 && edge < best) row_parts = parts;
   }
   ProductJob job = {work, divide_up(batches, groups), row_parts, cells / row_parts};
-  threads_run(run_product_part, &job, (int)(groups * cells));
+  run_tasks(work, run_product_part, &job, (int)(groups * cells));
 }

@@ -189,7 +189,7 @@ KERNEL void run_program_part(const void *context, int task, void *workspace) {
 KERNEL void run_program(const Work *work) {
   const double WORTH_A_THREAD = 1e5; // element operations
   int64_t count = work->kernel->outputs[0].count;
-  int tasks = threads_share((double)count * work->kernel->program.length, WORTH_A_THREAD);
+  int tasks = share_work(work, (double)count * work->kernel->program.length, WORTH_A_THREAD);
   ProgramJob job = {work, count, tasks == 1 ? count : round_up(divide_up(count, tasks), BLOCK)};
-  threads_run(run_program_part, &job, tasks);
+  run_tasks(work, run_program_part, &job, tasks);
 }

@@ -125,7 +125,7 @@ KERNEL void run_quantized_product(const Work *work) {
   const double WORTH_A_THREAD = 4e5; // multiply-adds
   const AxisWork *axis = &work->kernel->axis;
   int tasks =
-      threads_share((double)work->kernel->outputs->count * (double)axis->length, WORTH_A_THREAD);
+      share_work(work, (double)work->kernel->outputs->count * (double)axis->length, WORTH_A_THREAD);
   QuantizedJob job = {.words = input_of(work, 1),
                       .x = input_of(work, 0),
                       .result = output_of(work, 0),
@@ -134,7 +134,7 @@ KERNEL void run_quantized_product(const Work *work) {
                       .columns = axis->outer,
                       .bits = quantized_bits(work->kernel->inputs[1].dtype)};
   job.rows_per_task = round_up(divide_up(job.rows, tasks), larger(TILE_ROWS, PANEL_ROWS));
-  threads_run(run_quantized_rows, &job, tasks);
+  run_tasks(work, run_quantized_rows, &job, tasks);
 }
 
 KERNEL void run_dequantize(const Work *work) {

@@ -19,13 +19,13 @@ KERNEL void philox(uint32_t words[4][COUNTERS], uint32_t key_low, uint32_t key_h
   }
 }
 
-KERNEL void fill_uniform(Real *result, const Real *given, const Draws *draws) {
+KERNEL void fill_uniform(Real *result, const Real *given, const Draws *draws, int64_t skipped) {
   uint32_t key[2];
   memcpy(key, (float[]){(float)given[0], (float)given[1]}, sizeof key);
   for (int64_t first = 0; first < draws->per_key; first += COUNTERS) {
     uint32_t words[4][COUNTERS] = {{0}};
     for (int i = 0; i < COUNTERS; i++) {
-      words[0][i] = (uint32_t)(first + i);
+      words[0][i] = (uint32_t)(skipped + first + i);
       words[2][i] = (uint32_t)draws->stream;
     }
     philox(words, key[0], key[1]);
@@ -39,7 +39,9 @@ KERNEL void run_uniform(const Work *work) {
   const Draws *draws = &work->kernel->draws;
   const Real *keys = input_of(work, 0);
   Real *result = output_of(work, 0);
+  int64_t skipped =
+      work->kernel->input_count == 1 ? 0 : (int64_t)*(const Real *)input_of(work, 1) * draws->per_key;
   for (int64_t o = 0; o < draws->keys; o++) {
-    fill_uniform(result + o * draws->per_key, keys + 2 * o, draws);
+    fill_uniform(result + o * draws->per_key, keys + 2 * o, draws, skipped);
   }
 }

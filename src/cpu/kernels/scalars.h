@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cpu/kernels/elementwise.h"
+#include "cpu/loops.h"
 
 enum { MOST_STEPS = 384, MOST_MOVES = 128, TINY = 4 };
 
@@ -40,7 +41,7 @@ typedef struct {
 KERNEL void set_address(Scalars *scalars, Real **address, Cell cell) {
   *address = cell.temporary;
   if (!cell.access) return;
-  *address = (Real *)address_of(&(Work){NULL, scalars->slots}, cell.access) + cell.element;
+  *address = (Real *)address_of(&(Work){.slots = scalars->slots}, cell.access) + cell.element;
   int slot = cell.access->slot - FIRST_TENSOR_SLOT;
   int64_t step = slot < 0 ? 0 : (int64_t)(scalars->loop->slots[slot].stride / sizeof(Real));
   if (step == 0 || scalars->move_count++ >= MOST_MOVES) return;
@@ -133,18 +134,16 @@ KERNEL void add_kernel(Scalars *scalars, const Kernel *kernel) {
   }
 }
 
-// NULL if the body is too long, or memory is short.
-KERNEL Scalars *scalars_of(const Loop *loop, const Storage *slots) {
-  Scalars *scalars = memory_allocate(sizeof *scalars);
-  if (!scalars) return NULL;
+// Makes them in `room`; NULL if the body is too long.
+KERNEL Scalars *scalars_of(const Loop *loop, const Storage *slots, void *room) {
+  _Static_assert(sizeof(Scalars) <= SCALARS_BYTES, "a loop's working memory holds them");
+  Scalars *scalars = room;
   scalars->loop = loop;
   scalars->slots = slots;
   scalars->step_count = scalars->move_count = 0;
   scalars->has_kernels = false;
   for (int i = 0; i < loop->body->kernel_count; i++) add_kernel(scalars, &loop->body->kernels[i]);
-  if (scalars->step_count <= MOST_STEPS && scalars->move_count <= MOST_MOVES) return scalars;
-  memory_free(scalars);
-  return NULL;
+  return scalars->step_count <= MOST_STEPS && scalars->move_count <= MOST_MOVES ? scalars : NULL;
 }
 
 #define CASE(op, operand_count, expression)                                                        \
@@ -156,9 +155,9 @@ KERNEL Scalars *scalars_of(const Loop *loop, const Storage *slots) {
     break;                                                                                         \
   }
 
-// One turn. `slots` are needed only if there are whole kernels.
+// One turn. `body` is needed only if there are whole kernels.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
-INLINED void run_scalars(const Scalars *scalars, const Storage *slots) {
+INLINED void run_scalars(const Scalars *scalars, Work *body) {
   for (const ScalarStep *step = scalars->steps, *end = step + scalars->step_count; step < end;
        step++) {
     Real *const *at = step->at;
@@ -171,7 +170,7 @@ INLINED void run_scalars(const Scalars *scalars, const Storage *slots) {
     case OP_ADD_INTO:
       at[0][clamped_index(at[2], step->has_integers, step->length)] += *at[1];
       break;
-    case OP_LOOP: KERNEL_SET(&(Work){step->kernel, slots}); break;
+    case OP_LOOP: body->kernel = step->kernel; KERNEL_SET(body); break;
     case OP_BINOMIAL:
       *at[0] = (Real)binomial((double)*at[1], (double)*at[2], (double)*at[3]);
       break;

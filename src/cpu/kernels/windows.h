@@ -142,12 +142,12 @@ KERNEL void run_convolution(const Work *work) {
     memset(output_of(work, 0), 0, (size_t)kernel->outputs[0].count * sizeof(Real));
   }
   double cost = (double)results * (double)(area_of(window->kernel) * window->channels);
-  int tasks = threads_share(cost, PRODUCT_WORTH_A_THREAD);
+  int tasks = share_work(work, cost, PRODUCT_WORTH_A_THREAD);
   if (kernel->op == OP_CONVOLVE && suits_direct_convolution(window)) {
     run_direct_convolution(work, tasks);
     return;
   }
-  threads_run(run_convolution_part,
+  run_tasks(work, run_convolution_part,
               &(ConvolutionJob){work, results / (area_of(window->result) * window->filters), tasks},
               tasks);
 }

@@ -1,0 +1,149 @@
+// Decides whether the CPU's threads take a population through a loop in groups, and lays that out.
+// Nothing here depends on the number of threads or on a clock, so no result does.
+#include "compile/passes.h"
+
+// Rough times on one core, in nanoseconds.
+static const double KERNEL_START = 30, COPIED_BYTE = 0.1, WORTH_GROUPS = 1e5, SLICE = 5e8;
+
+typedef struct {
+  double work, kernel_runs;
+} Cost;
+
+static double work_of(const Kernel *kernel) {
+  const double ELEMENTWISE_OP = 0.05, MULTIPLY_ADD = 0.02, OTHER_ELEMENT = 0.5;
+  double read = (double)kernel->inputs->count, written = (double)kernel->outputs->count;
+  switch (kernel->kind) {
+  case KIND_ELEMENTWISE: return ELEMENTWISE_OP * written * (kernel->program.length + 1);
+  case KIND_PRODUCT: return MULTIPLY_ADD * written * (double)kernel->product.depth;
+  case KIND_WINDOW:
+    return MULTIPLY_ADD * (kernel->op == OP_CONVOLVE ? written : read) *
+           (double)(area_of(kernel->window.kernel) * kernel->window.channels);
+  default: break;
+  }
+  if (kernel->op == OP_GATHER) return OTHER_ELEMENT * written;
+  if (kernel->op == OP_SCATTER_INTO || kernel->op == OP_ADD_INTO) return OTHER_ELEMENT * read;
+  return OTHER_ELEMENT * (read > written ? read : written);
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
+static Cost cost_of(const Plan *plan) {
+  enum { LIKELY_TURNS = 16 }; // of a loop that ends early
+  Cost cost = {0, plan->kernel_count};
+  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count; kernel++) {
+    if (kernel->kind != KIND_LOOP) {
+      cost.work += work_of(kernel);
+      continue;
+    }
+    const Loop *loop = &kernel->loop;
+    double turns =
+        (double)(loop->goes_on == NONE ? loop->turns : smaller(loop->turns, LIKELY_TURNS));
+    Cost turn = cost_of(loop->body);
+    cost.work += turns * turn.work;
+    cost.kernel_runs += turns * turn.kernel_runs;
+  }
+  return cost;
+}
+
+static double time_of(Cost cost) { return cost.work + KERNEL_START * cost.kernel_runs; }
+
+static double bytes_carried(const Function *body) {
+  double bytes = 0;
+  for (int i = 0; i < body->parameters.count; i++) {
+    const Node *node = body->parameters.items[i].node;
+    if (body->parameters.items[i].passing != PASS_CARRIED) continue;
+    bytes += (double)shape_count(&node->shape) * (double)dtype_bytes(node->dtype);
+  }
+  return bytes;
+}
+
+// Each group starts every kernel again, which must not add more than a share to the work.
+int64_t choose_group_count(const Node *loop, const Plan *body, int64_t most) {
+  enum { MOST_GROUPS = 4096 };
+  const double SHARE_OF_STARTS = 0.15;
+  const LoopAttributes *attributes = &loop->attributes.loop;
+  Cost turn = cost_of(body);
+  if (attributes->goes_on != NONE || turn.work * (double)attributes->turns < WORTH_GROUPS) return 1;
+  int64_t count = larger(smaller(most, MOST_GROUPS), 1);
+  while (count > 1 && (most % count != 0 || (double)count * KERNEL_START * turn.kernel_runs >
+                                                SHARE_OF_STARTS * turn.work)) {
+    count--;
+  }
+  return count;
+}
+
+// What the members share is computed by every group, and all that a loop carries is copied for each
+// slice. Gives 0 if either costs too much.
+int64_t choose_slice_turns(const Node *loop, const BodyPlans *plans) {
+  const double MOST_SLOWDOWN = 1.25, WORK_PER_COPY = 25, MOST_COPIED_BYTES = 1 << 30;
+  double turns = (double)loop->attributes.loop.turns, count = (double)plans->group_count;
+  double turn = count * time_of(cost_of(plans->group));
+  double copied = count * bytes_carried(plans->grouped);
+  double least = WORK_PER_COPY * COPIED_BYTE * copied;
+  if (turn > MOST_SLOWDOWN * time_of(cost_of(plans->whole)) || turns * turn < least ||
+      copied > MOST_COPIED_BYTES) {
+    return 0;
+  }
+  double wanted = (least > SLICE ? least : SLICE) / turn;
+  return wanted < turns ? (int64_t)wanted + 1 : (int64_t)turns;
+}
+
+// ---- The layout ----
+
+static size_t take(size_t *used, size_t bytes) {
+  size_t start = *used;
+  *used += (size_t)round_up((int64_t)bytes, CACHE_LINE);
+  return start;
+}
+
+// `node` has the shape of one turn's value for the whole population.
+static void add_slot(Groups *groups, const LoopSlot *whole, const Node *node, GroupRole role) {
+  Loop *loop = &groups->kernel.loop;
+  int at = loop->slot_count++;
+  bool is_shared = node->shape.members == 1;
+  int64_t count = shape_count(&node->shape) / (is_shared ? 1 : groups->count);
+  GroupSlot *slot = &groups->slots[at];
+  *slot = (GroupSlot){whole, role, is_shared, (size_t)count * dtype_bytes(node->dtype), 0};
+  bool is_own = role == GROUP_NUMBER || (role == GROUP_WRITES && is_shared);
+  if (is_own || role == GROUP_CARRIES) slot->copy = take(&groups->bytes_each, slot->bytes);
+  groups->kernel.inputs[at] = (Access){.slot = FIRST_TENSOR_SLOT + at, .count = count};
+  loop->slots[at] = (LoopSlot){&groups->kernel.inputs[at], is_own ? 0 : whole->stride};
+  groups->first_slots[at] = (LoopSlot){&groups->kernel.inputs[at], whole ? whole->stride : 0};
+}
+
+bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *plans, Loop *whole) {
+  const Function *source = loop_body(step->members[0])->unmapped;
+  Region *region = compilation->lasting;
+  size_t count = (size_t)whole->slot_count + 1;
+  Groups *groups = region_zeroed(region, 1, sizeof *groups);
+  if (!groups) return false;
+  Cost turn = cost_of(plans->group);
+  *groups = (Groups){.count = (int)plans->group_count,
+                     .slice_turns = plans->slice_turns,
+                     .kernel_nanoseconds = turn.work / (turn.kernel_runs + 1),
+                     .slots = region_zeroed(region, count, sizeof(GroupSlot)),
+                     .first_slots = region_zeroed(region, count, sizeof(LoopSlot)),
+                     .kernel = {.kind = KIND_LOOP,
+                                .op = OP_LOOP,
+                                .inputs = region_zeroed(region, count, sizeof(Access)),
+                                .loop = {.body = plans->group,
+                                         .turns = whole->turns,
+                                         .is_reversed = whole->is_reversed,
+                                         .condition = whole->condition,
+                                         .failure = whole->failure,
+                                         .goes_on = NONE,
+                                         .slots = region_zeroed(region, count, sizeof(LoopSlot))}}};
+  if (!groups->slots || !groups->first_slots || !groups->kernel.inputs || !groups->kernel.loop.slots) return false;
+  const LoopSlot *slot = whole->slots;
+  for (int i = 0; i < source->parameters.count; i++) {
+    const Parameter *parameter = &source->parameters.items[i];
+    add_slot(groups, slot++, parameter->node,
+             parameter->passing == PASS_CARRIED ? GROUP_CARRIES : GROUP_READS);
+  }
+  add_slot(groups, NULL, plans->grouped->parameters.items[source->parameters.count].node, GROUP_NUMBER);
+  for (int i = 0; i < step->output_count; i++) {
+    int output = step->outputs[i]->position - source->parameters.count;
+    if (output >= 0) add_slot(groups, slot++, source->outputs.items[output].node, GROUP_WRITES);
+  }
+  whole->groups = groups;
+  return true;
+}
