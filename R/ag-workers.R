@@ -184,7 +184,8 @@ answer_request <- function(request) {
 take_post <- function(make, arguments, hosts) {
   post$threads <- ggml_get_n_threads()
   share <- parallel::detectCores() %/% max(1L, sum(hosts == Sys.info()[["nodename"]]))
-  ggml_set_n_threads(max(1L, min(post$threads, share, na.rm = TRUE)))
+  most <- if (post$threads > 1L) post$threads else thread_limits$allowed # a worker starts with 1
+  ggml_set_n_threads(max(1L, min(most, share, na.rm = TRUE)))
   post$kept <- do.call(make, arguments, quote = TRUE)
   NULL
 }

@@ -73,7 +73,9 @@ ag_device_name <- function() {
 #' The number of CPU threads
 #'
 #' Threads are used only where the work pays for them, and their number never changes a result.
-#' It starts as the number of processors that R may run on, and as 1 in a forked worker.
+#' It starts as the number of processors that R may run on, within a container's quota and the
+#' variables `OMP_NUM_THREADS` and `OMP_THREAD_LIMIT`. In a worker of parallel, future or mirai it
+#' starts as 1, since the other workers need the other processors.
 #'
 #' @param n_threads The most threads to use, up to 256.
 #' @return The number of threads.
@@ -88,6 +90,24 @@ ggml_set_n_threads <- function(n_threads) {
 #' @rdname ggml_set_n_threads
 #' @export
 ggml_get_n_threads <- function() cpu_settings()$threads
+
+# `$allowed` is how many threads this process could use if it had no other workers beside it.
+thread_limits <- new.env(parent = emptyenv())
+
+start_threads <- function() {
+  # OMP_NUM_THREADS may list a number for each level of nesting.
+  variables <- sub(",.*", "", Sys.getenv(c("OMP_NUM_THREADS", "OMP_THREAD_LIMIT")))
+  limits <- suppressWarnings(as.integer(variables))
+  if (nzchar(Sys.getenv("_R_CHECK_LIMIT_CORES_"))) limits <- c(limits, 2L)
+  thread_limits$allowed <- min(ggml_get_n_threads(), limits[limits > 0L], na.rm = TRUE)
+  cpu_settings(threads = if (is_worker_process()) 1L else thread_limits$allowed)
+}
+
+# A worker is forked, or is started with a call of its package's main loop.
+is_worker_process <- function(command = commandArgs()) {
+  is_forked <- isNamespaceLoaded("parallel") && isTRUE(asNamespace("parallel")$isChild())
+  is_forked || any(grepl("(work|slave)RSOCK|mirai::daemon\\(", command))
+}
 
 modes <- function() .Call(ffi_modes)
 

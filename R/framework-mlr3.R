@@ -18,6 +18,7 @@
 #' | `max_grad_norm` | `Inf` | clips the gradients of an [ag_sequential()] |
 #' | `backend` | `"auto"` | or `"cpu"`, `"gpu"`: see [ggml_compile()] |
 #' | `seed` | unset | fixes the fit, and leaves R's random state as it was |
+#' | `n_threads` | unset | the most CPU threads; `mlr3::set_threads()` sets it |
 #'
 #' @section A network of your own:
 #' Set the field `model_fn` to a `function(task, n_features, n_out, pars)`, where `pars` lists the
@@ -109,9 +110,9 @@ learner_class <- function(type) {
       .train = function(task) {
         # Before version 1.0, mlr3 left the weights to the task.
         weights <- (private$.get_weights %||% \(task) task$weights$weight)(task)
-        train_learner(self, task, weights)
+        with_learner_threads(self, train_learner(self, task, weights))
       },
-      .predict = function(task) predict_learner(self, task)
+      .predict = function(task) with_learner_threads(self, predict_learner(self, task))
     )
   )
 }
@@ -137,7 +138,8 @@ learner_parameters <- function() {
     callbacks = paradox::p_uty(tags = "train"),
     learning_rate = paradox::p_dbl(0, tags = "train"),
     max_grad_norm = paradox::p_dbl(0, tags = "train"),
-    seed = paradox::p_int(tags = "train")
+    seed = paradox::p_int(tags = "train"),
+    n_threads = paradox::p_int(1L, tags = c("train", "predict", "threads"))
   )
   parameters$values <- learner_defaults
   parameters
@@ -147,6 +149,13 @@ learner_parameters <- function() {
 learner_hash <- function(learner, inherited) {
   code <- lapply(list(learner$model_fn, learner$training_fn), deparse)
   digest::digest(list(inherited, code), "xxhash64")
+}
+
+with_learner_threads <- function(learner, expr) {
+  before <- ggml_get_n_threads()
+  on.exit(ggml_set_n_threads(before))
+  ggml_set_n_threads(learner$param_set$values$n_threads %||% before)
+  expr
 }
 
 train_learner <- function(learner, task, weights) {

@@ -48,7 +48,7 @@
 #' * `GGMLR_AG_DEFER=1` and `GGMLR_AG_GRAPH_CHECK=1` set [ag_graph_mode()] and its check mode.
 #' * `GGMLR_CACHE`: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
 #'   for none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe to delete.
-#' * `OMP_THREAD_LIMIT` caps the initial [ggml_get_n_threads()].
+#' * `OMP_NUM_THREADS` and `OMP_THREAD_LIMIT` cap the initial [ggml_get_n_threads()].
 #'
 #' @useDynLib ggmlR, .registration = TRUE
 #' @importFrom utils gethash sethash
@@ -62,9 +62,7 @@
   instruction_set <- Sys.getenv("GGMLR_ISA")
   if (nzchar(instruction_set)) cpu_settings(instruction_set = instruction_set)
 
-  limit <- suppressWarnings(as.integer(Sys.getenv("OMP_THREAD_LIMIT")))
-  if (nzchar(Sys.getenv("_R_CHECK_LIMIT_CORES_"))) limit <- c(limit, 2L)
-  cpu_settings(threads = min(cpu_settings()$threads, limit, na.rm = TRUE))
+  start_threads()
 
   folder <- Sys.getenv("GGMLR_CACHE", tools::R_user_dir("ggmlR", "cache"))
   .Call(ffi_set_cache_folder, path.expand(folder))

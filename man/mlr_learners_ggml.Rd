@@ -25,6 +25,7 @@ is cross-entropy or the mean squared error. A task's weights count for sequentia
    \code{max_grad_norm} \tab \code{Inf} \tab clips the gradients of an \code{\link[=ag_sequential]{ag_sequential()}} \cr
    \code{backend} \tab \code{"auto"} \tab or \code{"cpu"}, \code{"gpu"}: see \code{\link[=ggml_compile]{ggml_compile()}} \cr
    \code{seed} \tab unset \tab fixes the fit, and leaves R's random state as it was \cr
+   \code{n_threads} \tab unset \tab the most CPU threads; \code{mlr3::set_threads()} sets it \cr
 }
 }
 

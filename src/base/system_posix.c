@@ -33,7 +33,7 @@ int64_t system_process_id(void) {
 int64_t system_process_id(void) { return getpid(); }
 #endif
 
-int system_processor_count(void) {
+static int allowed_processors(void) {
 #ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
@@ -42,18 +42,42 @@ int system_processor_count(void) {
   return online > 0 ? (int)online : 1;
 }
 
+// The first two numbers in a file; 0 for each that it lacks.
+static void read_numbers(const char *path, double numbers[2]) {
+  char text[64] = "", *rest = text;
+  FILE *file = fopen(path, "r");
+  bool has_text = file && fgets(text, sizeof text, file);
+  if (file) fclose(file);
+  for (int i = 0; i < 2; i++) numbers[i] = has_text ? strtod(rest, &rest) : 0;
+}
+
+// A container may use so many microseconds in each period. The files differ with the version of
+// Linux's cgroups. Gives 0 if there is no limit.
+static double processor_quota(void) {
+  double quota[2], period[2];
+  read_numbers("/sys/fs/cgroup/cpu.max", quota);
+  if (quota[0] > 0 && quota[1] > 0) return quota[0] / quota[1];
+  read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota);
+  read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", period);
+  return quota[0] > 0 && period[0] > 0 ? quota[0] / period[0] : 0;
+}
+
+int system_processor_count(void) {
+  int allowed = allowed_processors();
+  double quota = processor_quota();
+  if (quota == 0 || quota >= allowed) return allowed;
+  return quota < 1 ? 1 : (int)(quota + 0.5);
+}
+
 static double page_bytes(int which) {
   return (double)sysconf(which) * (double)sysconf(_SC_PAGESIZE);
 }
 
 // The lesser of `bytes` and the number in a file, if it has one.
 static double within_limit(double bytes, const char *path) {
-  char text[32] = "";
-  FILE *file = fopen(path, "r");
-  if (!file) return bytes;
-  double limit = fgets(text, sizeof text, file) ? strtod(text, NULL) : 0;
-  fclose(file);
-  return limit > 0 && limit < bytes ? limit : bytes;
+  double limit[2];
+  read_numbers(path, limit);
+  return limit[0] > 0 && limit[0] < bytes ? limit[0] : bytes;
 }
 
 // A container sees its own limit in one of these two files, by the version of Linux's cgroups.

@@ -79,3 +79,13 @@ test_that("a new process starts with the stated settings, and heeds its environm
     in_new_process(settings, variables = variables), list("cpu", "f32", "default", TRUE, TRUE, 1L)
   )
 })
+
+test_that("a process starts with the threads that it is allowed, and a worker with one", {
+  threads <- function() ggml_get_n_threads()
+  expect_identical(in_new_process(threads, variables = c(OMP_NUM_THREADS = "1,4")), 1L)
+  expect_gte(in_new_process(threads, variables = c(OMP_NUM_THREADS = "many")), 1L)
+  cluster <- local_cluster(1L)
+  expect_identical(parallel::clusterEvalQ(cluster, ggmlR::ggml_get_n_threads()), list(1L))
+  expect_true(is_worker_process(c("R", "-e", "mirai::daemon(\"ipc:///socket\")")))
+  expect_false(is_worker_process(c("R", "--file=train.R")))
+})

@@ -111,3 +111,15 @@ test_seeded("awkward tasks give what clean ones do, or an error", {
     expect_refusal(predict(data), "model_fn")
   }
 })
+
+test_seeded("set_threads() holds while a learner trains", {
+  local_threads(1L)
+  learner <- set_threads(small_learner(epochs = 1L), 2L)
+  seen <- NULL
+  learner$model_fn <- function(...) {
+    seen <<- ggml_get_n_threads()
+    own_networks$logits(...)
+  }
+  learner$train(tsk("iris"))
+  expect_identical(c(seen, ggml_get_n_threads()), 2:1)
+})
