@@ -3,18 +3,18 @@
 #include "compile/passes.h"
 
 // Rough times on one core, in nanoseconds.
-static const double KERNEL_START = 30, COPIED_BYTE = 0.1, WORTH_GROUPS = 1e5, SLICE = 5e8;
+static const double KERNEL_START = 30, COPIED_BYTE = 0.04, WORTH_GROUPS = 1e5, SLICE = 5e8;
 
 typedef struct {
   double work, kernel_runs;
 } Cost;
 
 static double work_of(const Kernel *kernel) {
-  const double ELEMENTWISE_OP = 0.05, MULTIPLY_ADD = 0.02, OTHER_ELEMENT = 0.5;
+  const double ELEMENTWISE_OP = 0.1, MULTIPLY_ADD = 0.025, OTHER_ELEMENT = 0.5;
   double read = (double)kernel->inputs->count, written = (double)kernel->outputs->count;
   switch (kernel->kind) {
   case KIND_ELEMENTWISE: return ELEMENTWISE_OP * written * (kernel->program.length + 1);
-  case KIND_PRODUCT: return MULTIPLY_ADD * written * (double)kernel->product.depth;
+  case KIND_PRODUCT: return written * (MULTIPLY_ADD * (double)kernel->product.depth + OTHER_ELEMENT);
   case KIND_WINDOW:
     return MULTIPLY_ADD * (kernel->op == OP_CONVOLVE ? written : read) *
            (double)(area_of(kernel->window.kernel) * kernel->window.channels);
@@ -56,25 +56,28 @@ static double bytes_carried(const Function *body) {
   return bytes;
 }
 
-// Each group starts every kernel again, which must not add more than a share to the work.
+// Each group starts every kernel again. The first few groups are worth more of that than the rest,
+// which only even out the threads' shares.
+static bool can_afford(Cost turn, int64_t groups) {
+  enum { FEW_GROUPS = 8 };
+  double share = groups <= FEW_GROUPS ? 0.2 : 0.1;
+  return (double)groups * KERNEL_START * turn.kernel_runs <= share * turn.work;
+}
+
 int64_t choose_group_count(const Node *loop, const Plan *body, int64_t most) {
   enum { MOST_GROUPS = 4096 };
-  const double SHARE_OF_STARTS = 0.15;
   const LoopAttributes *attributes = &loop->attributes.loop;
   Cost turn = cost_of(body);
   if (attributes->goes_on != NONE || turn.work * (double)attributes->turns < WORTH_GROUPS) return 1;
   int64_t count = larger(smaller(most, MOST_GROUPS), 1);
-  while (count > 1 && (most % count != 0 || (double)count * KERNEL_START * turn.kernel_runs >
-                                                SHARE_OF_STARTS * turn.work)) {
-    count--;
-  }
+  while (count > 1 && (most % count != 0 || !can_afford(turn, count))) count--;
   return count;
 }
 
 // What the members share is computed by every group, and all that a loop carries is copied for each
 // slice. Gives 0 if either costs too much.
 int64_t choose_slice_turns(const Node *loop, const BodyPlans *plans) {
-  const double MOST_SLOWDOWN = 1.25, WORK_PER_COPY = 25, MOST_COPIED_BYTES = 1 << 30;
+  const double MOST_SLOWDOWN = 1.25, WORK_PER_COPY = 10, MOST_COPIED_BYTES = 1 << 30;
   double turns = (double)loop->attributes.loop.turns, count = (double)plans->group_count;
   double turn = count * time_of(cost_of(plans->group));
   double copied = count * bytes_carried(plans->grouped);
@@ -136,8 +139,8 @@ bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *pl
   const LoopSlot *slot = whole->slots;
   for (int i = 0; i < source->parameters.count; i++) {
     const Parameter *parameter = &source->parameters.items[i];
-    add_slot(groups, slot++, parameter->node,
-             parameter->passing == PASS_CARRIED ? GROUP_CARRIES : GROUP_READS);
+    bool is_changed = parameter->passing == PASS_CARRIED || i == whole->failure;
+    add_slot(groups, slot++, parameter->node, is_changed ? GROUP_CARRIES : GROUP_READS);
   }
   add_slot(groups, NULL, plans->grouped->parameters.items[source->parameters.count].node, GROUP_NUMBER);
   for (int i = 0; i < step->output_count; i++) {

@@ -106,7 +106,7 @@ static void copy_home(const Slice *slice, bool is_shared) {
 }
 
 bool run_in_groups(const Work *work, Turns *turns, int64_t first, int64_t end) {
-  const double WORTH_A_THREAD = 12e3; // nanoseconds of one kernel
+  const double WORTH_A_THREAD = 15e3; // nanoseconds of one kernel
   const Groups *groups = work->kernel->loop.groups;
   // A few large members keep more threads busy if all of them work on each kernel.
   bool shares_kernels = threads_share(groups->kernel_nanoseconds, WORTH_A_THREAD) > groups->count;

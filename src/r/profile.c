@@ -36,6 +36,7 @@ static Text shapes_of(const Kernel *kernel) {
   if (kernel->kind == KIND_LOOP) {
     append(&shapes, "%.0f turns of %d kernels", (double)kernel->loop.turns,
            kernel->loop.body->kernels_in_all);
+    if (kernel->loop.groups) append(&shapes, ", in %d groups", kernel->loop.groups->count);
     return shapes;
   }
   for (int i = 0; kernel->kind != KIND_ELEMENTWISE && i < smaller(kernel->input_count, 2); i++) {

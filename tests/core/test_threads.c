@@ -1,4 +1,5 @@
 // Every kernel that shares its work gives the same result on any number of threads. TSan runs this.
+#include "runtime/checks.h"
 #include "support.h"
 
 static Tensor *random_codes(int64_t rows, int64_t columns) {
@@ -13,6 +14,85 @@ static Tensor *random_codes(int64_t rows, int64_t columns) {
   }
   tensor->role = ROLE_PARAMETER;
   return tensor;
+}
+
+enum { MEMBERS = 6, UNITS = 48, TURNS = 20 };
+
+typedef struct {
+  Tensor *weight, *first, *key, *limits;
+} Population;
+
+static Tensor *binary(Op op, Tensor *a, Tensor *b) { return make(op, NO_ATTRIBUTES, a, b, NULL); }
+
+static void assign(Tensor *target, Tensor *value) {
+  MUST(call_write(&(Call){OP_ASSIGN, (Operand[]){{target, 0}, {value, 0}}, 2, .name = "assign"}, 0));
+}
+
+static Tensor *variable_like(Tensor *value) {
+  Array array = array_of(value);
+  Tensor *variable = tensor_of(&array);
+  variable->role = ROLE_PARAMETER;
+  free(array.data);
+  return variable;
+}
+
+// state <- tanh(weight state + noise), while no member's limit is below the turn. A loop that
+// `mixes` its members cannot take them in groups. Gives the state and the sum of the turns.
+static void run_population(const Population *given, CheckKind kind, bool mixes, Array found[2]) {
+  Tensor *state = variable_like(given->first);
+  Tensor *total = variable_like(tensor_of(&(Array){SHAPE(1), (double[]){0}}));
+  Recording *recording = start_recording();
+  OpenLoop *loop = loop_open(modes.place, TURNS, false, NULL);
+  Tensor *turn = loop ? loop_turn(loop) : NULL;
+  MUST(turn && check_add(kind, 1, binary(OP_GREATER, turn, given->limits), (Operand){turn, 0}));
+  Tensor *noise = make(OP_UNIFORM, (Attributes){.rows = UNITS, .columns = (int64_t)UNITS * MEMBERS},
+                       binary(OP_ADD, given->key, turn), NULL, NULL);
+  noise = make(OP_RESHAPE, (Attributes){.shape = SHAPE(UNITS, UNITS, 1, 1, 1, MEMBERS)}, noise, NULL,
+               NULL);
+  Tensor *sum = binary(OP_ADD, binary(OP_MATMUL, given->weight, state),
+                       binary(OP_TO_MEMBERS, noise, NULL));
+  assign(state, binary(OP_TANH, sum, NULL));
+  assign(total, binary(OP_ADD, total, turn));
+  Tensor *kept = mixes ? binary(OP_FROM_MEMBERS, sum, NULL) : turn;
+  MUST(loop_close(loop, &kept, 1));
+  Shape shape = loop_result_shape(loop, 0);
+  kept = keep(result_new(modes.place, &shape, DTYPE_F32));
+  MUST(loop_run(loop, &kept) && recording_add_output(recording, kept));
+  loop_free(loop);
+  MUST(recording_finish(recording) && recording_replay(recording, 1, NULL, NULL));
+
+  const Plan *plan = recording_plan(recording);
+  bool has_groups = false;
+  for (int i = 0; i < plan->kernel_count; i++) {
+    has_groups |= plan->kernels[i].kind == KIND_LOOP && plan->kernels[i].loop.groups;
+  }
+  CHECK(has_groups != mixes, "groups are used where members do not mix, and only there");
+  const Report *report = recording_reports(recording)->items;
+  CHECK(report_part(report, REPORT_SITE, 0) == 0 ||
+            (report_part(report, REPORT_MEMBER, 0) == 4 && report_part(report, REPORT_TURN, 0) == 8),
+        "the first failure is the one that is reported");
+  found[0] = array_of(state);
+  found[1] = array_of(total);
+  recording_free(recording);
+}
+
+static void test_groups(CheckKind kind, double *limits) {
+  Shape square = shape_with_members(SHAPE(UNITS, UNITS), MEMBERS);
+  Population given = {tensor_random(square, true), tensor_random(square, true),
+                      tensor_random(SHAPE(2, 1), true),
+                      variable_like(tensor_of(&(Array){shape_with_members(SHAPE(1), MEMBERS), limits}))};
+  Array together[2], apart[2];
+  run_population(&given, kind, true, together);
+  for (int threads = 1; threads <= 4; threads += 3) {
+    cpu_set_thread_count(threads);
+    run_population(&given, kind, false, apart);
+    for (int i = 0; i < 2; i++) {
+      CHECK(difference(&apart[i], &together[i], 1) == 0, "groups on %d threads change value %d",
+            threads, i);
+      free(apart[i].data);
+    }
+  }
+  for (int i = 0; i < 2; i++) free(together[i].data);
 }
 
 void test_threads(void) {
@@ -46,6 +126,9 @@ void test_threads(void) {
     }
     free(alone.data);
   }
+  test_groups(CHECK_STOPS, (double[]){99, 99, 99, 99, 99, 99});
+  test_groups(CHECK_STOPS, (double[]){99, 12, 99, 99, 7, 99});
+  test_groups(CHECK_NOTES, (double[]){12, 12, 12, 12, 7, 7});
   cpu_set_thread_count(before);
   release_made();
 }

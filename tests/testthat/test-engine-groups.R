@@ -1,0 +1,96 @@
+# On the CPU, threads take groups of a population's members through a whole loop.
+
+members <- 6
+units <- 48
+
+per_member <- function(rows, columns, sd = 1) {
+  array(rnorm(rows * columns * members, sd = sd), c(rows, columns, members))
+}
+
+is_in_groups <- function(f, ...) any(grepl("groups", ag_profile(f, ..., runs = 1L)$shapes))
+
+# `make()` gives a function of a state and a turn, and its first state. The turns as one loop must
+# give what they give one by one, and the same bits on any number of threads.
+expect_loop_as_turns <- function(make, has_groups = TRUE, turns = 20L) {
+  run <- function(threads, is_looped) {
+    local_threads(threads)
+    set.seed(1)
+    job <- make()
+    if (!is_looped) {
+      return(as.array(Reduce(job$step, seq_len(turns), job$first)))
+    }
+    step <- \(state, turn) list(carry = job$step(state, turn))
+    looped <- ag_capture(\(first) ag_scan(step, first, t(seq_len(turns)))$carry)
+    last <- looped(as.array(job$first))
+    expect_identical(is_in_groups(looped, as.array(job$first)), has_groups)
+    as.array(last)
+  }
+  alone <- run(1L, TRUE)
+  expect_equal(alone, run(1L, FALSE), tolerance = 1e-4)
+  expect_identical(run(4L, TRUE), alone)
+}
+
+test_on("fast", "groups train their members, with nested loops and a shared optimizer", {
+  expect_loop_as_turns(function() {
+    w <- ag_param(per_member(units, units, 0.1))
+    optimizer <- optimizer_sgd(list(w), lr = 0.1, momentum = 0.5)
+    recur <- \(h, x) list(carry = tanh(ag_matmul(w, h)))
+    list(first = ag_tensor(per_member(units, units)), step = function(state, turn) {
+      grads <- backward(with_grad_tape(mean(ag_scan(recur, state, n = 3)$carry^2)))
+      optimizer$step(grads)
+      sin(ag_matmul(w, state) + turn)
+    })
+  })
+})
+
+test_on("fast", "each group draws its own members' random numbers", {
+  expect_loop_as_turns(function() {
+    w <- ag_param(per_member(units, units, 0.1))
+    list(first = ag_tensor(per_member(units, units)), step = function(state, turn) {
+      key <- rbind(turn + ag_tensor(0), 7)
+      order <- ag_permutation(key, units, members = members)
+      tanh(ag_matmul(w, state)) + ag_rand(key, "normal", dim(state)) + order / units
+    })
+  })
+})
+
+test_on("fast", "a map over each member's columns stays in its group", {
+  expect_loop_as_turns(function() {
+    w <- ag_param(per_member(units, units, 0.1))
+    each <- ag_vmap(\(column) if (column[1] > 0) column / 2 else -rev(column))
+    list(
+      first = ag_tensor(per_member(units, units)),
+      step = \(state, turn) each(tanh(ag_matmul(w, state)) / 4 + sin(turn) / 2 + c(3, rep(0, 47)))
+    )
+  })
+})
+
+test_on("fast", "members that train a shared weight stay together", {
+  expect_loop_as_turns(has_groups = FALSE, function() {
+    w <- ag_param(matrix(rnorm(units^2, sd = 0.1), units))
+    optimizer <- optimizer_sgd(list(w), lr = 0.01)
+    list(first = ag_tensor(per_member(units, units)), step = function(state, turn) {
+      optimizer$step(backward(with_grad_tape(mean(ag_matmul(w, state)^2))))
+      sin(ag_matmul(w, state) + turn)
+    })
+  })
+})
+
+test_on("fast", "an interrupt leaves all groups at the same turn", {
+  skip_on_os("windows")
+  counts <- in_new_process(function() {
+    ag_device("cpu", fast = TRUE)
+    ggml_set_n_threads(2)
+    w <- ag_tensor(array(0.01, c(48, 48, 6)))
+    count <- ag_tensor(array(0, c(1, 1, 6)))
+    step <- function(state, turn) {
+      count$data <- count + 1
+      list(carry = tanh(ag_matmul(w, state)))
+    }
+    endless <- ag_capture(\() sum(ag_scan(step, w, n = 1e9)$carry), params = list(w, count))
+    system(sprintf("(sleep 1.5; kill -INT %d)", Sys.getpid()), wait = FALSE)
+    tryCatch(endless(), interrupt = identity)
+    c(as.array(count))
+  })
+  expect_identical(counts, rep(counts[1], 6))
+})
