@@ -48,6 +48,17 @@ static void merge_axes(Kernel *kernel, const Shape *shape) {
   }
 }
 
+static InputKind kind_of_input(const Program *program, const Access *input) {
+  bool is_dense = true, is_uniform = true;
+  int64_t dense_stride = 1;
+  for (int axis = 0; axis < program->axis_count; axis++) {
+    is_dense &= input->strides[axis] == dense_stride;
+    is_uniform &= input->strides[axis] == 0;
+    dense_stride *= program->sizes[axis];
+  }
+  return is_uniform ? INPUT_UNIFORM : is_dense ? INPUT_DENSE : INPUT_STRIDED;
+}
+
 static bool is_read_after(const Step *step, int member, const Node *node) {
   for (int later = member + 1; later < step->member_count; later++) {
     const Node *reader = step->members[later];
@@ -102,6 +113,9 @@ static void emit_program(Kernel *kernel, const Step *step) {
   }
   note_carries(program, step);
   merge_axes(kernel, &step->members[0]->shape);
+  for (int i = 0; i < kernel->input_count; i++) {
+    program->input_kinds[i] = (uint8_t)kind_of_input(program, &kernel->inputs[i]);
+  }
 }
 
 static Product product_of(const Step *step, Access *inputs) {

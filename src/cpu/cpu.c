@@ -87,6 +87,22 @@ void cpu_convert(void *target, DType target_dtype, const void *source, DType sou
               &(Conversion){target, source, target_dtype, source_dtype, count, per_task}, tasks);
 }
 
+typedef struct {
+  const Work *work;
+  RangeKernel *kernel;
+  int64_t count, tasks;
+} RangeJob;
+
+static void run_range(const void *context, int task, void *workspace) {
+  const RangeJob *job = context;
+  job->kernel(&(Work){job->work->kernel, job->work->slots, workspace, true},
+              job->count * task / job->tasks, job->count * (task + 1) / job->tasks);
+}
+
+void run_ranges_on_threads(const Work *work, RangeKernel *kernel, int64_t count, int tasks) {
+  threads_run(run_range, &(RangeJob){work, kernel, count, tasks}, tasks);
+}
+
 static bool allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use) {
   (void)device, (void)use;
   storage->host = storage->block = memory_allocate(bytes);
@@ -120,6 +136,9 @@ static bool report_memory(Device *device, MemoryReport *report) {
 static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   (void)device;
   if (kernel->kind == KIND_LOOP) return loop_scratch_bytes(&kernel->loop);
+  if (parts_of_sum(kernel) > 1) {
+    return (size_t)(parts_of_sum(kernel) * kernel->outputs->count) * dtype_bytes(kernel->outputs->dtype);
+  }
   if (is_long_scatter(kernel->op, kernel->outputs->dtype, &kernel->axis)) {
     return (size_t)kernel->outputs->count * sizeof(double);
   }

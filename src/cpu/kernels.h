@@ -46,3 +46,37 @@ static inline void run_tasks(const Work *work, Task *task, const void *context, 
     threads_run(task, context, count);
   }
 }
+
+// Does items `first` to `end - 1` of a kernel's work, which must not depend on each other.
+typedef void RangeKernel(const Work *work, int64_t first, int64_t end);
+
+void run_ranges_on_threads(const Work *work, RangeKernel *kernel, int64_t count, int tasks);
+
+// Does all `count` items, which touch so many `elements`.
+static inline void run_ranges(const Work *work, RangeKernel *kernel,
+                                                             int64_t count, int64_t elements) {
+  const double WORTH_A_THREAD = 16e3;
+  int tasks = (int)smaller(share_work(work, (double)elements, WORTH_A_THREAD), count);
+  if (tasks > 1) {
+    run_ranges_on_threads(work, kernel, count, tasks);
+  } else {
+    kernel(work, 0, count);
+  }
+}
+
+// A long sum with a small result, such as a weight's gradient over a large batch, is cut into parts
+// for threads to share. Their results lie in the kernel's working memory, and are added in order.
+// Their number depends on the shapes alone.
+static inline int64_t parts_of_sum(const Kernel *kernel) {
+  enum { SHORTEST_PART = 512, FEWEST_PARTS = 8, MOST_PARTS = 32, LONGEST_SIDE = 128 };
+  int64_t length = 0;
+  if (kernel->op == OP_MATMUL) {
+    const Product *product = &kernel->product;
+    bool is_small = larger(product->rows, product->columns) <= LONGEST_SIDE;
+    if (is_small && product->batches[0] == 1) length = product->depth;
+  } else if (kernel->op == OP_SUM && kernel->axis.outer == 1 && kernel->axis.inner > 1) {
+    length = kernel->axis.length;
+  }
+  int64_t parts = length / SHORTEST_PART;
+  return parts < FEWEST_PARTS ? 1 : smaller(parts, MOST_PARTS);
+}

@@ -11,39 +11,40 @@
 // Long enough to bridge the gap between the kernels of a training step.
 static const double SPIN_SECONDS = 300e-6;
 
+// A thread, and the task with the same number. The calling thread is number 0. A thread takes its
+// own task first, so from kernel to kernel it gets the same columns, which its cache still holds.
 typedef struct {
+  _Alignas(CACHE_LINE) atomic_bool has_task;
+  atomic_bool is_asleep;
   pthread_t thread;
+  pthread_cond_t wake;
   void *workspace;
-} Worker;
+} Seat;
 
 static struct {
   int64_t process;
   int limit, worker_count;
-  Worker workers[MAX_THREADS];
+  Seat seats[MAX_THREADS];
   pthread_mutex_t mutex;
-  pthread_cond_t wake;
-  atomic_int sleepers;
   atomic_bool is_stopping;
 
   // The job. A thread reads it only after claiming one of its tasks, when it cannot change.
   Task *task;
   const void *context;
-  int count;
   FloatMode float_mode;
-  atomic_int unclaimed, unfinished;
+  atomic_int count, unfinished;
 } pool;
-
-static void *own_workspace;
 
 // A forked child has none of the workers, and their lock may be held for ever.
 static void adopt_process(void) {
   if (pool.process == system_process_id()) return;
-  while (pool.worker_count > 0) memory_free(pool.workers[--pool.worker_count].workspace);
+  for (; pool.worker_count > 0; pool.worker_count--) {
+    memory_free(pool.seats[pool.worker_count].workspace);
+    pool.seats[pool.worker_count].is_asleep = false;
+  }
   pool.process = system_process_id();
   pool.limit = 1;
-  pool.sleepers = 0;
   pthread_mutex_init(&pool.mutex, NULL);
-  pthread_cond_init(&pool.wake, NULL);
 }
 
 int cpu_thread_count(void) {
@@ -57,55 +58,63 @@ void cpu_set_thread_count(int count) {
   pool.limit = (int)larger(1, smaller(count, MAX_THREADS));
 }
 
-static void take_tasks(void *workspace) {
-  int left = pool.unclaimed;
-  while (left > 0) {
-    if (!atomic_compare_exchange_weak(&pool.unclaimed, &left, left - 1)) continue;
+// Its own task, and then those of the threads that have not come yet.
+static void take_tasks(const Seat *own) {
+  int count = pool.count, first = (int)(own - pool.seats);
+  for (int i = 0; i < count; i++) {
+    int index = (first + i) % count;
+    atomic_bool *has_task = &pool.seats[index].has_task;
+    if (!*has_task || !atomic_exchange(has_task, false)) continue;
     float_mode_set(pool.float_mode);
-    pool.task(pool.context, pool.count - left, workspace);
+    pool.task(pool.context, index, own->workspace);
     pool.unfinished--;
-    left = pool.unclaimed;
   }
 }
 
-static bool is_called(void) { return pool.unclaimed > 0 || pool.is_stopping; }
+static bool is_called(const Seat *seat) { return seat->has_task || pool.is_stopping; }
 
-static void wait_until_called(void) {
+static void wait_until_called(Seat *seat) {
   for (double end = system_seconds() + SPIN_SECONDS; system_seconds() < end;) {
     for (int i = 0; i < 64; i++) {
-      if (is_called()) return;
+      if (is_called(seat)) return;
       system_pause();
     }
   }
   pthread_mutex_lock(&pool.mutex);
-  pool.sleepers++;
-  while (!is_called()) pthread_cond_wait(&pool.wake, &pool.mutex);
-  pool.sleepers--;
+  seat->is_asleep = true;
+  if (!is_called(seat)) pthread_cond_wait(&seat->wake, &pool.mutex);
+  seat->is_asleep = false;
   pthread_mutex_unlock(&pool.mutex);
 }
 
-static void *work(void *workspace) {
+static void *work(void *seat) {
   while (!pool.is_stopping) {
-    take_tasks(workspace);
-    wait_until_called();
+    if (is_called(seat)) take_tasks(seat);
+    wait_until_called(seat);
   }
   return NULL;
 }
 
-static void wake_workers(void) {
-  if (pool.sleepers == 0) return;
-  pthread_mutex_lock(&pool.mutex);
-  pthread_cond_broadcast(&pool.wake);
-  pthread_mutex_unlock(&pool.mutex);
+// The workers from 1 to `last`. Each is woken once, however many jobs pass before it comes.
+static void wake_workers(int last) {
+  for (Seat *seat = pool.seats + 1; seat <= pool.seats + last; seat++) {
+    if (!seat->is_asleep) continue;
+    pthread_mutex_lock(&pool.mutex);
+    seat->is_asleep = false;
+    pthread_mutex_unlock(&pool.mutex);
+    pthread_cond_signal(&seat->wake);
+  }
 }
 
 // If a worker cannot start, the other threads take its tasks.
 static void start_workers(int wanted) {
   while (pool.worker_count < wanted) {
-    Worker *worker = &pool.workers[pool.worker_count];
-    worker->workspace = memory_allocate(WORKSPACE_BYTES);
-    if (!worker->workspace || !system_start_thread(&worker->thread, work, worker->workspace)) {
-      memory_free(worker->workspace);
+    Seat *seat = &pool.seats[pool.worker_count + 1];
+    if (!(seat->workspace = memory_allocate(WORKSPACE_BYTES))) break;
+    pthread_cond_init(&seat->wake, NULL);
+    if (!system_start_thread(&seat->thread, work, seat)) {
+      pthread_cond_destroy(&seat->wake);
+      memory_free(seat->workspace);
       break;
     }
     pool.worker_count++;
@@ -113,8 +122,8 @@ static void start_workers(int wanted) {
 }
 
 void *threads_prepare(void) {
-  if (!own_workspace) own_workspace = memory_allocate(WORKSPACE_BYTES);
-  return own_workspace;
+  if (!pool.seats->workspace) pool.seats->workspace = memory_allocate(WORKSPACE_BYTES);
+  return pool.seats->workspace;
 }
 
 int threads_share(double cost, double worth_a_thread) {
@@ -126,18 +135,17 @@ int threads_share(double cost, double worth_a_thread) {
 
 void threads_run(Task *task, const void *context, int count) {
   if (count == 1) {
-    task(context, 0, own_workspace);
+    task(context, 0, pool.seats->workspace);
     return;
   }
-  int wanted = (int)smaller(count, pool.limit) - 1;
-  if (pool.worker_count < wanted) start_workers(wanted);
+  if (pool.worker_count < count - 1) start_workers(count - 1);
   pool.task = task;
   pool.context = context;
   pool.float_mode = float_mode();
   pool.unfinished = pool.count = count;
-  pool.unclaimed = count;
-  wake_workers();
-  take_tasks(own_workspace);
+  for (int i = 0; i < count; i++) pool.seats[i].has_task = true;
+  wake_workers(count - 1);
+  take_tasks(pool.seats);
   for (unsigned spins = 1; pool.unfinished > 0; spins++) {
     system_pause();
     if (spins % 4096 == 0) sched_yield(); // the worker may be waiting for this very processor
@@ -147,13 +155,14 @@ void threads_run(Task *task, const void *context, int count) {
 void threads_stop(void) {
   adopt_process();
   pool.is_stopping = true;
-  wake_workers();
-  while (pool.worker_count > 0) {
-    Worker *worker = &pool.workers[--pool.worker_count];
-    pthread_join(worker->thread, NULL);
-    memory_free(worker->workspace);
+  wake_workers(pool.worker_count);
+  for (; pool.worker_count > 0; pool.worker_count--) {
+    Seat *seat = &pool.seats[pool.worker_count];
+    pthread_join(seat->thread, NULL);
+    pthread_cond_destroy(&seat->wake);
+    memory_free(seat->workspace);
   }
   pool.is_stopping = false;
-  memory_free(own_workspace);
-  own_workspace = NULL;
+  memory_free(pool.seats->workspace);
+  pool.seats->workspace = NULL;
 }

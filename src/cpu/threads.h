@@ -15,7 +15,7 @@ void *threads_prepare(void);
 // How many tasks to cut `cost` into so that each has at least `worth_a_thread` of it.
 int threads_share(double cost, double worth_a_thread);
 
-// Runs tasks 0 to `count - 1` and returns when all are done.
+// Runs tasks 0 to `count - 1` and returns when all are done. There is at most one per thread.
 void threads_run(Task *task, const void *context, int count);
 
 void threads_stop(void);

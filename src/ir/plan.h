@@ -32,6 +32,8 @@ typedef struct {
   bool is_passed_on; // nothing but the next instruction's carried operand needs the result
 } Instruction;
 
+typedef enum { INPUT_DENSE, INPUT_UNIFORM, INPUT_STRIDED } InputKind;
+
 // Fused elementwise ops. The registers are the inputs, then the outputs, then temporaries.
 typedef struct {
   int axis_count; // after merging the axes that every input crosses evenly
@@ -39,6 +41,7 @@ typedef struct {
   int length;
   Instruction code[MAX_INSTRUCTIONS];
   unsigned late_outputs; // bit i: output i overwrites an input that a later instruction reads
+  uint8_t input_kinds[MAX_INPUTS];
 } Program;
 
 // result = epilogue(a b + bias, other). The inputs are a, b, then those of the other two in use.

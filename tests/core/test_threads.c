@@ -16,6 +16,14 @@ static Tensor *random_codes(int64_t rows, int64_t columns) {
   return tensor;
 }
 
+static Tensor *random_indices(Shape shape, int limit) {
+  Array array = array_random(shape, 0, limit - 1);
+  for (int64_t i = 0; i < shape_count(&shape); i++) array.data[i] = floor(array.data[i]);
+  Tensor *indices = tensor_of(&array);
+  free(array.data);
+  return indices;
+}
+
 enum { MEMBERS = 6, UNITS = 48, TURNS = 20 };
 
 typedef struct {
@@ -101,6 +109,7 @@ void test_threads(void) {
   Tensor *images = tensor_random(SHAPE(3200, 12), false),
          *filters = tensor_random(SHAPE(16, 72), false);
   Tensor *features = tensor_random(SHAPE(6400, 12), false);
+  Tensor *wide = tensor_random(SHAPE(37, 5001), false);
   const struct {
     Op op;
     Attributes attributes;
@@ -111,6 +120,16 @@ void test_threads(void) {
       {OP_MATMUL, NO_ATTRIBUTES, random_codes(600, 512), tensor_random(SHAPE(512, 5), false)},
       {OP_ADD, NO_ATTRIBUTES, tensor_random(SHAPE(700, 601), false),
        tensor_random(SHAPE(700), false)},
+      {OP_MATMUL, NO_ATTRIBUTES, tensor_random(SHAPE(33, 5001), false),
+       tensor_random(SHAPE(5001, 20), false)},
+      {OP_SUM, {.axis = 1, .axis_count = 1}, wide, NULL},
+      {OP_SUM, {.axis_count = 1}, wide, NULL},
+      {OP_ARGMAX, NO_ATTRIBUTES, wide, NULL},
+      {OP_LOG_SOFTMAX, NO_ATTRIBUTES, wide, NULL},
+      {OP_LOG_SOFTMAX_BACKWARD, NO_ATTRIBUTES, wide, wide},
+      {OP_GATHER, NO_ATTRIBUTES, wide, random_indices(SHAPE(7, 5001), 37)},
+      {OP_GATHER, {.axis = 1}, wide, random_indices(SHAPE(1, 9001), 5001)},
+      {OP_UNIFORM, {.rows = 7, .columns = 1001}, tensor_random(SHAPE(2, 1, 5), false), NULL},
       {OP_CONVOLVE, window, images, filters},
       {OP_CONVOLVE_TO_INPUT, window, features, filters},
       {OP_CONVOLVE_TO_WEIGHT, window, features, images}};

@@ -12,6 +12,10 @@
 #include "cpu/kernels/sequences.h"
 #include "cpu/kernels/windows.h"
 
+INLINED void run_by_lines(const Work *work, RangeKernel *kernel) {
+  run_ranges(work, kernel, work->kernel->axis.outer, work->kernel->inputs->count);
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
 TARGET void KERNEL_SET(const Work *work) {
   switch (work->kernel->op) {
@@ -20,9 +24,9 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_DEQUANTIZE: run_dequantize(work); break;
   case OP_SUM: run_sum(work); break;
   case OP_SQUARE_SUM: run_square_sum(work); break;
-  case OP_ARGMAX: run_argmax(work); break;
-  case OP_LOG_SOFTMAX: run_log_softmax(work); break;
-  case OP_LOG_SOFTMAX_BACKWARD: run_log_softmax_backward(work); break;
+  case OP_ARGMAX: run_by_lines(work, run_argmax); break;
+  case OP_LOG_SOFTMAX: run_by_lines(work, run_log_softmax); break;
+  case OP_LOG_SOFTMAX_BACKWARD: run_by_lines(work, run_log_softmax_backward); break;
   case OP_CONCAT:
   case OP_PAD: run_concat(work); break;
   case OP_GATHER: run_gather(work); break;

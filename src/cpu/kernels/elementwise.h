@@ -102,19 +102,25 @@ KERNEL void apply_to_vectors(Op op, Real *result, const Real *end, const Stream 
 
 #undef CASE
 
+KERNEL Vector apply_to_vector(Op op, Vector a, Vector b, Vector c) {
+  Real lanes[MAX_OPERANDS][LANES];
+  store(lanes[0], a), store(lanes[1], b), store(lanes[2], c);
+  apply_to_vectors(op, lanes[0], lanes[0] + LANES,
+                   (Stream[]){run_of(lanes[0]), run_of(lanes[1]), run_of(lanes[2])});
+  return load(lanes[0]);
+}
+
 // All three operands must be readable. The result may be one of them.
 KERNEL void apply(Op op, Real *result, int64_t count, const Stream *operands) {
   int rest = (int)(count % LANES);
   int64_t whole = count - rest;
   if (whole > 0) apply_to_vectors(op, result, result + whole, operands);
   if (rest == 0) return;
-  Real last[MAX_OPERANDS][LANES];
+  Vector last[MAX_OPERANDS];
   for (int i = 0; i < MAX_OPERANDS; i++) {
-    store(last[i], load_first(operands[i].data + (operands[i].step ? whole : 0), rest));
+    last[i] = load_first(operands[i].data + (operands[i].step ? whole : 0), rest);
   }
-  apply_to_vectors(op, last[0], last[0] + LANES,
-                   (Stream[]){run_of(last[0]), run_of(last[1]), run_of(last[2])});
-  store_first(result + whole, load(last[0]), rest);
+  store_first(result + whole, apply_to_vector(op, last[0], last[1], last[2]), rest);
 }
 
 INLINED void apply_in_place(Op op, Real *x, const Real *other, int64_t count) {

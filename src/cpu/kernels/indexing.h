@@ -38,18 +38,30 @@ KERNEL void run_concat(const Work *work) {
   }
 }
 
-KERNEL void run_gather(const Work *work) {
+// Its items are the result's slices.
+KERNEL void gather_slices(const Work *work, int64_t first, int64_t end) {
   const AxisWork axis = work->kernel->axis; // a copy, which stores to the result cannot alias
-  const Real *x = input_of(work, 0), *index = input_of(work, 1);
+  int64_t o = first == 0 ? 0 : first / axis.result_length, j = first - o * axis.result_length;
+  const Real *x = (const Real *)input_of(work, 0) + o * axis.length * axis.inner;
+  const Real *index = (const Real *)input_of(work, 1) + o * axis.index_stride;
   bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
-  Real *result = output_of(work, 0);
-  for (int64_t o = 0; o < axis.outer;
-       o++, index += axis.index_stride, x += axis.length * axis.inner) {
-    for (int64_t j = 0; j < axis.result_length; j++, result += axis.inner) {
+  Real *result = (Real *)output_of(work, 0) + first * axis.inner;
+  for (int64_t left = end - first; left > 0; j = 0) {
+    int64_t last = smaller(axis.result_length, j + left);
+    for (left -= last - j; j < last; j++, result += axis.inner) {
       copy_slice(result, x + clamped_index(index + j, is_i32, axis.length) * axis.inner,
                  axis.inner);
     }
+    index += axis.index_stride;
+    x += axis.length * axis.inner;
   }
+}
+
+KERNEL void run_gather(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  int64_t slices = axis->outer * axis->result_length;
+  // Finding a slice costs more than copying a few elements.
+  run_ranges(work, gather_slices, slices, 3 * slices + work->kernel->outputs->count / 4);
 }
 
 KERNEL void run_long_scatter(const Work *work) {

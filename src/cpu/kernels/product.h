@@ -1,14 +1,16 @@
 // The product kernel: batches, threads, and the choice of a method. Threads divide the result,
-// never the depth, so their number does not change any sum.
+// or a depth in parts that the shapes decide, so their number does not change any sum.
 #pragma once
 
 #include "cpu/kernels/blocked.h"
+#include "cpu/kernels/reductions.h"
 #include "cpu/kernels/thin.h"
 #include "cpu/threads.h"
 
 KERNEL Block whole_product(const Work *work, int64_t batch) {
   const Product *product = &work->kernel->product;
-  int64_t inner = batch % product->batches[0], outer = batch / product->batches[0];
+  int64_t outer = batch < product->batches[0] ? 0 : batch / product->batches[0];
+  int64_t inner = batch - outer * product->batches[0];
   Matrix operands[2];
   for (int i = 0; i < 2; i++) {
     const int64_t *strides = work->kernel->inputs[i].strides;
@@ -30,6 +32,16 @@ KERNEL Block whole_product(const Work *work, int64_t batch) {
                  .epilogue = product->epilogue};
 }
 
+KERNEL void multiply(const Block *part, const Block *whole, Real *workspace) {
+  if (suits_dots(whole)) {
+    multiply_by_dots(part, workspace);
+  } else if (part->rows <= LANES / 2 && part->columns >= LANES && part->b.column_step == 1) {
+    multiply_turned(part, workspace);
+  } else {
+    multiply_part(part, workspace);
+  }
+}
+
 // A task is a run of batches, or one cell of a grid over each batch's result.
 typedef struct {
   const Work *work;
@@ -49,25 +61,47 @@ KERNEL void run_product_part(const void *context, int task, void *workspace) {
   for (int64_t batch = first; batch < end; batch++) {
     Block whole = whole_product(job->work, batch),
           part = part_of(whole, row, rows, column, columns);
-    if (suits_dots(&whole)) {
-      multiply_by_dots(&part, workspace);
-    } else if (part.rows <= LANES / 2 && part.columns >= LANES && part.b.column_step == 1) {
-      multiply_turned(&part, workspace);
-    } else {
-      multiply_part(&part, workspace);
-    }
+    multiply(&part, &whole, workspace);
   }
 }
 
+KERNEL void multiply_parts_of_depth(const Work *work, int64_t first, int64_t end) {
+  int64_t parts = parts_of_sum(work->kernel), depth = work->kernel->product.depth;
+  for (int64_t index = first; index < end; index++) {
+    int64_t start = depth * index / parts;
+    Block part = whole_product(work, 0);
+    part.a = from_corner(part.a, 0, start);
+    part.b = from_corner(part.b, start, 0);
+    part.c = (Real *)scratch_of(work) + index * part.rows * part.columns;
+    part.depth = depth * (index + 1) / parts - start;
+    part.bias = NULL;
+    part.epilogue = OP_COPY;
+    multiply(&part, &part, work->workspace);
+  }
+}
+
+KERNEL void run_deep_product(const Work *work) {
+  Block whole = whole_product(work, 0);
+  run_ranges(work, multiply_parts_of_depth, parts_of_sum(work->kernel),
+             whole.depth * (whole.rows * whole.columns / 32 + (whole.rows + whole.columns) / 4));
+  add_up_parts(work);
+  finish_thin(&whole);
+}
+
 KERNEL void run_product(const Work *work) {
+  if (parts_of_sum(work->kernel) > 1) {
+    run_deep_product(work);
+    return;
+  }
   const Product *product = &work->kernel->product;
   int64_t batches = product->batches[0] * product->batches[1];
   int tasks = share_work(work, (double)work->kernel->outputs[0].count * (double)product->depth,
                             PRODUCT_WORTH_A_THREAD);
-  if (tasks == 1) {
-    run_tasks(work, run_product_part, &(ProductJob){work, batches, 1, 1}, 1);
-    return;
+  for (int64_t batch = 0; tasks == 1 && batch < batches; batch++) {
+    Block whole = whole_product(work, batch);
+    multiply(&whole, &whole, work->workspace);
   }
+  if (tasks == 1) return;
   int64_t groups = smaller(batches, tasks), cells = tasks / groups;
   // The squarest cells pack the least. Columns win a tie: they keep a batch with one thread.
   int64_t row_parts = 1;

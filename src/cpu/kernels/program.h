@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cpu/kernels/elementwise.h"
-#include "cpu/threads.h"
+#include "cpu/kernels/tile.h"
 
 enum {
   STRIP_VECTORS = 8,
@@ -14,24 +14,11 @@ enum {
   REGISTER_LENGTH = BLOCK + CACHE_LINE / sizeof(Real),
 };
 
-typedef enum { INPUT_DENSE, INPUT_UNIFORM, INPUT_STRIDED } InputKind;
-
-KERNEL InputKind kind_of_input(const Program *program, const Access *input) {
-  bool is_dense = true, is_uniform = true;
-  int64_t dense_stride = 1;
-  for (int axis = 0; axis < program->axis_count; axis++) {
-    is_dense &= input->strides[axis] == dense_stride;
-    is_uniform &= input->strides[axis] == 0;
-    dense_stride *= program->sizes[axis];
-  }
-  return is_uniform ? INPUT_UNIFORM : is_dense ? INPUT_DENSE : INPUT_STRIDED;
-}
-
 // Copies elements `first` to `first + count - 1` of a strided input, a run along axis 0 at a time.
 KERNEL void collect(Real *to, const Real *from, const Program *program, const int64_t *strides,
                     int64_t first, int64_t count) {
   int64_t at[MAX_AXES] = {0};
-  for (int axis = 0; axis < program->axis_count; axis++) {
+  for (int axis = 0; first > 0; axis++) {
     at[axis] = first % program->sizes[axis];
     first /= program->sizes[axis];
     from += at[axis] * strides[axis];
@@ -152,7 +139,7 @@ KERNEL void run_program_part(const void *context, int task, void *workspace) {
     registers[i] = (Register){memory[i], 0};
   }
   for (int i = 0; i < kernel->input_count; i++) {
-    InputKind kind = kind_of_input(program, &kernel->inputs[i]);
+    InputKind kind = program->input_kinds[i];
     Real *input = (Real *)input_of(work, i);
     if (kind == INPUT_DENSE) registers[i] = (Register){input, WHOLE};
     if (kind == INPUT_STRIDED) registers[i].mask = STAGED;
@@ -186,9 +173,55 @@ KERNEL void run_program_part(const void *context, int task, void *workspace) {
   }
 }
 
+// `count` elements of an input, from `first` on.
+INLINED Vector input_vector(const Work *work, int input, int64_t first, int count) {
+  const Program *program = &work->kernel->program;
+  const Real *x = input_of(work, input);
+  if (program->input_kinds[input] == INPUT_UNIFORM) return splat(*x);
+  if (program->input_kinds[input] == INPUT_DENSE) return load_first(x + first, count);
+  Real lanes[2 * LANES];
+  collect(lanes, x, program, work->kernel->inputs[input].strides, first, count);
+  return load_first(lanes, count);
+}
+
+#define CASE(op, operand_count, expression)                                                        \
+  case op: *result = expression; break;
+
+// For a vector or less, getting going is most of the cost. So each register is just one vector.
+KERNEL void run_on_vector(const Work *work, int64_t first, int count) {
+  const Kernel *kernel = work->kernel;
+  const Program *program = &kernel->program;
+  Vector registers[MAX_REGISTERS];
+  for (int i = 0; i < kernel->input_count; i++) registers[i] = input_vector(work, i, first, count);
+  for (const Instruction *step = program->code; step < program->code + program->length; step++) {
+    Vector a = registers[step->operands[0]], b = registers[step->operands[1]],
+           c = registers[step->operands[2]], *result = &registers[step->result];
+    switch (step->op) {
+      LIGHT_OPS(CASE)
+    default: *result = apply_to_vector((Op)step->op, a, b, c);
+    }
+  }
+  for (int i = 0; i < kernel->output_count; i++) {
+    Real *output = (Real *)output_of(work, i) + first;
+    Vector value = registers[kernel->input_count + i];
+    if (count == 1) {
+      *output = value[0];
+    } else {
+      store_some(output, value, count < LANES, count);
+    }
+  }
+}
+
+#undef CASE
+
 KERNEL void run_program(const Work *work) {
   const double WORTH_A_THREAD = 1e5; // element operations
   int64_t count = work->kernel->outputs[0].count;
+  if (count <= 2 * (int64_t)LANES) {
+    run_on_vector(work, 0, (int)smaller(count, LANES));
+    if (count > LANES) run_on_vector(work, LANES, (int)count - LANES);
+    return;
+  }
   int tasks = share_work(work, (double)count * work->kernel->program.length, WORTH_A_THREAD);
   ProgramJob job = {work, count, tasks == 1 ? count : round_up(divide_up(count, tasks), BLOCK)};
   run_tasks(work, run_program_part, &job, tasks);

@@ -63,17 +63,43 @@ KERNEL void sum_rows(Real *sums, const Real *x, int64_t rows, int64_t columns) {
   }
 }
 
-KERNEL void run_sum(const Work *work) {
+KERNEL void sum_lines(const Work *work, int64_t first, int64_t end) {
   const AxisWork *axis = &work->kernel->axis;
-  const Real *x = input_of(work, 0);
+  const Real *x = (const Real *)input_of(work, 0) + first * axis->inner * axis->length;
   Real *sums = output_of(work, 0);
-  for (int64_t o = 0; o < axis->outer; o++, x += axis->inner * axis->length) {
+  for (int64_t o = first; o < end; o++, x += axis->inner * axis->length) {
     if (axis->inner == 1) {
       sums[o] = (Real)sum_of_run(x, axis->length, false);
     } else {
       sum_rows(sums + o * axis->inner, x, axis->inner, axis->length);
     }
   }
+}
+
+KERNEL void sum_parts(const Work *work, int64_t first, int64_t end) {
+  const AxisWork *axis = &work->kernel->axis;
+  int64_t parts = parts_of_sum(work->kernel);
+  for (int64_t part = first; part < end; part++) {
+    int64_t start = axis->length * part / parts;
+    sum_rows((Real *)scratch_of(work) + part * axis->inner,
+             (const Real *)input_of(work, 0) + start * axis->inner, axis->inner,
+             axis->length * (part + 1) / parts - start);
+  }
+}
+
+KERNEL void add_up_parts(const Work *work) {
+  sum_rows(output_of(work, 0), scratch_of(work), work->kernel->outputs->count,
+           parts_of_sum(work->kernel));
+}
+
+KERNEL void run_sum(const Work *work) {
+  int64_t parts = parts_of_sum(work->kernel), elements = work->kernel->inputs->count / 4; // quick ones
+  if (parts == 1) {
+    run_ranges(work, sum_lines, work->kernel->axis.outer, elements);
+    return;
+  }
+  run_ranges(work, sum_parts, parts, elements);
+  add_up_parts(work);
 }
 
 KERNEL void run_square_sum(const Work *work) {
@@ -99,11 +125,11 @@ INLINED Real find_largest(const Real *x, int64_t count, int64_t step, int64_t *p
   return largest;
 }
 
-KERNEL void run_argmax(const Work *work) {
+KERNEL void run_argmax(const Work *work, int64_t first, int64_t end) {
   const AxisWork *axis = &work->kernel->axis;
-  const Real *x = input_of(work, 0);
-  Real *result = output_of(work, 0);
-  for (int64_t o = 0; o < axis->outer; o++, x += axis->inner * axis->length) {
+  const Real *x = (const Real *)input_of(work, 0) + first * axis->inner * axis->length;
+  Real *result = (Real *)output_of(work, 0) + first * axis->inner;
+  for (int64_t o = first; o < end; o++, x += axis->inner * axis->length) {
     for (int64_t i = 0, position; i < axis->inner; i++) {
       find_largest(x + i, axis->length, axis->inner, &position);
       store_position(result++, position, work->kernel->outputs->dtype == DTYPE_I32);
@@ -152,24 +178,25 @@ KERNEL void log_softmax_of_group(Real *y, const Real *x, int64_t length, int64_t
   for (int64_t j = 0; j < columns; j++) subtract_from_each(y + j * length, sums[j], length);
 }
 
-KERNEL void run_log_softmax(const Work *work) {
+KERNEL void run_log_softmax(const Work *work, int64_t first, int64_t end) {
   const AxisWork *axis = &work->kernel->axis;
   const Real *x = input_of(work, 0);
   Real *y = output_of(work, 0);
   int64_t group = columns_per_piece(axis->length);
-  for (int64_t j = 0; j < axis->outer; j += group) {
+  for (int64_t j = first; j < end; j += group) {
     log_softmax_of_group(y + j * axis->length, x + j * axis->length, axis->length,
-                         smaller(group, axis->outer - j));
+                         smaller(group, end - j));
   }
 }
 
 // g - exp(y) * sum(g), for each column.
-KERNEL void run_log_softmax_backward(const Work *work) {
+KERNEL void run_log_softmax_backward(const Work *work, int64_t first, int64_t end) {
   const AxisWork *axis = &work->kernel->axis;
-  const Real *g = input_of(work, 0), *y = input_of(work, 1);
-  Real *result = output_of(work, 0);
-  apply(OP_EXP, result, axis->length * axis->outer, (Stream[]){run_of(y), run_of(y), run_of(y)});
-  for (int64_t j = 0; j < axis->outer; j++, g += axis->length, result += axis->length) {
+  const Real *g = (const Real *)input_of(work, 0) + first * axis->length;
+  const Real *y = (const Real *)input_of(work, 1) + first * axis->length;
+  Real *result = (Real *)output_of(work, 0) + first * axis->length;
+  apply(OP_EXP, result, axis->length * (end - first), (Stream[]){run_of(y), run_of(y), run_of(y)});
+  for (int64_t j = first; j < end; j++, g += axis->length, result += axis->length) {
     Real total = (Real)sum_of_run(g, axis->length, false);
     int64_t i = 0;
     for (; i + LANES <= axis->length; i += LANES) {

@@ -174,13 +174,7 @@ INLINED void run_scalars(const Scalars *scalars, Work *body) {
     case OP_BINOMIAL:
       *at[0] = (Real)binomial((double)*at[1], (double)*at[2], (double)*at[3]);
       break;
-    default: {
-      Real lanes[MAX_OPERANDS][LANES];
-      for (int i = 0; i < MAX_OPERANDS; i++) store(lanes[i], splat(*at[1 + i]));
-      apply_to_vectors((Op)step->op, lanes[0], lanes[0] + LANES,
-                       (Stream[]){run_of(lanes[0]), run_of(lanes[1]), run_of(lanes[2])});
-      *at[0] = lanes[0][0];
-    }
+    default: *at[0] = apply_to_vector((Op)step->op, splat(*at[1]), splat(*at[2]), splat(*at[3]))[0];
     }
   }
   for (int i = 0; i < scalars->move_count; i++) {

@@ -1,4 +1,4 @@
-# On the CPU, threads take groups of a population's members through a whole loop.
+# How the CPU shares work: groups of members through a whole loop, and long sums in parts.
 
 members <- 6
 units <- 48
@@ -93,4 +93,16 @@ test_on("fast", "an interrupt leaves all groups at the same turn", {
     c(as.array(count))
   })
   expect_identical(counts, rep(counts[1], 6))
+})
+
+test_on(cpu_devices, "a long sum in parts is the whole sum, with its bias and activation", {
+  withr::local_seed(1)
+  x <- matrix(rnorm(4999 * 20, sd = 0.02), 4999)
+  for (rows in c(1, 3, 33)) {
+    w <- matrix(rnorm(rows * 4999), rows)
+    bias <- rnorm(rows)
+    layer <- ag_capture(\(w, x, bias) tanh(ag_matmul(w, x) + bias))
+    expect_equal(as.matrix(layer(w, x, bias)), tanh(w %*% x + bias), tolerance = 1e-4)
+    expect_equal(c(as.matrix(ag_sum(ag_tensor(w), dim = 1L))), rowSums(w), tolerance = 1e-4)
+  }
 })
