@@ -62,7 +62,7 @@ They are read when the package loads.
 \item \code{GGMLR_AG_DEFER=1} and \code{GGMLR_AG_GRAPH_CHECK=1} set \code{\link[=ag_graph_mode]{ag_graph_mode()}} and its check mode.
 \item \code{GGMLR_CACHE}: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
 for none. The default is \code{tools::R_user_dir("ggmlR", "cache")}; it is safe to delete.
-\item \code{OMP_THREAD_LIMIT} caps the initial \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.
+\item \code{OMP_NUM_THREADS} and \code{OMP_THREAD_LIMIT} cap the initial \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.
 }
 }
 

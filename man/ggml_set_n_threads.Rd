@@ -17,7 +17,9 @@ The number of threads.
 }
 \description{
 Threads are used only where the work pays for them, and their number never changes a result.
-It starts as the number of processors that R may run on, and as 1 in a forked worker.
+It starts as the number of processors that R may run on, within a container's quota and the
+variables \code{OMP_NUM_THREADS} and \code{OMP_THREAD_LIMIT}. In a worker of parallel, future or mirai it
+starts as 1, since the other workers need the other processors.
 }
 \examples{
 ggml_set_n_threads(ggml_get_n_threads())
