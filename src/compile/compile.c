@@ -43,7 +43,9 @@ static bool list_body_results(Compilation *inner, const Step *step) {
 static bool run_passes(Compilation *compilation, bool has_results);
 
 static Plan *compile_body(const Compilation *outer, const Step *step, const Function *body) {
-  Compilation inner = {outer->module, body, .is_unfused = outer->is_unfused,
+  Compilation inner = {outer->module,
+                       body,
+                       .is_unfused = outer->is_unfused,
                        .is_for_group = outer->is_for_group || body != loop_body(step->members[0]),
                        .plan = region_zeroed(outer->lasting, 1, sizeof(Plan)),
                        .lasting = outer->lasting};
@@ -70,7 +72,8 @@ static bool compile_loop(const Compilation *outer, const Step *step, BodyPlans *
 static bool run_passes(Compilation *compilation, bool has_results) {
   bool done = has_results && pass_simplify(compilation) && pass_fuse(compilation) &&
               pass_hoist(compilation) && pass_schedule(compilation) && pass_allocate(compilation);
-  BodyPlans *bodies = done ? SCRATCH(compilation->module, BodyPlans, compilation->steps.count) : NULL;
+  BodyPlans *bodies =
+      done ? SCRATCH(compilation->module, BodyPlans, compilation->steps.count) : NULL;
   for (int i = 0; bodies && done && i < compilation->steps.count; i++) {
     const Step *step = compilation->steps.items[i];
     if (step->members[0]->op == OP_LOOP) done = compile_loop(compilation, step, &bodies[i]);

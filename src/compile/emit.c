@@ -208,6 +208,9 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   if (kernel->kind == KIND_AXIS || kernel->kind == KIND_QUANTIZED) {
     kernel->axis = axis_work_of(node);
   }
+  for (int i = 0; (node->op == OP_CONCAT || node->op == OP_PAD) && i < step->input_count; i++) {
+    kernel->inputs[i].outer_step = layout_outer_step(step->inputs[i], node->attributes.axis);
+  }
   if (kernel->kind == KIND_RANDOM) kernel->draws = draws_of(node);
   if (kernel->kind == KIND_MATRIX) kernel->matrices = matrices_of(node);
   return check_positions(kernel);
@@ -232,7 +235,8 @@ static bool emit_loop(Compilation *compilation, const Step *step, const BodyPlan
                  (size_t)(plan->scalar_count + plan->constant_count) * bytes,
                  region_zeroed(compilation->lasting, most, sizeof(LoopSlot)),
                  0,
-                 region_zeroed(compilation->lasting, FIRST_TENSOR_SLOT + most, sizeof(Storage)), NULL};
+                 region_zeroed(compilation->lasting, FIRST_TENSOR_SLOT + most, sizeof(Storage)),
+                 NULL};
   if (!loop->slots || !loop->storages) return false;
   memcpy(plan->constants + (size_t)plan->constant_count * bytes, body->constants,
          (size_t)body->constant_count * bytes);
@@ -273,8 +277,9 @@ static void place_scratch(Plan *plan) {
     Kernel *kernel = &plan->kernels[i];
     if (i > 0 && kernel->level != kernel[-1].level) next = start;
     kernel->scratch = next;
-    size_t bytes = kernel->kind == KIND_LOOP && !device->is_host ? kernel->loop.body->arena_bytes
-                                             : device->scratch_bytes(device, kernel);
+    size_t bytes = kernel->kind == KIND_LOOP && !device->is_host
+                       ? kernel->loop.body->arena_bytes
+                       : device->scratch_bytes(device, kernel);
     next += (size_t)round_up((int64_t)bytes, CACHE_LINE);
     if (next > plan->arena_bytes) plan->arena_bytes = next;
   }

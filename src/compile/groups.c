@@ -14,7 +14,8 @@ static double work_of(const Kernel *kernel) {
   double read = (double)kernel->inputs->count, written = (double)kernel->outputs->count;
   switch (kernel->kind) {
   case KIND_ELEMENTWISE: return ELEMENTWISE_OP * written * (kernel->program.length + 1);
-  case KIND_PRODUCT: return written * (MULTIPLY_ADD * (double)kernel->product.depth + OTHER_ELEMENT);
+  case KIND_PRODUCT:
+    return written * (MULTIPLY_ADD * (double)kernel->product.depth + OTHER_ELEMENT);
   case KIND_WINDOW:
     return MULTIPLY_ADD * (kernel->op == OP_CONVOLVE ? written : read) *
            (double)(area_of(kernel->window.kernel) * kernel->window.channels);
@@ -29,7 +30,8 @@ static double work_of(const Kernel *kernel) {
 static Cost cost_of(const Plan *plan) {
   enum { LIKELY_TURNS = 16 }; // of a loop that ends early
   Cost cost = {0, plan->kernel_count};
-  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count; kernel++) {
+  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count;
+       kernel++) {
     if (kernel->kind != KIND_LOOP) {
       cost.work += work_of(kernel);
       continue;
@@ -135,14 +137,17 @@ bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *pl
                                          .failure = whole->failure,
                                          .goes_on = NONE,
                                          .slots = region_zeroed(region, count, sizeof(LoopSlot))}}};
-  if (!groups->slots || !groups->first_slots || !groups->kernel.inputs || !groups->kernel.loop.slots) return false;
+  if (!groups->slots || !groups->first_slots || !groups->kernel.inputs ||
+      !groups->kernel.loop.slots)
+    return false;
   const LoopSlot *slot = whole->slots;
   for (int i = 0; i < source->parameters.count; i++) {
     const Parameter *parameter = &source->parameters.items[i];
     bool is_changed = parameter->passing == PASS_CARRIED || i == whole->failure;
     add_slot(groups, slot++, parameter->node, is_changed ? GROUP_CARRIES : GROUP_READS);
   }
-  add_slot(groups, NULL, plans->grouped->parameters.items[source->parameters.count].node, GROUP_NUMBER);
+  add_slot(groups, NULL, plans->grouped->parameters.items[source->parameters.count].node,
+           GROUP_NUMBER);
   for (int i = 0; i < step->output_count; i++) {
     int output = step->outputs[i]->position - source->parameters.count;
     if (output >= 0) add_slot(groups, slot++, source->outputs.items[output].node, GROUP_WRITES);

@@ -12,6 +12,17 @@ bool layout_is_whole(const Node *node) {
          shape_count(&node->shape) == shape_count(&node->layout.base->shape);
 }
 
+int64_t layout_outer_step(const Node *node, int64_t axis) {
+  int64_t expected = 1, step = NONE;
+  for (int at = 0; at < MAX_AXES; at++) {
+    if (node->shape.size[at] == 1) continue;
+    if (at > axis && step == NONE) expected = step = node->layout.strides[at];
+    if (node->layout.strides[at] != expected) return NONE;
+    expected *= node->shape.size[at];
+  }
+  return step == NONE ? expected : step;
+}
+
 static Layout layout_of(Node *node) {
   Layout layout = {.base = node};
   if (node_kind(node) == KIND_VIEW) layout = node->operands[0]->layout;

@@ -79,6 +79,10 @@ bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *pl
 bool layout_is_dense(const Node *node);
 bool layout_is_whole(const Node *node);
 
+// The distance between a node's runs along the axes up to `axis`; NONE unless each of those is
+// dense and they are evenly spaced, as some rows of a matrix are.
+int64_t layout_outer_step(const Node *node, int64_t axis);
+
 // Adds a node to the simplified function without looking for an equal one.
 Node *simplified_add(Function *function, Op op, Node **operands, int count,
                      const Attributes *attributes);

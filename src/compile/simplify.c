@@ -66,8 +66,11 @@ static Node *intern_unary(Rebuild *rebuild, Op op, Node *x, Attributes attribute
   return intern(rebuild, &pattern);
 }
 
-static bool follows_strides(const Node *node) {
+static bool follows_strides(const Rebuild *rebuild, const Node *node, const Node *operand) {
   OpKind kind = node_kind(node);
+  if (node->op == OP_CONCAT && rebuild->compilation->plan->place.device->is_host) {
+    return layout_outer_step(operand, node->attributes.axis) != NONE;
+  }
   return kind == KIND_ELEMENTWISE || kind == KIND_PRODUCT ||
          (kind == KIND_VIEW && node->op != OP_RESHAPE);
 }
@@ -137,7 +140,7 @@ static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
   if (!pattern.operands) return NULL;
   for (int i = 0; i < old->operand_count; i++) {
     Node *operand = rebuild->image[old->operands[i]->index];
-    bool wants_dense = !follows_strides(old) ||
+    bool wants_dense = !follows_strides(rebuild, old, operand) ||
                        (old->op == OP_MATMUL && i == 0 && is_packed_often(rebuild, operand));
     if (wants_dense && !layout_is_dense(operand)) {
       operand = intern_unary(rebuild, OP_COPY, operand, NO_ATTRIBUTES);

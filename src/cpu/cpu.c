@@ -137,7 +137,8 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   (void)device;
   if (kernel->kind == KIND_LOOP) return loop_scratch_bytes(&kernel->loop);
   if (parts_of_sum(kernel) > 1) {
-    return (size_t)(parts_of_sum(kernel) * kernel->outputs->count) * dtype_bytes(kernel->outputs->dtype);
+    return (size_t)(parts_of_sum(kernel) * kernel->outputs->count) *
+           dtype_bytes(kernel->outputs->dtype);
   }
   if (is_long_scatter(kernel->op, kernel->outputs->dtype, &kernel->axis)) {
     return (size_t)kernel->outputs->count * sizeof(double);

@@ -53,8 +53,8 @@ typedef void RangeKernel(const Work *work, int64_t first, int64_t end);
 void run_ranges_on_threads(const Work *work, RangeKernel *kernel, int64_t count, int tasks);
 
 // Does all `count` items, which touch so many `elements`.
-static inline void run_ranges(const Work *work, RangeKernel *kernel,
-                                                             int64_t count, int64_t elements) {
+static inline void run_ranges(const Work *work, RangeKernel *kernel, int64_t count,
+                              int64_t elements) {
   const double WORTH_A_THREAD = 16e3;
   int tasks = (int)smaller(share_work(work, (double)elements, WORTH_A_THREAD), count);
   if (tasks > 1) {

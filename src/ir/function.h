@@ -48,10 +48,10 @@ struct Function {
   ARRAY(Parameter) parameters;
   ARRAY(Output) outputs;
 
-  Node *may_write;  // while it is lowered: NULL, or 0 where a failure or a branch suspends writes
-  bool absorbs;     // its new elementwise nodes get that attribute
+  Node *may_write; // while it is lowered: NULL, or 0 where a failure or a branch suspends writes
+  bool absorbs;    // its new elementwise nodes get that attribute
   Function *mapped, *unmapped; // what transform/map.c made of it, or made it from
-  Function *grouped; // what transform/group.c last made of it, for so many `groups`
+  Function *grouped;           // what transform/group.c last made of it, for so many `groups`
   int64_t groups;
 };
 

@@ -13,7 +13,7 @@ enum {
 };
 
 // An operand of a kernel. Only elementwise kernels and products follow the strides; the others
-// get dense operands.
+// get dense operands, but for the CPU's OP_CONCAT.
 typedef struct {
   int slot;
   DType dtype;
@@ -21,6 +21,7 @@ typedef struct {
   Shape shape;
   int64_t count;             // of its elements
   int64_t strides[MAX_AXES]; // in elements
+  int64_t outer_step;        // of a part of OP_CONCAT or OP_PAD: see layout_outer_step()
 } Access;
 
 enum { MAX_INPUTS = 16, MAX_OUTPUTS = 8, MAX_INSTRUCTIONS = 32 };
@@ -100,7 +101,7 @@ typedef struct {
   size_t constants;                // where the body's lie in SLOT_SCALARS, in bytes
   LoopSlot *slots;                 // from FIRST_TENSOR_SLOT on
   int slot_count;
-  Storage *storages; // room for loop_slots()
+  Storage *storages;           // room for loop_slots()
   const struct Groups *groups; // only on the CPU; NULL unless it takes the members in groups
 } Loop;
 

@@ -33,7 +33,8 @@ typedef struct {
 static Tensor *binary(Op op, Tensor *a, Tensor *b) { return make(op, NO_ATTRIBUTES, a, b, NULL); }
 
 static void assign(Tensor *target, Tensor *value) {
-  MUST(call_write(&(Call){OP_ASSIGN, (Operand[]){{target, 0}, {value, 0}}, 2, .name = "assign"}, 0));
+  MUST(
+      call_write(&(Call){OP_ASSIGN, (Operand[]){{target, 0}, {value, 0}}, 2, .name = "assign"}, 0));
 }
 
 static Tensor *variable_like(Tensor *value) {
@@ -55,10 +56,10 @@ static void run_population(const Population *given, CheckKind kind, bool mixes, 
   MUST(turn && check_add(kind, 1, binary(OP_GREATER, turn, given->limits), (Operand){turn, 0}));
   Tensor *noise = make(OP_UNIFORM, (Attributes){.rows = UNITS, .columns = (int64_t)UNITS * MEMBERS},
                        binary(OP_ADD, given->key, turn), NULL, NULL);
-  noise = make(OP_RESHAPE, (Attributes){.shape = SHAPE(UNITS, UNITS, 1, 1, 1, MEMBERS)}, noise, NULL,
-               NULL);
-  Tensor *sum = binary(OP_ADD, binary(OP_MATMUL, given->weight, state),
-                       binary(OP_TO_MEMBERS, noise, NULL));
+  noise = make(OP_RESHAPE, (Attributes){.shape = SHAPE(UNITS, UNITS, 1, 1, 1, MEMBERS)}, noise,
+               NULL, NULL);
+  Tensor *sum =
+      binary(OP_ADD, binary(OP_MATMUL, given->weight, state), binary(OP_TO_MEMBERS, noise, NULL));
   assign(state, binary(OP_TANH, sum, NULL));
   assign(total, binary(OP_ADD, total, turn));
   Tensor *kept = mixes ? binary(OP_FROM_MEMBERS, sum, NULL) : turn;
@@ -76,8 +77,8 @@ static void run_population(const Population *given, CheckKind kind, bool mixes, 
   }
   CHECK(has_groups != mixes, "groups are used where members do not mix, and only there");
   const Report *report = recording_reports(recording)->items;
-  CHECK(report_part(report, REPORT_SITE, 0) == 0 ||
-            (report_part(report, REPORT_MEMBER, 0) == 4 && report_part(report, REPORT_TURN, 0) == 8),
+  CHECK(report_part(report, REPORT_SITE, 0) == 0 || (report_part(report, REPORT_MEMBER, 0) == 4 &&
+                                                     report_part(report, REPORT_TURN, 0) == 8),
         "the first failure is the one that is reported");
   found[0] = array_of(state);
   found[1] = array_of(total);
@@ -86,9 +87,9 @@ static void run_population(const Population *given, CheckKind kind, bool mixes, 
 
 static void test_groups(CheckKind kind, double *limits) {
   Shape square = shape_with_members(SHAPE(UNITS, UNITS), MEMBERS);
-  Population given = {tensor_random(square, true), tensor_random(square, true),
-                      tensor_random(SHAPE(2, 1), true),
-                      variable_like(tensor_of(&(Array){shape_with_members(SHAPE(1), MEMBERS), limits}))};
+  Population given = {
+      tensor_random(square, true), tensor_random(square, true), tensor_random(SHAPE(2, 1), true),
+      variable_like(tensor_of(&(Array){shape_with_members(SHAPE(1), MEMBERS), limits}))};
   Array together[2], apart[2];
   run_population(&given, kind, true, together);
   for (int threads = 1; threads <= 4; threads += 3) {
@@ -124,6 +125,8 @@ void test_threads(void) {
        tensor_random(SHAPE(5001, 20), false)},
       {OP_SUM, {.axis = 1, .axis_count = 1}, wide, NULL},
       {OP_SUM, {.axis_count = 1}, wide, NULL},
+      {OP_CONCAT, NO_ATTRIBUTES, wide, wide},
+      {OP_PAD, {.start = 2, .length = 41}, wide, NULL},
       {OP_ARGMAX, NO_ATTRIBUTES, wide, NULL},
       {OP_LOG_SOFTMAX, NO_ATTRIBUTES, wide, NULL},
       {OP_LOG_SOFTMAX_BACKWARD, NO_ATTRIBUTES, wide, wide},

@@ -23,19 +23,29 @@ KERNEL void clear_output(const Work *work) {
 }
 
 // Padding is a concatenation of one part, onto zeros.
-KERNEL void run_concat(const Work *work) {
+KERNEL void concat_lines(const Work *work, int64_t first, int64_t end) {
   const Kernel *kernel = work->kernel;
   const AxisWork *axis = &kernel->axis;
-  Real *result = (Real *)output_of(work, 0) + axis->start * axis->inner;
-  if (kernel->op == OP_PAD) clear_output(work);
+  int64_t width = axis->inner * axis->result_length, lines = end - first;
+  Real *result = (Real *)output_of(work, 0) + first * width;
+  if (kernel->op == OP_PAD) memset(result, 0, (size_t)(lines * width) * sizeof(Real));
+  result += axis->start * axis->inner;
   for (int i = 0; i < kernel->input_count; i++) {
-    const Real *part = input_of(work, i);
-    int64_t run = kernel->inputs[i].count / axis->outer;
-    for (int64_t o = 0; o < axis->outer; o++) {
-      copy_slice(result + o * axis->inner * axis->result_length, part + o * run, run);
+    int64_t run = kernel->inputs[i].count / axis->outer, step = kernel->inputs[i].outer_step;
+    if (run == 0) continue;
+    const Real *part = (const Real *)input_of(work, i) + first * step;
+    if (run == 1) {
+      _Pragma("GCC unroll 4") for (int64_t o = 0; o < lines; o++) result[o * width] =
+          part[o * step];
+    } else {
+      for (int64_t o = 0; o < lines; o++) copy_slice(result + o * width, part + o * step, run);
     }
     result += run;
   }
+}
+
+KERNEL void run_concat(const Work *work) {
+  run_ranges(work, concat_lines, work->kernel->axis.outer, work->kernel->outputs->count / 4);
 }
 
 // Its items are the result's slices.

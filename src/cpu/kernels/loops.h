@@ -53,7 +53,8 @@ KERNEL void run_loop(const Work *work) {
     run_turns(work, 0, loop->turns);
     return;
   }
-  for (int64_t first = 0, end; first < loop->turns && is_next_turn_needed(work, true); first = end) {
+  for (int64_t first = 0, end; first < loop->turns && is_next_turn_needed(work, true);
+       first = end) {
     end = smaller(first + loop->groups->slice_turns, loop->turns);
     if (!run_in_groups(work, run_turns, first, end)) run_turns(work, first, end);
   }

@@ -96,7 +96,7 @@ KERNEL void run_product(const Work *work) {
   const Product *product = &work->kernel->product;
   int64_t batches = product->batches[0] * product->batches[1];
   int tasks = share_work(work, (double)work->kernel->outputs[0].count * (double)product->depth,
-                            PRODUCT_WORTH_A_THREAD);
+                         PRODUCT_WORTH_A_THREAD);
   for (int64_t batch = 0; tasks == 1 && batch < batches; batch++) {
     Block whole = whole_product(work, batch);
     multiply(&whole, &whole, work->workspace);

@@ -41,8 +41,9 @@ KERNEL void fill_uniform(const Work *work, int64_t at, int64_t end) {
   enum { FEW_COUNTERS = 8 }; // are quicker one by one
   const Draws *draws = &work->kernel->draws;
   Real *result = output_of(work, 0);
-  int64_t skipped =
-      work->kernel->input_count == 1 ? 0 : (int64_t)*(const Real *)input_of(work, 1) * draws->per_key;
+  int64_t skipped = work->kernel->input_count == 1
+                        ? 0
+                        : (int64_t) * (const Real *)input_of(work, 1) * draws->per_key;
   for (int64_t o = at == 0 ? 0 : at / draws->per_key; at < end; o++) {
     const Real *given = (const Real *)input_of(work, 0) + 2 * o;
     uint32_t key[2];

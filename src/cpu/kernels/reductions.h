@@ -93,7 +93,8 @@ KERNEL void add_up_parts(const Work *work) {
 }
 
 KERNEL void run_sum(const Work *work) {
-  int64_t parts = parts_of_sum(work->kernel), elements = work->kernel->inputs->count / 4; // quick ones
+  int64_t parts = parts_of_sum(work->kernel),
+          elements = work->kernel->inputs->count / 4; // quick ones
   if (parts == 1) {
     run_ranges(work, sum_lines, work->kernel->axis.outer, elements);
     return;

@@ -170,7 +170,10 @@ INLINED void run_scalars(const Scalars *scalars, Work *body) {
     case OP_ADD_INTO:
       at[0][clamped_index(at[2], step->has_integers, step->length)] += *at[1];
       break;
-    case OP_LOOP: body->kernel = step->kernel; KERNEL_SET(body); break;
+    case OP_LOOP:
+      body->kernel = step->kernel;
+      KERNEL_SET(body);
+      break;
     case OP_BINOMIAL:
       *at[0] = (Real)binomial((double)*at[1], (double)*at[2], (double)*at[3]);
       break;

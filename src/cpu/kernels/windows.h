@@ -148,8 +148,8 @@ KERNEL void run_convolution(const Work *work) {
     return;
   }
   run_tasks(work, run_convolution_part,
-              &(ConvolutionJob){work, results / (area_of(window->result) * window->filters), tasks},
-              tasks);
+            &(ConvolutionJob){work, results / (area_of(window->result) * window->filters), tasks},
+            tasks);
 }
 
 // NaN wins, so that pooling passes it on. Windows lie inside the image.

@@ -1,4 +1,4 @@
-# How the CPU shares work: groups of members through a whole loop, and long sums in parts.
+# How the CPU arranges its work: groups of members in a loop, long sums in parts, joins of views.
 
 members <- 6
 units <- 48
@@ -105,4 +105,19 @@ test_on(cpu_devices, "a long sum in parts is the whole sum, with its bias and ac
     expect_equal(as.matrix(layer(w, x, bias)), tanh(w %*% x + bias), tolerance = 1e-4)
     expect_equal(c(as.matrix(ag_sum(ag_tensor(w), dim = 1L))), rowSums(w), tolerance = 1e-4)
   }
+})
+
+test_on("fast", "rbind() and cbind() read rows and columns where they lie", {
+  x <- matrix(as.double(1:35), 5)
+  joins <- list(
+    \(x) rbind(x[2, ], x[3:5, ], x[1, ]),
+    \(x) cbind(x[, 2:3], x[, 7])
+  )
+  for (join in joins) {
+    joined <- ag_capture(join)
+    expect_equal(as.matrix(joined(x)), join(x))
+    expect_identical(ag_profile(joined, x, runs = 1L)$ops, "concat")
+  }
+  turned <- \(x) rbind(t(x), t(x)[2, ], t(x[, 1]))
+  expect_equal(as.matrix(ag_capture(turned)(x)), turned(x))
 })
