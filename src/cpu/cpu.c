@@ -147,7 +147,7 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
     return (size_t)kernel->inputs->count * dtype_bytes(kernel->inputs->dtype);
   }
   if (kernel->op != OP_ARGSORT) return 0;
-  // Sorting merges between two lists of (rank, position).
+  // Sorting works between two lists of (rank, position).
   return 4 * (size_t)kernel->axis.length * dtype_bytes(kernel->outputs->dtype);
 }
 

@@ -1,4 +1,4 @@
-# How the CPU arranges its work: groups of members in a loop, long sums in parts, joins of views.
+# How the CPU arranges its work: groups of members in a loop, long sums and sorts, joins of views.
 
 members <- 6
 units <- 48
@@ -120,4 +120,13 @@ test_on("fast", "rbind() and cbind() read rows and columns where they lie", {
   }
   turned <- \(x) rbind(t(x), t(x)[2, ], t(x[, 1]))
   expect_equal(as.matrix(ag_capture(turned)(x)), turned(x))
+})
+
+test_on(cpu_devices, "long columns are sorted as short ones are, with ties, zeros and NaN", {
+  withr::local_seed(1)
+  for (length in c(200, 700)) {
+    values <- c(round(rnorm(2 * length - 6) * 64) / 8, NaN, Inf, -Inf, 0, -0, NaN)
+    x <- matrix(sample(values), length)
+    expect_equal(as.matrix(argsort_columns(ag_tensor(x))), apply(x, 2L, order) - 1)
+  }
 })

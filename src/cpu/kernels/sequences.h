@@ -56,23 +56,45 @@ KERNEL void merge_runs(Ranked *to, const Ranked *from, int64_t middle, int64_t e
   while (right < end) *to++ = from[right++];
 }
 
+// These two sort between two lists, and give the one that has the result. Ties keep their order.
+KERNEL const Ranked *sort_by_merging(Ranked *from, Ranked *to, int64_t length) {
+  for (int64_t run = 1; run < length; run *= 2) {
+    for (int64_t i = 0; i < length; i += 2 * run) {
+      merge_runs(to + i, from + i, smaller(run, length - i), smaller(2 * run, length - i));
+    }
+    Ranked *merged = to;
+    to = from;
+    from = merged;
+  }
+  return from;
+}
+
+// A radix sort: one pass for each byte of the rank, the lowest first.
+KERNEL const Ranked *sort_by_bytes(Ranked *from, Ranked *to, int64_t length) {
+  for (int shift = 0; shift < REAL_BITS; shift += 8) {
+    int64_t next[UINT8_MAX + 2] = {0};
+    for (int64_t i = 0; i < length; i++) next[(uint8_t)(from[i].rank >> shift) + 1]++;
+    for (int byte = 1; byte <= UINT8_MAX; byte++) next[byte] += next[byte - 1];
+    for (int64_t i = 0; i < length; i++) to[next[(uint8_t)(from[i].rank >> shift)]++] = from[i];
+    Ranked *dealt = to;
+    to = from;
+    from = dealt;
+  }
+  return from;
+}
+
 KERNEL void run_argsort(const Work *work) {
+  enum { LONG_LINE = 8 * REAL_BITS };
   int64_t length = work->kernel->axis.length;
   const Real *x = input_of(work, 0);
   Real *result = output_of(work, 0);
   for (int64_t o = 0; o < work->kernel->axis.outer; o++, x += length, result += length) {
-    Ranked *from = scratch_of(work), *to = from + length;
+    Ranked *from = scratch_of(work);
     for (int64_t i = 0; i < length; i++) from[i] = (Ranked){rank_of(x[i]), (Word)i};
-    for (int64_t run = 1; run < length; run *= 2) {
-      for (int64_t i = 0; i < length; i += 2 * run) {
-        merge_runs(to + i, from + i, smaller(run, length - i), smaller(2 * run, length - i));
-      }
-      Ranked *merged = to;
-      to = from;
-      from = merged;
-    }
+    const Ranked *sorted = length < LONG_LINE ? sort_by_merging(from, from + length, length)
+                                              : sort_by_bytes(from, from + length, length);
     for (int64_t i = 0; i < length; i++) {
-      store_position(result + i, (int64_t)from[i].position,
+      store_position(result + i, (int64_t)sorted[i].position,
                      work->kernel->outputs->dtype == DTYPE_I32);
     }
   }
