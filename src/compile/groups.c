@@ -133,13 +133,14 @@ bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *pl
                                 .loop = {.body = plans->group,
                                          .turns = whole->turns,
                                          .is_reversed = whole->is_reversed,
-                                         .condition = whole->condition,
+                                         .condition = NONE,
                                          .failure = whole->failure,
                                          .goes_on = NONE,
                                          .slots = region_zeroed(region, count, sizeof(LoopSlot))}}};
   if (!groups->slots || !groups->first_slots || !groups->kernel.inputs ||
-      !groups->kernel.loop.slots)
+      !groups->kernel.loop.slots) {
     return false;
+  }
   const LoopSlot *slot = whole->slots;
   for (int i = 0; i < source->parameters.count; i++) {
     const Parameter *parameter = &source->parameters.items[i];

@@ -130,6 +130,20 @@ static bool is_part_of_check(const Node *node) {
          node->attributes.checked_members > 1;
 }
 
+static bool has_members(const Node *loop, int64_t operand) {
+  return operand != NONE && loop->operands[operand]->shape.members != 1;
+}
+
+// A group skips turns that its members do not need. It then lacks shared outputs that others have.
+static Node *result_image(Grouping *grouping, const Node *node, Node *image_of_loop) {
+  const Node *loop = node->operands[0];
+  bool is_output = node->position >= loop->operand_count; // and so behind the group's number
+  bool may_skip = has_members(loop, loop->attributes.loop.condition) ||
+                  has_members(loop, loop->attributes.loop.goes_on);
+  if (is_output && may_skip && node->shape.members == 1) return NULL;
+  return made(grouping, loop_result(image_of_loop, node->position + is_output));
+}
+
 // NOLINTBEGIN(misc-no-recursion): as deep as loops are nested
 static Node *loop_image(Grouping *grouping, const Node *node, Node **operands) {
   Attributes attributes = node->attributes;
@@ -149,10 +163,7 @@ static Node *new_image(Grouping *grouping, const Node *node) {
     operands[i] = grouping->image[node->operands[i]->index];
   }
   if (node->op == OP_LOOP) return loop_image(grouping, node, operands);
-  if (node->op == OP_RESULT && operands[0]) {
-    bool is_output = node->position >= node->operands[0]->operand_count; // so behind the group
-    return made(grouping, loop_result(operands[0], node->position + is_output));
-  }
+  if (node->op == OP_RESULT) return operands[0] ? result_image(grouping, node, operands[0]) : NULL;
   if (is_part_of_check(node)) return check_image(grouping, node, operands);
   return rebuilt(grouping, node, operands, node->operand_count, node->attributes);
 }

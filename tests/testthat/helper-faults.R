@@ -45,6 +45,11 @@ fault_cases <- local(envir = new.env(parent = globalenv()), {
         as.double(w)
       })
     },
+    groups = function() {
+      w <- ag_tensor(array(seq(-0.1, 0.1, length.out = 48 * 48 * 4), c(48, 48, 4)))
+      step <- \(state, turn) list(carry = tanh(ag_matmul(w, state)))
+      stateless(\() as.array(ag_scan(step, w, n = 12)$carry))
+    },
     load = function() {
       saved <- ag_state_dict(network())
       net <- network()

@@ -65,6 +65,22 @@ test_on("fast", "a map over each member's columns stays in its group", {
   })
 })
 
+test_on("fast", "a branch that only some groups take has its gradient", {
+  withr::local_seed(1)
+  w <- ag_param(per_member(units, units, 0.1))
+  first <- ag_tensor(per_member(units, units))
+  from <- ag_tensor(array(c(99, 99, 99, 0, 3, 7), c(1, 1, members)))
+  turns <- matrix(rep(1:10, each = units), units)
+  step <- function(state, turn) {
+    moved <- \() tanh(ag_matmul(w, state)) * sin(turn)
+    ag_when(turn[1, ] > from, moved, \() state)
+  }
+  gradient <- \(run) as.array(ag_gradients(with_grad_tape(sum(run()^2)), list(w))[[1L]])
+  looped <- \() ag_scan(\(state, turn) list(carry = step(state, turn)), first, turns)$carry
+  by_turns <- \() Reduce(\(state, turn) step(state, ag_tensor(turns[, turn])), 1:10, first)
+  expect_equal(gradient(looped), gradient(by_turns), tolerance = 1e-4)
+})
+
 test_on("fast", "members that train a shared weight stay together", {
   expect_loop_as_turns(has_groups = FALSE, function() {
     w <- ag_param(matrix(rnorm(units^2, sd = 0.1), units))

@@ -35,8 +35,9 @@ KERNEL void concat_lines(const Work *work, int64_t first, int64_t end) {
     if (run == 0) continue;
     const Real *part = (const Real *)input_of(work, i) + first * step;
     if (run == 1) {
-      _Pragma("GCC unroll 4") for (int64_t o = 0; o < lines; o++) result[o * width] =
-          part[o * step];
+      _Pragma("GCC unroll 4") for (int64_t o = 0; o < lines; o++) {
+        result[o * width] = part[o * step];
+      }
     } else {
       for (int64_t o = 0; o < lines; o++) copy_slice(result + o * width, part + o * step, run);
     }
