@@ -34,7 +34,7 @@ test_seeded("both learners pass mlr3's own tests", {
     helpers$expect_learner(learner, check_man = FALSE)
     result <- helpers$run_autotest(learner)
     expect_true(result, info = result$error)
-    differing <- c("x", "y", "learn_rate", "learning_rate", "max_grad_norm")
+    differing <- c("x", "y", "learn_rate", "learning_rate", "max_grad_norm", "n_threads")
     expect_true(helpers$run_paramtest(learner, ggmlr_parsnip_fit_regr, differing, "train"))
   }
 })
