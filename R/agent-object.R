@@ -214,8 +214,11 @@ big_number <- function(x) formatC(x, format = "f", digits = 0, big.mark = ",")
 
 returns_text <- function(returns) {
   shown <- \(x) format(x, digits = 4L)
+  if (all(is.na(returns))) {
+    return("not known yet")
+  }
   text <- shown(mean(returns, na.rm = TRUE))
-  if (length(returns) == 1L || all(is.na(returns))) {
+  if (length(returns) == 1L) {
     return(text)
   }
   sprintf("%s (best: member %d, %s)", text, which.max(returns), shown(max(returns, na.rm = TRUE)))

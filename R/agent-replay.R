@@ -13,7 +13,12 @@ off_policy_learner <- function(task, parts, update) {
     after_turn = function(played) {
       replay$add(played)
       learn <- \() update(replay$sample(), replay)
-      if (updates == 1) learn() else ag_scan(\(carry, i) list(y = learn()), NULL, n = updates)$y
+      # Threads share out the members of a loop, unless it writes to what they have in common.
+      if (updates * task$members == 1) {
+        learn()
+      } else {
+        ag_scan(\(carry, i) list(y = learn()), NULL, n = updates)$y
+      }
     }
   )
 }
