@@ -6,11 +6,7 @@
 
 uint line;
 
-uint rank_of(uint position) {
-  float value = x.at[line + position];
-  uint bits = floatBitsToUint(value);
-  return is_nan(value) ? ~0u : bits > 0x80000000u ? ~bits : bits | 0x80000000u;
-}
+uint rank_of(uint position) { return sorting_rank(x.at[line + position]); }
 
 bool goes_before(uint position, uint own, uint own_rank) {
   uint rank = rank_of(position);

@@ -5,9 +5,6 @@
 #include "lanes.glsl"
 #include "math.glsl"
 
-// The test keeps an infinite maximum from giving NaN: a column of -Inf is uniform.
-float shifted(float value, float largest) { return is_equal(value, largest) ? 0 : value - largest; }
-
 void main() {
   uint lane = gl_LocalInvocationID.x % lanes;
   uint column = group_index() * (GROUP / lanes) + gl_LocalInvocationID.x / lanes;

@@ -23,11 +23,16 @@ float exact_exp(float x) {
   return is_nan(x) ? x : x > 88.72284 ? INFINITY : x < -104 ? 0 : exp(x);
 }
 
+const float EXPM1_SERIES_REACH = 0.35;
+
+float expm1_series(const float x) {
+  float series = 1 + x * (1.0 / 8);
+  series = 1 + (1 + (1 + series * x * (1.0 / 7)) * x * (1.0 / 6)) * x * (1.0 / 5);
+  return x * (1 + (1 + (1 + series * x * (1.0 / 4)) * x * (1.0 / 3)) * x * (1.0 / 2));
+}
+
 float exact_expm1(float x) {
-  if (!is_greater(0.35, magnitude(x))) return exact_exp(x) - 1;
-  float series = 1;
-  [[unroll]] for (int n = 8; n > 1; n--) series = 1 + series * x * (1.0 / n);
-  return x * series;
+  return is_greater(EXPM1_SERIES_REACH, magnitude(x)) ? expm1_series(x) : exact_exp(x) - 1;
 }
 
 // x + c x^3 / 3 + c^2 x^5 / 5 + ..., which is atanh(x) for c = 1 and atan(x) for c = -1.
@@ -51,10 +56,13 @@ float exact_log1p(float x) {
   return is_greater(0.29, magnitude(x)) ? 2 * odd_series(x / (2 + x), 1) : exact_log(1 + x);
 }
 
-float exact_tanh(float x) {
-  if (!is_finite(x)) return is_nan(x) ? x : with_sign_of(1, x);
-  float e = exact_expm1(2 * min(abs(x), 10));
-  return with_sign_of(abs(x) > 9 ? 1 : e / (e + 2), x);
+// Without branches, since a product's tile has many in a row, which can then overlap.
+float exact_tanh(const float x) {
+  uint bits = floatBitsToUint(x), size = bits & 0x7fffffffu;
+  float twice = 2 * uintBitsToFloat(min(size, floatBitsToUint(10.0)));
+  float e = mix(exp(twice) - 1, expm1_series(twice), twice < EXPM1_SERIES_REACH);
+  uint result = floatBitsToUint(mix(e / (e + 2), 1.0, twice > 18)) | (bits & 0x80000000u);
+  return uintBitsToFloat(mix(result, bits, size > 0x7f800000u));
 }
 
 float sigmoid(float x) {

@@ -10,9 +10,6 @@ void main() {
   uint at = (o * length + (variant == 0 ? first : length - 1 - first)) * inner + id % inner;
   float y = first == 0 ? 0 : result.at[at - step], owed = 0;
   for (uint t = first; t < end; t++, at += step) {
-    float gain = x.at[at], added = second.at[at];
-    bool starts = t == 0 || magnitude_bits(gain) == 0;
-    owed = starts || magnitude_bits(owed) == 0 ? 0 : gain * owed;
-    result.at[at] = y = starts ? added : compensated_sum(gain * y, added, owed);
+    result.at[at] = y = recur(y, x.at[at], second.at[at], t == 0, owed);
   }
 }
