@@ -9,10 +9,20 @@ SHADERS := $(SOURCE)/vulkan/shaders
 ifeq ($(GLSLC),)
 CORE_SOURCES += $(SOURCE)/vulkan/absent.c
 else
-CORE_SOURCES += $(filter-out %/absent.c,$(wildcard $(SOURCE)/vulkan/*.c))
+CORE_SOURCES += $(filter-out %/absent.c,$(wildcard $(SOURCE)/vulkan/*.c $(SOURCE)/vulkan/*/*.c))
 endif
 
 $(BUILD)/vulkan/pipelines.o: $(patsubst $(SHADERS)/%.comp,$(BUILD)/generated/%.inc,$(wildcard $(SHADERS)/*.comp))
+
+$(BUILD)/vulkan/groups/spirv.o: $(BUILD)/generated/group.inc
+$(BUILD)/generated/group.inc: $(BUILD)/generated/op_cases.glsl
+
+# Each `case` of the elementwise switches, as REAL_OP(op, expression) or BITS_OP(op, expression).
+$(BUILD)/generated/op_cases.glsl: $(SHADERS)/elementwise.glsl
+	mkdir -p $(@D)
+	awk '/^float apply/ { kind = "REAL_OP" } /^int apply/ { kind = "BITS_OP" } \
+	  $$1 == "case" { sub(/:/, "", $$2); ops[n++] = $$2 } \
+	  n && sub(/.* return /, "") { sub(/;.*/, ""); while (n) print kind "(" ops[--n] ", " $$0 ")" }' $< > $@
 
 $(BUILD)/generated/op_codes.glsl: $(SOURCE)/ir/table.def
 	mkdir -p $(@D)

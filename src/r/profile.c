@@ -2,6 +2,7 @@
 #include <stdarg.h>
 
 #include "r/wiring.h"
+#include "vulkan/gpu.h"
 
 typedef struct {
   char text[640];
@@ -31,12 +32,24 @@ static Text ops_of(const Kernel *kernel) {
   return ops;
 }
 
-static Text shapes_of(const Kernel *kernel) {
+static void append_grouping(Text *text, const Device *device, const Kernel *loop) {
+  const char *refusal;
+  int64_t workgroups = vulkan_loop_workgroups(device, loop, &refusal);
+  if (workgroups == 0) {
+    append(text, ", not as one shader: %s", refusal);
+  } else {
+    append(text, ", as one shader on %.0f workgroup%s", (double)workgroups,
+           workgroups == 1 ? "" : "s");
+  }
+}
+
+static Text shapes_of(const Device *device, const Kernel *kernel) {
   Text shapes = {""};
   if (kernel->kind == KIND_LOOP) {
     append(&shapes, "%.0f turns of %d kernels", (double)kernel->loop.turns,
            kernel->loop.body->kernels_in_all);
     if (kernel->loop.groups) append(&shapes, ", in %d groups", kernel->loop.groups->count);
+    if (!device->is_host) append_grouping(&shapes, device, kernel);
     return shapes;
   }
   for (int i = 0; kernel->kind != KIND_ELEMENTWISE && i < smaller(kernel->input_count, 2); i++) {
@@ -61,7 +74,7 @@ SEXP profile_recording(Recording *recording, int runs) {
   for (int i = 0; i < count; i++) {
     levels[i] = plan->kernels[i].level;
     SET_STRING_ELT(ops, i, Rf_mkChar(ops_of(&plan->kernels[i]).text));
-    SET_STRING_ELT(shapes, i, Rf_mkChar(shapes_of(&plan->kernels[i]).text));
+    SET_STRING_ELT(shapes, i, Rf_mkChar(shapes_of(plan->place.device, &plan->kernels[i]).text));
   }
   must(recording_time_kernels(recording, runs, seconds));
   UNPROTECT(1);

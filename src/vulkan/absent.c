@@ -30,6 +30,13 @@ GpuTraits vulkan_traits(const Device *device) {
   return (GpuTraits){0};
 }
 
+int64_t vulkan_loop_workgroups(const Device *device, const struct Kernel *loop,
+                               const char **refusal) {
+  (void)device, (void)loop;
+  *refusal = "Vulkan support was not compiled";
+  return 0;
+}
+
 void vulkan_set_cache_folder(const char *path) { (void)path; }
 
 double vulkan_submit_count(void) { return 0; }

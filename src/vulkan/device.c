@@ -83,6 +83,7 @@ static const char *find_lack(Gpu *gpu) {
                                     .pNext = &features};
   vk.GetPhysicalDeviceFeatures2(gpu->physical, &core);
   gpu->has_f64 = core.features.shaderFloat64;
+  gpu->has_memory_model = features.vulkanMemoryModel && features.vulkanMemoryModelDeviceScope;
   if (!features.bufferDeviceAddress) return "buffer device addresses";
   return find_compute_queue(gpu) ? NULL : "a compute queue";
 }
@@ -144,7 +145,9 @@ static bool create_device(Gpu *gpu) {
 
   VkPhysicalDeviceVulkan12Features features = {
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-      .bufferDeviceAddress = VK_TRUE};
+      .bufferDeviceAddress = VK_TRUE,
+      .vulkanMemoryModel = gpu->has_memory_model,
+      .vulkanMemoryModelDeviceScope = gpu->has_memory_model};
   VkPhysicalDeviceFeatures core = {.shaderFloat64 = gpu->has_f64};
   if (may_have_units) enable_matrix_units(gpu, &features);
   for (int i = 0; gpu->fragment_edge > 0 && i < LENGTH_OF(matrix_extensions); i++) {

@@ -7,6 +7,8 @@
 // The workgroup size of every shader but the product's: the least that Vulkan guarantees.
 enum { GROUP = 128 };
 
+enum { MOST_GROUPS_PER_AXIS = 65535 };
+
 // lavapipe silently ends an invocation's loops after 65,535 iterations in all.
 enum { SOFTWARE_LOOP_LIMIT = 60000 };
 
@@ -69,3 +71,7 @@ uint64_t add_table(Encoder *encoder, const void *data, size_t bytes);
 // Runs `groups` workgroups in each of `layers`. There may be a few more: shaders check.
 bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
               int64_t groups, int layers);
+
+// The same with a pipeline that the caller keeps, and exactly `groups` if they fit one axis.
+void dispatch_pipeline(Encoder *encoder, VkPipeline pipeline, const void *arguments, size_t bytes,
+                       int64_t groups, int layers);

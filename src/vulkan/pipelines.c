@@ -79,6 +79,7 @@ bool pipelines_open(Gpu *gpu) {
 }
 
 void pipelines_close(Gpu *gpu) {
+  groups_forget(gpu, NULL);
   pipeline_cache_close(gpu);
   for (int i = 0; i < gpu->pipelines.count; i++) {
     vk.DestroyPipeline(gpu->handle, gpu->pipelines.items[i].handle, NULL);
@@ -94,18 +95,14 @@ void pipelines_close(Gpu *gpu) {
   index_map_free(&gpu->pipeline_of);
 }
 
-static bool load_module(Gpu *gpu, uint32_t shader) {
-  VkShaderModuleCreateInfo info = {.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                   .codeSize = shaders[shader].bytes,
-                                   .pCode = shaders[shader].words};
-  VkShaderModule *module = &gpu->modules[shader];
+static bool load_module(Gpu *gpu, const uint32_t *words, size_t bytes, VkShaderModule *module) {
+  VkShaderModuleCreateInfo info = {
+      .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = bytes, .pCode = words};
   return *module || gpu_check_made(gpu, vk.CreateShaderModule(gpu->handle, &info, NULL, module),
                                    module, "load a shader");
 }
 
-static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
-  const Variant *variant = &pipeline->variant;
-  if (!load_module(gpu, variant->shader)) return false;
+static bool compile(Gpu *gpu, VkShaderModule module, const Variant *variant, VkPipeline *pipeline) {
   VkSpecializationMapEntry entries[MAX_CONSTANTS];
   for (uint32_t i = 0; i < MAX_CONSTANTS; i++) {
     entries[i] = (VkSpecializationMapEntry){i, i * (uint32_t)sizeof(uint32_t), sizeof(uint32_t)};
@@ -119,13 +116,26 @@ static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
                              ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
                              : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                .module = gpu->modules[variant->shader],
+                .module = module,
                 .pName = "main",
                 .pSpecializationInfo = &constants},
       .layout = gpu->layout};
-  VkResult result =
-      vk.CreateComputePipelines(gpu->handle, gpu->cache, 1, &info, NULL, &pipeline->handle);
-  return gpu_check(gpu, result, "compile a shader");
+  VkResult result = vk.CreateComputePipelines(gpu->handle, gpu->cache, 1, &info, NULL, pipeline);
+  return gpu_check_made(gpu, result, pipeline, "compile a shader");
+}
+
+static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
+  uint32_t shader = pipeline->variant.shader;
+  return load_module(gpu, shaders[shader].words, shaders[shader].bytes, &gpu->modules[shader]) &&
+         compile(gpu, gpu->modules[shader], &pipeline->variant, &pipeline->handle);
+}
+
+bool pipeline_of_code(Gpu *gpu, const uint32_t *words, size_t bytes, const Variant *variant,
+                      VkPipeline *pipeline) {
+  VkShaderModule module = VK_NULL_HANDLE;
+  bool done = load_module(gpu, words, bytes, &module) && compile(gpu, module, variant, pipeline);
+  vk.DestroyShaderModule(gpu->handle, module, NULL);
+  return done;
 }
 
 // The first key, from the variant's hash on, that is free or has that variant.

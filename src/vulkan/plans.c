@@ -1,5 +1,5 @@
 // Plans as commands: the kernels of a level go between the same two barriers.
-#include "vulkan/dispatch.h"
+#include "vulkan/grouping.h"
 
 typedef struct {
   Encode *encode;
@@ -37,9 +37,15 @@ size_t table_bytes(const Gpu *gpu, const Kernel *kernels, int count) {
   size_t bytes = 0;
   for (const Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
     const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
-    bytes +=
-        loop ? (size_t)loop->turns * table_bytes(gpu, loop->body->kernels, loop->body->kernel_count)
-             : needs_of(gpu, kernel).table_bytes;
+    const GroupedLoop *group = loop ? group_of(gpu, kernel) : NULL;
+    if (group) {
+      bytes += (size_t)divide_up(loop->turns, group->turns_at_once) * group_table_bytes(group);
+    } else if (loop) {
+      bytes +=
+          (size_t)loop->turns * table_bytes(gpu, loop->body->kernels, loop->body->kernel_count);
+    } else {
+      bytes += needs_of(gpu, kernel).table_bytes;
+    }
   }
   return bytes;
 }
@@ -51,24 +57,28 @@ uint64_t add_table(Encoder *encoder, const void *data, size_t bytes) {
   return encoder->tables.address - bytes;
 }
 
-bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
-              int64_t groups, int layers) {
-  enum { MOST_GROUPS_PER_AXIS = 65535 };
-  if (groups == 0) return true;
-  Pipeline *pipeline = pipeline_for(encoder->gpu, variant);
-  if (!pipeline) return false;
-  pipeline->holds += encoder->holds;
-  if (!encoder->commands) return true;
-  if (pipeline->handle != encoder->bound) {
-    vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline->handle);
+void dispatch_pipeline(Encoder *encoder, VkPipeline pipeline, const void *arguments, size_t bytes,
+                       int64_t groups, int layers) {
+  if (!encoder->commands) return;
+  if (pipeline != encoder->bound) {
+    vk.CmdBindPipeline(encoder->commands, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
   }
-  encoder->bound = pipeline->handle;
+  encoder->bound = pipeline;
   encoder->dispatch_count++;
   vk.CmdPushConstants(encoder->commands, encoder->gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                       (uint32_t)bytes, arguments);
   int64_t height = divide_up(groups, MOST_GROUPS_PER_AXIS);
   vk.CmdDispatch(encoder->commands, (uint32_t)divide_up(groups, height), (uint32_t)height,
                  (uint32_t)layers);
+}
+
+bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
+              int64_t groups, int layers) {
+  if (groups == 0) return true;
+  Pipeline *pipeline = pipeline_for(encoder->gpu, variant);
+  if (!pipeline) return false;
+  pipeline->holds += encoder->holds;
+  dispatch_pipeline(encoder, pipeline->handle, arguments, bytes, groups, layers);
   return true;
 }
 
@@ -100,12 +110,14 @@ static bool find_if_over(const Encoder *encoder, const Kernel *kernel, int64_t d
 static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
   const Loop *loop = &kernel->loop;
   const Storage *around = encoder->slots;
+  const GroupedLoop *group = group_of(encoder->gpu, kernel);
+  int64_t step = group ? group->turns_at_once : 1;
   bool is_well = true;
   for (int64_t done = 0;
-       is_well && done < (encoder->commands || encoder->streams ? loop->turns : 1); done++) {
+       is_well && done < (encoder->commands || encoder->streams ? loop->turns : 1); done += step) {
     bool is_over = false;
     encoder->slots = around;
-    if (!(is_well = find_if_over(encoder, kernel, done, &is_over)) || is_over) break;
+    if (!(is_well = find_if_over(encoder, kernel, done / step, &is_over)) || is_over) break;
     encoder->slots = loop_slots(kernel, around, done);
     if (encoder->streams && loop->failure != NONE && is_interrupt_pending &&
         is_interrupt_pending()) {
@@ -114,7 +126,7 @@ static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
       break;
     }
     if (done > 0 && !encoder->streams) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
-    is_well = encode_plan(encoder, loop->body);
+    is_well = group ? encode_group(encoder, group, around, done) : encode_plan(encoder, loop->body);
   }
   encoder->slots = around;
   return is_well;
@@ -258,8 +270,10 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
   Recorded *recorded = memory_zeroed(1, sizeof *recorded);
   if (!recorded) return NULL;
   *recorded = (Recorded){.plan = plan, .slots = slots};
+  bool is_prepared = groups_prepare(gpu, plan);
   size_t tables = is_streamed(plan) ? 0 : table_bytes(gpu, plan->kernels, plan->kernel_count);
-  if (storage_allocate(&recorded->tables, device, tables, MEMORY_INBOUND) && pipelines_trim(gpu) &&
+  if (is_prepared && storage_allocate(&recorded->tables, device, tables, MEMORY_INBOUND) &&
+      pipelines_trim(gpu) &&
       (is_streamed(plan) ? rehearse(gpu, recorded, 0) : record(gpu, recorded, false))) {
     recorded->holds_pipelines = rehearse(gpu, recorded, 1);
     return recorded;
@@ -291,9 +305,28 @@ bool gpu_enqueue(Device *device, void *recorded) {
 
 bool gpu_wait(Device *device) { return stream_finish((Gpu *)device, WAIT_TO_THE_END); }
 
+// A kernel outside a group counts as one.
+// NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
+static double streamed_dispatches(const Gpu *gpu, const Plan *plan) {
+  double count = 0;
+  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count;
+       kernel++) {
+    const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
+    const GroupedLoop *group = loop ? group_of(gpu, kernel) : NULL;
+    if (group) {
+      count += (double)(divide_up(loop->turns, group->turns_at_once) *
+                        divide_up(group->parts, group->parts_at_once));
+    } else {
+      count += loop ? (double)loop->turns * streamed_dispatches(gpu, loop->body) : 1;
+    }
+  }
+  return count;
+}
+
 double gpu_count_dispatches(const void *recorded) {
   const Recorded *own = recorded;
-  return own->commands ? own->dispatch_count : own->plan->kernel_runs;
+  return own->commands ? own->dispatch_count
+                       : streamed_dispatches((const Gpu *)own->plan->place.device, own->plan);
 }
 
 void gpu_forget(Device *device, void *recorded) {
@@ -305,6 +338,7 @@ void gpu_forget(Device *device, void *recorded) {
     vk.FreeCommandBuffers(gpu->handle, gpu->pool, count,
                           (VkCommandBuffer[]){own->commands, own->repeatable});
   }
+  groups_forget(gpu, own->plan);
   storage_release(&own->tables);
   memory_free(own);
 }

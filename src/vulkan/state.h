@@ -88,7 +88,7 @@ typedef struct {
   uint32_t queue_family, clock_bits, subgroup_size, subgroup_operations;
   uint32_t fragment_edge;               // of its matrix units; 0 without them
   const struct Tiling *tiling_on_trial; // for bench/products.c, in place of the usual choice
-  bool has_budget, has_f64, is_lost;
+  bool has_budget, has_f64, has_memory_model, is_lost;
 
   VkDevice handle; // NULL while closed
   VkQueue queue;
@@ -105,7 +105,8 @@ typedef struct {
   VkShaderModule modules[SHADER_COUNT];
   ARRAY(Pipeline) pipelines;
   IndexMap pipeline_of;
-  int kept_pipelines; // by the last trim
+  int kept_pipelines;                // by the last trim
+  struct GroupedLoop *grouped_loops; // of all recordings
 } Gpu;
 
 static inline bool gpu_is_software(const Gpu *gpu) {
@@ -178,8 +179,18 @@ bool pipelines_open(Gpu *gpu);
 void pipelines_close(Gpu *gpu);
 Pipeline *pipeline_for(Gpu *gpu, const Variant *variant);
 
+// For generated code, of which `variant` gives only the constants. The caller destroys it.
+bool pipeline_of_code(Gpu *gpu, const uint32_t *words, size_t bytes, const Variant *variant,
+                      VkPipeline *pipeline);
+
 // Destroys those that no recording holds, once there are SPARE_PIPELINES new ones.
 bool pipelines_trim(Gpu *gpu);
+
+// grouping.c. Decides which loops of a recording's plan run as groups, and compiles those.
+bool groups_prepare(Gpu *gpu, const Plan *plan);
+
+// Those of that plan; with NULL, all.
+void groups_forget(Gpu *gpu, const Plan *plan);
 
 // plans.c
 size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel);

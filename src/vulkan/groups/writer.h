@@ -1,0 +1,45 @@
+// What the files that write a group's code share.
+#pragma once
+
+#include "vulkan/groups/group.h"
+#include "vulkan/groups/spirv.h"
+
+typedef struct {
+  Spirv spirv;
+  const Group *group;
+  Id part, invocation;
+  Id zero;                   // which the driver cannot see to be 0
+  Id turns[DEEPEST_NESTING]; // of the open loops
+  int depth;
+} Writer;
+
+// A view as it lies in its home, from one position of its task on.
+typedef struct {
+  const Value *value;
+  int64_t strides[TASK_AXES];
+  Id start;
+  Id first_four;  // `start` in fours, if that is always whole; else 0
+  Id constant;    // its only element, if that is known; else 0
+  int64_t offset; // from `start`
+} Cursor;
+
+// write_memory.c. `tiles` says which tile of the task along each axis; NULL is the first.
+Cursor cursor_of(Writer *writer, const Task *task, const View *view, const Id *tiles);
+
+// Moves it on by `times` times `count` positions.
+Cursor cursor_advanced(Writer *writer, Cursor cursor, int axis, int64_t count, Id times);
+
+static inline Cursor cursor_moved(Cursor cursor, int axis, int64_t count) {
+  cursor.offset += count * cursor.strides[axis];
+  return cursor;
+}
+
+// For the library's functions that take a Run.
+Id cursor_run(Writer *writer, const Cursor *cursor);
+
+// The bits of `count` neighbours along an axis.
+void write_loads(Writer *writer, Cursor cursor, int axis, int64_t count, Id *bits);
+void write_stores(Writer *writer, Cursor cursor, int axis, int64_t count, const Id *bits);
+
+// write_tasks.c
+void write_item(Writer *writer, const Task *task, Id item);

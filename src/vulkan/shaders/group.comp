@@ -1,0 +1,239 @@
+#version 460
+// The functions that generated code calls, by name: see groups/group.h. Their parameters are
+// `const`, so that they are passed by value. All values travel as bits.
+#pragma use_vulkan_memory_model
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_buffer_reference_uvec2 : require
+#define HAS_SPECIAL_FUNCTIONS
+#include "common.glsl"
+#include "elementwise.glsl"
+#include "lines.glsl"
+#include "random.glsl"
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const uint SHARED_WORDS = 4;
+layout(constant_id = 2) const uint ADDRESS_COUNT = 2;
+
+BY_ADDRESS(4) nonprivate buffer Elements { uint at[]; };
+BY_ADDRESS(16) nonprivate buffer Fours { uvec4 at[]; };
+
+BY_ADDRESS(16) buffer Table {
+  uint finished; // parts; 0 between runs
+  uvec2 addresses[];
+};
+
+layout(push_constant) uniform Arguments {
+  Table table;
+  uint first_turn, end_turn, first_part, zero;
+};
+
+shared uint words[SHARED_WORDS];
+shared uvec2 addresses[ADDRESS_COUNT];
+shared bool is_last;
+
+// ---- The workgroup ----
+
+uint own_invocation() { return gl_LocalInvocationID.x; }
+uint own_part() { return first_part + gl_WorkGroupID.x; }
+uint first_of_turns() { return first_turn; }
+uint end_of_turns() { return end_turn; }
+uint hidden_zero() { return zero; }
+
+void meet() {
+  controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup,
+                 gl_StorageSemanticsBuffer | gl_StorageSemanticsShared,
+                 gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
+}
+
+void fetch_addresses() {
+  for (uint i = own_invocation(); i < ADDRESS_COUNT; i += gl_WorkGroupSize.x) {
+    addresses[i] = table.addresses[i];
+  }
+  meet();
+}
+
+// If so, every other part has long read what it was given.
+bool finishes_last(const uint parts) {
+  if (own_invocation() == 0) {
+    is_last = atomicAdd(table.finished, 1u, gl_ScopeQueueFamily, gl_StorageSemanticsBuffer,
+                        gl_SemanticsAcquireRelease) == parts - 1;
+    if (is_last) table.finished = 0;
+  }
+  meet();
+  return is_last;
+}
+
+// ---- Memory. The position of four elements counts fours, so that they are seen to be aligned ----
+
+uint load_shared(const uint i) { return words[i]; }
+void store_shared(const uint i, const uint bits) { words[i] = bits; }
+
+uvec4 load_four_shared(const uint i) {
+  return uvec4(words[4 * i], words[4 * i + 1], words[4 * i + 2], words[4 * i + 3]);
+}
+
+void store_four_shared(const uint i, const uvec4 bits) {
+  words[4 * i] = bits.x, words[4 * i + 1] = bits.y;
+  words[4 * i + 2] = bits.z, words[4 * i + 3] = bits.w;
+}
+
+uint load_global(const uint home, const uint i) { return Elements(addresses[home]).at[i]; }
+uvec4 load_four_global(const uint home, const uint i) { return Fours(addresses[home]).at[i]; }
+
+void store_global(const uint home, const uint i, const uint bits) {
+  Elements(addresses[home]).at[i] = bits;
+}
+
+void store_four_global(const uint home, const uint i, const uvec4 bits) {
+  Fours(addresses[home]).at[i] = bits;
+}
+
+// A run of elements: their home, and where in it they start.
+#define Run const uvec2
+const uint HOME_SHARED = ~0u;
+
+uint load(Run run, const uint i) {
+  return run.x == HOME_SHARED ? load_shared(run.y + i) : load_global(run.x, run.y + i);
+}
+
+void store(Run run, const uint i, const uint bits) {
+  if (run.x == HOME_SHARED) {
+    store_shared(run.y + i, bits);
+  } else {
+    store_global(run.x, run.y + i, bits);
+  }
+}
+
+float load_real(Run run, const uint i) { return uintBitsToFloat(load(run, i)); }
+void store_real(Run run, const uint i, const float x) { store(run, i, floatBitsToUint(x)); }
+
+// All invocations have looked before any goes on to change a flag.
+bool is_any_set(Run flags, const uint count) {
+  uint bits = 0;
+  for (uint i = 0; i < count; i++) bits |= magnitude_bits(load_real(flags, i));
+  meet();
+  return bits != 0;
+}
+
+// ---- Ops along an axis, on one outer position. `item` says which invocation of that this is ----
+
+// The fields of AxisWork, whether positions are integers, and how many items there are.
+#define AXIS                                                                                       \
+  const uint item, const uint items, const uint inner, const uint length,                          \
+      const uint result_length, const uint start, const uint is_reversed, const uint has_integers
+#define LINE_OP(op) void line_of_##op(Run x, Run second, Run result, AXIS)
+#define INDEX(j, limit) clamp_index(load(second, j), has_integers != 0, limit)
+
+LINE_OP(OP_GATHER) { store(result, item, load(x, INDEX(item / inner, length) * inner + item % inner)); }
+
+LINE_OP(OP_SCATTER_INTO) {
+  store(result, INDEX(item / inner, result_length) * inner + item % inner, load(x, item));
+}
+
+LINE_OP(OP_PAD) {
+  uint j = item / inner;
+  store(result, item, j < start || j >= start + length ? 0 : load(x, item - start * inner));
+}
+
+// An item owns every `items`-th element of the result, so the order of the additions is fixed.
+LINE_OP(OP_ADD_INTO) {
+  for (uint j = 0; j < length; j++) {
+    uint at = INDEX(j, result_length) * inner + item % inner;
+    if (at % items != item) continue;
+    store_real(result, at, exact_sum(load_real(result, at), load_real(x, j * inner + item % inner)));
+  }
+}
+
+LINE_OP(OP_SCATTER_ADD) {
+  for (uint at = item; at < inner * result_length; at += items) store(result, at, 0);
+  line_of_OP_ADD_INTO(x, second, result, item, items, inner, length, result_length, start,
+                      is_reversed, has_integers);
+}
+
+LINE_OP(OP_ARGMAX) {
+  float largest = MINUS_INFINITY;
+  uint position = 0;
+  for (uint j = 0; j < length; j++) {
+    float element = load_real(x, j * inner + item);
+    if (is_greater(element, largest)) largest = element, position = j;
+  }
+  store(result, item, position_bits(position, has_integers != 0));
+}
+
+// Each element counts those that go before it.
+LINE_OP(OP_ARGSORT) {
+  uint own = sorting_rank(load_real(x, item)), place = 0;
+  [[dont_unroll]] for (uint first = 0; first < length; first += 4) {
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+      uint j = first + i, rank = sorting_rank(load_real(x, min(j, length - 1)));
+      place += uint(j < length) & (uint(rank < own) | (uint(rank == own) & uint(j < item)));
+    }
+  }
+  store(result, place, position_bits(item, has_integers != 0));
+}
+
+LINE_OP(OP_RECURRENCE) {
+  float y = 0, owed = 0;
+  for (uint t = 0; t < length; t++) {
+    uint at = (is_reversed != 0 ? length - 1 - t : t) * inner + item;
+    y = recur(y, load_real(x, at), load_real(second, at), t == 0, owed);
+    store_real(result, at, y);
+  }
+}
+
+LINE_OP(OP_LOG_SOFTMAX) {
+  float largest = MINUS_INFINITY, total = 0;
+  for (uint j = 0; j < length; j++) {
+    float element = load_real(x, j);
+    if (is_greater(element, largest)) largest = element;
+  }
+  for (uint j = 0; j < length; j++) total += exact_exp(shifted(load_real(x, j), largest));
+  float log_total = exact_log(total);
+  for (uint j = 0; j < length; j++) {
+    precise float value = shifted(load_real(x, j), largest) - log_total;
+    store_real(result, j, value);
+  }
+}
+
+LINE_OP(OP_LOG_SOFTMAX_BACKWARD) {
+  float total = 0;
+  for (uint j = 0; j < length; j++) total += load_real(x, j);
+  for (uint j = 0; j < length; j++) {
+    store_real(result, j, load_real(x, j) - exact_exp(load_real(second, j)) * total);
+  }
+}
+
+uint draw(Run key, const uint position, const uint stream, const uint word) {
+  return floatBitsToUint(uniform_number(uvec2(load(key, 0), load(key, 1)), position, stream, word));
+}
+
+// ---- A function for each elementwise op, which spares the driver a whole switch at each call ----
+
+#define REAL_OP(name, expression)                                                                  \
+  uint bits_of_##name(const uint x, const uint y, const uint z) {                                  \
+    const uint op = name;                                                                          \
+    float a = uintBitsToFloat(x), b = uintBitsToFloat(y), c = uintBitsToFloat(z);                  \
+    return floatBitsToUint(expression);                                                            \
+  }
+#define BITS_OP(name, expression)                                                                  \
+  uint bits_of_##name(const uint x, const uint y, const uint z) {                                  \
+    int a = int(x), b = int(y), c = int(z);                                                        \
+    return uint(expression);                                                                       \
+  }
+#include "generated/op_cases.glsl"
+#undef REAL_OP
+#undef BITS_OP
+
+// The generator replaces this. The compiler keeps only the functions that it calls.
+void main() {
+  Run run = uvec2(0);
+  own_part(), first_of_turns(), end_of_turns(), hidden_zero(), fetch_addresses(), finishes_last(0);
+  store_four_shared(0, load_four_shared(0)), store_four_global(0, 0, load_four_global(0, 0));
+  is_any_set(run, 0), draw(run, 0, 0, 0);
+#define KEEP(op) line_of_##op(run, run, run, 0, 0, 0, 0, 0, 0, 0, 0)
+  KEEP(OP_GATHER), KEEP(OP_SCATTER_INTO), KEEP(OP_PAD), KEEP(OP_SCATTER_ADD), KEEP(OP_ARGMAX);
+  KEEP(OP_ARGSORT), KEEP(OP_RECURRENCE), KEEP(OP_LOG_SOFTMAX), KEEP(OP_LOG_SOFTMAX_BACKWARD);
+#define REAL_OP(name, expression) bits_of_##name(0, 0, 0);
+#define BITS_OP(name, expression) bits_of_##name(0, 0, 0);
+#include "generated/op_cases.glsl"
+}
