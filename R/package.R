@@ -46,6 +46,8 @@
 #' They are read when the package loads.
 #' * `GGMLR_ISA`: `avx512`, `avx2`, `neon` or `generic` forces that instruction set.
 #' * `GGMLR_AG_DEFER=1` and `GGMLR_AG_GRAPH_CHECK=1` set [ag_graph_mode()] and its check mode.
+#' * `GGMLR_GPU_GROUPS`: `never` or `always` overrules the choice of which loops a GPU runs as one
+#'   generated shader. This one is read at each recording.
 #' * `GGMLR_CACHE`: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
 #'   for none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe to delete.
 #' * `OMP_NUM_THREADS` and `OMP_THREAD_LIMIT` cap the initial [ggml_get_n_threads()].

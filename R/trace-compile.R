@@ -108,7 +108,18 @@ new_compiled <- function(f, kind, ...) {
     .result <- .Call(ffi_call_compiled, .programs, .arguments)
     if (is.symbol(.result)) object_methods$compiled$call(.self, .arguments) else .result
   })
+  # With the functions in place of their names, a call is quicker, and no argument can hide one.
+  used <- c("{", "<-", "if", "missing", "quote", "list", ".Call", "is.symbol")
+  body <- with_functions(body, mget(used, baseenv()))
   structure(as.function(c(arguments, body), self), class = c("ag_compiled", "function"))
+}
+
+with_functions <- function(code, functions) {
+  if (!is.call(code)) {
+    return(code)
+  }
+  if (is.name(code[[1L]])) code[[1L]] <- functions[[as.character(code[[1L]])]] %||% code[[1L]]
+  as.call(lapply(code, with_functions, functions))
 }
 
 #' @export

@@ -58,10 +58,12 @@ traced_closure <- function(arguments, body, home) {
 }
 
 names_within <- function(code) {
-  if (is.name(code)) {
-    as.character(code)
-  } else if (is.call(code) || is.pairlist(code)) {
+  names <- if (is.language(code)) all.names(code)
+  # all.names() skips the defaults of arguments.
+  if (is.pairlist(code) || (is.call(code) && "function" %in% names)) {
     unlist(lapply(code, names_within))
+  } else {
+    names
   }
 }
 

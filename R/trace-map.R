@@ -66,6 +66,11 @@ over_instances <- function(count, f) {
   }
   list2env(inner, tracing)
   value <- within_scope(new_scope("map"), f(split, join))
+  # A report that the members of a population shared would keep them from running apart.
+  if (outer$members > 1 && is_traced(tracing$fault)) {
+    fault <- ag_max(join(tracing$fault)$tensor)
+    outside(tracing$fault <- traced(fault))
+  }
   report_faults()
   if (identical(value, ended)) end_path() else value
 }

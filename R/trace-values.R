@@ -58,7 +58,7 @@ has_traced <- function(x) {
     return(is_traced(x))
   }
   for (part in unclass(x)) {
-    if (is.recursive(part) && has_traced(part)) return(TRUE)
+    if (is_traced(part) || (is.list(part) && has_traced(part))) return(TRUE)
   }
   FALSE
 }

@@ -60,6 +60,8 @@ They are read when the package loads.
 \itemize{
 \item \code{GGMLR_ISA}: \code{avx512}, \code{avx2}, \code{neon} or \code{generic} forces that instruction set.
 \item \code{GGMLR_AG_DEFER=1} and \code{GGMLR_AG_GRAPH_CHECK=1} set \code{\link[=ag_graph_mode]{ag_graph_mode()}} and its check mode.
+\item \code{GGMLR_GPU_GROUPS}: \code{never} or \code{always} overrules the choice of which loops a GPU runs as one
+generated shader. This one is read at each recording.
 \item \code{GGMLR_CACHE}: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
 for none. The default is \code{tools::R_user_dir("ggmlR", "cache")}; it is safe to delete.
 \item \code{OMP_NUM_THREADS} and \code{OMP_THREAD_LIMIT} cap the initial \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.

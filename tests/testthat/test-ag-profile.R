@@ -67,6 +67,6 @@ test_on(recording_devices, "ag_profile() describes the kernels and changes nothi
 })
 
 test_on("cpu", "ag_profile() names what it cannot profile", {
-  expect_refusal(ag_profile(identity, x = 1), "a captured function")
+  expect_refusal(ag_profile(identity, x = 1), "a captured or compiled function")
   expect_refusal(ag_profile(ag_capture(identity), x = 1), "fast = TRUE")
 })
