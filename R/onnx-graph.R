@@ -22,12 +22,16 @@ field_of <- function(parts, name) vapply(parts, \(part) part[[name]] %||% "", ""
 
 is_standard_domain <- function(domain) domain %in% c("", "ai.onnx")
 
-read_onnx_graph <- function(path, input_shapes) {
+read_onnx_graph <- function(path, input_shapes, outputs) {
   model <- .Call(ffi_onnx_read, path, dirname(path), FALSE)
   source <- model$graph
   if (length(source$outputs) == 0L) stop_loading("%s holds no ONNX graph", quoted(path))
   texts <- rapply(model, identity, "character", how = "unlist")
   if (!all(validUTF8(as.character(texts)))) stop_loading("%s has names not in UTF-8", quoted(path))
+  declared <- field_of(source$inputs, "name")
+  if (!is.null(outputs)) source <- pruned_graph(source, outputs)
+  unused <- setdiff(declared, field_of(source$inputs, "name"))
+  input_shapes <- input_shapes[!names(input_shapes) %in% unused]
   domains <- field_of(source$nodes, "domain")
   ops <- field_of(source$nodes, "op")
   ops <- ifelse(is_standard_domain(domains), ops, paste0(domains, ".", ops))
@@ -44,9 +48,34 @@ read_onnx_graph <- function(path, input_shapes) {
     ir_version = model$ir_version %||% 0, opset = opset, producer = model$producer %||% "",
     name = source$name %||% "", ops = as.character(ops), weights = source$weights,
     stored_count = sum(rapply(source, \(x) as.double(length(x)), "numeric", how = "unlist")),
-    inputs = graph_inputs(inputs, input_shapes), output_names = field_of(source$outputs, "name")
+    inputs = graph_inputs(inputs, input_shapes), unused_inputs = unused,
+    output_names = field_of(source$outputs, "name")
   )
   c(graph, numbered_edges(source$nodes, c(weight_names, names(graph$inputs)), graph$output_names))
+}
+
+# A graph as the file has it, with other `outputs`, and without what those do not need.
+pruned_graph <- function(source, outputs) {
+  writes <- lapply(source$nodes, \(node) node$outputs)
+  names <- c(field_of(source$weights, "name"), field_of(source$inputs, "name"), unlist(writes))
+  if (length(unknown <- setdiff(outputs, setdiff(names, ""))) > 0L) {
+    stop_argument(
+      "outputs names %s, which the graph does not have; its own outputs are %s",
+      quoted(unknown), quoted(field_of(source$outputs, "name"))
+    )
+  }
+  needed <- outputs
+  is_needed <- logical(length(writes))
+  for (at in rev(seq_along(writes))) {
+    is_needed[at] <- any(writes[[at]] %in% needed)
+    if (is_needed[at]) needed <- c(needed, setdiff(source$nodes[[at]]$inputs, ""))
+  }
+  source$nodes <- source$nodes[is_needed]
+  source$outputs <- lapply(outputs, \(name) list(name = name))
+  for (kind in c("weights", "inputs")) {
+    source[kind] <- list(source[[kind]][field_of(source[[kind]], "name") %in% needed])
+  }
+  source
 }
 
 # The weights come first, then the inputs, then each node's outputs. An omitted edge is NA. Since a

@@ -15,6 +15,9 @@
 #' @param n_threads The CPU threads for its runs. `NULL` follows [ggml_set_n_threads()].
 #' @param dtype `"f16"` makes a GPU store the weights of products and convolutions in half
 #'   precision, where they have 256 elements or more, and lets [ag_matmul_precision()] apply.
+#' @param outputs The names of the values to compute, in place of the file's own outputs. Any value
+#'   of the graph will do, such as a hidden layer's: `onnx_graph_info()` lists them. The model then
+#'   has only the operators, weights and inputs that these need.
 #' @param model A model from `onnx_load()`.
 #' @param producer_of,consumer_of Keep only the nodes that write, or read, the edge of this name.
 #' @return
@@ -28,9 +31,14 @@
 #' model
 #' onnx_inputs(model)
 #' onnx_graph_info(model)
+#' hidden <- onnx_load(model$path, "cpu", outputs = "sum")
+#' predict(hidden, rbind(c(1, 2, 3)))
 #' @export
-onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32") {
+onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL, dtype = "f32",
+                      outputs = NULL) {
   check_path(path)
+  are_names <- is.character(outputs) && length(outputs) > 0L && !anyNA(outputs)
+  check(is.null(outputs) || (are_names && !anyDuplicated(outputs)), outputs, "distinct names")
   if (!is.null(device)) device <- one_device(device, c("cpu", "vulkan"))
   are_shapes <- is.list(input_shapes) && has_all_names(input_shapes) &&
     all(vapply(input_shapes, are_counts, NA, 0:16))
@@ -40,7 +48,7 @@ onnx_load <- function(path, device = NULL, input_shapes = NULL, n_threads = NULL
   # The folder is the one that was named, even if the file is a link.
   path <- file.path(normalizePath(dirname(path), mustWork = FALSE), basename(path))
   if (!file.exists(path)) stop_loading("%s: No such file or directory", quoted(path))
-  graph <- read_onnx_graph(path, as.list(input_shapes))
+  graph <- read_onnx_graph(path, as.list(input_shapes), as.vector(outputs))
   graph <- c(graph, list(device = device, n_threads = n_threads, dtype = dtype))
   # R loads the package as it reads a saved model, so predict() finds its method.
   held <- list2env(list(onnx_graph = graph, package = topenv()), parent = emptyenv())

@@ -22,7 +22,7 @@
 onnx_run <- function(model, inputs) {
   session <- onnx_session(model)
   declared <- session$graph$inputs
-  inputs <- lapply(in_input_order(inputs, names(declared), "inputs"), as.double)
+  inputs <- lapply(in_input_order(inputs, session$graph, "inputs"), as.double)
   shapes <- Map(shape_holding, declared, lengths(inputs), names(declared))
   lapply(run_session(session, inputs, shapes), function(output) {
     sizes <- rev(output$shape)
@@ -32,10 +32,12 @@ onnx_run <- function(model, inputs) {
 }
 
 # Gives numeric arrays or vectors.
-in_input_order <- function(inputs, names, argument) {
+in_input_order <- function(inputs, graph, argument) {
+  names <- names(graph$inputs)
   if (!is.list(inputs) || (length(inputs) > 0L && !has_all_names(inputs))) {
     stop_argument("%s must be a list, and its elements must be named: %s", argument, quoted(names))
   }
+  inputs <- inputs[!names(inputs) %in% graph$unused_inputs]
   unknown <- names(inputs)[!names(inputs) %in% names | duplicated(names(inputs))]
   if (length(unknown) > 0L) {
     stop_argument(
@@ -73,7 +75,7 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
     x <- stats::setNames(list(x), names(declared))
   }
   size <- prediction_batch(declared, batch_size)
-  x <- Map(samples_in_columns, in_input_order(x, names(declared), "x"), declared, names(declared))
+  x <- Map(samples_in_columns, in_input_order(x, session$graph, "x"), declared, names(declared))
   count <- unique(vapply(x, ncol, 1L))
   if (length(count) != 1L) stop_shape("the inputs disagree on sample count: %s", toString(count))
   if (count == 0L) stop_shape("No samples in x")

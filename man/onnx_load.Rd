@@ -13,7 +13,8 @@ onnx_load(
   device = NULL,
   input_shapes = NULL,
   n_threads = NULL,
-  dtype = "f32"
+  dtype = "f32",
+  outputs = NULL
 )
 
 onnx_summary(model)
@@ -36,6 +37,10 @@ for an input that is dynamic in any axis but the batch.}
 
 \item{dtype}{\code{"f16"} makes a GPU store the weights of products and convolutions in half
 precision, where they have 256 elements or more, and lets \code{\link[=ag_matmul_precision]{ag_matmul_precision()}} apply.}
+
+\item{outputs}{The names of the values to compute, in place of the file's own outputs. Any value
+of the graph will do, such as a hidden layer's: \code{onnx_graph_info()} lists them. The model then
+has only the operators, weights and inputs that these need.}
 
 \item{model}{A model from \code{onnx_load()}.}
 
@@ -65,4 +70,6 @@ model <- onnx_load(system.file("extdata", "linear.onnx", package = "ggmlR"), "cp
 model
 onnx_inputs(model)
 onnx_graph_info(model)
+hidden <- onnx_load(model$path, "cpu", outputs = "sum")
+predict(hidden, rbind(c(1, 2, 3)))
 }

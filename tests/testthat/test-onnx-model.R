@@ -130,6 +130,21 @@ test_that("only the batch may be dynamic, and input_shapes fixes any axis", {
   expect_refusal(load_bytes(bytes, input_shapes = list(z = 1)), "names \"z\"")
 })
 
+test_that("any values can be the outputs, and what they do not need is no obstacle", {
+  nodes <- list(
+    pb_node("Neg", "x", "a"), pb_node("Unheard", c("a", "other", "w"), "b"), pb_node("Abs", "a")
+  )
+  inputs <- list(x = c(NA, 2), other = c(NA, NA))
+  bytes <- pb_model(nodes, inputs, list(w = pb_tensor(1)), c("b", "y"))
+  expect_refusal(load_bytes(bytes), "Unheard")
+  model <- load_bytes(bytes, outputs = c("y", "a"))
+  expect_identical(c(model$ops, model$n_weights), c("Neg", "Abs", "0"))
+  expect_identical(onnx_run(model, list(x = 1:2, other = 0)), list(y = c(1, 2), a = c(-1, -2)))
+  expect_identical(predict(load_bytes(bytes, outputs = "a"), diag(2)), -diag(2))
+  expect_refusal(load_bytes(bytes, outputs = "z"), "outputs names \"z\"", "\"b\", \"y\"")
+  expect_refusal(load_bytes(bytes, outputs = c("a", "a")), "outputs must be distinct names")
+})
+
 test_that("bad arguments are refused", {
   model <- linear_model(2)
   expect_refusal(onnx_run(model, list(x = 1:5)), "5 values, which do not fill [2, 3]")
