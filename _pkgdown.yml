@@ -43,6 +43,7 @@ reference:
   - subtitle: Train it
     contents:
       - ggml_compile
+      - ggmlR-losses
       - ggml_fit
       - ggml_fit_generator
       - ggml_trainer

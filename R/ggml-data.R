@@ -63,9 +63,7 @@ ggml_backend_tensor_get_data <- function(tensor, offset = 0, n_elements = NULL) 
   if (!is.null(values)) {
     return(values)
   }
-  is_weight <- is_weight_handle(tensor)
-  node <- if (is_weight) scratch_node(f32_type(), as.double(tensor)) else node_in(tensor)
-  read_data(node, offset, n_elements)
+  read_data(node_in(tensor), offset, n_elements)
 }
 
 read_data <- function(node, offset = 0, count = NULL) {
@@ -89,10 +87,11 @@ write_data <- function(node, data, offset = 0) {
     positions <- node$offset + element_positions(node) + 1
     write_data(node$base, replace(read_data(node$base), positions, read_data(packed)))
   }
+  update_model_weight(node$base)
 }
 
-scratch_node <- function(type, values) {
-  node <- node_in(add_leaf(ggml_init(), type, length(values)))
+scratch_node <- function(type, values, sizes = length(values)) {
+  node <- node_in(add_leaf(ggml_init(), type, sizes))
   write_data(node, values)
   node
 }
@@ -208,7 +207,9 @@ ggml_get_i32_nd <- function(tensor, i0, i1 = 0, i2 = 0, i3 = 0) {
 #' @rdname ggml_set_f32
 #' @export
 ggml_set_f32_nd <- function(tensor, i0, i1 = 0, i2 = 0, i3 = 0, value) {
-  set_all(handle_of(element_at(tensor, as_offsets(i0, i1, i2, i3))), value)
+  element <- element_at(tensor, as_offsets(i0, i1, i2, i3))
+  set_all(handle_of(element), value)
+  update_model_weight(element$base)
 }
 
 #' @rdname ggml_set_f32

@@ -22,6 +22,9 @@ object_in <- function(handle, kind) .Call(ffi_live_object, handle, kind)
 
 # The engine calls this for a handle that is not a live one of that kind.
 stand_in_or_refuse <- function(handle, kind) {
+  if (kind == "tensor" && is_weight_handle(handle)) {
+    return(weight_node(handle))
+  }
   lent_object(handle, kind) %||% refuse_handle(handle, kind)
 }
 
@@ -76,5 +79,22 @@ as_offsets <- function(...) check_each(is_offset, "a non-negative whole number",
 
 as_codes <- function(codes, what, ...) check_each(\(x) is_number(x) && x %in% codes, what, ...)
 
-# A model's weight, which the functions that read a tensor also take.
 is_weight_handle <- function(x) inherits(x, "ggml_weight")
+
+# A model's weight is laid out for the engine, so as a tensor it is a copy in the users' layout.
+# write_data() passes on what is written to that.
+weight_node <- function(weight) {
+  node <- scratch_node(f32_type(), as.double(weight), weight$dims)
+  node$model_weight <- weight
+  node
+}
+
+update_model_weight <- function(node) {
+  weight <- node$model_weight
+  if (!is.null(weight)) {
+    tensor <- weight$tensor
+    tensor$data <- matrix(read_data(node), nrow(tensor), byrow = weight$transposed)
+    weight$is_provisional <- FALSE
+  }
+  invisible()
+}

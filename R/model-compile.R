@@ -9,6 +9,9 @@
 #' | yes or no, once or several times | a sigmoid | two levels, or 0 and 1 | binary |
 #' | numbers | no activation | numbers | `"mse"` |
 #'
+#' [Losses and metrics][ggmlR-losses] has those for counts, quantiles, survival times and tokens,
+#' and shows how to write your own.
+#'
 #' Several outputs without an activation may be logits or numbers, so there the first `y` decides.
 #' A fit refuses a pairing that cannot train, such as categorical cross-entropy on one output, and
 #' warns of labels that the output's activation cannot reach.
@@ -20,11 +23,14 @@
 #'
 #' @param model,object A model.
 #' @param optimizer `"adam"` and `"adamw"`, which are the same, or `"sgd"`.
-#' @param loss `"categorical_crossentropy"`, `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`,
-#'   or a function of the prediction and the target, two tensors `[outputs, batch]`, that gives a
-#'   tensor whose mean is the loss. Several outputs may have one each, by position or by name.
+#' @param loss `"categorical_crossentropy"`, `"sparse_categorical_crossentropy"`,
+#'   `"binary_crossentropy"`, `"mse"`, `"mae"`, `"huber"`, `"poisson"`, `"quantile"`, `"cox"`, or a
+#'   function of the prediction and `y`. Several outputs may have one each, by position or by name.
 #'   `NULL` follows each output.
-#' @param metrics Any of `"accuracy"`, `"mae"`, `"mse"` and `"rmse"`.
+#' @param metrics Any of `"accuracy"`, `"auc"`, `"mae"`, `"mse"` and `"rmse"`, and named functions
+#'   of the prediction and `y`. An entry that is named after an output is for that one alone.
+#' @param quantiles For the loss `"quantile"`: one probability, or one for each column of the
+#'   output.
 #' @param backend `"auto"`, `"cpu"`, or `"gpu"`, which is also called `"vulkan"`.
 #' @param loss_weights The factor on each output's loss.
 #' @param weight_decay Each update first shrinks the weights by `learning_rate * weight_decay`.
@@ -39,7 +45,8 @@
 #' @export
 ggml_compile <- function(model, optimizer = "adam", loss = NULL,
                          metrics = c("accuracy"), backend = "auto", loss_weights = NULL,
-                         weight_decay = 0, predict_precision = "default", learning_rate = 1e-3) {
+                         weight_decay = 0, predict_precision = "default", learning_rate = 1e-3,
+                         quantiles = 0.5) {
   UseMethod("ggml_compile")
 }
 
@@ -47,7 +54,7 @@ ggml_compile <- function(model, optimizer = "adam", loss = NULL,
 ggml_compile.default <- function(model, optimizer = "adam", loss = NULL,
                                  metrics = c("accuracy"), backend = "auto", loss_weights = NULL,
                                  weight_decay = 0, predict_precision = "default",
-                                 learning_rate = 1e-3) {
+                                 learning_rate = 1e-3, quantiles = 0.5) {
   check_model(model)
   model$open_losses <- NULL
   if (is.null(loss)) {
@@ -58,9 +65,9 @@ ggml_compile.default <- function(model, optimizer = "adam", loss = NULL,
   check(is.function(loss) || is.vector(loss), loss, "a name or a function, or one for each output")
   check(is.null(loss_weights) || is.vector(loss_weights), loss_weights, "NULL or numbers")
   model$compilation <- list(
-    optimizer = known_name(optimizer, c("adam", "adamw", "sgd"), "Unsupported optimizer"),
+    optimizer = check_optimizer(optimizer),
     loss = loss,
-    metrics = check_metrics(metrics),
+    metrics = check_metrics(metrics, output_names(model)),
     loss_weights = loss_weights,
     weight_decay = check_weight_decay(weight_decay),
     predict_precision = known_name(predict_precision, precisions, "Unknown predict_precision"),
@@ -75,7 +82,8 @@ ggml_compile.default <- function(model, optimizer = "adam", loss = NULL,
     }
     model <- with_layer_shapes(model)
   }
-  model_heads(model)
+  model$compilation$loss_spec <- loss_spec(model)
+  if (!missing(quantiles)) model$compilation$quantiles <- check_quantiles(quantiles, model)
   model$compilation <- c(model$compilation, device_fields(choose_place(model, as_backend(backend))))
   model$compiled <- TRUE
   model$training_state <- NULL
@@ -102,16 +110,23 @@ check_learning_rate <- function(x, name = deparse(substitute(x))) {
   check(is_number(x) && is.finite(x) && x >= 0, x, "one non-negative number", name)
 }
 
-check_metrics <- function(metrics) {
-  are_names <- is.null(metrics) || (is.vector(metrics) && all(vapply(metrics, is.character, NA)))
-  check(are_names, metrics, "names of metrics")
-  valid <- c("accuracy", "acc", names(regression_metrics))
-  unknown <- setdiff(metrics, valid)
-  if (length(unknown) > 0L) {
-    text <- sprintf("unsupported metric %s is ignored; use %s", quoted(unknown), quoted(valid))
-    warning(text, call. = FALSE)
-  }
-  metrics
+# What users can read of each output's loss.
+loss_spec <- function(model) {
+  lapply(model_heads(model), function(head) {
+    list(name = head$name, loss = head$loss$given %||% head$loss$name, weight = head$weight)
+  })
+}
+
+check_quantiles <- function(quantiles, model) {
+  holds <- are_numbers(quantiles) && length(quantiles) > 0L && all(quantiles > 0 & quantiles < 1)
+  check(holds, quantiles, "numbers between 0 and 1")
+  is_used <- "quantile" %in% lapply(model_heads(model), \(head) head$loss$name)
+  if (!is_used && !identical(quantiles, 0.5)) stop_argument("quantiles needs the loss \"quantile\"")
+  as.double(quantiles)
+}
+
+check_optimizer <- function(optimizer) {
+  known_name(optimizer, c("adam", "adamw", "sgd"), "Unsupported optimizer")
 }
 
 with_layer_shapes <- function(model) {

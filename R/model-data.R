@@ -2,7 +2,7 @@
 #
 # A source is checked data that has not been copied: its number of `rows`, the `width` of a sample,
 # and `read(rows)`, which gives those samples as a matrix [width, length(rows)]. A data set is a
-# list of sources named x1, x2, ... for the inputs, y1, y2, ... for the labels, and `weight`.
+# list of sources named x1, x2, ... for the inputs, y1, y2, ... for the labels, and weights.
 
 new_source <- function(rows, width, read, is_logical = FALSE) {
   list(rows = rows, width = width, read = read, is_logical = is_logical)
@@ -132,6 +132,10 @@ input_sources <- function(model, graph, x, name = "x") {
   sources <- lapply(seq_along(x), function(i) {
     label <- if (length(x) > 1L) sprintf("%s[[%d]]", name, i) else name
     shape <- graph$steps[[graph$inputs[i]]]$shape
+    # Among several inputs, a sample may also be one row of a matrix, in storage order.
+    if (length(x) > 1L && length(dim(x[[i]])) == 2L && ncol(x[[i]]) == prod(shape)) {
+      shape <- prod(shape)
+    }
     matched <- match_columns(plain_numbers(x[[i]]), model$feature_names[[i]], label, shape)
     source <- data_source(matched, shape, label, demands$may_be_infinite[i])
     if (is.finite(demands$token_limit[i])) check_tokens(source, demands$token_limit[i], label)
@@ -163,7 +167,39 @@ label_list <- function(model, y, name) {
   } else {
     c(vector("list", length(outputs) - 1L), list(y))
   }
-  lapply(y, \(y) if (is.data.frame(y) && length(y) == 1L && is.factor(y[[1L]])) y[[1L]] else y)
+  lapply(y, function(y) {
+    is_wrapped <- is.data.frame(y) && length(y) == 1L && inherits(y[[1L]], c("factor", "Surv"))
+    if (is_wrapped) y[[1L]] else y
+  })
+}
+
+# The shape of one sample's labels.
+label_shape <- function(y, loss, output, rows) {
+  if (is.factor(y) && (is.null(loss$label_width) || isTRUE(loss$takes_tokens))) {
+    return(output$shape)
+  }
+  if (!is.null(loss$label_width)) {
+    width <- loss$label_width(output, loss)
+    return(if (width == prod(output$shape)) output$shape else width)
+  }
+  if (loss$name != "custom" || (is.null(dim(y)) && length(y) != rows)) {
+    return(output$shape)
+  }
+  own <- if (is.data.frame(y)) sum(vapply(y, NCOL, 1L)) else if (length(dim(y)) > 1L) dim(y)[-1L]
+  if (same_but_for_ones(own, output$shape) || length(own) > 3L) output$shape else own %||% 1L
+}
+
+# The columns of times and events, for the loss "cox".
+survival_columns <- function(y, name) {
+  type <- if (inherits(y, "Surv")) attr(y, "type") else "right"
+  if (!identical(type, "right") || !identical(ncol(y), 2L)) {
+    found <- if (identical(type, "right")) describe(y) else paste("a Surv of type", quoted(type))
+    text <- "the loss \"cox\" needs Surv(time, status), or those two columns, but %s is %s"
+    stop_argument(text, name, found)
+  }
+  is_reversed <- isTRUE(colnames(y)[2L] == "time" || colnames(y)[1L] %in% c("status", "event"))
+  y <- as_plain_matrix(if (is.data.frame(y)) y else unclass(y), name)
+  y[, if (is_reversed) 2:1 else 1:2, drop = FALSE]
 }
 
 # One-hot, or for a single output 1 for the second of two levels.
@@ -185,17 +221,21 @@ factor_source <- function(y, levels, width, name) {
   })
 }
 
-# `names` are the columns or the levels of the labels that the model was fitted with.
+# `names` are the columns or the levels of the labels that the model was fitted with. The source
+# also has the labels' `form`: see R/model-custom-losses.R.
 label_source <- function(y, shape, levels, names, name, may_be_infinite) {
   if (is.factor(y)) {
     has_its_levels <- length(names) > 1L && setequal(names, levels(y))
     levels <- levels %||% if (has_its_levels) names else levels(y)
-    return(factor_source(y, levels, prod(shape), name))
+    form <- if (prod(shape) > 1L) list(shape = prod(shape), names = levels)
+    return(c(factor_source(y, levels, prod(shape), name), list(form = form)))
   }
   if (length(dim(y)) <= 2L) shape <- prod(shape)
-  y <- plain_numbers(y)
+  y <- plain_numbers(if (inherits(y, "Surv")) unclass(y) else y)
   if (prod(shape) > 1L) y <- match_columns(y, names %||% levels, name, shape, is.null(names))
-  data_source(y, shape, name, may_be_infinite)
+  known <- Find(\(names) length(names) == last_of(shape), list(last_names(y, shape), names))
+  form <- if (length(dim(y)) > 1L || prod(shape) > 1L) list(shape = shape, names = known)
+  c(data_source(y, shape, name, may_be_infinite), list(form = form))
 }
 
 labelled_data <- function(model, graph, x, y, prefix = "", heads = model_heads(model)) {
@@ -203,68 +243,15 @@ labelled_data <- function(model, graph, x, y, prefix = "", heads = model_heads(m
   y <- label_list(model, y, name)
   sources <- input_sources(model, graph, x, paste0(prefix, "x"))
   for (i in which(lengths(y) > 0L | seq_along(y) == length(y))) {
+    loss <- heads[[i]]$loss
+    output <- graph$steps[[graph$outputs[i]]]
+    label <- label_name(name, heads, i)
+    check_output(loss, output)
+    labels <- if (loss$name == "cox") survival_columns(y[[i]], label) else y[[i]]
     sources[[paste0("y", i)]] <- label_source(
-      y[[i]], graph$steps[[graph$outputs[i]]]$shape, model$class_levels[[i]],
-      model$label_names[[i]], label_name(name, heads, i), heads[[i]]$loss$name == "custom"
+      labels, label_shape(labels, loss, output, sources$x1$rows), model$class_levels[[i]],
+      model$label_names[[i]], label, loss$name == "custom"
     )
   }
   check_rows(sources, paste0(prefix, "x and y"))
-}
-
-# ---- Weights of samples ----
-
-with_sample_weights <- function(data, model, sample_weight, class_weight) {
-  if (is.null(sample_weight) && is.null(class_weight)) {
-    return(data)
-  }
-  if (!is_sequential(model)) {
-    stop_argument("sample_weight and class_weight are not supported for functional models")
-  }
-  if (!is.null(sample_weight) && !is.null(class_weight)) {
-    stop_argument("give sample_weight or class_weight, not both")
-  }
-  if (!is.null(class_weight) && !has_one_class(model$label_kinds, data$y1$width)) {
-    stop_argument("class_weight needs y to have one class for each sample; see sample_weight")
-  }
-  levels <- model$class_levels[[1L]] %||% if (data$y1$width > 1L) model$label_names[[1L]]
-  weight <- plain_numbers(sample_weight) %||% weights_by_class(class_weight, data$y1, levels)
-  c(data, list(weight = weight_source(weight, data$y1, model_heads(model)[[1L]]$loss)))
-}
-
-has_one_class <- function(kind, width) kind == "classes" || (kind == "flags" && width == 1)
-
-weight_source <- function(weight, labels, loss) {
-  check(are_numbers(weight) && all(is.finite(weight)), weight, "finite numbers", "sample_weight")
-  width <- NCOL(weight)
-  if (width > 1L && loss$name != "mse") {
-    stop_argument("a matrix of sample_weight only applies to mean_squared_error")
-  }
-  if (NROW(weight) != labels$rows) {
-    rule <- if (width > 1L) "needs one row per sample:" else "length must match the samples:"
-    stop_shape("sample_weight %s %.0f, not %.0f", rule, labels$rows, NROW(weight))
-  }
-  if (!width %in% c(1L, labels$width)) {
-    stop_shape("sample_weight needs one column per output: %.0f, not %d", labels$width, width)
-  }
-  array_source(weight, width, "sample_weight")
-}
-
-# Classes are named by their levels, or by their numbers from 0.
-weights_by_class <- function(class_weight, labels, levels) {
-  weights <- unlist(class_weight)
-  check(are_numbers(weights) && has_all_names(weights), class_weight, "numbers named by class")
-  classes <- integer(labels$rows)
-  for_each_chunk(labels, function(values, rows) {
-    classes[rows] <<- if (labels$width == 1) 1L + (values > 0.5) else max.col(t(values), "first")
-  })
-  numbers <- as.character(seq_len(max(labels$width, 2L)) - 1L)
-  if (sum(names(weights) %in% numbers) > sum(names(weights) %in% levels) || is.null(levels)) {
-    levels <- numbers
-  }
-  absent <- setdiff(levels[unique(classes)], names(weights))
-  if (length(absent) > 0L) {
-    stop_argument("class_weight must cover all classes, but lacks %s", quoted(absent))
-  }
-  check_named_among(as.list(weights), levels, "class_weight")
-  unname(weights[levels])[classes]
 }

@@ -38,6 +38,13 @@ epoch_logs <- function(trained, validated) {
   utils::modifyList(logs, c(labelled("train", trained), labelled("val", validated)))
 }
 
+# Callbacks find each output's validation loss even if it has none.
+callback_logs <- function(logs, trained) {
+  own_losses <- grep("^train_.+_loss$", names(logs), value = TRUE)
+  logs[setdiff(sub("^train", "val", own_losses), names(logs))] <- NA_real_
+  c(logs, trained$extra_logs)
+}
+
 # `run` is an environment that gets the logs of the epochs that have `finished`, and the number of
 # the `last_epoch`. `moment` is that of the checkpoint that the fit resumes from.
 run_epochs <- function(run, feed, epochs, callbacks, state, verbose, moment = NULL) {
@@ -60,7 +67,7 @@ run_epochs <- function(run, feed, epochs, callbacks, state, verbose, moment = NU
     progress$finish(epoch, logs)
     report_divergence(run, trained, validated, epoch)
     muffled(if (trained$has_diverged) "monitor", {
-      run_callbacks(callbacks, "on_epoch_end", state, epoch, c(logs, trained$extra_logs))
+      run_callbacks(callbacks, "on_epoch_end", state, epoch, callback_logs(logs, trained))
     })
     if (trained$has_diverged) break
   }

@@ -9,7 +9,7 @@
 #' @inheritParams ggml_predict
 #' @inheritParams ggml_fit
 #' @param x A matrix, array or data frame with one sample in each row; for several inputs, a list.
-#' @return A list of `loss`, `accuracy` (or `NA`), `n_samples`, and each compiled regression metric.
+#' @return A list of `loss`, `accuracy` (or `NA`), `n_samples`, and each compiled metric.
 #'   With several outputs, `loss` is the weighted total, and each has its own `<name>_loss` and
 #'   `<name>_accuracy`.
 #' @examples
@@ -29,36 +29,34 @@ ggml_evaluate.default <- function(model, x, y, batch_size = 32L, sample_weight =
   graph <- network$graph
   data <- labelled_data(model, graph, x, y)
   model <- with_labels(model, graph, data)
+  check_metrics_suit(model, graph, data)
   data <- with_sample_weights(data, model, sample_weight, class_weight)
   outputs <- outputs_and_logits(network, data[seq_along(graph$inputs)], batch_size)
   warn_if_unset(network)
-  labelled <- labelled_outputs(data)
   heads <- model_heads(model)
-  whole <- \(source) if (!is.null(source)) ag_tensor(source$read(seq_len(source$rows)))
-  scores <- combine_scores(heads[labelled], lapply(labelled, function(i) {
-    output <- graph$steps[[graph$outputs[i]]]
-    head <- heads[[i]]
-    has_accuracy <- grepl("crossentropy", head$loss$name) || !is.null(model$class_levels[[i]]) ||
+  labels <- read_rows(data[-seq_along(graph$inputs)], seq_len(data$x1$rows))
+  scored <- scored_outputs(outputs[seq_along(heads)], outputs[-seq_along(heads)], labels)
+  has_levels <- field_of_each(heads, "name")[lengths(model$class_levels) > 0L]
+  score <- function(metrics, head, output, scored) {
+    has_accuracy <- grepl("crossentropy", head$loss$name) || head$name %in% has_levels ||
       (head$kind != "numbers" && class_count(output) > 1L)
-    scores <- with_place(cpu_place(fast = FALSE), lapply(FUN = as.double, output_scores(
-      head, output, ag_tensor(t(outputs[[i]])), ag_tensor(t(outputs[[length(heads) + i]])),
-      whole(data[[paste0("y", i)]]), whole(data$weight), model$compilation$metrics, has_accuracy
-    )))
-    if (class_count(output) > 1L) scores$accuracy <- scores$accuracy %||% NA_real_
-    finish_metrics(scores)
-  }))
+    scores <- scores_of_matrices(metrics, head, output, scored, has_accuracy)
+    if (class_count(output) > 1L) scores$accuracy <- scores[["accuracy"]] %||% NA_real_
+    scores
+  }
+  scores <- joined_scores(graph, heads, model$compilation$metrics, scored, score)
   first <- list(
-    loss = scores$loss, accuracy = scores$accuracy %||% NA_real_, n_samples = data$x1$rows
+    loss = scores$loss, accuracy = scores[["accuracy"]] %||% NA_real_, n_samples = data$x1$rows
   )
   c(first, scores[setdiff(names(scores), names(first))])
 }
 
-# A matrix for each output, and then one for the logits of each.
+# A matrix for each output, and then one for the logits of each, with a sample in each column.
 outputs_and_logits <- function(network, inputs, batch_size) {
   at <- network$graph$outputs
   forward <- network_function(network, "evaluate", function(...) {
     ran <- run_network(network, list(...), training = FALSE)
     stats::setNames(c(ran$values[at], ran$logits[at]), seq_len(2L * length(at)))
   })
-  predict_rows(network, inputs, batch_size, forward, c(at, at))
+  lapply(predict_rows(network, inputs, batch_size, forward, c(at, at)), t.default)
 }

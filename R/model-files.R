@@ -8,7 +8,8 @@
 #' the device. `ggml_load_model()` also reads the files of the CRAN package. [saveRDS()] works on a
 #' model too, and keeps everything.
 #'
-#' Of an [agent][agent_ppo] it writes everything, with the global variables that its environment uses.
+#' Of an [agent][agent_ppo] it writes everything, with the global variables that its environment
+#' uses.
 #'
 #' `ggml_save_weights()` writes only the weights of a sequential model, for one with the same
 #' layers.
@@ -35,7 +36,7 @@ ggml_save_model <- function(model, path) {
   saved <- c(
     list(model_class = class(model)[1L]),
     if (is_sequential(model)) sequential_record(model) else functional_record(model),
-    list(compilation = model$compilation[saved_settings]),
+    list(compilation = model$compilation[intersect(saved_settings, names(model$compilation))]),
     unclass(model)[intersect(saved_fields, names(model))],
     list(version = model_file_version)
   )
@@ -47,7 +48,7 @@ model_file_version <- 4L
 
 saved_settings <- c(
   "optimizer", "loss", "metrics", "loss_weights", "weight_decay", "predict_precision",
-  "learning_rate"
+  "learning_rate", "quantiles"
 )
 
 saved_fields <- c(

@@ -14,14 +14,15 @@
 #'   them.
 #' @param y The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
 #'   columns are matched by name too. For several outputs, a list, by position or by name; anything
-#'   else is for the last output alone.
+#'   else is for the last output alone. [Some losses][ggmlR-losses] take other labels.
 #' @param epochs The number of passes over the data.
 #' @param batch_size The number of rows in a step.
 #' @param validation_split The share of the rows to validate on, and not to train on.
-#' @param validation_data `list(x, y)` to validate on instead.
-#' @param class_weight,sample_weight For sequential models, factors on each sample's loss: named by
-#'   class (its level, or its number from 0), or one for each row. With the loss `"mse"`,
-#'   `sample_weight` may be a matrix like `y`.
+#' @param validation_data `list(x, y)` or `list(x, y, sample_weight)` to validate on instead.
+#' @param class_weight,sample_weight Factors on each sample's loss: named by class (its level, or
+#'   its number from 0), or one for each row. With the loss `"mse"`, `sample_weight` may be a matrix
+#'   like `y`. Several outputs share them, unless they are in a list that is named by output.
+#'   Metrics are not weighted.
 #' @param verbose 0 or `FALSE` for silence. Otherwise each epoch gives a message, and a slow one a
 #'   progress bar.
 #' @param shuffle Whether to shuffle the rows before the split and in each epoch. If not, the last
@@ -85,11 +86,12 @@ ggml_fit.ggml_sequential_model <- function(model, x, y, epochs = 1, batch_size =
 ggml_fit.ggml_functional_model <- function(model, x, y, epochs = 1L, batch_size = 32L,
                                            validation_split = 0.0, validation_data = NULL,
                                            verbose = 1L, shuffle = TRUE, callbacks = list(), ...,
+                                           class_weight = NULL, sample_weight = NULL,
                                            resume = FALSE) {
-  # The sequential method refuses weights and generators for a functional model, and says why.
   ggml_fit.ggml_sequential_model(
-    model, x, y, epochs, batch_size, validation_split, validation_data,
-    verbose = verbose, shuffle = shuffle, callbacks = callbacks, resume = resume, ...
+    model, x, y, epochs, batch_size, validation_split, validation_data, class_weight, sample_weight,
+    verbose, shuffle, callbacks,
+    resume = resume, ...
   )
 }
 
@@ -117,14 +119,18 @@ fit_rows <- function(model, x, y, epochs, batch_size, validation_split, validati
   model <- with_data_names(model, graph, x, y)
   data <- labelled_data(model, graph, x, y)
   model <- with_labels(model, graph, data)
+  check_metrics_suit(model, graph, data)
   data <- with_sample_weights(data, model, sample_weight, class_weight)
-  held_out <- if (!is.null(validation_data)) {
-    holds <- is_plain_list(validation_data) && length(validation_data) == 2L
-    pair <- as_x_and_y(check(holds, validation_data, "a list of x and y"))
+  held_out <- NULL
+  if (!is.null(validation_data)) {
+    holds <- is_plain_list(validation_data) && length(validation_data) %in% 2:3
+    check(holds, validation_data, "a list of x and y, and perhaps their sample_weight")
+    pair <- as_x_and_y(validation_data[1:2])
     validation_split <- 0
-    labelled_data(model, graph, pair[[1L]], pair[[2L]], "validation ")
+    held_out <- labelled_data(model, graph, pair[[1L]], pair[[2L]], "validation ")
+    model <- with_labels(model, graph, held_out, "validation ")
+    held_out <- with_sample_weights(held_out, model, validation_data[3L][[1L]], NULL)
   }
-  if (!is.null(held_out)) model <- with_labels(model, graph, held_out, "validation ")
   trained <- training_row_count(data$x1$rows, validation_split)
   check_batch_size(graph, min(batch_size, trained))
 
@@ -169,7 +175,8 @@ resident_table <- function(learner, data, name) {
     run = function(rows, batch_size, training, progress) {
       step <- batch_function(learner, training, name, fetch, buffers)
       ends <- c(0, batch_ends(length(rows), batch_size, least))
-      run_batches(
+      run_scored_batches(
+        learner,
         take = \(i) step(rows = rows[(ends[i] + 1):ends[i + 1]]), size = \(i) ends[i + 1] - ends[i],
         limit = length(ends) - 1, progress, training
       )

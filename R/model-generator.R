@@ -61,6 +61,7 @@ batch_data <- function(learner, x, y) {
   model <- with_data_names(learner$model, graph, x, y)
   data <- labelled_data(model, graph, x, y, heads = learner$heads)
   take_labels(learner, model, data)
+  if (is.null(model$compilation[["label_forms"]])) check_metrics_suit(learner$model, graph, data)
   data
 }
 
@@ -87,7 +88,8 @@ run_stream <- function(learner, stream, training, progress, observe = \(batch, i
     batch <- next_batch(learner, stream)
     if (!is.null(batch)) do.call(step, observe(batch, i))
   }
-  ran <- run_batches(take, \(i) stream$batch_size, stream$steps %||% Inf, progress, training)
+  size <- \(i) stream$batch_size
+  ran <- run_scored_batches(learner, take, size, stream$steps %||% Inf, progress, training)
   if (ran$steps == 0L) {
     warning(stream$name, " returned NULL on the first step of an epoch", call. = FALSE)
     ran$means <- NULL

@@ -8,7 +8,7 @@ new_history <- function(logs, epochs) {
 #' The history of a fit
 #'
 #' `model$history` has, for each epoch of the latest fit, `train_loss`, `train_accuracy`, `val_loss`
-#' and `val_accuracy`, the same for each regression metric and each of several outputs, and
+#' and `val_accuracy`, the same for each metric and each of several outputs, and
 #' `epochs`. A training loss is the mean over the rows, each taken before its batch's update.
 #' Accuracy, as [ggml_evaluate()] defines it, is `NaN` unless the loss is a cross-entropy.
 #'

@@ -20,6 +20,8 @@ activations <- list(
   gelu = function(x) gelu(x),
   hardsigmoid = hard_sigmoid,
   hardswish = function(x) x * hard_sigmoid(x),
+  softplus = function(x) ag_softplus(x),
+  exponential = function(x) exp(x),
   softmax = function(x) ag_softmax(x)
 )
 

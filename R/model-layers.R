@@ -57,7 +57,7 @@ recurrent_config <- function(units, return_sequences, activation, recurrent_acti
 #' @param model A sequential model, or a node of a functional one.
 #' @param units The number of outputs.
 #' @param activation `NULL` or `"linear"`, `"relu"`, `"sigmoid"`, `"tanh"`, `"silu"`, `"gelu"`,
-#'   `"hardsigmoid"`, `"hardswish"` or `"softmax"`.
+#'   `"hardsigmoid"`, `"hardswish"`, `"softplus"`, `"exponential"` or `"softmax"`.
 #' @param input_shape The shape of one sample, for a sequential model's first layer.
 #' @param name The layer's name.
 #' @param trainable Whether a fit changes the layer's weights.

@@ -6,7 +6,7 @@ new_learner <- function(model, graph, weight_decay = model$compilation$weight_de
   network <- new_network(graph, settings$place, model_weights(model, graph), copies = TRUE)
   weights <- trained_weights(network)
   rate <- settings$learning_rate
-  is_sgd <- settings$optimizer == "sgd"
+  is_sgd <- check_optimizer(settings$optimizer) == "sgd"
   optimizer <- if (is_sgd) {
     optimizer_sgd(weights, rate, accumulate_steps = window)
   } else {
@@ -71,12 +71,9 @@ resume_optimizer <- function(learner, state) {
 # again.
 take_labels <- function(learner, model, data) {
   labelled <- with_labels(model, learner$network$graph, data, heads = learner$heads)
-  if (!identical(labelled$label_kinds, model$label_kinds)) {
-    learner$heads <- if (any(model$open_losses)) {
-      model_heads(labelled)
-    } else {
-      Map(replace, learner$heads, "kind", labelled$label_kinds)
-    }
+  settled <- \(model) list(model$label_kinds, model$compilation[["label_forms"]])
+  if (!identical(settled(labelled), settled(model))) {
+    learner$heads <- model_heads(labelled)
     lapply(learner$network$captures, ag_capture_free)
   }
   learner$model <- labelled

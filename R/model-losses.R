@@ -3,18 +3,32 @@
 # The gradient passes all the same, or a sample that is surely wrong would never be corrected.
 clip_probability <- function(p) straight_through(ag_clamp(p, 1e-7, 1 - 1e-7), p)
 
-# `each` gives values whose mean is the loss, so that weights can multiply them; `mean` is the
-# engine's own form for when there are none. `classes` is the length of one distribution.
-# `of_logits` is `each` for what goes into a sigmoid, which stays exact where that has reached 1.
+# The table of losses. An entry has
+#   each(p, y, ...)   values whose mean is the loss, so that weights can multiply them. `...` has
+#                     the samples' `weight`, and `classes`, the length of one distribution
+#   mean(p, y)        the engine's own form, for when there are no weights
+#   of_logits         `each` for what goes into a sigmoid, and stays exact where that is 1
+#   of_logarithms     `each` for an output with no activation, which is a logarithm
+#   takes_logits      whether `p` is what goes into a softmax
+#   takes_tokens      whether `y` has the numbers of classes, which become one-hot
+#   label_width       a function of the output's step and the loss, if `y` is not like the output
+#   kind              that of its labels, if they cannot change it: see R/model-pairing.R
+#   is_joint          whether a sample's value depends on the others of its batch
+categorical_loss <- list(
+  takes_logits = TRUE, kind = "classes",
+  each = function(logits, y, classes, ...) {
+    ag_sum(surprises(y, by_columns_of(logits, classes, ag_log_softmax)), 2)
+  },
+  mean = \(logits, y) ag_softmax_cross_entropy_loss(logits, y)
+)
+
 losses <- list(
-  categorical_crossentropy = list(
-    aliases = c("crossentropy", "cross_entropy"),
-    takes_logits = TRUE,
-    each = function(logits, y, classes) {
-      ag_sum(surprises(y, by_columns_of(logits, classes, ag_log_softmax)), 2)
-    },
-    mean = \(logits, y) ag_softmax_cross_entropy_loss(logits, y)
+  categorical_crossentropy = c(
+    categorical_loss, list(aliases = c("crossentropy", "cross_entropy"))
   ),
+  sparse_categorical_crossentropy = c(categorical_loss, list(
+    takes_tokens = TRUE, label_width = \(output, loss) prod(output$shape) / class_count(output)
+  )),
   mse = list(
     aliases = "mean_squared_error",
     each = \(p, y, ...) (p - y)^2,
@@ -28,46 +42,67 @@ losses <- list(
     of_logits = function(logits, y, ...) {
       surprises(y, -ag_softplus(-logits)) + surprises(1 - y, -ag_softplus(logits))
     }
+  ),
+  poisson = list(
+    kind = "numbers",
+    each = \(mean, y, ...) mean - y * log(mean + 1e-7),
+    of_logarithms = \(log_mean, y, ...) exp(log_mean) - y * log_mean
+  ),
+  quantile = list(
+    aliases = "pinball", kind = "numbers",
+    label_width = \(output, loss) if (length(loss$quantiles) > 1L) 1 else prod(output$shape),
+    each = function(p, y, quantiles, ...) {
+      below <- constant_tensor(quantiles)
+      ag_maximum(below * (y - p), (below - 1) * (y - p))
+    }
+  ),
+  cox = list(
+    kind = "numbers", is_joint = TRUE, label_width = \(output, loss) 2,
+    each = function(risk, y, weight, ...) {
+      sliced(y, 1L, 1, 1) * (log_risk_of_survivors(risk, sliced(y, 1L, 0, 1), weight) - risk)
+    }
   )
 )
 
-loss_named <- function(loss) {
+# For each sample, log(sum(weight * exp(risk))) over those whose time is not before its own. From
+# the latest time down that is a running sum, of which tied samples all take the last (as Breslow
+# does). It is kept relative to the largest risk so far, so that it cannot overflow.
+log_risk_of_survivors <- function(risk, time, weight) {
+  count <- ncol(time)
+  order <- argsort_columns(-t(time))
+  sorted <- \(x) gathered(t(x), order, 1L)
+  neighbour <- \(x, by) gathered(x, integer_constant(seq_len(count) - 1L + by), 1L) # it is clamped
+  risk <- sorted(risk)
+  largest <- accumulated(ag_detach(risk), ag_maximum)
+  terms <- exp(risk - largest) * if (is.null(weight)) 1 else sorted(weight)
+  sums <- log(scanned(exp(neighbour(largest, -1L) - largest), terms, 1L) + 1e-30) + largest
+  is_tied <- (sorted(time) == neighbour(sorted(time), 1L)) * constant_tensor(seq_len(count) < count)
+  t(scatter_added(scanned(is_tied, (1 - is_tied) * sums, 1L, reverse = TRUE), order, 1L, count))
+}
+
+loss_named <- function(loss, quantiles = 0.5, form = NULL) {
   if (is.function(loss)) {
-    return(list(name = "custom", each = function(p, y, ...) {
-      value <- watch(loss)(p, y)
-      check(is_tensor(value), value, "an ag_tensor", "the result of the loss function")
-    }))
+    return(custom_loss(loss, form))
   }
   spellings <- Map(c, names(losses), lapply(losses, `[[`, "aliases"))
   known_name(loss, unlist(spellings, use.names = FALSE), "Unsupported loss")
   name <- names(Filter(\(names) loss %in% names, spellings))
-  c(list(name = name), losses[[name]])
+  c(list(name = name, quantiles = quantiles), losses[[name]])
 }
 
 loss_value <- function(loss, prediction, y, weight, classes) {
   if (is.null(weight) && !is.null(loss$mean) && classes == nrow(y)) {
     return(loss$mean(prediction, y))
   }
-  each <- loss$each(prediction, y, classes)
+  each <- if (is.null(loss$quantiles)) {
+    loss$each(prediction, y, classes) # as trainers that release 0.9.0 saved take them
+  } else {
+    loss$each(prediction, y, classes = classes, weight = weight, quantiles = loss$quantiles)
+  }
   if (!is.null(weight) && ncol(each) != ncol(y)) {
-    stop_argument("with weights, the loss function must give a column for each sample")
+    stop_argument("with weights, the loss function must give a value for each sample")
   }
   ag_mean(if (is.null(weight)) each else each * weight)
-}
-
-# The share of right answers: of classes, or of flags, each of which is a yes or a no.
-accuracy_value <- function(prediction, y, classes, are_flags = FALSE) {
-  if (are_flags || classes == 1L) {
-    return(ag_mean((prediction > 0.5) == (y > 0.5)))
-  }
-  columns <- \(x) ag_reshape(x, classes, -1)
-  best <- \(x) ag_argmax(columns(x), as_tensor = TRUE)
-  is_right <- best(prediction) == best(y)
-  if (classes == nrow(y)) {
-    return(ag_mean(is_right))
-  }
-  is_labelled <- ag_sum(columns(y), 2) != 0 # a step of a sequence that has no class is padding
-  ag_sum(is_right * is_labelled) / ag_maximum(ag_sum(is_labelled), 1)
 }
 
 # An output with no activation of its own, such as a custom layer's, may end in a softmax too.
@@ -77,82 +112,24 @@ logits_or_logarithms <- function(x) {
   ag_where(are_all, log(clip_probability(ag_where(are_all, x, 1))), x)
 }
 
-# Each metric is the mean of a loss; rmse takes its root once all batches are in.
-regression_metrics <- c(
-  mae = "mae", mean_absolute_error = "mae", mse = "mse", mean_squared_error = "mse", rmse = "mse"
-)
-
-metric_values <- function(metrics, prediction, y) {
-  chosen <- regression_metrics[intersect(metrics, names(regression_metrics))]
-  lapply(chosen, \(loss) loss_value(losses[[loss]], prediction, y, NULL, nrow(y)))
-}
-
-finish_metrics <- function(means) {
-  for (name in grep("(^|_)rmse$", names(means))) means[[name]] <- sqrt(means[[name]])
-  means
-}
-
-# For each output, its name, its loss, that loss's weight in the objective, and its kind of labels.
+# For each output, its name, its loss, that loss's weight in the objective, and the kind and the
+# form of its labels.
 model_heads <- function(model) {
   outputs <- output_names(model)
+  settings <- model$compilation
   spread <- function(value, name) {
     if (is.function(value)) value <- list(value)
     is_common <- length(value) == 1L && (is.null(names(value)) || is_sequential(model))
     per_output(if (is_common) rep(unname(value), length(outputs)) else value, outputs, name)
   }
-  weights <- spread(model$compilation[["loss_weights"]] %||% 1, "loss_weights")
-  unname(Map(function(name, loss, weight, kind) {
+  head_of <- function(name, loss, weight, kind, form) {
     check(is_number(weight) && is.finite(weight), weight, "finite numbers", "loss_weights")
-    list(name = name, loss = loss_named(loss), weight = weight, kind = kind)
-  }, outputs, spread(model$compilation[["loss"]], "loss"), weights, model$label_kinds %||% NA))
-}
-
-# Joins the scores of the outputs that have labels; with several, each also has entries of its own.
-combine_scores <- function(heads, scores) {
-  if (length(heads) == 1L) {
-    return(scores[[1L]])
+    loss <- loss_named(loss, settings[["quantiles"]] %||% 0.5, form)
+    list(name = name, loss = loss, weight = weight, kind = kind, form = form)
   }
-  total <- Reduce(`+`, Map(\(head, score) head$weight * score$loss, heads, scores))
-  own <- Map(\(head, x) stats::setNames(x, paste0(head$name, "_", names(x))), heads, scores)
-  c(list(loss = total), scores[[1L]][names(scores[[1L]]) == "accuracy"], Reduce(c, own))
-}
-
-labelled_outputs <- function(data) {
-  as.integer(substring(grep("^y[0-9]+$", names(data), value = TRUE), 2L))
-}
-
-# The scores of one batch, as named scalar tensors of which the first is the loss.
-score_batch <- function(network, heads, metrics, batch, training) {
-  graph <- network$graph
-  ran <- run_network(network, batch[seq_along(graph$inputs)], training)
-  labelled <- labelled_outputs(batch)
-  combine_scores(heads[labelled], lapply(labelled, function(i) {
-    at <- graph$outputs[i]
-    is_scored_on_classes <- grepl("crossentropy", heads[[i]]$loss$name)
-    output_scores(
-      heads[[i]], graph$steps[[at]], ran$values[[at]], ran$logits[[at]], batch[[paste0("y", i)]],
-      batch[["weight"]], metrics, is_scored_on_classes
-    )
-  }))
-}
-
-output_scores <- function(head, output, prediction, logits, y, weight, metrics, has_accuracy) {
-  loss <- head$loss
-  classes <- class_count(output)
-  scored <- prediction
-  if (isTRUE(loss$takes_logits) && ends_in_softmax(output)) {
-    scored <- logits
-  } else if (isTRUE(loss$takes_logits) && is.null(final_activation(output))) {
-    scored <- logits_or_logarithms(prediction)
-  } else if (!is.null(loss$of_logits) && identical(final_activation(output), "sigmoid")) {
-    scored <- logits
-    loss$each <- loss$of_logits
-  }
-  are_flags <- identical(head$kind, "flags")
-  ranked <- if (isTRUE(loss$takes_logits)) scored else prediction
-  c(
-    list(loss = loss_value(loss, scored, y, weight, classes)),
-    if (has_accuracy) list(accuracy = accuracy_value(ranked, y, classes, are_flags)),
-    metric_values(metrics, prediction, y)
-  )
+  weights <- spread(settings[["loss_weights"]] %||% 1, "loss_weights")
+  unname(Map(
+    head_of, outputs, spread(settings[["loss"]], "loss"), weights, model$label_kinds %||% NA,
+    as.list(settings[["label_forms"]])[seq_along(outputs)]
+  ))
 }

@@ -116,8 +116,10 @@ trainer_batch <- function(learner, x, y, batch_size) {
   if (!is.null(dim(x)) && nrow(x) != batch_size) stop_batch_size(batch_size, nrow(x), "x")
   graph <- learner$network$graph
   widths <- c(graph$plain_width, prod(graph$steps[[graph$outputs]]$shape))
-  y <- labels_as_rows(y, batch_size, widths[2L])
-  is_ready <- is_ready_batch(x, widths[1L], batch_size) && is_ready_batch(y, widths[2L], batch_size)
+  head <- learner$heads[[1L]]
+  if (is.null(head$loss$label_width)) y <- labels_as_rows(y, batch_size, widths[2L])
+  is_ready <- has_plain_labels(head, widths[2L]) && is_ready_batch(x, widths[1L], batch_size) &&
+    is_ready_batch(y, widths[2L], batch_size)
   if (is_ready && nrow(y) == batch_size) {
     batch <- list(x1 = t.default(x), y1 = t.default(y))
     # Once the labels have been seen to be any numbers, no later ones can change or break anything.
@@ -134,13 +136,21 @@ trainer_batch <- function(learner, x, y, batch_size) {
   read_rows(data, seq_len(batch_size))
 }
 
+# Whether labels have been seen, and they are like the output.
+has_plain_labels <- function(head, width) {
+  !is.null(head$form) && is.null(head$loss$label_width) && prod(head$form$shape) == width
+}
+
 # A vector that fills the batch becomes a matrix. One row keeps its names.
 labels_as_rows <- function(y, rows, width) {
   fills <- are_numbers(y) && is.null(dim(y)) && length(y) == rows * width
   if (!fills) y else if (rows == 1L) t(y) else matrix(y, rows)
 }
 
-takes_any_number <- function(learner) identical(learner$heads[[1L]]$kind, "numbers")
+takes_any_number <- function(learner) {
+  head <- learner$heads[[1L]]
+  identical(head$kind, "numbers") && head$loss$name != "poisson"
+}
 
 stop_batch_size <- function(batch_size, rows, name) {
   stop_shape("the trainer takes batches of exactly %d rows, but %s has %d", batch_size, name, rows)

@@ -37,12 +37,13 @@ evaluate(object, ...)
 
 \item{optimizer}{\code{"adam"} and \code{"adamw"}, which are the same, or \code{"sgd"}.}
 
-\item{loss}{\code{"categorical_crossentropy"}, \code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"},
-or a function of the prediction and the target, two tensors \verb{[outputs, batch]}, that gives a
-tensor whose mean is the loss. Several outputs may have one each, by position or by name.
+\item{loss}{\code{"categorical_crossentropy"}, \code{"sparse_categorical_crossentropy"},
+\code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"}, \code{"quantile"}, \code{"cox"}, or a
+function of the prediction and \code{y}. Several outputs may have one each, by position or by name.
 \code{NULL} follows each output.}
 
-\item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"} and \code{"rmse"}.}
+\item{metrics}{Any of \code{"accuracy"}, \code{"auc"}, \code{"mae"}, \code{"mse"} and \code{"rmse"}, and named functions
+of the prediction and \code{y}. An entry that is named after an output is for that one alone.}
 
 \item{x}{A matrix, array or data frame with one sample in each row; for several inputs, a list,
 by position or by name. The model keeps the names of the columns, and matches later data by
@@ -50,7 +51,7 @@ them.}
 
 \item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
 columns are matched by name too. For several outputs, a list, by position or by name; anything
-else is for the last output alone.}
+else is for the last output alone. \link[=ggmlR-losses]{Some losses} take other labels.}
 
 \item{epochs}{The number of passes over the data.}
 
@@ -58,7 +59,7 @@ else is for the last output alone.}
 
 \item{validation_split}{The share of the rows to validate on, and not to train on.}
 
-\item{validation_data}{\code{list(x, y)} to validate on instead.}
+\item{validation_data}{\code{list(x, y)} or \code{list(x, y, sample_weight)} to validate on instead.}
 
 \item{verbose}{Whether to give a list of \code{requested}, \code{used}, \code{device} and \code{fallback}.}
 

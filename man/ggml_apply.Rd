@@ -84,7 +84,7 @@ ggml_attention(
 \item{units}{The number of outputs.}
 
 \item{activation}{\code{NULL} or \code{"linear"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"}, \code{"silu"}, \code{"gelu"},
-\code{"hardsigmoid"}, \code{"hardswish"} or \code{"softmax"}.}
+\code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.}
 
 \item{name}{The layer's name.}
 

@@ -14,7 +14,8 @@ ggml_compile(
   loss_weights = NULL,
   weight_decay = 0,
   predict_precision = "default",
-  learning_rate = 0.001
+  learning_rate = 0.001,
+  quantiles = 0.5
 )
 
 ggml_model_backend(object, verbose = FALSE)
@@ -24,12 +25,13 @@ ggml_model_backend(object, verbose = FALSE)
 
 \item{optimizer}{\code{"adam"} and \code{"adamw"}, which are the same, or \code{"sgd"}.}
 
-\item{loss}{\code{"categorical_crossentropy"}, \code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"},
-or a function of the prediction and the target, two tensors \verb{[outputs, batch]}, that gives a
-tensor whose mean is the loss. Several outputs may have one each, by position or by name.
+\item{loss}{\code{"categorical_crossentropy"}, \code{"sparse_categorical_crossentropy"},
+\code{"binary_crossentropy"}, \code{"mse"}, \code{"mae"}, \code{"huber"}, \code{"poisson"}, \code{"quantile"}, \code{"cox"}, or a
+function of the prediction and \code{y}. Several outputs may have one each, by position or by name.
 \code{NULL} follows each output.}
 
-\item{metrics}{Any of \code{"accuracy"}, \code{"mae"}, \code{"mse"} and \code{"rmse"}.}
+\item{metrics}{Any of \code{"accuracy"}, \code{"auc"}, \code{"mae"}, \code{"mse"} and \code{"rmse"}, and named functions
+of the prediction and \code{y}. An entry that is named after an output is for that one alone.}
 
 \item{backend}{\code{"auto"}, \code{"cpu"}, or \code{"gpu"}, which is also called \code{"vulkan"}.}
 
@@ -40,6 +42,9 @@ tensor whose mean is the loss. Several outputs may have one each, by position or
 \item{predict_precision}{\code{"default"} or \code{"f32"}: see \code{\link[=ag_matmul_precision]{ag_matmul_precision()}}.}
 
 \item{learning_rate}{The optimizer's rate when a fit starts.}
+
+\item{quantiles}{For the loss \code{"quantile"}: one probability, or one for each column of the
+output.}
 
 \item{verbose}{Whether to give a list of \code{requested}, \code{used}, \code{device} and \code{fallback}.}
 }
@@ -58,6 +63,9 @@ Compiling again keeps the weights and drops the optimizer's state.
    numbers \tab no activation \tab numbers \tab \code{"mse"} \cr
 }
 
+
+\link[=ggmlR-losses]{Losses and metrics} has those for counts, quantiles, survival times and tokens,
+and shows how to write your own.
 
 Several outputs without an activation may be logits or numbers, so there the first \code{y} decides.
 A fit refuses a pairing that cannot train, such as categorical cross-entropy on one output, and

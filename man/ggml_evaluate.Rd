@@ -26,16 +26,17 @@ ggml_evaluate(model, ...)
 
 \item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
 columns are matched by name too. For several outputs, a list, by position or by name; anything
-else is for the last output alone.}
+else is for the last output alone. \link[=ggmlR-losses]{Some losses} take other labels.}
 
 \item{batch_size}{How many rows to compute at once.}
 
-\item{class_weight, sample_weight}{For sequential models, factors on each sample's loss: named by
-class (its level, or its number from 0), or one for each row. With the loss \code{"mse"},
-\code{sample_weight} may be a matrix like \code{y}.}
+\item{class_weight, sample_weight}{Factors on each sample's loss: named by class (its level, or
+its number from 0), or one for each row. With the loss \code{"mse"}, \code{sample_weight} may be a matrix
+like \code{y}. Several outputs share them, unless they are in a list that is named by output.
+Metrics are not weighted.}
 }
 \value{
-A list of \code{loss}, \code{accuracy} (or \code{NA}), \code{n_samples}, and each compiled regression metric.
+A list of \code{loss}, \code{accuracy} (or \code{NA}), \code{n_samples}, and each compiled metric.
 With several outputs, \code{loss} is the weighted total, and each has its own \verb{<name>_loss} and
 \verb{<name>_accuracy}.
 }

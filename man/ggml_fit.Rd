@@ -38,6 +38,8 @@ ggml_fit(model, ...)
   shuffle = TRUE,
   callbacks = list(),
   ...,
+  class_weight = NULL,
+  sample_weight = NULL,
   resume = FALSE
 )
 }
@@ -52,7 +54,7 @@ them.}
 
 \item{y}{The labels: a factor, or numbers with one sample in each row and classes one-hot. Its
 columns are matched by name too. For several outputs, a list, by position or by name; anything
-else is for the last output alone.}
+else is for the last output alone. \link[=ggmlR-losses]{Some losses} take other labels.}
 
 \item{epochs}{The number of passes over the data.}
 
@@ -60,11 +62,12 @@ else is for the last output alone.}
 
 \item{validation_split}{The share of the rows to validate on, and not to train on.}
 
-\item{validation_data}{\code{list(x, y)} to validate on instead.}
+\item{validation_data}{\code{list(x, y)} or \code{list(x, y, sample_weight)} to validate on instead.}
 
-\item{class_weight, sample_weight}{For sequential models, factors on each sample's loss: named by
-class (its level, or its number from 0), or one for each row. With the loss \code{"mse"},
-\code{sample_weight} may be a matrix like \code{y}.}
+\item{class_weight, sample_weight}{Factors on each sample's loss: named by class (its level, or
+its number from 0), or one for each row. With the loss \code{"mse"}, \code{sample_weight} may be a matrix
+like \code{y}. Several outputs share them, unless they are in a list that is named by output.
+Metrics are not weighted.}
 
 \item{verbose}{0 or \code{FALSE} for silence. Otherwise each epoch gives a message, and a slow one a
 progress bar.}

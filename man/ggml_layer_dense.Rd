@@ -20,7 +20,7 @@ ggml_layer_dense(
 \item{units}{The number of outputs.}
 
 \item{activation}{\code{NULL} or \code{"linear"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"}, \code{"silu"}, \code{"gelu"},
-\code{"hardsigmoid"}, \code{"hardswish"} or \code{"softmax"}.}
+\code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.}
 
 \item{input_shape}{The shape of one sample, for a sequential model's first layer.}
 

@@ -35,7 +35,7 @@ ggml_layer_gru(
 \item{return_sequences}{Whether to give every step's output, or only the last.}
 
 \item{activation}{\code{NULL} or \code{"linear"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"}, \code{"silu"}, \code{"gelu"},
-\code{"hardsigmoid"}, \code{"hardswish"} or \code{"softmax"}.}
+\code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.}
 
 \item{recurrent_activation}{The activation of the gates.}
 

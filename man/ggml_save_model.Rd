@@ -35,7 +35,8 @@ and classes, and the state that \code{ggml_fit(resume = TRUE)} needs. It leaves 
 the device. \code{ggml_load_model()} also reads the files of the CRAN package. \code{\link[=saveRDS]{saveRDS()}} works on a
 model too, and keeps everything.
 
-Of an \link[=agent_ppo]{agent} it writes everything, with the global variables that its environment uses.
+Of an \link[=agent_ppo]{agent} it writes everything, with the global variables that its environment
+uses.
 
 \code{ggml_save_weights()} writes only the weights of a sequential model, for one with the same
 layers.

@@ -36,7 +36,7 @@ A data frame; from \code{ggml_training_history()}, a tibble if that package is i
 }
 \description{
 \code{model$history} has, for each epoch of the latest fit, \code{train_loss}, \code{train_accuracy}, \code{val_loss}
-and \code{val_accuracy}, the same for each regression metric and each of several outputs, and
+and \code{val_accuracy}, the same for each metric and each of several outputs, and
 \code{epochs}. A training loss is the mean over the rows, each taken before its batch's update.
 Accuracy, as \code{\link[=ggml_evaluate]{ggml_evaluate()}} defines it, is \code{NaN} unless the loss is a cross-entropy.
 }

@@ -142,7 +142,6 @@ test_seeded("several outputs have their own losses, weights and labels", {
   expect_near(quiet_fit(model, x, y$value)$history$train_loss, each[2])
   expect_refusal(ggml_fit(model, x, y[1]), "one entry per output")
   expect_refusal(ggml_fit(model, x, list(a = 1, b = 2)), "do not match model outputs")
-  expect_refusal(ggml_fit(model, x, y, sample_weight = 1:5), "not supported")
 })
 
 test_backends("set.seed() repeats a fit, and one resumed from a file equals one never stopped", {

@@ -31,7 +31,7 @@ test_seeded("compiling refuses unknown names, and lists the valid ones", {
   expect_refusal(compiled(model, c("mse", "mae")), "single output")
   expect_refusal(compiled(model, weight_decay = 2), "weight_decay")
   expect_refusal(compiled(ggml_layer_dense(ggml_model_sequential(), 2)), "input_shape")
-  expect_warning(compiled(model, metrics = "auc"), "unsupported metric")
+  expect_warning(compiled(model, metrics = "recall"), "unsupported metric")
 })
 
 test_seeded("\"auto\" takes only a hardware GPU, and only for a large network", {

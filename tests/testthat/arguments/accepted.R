@@ -85,7 +85,7 @@ exceptions <- list(
   "^(ag_pow|ggml_scale|ggml_soft_max_ext|ggml_.*_norm|ggml_norm)\\w* " = infinite,
   # A second type
   " verbose$" = "true",
-  "compile.* loss$| output_shape$" = "function",
+  "compile.* (loss|metrics)$| output_shape$" = "function",
   " (last_value|turn_sign|gamma|lambda|tau|max_(grad_)?norm|clip_value|lo|hi|lr)$" = "ag_tensor",
   " (optimizer|envir)$" = "ag_optimizer_sgd",
   "^ggml_layer_.* x$" = "ggml_sequential_model",
