@@ -22,7 +22,7 @@ agent <- switch(workload,
   `ppo-wide` = ppo(2048, 1e-2),
   sac = agent_sac(agent_env("pendulum"),
     batch = 100, gamma = 0.98, tau = 0.005, capacity = steps, max_grad_norm = NULL,
-    lr = falling(lr), members = members
+    lr = falling(1e-3), members = members
   ),
   dqn = agent_dqn(agent_env("cartpole"),
     envs = 1, every = 4, lr = falling(2e-3), gamma = 0.98, tau = 0.03, n_steps = 1,

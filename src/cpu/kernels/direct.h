@@ -155,7 +155,8 @@ KERNEL void write_piece(Real *results, const DirectSpace *space, const Window *w
   }
 }
 
-KERNEL void convolve_piece(const Work *work, Piece piece, DirectSpace *space) {
+KERNEL void convolve_piece(const Work *work, Piece piece, void *workspace) {
+  DirectSpace *space = workspace;
   const Window *window = &work->kernel->window;
   const int64_t width = padded_size(window, 0), taps = area_of(window->kernel);
   const int64_t last = piece.first_position + piece.positions - 1;
@@ -187,32 +188,39 @@ KERNEL void convolve_piece(const Work *work, Piece piece, DirectSpace *space) {
   write_piece(output_of(work, 0), space, window, &piece);
 }
 
-// The pieces form a grid: `runs` of positions by `groups` of panels.
+// The pieces form a grid: `runs` of positions by `groups` of panels of filters.
 typedef struct {
   const Work *work;
-  int64_t positions, runs, groups, tasks;
-} DirectJob;
+  void (*convolve)(const Work *work, Piece piece, void *workspace);
+  int64_t positions, filters, panel_filters, tasks, runs, groups;
+} PieceJob;
 
-KERNEL void run_direct_part(const void *context, int task, void *workspace) {
-  const DirectJob *job = context;
-  const int64_t filters = job->work->kernel->window.filters, pieces = job->runs * job->groups;
-  const int64_t panels = divide_up(filters, PANEL_FILTERS);
+KERNEL void run_some_pieces(const void *context, int task, void *workspace) {
+  const PieceJob *job = context;
+  const int64_t pieces = job->runs * job->groups, width = job->panel_filters;
+  const int64_t panels = divide_up(job->filters, width);
   for (int64_t i = pieces * task / job->tasks; i < pieces * (task + 1) / job->tasks; i++) {
     int64_t run = i / job->groups, group = i % job->groups;
     Piece piece = {.first_position = job->positions * run / job->runs,
-                   .first_filter = panels * group / job->groups * PANEL_FILTERS};
+                   .first_filter = panels * group / job->groups * width};
     piece.positions = job->positions * (run + 1) / job->runs - piece.first_position;
     piece.filters =
-        smaller(filters, panels * (group + 1) / job->groups * PANEL_FILTERS) - piece.first_filter;
-    convolve_piece(job->work, piece, workspace);
+        smaller(job->filters, panels * (group + 1) / job->groups * width) - piece.first_filter;
+    job->convolve(job->work, piece, workspace);
   }
+}
+
+KERNEL void run_pieces(PieceJob job, int64_t most_positions, int64_t most_filters) {
+  job.runs = divide_up(job.positions, most_positions);
+  job.groups =
+      larger(divide_up(job.filters, most_filters),
+             smaller(divide_up(job.tasks, job.runs), divide_up(job.filters, job.panel_filters)));
+  run_tasks(job.work, run_some_pieces, &job, (int)job.tasks);
 }
 
 KERNEL void run_direct_convolution(const Work *work, int tasks) {
   int64_t filters = work->kernel->window.filters;
   int64_t positions = work->kernel->outputs[0].count / filters;
-  int64_t runs = divide_up(positions, PIECE_POSITIONS);
-  int64_t groups = larger(divide_up(filters, PIECE_FILTERS),
-                          smaller(divide_up(tasks, runs), divide_up(filters, PANEL_FILTERS)));
-  run_tasks(work, run_direct_part, &(DirectJob){work, positions, runs, groups, tasks}, tasks);
+  run_pieces((PieceJob){work, convolve_piece, positions, filters, PANEL_FILTERS, .tasks = tasks},
+             PIECE_POSITIONS, PIECE_FILTERS);
 }

@@ -81,8 +81,15 @@ INLINED Vector vector_expm1(Vector x) {
   return WHERE(magnitude(x) > 40, vector_exp(x) - 1, moderate_expm1(x));
 }
 
-// In f32, a ratio of polynomials in x^2, fitted for the least relative error up to 9, after which
-// it passes 1.
+// x times a ratio of polynomials in x^2, which has passed 1 at `limit`; kept between -1 and 1.
+INLINED Vector saturating_ratio(Vector x, Real limit, const double *above, const double *below,
+                                int count) {
+  x = at_least(at_most(x, limit), -limit);
+  Vector ratio = x * polynomial(x * x, above, count) / polynomial(x * x, below, count);
+  return at_least(at_most(ratio, 1), -1);
+}
+
+// In f32, fitted for the least relative error up to 9.
 INLINED Vector vector_tanh(Vector x) {
   if (REAL_BITS == 64) {
     Vector e = moderate_expm1(at_most(magnitude(x + x), 40));
@@ -92,10 +99,7 @@ INLINED Vector vector_tanh(Vector x) {
                                  1};
   static const double below[] = {7.804731956e-07, 3.291038814e-04, 2.589020739e-02, 4.671730198e-01,
                                  1};
-  x = at_least(at_most(x, 10), -10);
-  Vector ratio =
-      x * polynomial(x * x, above, LENGTH_OF(above)) / polynomial(x * x, below, LENGTH_OF(below));
-  return at_least(at_most(ratio, 1), -1);
+  return saturating_ratio(x, 10, above, below, LENGTH_OF(above));
 }
 
 // At the upper limit 2^n is infinite, and the result 0.
@@ -144,17 +148,14 @@ INLINED Vector each_pair(Real (*function)(Real, Real), Vector x, Vector y) {
   return x;
 }
 
-// In f32, the Taylor series near 0, and beyond it formula 7.1.26 of Abramowitz and Stegun.
+// In f32, fitted up to 4. The relative error is under 4e-7.
 INLINED Vector vector_erf(Vector x) {
   if (REAL_BITS == 64) return each_lane(BY_DTYPE(erff, erf), x);
-  static const double near[] = {-1.0 / 1320, 1.0 / 216, -1.0 / 42, 1.0 / 10, -1.0 / 3, 1};
-  static const double far[] = {1.061405429,  -1.453152027, 1.421413741,
-                               -0.284496736, 0.254829592,  0};
-  Vector t = 1 / fused(magnitude(x), splat((Real)0.3275911), splat(1));
-  Vector series = polynomial(x * x, near, LENGTH_OF(near)),
-         tail = polynomial(t, far, LENGTH_OF(far));
-  return WHERE(magnitude(x) < (Real)0.5, series * x * (Real)1.1283791670955126,
-               with_sign_of(1 - tail * vector_exp(-x * x), x));
+  static const double above[] = {2.025909937e-06, 2.846880124e-04, 3.808165761e-03,
+                                 5.287545954e-02, 1.915503841e-01, 1.128379144};
+  static const double below[] = {3.783183565e-05, 1.170727138e-03, 1.505509785e-02,
+                                 1.145596571e-01, 5.030897836e-01, 1};
+  return saturating_ratio(x, (Real)4.4, above, below, LENGTH_OF(above));
 }
 
 // sin(x + quarters * pi / 2). In f32, pi / 2 is subtracted in parts, which is exact up to LIMIT.

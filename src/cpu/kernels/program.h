@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cpu/kernels/elementwise.h"
+#include "cpu/kernels/quads.h"
 #include "cpu/kernels/tile.h"
 
 enum {
@@ -23,9 +24,19 @@ KERNEL void collect(Real *to, const Real *from, const Program *program, const in
     first /= program->sizes[axis];
     from += at[axis] * strides[axis];
   }
+  const bool is_transposed = program->axis_count > 1 && strides[0] > 1 && strides[1] == 1;
   for (;;) {
+    // Whole runs that lie side by side go together.
+    int64_t lines = is_transposed && at[0] == 0
+                        ? smaller(count / program->sizes[0], program->sizes[1] - at[1])
+                        : 0;
     int64_t run = smaller(count, program->sizes[0] - at[0]), i = 0;
-    if (strides[0] == 0) {
+    if (lines >= 4) {
+      copy_transposed(to, run, from, strides[0], run, lines);
+      at[1] += lines - 1;
+      from += lines - 1;
+      i = run *= lines;
+    } else if (strides[0] == 0) {
       for (; i < run; i += LANES) store(to + i, splat(*from));
     } else if (strides[0] == 1) {
       for (; i + LANES <= run; i += LANES) store(to + i, load(from + i));

@@ -1,9 +1,9 @@
 // Convolution and pooling. A convolution is a product with the matrix of an image's patches, which
 // has a row for each position of the window and a column for each tap. Only one tile of that
-// matrix exists at a time, and it stays in L2. Large forward convolutions go to direct.h.
+// matrix exists at a time, and it stays in L2. Large ones go to winograd.h or direct.h.
 #pragma once
 
-#include "cpu/kernels/direct.h"
+#include "cpu/kernels/winograd_weights.h"
 
 enum { TILE_POSITIONS = 768 / sizeof(Real), TILE_TAPS = 42 * TILE_COLUMNS };
 
@@ -138,14 +138,19 @@ KERNEL void run_convolution(const Work *work) {
   const Kernel *kernel = work->kernel;
   const Window *window = &kernel->window;
   int64_t results = kernel->op == OP_CONVOLVE ? kernel->outputs[0].count : kernel->inputs[0].count;
-  if (kernel->op != OP_CONVOLVE) {
-    memset(output_of(work, 0), 0, (size_t)kernel->outputs[0].count * sizeof(Real));
-  }
   double cost = (double)results * (double)(area_of(window->kernel) * window->channels);
   int tasks = share_work(work, cost, PRODUCT_WORTH_A_THREAD);
+  if (results > 0 && suits_cells(kernel)) {
+    (kernel->op == OP_CONVOLVE_TO_WEIGHT ? run_weights_by_cells : run_convolution_by_cells)(work,
+                                                                                            tasks);
+    return;
+  }
   if (kernel->op == OP_CONVOLVE && suits_direct_convolution(window)) {
     run_direct_convolution(work, tasks);
     return;
+  }
+  if (kernel->op != OP_CONVOLVE) {
+    memset(output_of(work, 0), 0, (size_t)kernel->outputs[0].count * sizeof(Real));
   }
   run_tasks(work, run_convolution_part,
             &(ConvolutionJob){work, results / (area_of(window->result) * window->filters), tasks},
