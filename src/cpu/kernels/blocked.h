@@ -14,6 +14,7 @@ enum {
   BLOCK_COLUMNS = 192 * TILE_COLUMNS,
   L2_ELEMENTS = (512 << 10) / sizeof(Real),
   L1_ELEMENTS = 24576 / sizeof(Real), // an operand this small stays in L1 whatever its strides
+  NEAR_STEP = 256 / sizeof(Real),     // lines this close are read in order, as packed ones are
 };
 
 #define PRODUCT_WORTH_A_THREAD 6e5 // multiply-adds
@@ -147,10 +148,14 @@ KERNEL void prefetch_strip(const Block *block, const Real *strips, int64_t colum
   }
 }
 
+INLINED bool is_scattered(int64_t step, int64_t depth) {
+  return step > NEAR_STEP && step * depth > L1_ELEMENTS;
+}
+
 // One block of rows, against `b` as it is or, unless that is NULL, as packed in `strips`.
 KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips) {
   bool is_read_often = block->columns > 2 * (int64_t)TILE_COLUMNS &&
-                       block->a.column_step * block->depth > L1_ELEMENTS;
+                       is_scattered(block->a.column_step, block->depth);
   // Rows before `direct` are read where they are. A last, partial vector cannot be.
   int64_t direct = block->a.row_step != 1 || is_read_often ? 0
                    : block->rows % LANES == 0              ? block->rows
@@ -163,7 +168,8 @@ KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips)
                .b_column_step = strips ? 1 : block->b.column_step,
                .c_column_step = block->c_column_step,
                .depth = block->depth,
-               .accumulates = block->accumulates};
+               .accumulates = block->accumulates,
+               .rectifies = block->epilogue == OP_RELU};
   for (int64_t j = 0; j < block->columns; j += tile.columns) {
     // A strip of one or two columns has too few sums to keep the processor busy: 8 is 4 + 4.
     int64_t left = block->columns - j;
@@ -174,7 +180,7 @@ KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips)
     prefetch_strip(block, strips, j + tile.columns);
     multiply_rows(&tile, &strip, block->a.data, block->a.column_step, TILE_ROWS, 0, direct);
     multiply_rows(&tile, &strip, panels, TILE_ROWS, TILE_ROWS * block->depth, direct, block->rows);
-    if (block->epilogue != OP_COPY) run_epilogue(&strip);
+    if (block->epilogue != OP_COPY && !tile.rectifies) run_epilogue(&strip);
   }
 }
 
@@ -196,7 +202,7 @@ KERNEL void multiply_part(const Block *part, Real *workspace) {
   int64_t layers = larger(1, divide_up(part->depth, BLOCK_DEPTH));
   int64_t depth = divide_up(part->depth, layers);
   // A strip of a transposed `b` touches a cache line for each row.
-  bool packs_b = part->b.row_step * depth > L1_ELEMENTS && part->rows > TILE_ROWS;
+  bool packs_b = is_scattered(part->b.row_step, depth) && part->rows > TILE_ROWS;
   for (int64_t j = 0; j < part->columns; j += BLOCK_COLUMNS) {
     for (int64_t index = 0; index < layers; index++) {
       Block layer = layer_of(part_of(*part, 0, part->rows, j, BLOCK_COLUMNS), index * depth, depth);

@@ -13,6 +13,9 @@ INLINED void copy_slice(Real *to, const Real *from, int64_t count) {
   } else if (count >= 4 && count <= 8) {
     memcpy(to, from, FOUR);
     memcpy(to + count - 4, from + count - 4, FOUR);
+  } else if (count > 8 && count <= 16) {
+    memcpy(to, from, 2 * (size_t)FOUR);
+    memcpy(to + count - 8, from + count - 8, 2 * (size_t)FOUR);
   } else {
     memcpy(to, from, (size_t)count * sizeof(Real));
   }

@@ -15,7 +15,31 @@ enum {
   REGISTER_LENGTH = BLOCK + CACHE_LINE / sizeof(Real),
 };
 
-// Copies elements `first` to `first + count - 1` of a strided input, a run along axis 0 at a time.
+// Copies `lines` runs along axis 0, which follow each other along axis 1. It may write a vector
+// past their end.
+INLINED void collect_lines(Real *to, const Real *from, const int64_t *strides, int64_t run,
+                           int64_t lines) {
+  const int64_t step = strides[0], line_step = strides[1];
+  if (step == 0) {
+    for (; lines > 0; lines--, to += run, from += line_step) {
+      for (int64_t i = 0; i < run; i += LANES) store(to + i, splat(*from));
+    }
+  } else if (step == 1) {
+    const int rest = (int)(run % LANES);
+    for (; lines > 0; lines--, to += run, from += line_step) {
+      for (int64_t i = 0; i < run - rest; i += LANES) store(to + i, load(from + i));
+      if (rest > 0) store(to + run - rest, load_first(from + run - rest, rest));
+    }
+  } else if (line_step == 1 && lines >= 4) {
+    copy_transposed(to, run, from, step, run, lines);
+  } else {
+    for (; lines > 0; lines--, to += run, from += line_step) {
+      for (int64_t i = 0; i < run; i++) to[i] = from[i * step];
+    }
+  }
+}
+
+// Copies elements `first` to `first + count - 1` of a strided input.
 KERNEL void collect(Real *to, const Real *from, const Program *program, const int64_t *strides,
                     int64_t first, int64_t count) {
   int64_t at[MAX_AXES] = {0};
@@ -24,27 +48,15 @@ KERNEL void collect(Real *to, const Real *from, const Program *program, const in
     first /= program->sizes[axis];
     from += at[axis] * strides[axis];
   }
-  const bool is_transposed = program->axis_count > 1 && strides[0] > 1 && strides[1] == 1;
   for (;;) {
-    // Whole runs that lie side by side go together.
-    int64_t lines = is_transposed && at[0] == 0
-                        ? smaller(count / program->sizes[0], program->sizes[1] - at[1])
-                        : 0;
-    int64_t run = smaller(count, program->sizes[0] - at[0]), i = 0;
-    if (lines >= 4) {
-      copy_transposed(to, run, from, strides[0], run, lines);
-      at[1] += lines - 1;
-      from += lines - 1;
-      i = run *= lines;
-    } else if (strides[0] == 0) {
-      for (; i < run; i += LANES) store(to + i, splat(*from));
-    } else if (strides[0] == 1) {
-      for (; i + LANES <= run; i += LANES) store(to + i, load(from + i));
-    }
-    for (; i < run; i++) to[i] = from[i * strides[0]];
-    to += run;
-    count -= run;
+    int64_t run = smaller(count, program->sizes[0] - at[0]);
+    int64_t lines = run < count && at[0] == 0 ? smaller(count / run, program->sizes[1] - at[1]) : 1;
+    collect_lines(to, from, strides, run, lines);
+    to += run * lines;
+    count -= run * lines;
     if (count == 0) return;
+    at[1] += lines - 1;
+    from += (lines - 1) * strides[1];
     int64_t step = -at[0] * strides[0];
     at[0] = 0;
     int axis = 1;
@@ -82,11 +94,32 @@ INLINED Real *element_of(const Register *registers, int number, int64_t element)
 #define CASES(op, operand_count, expression) CASES_##operand_count(op, expression)
 #define OPERAND(index) element_of(registers, step->operands[index], element)
 
-KERNEL void run_strips(const Program *program, const Register *registers, int64_t element,
-                       int64_t end) {
+// A choice by one number is only a copy. Each write that a check or a branch guards has one.
+INLINED Instruction settled(const Program *program, Instruction step, const Register *registers,
+                            int input_count) {
+  int condition = step.operands[0];
+  if (step.op != OP_CHOOSE || condition >= input_count ||
+      program->input_kinds[condition] != INPUT_UNIFORM) {
+    return step;
+  }
+  int chosen = *registers[condition].data != 0 ? 1 : 2;
+  bool is_carried =
+      step.carried < MAX_OPERANDS && step.operands[step.carried] == step.operands[chosen];
+  step.op = OP_COPY;
+  step.operands[0] = step.operands[chosen];
+  step.carried = is_carried ? 0 : MAX_OPERANDS;
+  return step;
+}
+
+KERNEL void run_strips(const Program *program, const Register *registers, int input_count,
+                       int64_t element, int64_t end) {
+  Instruction code[MAX_INSTRUCTIONS];
+  for (int i = 0; i < program->length; i++) {
+    code[i] = settled(program, program->code[i], registers, input_count);
+  }
   Vector held[STRIP_VECTORS] = {{0}};
   for (; element < end; element += STRIP) {
-    for (const Instruction *step = program->code; step < program->code + program->length; step++) {
+    for (const Instruction *step = code, *last = code + program->length; step < last; step++) {
       int carried = step->carried;
       if (carried == MAX_OPERANDS) {
         UNROLLED for (int64_t v = 0; v < STRIP_VECTORS; v++) held[v] = load(OPERAND(0) + v * LANES);
@@ -173,7 +206,8 @@ KERNEL void run_program_part(const void *context, int task, void *workspace) {
       collect(memory[i], input_of(work, i), program, kernel->inputs[i].strides, first, count);
     }
     int64_t rest = has_strips ? count % STRIP : count;
-    if (rest < count) run_strips(program, registers, first, first + count - rest);
+    if (rest < count)
+      run_strips(program, registers, kernel->input_count, first, first + count - rest);
     if (rest > 0) {
       run_in_memory(program, registers, kernel->input_count, first + count - rest, rest);
     }

@@ -16,6 +16,7 @@ typedef struct {
   int64_t a_step, a_tile_step, b_step, b_column_step, c_column_step, depth;
   int rows, columns;
   bool accumulates; // onto what `c` holds
+  bool rectifies;   // ReLU is too quick to repay a pass of its own
 } Tile;
 
 // Runs the statement after it for column `j` and vector `v` of a tile.
@@ -56,6 +57,9 @@ INLINED void multiply_tile(Tile *tile, int vectors, int columns, bool is_last) {
   }
   if (bias) {
     FOR_EACH_SUM sums[j][v] += load_some(bias + v * LANES, v == cut, rest);
+  }
+  if (tile->rectifies) {
+    FOR_EACH_SUM sums[j][v] = at_least(sums[j][v], 0);
   }
   FOR_EACH_SUM store_some(c + j * step + v * LANES, sums[j][v], v == cut, rest);
   int64_t rows = (int64_t)vectors * LANES;
