@@ -66,6 +66,10 @@ reference:
       - ag_sequential
       - ag_linear
       - ag_conv2d
+      - ag_conv_transpose2d
+      - ag_max_pool
+      - ag_permute
+      - ag_gelu
       - ag_embedding
       - ag_lstm_cell
       - ag_flash_attention

@@ -5,7 +5,8 @@
 #' adjacent rows. It holds the scores, `Skv * Sq` for each head and sample, in memory.
 #'
 #' `ag_multihead_attention()` is a layer that adds the projections. Its
-#' `$forward(q, k = q, v = k, causal_mask = FALSE)` takes one sequence, `[d_model, S]`.
+#' `$forward(q, k = q, v = k, causal_mask = FALSE, key_mask = NULL, batch = 1)` takes `batch`
+#' sequences side by side, `[d_model, batch * S]`.
 #'
 #' @param q Queries, `[d, batch * Sq]`.
 #' @param k,v Keys and values, `[d, batch * Skv]`.
@@ -16,6 +17,8 @@
 #'   key gives 0.
 #' @param causal Whether query `j` sees only keys 1 to `j`.
 #' @param batch The number of samples.
+#' @param key_mask `[Skv, batch]`, with `FALSE` for the keys of each sample that are only padding.
+#'   PyTorch's `key_padding_mask` is the opposite.
 #' @param d_model The number of rows of the layer's inputs and result.
 #' @param dropout The rate of dropout on the attention weights while training.
 #' @param bias Whether the output projection has a bias.
@@ -27,7 +30,7 @@
 #' dim(ag_multihead_attention(8, 2)$forward(x))
 #' @export
 ag_flash_attention <- function(q, k, v, n_heads, scale = NULL, mask = NULL, causal = FALSE,
-                               batch = 1L) {
+                               batch = 1L, key_mask = NULL) {
   check(is_count(batch), batch, "a positive whole number")
   check(is_flag(causal), causal, "TRUE or FALSE")
   check(is.null(scale) || is_finite_number(scale), scale, "NULL or a single finite number")
@@ -37,7 +40,8 @@ ag_flash_attention <- function(q, k, v, n_heads, scale = NULL, mask = NULL, caus
   v <- as_tensor(v)
   check_attention_shapes(q, k, v, n_heads, batch)
   if (!is.null(mask)) mask <- checked_mask(mask, c(ncol(k), ncol(q)) / batch)
-  attend(q, k, v, n_heads, batch, scale %||% sqrt(n_heads / nrow(q)), mask, causal)
+  key_mask <- as_padding_mask(key_mask, ncol(k) / batch, batch)
+  attend(q, k, v, n_heads, batch, scale %||% sqrt(n_heads / nrow(q)), mask, causal, 0, key_mask)
 }
 
 #' @rdname ag_flash_attention
@@ -61,14 +65,19 @@ ag_multihead_attention <- function(d_model, n_heads, dropout = 0.0, bias = TRUE,
   new_layer("ag_multihead_attention", "attention", attention_methods, fields, params)
 }
 
-attention_methods <- list(forward = function(self, q, k = q, v = k, causal_mask = FALSE) {
+attention_methods <- list(forward = function(self, q, k = q, v = k, causal_mask = FALSE,
+                                             key_mask = NULL, batch = 1L) {
+  check(is_count(batch), batch, "a positive whole number")
   check(is_flag(causal_mask), causal_mask, "TRUE or FALSE")
   queries <- projected(self$W_q, q, self$b_q)
   keys <- projected(self$W_k, k, self$b_k)
   values <- projected(self$W_v, v, self$b_v)
-  check_attention_shapes(queries, keys, values, self$n_heads, 1L)
+  check_attention_shapes(queries, keys, values, self$n_heads, batch)
+  key_mask <- as_padding_mask(key_mask, ncol(keys) / batch, batch)
   rate <- if (self$training) self$dropout else 0
-  mixed <- attend(queries, keys, values, self$n_heads, 1L, self$scale, NULL, causal_mask, rate)
+  mixed <- attend(
+    queries, keys, values, self$n_heads, batch, self$scale, NULL, causal_mask, rate, key_mask
+  )
   projected(self$W_o, mixed, self$b_o)
 })
 
@@ -119,7 +128,8 @@ warn_if_flags <- function(found, name) {
 }
 
 # attention() for matrices, in which a head is a run of rows and a sample a run of columns.
-attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, dropout = 0) {
+attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, dropout = 0,
+                   key_mask = NULL) {
   queries <- ncol(q) / batch
   keys <- ncol(k) / batch
   by_head <- function(x, order = c(1L, 3L, 2L)) {
@@ -128,6 +138,9 @@ attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, 
   if (!is.null(mask)) {
     if (is_logical(mask)) mask <- ag_where(mask, 0, -Inf)
     mask <- reshaped(mask, c(keys, queries, 1, ncol(mask) / queries))
+  }
+  if (!is.null(key_mask)) {
+    mask <- ag_where(reshaped(key_mask, c(keys, 1, 1, batch)), mask %||% 0, -Inf)
   }
   weigh <- function(scores) {
     weights <- attention_weights(scores, mask, causal)

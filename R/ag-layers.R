@@ -64,12 +64,6 @@ with_own_weights <- function(layer) {
 `$<-.ag_linear` <- function(x, name, value) with_own_weights(NextMethod())
 # nolint end
 
-#' @export
-print.ag_linear <- function(x, ...) {
-  cat(sprintf("ag_linear(%d -> %d)\n", NCOL(x$W), NROW(x$W)))
-  invisible(x)
-}
-
 #' A chain of layers
 #'
 #' A layer is any list or environment with a function `forward`, and with `parameters()` or
@@ -114,19 +108,6 @@ numbered <- function(by_layer) {
   entries <- unlist(unname(by_layer), recursive = FALSE)
   labels <- parameter_labels(entries, sequence(counts))
   `names<-`(entries, sprintf("layer%d_%s", rep(seq_along(counts), counts), labels))
-}
-
-#' @export
-print.ag_sequential <- function(x, ...) {
-  mode <- if (x$training) "train" else "eval"
-  cat(sprintf("ag_sequential (%d layers, %s mode)\n", length(x$layers), mode))
-  for (i in seq_along(x$layers)) {
-    layer <- x$layers[[i]]
-    kind <- oldClass(layer)[1L] %||% if (is_tensor(layer[["W"]])) "ag_linear" else "layer"
-    size <- sum(vapply(parameters_of(layer), length, 0))
-    cat(sprintf("  [%d] %s, %.0f parameters\n", i, kind, size))
-  }
-  invisible(x)
 }
 
 #' @rdname ag_sequential

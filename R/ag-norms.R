@@ -6,7 +6,11 @@
 #' `$running_mean` and `$running_var` towards them; after [ag_eval()] it uses those two matrices,
 #' which can be assigned. So it does, with a warning, for a batch of one sample.
 #'
-#' @param num_features,normalized_shape The number of rows of the input.
+#' `ag_batch_norm2d()` is the same for each channel of images or lines, which are laid out as for
+#' [ag_conv2d()]. Its statistics run over all positions of all samples.
+#'
+#' @param num_features,normalized_shape The number of rows of the input; for `ag_batch_norm2d()`,
+#'   the number of channels.
 #' @param eps Added to the variance.
 #' @param momentum The share of the running statistics that each batch replaces.
 #' @param elementwise_affine Whether the layer has `gamma` and `beta`.
@@ -15,6 +19,16 @@
 #' ag_layer_norm(3)$forward(matrix(c(1, 2, 3, 0, 10, 20), 3))
 #' @export
 ag_batch_norm <- function(num_features, eps = 1e-5, momentum = 0.1) {
+  batch_norm_layer("ag_batch_norm", num_features, eps, momentum)
+}
+
+#' @rdname ag_batch_norm
+#' @export
+ag_batch_norm2d <- function(num_features, eps = 1e-5, momentum = 0.1) {
+  batch_norm_layer("ag_batch_norm2d", num_features, eps, momentum)
+}
+
+batch_norm_layer <- function(class, num_features, eps, momentum) {
   check(is_count(num_features), num_features, "a single positive integer")
   check_epsilon(eps)
   check(is_share(momentum), momentum, "in [0, 1]")
@@ -24,20 +38,23 @@ ag_batch_norm <- function(num_features, eps = 1e-5, momentum = 0.1) {
     running_var = state_tensor(rep(1, num_features))
   )
   params <- affine_parameters(num_features)
-  new_layer(
-    "ag_batch_norm", "batch_norm", batch_norm_methods, fields, params, names(fields$.running)
-  )
+  new_layer(class, "batch_norm", batch_norm_methods, fields, params, names(fields$.running))
 }
 
 batch_norm_methods <- list(
   forward = function(self, x) {
-    x <- check_features(x, self$num_features, "ag_batch_norm")
+    x <- if (inherits(self, "ag_batch_norm2d")) {
+      check_channels(x, self$num_features)
+    } else {
+      check_features(x, self$num_features, "ag_batch_norm")
+    }
+    area <- nrow(x) / self$num_features
     moments <- self$.running
     if (self$training) {
-      if (has_spread(x)) moments <- row_moments(x)
+      if (area > 1 || has_spread(x)) moments <- channel_moments(x, area)
       Map(move_towards, self$.running, moments, self$momentum)
     }
-    scale_and_shift(self, normalize_rows(x, moments[[1L]], moments[[2L]], self$eps))
+    normalize_channels(x, area, moments, self, self$eps)
   },
   .buffers = \(self) self$.running,
   running_mean = \(self, value) statistic_as_matrix(self, "running_mean", value),
@@ -70,17 +87,6 @@ column_norm_methods <- list(forward = function(self, x) {
   scale_and_shift(self, normalize_columns(x, self$eps, self$.is_centered))
 })
 
-print_column_norm <- function(x, ...) {
-  cat(sprintf("%s(%d)\n", class(x)[1L], x$normalized_shape))
-  invisible(x)
-}
-
-#' @export
-print.ag_layer_norm <- print_column_norm
-
-#' @export
-print.ag_rms_norm <- print_column_norm
-
 check_epsilon <- function(eps) {
   check(is_finite_number(eps) && eps >= 0, eps, "a non-negative number")
 }
@@ -88,6 +94,14 @@ check_epsilon <- function(eps) {
 check_features <- function(x, count, name) {
   x <- as_tensor(x)
   if (nrow(x) != count) stop_shape("%s: expected %d features, got %d in x", name, count, nrow(x))
+  x
+}
+
+check_channels <- function(x, count) {
+  x <- as_operand(x)
+  if (nrow(x) %% count != 0 || nrow(x) == 0L) {
+    stop_shape("ag_batch_norm2d: the %d rows of x are not %d channels of one size", nrow(x), count)
+  }
   x
 }
 
@@ -137,10 +151,36 @@ normalize_columns <- function(x, eps, centered) {
   engine_op("norm", "OP_NORMALIZE", x, eps, attributes = list(is_centered = centered))
 }
 
-row_moments <- function(x) {
+# ---- Batch normalization, for layers of both kinds ----
+#
+# In a column of `x`, each channel is a run of `area` values. Moments are columns, [channels, 1].
+
+# The mean and the variance of each channel. `mask` is for an area of 1: a row that is 0 for the
+# columns to leave out.
+channel_moments <- function(x, area = 1, mask = NULL) {
   if (x$dtype != "f32") x <- ag_add(x, ag_sum(0)) # an f32 operand: squares overflow in f16
-  mean <- ag_mean(x, dim = 1L)
-  list(mean = mean, variance = ag_mean(ag_pow(ag_sub(x, mean), 2), dim = 1L))
+  count <- area * ncol(x)
+  average <- if (area > 1) {
+    x <- channel_planes(x, nrow(x) / area)
+    \(x) summed(summed(x, 1L), 3L) / count
+  } else if (is.null(mask)) {
+    \(x) ag_mean(x, dim = 1L)
+  } else {
+    \(x) ag_sum(ag_where(mask, x, 0), dim = 1L) / ag_maximum(ag_sum(mask), 1)
+  }
+  mean <- average(x)
+  moments <- list(mean = mean, variance = average(ag_pow(ag_sub(x, mean), 2)))
+  if (area > 1) lapply(moments, t) else moments
+}
+
+# `affine` has `gamma` and `beta`.
+normalize_channels <- function(x, area, moments, affine, eps) {
+  if (area == 1) {
+    return(scale_and_shift(affine, normalize_rows(x, moments[[1L]], moments[[2L]], eps)))
+  }
+  planes <- channel_planes(x, nrow(x) / area)
+  y <- normalize_rows(planes, t(moments[[1L]]), t(moments[[2L]]), eps)
+  ag_reshape(scale_and_shift(list(gamma = t(affine$gamma), beta = t(affine$beta)), y), nrow(x), -1)
 }
 
 normalize_rows <- function(x, mean, variance, eps) {

@@ -12,9 +12,15 @@
 #' and so is `outputs`. That takes no longer to record for a long sequence. The layer's `$cell` has
 #' its parameters.
 #'
+#' For sequences of different lengths, `$forward()` also takes a `mask`, `[steps, batch]`, that is
+#' `FALSE` at padding. Such a step leaves the state as it was, and its output is 0.
+#'
 #' @param input_size,hidden_size The numbers of rows of an input and of the state.
 #' @param init `"rl"`: Glorot input weights, an orthogonal block for each gate, and biases of 0 but
 #'   for the LSTM's forget gate, at 1. `"torch"`: PyTorch's default.
+#' @param bidirectional Whether a second cell, `$reverse_cell`, reads from the last step to the
+#'   first. Outputs and states then have `2 * hidden_size` rows, with that cell's below, and the
+#'   names of its parameters end in `_reverse`. Such a layer takes no `starts`.
 #' @return A layer.
 #' @examples
 #' lstm <- ag_lstm(3, 8)
@@ -33,14 +39,14 @@ ag_gru_cell <- function(input_size, hidden_size, init = c("rl", "torch")) {
 
 #' @rdname ag_lstm_cell
 #' @export
-ag_lstm <- function(input_size, hidden_size, init = c("rl", "torch")) {
-  new_sequence_layer("ag_lstm", ag_lstm_cell(input_size, hidden_size, init))
+ag_lstm <- function(input_size, hidden_size, init = c("rl", "torch"), bidirectional = FALSE) {
+  recurrent_layer("lstm", input_size, hidden_size, init, as_switch(bidirectional))
 }
 
 #' @rdname ag_lstm_cell
 #' @export
-ag_gru <- function(input_size, hidden_size, init = c("rl", "torch")) {
-  new_sequence_layer("ag_gru", ag_gru_cell(input_size, hidden_size, init))
+ag_gru <- function(input_size, hidden_size, init = c("rl", "torch"), bidirectional = FALSE) {
+  recurrent_layer("gru", input_size, hidden_size, init, as_switch(bidirectional))
 }
 
 cell_types <- list(
@@ -122,9 +128,11 @@ checked_starts <- function(starts, batch) {
   matrix(check(is_usable, starts, sprintf("%d logicals or values 0/1", batch)), 1L)
 }
 
-new_sequence_layer <- function(class, cell) {
-  fields <- c(mget(c("input_size", "hidden_size"), cell), cell = cell)
-  new_layer(class, "sequence", sequence_methods, fields, active = cell$.parameters)
+recurrent_layer <- function(kind, input_size, hidden_size, init, bidirectional) {
+  fields <- list(bidirectional = bidirectional, cell = new_cell(kind, input_size, hidden_size, init))
+  if (bidirectional) fields$reverse_cell <- new_cell(kind, input_size, hidden_size, init)
+  fields <- c(fields, mget(c("input_size", "hidden_size"), fields$cell))
+  new_layer(paste0("ag_", kind), "sequence", sequence_methods, fields, active = fields$cell$.parameters)
 }
 
 # A field of the cell's that the sequence layer shows as its own.
@@ -134,7 +142,7 @@ cell_field <- function(name) {
 }
 
 sequence_methods <- c(
-  forward = function(self, xs, state = NULL, starts = NULL, steps = NULL) {
+  forward = function(self, xs, state = NULL, starts = NULL, steps = NULL, mask = NULL) {
     cell <- self$cell
     is_list <- is.null(steps)
     check(is_list || is_count(steps), steps, "a positive whole number")
@@ -145,14 +153,8 @@ sequence_methods <- c(
     steps <- steps %||% length(xs)
     check(ncol(x) %% steps == 0, steps, sprintf("a divisor of the %d columns of xs", ncol(x)))
     batch <- ncol(x) / steps
-    state <- checked_state(state, cell_types[[cell$.kind]]$state, cell$hidden_size, batch)
-    # The input's product does not depend on the state, so it is one product for all steps.
-    inputs <- c(
-      x = dense(cell$weight_ih, x, cell$bias_ih), starts = starts_as_row(starts, steps, batch)
-    )
-    done <- recurrence_over(
-      \(now, state, turn) advance_cell(cell, now$x, state, now$starts), inputs, state, steps
-    )
+    mask <- as_padding_mask(mask, steps, batch)
+    done <- run_cells(c(cell, self$reverse_cell), x, state, starts, steps, mask)
     if (is_list) {
       done$outputs <- lapply(
         batch * (seq_len(steps) - 1), sliced, x = done$outputs, axis = 2L, length = batch
@@ -160,9 +162,31 @@ sequence_methods <- c(
     }
     done
   },
-  parameters = \(self) self$cell$parameters(),
+  parameters = function(self) {
+    reverse <- parameters_of(self$reverse_cell)
+    names(reverse) <- if (length(reverse) > 0L) paste0(names(reverse), "_reverse")
+    c(self$cell$parameters(), reverse)
+  },
   sapply(c("weight_ih", "weight_hh", "bias_ih", "bias_hh"), cell_field, simplify = FALSE)
 )
+
+# `cells` has one for each direction.
+run_cells <- function(cells, x, state, starts, steps, mask) {
+  size <- cells[[1L]]$hidden_size
+  batch <- ncol(x) / steps
+  is_bidirectional <- length(cells) == 2L
+  check(!is_bidirectional || is.null(starts), starts, "NULL for a bidirectional layer")
+  state <- checked_state(state, cell_types[[cells[[1L]]$.kind]]$state, length(cells) * size, batch)
+  starts <- starts_as_row(starts, steps, batch)
+  in_each_direction(is_bidirectional, function(reverse) {
+    cell <- cells[[1L + reverse]]
+    if (is_bidirectional) state <- lapply(state, gate, 1L + reverse, size)
+    # The input's product does not depend on the state, so it is one product for all steps.
+    inputs <- c(x = dense(cell$weight_ih, x, cell$bias_ih), starts = starts)
+    advance <- \(now, state, turn) advance_cell(cell, now$x, state, now$starts)
+    recurrence_over(advance, inputs, state, steps, reverse, mask = mask)
+  })
+}
 
 steps_side_by_side <- function(cell, xs) {
   check(is.list(xs) && !is.data.frame(xs) && length(xs) > 0L, xs, "a non-empty list of steps")
@@ -193,20 +217,3 @@ starts_as_row <- function(starts, steps, batch) {
     ag_tensor(checked_starts(t(starts), length(starts)))
   }
 }
-
-print_recurrent <- function(x, ...) {
-  cat(sprintf("%s(%d -> %d)\n", class(x)[1L], x$input_size, x$hidden_size))
-  invisible(x)
-}
-
-#' @export
-print.ag_lstm_cell <- print_recurrent
-
-#' @export
-print.ag_gru_cell <- print_recurrent
-
-#' @export
-print.ag_lstm <- print_recurrent
-
-#' @export
-print.ag_gru <- print_recurrent

@@ -30,6 +30,19 @@ recurrent_slots <- function(layer, suffix = "") {
   stats::setNames(slots, paste0(names(slots), suffix))
 }
 
+sequence_slots <- function(layer) {
+  reverse <- layer$reverse_cell
+  c(recurrent_slots(layer, "_l0"), if (!is.null(reverse)) recurrent_slots(reverse, "_l0_reverse"))
+}
+
+convolution_slots <- function(layer, channels = c("out_channels", "in_channels")) {
+  shape <- c(layer[[channels[1L]]], layer[[channels[2L]]], layer$kernel_size)
+  weight <- torch_slot(list(layer$weight), shape, axes = c(1L, length(shape):2))
+  list(weight = weight, bias = bias_slot(layer$bias))
+}
+
+batch_norm_slots <- function(layer) c(norm_slots(layer), lapply(buffers_of(layer), vector_slot))
+
 # PyTorch's module has both biases or neither.
 attention_slots <- function(layer) {
   size <- layer$d_model
@@ -48,12 +61,11 @@ attention_slots <- function(layer) {
 
 slots_by_class <- list(
   ag_linear = \(layer) list(weight = torch_slot(list(layer$W)), bias = bias_slot(layer$b)),
-  ag_conv2d_layer = function(layer) {
-    shape <- c(layer$out_channels, layer$in_channels, layer$kernel_size)
-    weight <- torch_slot(list(layer$weight), shape, axes = c(1L, 4L, 3L, 2L))
-    list(weight = weight, bias = bias_slot(layer$bias))
-  },
-  ag_batch_norm = \(layer) c(norm_slots(layer), lapply(buffers_of(layer), vector_slot)),
+  ag_conv1d_layer = convolution_slots,
+  ag_conv2d_layer = convolution_slots,
+  ag_conv_transpose2d_layer = \(layer) convolution_slots(layer, c("in_channels", "out_channels")),
+  ag_batch_norm = batch_norm_slots,
+  ag_batch_norm2d = batch_norm_slots,
   ag_layer_norm = norm_slots,
   ag_rms_norm = \(layer) norm_slots(layer, is_extra = TRUE),
   ag_embedding = function(layer) {
@@ -61,8 +73,8 @@ slots_by_class <- list(
   },
   ag_lstm_cell = recurrent_slots,
   ag_gru_cell = recurrent_slots,
-  ag_lstm = \(layer) recurrent_slots(layer, "_l0"),
-  ag_gru = \(layer) recurrent_slots(layer, "_l0"),
+  ag_lstm = sequence_slots,
+  ag_gru = sequence_slots,
   ag_multihead_attention = attention_slots
 )
 

@@ -7,10 +7,11 @@
 #' | layer | PyTorch module |
 #' |---|---|
 #' | [ag_linear()] | `Linear`, then its activation if it has one |
-#' | [ag_conv2d_layer()] | `Conv2d` |
+#' | [ag_conv1d_layer()], [ag_conv2d_layer()] | `Conv1d`, `Conv2d` |
+#' | [ag_conv_transpose2d_layer()], [ag_batch_norm2d()] | `ConvTranspose2d`, `BatchNorm2d` |
 #' | [ag_batch_norm()], [ag_layer_norm()], [ag_rms_norm()] | `BatchNorm1d`, `LayerNorm`, `RMSNorm` |
 #' | [ag_embedding()] | `Embedding` |
-#' | [ag_lstm()], [ag_gru()] | `LSTM`, `GRU`, of one layer and one direction |
+#' | [ag_lstm()], [ag_gru()] | `LSTM`, `GRU`, of one layer |
 #' | [ag_lstm_cell()], [ag_gru_cell()] | `LSTMCell`, `GRUCell` |
 #' | [ag_multihead_attention()] with `projection_bias = TRUE` | `MultiheadAttention` |
 #' | [ag_sequential()] | `Sequential` |

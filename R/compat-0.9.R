@@ -45,3 +45,22 @@ rotate_pairs <- function(x, w) {
   once <- \(table) t(ag_slice_rows(ag_reshape(table, 2, -1), 0, 1))
   rotate_samples(x, lapply(w[c("cosines", "sines")], once))
 }
+
+# Its convolutions and pools passed the parts of a window one by one.
+convolve <- function(x, weight, bias, in_shape, kernel_size, stride, padding, dilation, out_size,
+                     activation = NULL) {
+  window <- mget(c("in_shape", "kernel_size", "stride", "padding", "dilation", "out_size"))
+  convolve_columns(x, weight, bias, window, activation)
+}
+
+max_pool <- function(x, in_shape, size, stride) {
+  window_maxima(x, pooling_window(in_shape, size, stride, 0L))
+}
+
+row_moments <- function(x) channel_moments(x)
+
+window_counts <- function(sizes, window, strides) count_windows(sizes, window, strides)
+
+column_means <- function(x) ag_mean(x, dim = 2)
+
+column_maxima <- function(x) ag_gather(x, ag_argmax(ag_where(x == x, x, Inf), as_tensor = TRUE))

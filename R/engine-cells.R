@@ -34,17 +34,36 @@ gru_step <- function(from_input, from_state, h, activation = ag_tanh, gate_activ
 
 # Runs `step(inputs, state, turn)` over time. Each of `inputs` has the columns of all `steps` side
 # by side, and the step gives the new `state` and optionally an `output`, by default its `h`. The
-# result has the last `state` and, if it `keeps` them, the `outputs` side by side.
+# result has the last `state` and, if it `keeps` them, the `outputs` side by side. Where `mask`,
+# [steps, batch], is 0, a step is padding: it leaves the state as it was, and its output is 0.
 recurrence_over <- function(step, inputs, state, steps, reverse = FALSE, keeps = TRUE,
-                            wants_turn = FALSE) {
+                            wants_turn = FALSE, mask = NULL) {
   turn_of <- function(state, inputs, turn) {
     new <- step(inputs, state, turn)
-    list(new[names(state)], if (keeps) list(new$output %||% new$h))
+    unless_padding <- \(new, old) if (is.null(mask)) new else ag_where(inputs$is_real, new, old)
+    output <- if (keeps) list(unless_padding(new$output %||% new$h, 0))
+    list(Map(unless_padding, new[names(state)], state), output)
   }
+  if (!is.null(mask)) inputs$is_real <- ag_reshape(t(mask), 1, -1)
   done <- if (steps == 1) {
     turn_of(state, inputs, 0)
   } else {
     looped(turn_of, state, inputs, steps, reverse = reverse, wants_turn = wants_turn)
   }
   list(outputs = if (keeps) done[[2L]][[1L]], state = done[[1L]])
+}
+
+# `run(reverse)` is a recurrence_over(). If `is_bidirectional`, the outputs and the state have those
+# of the backward run below those of the forward one.
+in_each_direction <- function(is_bidirectional, run) {
+  forward <- run(FALSE)
+  if (!is_bidirectional) {
+    return(forward)
+  }
+  backward <- run(TRUE)
+  stacked <- \(above, below) if (!is.null(above)) joined(list(above, below), 1L)
+  list(
+    outputs = stacked(forward$outputs, backward$outputs),
+    state = Map(stacked, forward$state, backward$state)
+  )
 }

@@ -253,29 +253,3 @@ window_op <- function(name, op, planes, channels, filters, ...) {
     channels = channels, filters = filters, result = planes$positions, padding = planes$before
   )))
 }
-
-# From the order of the ag_ and model interfaces: `in_shape` is c(C, H, W), and a pair c(H, W).
-planes_of <- function(in_shape, positions, kernel, stride, dilation = c(1, 1), before = c(0, 0)) {
-  list(
-    size = in_shape[3:2], positions = positions[2:1], kernel = kernel[2:1], stride = stride[2:1],
-    dilation = dilation[2:1], before = before[2:1]
-  )
-}
-
-# `padding` is the zeros in front; `out_size` implies those behind.
-convolve <- function(x, weight, bias, in_shape, kernel, stride, padding, dilation, out_size,
-                     activation = NULL) {
-  planes <- planes_of(in_shape, out_size, kernel, stride, dilation, padding)
-  run <- function(op, ...) {
-    window_op("ag_conv2d", op, planes, in_shape[1L], max(1L, NROW(weight)), x, weight = weight, ...)
-  }
-  y <- if (is.null(bias)) run("OP_CONVOLVE") else run("OP_CONVOLUTION", bias = bias)
-  if (is.null(activation)) y else .Call(ffi_unary, paste0("ag_", activation), y)
-}
-
-# Unlike pooled(), it is one op whatever the window's size, and is exported as ONNX's MaxPool. But
-# it has no padding or dilation, and takes longer on the CPU.
-max_pool <- function(x, in_shape, size, stride) {
-  planes <- planes_of(in_shape, count_windows(in_shape[-1L], size, stride), size, stride)
-  window_op("max pooling", "OP_MAX_POOL", planes, in_shape[1L], in_shape[1L], x)
-}

@@ -41,14 +41,10 @@ c_rules <- list(
     c(c_zeros(y), c_loops(x$shape, c(c_index(index, y$attributes$length), add)))
   },
   OP_CONVOLVE = function(y, x, weight) {
-    w <- y$attributes
-    y <- c_view(y, c(w$result, w$filters, y$shape[2L]))
-    pixel <- c_at(c_view(x, c(w$size, w$channels, y$shape[4L])), `1` = "u", `2` = "v", `3` = "c")
-    weight <- c_view(weight, c(w$filters, w$kernel, w$channels))
-    tap <- c_at(weight, `1` = "i3", `2` = "k1", `3` = "k2", `4` = "c")
-    inside <- c_fill("if (u < 0 || u >= $1 || v < 0 || v >= $2) continue;", w$size[1L], w$size[2L])
-    add <- c_for("c", w$channels, c_fill("$1 += $2 * $3;", c_at(y), pixel, tap))
-    c(c_zeros(y), c_loops(y$shape, c_window(w, c(inside, add))))
+    c(c_zeros(y), c_convolution(y$attributes, x, y, weight, "$2 += $1 * $3;"))
+  },
+  OP_CONVOLVE_TO_INPUT = function(y, x, weight) {
+    c(c_zeros(y), c_convolution(y$attributes, y, x, weight, "$1 += $2 * $3;"))
   },
   OP_WINDOW_ARGMAX = function(y, x) {
     w <- y$attributes
@@ -146,6 +142,19 @@ c_window <- function(w, body) {
     body <- c_for(paste0("k", i), w$kernel[i], c(pixel, body))
   }
   body
+}
+
+# Runs `statement` for each pixel of the `images`, $1, that meets one of the `results`, $2, through
+# a tap, $3.
+c_convolution <- function(w, images, results, weight, statement) {
+  batch <- results$shape[2L]
+  results <- c_view(results, c(w$result, w$filters, batch))
+  pixel <- c_at(c_view(images, c(w$size, w$channels, batch)), `1` = "u", `2` = "v", `3` = "c")
+  weight <- c_view(weight, c(w$filters, w$kernel, w$channels))
+  tap <- c_at(weight, `1` = "i3", `2` = "k1", `3` = "k2", `4` = "c")
+  inside <- c_fill("if (u < 0 || u >= $1 || v < 0 || v >= $2) continue;", w$size[1L], w$size[2L])
+  add <- c_for("c", w$channels, c_fill(statement, pixel, c_at(results), tap))
+  c_loops(results$shape, c_window(w, c(inside, add)))
 }
 
 # ---- The file ----

@@ -55,16 +55,28 @@ onnx_rules <- alist(
   },
   OP_CONVOLVE = {
     w <- node$attributes
-    filters <- Transpose(reshape(b, c(-1, w$filters)), perm = c(1, 0))
-    behind <- (w$result - 1) * w$stride + (w$kernel - 1) * w$dilation + 1 - w$size - w$padding
     images <- Conv(
-      as_images(a, w), reshape(filters, c(w$filters, w$channels, rev(w$kernel))),
+      as_images(a, w), as_filters(b, w),
       kernel_shape = rev(w$kernel), strides = rev(w$stride), dilations = rev(w$dilation),
-      pads = rev(c(pmax(behind, 0), w$padding))
+      pads = rev(c(pmax(overhang(w), 0), w$padding))
+    )
+    reshape(images, dims(node))
+  },
+  OP_CONVOLVE_TO_INPUT = {
+    w <- node$attributes
+    images <- ConvTranspose(
+      reshape(a, c(-1, w$filters, rev(w$result))), as_filters(b, w),
+      kernel_shape = rev(w$kernel), strides = rev(w$stride), dilations = rev(w$dilation),
+      pads = rev(c(pmax(overhang(w), 0), w$padding)), output_padding = rev(pmax(-overhang(w), 0))
     )
     reshape(images, dims(node))
   }
 )
+
+# How far the last window reaches beyond the image. It is negative if some of that is left over.
+overhang <- function(w) {
+  (w$result - 1) * w$stride + window_span(w$kernel, w$dilation) - w$size - w$padding
+}
 
 onnx_bytes <- function(listing) {
   rules <- c(lapply(elementwise_exports, `[[`, "onnx"), onnx_rules)
@@ -184,6 +196,10 @@ new_onnx_writer <- function(listing, rules) {
     add_node("Reshape", x, self$whole(sizes))
   }
   self$as_images <- function(x, window) self$reshape(x, c(-1, window$channels, rev(window$size)))
+  self$as_filters <- function(x, window) {
+    by_filter <- add_node("Transpose", self$reshape(x, c(-1, window$filters)), perm = c(1, 0))
+    self$reshape(by_filter, c(window$filters, window$channels, rev(window$kernel)))
+  }
   self$as_float <- function(x) add_node("Cast", x, to = onnx_element_types[["float"]])
   # Clamped, as in the engine.
   self$as_index <- function(x, count) {

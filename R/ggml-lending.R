@@ -4,12 +4,13 @@
 
 lending <- new.env(parent = emptyenv())
 
-# Gives `f(ctx, x)`, in which `x` has those `sizes` as a node. If that is a node, it gives its
-# value.
+# Gives `f(ctx, x)`, or its value if that is a node. `x` is a tensor or a list of them, and `sizes`
+# has the sizes of each as a node.
 with_lent_context <- function(f, ctx, x, sizes) {
   before <- lending$loan
   on.exit(lending$loan <- before)
-  loan <- lending$loan <- list2env(list(ctx = ctx, x = x, sizes = sizes), parent = emptyenv())
+  lent <- list(ctx = ctx, inputs = c(list(), x), sizes = if (is.list(sizes)) sizes else list(sizes))
+  loan <- lending$loan <- list2env(lent, parent = emptyenv())
   result <- f(ctx, x)
   if (identical(.Call(ffi_unwrap, result)$kind, "tensor")) lent_value(loan, result) else result
 }
@@ -34,7 +35,8 @@ lent_object <- function(handle, kind) {
   }
   context <- open_loan(loan)
   if (is.null(loan$nodes[[handle]])) {
-    sizes <- if (identical(handle, loan$x)) loan$sizes else dim(handle)
+    at <- Position(\(input) identical(input, handle), loan$inputs)
+    sizes <- if (is.na(at)) dim(handle) else loan$sizes[[at]]
     node <- loan$nodes[[handle]] <- node_in(add_leaf(handle_of(context), f32_type(), sizes))
     context$run$contents[[node]] <- list(reshaped(handle, sizes))
   }
@@ -62,7 +64,7 @@ lent_value <- function(loan, tensor) {
   run_nodes(nodes, run)
   value <- read_value(root, run)
   if (!is.null(run$faults)) value <- ag_where(run$faults, NaN, value) # an index was out of range
-  samples <- last_of(loan$sizes)
+  samples <- last_of(loan$sizes[[1L]])
   has_samples_last <- (root$count / samples) %in% cumprod(c(1, root$sizes))
   if (has_samples_last) ag_reshape(value, -1, samples) else ag_reshape(value, root$sizes[1L], -1)
 }

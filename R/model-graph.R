@@ -37,6 +37,9 @@ in_layer <- function(name, expr) {
 infer_step <- function(step, parents, owner) {
   step$inputs <- lapply(parents, `[[`, "shape")
   if (length(step$inputs) > 0L) step$input <- step$inputs[[1L]]
+  if (step$type == "activation" && step$config$activation == "softmax" && length(step$input) == 3L) {
+    step$rules <- channel_softmax_type
+  }
   step$shape <- as.integer(step$rules$shape(step))
   step$layouts <- step$rules$layouts(step)
   if (step$rules$activates && isTRUE(step$config$activation %in% fusable_activations)) {
@@ -158,7 +161,7 @@ output_names <- function(model) {
 # Of one forward pass over one sample, in the products with weights.
 multiply_adds <- function(graph) {
   sum(vapply(graph$steps, function(step) {
-    shape <- if (step$type %in% c("lstm", "gru")) step$input else step$shape
+    shape <- if (step$type %in% c("lstm", "gru", "conv_2d_transpose")) step$input else step$shape
     sizes <- vapply(step$layouts, \(layout) layout$transposed * prod(layout$dims), 0)
     sum(sizes) * prod(utils::head(shape, -1L))
   }, 0))

@@ -14,6 +14,8 @@ generics::fit
 #' @param object A model.
 #' @param batch_size The number of rows in a batch; `NULL` is 32.
 #' @param ... Passed on, as `newdata` and `type` are to [ggml_predict()].
+#' @param flatten By default an image comes back as an array `[N, H, W, C]`, and a sequence as one
+#'   row with its features fastest. `TRUE` gives rows for both, and `FALSE` arrays.
 #' @inheritParams ggml_compile
 #' @inheritParams ggml_fit
 #' @return What those functions give.
@@ -55,8 +57,8 @@ evaluate.ggml_sequential_model <- function(object, x, y, batch_size = NULL, ...)
 #' @rdname evaluate
 #' @importFrom stats predict
 #' @export
-predict.ggml_sequential_model <- function(object, x, batch_size = NULL, ...) {
-  ggml_predict(object, x = x, batch_size = batch_size %||% 32L, ...)
+predict.ggml_sequential_model <- function(object, x, batch_size = NULL, ..., flatten = NULL) {
+  ggml_predict(object, x = x, batch_size = batch_size %||% 32L, ..., flatten = flatten)
 }
 
 #' @export

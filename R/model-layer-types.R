@@ -4,26 +4,17 @@
 #   layouts(step)                  the weights, in the order in which they are drawn and saved
 #   constants(step)                matrices that `forward` finds beside the weights
 #   forward(x, w, step, training)  the output; `x` is a list if the type `takes_list`
+#   mask(x, step)                  the output's padding mask or NULL: see R/model-masks.R
 # A type that `activates` applies step$fused itself; the network applies any other activation.
 
 layer_type <- function(forward, shape = \(step) step$input, layouts = \(step) list(),
-                       constants = \(step) list(), takes_list = FALSE, activates = FALSE) {
+                       constants = \(step) list(), mask = \(x, step) NULL, takes_list = FALSE,
+                       activates = FALSE) {
   as.list(environment())
 }
 
-activations <- list(
-  linear = identity,
-  relu = function(x) ag_relu(x),
-  sigmoid = function(x) ag_sigmoid(x),
-  tanh = function(x) ag_tanh(x),
-  silu = function(x) ag_silu(x),
-  gelu = function(x) gelu(x),
-  hardsigmoid = hard_sigmoid,
-  hardswish = function(x) x * hard_sigmoid(x),
-  softplus = function(x) ag_softplus(x),
-  exponential = function(x) exp(x),
-  softmax = function(x) ag_softmax(x)
-)
+# The `mask` of a layer that works on each step of a sequence apart.
+same_mask <- function(x, step) if (length(step$shape) == 2L) input_mask(step)
 
 # A sigmoid stays apart, since a loss may want what goes into it.
 fusable_activations <- c("relu", "tanh")
@@ -55,82 +46,20 @@ dense_type <- layer_type(
   forward = function(x, w, step, training) {
     by_columns_of(x, dense_width(step), \(x) dense(w$weight, x, w$bias, step$fused))
   },
-  activates = TRUE
+  mask = same_mask, activates = TRUE
 )
 
-convolution_shape <- function(input, config) {
-  sizes <- utils::head(input, -1L)
-  c(window_counts(sizes, config$kernel_size, config$strides, config$padding), config$filters)
-}
+# ---- Activations ----
 
-convolution_layouts <- function(step) {
-  patch <- c(rev(step$config$kernel_size), last_of(step$input))
-  filters <- step$config$filters
-  list(kernel = uniform_layout(c(patch, filters), sqrt(6 / prod(patch))), bias = filled(filters, 0))
-}
+apply_fused <- function(x, step) activation_named(step$fused)(x)
 
-# `x` has its channels slowest. A sequence counts as an image of height 1.
-convolve_step <- function(x, w, step, training) {
-  pair <- \(sizes) utils::tail(c(1L, sizes), 2L)
-  kernel <- pair(step$config$kernel_size)
-  convolve(
-    x, w$kernel, w$bias,
-    in_shape = c(last_of(step$input), pair(utils::head(step$input, -1L))),
-    kernel = kernel, stride = pair(step$config$strides),
-    padding = if (step$config$padding == "same") kernel %/% 2L else c(0L, 0L),
-    dilation = c(1L, 1L), out_size = pair(utils::head(step$shape, -1L)), activation = step$fused
-  )
-}
-
-conv_1d_type <- layer_type(
-  shape = \(step) convolution_shape(check_sequence(step$input), step$config),
-  layouts = convolution_layouts,
-  forward = function(x, w, step, training) {
-    transpose_samples(convolve_step(transpose_samples(x, step$input[2L]), w, step), step$shape[1L])
-  },
-  activates = TRUE
+activation_type <- layer_type(
+  \(x, w, step, training) apply_fused(x, step),
+  mask = same_mask, activates = TRUE
 )
 
-conv_2d_type <- layer_type(
-  shape = \(step) convolution_shape(check_image(step$input), step$config),
-  layouts = convolution_layouts,
-  forward = convolve_step,
-  activates = TRUE
-)
-
-# ---- Pooling ----
-
-max_pooling_type <- layer_type(
-  shape = function(step) {
-    sizes <- check_image(step$input)[1:2]
-    c(window_counts(sizes, step$config$pool_size, step$config$strides), step$input[3L])
-  },
-  forward = function(x, w, step, training) {
-    max_pool(x, step$input[c(3L, 1L, 2L)], step$config$pool_size, step$config$strides)
-  }
-)
-
-column_means <- function(x) ag_mean(x, dim = 2)
-
-# Unlike ag_max(), it passes NaN on.
-column_maxima <- function(x) ag_gather(x, ag_argmax(ag_where(x == x, x, Inf), as_tensor = TRUE))
-
-global_pooling_type <- function(pool) {
-  layer_type(
-    shape = \(step) check_image(step$input)[3L],
-    forward = \(x, w, step, training) by_columns_of(x, prod(step$input[1:2]), pool)
-  )
-}
-
-sequence_pooling_type <- layer_type(
-  shape = \(step) check_sequence(step$input)[2L],
-  forward = function(x, w, step, training) {
-    if (step$config$mode == "first") {
-      return(ag_slice_rows(x, 0, step$shape))
-    }
-    by_columns_of(transpose_samples(x, step$shape), step$input[1L], column_means)
-  }
-)
+# An image's channels are not adjacent, as the losses take the classes of a softmax to be.
+channel_softmax_type <- layer_type(\(x, w, step, training) by_channel(x, step$input, ag_softmax))
 
 # ---- Normalization ----
 
@@ -139,7 +68,7 @@ affine_layouts <- function(step) {
 }
 
 norm_type <- function(centered) {
-  layer_type(layouts = affine_layouts, forward = function(x, w, step, training) {
+  layer_type(layouts = affine_layouts, mask = same_mask, forward = function(x, w, step, training) {
     normalize <- \(x) normalize_columns(x, step$config$eps, centered)
     x <- by_columns_of(x, fastest_size(step$input), normalize)
     by_channel(x, step$input, \(x) scale_and_shift(w, x))
@@ -152,15 +81,17 @@ batch_norm_type <- layer_type(
     c(affine_layouts(step), list(running_mean = statistic(0), running_var = statistic(1)))
   },
   forward = function(x, w, step, training) {
-    by_channel(x, step$input, function(x) {
-      uses_batch <- training && !isTRUE(step$config$fixed_stats) && has_spread(x)
-      moments <- if (uses_batch) row_moments(x) else list(w$running_mean, w$running_var)
-      scale_and_shift(w, normalize_rows(x, moments[[1L]], moments[[2L]], step$config$eps))
+    area <- channel_area(step$input)
+    by_columns_of(x, area * last_of(step$input), function(x) {
+      uses_batch <- training && !isTRUE(step$config$fixed_stats) && (area > 1 || has_spread(x))
+      moments <- if (uses_batch) step_moments(step, x) else list(w$running_mean, w$running_var)
+      normalize_channels(x, area, moments, w, step$config$eps)
     })
-  }
+  },
+  mask = same_mask
 )
 
-dropout_type <- layer_type(function(x, w, step, training) {
+dropout_type <- layer_type(mask = same_mask, function(x, w, step, training) {
   if (training && !isFALSE(step$config$stochastic)) drop_out(x, step$config$rate) else x
 })
 
@@ -177,13 +108,15 @@ embedding_type <- layer_type(
     dims <- c(step$config$dim, step$config$vocab_size)
     list(weight = uniform_layout(dims, 0.05, transposed = FALSE))
   },
-  forward = \(x, w, step, training) ag_reshape(take_columns(w$weight, x), -1, ncol(x))
+  forward = \(x, w, step, training) ag_reshape(take_columns(w$weight, x), -1, ncol(x)),
+  mask = \(x, step) if (isTRUE(step$config$mask_zero)) x != 0
 )
 
 positional_embedding_type <- layer_type(
   shape = \(step) check_sequence(step$input),
   layouts = \(step) list(pos = weight_layout(rev(step$input), \(n) stats::rnorm(n, sd = 0.02))),
-  forward = \(x, w, step, training) x + ag_reshape(w$pos, -1, 1)
+  forward = \(x, w, step, training) x + ag_reshape(w$pos, -1, 1),
+  mask = same_mask
 )
 
 # ---- Rearranging and joining ----
@@ -219,43 +152,30 @@ concatenate_type <- layer_type(
     as_rows <- \(x, shape) ag_reshape(x, prod(storage_sizes(shape)[inner]), -1)
     ag_reshape(stack_rows(Map(as_rows, x, step$inputs)), prod(step$shape), -1)
   },
-  takes_list = TRUE
+  mask = \(x, step) concatenated_mask(x, step), takes_list = TRUE
 )
 
-custom_type <- layer_type(
-  shape = function(step) {
-    shape <- step$config$output_shape %||% step$input
-    as_shape(if (is.function(shape)) shape(step$input) else shape, "output_shape")
-  },
-  forward = function(x, w, step, training) {
-    ctx <- list(input_shape = step$input, training = training)
-    forward <- watch(step$config$forward)
-    result <- with_lent_context(forward, ctx, x, c(storage_sizes(step$input), ncol(x)))
-    layer <- quoted(step$name)
-    if (!is_tensor(result)) {
-      stop_argument("forward of layer %s returned %s, not an ag_tensor", layer, describe(result))
-    }
-    if (any(dim(result) != c(prod(step$shape), ncol(x)))) {
-      stop_shape(
-        "forward of layer %s returned %s, but its output_shape needs %.0fx%d",
-        layer, shape_text(result), prod(step$shape), ncol(x)
-      )
-    }
-    result
-  }
-)
-
-# A function, since the types of R/model-sequence-types.R are defined after this file is read.
+# A function, since the types of other files are defined after this one is read.
 layer_types <- function() {
   list(
     input = layer_type(pass_through, \(step) as.integer(step$config$shape)),
     dense = dense_type,
-    conv_1d = conv_1d_type,
-    conv_2d = conv_2d_type,
-    max_pooling_2d = max_pooling_type,
-    global_max_pooling_2d = global_pooling_type(column_maxima),
-    global_average_pooling_2d = global_pooling_type(column_means),
+    activation = activation_type,
+    conv_1d = convolution_type(check_sequence),
+    conv_2d = convolution_type(check_image),
+    conv_2d_transpose = transposed_convolution_type,
+    max_pooling_1d = pooling_type("max", check_sequence),
+    max_pooling_2d = pooling_type("max", check_image),
+    average_pooling_1d = pooling_type("mean", check_sequence),
+    average_pooling_2d = pooling_type("mean", check_image),
+    global_max_pooling_1d = global_pooling_type("max", check_sequence),
+    global_max_pooling_2d = global_pooling_type("max", check_image),
+    global_average_pooling_1d = global_pooling_type("mean", check_sequence),
+    global_average_pooling_2d = global_pooling_type("mean", check_image),
     sequence_pooling = sequence_pooling_type,
+    upsampling_1d = upsampling_type(check_sequence),
+    upsampling_2d = upsampling_type(check_image),
+    masking = masking_type,
     rms_norm = norm_type(centered = FALSE),
     layer_norm = norm_type(centered = TRUE),
     batch_norm = batch_norm_type,
@@ -267,7 +187,7 @@ layer_types <- function() {
     permute = permute_type,
     add = layer_type(
       \(x, w, step, training) Reduce(ag_add, x), \(step) check_same_shapes(step$inputs),
-      takes_list = TRUE
+      mask = \(x, step) common_mask(step), takes_list = TRUE
     ),
     concatenate = concatenate_type,
     custom = custom_type,

@@ -10,11 +10,6 @@ add_layer <- function(model, type, config, name, trainable, input_shape = NULL) 
   append_layer(model, type, config, name, trainable, input_shape)
 }
 
-as_window <- function(x, axes, name = users_name(x)) {
-  what <- if (axes == 1L) "a positive integer" else "one or two positive integers"
-  rep_len(as.integer(check(are_counts(x, seq_len(axes)), x, what, name)), axes)
-}
-
 # Gives a plain number, since a recording would take a 1x1 matrix for data.
 check_fraction <- function(x) c(check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)"))
 
@@ -28,36 +23,35 @@ dense_config <- function(units, activation, time_distributed) {
   )
 }
 
-convolution_config <- function(axes, filters, kernel_size, activation, strides, padding) {
-  list(
-    filters = as_size(filters), kernel_size = as_window(kernel_size, axes),
-    strides = as_window(strides, axes), padding = one_of(padding, c("valid", "same")),
-    activation = as_activation(activation)
-  )
-}
-
 norm_config <- function(eps) list(eps = c(check(is_positive(eps), eps, "a positive number")))
 
-embedding_config <- function(vocab_size, dim) {
-  list(vocab_size = as_size(vocab_size), dim = as_size(dim))
+embedding_config <- function(vocab_size, dim, mask_zero) {
+  list(vocab_size = as_size(vocab_size), dim = as_size(dim), mask_zero = as_switch(mask_zero))
 }
 
-recurrent_config <- function(units, return_sequences, activation, recurrent_activation) {
+recurrent_config <- function(units, return_sequences, activation, recurrent_activation,
+                             bidirectional) {
   list(
     units = as_size(units), return_sequences = as_switch(return_sequences),
     activation = as_activation(activation),
-    recurrent_activation = as_activation(recurrent_activation)
+    recurrent_activation = as_activation(recurrent_activation),
+    bidirectional = as_switch(bidirectional)
   )
 }
 
-#' A dense layer
+#' Dense and activation layers
 #'
-#' Computes `activation(x %*% weight + bias)`. An input that is not flat is flattened first.
+#' A dense layer computes `activation(x %*% weight + bias)`. An input that is not flat is flattened
+#' first. `ggml_layer_activation()` is an activation alone, such as goes after a normalization.
+#'
+#' A softmax runs over the features. Of an image, `ggml_layer_activation()` takes it over each
+#' pixel's channels, but a convolution's own `activation` takes it along the width.
 #'
 #' @param model A sequential model, or a node of a functional one.
 #' @param units The number of outputs.
 #' @param activation `NULL` or `"linear"`, `"relu"`, `"sigmoid"`, `"tanh"`, `"silu"`, `"gelu"`,
-#'   `"hardsigmoid"`, `"hardswish"`, `"softplus"`, `"exponential"` or `"softmax"`.
+#'   `"gelu_exact"`, `"hardsigmoid"`, `"hardswish"`, `"softplus"`, `"exponential"` or `"softmax"`.
+#'   `"gelu"` is the approximation with `tanh()`; PyTorch's `GELU()` is `"gelu_exact"`.
 #' @param input_shape The shape of one sample, for a sequential model's first layer.
 #' @param name The layer's name.
 #' @param trainable Whether a fit changes the layer's weights.
@@ -72,67 +66,12 @@ ggml_layer_dense <- function(model, units, activation = NULL, input_shape = NULL
   add_layer(model, "dense", config, name, trainable, input_shape)
 }
 
-#' Convolution and pooling layers
-#'
-#' The convolutions are cross-correlations, along the steps of a sequence or over an image. The
-#' global pools turn an image `c(H, W, C)` into `C` values, and `ggml_layer_sequence_pooling()`
-#' turns a sequence `c(T, F)` into `F`.
-#'
-#' @inheritParams ggml_layer_dense
-#' @param filters The number of output channels.
-#' @param kernel_size,strides,pool_size One number or, for images, `c(height, width)`. A pool's
-#'   `strides` are its size by default.
-#' @param padding `"valid"` adds no zeros. `"same"` gives `ceiling(n / stride)` positions, with
-#'   `floor(kernel_size / 2)` zeros in front.
-#' @param mode Whether to take the mean of the steps, or the first.
-#' @inherit ggml_layer_dense return
-#' @examples
-#' ggml_model_sequential() |>
-#'   ggml_layer_conv_2d(8, 3, activation = "relu", input_shape = c(28, 28, 1)) |>
-#'   ggml_layer_max_pooling_2d() |>
-#'   ggml_layer_global_average_pooling_2d()
+#' @rdname ggml_layer_dense
 #' @export
-ggml_layer_conv_2d <- function(model, filters, kernel_size, activation = NULL, input_shape = NULL,
-                               strides = c(1L, 1L), padding = "valid", name = NULL,
-                               trainable = TRUE) {
-  config <- convolution_config(2L, filters, kernel_size, activation, strides, padding)
-  add_layer(model, "conv_2d", config, name, trainable, input_shape)
-}
-
-#' @rdname ggml_layer_conv_2d
-#' @export
-ggml_layer_conv_1d <- function(model, filters, kernel_size, activation = NULL, input_shape = NULL,
-                               strides = 1L, padding = "valid", name = NULL, trainable = TRUE) {
-  config <- convolution_config(1L, filters, kernel_size, activation, strides, padding)
-  add_layer(model, "conv_1d", config, name, trainable, input_shape)
-}
-
-#' @rdname ggml_layer_conv_2d
-#' @export
-ggml_layer_max_pooling_2d <- function(model, pool_size = c(2L, 2L), strides = NULL, name = NULL,
-                                      trainable = TRUE) {
-  config <- list(
-    pool_size = as_window(pool_size, 2L), strides = as_window(strides %||% pool_size, 2L, "strides")
-  )
-  add_layer(model, "max_pooling_2d", config, name, trainable)
-}
-
-#' @rdname ggml_layer_conv_2d
-#' @export
-ggml_layer_global_max_pooling_2d <- function(model, name = NULL, trainable = TRUE) { # nolint
-  add_layer(model, "global_max_pooling_2d", list(), name, trainable)
-}
-
-#' @rdname ggml_layer_conv_2d
-#' @export
-ggml_layer_global_average_pooling_2d <- function(model, name = NULL, trainable = TRUE) { # nolint
-  add_layer(model, "global_average_pooling_2d", list(), name, trainable)
-}
-
-#' @rdname ggml_layer_conv_2d
-#' @export
-ggml_layer_sequence_pooling <- function(model, mode = c("mean", "first"), name = NULL) {
-  add_layer(model, "sequence_pooling", list(mode = one_of(mode, c("mean", "first"))), name, FALSE)
+ggml_layer_activation <- function(model, activation, input_shape = NULL, name = NULL) {
+  check(is_one_string(activation), activation, "one name")
+  activation_named(activation)
+  add_layer(model, "activation", list(activation = activation), name, FALSE, input_shape)
 }
 
 #' Layers that rearrange a sample
@@ -176,9 +115,10 @@ ggml_layer_reshape <- function(model, shape, input_shape = NULL, name = NULL, tr
 #' Each norm ends with a scale `gamma` and a shift `beta` for each feature or channel. The RMS and
 #' layer norms take their statistics over the features, or over the width of an image.
 #'
-#' Batch normalization uses each channel's statistics over the batch while training, so it needs
-#' more than one value in a batch. It predicts with their values over all the training rows, which a
-#' fit measures when it ends; before it validates, it measures them on up to 8192.
+#' Batch normalization uses each channel's statistics over the batch while training, and over all
+#' steps or pixels, as PyTorch's `BatchNorm1d` and `BatchNorm2d` do. So it needs more than one value
+#' in a batch. It predicts with their values over all the training rows, which a fit measures when
+#' it ends; before it validates, it measures them on up to 8192.
 #'
 #' In release 0.9.0 and the CRAN package, a functional model's batch normalization was the RMS norm.
 #' Weights from there have no running statistics, and a layer that gets such weights is still that.
@@ -226,6 +166,7 @@ ggml_layer_dropout <- function(model, rate, stochastic = TRUE, name = NULL, trai
 #' @inheritParams ggml_layer_dense
 #' @param vocab_size The number of different tokens.
 #' @param dim The length of each token's vector.
+#' @param mask_zero Whether token 0 is padding, which later layers ignore: see [ggml_layer_masking()].
 #' @inherit ggml_layer_dense return
 #' @examples
 #' ggml_model_sequential() |>
@@ -233,8 +174,9 @@ ggml_layer_dropout <- function(model, rate, stochastic = TRUE, name = NULL, trai
 #'   ggml_layer_positional_embedding()
 #' @export
 ggml_layer_embedding <- function(model, vocab_size, dim, name = NULL, trainable = TRUE,
-                                 input_shape = NULL) {
-  add_layer(model, "embedding", embedding_config(vocab_size, dim), name, trainable, input_shape)
+                                 input_shape = NULL, mask_zero = FALSE) {
+  config <- embedding_config(vocab_size, dim, mask_zero)
+  add_layer(model, "embedding", config, name, trainable, input_shape)
 }
 
 #' @rdname ggml_layer_embedding
@@ -251,14 +193,20 @@ ggml_layer_positional_embedding <- function(model, name = NULL, trainable = TRUE
 #' @inheritParams ggml_layer_dense
 #' @param return_sequences Whether to give every step's output, or only the last.
 #' @param recurrent_activation The activation of the gates.
+#' @param bidirectional Whether a second set of weights reads from the last step to the first. Its
+#'   `units` outputs follow those of the first; its last output is that at the first step.
 #' @inherit ggml_layer_dense return
 #' @examples
-#' ggml_model_sequential() |> ggml_layer_lstm(16, input_shape = c(10, 3))
+#' ggml_model_sequential() |>
+#'   ggml_layer_lstm(16, return_sequences = TRUE, input_shape = c(10, 3)) |>
+#'   ggml_layer_gru(8, bidirectional = TRUE)
 #' @export
 ggml_layer_lstm <- function(model, units, return_sequences = FALSE, activation = "tanh",
                             recurrent_activation = "sigmoid", input_shape = NULL, name = NULL,
-                            trainable = TRUE) {
-  config <- recurrent_config(units, return_sequences, activation, recurrent_activation)
+                            trainable = TRUE, bidirectional = FALSE) {
+  config <- recurrent_config(
+    units, return_sequences, activation, recurrent_activation, bidirectional
+  )
   add_layer(model, "lstm", config, name, trainable, input_shape)
 }
 
@@ -266,38 +214,9 @@ ggml_layer_lstm <- function(model, units, return_sequences = FALSE, activation =
 #' @export
 ggml_layer_gru <- function(model, units, return_sequences = FALSE, activation = "tanh",
                            recurrent_activation = "sigmoid", input_shape = NULL, name = NULL,
-                           trainable = TRUE) {
-  config <- recurrent_config(units, return_sequences, activation, recurrent_activation)
+                           trainable = TRUE, bidirectional = FALSE) {
+  config <- recurrent_config(
+    units, return_sequences, activation, recurrent_activation, bidirectional
+  )
   add_layer(model, "gru", config, name, trainable, input_shape)
-}
-
-#' A layer from your own function
-#'
-#' `forward` is differentiated, and has no weights. It may be written in either of two ways:
-#' * With operators and any `ag_*` function that can be recorded. `x` is then a tensor
-#'   `[prod(shape), batch]` in storage order.
-#' * With [low-level ops][ggml_add], such as `ggml_sqr(ctx, x)`. To those, `ctx` is a context, and
-#'   `x` has the shape's axes in storage order and then the samples. They take the results of `ag_*`
-#'   functions too, but not the other way round.
-#'
-#' @param forward A function of `(ctx, x)`. `ctx$input_shape` is the shape of a sample, and
-#'   `ctx$training` says whether the model is training.
-#' @param name The layer's name.
-#' @param output_shape A shape, a function of the input's shape, or `NULL` if it does not change.
-#' @return A function of a node or a sequential model, and of a `name`, which adds the layer.
-#' @examples
-#' layer_softplus <- ggml_layer_custom(function(ctx, x) ag_softplus(x))
-#' x <- ggml_input(3)
-#' ggml_model(x, layer_softplus(x))
-#' @export
-ggml_layer_custom <- function(forward, name = NULL, output_shape = NULL) {
-  check(is.function(forward), forward, "a function")
-  arguments <- names(formals(args(forward)))
-  if (length(arguments) < 2L && !"..." %in% arguments) {
-    stop_argument("forward must take two arguments, ctx and x")
-  }
-  if (!is.null(output_shape) && !is.function(output_shape)) output_shape <- as_shape(output_shape)
-  default_name <- check_layer_name(name)
-  config <- list(forward = forward, output_shape = output_shape)
-  function(x, name = NULL) add_layer(x, "custom", config, name %||% default_name, NULL)
 }

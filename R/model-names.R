@@ -89,6 +89,9 @@ per_output <- function(value, outputs, name) {
   if (is.null(names(value))) {
     return(as.list(value))
   }
+  # Release 0.9.0 did not number the name of a custom layer, and programs may leave the number out.
+  unnumbered <- ifelse(outputs %in% names(value), outputs, sub("_[0-9]+$", "", outputs))
+  if (setequal(names(value), unnumbered) && !anyDuplicated(unnumbered)) outputs <- unnumbered
   if (!setequal(names(value), outputs)) {
     stop_argument(
       "the names of %s, %s, do not match model outputs %s",

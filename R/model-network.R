@@ -77,30 +77,43 @@ running_statistics <- function(network) {
   }))]
 }
 
-# Gives every step's `values`, and its `logits`, which are those before a last softmax or sigmoid.
-# `training` may have a value for each step.
+# Gives every step's `values`, its `logits`, which are those before a last softmax or sigmoid, and
+# its padding mask among the `masks`. `training` may have a value for each step.
 run_network <- function(network, inputs, training) {
   steps <- network$graph$steps
   training <- rep_len(training, length(steps))
-  values <- logits <- vector("list", length(steps))
+  values <- logits <- masks <- vector("list", length(steps))
   values[network$graph$inputs] <- logits[network$graph$inputs] <- inputs
   for (step in steps) {
     if (step$type == "input") next
     at <- step$position
     x <- if (step$rules$takes_list) values[step$parents] else values[[step$parents]]
+    step$masks <- masks[step$parents]
     if (training[at] && isTRUE(network$tracks)) track_statistics(network, step, x)
-    values[[at]] <- logits[[at]] <- step$rules$forward(x, network$tensors[[at]], step, training[at])
-    if (step$rules$activates && is.null(step$fused)) {
-      activate <- activation_named(step$config$activation)
-      values[[at]] <- by_columns_of(values[[at]], class_count(step), activate)
-    }
-    if (!isTRUE(final_activation(step) %in% c("softmax", "sigmoid"))) {
-      logits[[at]] <- values[[at]]
-    } else if (!step$rules$activates) {
-      logits[[at]] <- logits[[step$parents]]
+    ran <- run_layer(step, x, network$tensors[[at]], training[at])
+    values[[at]] <- ran$value
+    masks[at] <- list(ran$mask)
+    logits[[at]] <- if (!isTRUE(final_activation(step) %in% c("softmax", "sigmoid"))) {
+      ran$value
+    } else if (step$rules$activates) {
+      ran$unactivated
+    } else {
+      logits[[step$parents]]
     }
   }
-  list(values = values, logits = logits)
+  list(values = values, logits = logits, masks = masks)
+}
+
+run_layer <- function(step, x, weights, training) {
+  # The rules of a network from release 0.9.0 have no mask.
+  mask <- if (!is.null(step$rules$mask)) step$rules$mask(x, step)
+  cleared <- \(y) if (is.null(mask)) y else without_padding(y, mask)
+  value <- unactivated <- cleared(step$rules$forward(x, weights, step, training))
+  if (step$rules$activates && is.null(step$fused)) {
+    activate <- activation_named(step$config$activation)
+    value <- cleared(by_columns_of(value, class_count(step), activate))
+  }
+  list(value = value, unactivated = unactivated, mask = mask)
 }
 
 # ---- Recorded functions ----

@@ -144,10 +144,11 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
 #' Each of these makes a layer that `ggml_apply()` can put on any number of nodes, all of which then
 #' use one set of weights.
 #'
-#' @param tensor A node. For attention it may be a list of the query, the context and a mask.
-#' @param layer A layer from one of the other functions.
+#' @param tensor A node. For attention it may be a list of the query, the context and a mask; for a
+#'   custom layer, of its inputs.
+#' @param layer A layer from one of the other functions, or from [ggml_layer_custom()].
 #' @param dropout The rate of dropout on the attention weights.
-#' @param kernel_size,strides One number or, for images, `c(height, width)`.
+#' @param kernel_size,strides,dilation_rate One number or, for images, `c(height, width)`.
 #' @inheritParams ggml_layer_dense
 #' @inheritParams ggml_layer_conv_2d
 #' @inheritParams ggml_layer_batch_norm
@@ -163,10 +164,13 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
 #' summary(ggml_model(list(left, right), both))
 #' @export
 ggml_apply <- function(tensor, layer) {
+  if (inherits(layer, "ggml_custom_layer")) layer <- attr(layer, "shared")
   check(inherits(layer, "ggml_layer"), layer, "a ggml_layer, such as ggml_dense() gives")
   parents <- as_nodes(tensor)
   if (layer$node_type == "attention") {
     parents <- attention_parents(tensor, NULL, NULL, layer$config$causal)
+  } else if (layer$node_type == "custom") {
+    layer$config <- with_input_form(layer$config, tensor)
   } else if (length(parents) > 1L) {
     stop_argument("a %s layer takes a single input, not %d", layer$node_type, length(parents))
   }
@@ -192,16 +196,22 @@ ggml_dense <- function(units, activation = NULL, name = NULL, trainable = TRUE,
 #' @rdname ggml_apply
 #' @export
 ggml_conv_2d_layer <- function(filters, kernel_size, activation = NULL, strides = c(1L, 1L),
-                               padding = "valid", name = NULL, trainable = TRUE) {
-  config <- convolution_config(2L, filters, kernel_size, activation, strides, padding)
+                               padding = "valid", name = NULL, trainable = TRUE,
+                               dilation_rate = 1L) {
+  config <- convolution_config(
+    2L, filters, kernel_size, activation, strides, padding, dilation_rate
+  )
   shared_layer("conv_2d", config, name, trainable)
 }
 
 #' @rdname ggml_apply
 #' @export
 ggml_conv_1d_layer <- function(filters, kernel_size, activation = NULL, strides = 1L,
-                               padding = "valid", name = NULL, trainable = TRUE) {
-  config <- convolution_config(1L, filters, kernel_size, activation, strides, padding)
+                               padding = "valid", name = NULL, trainable = TRUE,
+                               dilation_rate = 1L) {
+  config <- convolution_config(
+    1L, filters, kernel_size, activation, strides, padding, dilation_rate
+  )
   shared_layer("conv_1d", config, name, trainable)
 }
 
@@ -213,23 +223,29 @@ ggml_batch_norm <- function(eps = 1e-5, name = NULL, trainable = TRUE) {
 
 #' @rdname ggml_apply
 #' @export
-ggml_embedding <- function(vocab_size, dim, name = NULL, trainable = TRUE) {
-  shared_layer("embedding", embedding_config(vocab_size, dim), name, trainable)
+ggml_embedding <- function(vocab_size, dim, name = NULL, trainable = TRUE, mask_zero = FALSE) {
+  shared_layer("embedding", embedding_config(vocab_size, dim, mask_zero), name, trainable)
 }
 
 #' @rdname ggml_apply
 #' @export
 ggml_lstm <- function(units, return_sequences = FALSE, activation = "tanh",
-                      recurrent_activation = "sigmoid", name = NULL, trainable = TRUE) {
-  config <- recurrent_config(units, return_sequences, activation, recurrent_activation)
+                      recurrent_activation = "sigmoid", name = NULL, trainable = TRUE,
+                      bidirectional = FALSE) {
+  config <- recurrent_config(
+    units, return_sequences, activation, recurrent_activation, bidirectional
+  )
   shared_layer("lstm", config, name, trainable)
 }
 
 #' @rdname ggml_apply
 #' @export
 ggml_gru <- function(units, return_sequences = FALSE, activation = "tanh",
-                     recurrent_activation = "sigmoid", name = NULL, trainable = TRUE) {
-  config <- recurrent_config(units, return_sequences, activation, recurrent_activation)
+                     recurrent_activation = "sigmoid", name = NULL, trainable = TRUE,
+                     bidirectional = FALSE) {
+  config <- recurrent_config(
+    units, return_sequences, activation, recurrent_activation, bidirectional
+  )
   shared_layer("gru", config, name, trainable)
 }
 

@@ -98,6 +98,7 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
     type = type, name = name %||% paste0(type, "_", count + 1L), trainable = trainable %||% TRUE,
     config = config, input_shape = NULL, output_shape = NULL, weights = list()
   )
+  class(layer) <- c("ggml_sequential_layer", "list")
   if (!is.null(input_shape)) {
     shape <- as_shape(input_shape)
     model$input_shape <- model$input_shape %||% shape
@@ -249,9 +250,3 @@ linked_node <- function(fields, parents, origin, layer_origin) {
 
 #' @export
 `$.ggml_tensor_node` <- function(x, name) x[[name]]
-
-#' @export
-print.ggml_tensor_node <- function(x, ...) {
-  cat(sprintf("<ggml_tensor_node> %s: %s %s\n", x$id, x$node_type, quoted(node_name(x))))
-  invisible(x)
-}

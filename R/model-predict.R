@@ -78,10 +78,12 @@ warn_if_unset <- function(network) {
 #' @param matmul_precision `"default"` or `"f32"`. `NULL` is the model's `predict_precision`.
 #' @param type `"response"` for the model's outputs, which is also called `"raw"` and `"numeric"`;
 #'   `"prob"` for probabilities, also from logits; or `"class"`, as `ggml_predict_classes()`.
+#' @param flatten Whether an image or a sequence comes back as one row, in storage order, and not
+#'   with its shape, as in an array `[N, H, W, C]` or `[N, T, F]`. `NULL` flattens sequences only.
+#'   That is the default of [predict()][predict.ggml_sequential_model], so use it to get images.
 #' @param ... Not used.
-#' @return A matrix with a row for each sample, in which an output that is not flat is in storage
-#'   order; for several outputs, a list of them. After a fit on a factor, its levels name the
-#'   columns.
+#' @return A matrix or array with a row for each sample; for several outputs, a list of them. After
+#'   a fit on a factor, its levels name the columns.
 #' @examples
 #' model <- ggml_compile(ggml_default_mlp(4, 3), learning_rate = 0.01) |>
 #'   ggml_fit(iris[1:4], iris$Species, epochs = 10, verbose = 0)
@@ -96,7 +98,7 @@ ggml_predict.default <- function(model, ...) check_model(model)
 #' @rdname ggml_predict
 #' @export
 ggml_predict.ggml_sequential_model <- function(model, x, batch_size = 32L, matmul_precision = NULL,
-                                               ..., newdata, type = "response") {
+                                               ..., newdata, type = "response", flatten = TRUE) {
   if (!missing(...)) chkDots(...)
   if (missing(x) == missing(newdata)) stop_argument("give the data once, as x or as newdata")
   if (missing(x)) x <- newdata
@@ -106,11 +108,26 @@ ggml_predict.ggml_sequential_model <- function(model, x, batch_size = 32L, matmu
   network <- predicting_network(model, fields)
   predictions <- predict_with(network, fields, x, batch_size, matmul_precision)
   warn_if_unset(network)
-  switch(type,
+  predictions <- switch(type,
     prob = for_each_output(predictions, model, network$graph, output_probabilities),
     class = for_each_output(predictions, model, network$graph, output_classes),
     predictions
   )
+  if (isTRUE(flatten)) predictions else with_output_shapes(predictions, network$graph, flatten)
+}
+
+with_output_shapes <- function(predictions, graph, flatten) {
+  check(is.null(flatten) || is_flag(flatten), flatten, "TRUE, FALSE or NULL")
+  shaped <- function(rows, position) {
+    shape <- graph$steps[[position]]$shape
+    is_shaped <- length(shape) == 3L || (length(shape) == 2L && isFALSE(flatten))
+    if (!is_shaped || !is.matrix(rows) || ncol(rows) != prod(shape)) {
+      return(rows)
+    }
+    aperm(array(rows, c(nrow(rows), storage_sizes(shape))), c(1L, order(storage_axes(shape)) + 1L))
+  }
+  outputs <- graph$outputs
+  if (is.list(predictions)) Map(shaped, predictions, outputs) else shaped(predictions, outputs)
 }
 
 #' @export

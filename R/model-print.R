@@ -71,3 +71,46 @@ summary.ggml_sequential_model <- function(object, ...) show_model(object, is_sum
 
 #' @export
 summary.ggml_functional_model <- summary.ggml_sequential_model
+
+# ---- Layers, in one line each ----
+
+# A layer's type with those of its settings that say something.
+declaration_text <- function(type, config) {
+  usual <- list(
+    strides = config$pool_size %||% 1, dilation_rate = 1, padding = "valid", output_padding = 0,
+    recurrent_activation = "sigmoid", rope_base = 10000, dropout = 0, dtype = "float32"
+  )
+  usual[c("bias", "stochastic")] <- TRUE
+  says_something <- function(value, name) {
+    is_setting <- is.atomic(value) && !name %in% c("name", "input_labels")
+    is_setting && if (name %in% names(usual)) any(value != usual[[name]]) else !isFALSE(value)
+  }
+  as_call_line(type, setting_labels(config[as.logical(Map(says_something, config, names(config)))]))
+}
+
+print_declaration <- function(x, opening, name, type, config, ending = NULL) {
+  writeLines(paste(c(opening, declaration_text(type, config), quoted(name), ending), collapse = " "))
+  invisible(x)
+}
+
+#' @export
+print.ggml_tensor_node <- function(x, ...) {
+  print_declaration(x, sprintf("<ggml_tensor_node> %s:", x$id), node_name(x), x$node_type, x$config)
+}
+
+#' @export
+print.ggml_layer <- function(x, ...) print_declaration(x, "<ggml_layer>", x$name, x$node_type, x$config)
+
+#' @export
+print.ggml_custom_layer <- function(x, ...) {
+  print(attr(x, "shared"))
+  invisible(x)
+}
+
+#' @export
+print.ggml_sequential_layer <- function(x, ...) {
+  shapes <- if (!is.null(x$output_shape)) {
+    paste(shape_label(x$input_shape), "->", shape_label(x$output_shape))
+  }
+  print_declaration(x, "<layer>", x$name, x$type, x$config, shapes)
+}

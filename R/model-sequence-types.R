@@ -1,8 +1,10 @@
 # The recurrent and attention rows of the table in R/model-layer-types.R.
 
+is_bidirectional <- function(step) isTRUE(step$config$bidirectional)
+
 recurrent_shape <- function(step) {
   steps <- check_sequence(step$input)[1L]
-  c(if (isTRUE(step$config$return_sequences)) steps, step$config$units)
+  c(if (isTRUE(step$config$return_sequences)) steps, (1 + is_bidirectional(step)) * step$config$units)
 }
 
 # The weights W, U and b of a group of `gates`. The interface starts the matrices as a sawtooth.
@@ -15,51 +17,71 @@ gate_layouts <- function(step, suffix, gates) {
   stats::setNames(layouts, paste0(c("W_", "U_", "b_"), suffix))
 }
 
-# `advance(from_input, state)` is a step of the cell. The input's product does not depend on the
-# state, so it is one product for all steps. A sample's steps are in its column, but a loop needs
-# each step's samples together.
-run_recurrent <- function(x, weight, bias, step, parts, advance) {
+# `layouts(step)` has the weights of one direction. `cell(w, activate, open)` makes of them a list of
+# the `weight` and `bias` for the input, and of `advance(from_input, state)`, which is one step.
+recurrent_type <- function(parts, layouts, cell) {
+  layer_type(
+    shape = recurrent_shape,
+    layouts = function(step) {
+      own <- layouts(step)
+      c(own, if (is_bidirectional(step)) stats::setNames(own, paste0(names(own), "_reverse")))
+    },
+    forward = function(x, w, step, training) {
+      activate <- activation_named(step$config$activation)
+      open <- activation_named(step$config$recurrent_activation)
+      run_recurrent(x, step, parts, function(reverse) {
+        own <- names(layouts(step))
+        cell(stats::setNames(w[paste0(own, if (reverse) "_reverse")], own), activate, open)
+      })
+    },
+    mask = same_mask
+  )
+}
+
+# The input's product does not depend on the state, so it is one product for all steps. A sample's
+# steps are in its column, but a loop needs each step's samples together.
+run_recurrent <- function(x, step, parts, cell_for) {
   steps <- step$input[1L]
-  units <- step$config$units
   by_step <- permute_axes(x, c(step$input[2L], steps, ncol(x)), c(1L, 3L, 2L), step$input[2L])
   keeps <- isTRUE(step$config$return_sequences)
-  done <- recurrence_over(
-    \(inputs, state, turn) advance(inputs[[1L]], state), list(dense(weight, by_step, bias)),
-    checked_state(NULL, parts, units, ncol(x)), steps,
-    keeps = keeps
-  )
+  done <- in_each_direction(is_bidirectional(step), function(reverse) {
+    cell <- cell_for(reverse)
+    recurrence_over(
+      \(inputs, state, turn) cell$advance(inputs$x, state),
+      list(x = dense(cell$weight, by_step, cell$bias)),
+      checked_state(NULL, parts, step$config$units, ncol(x)), steps, reverse, keeps,
+      mask = input_mask(step)
+    )
+  })
   if (keeps) {
-    permute_axes(done$outputs, c(units, ncol(x), steps), c(1L, 3L, 2L), units * steps)
+    permute_axes(done$outputs, c(step$shape[2L], ncol(x), steps), c(1L, 3L, 2L), prod(step$shape))
   } else {
     done$state$h
   }
 }
 
-lstm_type <- layer_type(
-  shape = recurrent_shape,
+lstm_type <- recurrent_type(
+  parts = c("h", "c"),
   layouts = \(step) gate_layouts(step, "gates", 4L),
-  forward = function(x, w, step, training) {
-    activate <- activation_named(step$config$activation)
-    open <- activation_named(step$config$recurrent_activation)
-    run_recurrent(x, w$W_gates, w$b_gates, step, c("h", "c"), function(from_input, state) {
+  cell = function(w, activate, open) {
+    list(weight = w$W_gates, bias = w$b_gates, advance = function(from_input, state) {
       lstm_step(from_input + ag_matmul(w$U_gates, state$h), state$c, activate, open)
     })
   }
 )
 
-gru_type <- layer_type(
-  shape = recurrent_shape,
+gru_type <- recurrent_type(
+  parts = "h",
   layouts = \(step) c(gate_layouts(step, "zh", 2L), gate_layouts(step, "n", 1L)),
-  forward = function(x, w, step, training) {
-    activate <- activation_named(step$config$activation)
-    open <- activation_named(step$config$recurrent_activation)
-    weight <- joined(list(w$W_zh, w$W_n), 1L)
-    bias <- joined(list(w$b_zh, w$b_n), 1L)
-    run_recurrent(x, weight, bias, step, "h", function(from_input, state) {
-      gru_step(from_input, ag_matmul(w$U_zh, state$h), state$h, activate, open,
-        order = 2:1, recall = \(h) ag_matmul(w$U_n, h), takes_new = TRUE
-      )
-    })
+  cell = function(w, activate, open) {
+    list(
+      weight = joined(list(w$W_zh, w$W_n), 1L), bias = joined(list(w$b_zh, w$b_n), 1L),
+      advance = function(from_input, state) {
+        gru_step(from_input, ag_matmul(w$U_zh, state$h), state$h, activate, open,
+          order = 2:1, recall = \(h) ag_matmul(w$U_n, h), takes_new = TRUE
+        )
+      }
+    )
   }
 )
 
@@ -114,7 +136,8 @@ attention_forward <- function(x, w, step, training) {
     project(w$W_q, x[[1L]]), project(w$W_k, context_of(x)), project(w$W_v, context_of(x), FALSE),
     n_heads = config$n_heads, batch = batch, scale = sqrt(config$n_heads / width),
     mask = if (length(x) == 3L) ag_reshape(x[[3L]], step$inputs[[3L]][2L], -1),
-    causal = isTRUE(config$causal), dropout = if (training) config$dropout %||% 0 else 0
+    causal = isTRUE(config$causal), dropout = if (training) config$dropout %||% 0 else 0,
+    key_mask = context_of(step$masks %||% list(NULL))
   )
   result <- if (is.null(w$b_o)) ag_matmul(w$W_o, mixed) else dense(w$W_o, mixed, w$b_o, NULL)
   ag_reshape(result, -1, batch)
@@ -130,5 +153,5 @@ attention_type <- layer_type(
   },
   constants = rotation_tables,
   forward = attention_forward,
-  takes_list = TRUE
+  mask = same_mask, takes_list = TRUE
 )

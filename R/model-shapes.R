@@ -8,6 +8,9 @@ storage_sizes <- function(shape) shape[storage_axes(shape)]
 
 fastest_size <- function(shape) storage_sizes(shape)[1L]
 
+# How many adjacent values belong to one channel.
+channel_area <- function(shape) if (length(shape) == 3L) prod(shape[1:2]) else 1
+
 shape_label <- function(shape) sprintf("(%s)", toString(shape))
 
 same_but_for_ones <- function(a, b) identical(as.integer(a[a != 1]), as.integer(b[b != 1]))
@@ -29,17 +32,6 @@ check_image <- function(shape) {
     stop_shape("it needs an image input (height, width, channels), not %s", shape_label(shape))
   }
   shape
-}
-
-# How many places a window takes along each of `sizes`.
-window_counts <- function(sizes, window, strides, padding = "valid") {
-  if (padding == "same") {
-    return(ceiling(sizes / strides))
-  }
-  if (any(window > sizes)) {
-    stop_shape("its window %s is larger than its input %s", shape_label(window), shape_label(sizes))
-  }
-  count_windows(sizes, window, strides)
 }
 
 resolve_reshape <- function(target, shape) {

@@ -18,7 +18,14 @@ check_batch_size <- function(graph, batch_size) {
   }
 }
 
-step_moments <- function(step, x) row_moments(channels_as_rows(x, step$input))
+# Padding does not count.
+step_moments <- function(step, x) {
+  area <- channel_area(step$input)
+  rows <- area * last_of(step$input)
+  mask <- input_mask(step)
+  if (nrow(x) != rows) x <- ag_reshape(x, rows, -1)
+  channel_moments(x, area, if (!is.null(mask)) ag_reshape(mask, 1, -1))
+}
 
 # For a loop that the user drives, which has no end at which to measure them.
 track_statistics <- function(network, step, x) {
@@ -58,24 +65,29 @@ calibrate <- function(network, sample) {
   })
   for (uses in split(seq_along(steps), field_of_each(steps, "owner", 1L))) {
     gather <- \(at) do.call(cbind, unlist(lapply(found, `[`, at), recursive = FALSE))
-    means <- gather(2L * uses - 1L)
-    sizes <- vapply(steps[uses], \(step) prod(step$input), 0)
-    shares <- c(proportions(outer(sizes, lengths(batches))))
+    means <- gather(3L * uses - 2L)
+    counts <- c(gather(3L * uses))
+    shares <- counts / max(sum(counts), 1)
     tensors <- network$tensors[[steps[[uses[1L]]]$position]]
     tensors$running_mean$data <- mean <- means %*% shares
-    tensors$running_var$data <- (gather(2L * uses) + (means - c(mean))^2) %*% shares
+    tensors$running_var$data <- (gather(3L * uses - 1L) + (means - c(mean))^2) %*% shares
   }
   invisible()
 }
 
-# It gives the mean and the variance of each step's input, in turn.
+# It gives the mean and the variance of each step's input, and of how many values they are, in turn.
 moments_function <- function(network, steps) {
-  network_function(network, "moments", function(...) {
+  network_function(network, "moments_and_counts", function(...) {
     tracks <- network$tracks
     on.exit(network$tracks <- tracks)
     network$tracks <- FALSE
-    values <- run_network(network, list(...), vapply(network$graph$steps, is_calibrated, NA))$values
-    moments <- do.call(c, lapply(steps, \(step) step_moments(step, values[[step$parents]])))
+    ran <- run_network(network, list(...), vapply(network$graph$steps, is_calibrated, NA))
+    moments <- do.call(c, lapply(steps, function(step) {
+      x <- ran$values[[step$parents]]
+      step$masks <- ran$masks[step$parents]
+      counted <- input_mask(step) %||% constant_tensor(length(x) / last_of(step$input))
+      c(step_moments(step, x), list(ag_sum(counted)))
+    }))
     stats::setNames(moments, seq_along(moments))
   })
 }

@@ -31,6 +31,21 @@ NULL
 #' of `ag_silu()` is `NaN` where `x` times the result's gradient overflows.
 NULL
 
+#' @name ag_gelu
+#' @section Differences from PyTorch:
+#' The gradient is `NaN` where `x` times the result's gradient overflows.
+NULL
+
+#' @name ag_conv2d
+#' @section Differences from PyTorch:
+#' Where `"same"` needs an odd number of zeros, the extra one goes in front, and there behind.
+NULL
+
+#' @name ggml_layer_conv_2d
+#' @section Differences from PyTorch:
+#' Where `"same"` needs an odd number of zeros, the extra one goes in front, and there behind.
+NULL
+
 #' @name ag_sum
 #' @section Differences from PyTorch:
 #' Where a column's largest entry is `Inf` or `-Inf`, the entries equal to it share the probability;

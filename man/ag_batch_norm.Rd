@@ -2,18 +2,22 @@
 % Please edit documentation in R/ag-norms.R, R/torch-differences.R
 \name{ag_batch_norm}
 \alias{ag_batch_norm}
+\alias{ag_batch_norm2d}
 \alias{ag_layer_norm}
 \alias{ag_rms_norm}
 \title{Normalization layers}
 \usage{
 ag_batch_norm(num_features, eps = 1e-05, momentum = 0.1)
 
+ag_batch_norm2d(num_features, eps = 1e-05, momentum = 0.1)
+
 ag_layer_norm(normalized_shape, eps = 1e-05, elementwise_affine = TRUE)
 
 ag_rms_norm(normalized_shape, eps = 1e-05, elementwise_affine = TRUE)
 }
 \arguments{
-\item{num_features, normalized_shape}{The number of rows of the input.}
+\item{num_features, normalized_shape}{The number of rows of the input; for \code{ag_batch_norm2d()},
+the number of channels.}
 
 \item{eps}{Added to the variance.}
 
@@ -30,6 +34,10 @@ Each computes \code{gamma * (x - mean) / sqrt(variance + eps) + beta}, with the 
 subtracting the mean. \code{ag_batch_norm()} takes them along each row while training, and moves
 \verb{$running_mean} and \verb{$running_var} towards them; after \code{\link[=ag_eval]{ag_eval()}} it uses those two matrices,
 which can be assigned. So it does, with a warning, for a batch of one sample.
+}
+\details{
+\code{ag_batch_norm2d()} is the same for each channel of images or lines, which are laid out as for
+\code{\link[=ag_conv2d]{ag_conv2d()}}. Its statistics run over all positions of all samples.
 }
 \section{Differences from PyTorch}{
 

@@ -13,7 +13,8 @@ ag_flash_attention(
   scale = NULL,
   mask = NULL,
   causal = FALSE,
-  batch = 1L
+  batch = 1L,
+  key_mask = NULL
 )
 
 ag_multihead_attention(
@@ -41,6 +42,9 @@ key gives 0.}
 
 \item{batch}{The number of samples.}
 
+\item{key_mask}{\verb{[Skv, batch]}, with \code{FALSE} for the keys of each sample that are only padding.
+PyTorch's \code{key_padding_mask} is the opposite.}
+
 \item{d_model}{The number of rows of the layer's inputs and result.}
 
 \item{dropout}{The rate of dropout on the attention weights while training.}
@@ -59,7 +63,8 @@ adjacent rows. It holds the scores, \code{Skv * Sq} for each head and sample, in
 }
 \details{
 \code{ag_multihead_attention()} is a layer that adds the projections. Its
-\verb{$forward(q, k = q, v = k, causal_mask = FALSE)} takes one sequence, \verb{[d_model, S]}.
+\verb{$forward(q, k = q, v = k, causal_mask = FALSE, key_mask = NULL, batch = 1)} takes \code{batch}
+sequences side by side, \verb{[d_model, batch * S]}.
 }
 \examples{
 x <- matrix(rnorm(8 * 5), 8)

@@ -11,15 +11,24 @@ ag_lstm_cell(input_size, hidden_size, init = c("rl", "torch"))
 
 ag_gru_cell(input_size, hidden_size, init = c("rl", "torch"))
 
-ag_lstm(input_size, hidden_size, init = c("rl", "torch"))
+ag_lstm(
+  input_size,
+  hidden_size,
+  init = c("rl", "torch"),
+  bidirectional = FALSE
+)
 
-ag_gru(input_size, hidden_size, init = c("rl", "torch"))
+ag_gru(input_size, hidden_size, init = c("rl", "torch"), bidirectional = FALSE)
 }
 \arguments{
 \item{input_size, hidden_size}{The numbers of rows of an input and of the state.}
 
 \item{init}{\code{"rl"}: Glorot input weights, an orthogonal block for each gate, and biases of 0 but
 for the LSTM's forget gate, at 1. \code{"torch"}: PyTorch's default.}
+
+\item{bidirectional}{Whether a second cell, \verb{$reverse_cell}, reads from the last step to the
+first. Outputs and states then have \code{2 * hidden_size} rows, with that cell's below, and the
+names of its parameters end in \verb{_reverse}. Such a layer takes no \code{starts}.}
 }
 \value{
 A layer.
@@ -37,6 +46,9 @@ steps and a \verb{[steps, batch]} matrix or tensor of starts, and gives \code{li
 the number of \code{steps}, \code{xs} is instead one tensor that has them side by side, as in \code{\link[=ag_scan]{ag_scan()}},
 and so is \code{outputs}. That takes no longer to record for a long sequence. The layer's \verb{$cell} has
 its parameters.
+
+For sequences of different lengths, \verb{$forward()} also takes a \code{mask}, \verb{[steps, batch]}, that is
+\code{FALSE} at padding. Such a step leaves the state as it was, and its output is 0.
 }
 \examples{
 lstm <- ag_lstm(3, 8)

@@ -30,10 +30,11 @@ stay valid. \code{ag_torch_state()} gives a model's weights under PyTorch's name
 \tabular{ll}{
    layer \tab PyTorch module \cr
    \code{\link[=ag_linear]{ag_linear()}} \tab \code{Linear}, then its activation if it has one \cr
-   \code{\link[=ag_conv2d_layer]{ag_conv2d_layer()}} \tab \code{Conv2d} \cr
+   \code{\link[=ag_conv1d_layer]{ag_conv1d_layer()}}, \code{\link[=ag_conv2d_layer]{ag_conv2d_layer()}} \tab \code{Conv1d}, \code{Conv2d} \cr
+   \code{\link[=ag_conv_transpose2d_layer]{ag_conv_transpose2d_layer()}}, \code{\link[=ag_batch_norm2d]{ag_batch_norm2d()}} \tab \code{ConvTranspose2d}, \code{BatchNorm2d} \cr
    \code{\link[=ag_batch_norm]{ag_batch_norm()}}, \code{\link[=ag_layer_norm]{ag_layer_norm()}}, \code{\link[=ag_rms_norm]{ag_rms_norm()}} \tab \code{BatchNorm1d}, \code{LayerNorm}, \code{RMSNorm} \cr
    \code{\link[=ag_embedding]{ag_embedding()}} \tab \code{Embedding} \cr
-   \code{\link[=ag_lstm]{ag_lstm()}}, \code{\link[=ag_gru]{ag_gru()}} \tab \code{LSTM}, \code{GRU}, of one layer and one direction \cr
+   \code{\link[=ag_lstm]{ag_lstm()}}, \code{\link[=ag_gru]{ag_gru()}} \tab \code{LSTM}, \code{GRU}, of one layer \cr
    \code{\link[=ag_lstm_cell]{ag_lstm_cell()}}, \code{\link[=ag_gru_cell]{ag_gru_cell()}} \tab \code{LSTMCell}, \code{GRUCell} \cr
    \code{\link[=ag_multihead_attention]{ag_multihead_attention()}} with \code{projection_bias = TRUE} \tab \code{MultiheadAttention} \cr
    \code{\link[=ag_sequential]{ag_sequential()}} \tab \code{Sequential} \cr

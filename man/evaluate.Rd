@@ -28,7 +28,7 @@ evaluate(object, ...)
 
 \method{evaluate}{ggml_sequential_model}(object, x, y, batch_size = NULL, ...)
 
-\method{predict}{ggml_sequential_model}(object, x, batch_size = NULL, ...)
+\method{predict}{ggml_sequential_model}(object, x, batch_size = NULL, ..., flatten = NULL)
 }
 \arguments{
 \item{object}{A model.}
@@ -67,6 +67,9 @@ else is for the last output alone. \link[=ggmlR-losses]{Some losses} take other 
 rows validate.}
 
 \item{callbacks}{A list of callbacks: see \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}.}
+
+\item{flatten}{By default an image comes back as an array \verb{[N, H, W, C]}, and a sequence as one
+row with its features fastest. \code{TRUE} gives rows for both, and \code{FALSE} arrays.}
 }
 \value{
 What those functions give.

@@ -29,7 +29,8 @@ ggml_conv_2d_layer(
   strides = c(1L, 1L),
   padding = "valid",
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  dilation_rate = 1L
 )
 
 ggml_conv_1d_layer(
@@ -39,12 +40,19 @@ ggml_conv_1d_layer(
   strides = 1L,
   padding = "valid",
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  dilation_rate = 1L
 )
 
 ggml_batch_norm(eps = 1e-05, name = NULL, trainable = TRUE)
 
-ggml_embedding(vocab_size, dim, name = NULL, trainable = TRUE)
+ggml_embedding(
+  vocab_size,
+  dim,
+  name = NULL,
+  trainable = TRUE,
+  mask_zero = FALSE
+)
 
 ggml_lstm(
   units,
@@ -52,7 +60,8 @@ ggml_lstm(
   activation = "tanh",
   recurrent_activation = "sigmoid",
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  bidirectional = FALSE
 )
 
 ggml_gru(
@@ -61,7 +70,8 @@ ggml_gru(
   activation = "tanh",
   recurrent_activation = "sigmoid",
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  bidirectional = FALSE
 )
 
 ggml_attention(
@@ -77,14 +87,16 @@ ggml_attention(
 )
 }
 \arguments{
-\item{tensor}{A node. For attention it may be a list of the query, the context and a mask.}
+\item{tensor}{A node. For attention it may be a list of the query, the context and a mask; for a
+custom layer, of its inputs.}
 
-\item{layer}{A layer from one of the other functions.}
+\item{layer}{A layer from one of the other functions, or from \code{\link[=ggml_layer_custom]{ggml_layer_custom()}}.}
 
 \item{units}{The number of outputs.}
 
 \item{activation}{\code{NULL} or \code{"linear"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"}, \code{"silu"}, \code{"gelu"},
-\code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.}
+\code{"gelu_exact"}, \code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.
+\code{"gelu"} is the approximation with \code{tanh()}; PyTorch's \code{GELU()} is \code{"gelu_exact"}.}
 
 \item{name}{The layer's name.}
 
@@ -94,10 +106,17 @@ ggml_attention(
 
 \item{filters}{The number of output channels.}
 
-\item{kernel_size, strides}{One number or, for images, \code{c(height, width)}.}
+\item{kernel_size, strides, dilation_rate}{One number or, for images, \code{c(height, width)}.}
 
-\item{padding}{\code{"valid"} adds no zeros. \code{"same"} gives \code{ceiling(n / stride)} positions, with
-\code{floor(kernel_size / 2)} zeros in front.}
+\item{padding}{One of:
+\itemize{
+\item \code{"valid"}, which adds no zeros.
+\item \code{"same"}, which gives \code{ceiling(n / strides)} positions, with half of the kernel's extent,
+rounded down, as zeros in front. A transposed convolution gives \code{n * strides}.
+\item \code{"causal"}, for sequences, which gives as many. A step then depends on no later one.
+\item One number or \code{c(height, width)}, as in PyTorch: the zeros at each end. A transposed
+convolution cuts as much from each end of its result.
+}}
 
 \item{eps}{Added to the variance.}
 
@@ -105,9 +124,14 @@ ggml_attention(
 
 \item{dim}{The length of each token's vector.}
 
+\item{mask_zero}{Whether token 0 is padding, which later layers ignore: see \code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
+
 \item{return_sequences}{Whether to give every step's output, or only the last.}
 
 \item{recurrent_activation}{The activation of the gates.}
+
+\item{bidirectional}{Whether a second set of weights reads from the last step to the first. Its
+\code{units} outputs follow those of the first; its last output is that at the first step.}
 
 \item{d_model}{The number of features, a multiple of \code{n_heads}.}
 

@@ -43,9 +43,10 @@ Each norm ends with a scale \code{gamma} and a shift \code{beta} for each featur
 layer norms take their statistics over the features, or over the width of an image.
 }
 \details{
-Batch normalization uses each channel's statistics over the batch while training, so it needs
-more than one value in a batch. It predicts with their values over all the training rows, which a
-fit measures when it ends; before it validates, it measures them on up to 8192.
+Batch normalization uses each channel's statistics over the batch while training, and over all
+steps or pixels, as PyTorch's \code{BatchNorm1d} and \code{BatchNorm2d} do. So it needs more than one value
+in a batch. It predicts with their values over all the training rows, which a fit measures when
+it ends; before it validates, it measures them on up to 8192.
 
 In release 0.9.0 and the CRAN package, a functional model's batch normalization was the RMS norm.
 Weights from there have no running statistics, and a layer that gets such weights is still that.

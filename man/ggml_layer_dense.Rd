@@ -2,7 +2,8 @@
 % Please edit documentation in R/model-layers.R
 \name{ggml_layer_dense}
 \alias{ggml_layer_dense}
-\title{A dense layer}
+\alias{ggml_layer_activation}
+\title{Dense and activation layers}
 \usage{
 ggml_layer_dense(
   model,
@@ -13,6 +14,8 @@ ggml_layer_dense(
   trainable = TRUE,
   time_distributed = FALSE
 )
+
+ggml_layer_activation(model, activation, input_shape = NULL, name = NULL)
 }
 \arguments{
 \item{model}{A sequential model, or a node of a functional one.}
@@ -20,7 +23,8 @@ ggml_layer_dense(
 \item{units}{The number of outputs.}
 
 \item{activation}{\code{NULL} or \code{"linear"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"}, \code{"silu"}, \code{"gelu"},
-\code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.}
+\code{"gelu_exact"}, \code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.
+\code{"gelu"} is the approximation with \code{tanh()}; PyTorch's \code{GELU()} is \code{"gelu_exact"}.}
 
 \item{input_shape}{The shape of one sample, for a sequential model's first layer.}
 
@@ -34,7 +38,12 @@ ggml_layer_dense(
 The longer model, or a new node.
 }
 \description{
-Computes \code{activation(x \%*\% weight + bias)}. An input that is not flat is flattened first.
+A dense layer computes \code{activation(x \%*\% weight + bias)}. An input that is not flat is flattened
+first. \code{ggml_layer_activation()} is an activation alone, such as goes after a normalization.
+}
+\details{
+A softmax runs over the features. Of an image, \code{ggml_layer_activation()} takes it over each
+pixel's channels, but a convolution's own \code{activation} takes it along the width.
 }
 \examples{
 ggml_model_sequential() |> ggml_layer_dense(8, activation = "relu", input_shape = 4)

@@ -11,7 +11,8 @@ ggml_layer_embedding(
   dim,
   name = NULL,
   trainable = TRUE,
-  input_shape = NULL
+  input_shape = NULL,
+  mask_zero = FALSE
 )
 
 ggml_layer_positional_embedding(model, name = NULL, trainable = TRUE)
@@ -28,6 +29,8 @@ ggml_layer_positional_embedding(model, name = NULL, trainable = TRUE)
 \item{trainable}{Whether a fit changes the layer's weights.}
 
 \item{input_shape}{The shape of one sample, for a sequential model's first layer.}
+
+\item{mask_zero}{Whether token 0 is padding, which later layers ignore: see \code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
 }
 \value{
 The longer model, or a new node.

@@ -13,7 +13,8 @@ ggml_layer_lstm(
   recurrent_activation = "sigmoid",
   input_shape = NULL,
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  bidirectional = FALSE
 )
 
 ggml_layer_gru(
@@ -24,7 +25,8 @@ ggml_layer_gru(
   recurrent_activation = "sigmoid",
   input_shape = NULL,
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  bidirectional = FALSE
 )
 }
 \arguments{
@@ -35,7 +37,8 @@ ggml_layer_gru(
 \item{return_sequences}{Whether to give every step's output, or only the last.}
 
 \item{activation}{\code{NULL} or \code{"linear"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"}, \code{"silu"}, \code{"gelu"},
-\code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.}
+\code{"gelu_exact"}, \code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.
+\code{"gelu"} is the approximation with \code{tanh()}; PyTorch's \code{GELU()} is \code{"gelu_exact"}.}
 
 \item{recurrent_activation}{The activation of the gates.}
 
@@ -44,6 +47,9 @@ ggml_layer_gru(
 \item{name}{The layer's name.}
 
 \item{trainable}{Whether a fit changes the layer's weights.}
+
+\item{bidirectional}{Whether a second set of weights reads from the last step to the first. Its
+\code{units} outputs follow those of the first; its last output is that at the first step.}
 }
 \value{
 The longer model, or a new node.
@@ -53,5 +59,7 @@ Both read a sequence \code{c(T, F)}, from a state of zeros. The LSTM's gates are
 o. The GRU computes \code{h = (1 - z) * h + z * n}, and applies its reset gate before the product.
 }
 \examples{
-ggml_model_sequential() |> ggml_layer_lstm(16, input_shape = c(10, 3))
+ggml_model_sequential() |>
+  ggml_layer_lstm(16, return_sequences = TRUE, input_shape = c(10, 3)) |>
+  ggml_layer_gru(8, bidirectional = TRUE)
 }

@@ -15,7 +15,8 @@ ggml_predict(model, ...)
   matmul_precision = NULL,
   ...,
   newdata,
-  type = "response"
+  type = "response",
+  flatten = TRUE
 )
 
 ggml_predict_classes(model, x, batch_size = 32L)
@@ -34,11 +35,14 @@ list, by position or by name.}
 
 \item{type}{\code{"response"} for the model's outputs, which is also called \code{"raw"} and \code{"numeric"};
 \code{"prob"} for probabilities, also from logits; or \code{"class"}, as \code{ggml_predict_classes()}.}
+
+\item{flatten}{Whether an image or a sequence comes back as one row, in storage order, and not
+with its shape, as in an array \verb{[N, H, W, C]} or \verb{[N, T, F]}. \code{NULL} flattens sequences only.
+That is the default of \link[=predict.ggml_sequential_model]{predict()}, so use it to get images.}
 }
 \value{
-A matrix with a row for each sample, in which an output that is not flat is in storage
-order; for several outputs, a list of them. After a fit on a factor, its levels name the
-columns.
+A matrix or array with a row for each sample; for several outputs, a list of them. After
+a fit on a factor, its levels name the columns.
 }
 \description{
 Every row is predicted, whatever the batch size. If the model was fitted on named columns, those

@@ -13,6 +13,7 @@ import itertools
 import json
 import lzma
 import warnings
+from collections.abc import Callable
 from math import inf, nan, pi
 
 import torch
@@ -89,16 +90,23 @@ CONSTANTS = dict(
     slopes=[torch.cat([noise(4, 3), exact([[0, 1, 1e-30, 1e-8, 1e15, 1e30, 1, 1, 1]] * 4)], 1)
             .index_put((torch.tensor(1), torch.arange(9, 12)), exact([nan, inf, -inf]))],
     steep=planted(noise(4) * 2, nan, inf, 1e15, 1e30) + [noise(4) / 64, torch.zeros(4).double()],
+    phrases=[torch.tensor([[1, 3, 2, 2, 1], [2, 1, 3, 0, 0]])],
     scores=[exact([3, 2, 2, 2.5, 2, 1, 1, 1, 1, 1, 1, 1])],
 )
+
+# These are drawn last, so that those above stay as they are.
+VARIABLES |= dict(pictures=[noise(2, 2, 4, 5)], series=[noise(2, 3, 4)], signals=[noise(2, 2, 7)])
 
 # ---- What the cases are made of ----
 
 weights = []
+repeated = []  # weights that weight() gives once more, before it makes any
 
 
 def weight(*shape):
     """The next parameter of a layer. The test fills its layers with the same numbers."""
+    if repeated:
+        return repeated.pop(0).view(shape)
     count = torch.arange(torch.Size(shape).numel(), dtype=torch.float64)
     values = torch.sin(len(weights) + 1 + count**2) / 2
     weights.append(values.to(torch.get_default_dtype()).requires_grad_())
@@ -141,17 +149,51 @@ def recurrent(kind, *inputs, biases=2):
     return torch.func.functional_call(layer, dict(zip(names, values + [torch.zeros(rows)])), inputs)
 
 
+def both_ways(kind: type, x: torch.Tensor, lengths: list[int],
+              biases: int = 2) -> tuple[torch.Tensor, torch.Tensor]:
+    """The outputs and the last h of a bidirectional layer, for x [steps, batch, 4] with padding."""
+    layer = kind(4, 2, bidirectional=True)
+    rows = layer.weight_ih_l0.shape[0]
+    values = []
+    for _ in range(2):
+        values += [matrix(rows, 4), matrix(rows, 2), weight(rows)]
+        values += [weight(rows) if biases == 2 else torch.zeros(rows)]
+    names = [name for name, _ in layer.named_parameters()]
+    packed = nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
+    outputs, state = torch.func.functional_call(layer, dict(zip(names, values)), (packed,))
+    h = state[0] if kind is nn.LSTM else state
+    return nn.utils.rnn.pad_packed_sequence(outputs)[0], h.transpose(0, 1)
+
+
+def each_alone(network: Callable[[torch.Tensor], torch.Tensor], phrases: torch.Tensor) -> list:
+    """What a network gives for each phrase without its padding: a mask must make no difference."""
+    table, results, drawn = weight(4, 4), [], None
+    for phrase in phrases:
+        if drawn:  # every phrase meets the same weights
+            repeated.extend(drawn)
+        results.append(network(F.embedding(phrase[phrase != 0], table)))
+        drawn = weights[1:]
+    return results
+
+
+def small_cnn(x: torch.Tensor) -> torch.Tensor:
+    x = F.conv2d(x, filters(3, 2, 3, 3), weight(3), padding=1)
+    x = F.max_pool2d(F.gelu(batch_norm(x)), 2)
+    return dense(x.flatten(1), 2)
+
+
 def attend(q, k, v, **options):
     q, k, v = (x.unflatten(-1, (2, -1)).transpose(1, 2) for x in (q, k, v))
     return F.scaled_dot_product_attention(q, k, v, **options).transpose(1, 2).flatten(2)
 
 
-def multihead(x, context, causal=False):
+def multihead(x, context, causal=False, is_padding=None):
     values = {"in_proj_weight": torch.cat([matrix(4, 4) for _ in "qkv"]),
               "out_proj.weight": matrix(4, 4), "out_proj.bias": weight(4)}
     mask = torch.ones(3, 3).triu(1).bool() if causal else None
     layer = nn.MultiheadAttention(4, 2, batch_first=True)
-    return torch.func.functional_call(layer, values, (x, context, context), {"attn_mask": mask})[0]
+    masks = {"attn_mask": mask, "key_padding_mask": is_padding}
+    return torch.func.functional_call(layer, values, (x, context, context), masks)[0]
 
 
 def transformer(x):
@@ -370,6 +412,49 @@ CASES = dict(
     multihead=lambda rows, wide: multihead(rows, wide),
     causal_multihead=lambda tokens: multihead(tokens, tokens, True),
     transformer=lambda tokens: transformer(tokens),
+    cnn=lambda pictures: small_cnn(pictures),
+    causal_conv=lambda signals: F.conv1d(F.pad(signals, (4, 0)), filters(3, 2, 3), weight(3), 2,
+                                         dilation=2),
+    causal_sequence_conv=lambda series: F.conv1d(F.pad(series.mT, (2, 0)), filters(2, 4, 2),
+                                                 weight(2), dilation=2).mT,
+    dilated_same_conv=lambda pictures: F.conv2d(pictures, filters(1, 2, 3, 3), weight(1),
+                                                padding="same", dilation=(1, 2)),
+    spreading_conv=lambda images, kernel, bias: F.conv_transpose2d(
+        images, kernel, bias[:2], (2, 3), (1, 0), (1, 2), 1, (2, 1)),
+    transposed_layer=lambda pictures: F.conv_transpose2d(
+        pictures, filters(2, 3, 2, 3), weight(3), (2, 3), (0, 1), (1, 0), 1, (2, 1)),
+    same_transposed=lambda pictures: F.conv_transpose2d(
+        pictures, filters(2, 1, 3, 4), weight(1), 2, 1, (1, 0)).tanh(),
+    padded_max_pool=lambda images: F.max_pool2d(images, (2, 3), 2, 1),
+    ceiling_max_pool=lambda pictures: F.max_pool2d(pictures, 2, ceil_mode=True),
+    same_avg_pool=lambda pictures: F.avg_pool2d(pictures, 3, 1, 1, count_include_pad=False),
+    line_max_pool=lambda signals: F.max_pool1d(signals, 3, 2, 1),
+    sequence_max_pool=lambda series: F.max_pool1d(series.mT, 2, 1).mT,
+    sequence_avg_pool=lambda series: F.avg_pool1d(series.mT, 3, 2, 1).mT,
+    sequence_max=lambda tokens: F.adaptive_max_pool1d(tokens.mT, 1),
+    masked_max=lambda signals: [signals[0].max(1).values, signals[1, :, :3].max(1).values],
+    masked_mean=lambda signals: [signals[0].mean(1), signals[1, :, :3].mean(1)],
+    nearest_images=lambda pictures: F.interpolate(pictures, scale_factor=(2, 3)),
+    bilinear_images=lambda pictures: F.interpolate(pictures, scale_factor=(2, 3), mode="bilinear"),
+    linear_lines=lambda signals: F.interpolate(signals, scale_factor=3, mode="linear"),
+    repeated_steps=lambda series: series.repeat_interleave(2, 1),
+    permute_samples=lambda pictures: pictures.permute(0, 3, 1, 2),
+    channel_softmax=lambda pictures: pictures.softmax(1),
+    image_batch_norm_eval=lambda images: batch_norm(images, False),
+    padded_embedding=lambda picks: F.embedding(picks, weight(3, 2), padding_idx=2),
+    bidirectional_lstm=lambda series: both_ways(nn.LSTM, series.view(3, 2, 4), [3, 3]),
+    packed_gru=lambda series: both_ways(nn.GRU, series.view(3, 2, 4), [2, 3]),
+    bidirectional_layer=lambda series: both_ways(nn.LSTM, series.transpose(0, 1), [3, 3],
+                                                 1)[0].transpose(0, 1),
+    padded_multihead=lambda series: multihead(
+        series, series, is_padding=torch.tensor([[False, False, True], [False, True, True]])),
+    padded_attention=lambda series, memory: attend(
+        series, memory, memory, attn_mask=torch.tensor([[1, 1], [1, 0]]).bool()[:, None, None]),
+    phrase_lstm=lambda phrases: each_alone(
+        lambda x: both_ways(nn.LSTM, x[:, None], [len(x)], 1)[1], phrases),
+    phrase_transformer=lambda phrases: each_alone(lambda x: transformer(x).mean(0), phrases),
+    phrase_cnn=lambda phrases: each_alone(
+        lambda x: F.max_pool1d(F.conv1d(x.T, filters(2, 4, 2), weight(2)), 2, 1).mean(1), phrases),
 
     # Losses and distributions
     mse=lambda rows, labels: F.mse_loss(rows, labels),

@@ -15,7 +15,7 @@ tensor_case <- function(model, inputs) {
 keras_case <- function(model, inputs) {
   model <- suppressMessages(ggml_compile(model, "sgd", "mse", learning_rate = 0.2, backend = "cpu"))
   expected <- function(x) {
-    results <- predict(model, x)
+    results <- ggml_predict(model, x)
     if (is.list(results)) results else list(results)
   }
   x <- inputs(8) # a fit moves the biases and the statistics off their first values
@@ -127,6 +127,25 @@ keras_cases <- function() {
         ggml_layer_conv_1d(3, 2, input_shape = c(4, 2)) |>
         ggml_layer_lstm(4, return_sequences = TRUE) |>
         ggml_layer_gru(2)
+    }),
+    keras_images = keras_case(inputs = samples(7, 6, 2), {
+      ggml_layer_activation(image(), "gelu_exact") |>
+        ggml_layer_max_pooling_2d(3, 2, padding = 1) |>
+        ggml_layer_conv_2d_transpose(2, 2:3, strides = 3:2, padding = 0:1, output_padding = 1) |>
+        ggml_layer_average_pooling_2d(padding = "same") |>
+        ggml_layer_upsampling_2d(1:2, "bilinear") |>
+        ggml_layer_upsampling_2d(2:1)
+    }),
+    keras_padded = keras_case(inputs = \(n) list(random_indices(3, n, 5)), {
+      phrases <- ggml_input(5, "phrases")
+      scaled <- ggml_layer_custom(\(ctx, x) x * ctx$weights$w, weights = list(w = 2))
+      read <- ggml_layer_embedding(phrases, 3, 2, mask_zero = TRUE) |>
+        ggml_layer_conv_1d(2, 2, padding = "causal", dilation_rate = 2) |>
+        ggml_layer_gru(2, return_sequences = TRUE, bidirectional = TRUE) |>
+        ggml_layer_attention(4) |>
+        ggml_layer_max_pooling_1d(2, 1) |>
+        ggml_layer_global_average_pooling_1d()
+      ggml_model(phrases, scaled(read))
     }),
     keras_transformer = keras_case(
       ggml_model(list(tokens, extra), heads), \(n) list(random_indices(9, n, 4), normal_array(n, 2))

@@ -114,7 +114,7 @@ test_that("windows and weights that do not fit are refused", {
 })
 
 test_on("gpu", "a window too large for a software GPU's loops is refused", {
-  largest <- \(side) max_pool(ag_tensor(seq_len(side^2)), c(1, side, side), c(side, side), c(1, 1))
+  largest <- \(side) ag_max_pool(seq_len(side^2), c(1, side, side), side)
   expect_close(largest(244), 244^2)
   if (vulkan_devices()$is_software[1L]) {
     expect_refusal(as.matrix(largest(257)), "too large for a software GPU")

@@ -54,7 +54,7 @@ activations_in_r <- list(
   linear = identity, relu = \(x) pmax(x, 0), sigmoid = plogis, tanh = tanh,
   silu = \(x) x * plogis(x), hardsigmoid = hard, hardswish = \(x) x * hard(x),
   gelu = \(x) x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2,
-  softmax = \(x) exp(x) / rowSums(exp(x))
+  gelu_exact = \(x) x * pnorm(x), softmax = \(x) exp(x) / rowSums(exp(x))
 )
 
 for (name in names(activations_in_r)) {
@@ -316,4 +316,37 @@ test_seeded("dropout drops units by default, and a graph may be of any depth", {
   input <- ggml_input(1)
   deep <- Reduce(\(node, i) ggml_layer_flatten(node), 1:3000, input)
   expect_near(predict(compiled(ggml_model(input, deep)), 7), 7)
+})
+
+test_seeded("predict() gives an image with its shape", {
+  model <- compiled(ggml_layer_upsampling_2d(starting_with(c(2, 3, 2)), c(2, 1)))
+  x <- samples(4, 2, 3, 2)
+  expect_near(predict(model, x), x[, c(1, 1, 2, 2), , ])
+  expect_identical(dim(predict(model, x[1, , , , drop = FALSE])), c(1L, 4L, 3L, 2L))
+  expect_near(ggml_predict(model, x)[2L, ], in_storage_order(x[2, c(1, 1, 2, 2), , ]))
+  expect_identical(ggml_predict(model, x, flatten = FALSE), predict(model, x))
+  expect_identical(predict(model, x, flatten = TRUE), ggml_predict(model, x))
+})
+
+test_seeded("a model of window layers is saved whole, and its layers print in one line", {
+  model <- starting_with(c(4, 4, 1)) |>
+    ggml_layer_conv_2d(2, 2, "gelu_exact", padding = 1, dilation_rate = 2) |>
+    ggml_layer_average_pooling_2d() |>
+    ggml_layer_conv_2d_transpose(1, 2, strides = 2) |>
+    compiled()
+  x <- samples(3, 4, 4, 1)
+  fitted <- quiet_fit(model, x, x)
+  path <- withr::local_tempfile()
+  ggml_save_model(fitted, path)
+  expect_identical(predict(ggml_load_model(path), x), predict(fitted, x))
+
+  layers <- list(
+    ggml_get_layer(fitted, 2), ggml_lstm(3, name = "reader", bidirectional = TRUE),
+    ggml_layer_custom(\(ctx, x) x, "mine")
+  )
+  expect_identical(vapply(layers, \(layer) capture.output(print(layer)), ""), c(
+    "<layer> average_pooling_2d(pool_size = 2x2) \"average_pooling_2d_1\" (4, 4, 2) -> (2, 2, 2)",
+    "<ggml_layer> lstm(units = 3, activation = \"tanh\", bidirectional = TRUE) \"reader\"",
+    "<ggml_layer> custom() \"mine\""
+  ))
 })

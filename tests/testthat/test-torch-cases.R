@@ -210,6 +210,114 @@ layer_cases <- c(
   causal_multihead ~ model(tokens, 3:4, ggml_apply, ggml_attention(4, 2, causal = TRUE))
 )
 
+# A sample in each column.
+by_sample <- function(x) ag_reshape(x, -1, 2)
+
+cnn_of_tensors <- function() {
+  ag_sequential(
+    ag_conv2d_layer(2, 3, 3, 4:5, padding = 1), ag_batch_norm2d(3), ag_activation("gelu_exact"),
+    ag_max_pool_layer(3:5, 2), ag_flatten(), ag_linear(12, 2)
+  )
+}
+
+cnn_of_nodes <- function(x) {
+  ggml_layer_conv_2d(x, 3, 3, padding = 1) |>
+    ggml_layer_batch_norm() |>
+    ggml_layer_activation("gelu_exact") |>
+    ggml_layer_max_pooling_2d() |>
+    ggml_layer_dense(2)
+}
+
+window_cases <- c(
+  cnn ~ layer(cnn_of_tensors())$forward(by_sample(pictures)),
+  cnn ~ model(pictures, image, cnn_of_nodes, in_sequence = TRUE),
+  relu ~ ag_activation("relu")$forward(x), same ~ ag_flatten()$forward(rows),
+  gelu ~ ag_gelu(x), gelu_tanh ~ ag_gelu(x, approximate = TRUE),
+  linear_relu ~ model(rows, 4, \(node) ggml_layer_activation(ggml_layer_dense(node, 2), "relu")),
+  channel_softmax ~ model(pictures, image, ggml_layer_activation, "softmax"),
+  image_batch_norm ~ layer(ag_batch_norm2d(2))$forward(by_sample(images)),
+  image_batch_norm_eval ~ layer(ag_eval(ag_batch_norm2d(2)))$forward(by_sample(images)),
+  conv_1d ~ ag_conv1d(by_sample(lines), t(by_sample(line_kernel)), NULL, c(2, 5), 3, 2, 1),
+  causal_conv ~ layer(ag_conv1d_layer(2, 3, 3, 7, 2, "causal", 2))$forward(by_sample(signals)),
+  causal_sequence_conv ~ model(
+    series, 3:4, ggml_layer_conv_1d, 2, 2, padding = "causal", dilation_rate = 2
+  ),
+  conv_layer ~ model(
+    images, image, ggml_layer_conv_2d, 2, 2:3, strides = 1:2, padding = 0:1, dilation_rate = 2:1
+  ),
+  dilated_same_conv ~ model(
+    pictures, image, ggml_apply, ggml_conv_2d_layer(1, 3, padding = "same", dilation_rate = 1:2)
+  ),
+  spreading_conv ~ ag_conv_transpose2d(
+    by_sample(images), t(by_sample(kernel)), ag_slice_rows(bias, 0, 2), c(2, 4, 5), 2:3, 2:3, 1:0,
+    1:2, 2:1
+  ),
+  transposed_layer ~ layer(ag_conv_transpose2d_layer(2, 3, 2:3, 4:5, 2:3, 0:1, 1:0, 2:1))$forward(
+    by_sample(pictures)
+  ),
+  transposed_layer ~ model(
+    pictures, image, ggml_layer_conv_2d_transpose, 3, 2:3,
+    strides = 2:3, padding = 0:1, output_padding = 1:0, dilation_rate = 2:1
+  ),
+  same_transposed ~ model(
+    pictures, image, ggml_layer_conv_2d_transpose, 1, 3:4, "tanh", strides = 2, padding = "same"
+  ),
+  padded_max_pool ~ ag_max_pool(by_sample(images), c(2, 4, 5), 2:3, 2, 1),
+  padded_max_pool ~ model(images, image, ggml_layer_max_pooling_2d, 2:3, 2, padding = 1),
+  ceiling_max_pool ~ model(pictures, image, ggml_layer_max_pooling_2d, padding = "same"),
+  avg_pool_2d ~ ag_avg_pool_layer(c(2, 4, 5), 2:3, 2, 1)$forward(by_sample(images)),
+  same_avg_pool ~ model(pictures, image, ggml_layer_average_pooling_2d, 3, 1, padding = "same"),
+  avg_pool_1d ~ ag_avg_pool(by_sample(lines), c(2, 5), 2),
+  line_max_pool ~ ag_max_pool_layer(c(2, 7), 3, 2, 1)$forward(by_sample(signals)),
+  sequence_max_pool ~ model(series, 3:4, ggml_layer_max_pooling_1d, 2, 1),
+  sequence_avg_pool ~ model(series, 3:4, ggml_layer_average_pooling_1d, 3, 2, padding = 1),
+  sequence_max ~ model(tokens, 3:4, ggml_layer_global_max_pooling_1d),
+  sequence_mean ~ model(tokens, 3:4, ggml_layer_global_average_pooling_1d),
+  nearest_images ~ ag_upsample(by_sample(pictures), c(2, 4, 5), 2:3),
+  bilinear_images ~ model(pictures, image, ggml_layer_upsampling_2d, 2:3, "bilinear"),
+  linear_lines ~ ag_upsample_layer(c(2, 7), 3, "linear")$forward(by_sample(signals)),
+  repeated_steps ~ model(series, 3:4, ggml_layer_upsampling_1d),
+  permute_samples ~ ag_permute(by_sample(pictures), c(5, 4, 2), c(2, 3, 1))
+)
+
+# The mask of sequences with these lengths.
+of_lengths <- function(...) outer(seq_len(max(...)), c(...), `<=`)
+
+outputs_and_h <- function(done) list(done$outputs, done$state$h)
+
+embedded <- function(node) ggml_layer_embedding(node, 4, 4, mask_zero = TRUE)
+
+mask_cases <- c(
+  padded_embedding ~ layer(ag_embedding(3, 2, padding_idx = 2))$forward(picks),
+  bidirectional_lstm ~ outputs_and_h(
+    layer(ag_lstm(4, 2, bidirectional = TRUE))$forward(series, steps = 3)
+  ),
+  packed_gru ~ outputs_and_h(
+    layer(ag_gru(4, 2, bidirectional = TRUE))$forward(series, steps = 3, mask = of_lengths(2, 3))
+  ),
+  bidirectional_layer ~ model(series, 3:4, ggml_layer_lstm, 2, TRUE, bidirectional = TRUE),
+  padded_multihead ~ layer(ag_multihead_attention(4, 2))$forward(
+    series, key_mask = rbind(of_lengths(2, 1), FALSE), batch = 2
+  ),
+  padded_attention ~ ag_flash_attention(
+    series, memory, memory, 2, batch = 2, key_mask = of_lengths(2, 1)
+  ),
+  masked_max ~ ag_max_pool(by_sample(signals), c(2, 7), 7, mask = of_lengths(7, 3)),
+  masked_mean ~ ag_avg_pool(by_sample(signals), c(2, 7), 7, mask = of_lengths(7, 3)),
+  phrase_lstm ~ model(phrases, 5, \(node) ggml_layer_lstm(embedded(node), 2, bidirectional = TRUE)),
+  phrase_transformer ~ model(phrases, 5, function(node) {
+    ggml_layer_transformer_block(embedded(node), 4, 2, 3, norm = "layer") |>
+      ggml_layer_sequence_pooling()
+  }),
+  phrase_cnn ~ model(phrases, 5, function(node) {
+    ggml_layer_conv_1d(ggml_layer_masking(embedded(node)), 2, 2) |>
+      ggml_layer_max_pooling_1d(2, 1) |>
+      ggml_layer_global_average_pooling_1d()
+  })
+)
+
+layer_cases <- c(layer_cases, window_cases, mask_cases)
+
 # ---- What is not recorded ----
 
 running_statistics <- function(layer, x) {

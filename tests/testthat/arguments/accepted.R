@@ -11,9 +11,9 @@ anything <- c(names(bad_values), names(objects), names(spoilers))
 real_numbers <- c(
   "attn_dropout", "attn_factor", "beta", "beta_fast", "beta_slow", "delta", "div_factor", "dropout",
   "eta_min", "extra_mb", "final_div_factor", "freq_base", "freq_scale", "gain", "gamma",
-  "last_value", "logit_softcap", "lr_min", "max_bias", "max_period", "mem_size", "min_delta",
-  "momentum", "rope_base", "step", "T_mult", "tau", "val_split", "validation_split",
-  "warmup_start_lr", "weight_decay"
+  "last_value", "logit_softcap", "lr_min", "mask_value", "max_bias", "max_period", "mem_size",
+  "min_delta", "momentum", "rope_base", "step", "T_mult", "tau", "val_split",
+  "validation_split", "warmup_start_lr", "weight_decay"
 )
 
 kind_of <- function(good, argument) {
@@ -83,6 +83,11 @@ exceptions <- list(
   # Infinity as no limit, or as an operand
   " (lo|hi|min_val|max_val|limit|max_norm|max_abs|patience|scalar)$" = infinite,
   "^(ag_pow|ggml_scale|ggml_soft_max_ext|ggml_.*_norm|ggml_norm)\\w* " = infinite,
+  # Layers
+  " (output_padding|dilation_rate|pool_size|size)$" = "two",
+  " (padding|padding_idx)$" = "zero",
+  " flatten$" = c("NULL", "true"),
+  "^ggml_layer_custom weights$" = c("empty_list", "function"),
   # A second type
   " verbose$" = "true",
   "compile.* (loss|metrics)$| output_shape$" = "function",
