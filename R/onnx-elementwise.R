@@ -1,6 +1,7 @@
 # ONNX's elementwise operators. In each table of operators, a function takes a node's inputs in
 # order, and its attributes by their names in lower case. It gives a value or a list of them. If it
 # has the arguments `opset` or `outputs`, it gets the model's opset or the node's number of outputs.
+# An attribute that holds a graph comes as a function: see body_function().
 
 # These three take tensors or vectors, as R's operators do.
 any_tensor <- function(...) any(vapply(list(...), is_tensor, NA))
@@ -22,7 +23,12 @@ whole_quotient <- function(a, b) {
   sign(a) * sign(b) * (guess + (rest >= abs(b)) - (rest < 0))
 }
 
-# Likewise a device's power: it is nudged up before the fraction is dropped, and trusted to 2^16.
+# The remainder with the sign of `a`.
+signed_rest <- function(a, b) {
+  if (any_tensor(a, b)) truncated_division(a, b)$rest else sign(a) * (abs(a) %% abs(b))
+}
+
+# A device's power may be off too: it is nudged up before the fraction is dropped, and trusted to 2^16.
 whole_power <- function(x, y) {
   power <- x^y
   if (!is_tensor(power)) {
@@ -61,6 +67,7 @@ value_cast <- function(x, type) {
   if (type == x$type) {
     return(x)
   }
+  if ("string" %in% c(type, x$type)) stop_argument("casts to and from strings are not supported")
   if (!is_known(x) && !is_whole_type(type)) {
     tensor <- if (type == "double") value_tensor(x) else as_reals(x$tensor)
     return(device_value(tensor, x$shape, type))
@@ -114,10 +121,9 @@ elementwise_operators <- c(
   Pow = function(x, y) value_mapped(if (is_whole_type(x$type)) whole_power else `^`, list(x, y)),
   Mod = function(a, b, fmod = 0) {
     exact <- if (fmod) \(a, b) a %.-% (truncated_quotient(a, b) %.*% b) else integer_remainder
-    value_mapped(operands = list(a, b), on_integers = exact, function(a, b) {
-      rest <- a - whole_quotient(a, b) * b
-      if (fmod) rest else rest + b * (sign(rest) * sign(b) < 0)
-    })
+    # R's own remainder of two floats loses digits, so only the engine computes that.
+    on_host <- is_whole_type(a$type)
+    value_mapped(if (fmod) signed_rest else `%%`, list(a, b), a$type, on_host, exact)
   },
   IsInf = function(x, detect_negative = 1, detect_positive = 1) {
     value_mapped(\(x) (x == -Inf) * detect_negative + (x == Inf) * detect_positive, list(x), "bool")
@@ -127,8 +133,8 @@ elementwise_operators <- c(
     if (!is.null(min)) x <- elementwise_operators$Max(x, limit(min))
     if (is.null(max)) x else elementwise_operators$Min(x, limit(max))
   },
-  Cast = function(x, to, saturate = 1) value_cast(x, onnx_type(to)),
-  CastLike = function(x, like, saturate = 1) value_cast(x, like$type),
+  Cast = function(x, to, saturate = 1, round_mode = NULL) value_cast(x, onnx_type(to)),
+  CastLike = function(x, like, saturate = 1, round_mode = NULL) value_cast(x, like$type),
   Celu = function(x, alpha = 1) activation(x, \(x) either(x > 0, x, alpha * expm1(x / alpha))),
   Elu = function(x, alpha = 1) activation(x, \(x) elu(x, alpha)),
   Selu = function(x, alpha = 1.67326319217681884765625, gamma = 1.05070102214813232421875) {
@@ -156,15 +162,23 @@ elementwise_operators <- c(
       stop_argument("training mode is not supported")
     }
     list(x, if (outputs > 1L) value_expanded(as_value(1, "bool"), x$shape))
-  },
-  QuantizeLinear = function(x, scale, zero = as_value(0, "uint8"), axis = 1, saturate = 1) {
-    limits <- integer_ranges[[zero$type]]
-    steps <- value_mapped(`/`, c(x, along_axis(scale, x, axis)), "float")
-    quantize <- function(steps, zero) clipped(round(steps) + zero, limits[1L], limits[2L])
-    value_mapped(quantize, c(steps, along_axis(zero, x, axis)), zero$type)
-  },
-  DequantizeLinear = function(x, scale, zero = as_value(0), axis = 1) {
-    operands <- c(x, lapply(c(scale, zero), along_axis, x, axis))
-    value_mapped(\(x, scale, zero) (x - zero) * scale, operands, scale$type)
   }
 )
+
+# Before opset 7, `b` was broadcast only on request, and could be lined up from any `axis` of `a`.
+with_old_broadcast <- function(operator) {
+  force(operator)
+  function(a, b, broadcast = 0, axis = NULL) {
+    if (broadcast && !is.null(axis) && prod(b$shape) != 1) {
+      after <- rank_of(a) - rank_of(b) - axis_in(axis, rank_of(a)) + 1
+      if (after < 0) stop_shape("%s does not fit from axis %.0f", bracketed(b$shape), axis)
+      b <- value_reshaped(b, c(b$shape, rep(1, after)))
+    }
+    operator(a, b)
+  }
+}
+
+elementwise_operators <- local({
+  ops <- c("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less")
+  replace(elementwise_operators, ops, lapply(elementwise_operators[ops], with_old_broadcast))
+})

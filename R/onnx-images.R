@@ -69,7 +69,7 @@ source_coordinates <- function(transformation, size, length, scale) {
     pytorch_half_pixel = centered * (length > 1),
     tf_half_pixel_for_nn = centered + 0.5,
     asymmetric = as_single(at / as_single(scale)),
-    align_corners = if (length > 1) at * (size - 1) / (scale * size - 1) else at,
+    align_corners = if (length > 1) at * (size - 1) / (length - 1) else at,
     stop_argument("coordinate_transformation_mode %s is not supported", describe(transformation))
   )
 }

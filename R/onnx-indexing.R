@@ -37,6 +37,9 @@ indexed_axes <- function(x, index, batch_dims = 0) {
 
 # `x` with `updates` put or added at `index` along `axis`. All three are tensors.
 scattered_into <- function(x, index, updates, axis, reduction, type) {
+  if (prod(sizes_of(updates)) == 0) {
+    return(x)
+  }
   size <- sizes_of(x)[axis]
   spread <- function(values) scatter_added(values, index, axis, size)
   flat <- function(tensor, type) device_value(tensor, prod(sizes_of(tensor)), type)

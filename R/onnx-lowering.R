@@ -1,73 +1,157 @@
-# Turns a graph's nodes into the engine's ops, inside a recording.
+# Turns a graph's nodes into the engine's ops: inside a recording, or else running them at once.
 
 stored_value <- function(tensor) {
-  type <- onnx_type(tensor$type)
+  type <- structure(onnx_type(tensor$type), strings = tensor$strings)
   new_value(checked_shape(tensor$shape), type, tensor$data)
 }
 
 node_text <- function(graph, at) sprintf("node %d (%s)", at, graph$ops[at])
 
 # `constants` has the values, by edge, that no input affects. Gives those and the ones found since,
-# the `outputs`, the `faults` that a run must count, and the `weights` that were uploaded.
-lower_graph <- function(graph, constants, inputs) {
-  values <- replace(constants, input_edges(graph), inputs)
-  is_constant <- !vapply(constants, is.null, NA)
-  budget <- 2^26 + 32 * graph$stored_count
-  list2env(list(budget = budget, faults = list(), weights = list()), lowering)
+# all `values`, the `outputs`, and the `weights` that were uploaded.
+#
+# A recording cannot read the data, so it cannot hold a node whose sizes follow the data. If such
+# nodes `may_wait`, the result lists them and all that follow them as `waiting`. They are then the
+# `nodes` of another call, outside the recording, whose `inputs` are the values of those `edges`.
+lower_graph <- function(graph, constants, inputs, may_wait = FALSE,
+                        nodes = which(node_scopes(graph) == 0L), edges = input_edges(graph)) {
+  list2env(envir = lowering, list(
+    graph = graph, operators = onnx_operators(), norms = foldable_norms(graph),
+    values = replace(constants, edges, inputs), is_constant = lengths(constants) > 0L,
+    budget = budget_of(graph), weights = list()
+  ))
   on.exit(rm(list = ls(lowering), envir = lowering))
-  operators <- onnx_operators()
-  norms <- foldable_norms(graph)
-  fail <- function(problem) blame_model(node_text(graph, lowering$node), problem)
-  tryCatch(
-    for (at in setdiff(seq_along(graph$nodes), norms)) {
-      lowering$node <- at
-      node <- graph$nodes[[at]]
-      operands <- values[node$inputs]
-      if (!is.na(norms[at])) {
-        norm <- graph$nodes[[norms[at]]]
-        operands <- with_norm_folded(operands, values[norm$inputs[-1L]], norm$attributes, at)
-        node$outputs <- norm$outputs
-      }
-      edges <- node$outputs[!is.na(node$outputs)]
-      if (all(is_constant[edges])) next
-      results <- lower_node(operators[[graph$ops[at]]], operands, node, graph$opset)
-      values[edges] <- results
-      is_constant[edges] <- all(is_constant[node$inputs], na.rm = TRUE) &
-        vapply(results, is_known, NA)
-    },
-    # The engine's checks, and R's own, are what finds most faults of a malformed node.
-    error = function(problem) {
-      if (!inherits(problem, "ggmlR_unknown_value")) fail(problem)
-      problem$edge <- node$inputs[vapply(operands, identical, NA, problem$value)][1L]
-      problem$node <- at
-      stop(problem)
-    },
-    warning = fail
-  )
-  c(
-    list(outputs = values[graph$outputs], constants = replace(values, !is_constant, list(NULL))),
-    mget(c("faults", "weights"), lowering)
+  waiting <- integer()
+  fail <- function(problem) blame_model(node_text(graph, lowering$node), problem, is_recording())
+  # The engine's checks, and R's own, are what finds most faults of a malformed node.
+  tryCatch(error = fail, warning = fail, for (at in setdiff(nodes, lowering$norms)) {
+    if (!may_wait) {
+      lower_node(at)
+    } else {
+      tryCatch(lower_node(at), ggmlR_unknown_value = \(unknown) waiting <<- c(waiting, at))
+    }
+  })
+  values <- lowering$values
+  list(
+    values = values, outputs = values[graph$outputs], waiting = waiting, weights = lowering$weights,
+    constants = replace(values, !lowering$is_constant, list(NULL))
   )
 }
 
-# Gives a value for each output that is not omitted.
-lower_node <- function(operator, operands, node, opset) {
-  accepted <- names(formals(operator))
-  attributes <- lapply(node$attributes, \(x) if (is.list(x)) stored_value(x) else x)
-  unknown <- setdiff(names(attributes), accepted)
-  if (length(unknown) > 0L) stop_argument("the attribute %s is not supported", quoted(unknown))
-  given <- seq_len(max(0L, which(lengths(operands) > 0L)))
-  context <- list(opset = opset, outputs = length(node$outputs))
-  arguments <- c(operands[given], attributes, context[names(context) %in% accepted])
-  results <- c(do.call(operator, arguments))[which(!is.na(node$outputs))]
+budget_of <- function(graph) 2^26 + 32 * graph$stored_count
+
+lower_node <- function(at) {
+  graph <- lowering$graph
+  lowering$node <- at
+  node <- graph$nodes[[at]]
+  norm <- if (!is.na(lowering$norms[at])) graph$nodes[[lowering$norms[at]]]
+  outputs <- (norm %||% node)$outputs
+  edges <- outputs[!is.na(outputs)]
+  if (all(lowering$is_constant[edges])) {
+    return()
+  }
+  # While a model runs, its user can interrupt it. So only what one node asks for is limited.
+  if (!is_recording()) lowering$budget <- budget_of(graph)
+  operands <- values_at(node$inputs)
+  check_operand_types(operands, graph$ops[at])
+  if (!is.null(norm)) {
+    operands <- with_norm_folded(operands, values_at(norm$inputs[-1L]), norm$attributes, at)
+  }
+  operator <- lowering$operators[[graph$ops[at]]]
+  results <- c(do.call(operator, c(operands, node_settings(operator, node, graph$opset))))
+  results <- results[which(!is.na(outputs))]
   if (!all(vapply(results, is.environment, NA))) stop_argument("an output is not supported")
-  results
+  lowering$values[edges] <- results
+  is_constant <- length(node$bodies) == 0L && all(lowering$is_constant[node$inputs], na.rm = TRUE)
+  lowering$is_constant[edges] <- is_constant & vapply(results, is_known, NA)
 }
+
+# An omitted edge gives NULL, or at the end nothing.
+values_at <- function(edges) {
+  values <- lowering$values[edges]
+  if (any(lengths(values) == 0L & !is.na(edges))) stop_unknown()
+  values[seq_len(max(0L, which(!is.na(edges))))]
+}
+
+# An operator's arguments other than its inputs.
+node_settings <- function(operator, node, opset) {
+  attributes <- lapply(node$attributes, \(x) if (is.list(x)) stored_value(x) else x)
+  context <- list(opset = opset, outputs = length(node$outputs))
+  wanted <- context[names(context) %in% names(formals(operator))]
+  c(attributes, lapply(node$bodies, body_function), wanted)
+}
+
+# A body as a function from a list of values to another.
+body_function <- function(body) {
+  nodes <- setdiff(which(node_scopes(lowering$graph) == body$scope), lowering$norms)
+  owner <- lowering$node
+  function(inputs = list()) {
+    if (length(inputs) != length(body$inputs)) {
+      stop_argument("its body takes %d inputs, not %d", length(body$inputs), length(inputs))
+    }
+    spend_on_steps(length(nodes))
+    lowering$values[body$inputs] <- Map(inputs, body$has_one_axis, f = function(x, has_one_axis) {
+      if (has_one_axis && identical(x$shape, numeric())) value_reshaped(x, 1) else x
+    })
+    for (at in nodes) lower_node(at)
+    lowering$node <- owner
+    values_at(body$outputs)
+  }
+}
+
+# ---- What a node may have ----
+
+# The operators that take these types as their first input. Only Loop takes them as another.
+operators_by_type <- list(
+  string = c(
+    "Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Gather", "Shape",
+    "ai.onnx.ml.ArrayFeatureExtractor"
+  ),
+  sequence = c(
+    "Identity", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength",
+    "ConcatFromSequence"
+  )
+)
+
+check_operand_types <- function(operands, op) {
+  for (i in seq_along(operands)) {
+    type <- operands[[i]]$type
+    takers <- if (!is.null(type) && op != "Loop") operators_by_type[[type]]
+    if (!is.null(takers) && (i > 1L || !op %in% takers)) {
+      stop_argument("its input %d cannot be a %s", i, type)
+    }
+  }
+}
+
+# Marks an operator that hands its `...` on to `op`, as that one's attributes.
+passing_to <- function(op, operator) structure(operator, passes_to = op)
+
+# Holds a node's inputs and attributes against its operator's arguments.
+check_node <- function(node, op, operators) {
+  arguments <- formals(operators[[op]])
+  passed_to <- attr(operators[[op]], "passes_to")
+  accepted <- c(names(arguments), if (!is.null(passed_to)) names(formals(operators[[passed_to]])))
+  named <- c(names(node$attributes), names(node$bodies))
+  if (length(unknown <- setdiff(named, accepted)) > 0L) {
+    stop_argument("the attribute %s is not supported", quoted(unknown))
+  }
+  rest <- setdiff(names(arguments), c(named, "opset", "outputs"))
+  given <- which(!is.na(node$inputs))
+  places <- match("...", rest, length(rest) + 1L) - 1L
+  if (any(given > places) && (!"..." %in% rest || !is.null(passed_to))) {
+    stop_argument("it has too many inputs")
+  }
+  rest <- setdiff(rest, c(rest[given[given <= places]], "..."))
+  missing <- rest[vapply(arguments[rest], \(x) is.name(x) && !nzchar(x), NA)]
+  if (length(missing) > 0L) stop_argument("its input or attribute %s is missing", quoted(missing))
+}
+
+# ---- Batch normalizations after convolutions ----
 
 # For each convolution, the batch normalization that alone reads it, if only weights go into both.
 foldable_norms <- function(graph) {
   norms <- rep(NA_integer_, length(graph$nodes))
-  readers <- tabulate(c(unlist(lapply(graph$nodes, \(node) node$inputs)), graph$outputs))
+  readers <- tabulate(c(unlist(lapply(graph$nodes, edges_read)), graph$outputs))
   results <- vapply(graph$nodes, \(node) c(node$outputs, NA)[1L], 0)
   candidates <- which(graph$ops == "BatchNormalization")
   sources <- match(vapply(graph$nodes[candidates], \(node) node$inputs[1L], 0), results)
@@ -76,6 +160,7 @@ foldable_norms <- function(graph) {
     weights <- c(graph$nodes[[sources[i]]]$inputs[-1L], norm$inputs[-1L])
     others <- norm$attributes[!names(norm$attributes) %in% c("epsilon", "momentum")]
     is_plain <- length(norm$inputs) == 5L && length(norm$outputs) == 1L &&
+      identical(norm$scope, graph$nodes[[sources[i]]]$scope) &&
       (length(others) == 0L || identical(others, list(training_mode = 0)))
     if (isTRUE(all(is_plain, weights <= length(graph$weights), readers[norm$inputs[1L]] == 1L))) {
       norms[sources[i]] <- candidates[i]
@@ -87,11 +172,9 @@ foldable_norms <- function(graph) {
 # A convolution's operands with the normalization in them. The weight remembers them.
 with_norm_folded <- function(operands, statistics, attributes, at) {
   weight <- operands[[2L]]
-  key <- paste("folded for", at)
-  if (is.null(weight[[key]])) {
+  c(operands[1L], remembered(weight, paste("folded for", at), {
     terms <- do.call(batch_norm_terms, c(statistics, attributes[["epsilon"]] %||% 1e-5))
     bias <- value_affine(operands[3L][[1L]] %||% as_value(0), terms[[1L]], terms[[2L]])
-    weight[[key]] <- list(value_affine(weight, along_axis(terms[[1L]], weight, 0)), bias)
-  }
-  c(operands[1L], weight[[key]])
+    list(value_affine(weight, along_axis(terms[[1L]], weight, 0)), bias)
+  }))
 }

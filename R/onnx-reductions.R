@@ -8,13 +8,18 @@ column_products <- function(x) {
   x
 }
 
+log_sum_exp_on_host <- function(x) {
+  top <- max(x, -Inf)
+  if (is.finite(top)) top + log(sum(exp(x - top))) else top
+}
+
 # Each reduces a vector on the host, and the columns of a tensor.
 column_reducers <- list(
   sum = list(sum, \(x) summed(x, 1L)),
   product = list(prod, column_products),
   max = list(\(x) max(x, -Inf), ag_max),
   min = list(\(x) min(x, Inf), \(x) -ag_max(-x)),
-  log_sum_exp = list(NULL, ag_logsumexp)
+  log_sum_exp = list(log_sum_exp_on_host, ag_logsumexp)
 )
 
 # The `axes` get size 1.
@@ -31,7 +36,7 @@ value_reduced <- function(x, axes, kind) {
   }
   x <- value_permuted(x, c(setdiff(seq_along(shape), axes), sort(axes)))
   sizes <- c(prod(x$shape) / max(1, prod(shape)), prod(shape))
-  if (is_known(x) && !is.null(reducers[[1L]])) {
+  if (is_known(x)) {
     spend(100 * sizes[2L])
     data <- apply(array(x$data, sizes), 2L, reducers[[1L]])
     return(insist_exact(host_value(data, shape, x$type)))

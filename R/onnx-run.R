@@ -27,7 +27,10 @@ onnx_run <- function(model, inputs) {
   lapply(run_session(session, inputs, shapes), function(output) {
     sizes <- rev(output$shape)
     sizes <- sizes[seq_len(max(0L, which(sizes != 1)))]
-    if (length(sizes) > 1L) array(output$data, sizes) else output$data
+    if (length(sizes) > 1L) {
+      return(array(output$data, sizes, if (!is.null(output$labels)) list(output$labels)))
+    }
+    stats::setNames(output$data, output$labels)
   })
 }
 
@@ -68,12 +71,7 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
   chkDots(...)
   session <- onnx_session(object)
   declared <- session$graph$inputs
-  if (!is.list(x) || is.data.frame(x)) {
-    if (length(declared) != 1L) {
-      stop_argument("the model has the inputs %s: pass a named list", quoted(names(declared)))
-    }
-    x <- stats::setNames(list(x), names(declared))
-  }
+  if (!is.list(x) || is.data.frame(x)) x <- as_named_inputs(x, names(declared))
   size <- prediction_batch(declared, batch_size)
   x <- Map(samples_in_columns, in_input_order(x, session$graph, "x"), declared, names(declared))
   count <- unique(vapply(x, ncol, 1L))
@@ -85,17 +83,24 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
     taken <- first + pmin(seq_len(if (is_dynamic) kept else size), kept)
     shapes <- lapply(declared, \(input) c(length(taken), input$shape[-1L]))
     outputs <- run_session(session, lapply(x, \(x) as.double(x[, taken])), shapes)
-    Map(first_samples, outputs, names(outputs), length(taken), kept, count == length(taken))
+    if (count == length(taken)) outputs else Map(first_samples, outputs, length(taken), kept)
   })
-  outputs <- lapply(stats::setNames(nm = names(batches[[1L]])), function(name) {
-    shape <- batches[[1L]][[name]]$shape
-    data <- unlist(lapply(batches, \(batch) batch[[name]]$data))
-    if (length(shape) < 2L) {
-      return(data)
-    }
-    aperm(array(data, c(rev(shape[-1L]), length(data) / max(1, prod(shape[-1L])))))
+  is_constant <- lengths(session$constants[session$graph$outputs]) > 0L
+  outputs <- Map(names(batches[[1L]]), is_constant, f = function(name, is_constant) {
+    joined_batches(lapply(batches, \(batch) batch[[name]]), name, is_constant)
   })
   if (length(outputs) == 1L) outputs[[1L]] else outputs
+}
+
+# A data frame may have a column for each input, as a pipeline of scikit-learn wants them.
+as_named_inputs <- function(x, names) {
+  if (length(names) == 1L) {
+    return(stats::setNames(list(x), names))
+  }
+  if (!is.data.frame(x) || !all(names %in% names(x))) {
+    stop_argument("the model has the inputs %s: pass a named list", quoted(names))
+  }
+  as.list(x)[names]
 }
 
 prediction_batch <- function(declared, batch_size) {
@@ -125,14 +130,29 @@ samples_in_columns <- function(x, input, name) {
   matrix(aperm(array(x, sizes)), prod(sample), sizes[1L])
 }
 
-# An output without the padding of its batch. One with no axis of samples cannot be pieced together.
-first_samples <- function(output, name, size, kept, is_everything) {
-  if (is_everything) {
-    return(output)
+# Notes how many of an output's samples are not padding: NA if it has no first axis of samples.
+first_samples <- function(output, size, kept) {
+  c(output, list(kept = if (isTRUE(output$shape[1L] == size)) kept else NA))
+}
+
+# One output as an array. A constant without an axis of samples, such as a version, is given once.
+joined_batches <- function(parts, name, is_constant) {
+  output <- parts[[1L]]
+  kept <- unlist(lapply(parts, \(part) part$kept))
+  fit <- !anyNA(kept) && all(vapply(parts, \(x) identical(x$shape[-1L], output$shape[-1L]), NA))
+  if (!fit && !is_constant) {
+    stop_shape(paste(
+      "output %s has no first axis of samples; use onnx_run(), or leave it out with",
+      "onnx_load(outputs = )"
+    ), quoted(name))
   }
-  if (!isTRUE(output$shape[1L] == size)) {
-    stop_shape("output %s has no first axis of samples; use onnx_run()", quoted(name))
+  if (fit && length(kept) > 0L) {
+    each <- prod(output$shape[-1L])
+    output$data <- unlist(lapply(parts, \(part) part$data[seq_len(part$kept * each)]))
+    output$shape[1L] <- sum(kept)
   }
-  output$data <- output$data[seq_len(kept * prod(output$shape[-1L]))]
-  output
+  if (length(output$shape) < 2L) {
+    return(stats::setNames(output$data, output$labels))
+  }
+  aperm(array(output$data, rev(output$shape), if (!is.null(output$labels)) list(output$labels)))
 }

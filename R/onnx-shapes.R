@@ -56,7 +56,7 @@ constant_operators <- list(
   },
   EyeLike = function(x, dtype = NULL, k = 0) {
     check_rank(x, 2L)
-    type <- if (is.null(dtype)) x$type else onnx_type(dtype)
+    type <- type_or(dtype, x$type)
     value_cast(elementwise_operators$Equal(diagonal_numbers(x$shape), as_value(k, "int64")), type)
   },
   Range = function(start, limit, delta) {

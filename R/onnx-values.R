@@ -6,20 +6,23 @@
 # The tensor of an integer type holds the engine's integers. An operator that keeps them exact takes
 # exact_tensor(). Any other takes value_tensor(), which gives reals. Integers are then checked to be
 # below 2^24 on their way there, and again on their way back, in device_value().
+#
+# Strings are integers too: positions, from 0, in the attribute "strings" of their type.
 
 # The state of the lowering in progress: see lower_graph().
 lowering <- new.env(parent = emptyenv())
 
 # By ONNX's numbers. Floats of every width are computed in f32.
 onnx_types <- c(
-  "float", "uint8", "int8", "uint16", "int16", "int32", "int64", NA, "bool", "float16", "double",
-  "uint32", "uint64"
+  "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16",
+  "double", "uint32", "uint64", rep(NA, 7L), "uint4", "int4", NA, NA, "uint2", "int2"
 )
 
 integer_ranges <- list(
   bool = c(0, 1), uint8 = c(0, 255), int8 = c(-128, 127), uint16 = c(0, 65535),
   int16 = c(-32768, 32767), uint32 = c(0, 2^32 - 1), int32 = c(-2^31, 2^31 - 1),
-  uint64 = c(0, Inf), int64 = c(-Inf, Inf),
+  uint64 = c(0, Inf), int64 = c(-Inf, Inf), uint4 = c(0, 15), int4 = c(-8, 7), uint2 = c(0, 3),
+  int2 = c(-2, 1), string = c(0, Inf),
   position = c(-Inf, Inf) # our own, for indices that have been checked
 )
 
@@ -97,32 +100,52 @@ folds <- function(operands, shape) {
     prod(shape) <= max(2^20, vapply(operands, \(x) length(x$data), 0))
 }
 
+stop_unknown <- function() {
+  problem <- "its sizes follow the data, which a recording cannot read"
+  stop(errorCondition(problem, class = "ggmlR_unknown_value"))
+}
+
 # The numbers of an attribute, or of an operand that decides a shape.
 numbers_of <- function(x) {
   if (!is.environment(x)) {
     return(x)
   }
-  if (!is_known(x)) stop(errorCondition("", value = x, class = "ggmlR_unknown_value"))
-  x$data
+  x$data %||% if (is_recording()) stop_unknown() else as.double(value_column(x))
+}
+
+# `value` is evaluated only once for a known `x`, as long as the numbers that it `rests_on` stay.
+remembered <- function(x, key, value, rests_on = list()) {
+  if (!all(vapply(c(x, rests_on), is_known, NA))) {
+    return(value)
+  }
+  numbers <- lapply(rests_on, numbers_of)
+  if (!identical(x[[key]]$numbers, numbers)) x[[key]] <- list(value = value, numbers = numbers)
+  x[[key]]$value
 }
 
 one_count <- function(x) check(is_count(numbers_of(x), 0), numbers_of(x), "one number", "a count")
 
 data_for_device <- function(x, bits) {
-  spend(length(x$data))
   check_exact(x$data, x$type, bits, "integers that a device computes with")
   x$data
 }
 
-uploaded <- function(x) {
+as_constant <- function(x) {
   constant <- if (is_integer_type(x$type)) integer_constant else constant_tensor
   constant(data_for_device(x, 31), rev(x$shape))
+}
+
+uploaded <- function(x) {
+  spend(length(x$data))
+  as_constant(x)
 }
 
 exact_tensor <- function(x, sizes = NULL) {
   if (is.null(x$tensor)) x$tensor <- uploaded(x)
   if (is.null(sizes)) x$tensor else reshaped(x$tensor, sizes)
 }
+
+value_column <- function(x) exact_tensor(x, prod(x$shape))
 
 value_tensor <- function(x, sizes = NULL) {
   if (!is_integer_type(x$type)) {
@@ -143,12 +166,11 @@ weight_tensor <- function(x, order = seq_along(x$shape)) {
   if (!is_known(x)) {
     return(value_tensor(value_permuted(x, order)))
   }
-  key <- paste("order", toString(order))
-  if (is.null(x[[key]])) {
-    x[[key]] <- uploaded(value_permuted(x, order))
-    lowering$weights <- c(lowering$weights, x[[key]])
-  }
-  x[[key]]
+  remembered(x, paste("order", toString(order)), {
+    tensor <- uploaded(value_permuted(x, order))
+    lowering$weights <- c(lowering$weights, tensor)
+    tensor
+  })
 }
 
 # ---- Axes ----
@@ -230,10 +252,16 @@ value_expanded <- function(x, shape) {
   if (!folds(list(x), shape)) {
     return(device_value(expanded(exact_tensor(x), rev(shape)), shape, x$type))
   }
+  host_value(expanded_data(x, shape), shape, x$type)
+}
+
+expanded_data <- function(x, shape) {
+  if (length(x$data) == 1L || prod(shape) %in% c(0, length(x$data))) {
+    return(rep_len(x$data, prod(shape)))
+  }
   sizes <- rev(with_rank(x$shape, length(shape)))
   index <- Map(\(size, wanted) if (size == 1) rep(1L, wanted) else TRUE, sizes, rev(shape))
-  data <- if (prod(shape) > 0) do.call(`[`, c(list(array(x$data, sizes)), index))
-  host_value(data, shape, x$type)
+  c(do.call(`[`, c(list(array(x$data, sizes)), index)))
 }
 
 value_sliced <- function(x, axis, start, length) {
@@ -249,8 +277,9 @@ value_gathered <- function(x, axis, index) {
   shape <- checked_shape(append(x$shape[-axis], index$shape, axis - 1))
   sizes <- around(x$shape, axis)
   if (folds(list(x, index), shape)) {
-    spend(length(x$data))
-    return(host_value(array(x$data, sizes)[, index$data + 1, ], shape, x$type))
+    starts <- \() outer(index$data, (seq_len(sizes[3L]) - 1) * sizes[2L], `+`) * sizes[1L]
+    taken <- \() x$data[seq_len(sizes[1L]) + rep(starts(), each = sizes[1L])]
+    return(host_value(if (prod(shape) > 0) taken(), shape, x$type))
   }
   if (length(index$data) == 1L && !is_known(x)) {
     return(value_reshaped(value_sliced(x, axis, index$data, 1), shape))
@@ -282,8 +311,12 @@ value_joined <- function(parts, axis) {
 value_mapped <- function(f, operands, type = operands[[1L]]$type, also_on_host = TRUE,
                          on_integers = NULL) {
   shape <- broadcast_shape(lapply(operands, \(x) x$shape))
+  if (prod(shape) == 0) {
+    return(host_value(NULL, shape, type))
+  }
   if (also_on_host && folds(operands, shape)) {
-    data <- suppressWarnings(do.call(f, lapply(operands, \(x) value_expanded(x, shape)$data)))
+    spend(prod(shape))
+    data <- suppressWarnings(do.call(f, lapply(operands, expanded_data, shape)))
     if (type == "bool") data <- data & !is.na(data)
     return(insist_exact(host_value(if (type == "float") as_single(data) else data, shape, type)))
   }
@@ -298,13 +331,18 @@ value_mapped <- function(f, operands, type = operands[[1L]]$type, also_on_host =
   device_value(expanded(do.call(f, tensors), rev(shape)), shape, type)
 }
 
-# Stops unless `holds` is true of every element of `x`: now if it can, or else after each run.
+# Stops unless `holds` is true of every element of `x`: now if it can, or else in each run. In a
+# loop that may have ended, `lowering$runs` is a tensor that says whether the turn counts.
 insist <- function(x, holds, problem) {
   if (is_known(x)) {
     if (!isTRUE(all(holds(x$data)))) stop_argument("%s", problem)
   } else {
+    if (is_recording()) {
+      node <- node_text(lowering$graph, lowering$node)
+      problem <- sprintf("inference failed: %s: %s", node, problem)
+    }
     count <- summed(1 - holds(x$tensor), 1L, 6L)
-    lowering$faults[[length(lowering$faults) + 1L]] <- list(count, lowering$node, problem)
+    stop_where((if (is.null(lowering$runs)) count else count * lowering$runs) > 0, NULL, problem)
   }
   x
 }

@@ -16,20 +16,35 @@
 #define PARTS(name, number, schema)                                                                \
   { name, number, FIELD_MESSAGE, true, &(schema) }
 
-enum { NAME, SHAPE, TYPE, FLOATS, INT32S, INT64S, DOUBLES, UINT64S, RAW, ENTRIES, IS_EXTERNAL };
+enum {
+  NAME,
+  SHAPE,
+  TYPE,
+  FLOATS,
+  INT32S,
+  INT64S,
+  DOUBLES,
+  UINT64S,
+  STRINGS,
+  RAW,
+  ENTRIES,
+  IS_EXTERNAL
+};
 
 static const Schema entry = FIELDS(ONE("key", 1, TEXT), ONE("value", 2, TEXT));
 
 const Schema onnx_tensor_schema =
     FIELDS(ONE("name", 8, TEXT), MANY("shape", 1, SIGNED), ONE("type", 2, SIGNED),
            MANY("floats", 4, FLOAT), MANY("int32s", 5, SIGNED), MANY("int64s", 7, SIGNED),
-           MANY("doubles", 10, DOUBLE), MANY("uint64s", 11, UNSIGNED), ONE("raw", 9, BYTES),
-           PARTS("entries", 13, entry), ONE("is_external", 14, SIGNED));
+           MANY("doubles", 10, DOUBLE), MANY("uint64s", 11, UNSIGNED), MANY("strings", 6, TEXT),
+           ONE("raw", 9, BYTES), PARTS("entries", 13, entry), ONE("is_external", 14, SIGNED));
 
-static const Schema attribute =
-    FIELDS(ONE("name", 1, TEXT), ONE("type", 20, SIGNED), ONE("float", 2, FLOAT),
-           ONE("int", 3, SIGNED), ONE("string", 4, TEXT), PART("tensor", 5, onnx_tensor_schema),
-           MANY("floats", 7, FLOAT), MANY("ints", 8, SIGNED), MANY("strings", 9, TEXT));
+static const Schema graph; // a branch or a loop has one in an attribute
+
+static const Schema attribute = FIELDS(
+    ONE("name", 1, TEXT), ONE("type", 20, SIGNED), ONE("float", 2, FLOAT), ONE("int", 3, SIGNED),
+    ONE("string", 4, TEXT), PART("tensor", 5, onnx_tensor_schema), MANY("floats", 7, FLOAT),
+    MANY("ints", 8, SIGNED), MANY("strings", 9, TEXT), PART("graph", 6, graph));
 
 static const Schema node =
     FIELDS(MANY("inputs", 1, TEXT), MANY("outputs", 2, TEXT), ONE("op", 4, TEXT),
@@ -53,15 +68,20 @@ const Schema onnx_model_schema = FIELDS(ONE("ir_version", 1, SIGNED), ONE("produ
 // ---- Tensors ----
 
 // By ONNX's number for the type. `list` is the field that holds the values if they are not raw, and
-// is NAME for a type that is not read.
+// is NAME for a type that is not read. A type with `bits` packs several values into each byte, from
+// the lowest bits up.
 static const struct {
   Element element;
-  int list;
-} types[] = {
-    [1] = {ELEMENT_F32, FLOATS},   [2] = {ELEMENT_U8, INT32S},    [3] = {ELEMENT_I8, INT32S},
-    [4] = {ELEMENT_U16, INT32S},   [5] = {ELEMENT_I16, INT32S},   [6] = {ELEMENT_I32, INT32S},
-    [7] = {ELEMENT_I64, INT64S},   [9] = {ELEMENT_BOOL, INT32S},  [10] = {ELEMENT_F16, INT32S},
-    [11] = {ELEMENT_F64, DOUBLES}, [12] = {ELEMENT_U32, UINT64S}, [13] = {ELEMENT_U64, UINT64S}};
+  int list, bits;
+} types[] = {[1] = {ELEMENT_F32, FLOATS, 0},          [2] = {ELEMENT_U8, INT32S, 0},
+             [3] = {ELEMENT_I8, INT32S, 0},           [4] = {ELEMENT_U16, INT32S, 0},
+             [5] = {ELEMENT_I16, INT32S, 0},          [6] = {ELEMENT_I32, INT32S, 0},
+             [7] = {ELEMENT_I64, INT64S, 0},          [9] = {ELEMENT_BOOL, INT32S, 0},
+             [10] = {ELEMENT_F16, INT32S, 0},         [11] = {ELEMENT_F64, DOUBLES, 0},
+             [12] = {ELEMENT_U32, UINT64S, 0},        [13] = {ELEMENT_U64, UINT64S, 0},
+             [21] = {ELEMENT_U8, INT32S, 4},          [22] = {ELEMENT_I8, INT32S, 4},
+             [25] = {ELEMENT_U8, INT32S, 2},          [26] = {ELEMENT_I8, INT32S, 2},
+             [ONNX_STRING] = {ELEMENT_U8, STRINGS, 0}};
 
 static double number_in(const Values *field) { return field->count ? field->numbers[0] : 0; }
 
@@ -91,12 +111,14 @@ static bool find_values(OnnxTensor *tensor, const Values *message, ExternalData 
     tensor->count = -1;
     return true;
   }
-  size_t size = (size_t)tensor->count * element_bytes(types[tensor->type].element);
-  if (number_in(&message[IS_EXTERNAL]) != 0) {
+  int bits = types[tensor->type].bits;
+  int64_t stored = bits ? (tensor->count * bits + 7) / 8 : tensor->count;
+  size_t size = (size_t)stored * element_bytes(types[tensor->type].element);
+  if (list != STRINGS && number_in(&message[IS_EXTERNAL]) != 0) {
     return external_data_find(external, &message[ENTRIES], size, &tensor->raw);
   }
-  if (message[RAW].count == 0) tensor->listed = &message[list];
-  return (tensor->listed ? tensor->listed->count == tensor->count : tensor->raw.size == size) ||
+  if (list == STRINGS || message[RAW].count == 0) tensor->listed = &message[list];
+  return (tensor->listed ? tensor->listed->count == stored : tensor->raw.size == size) ||
          FAIL(FAILURE_FILE, "its data is not the %.0f values of its shape", (double)tensor->count);
 }
 
@@ -112,8 +134,23 @@ bool onnx_tensor_open(OnnxTensor *tensor, const Values *message, ExternalData *e
               last_failure()->message);
 }
 
+static double packed_value(const OnnxTensor *tensor, int64_t at) {
+  int bits = types[tensor->type].bits, range = 1 << bits;
+  double byte =
+      tensor->listed ? tensor->listed->numbers[at * bits / 8] : tensor->raw.data[at * bits / 8];
+  int value = (byte >= INT8_MIN && byte <= UINT8_MAX ? (uint8_t)(int)byte : 0) >> (at * bits % 8) &
+              (range - 1);
+  return types[tensor->type].element == ELEMENT_I8 && value >= range / 2 ? value - range : value;
+}
+
 void onnx_tensor_decode(const OnnxTensor *tensor, double *values) {
   Element element = types[tensor->type].element;
+  if (tensor->type == ONNX_STRING || types[tensor->type].bits) {
+    for (int64_t i = 0; i < tensor->count; i++) {
+      values[i] = tensor->type == ONNX_STRING ? (double)i : packed_value(tensor, i);
+    }
+    return;
+  }
   if (!tensor->listed) {
     elements_decode(values, tensor->raw.data, element, tensor->count);
     return;

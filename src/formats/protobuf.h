@@ -6,7 +6,7 @@
 
 #include "base/memory.h"
 
-enum { PROTOBUF_MAX_DEPTH = 16, PROTOBUF_MAX_PARTS = 1 << 21 }; // parts are messages and strings
+enum { PROTOBUF_MAX_DEPTH = 64, PROTOBUF_MAX_PARTS = 1 << 21 }; // parts are messages and strings
 
 typedef struct {
   const uint8_t *data;

@@ -25,10 +25,18 @@ static SEXP numbers_of(const Values *values) {
   return numbers;
 }
 
+static SEXP texts_of(const Values *values) {
+  SEXP texts = PROTECT(Rf_allocVector(STRSXP, values->count));
+  for (int64_t i = 0; i < values->count; i++) SET_STRING_ELT(texts, i, text_of(values->strings[i]));
+  UNPROTECT(1);
+  return texts;
+}
+
 static SEXP tensor_as_list(Reading *reading, const Values *message) {
   OnnxTensor tensor;
   must_load(reading, onnx_tensor_open(&tensor, message, &reading->external));
-  SEXP list = PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"name", "type", "shape", "data", ""}));
+  SEXP list =
+      PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"name", "type", "shape", "data", "strings", ""}));
   SET_VECTOR_ELT(list, 0, Rf_ScalarString(text_of(tensor.name)));
   SET_VECTOR_ELT(list, 1, Rf_ScalarReal(tensor.type));
   SET_VECTOR_ELT(list, 2, numbers_of(tensor.shape));
@@ -36,6 +44,7 @@ static SEXP tensor_as_list(Reading *reading, const Values *message) {
     SEXP data = SET_VECTOR_ELT(list, 3, Rf_allocVector(REALSXP, tensor.count));
     onnx_tensor_decode(&tensor, REAL(data));
   }
+  if (tensor.type == ONNX_STRING) SET_VECTOR_ELT(list, 4, texts_of(tensor.listed));
   UNPROTECT(1);
   return list;
 }
@@ -46,17 +55,13 @@ static SEXP message_as_list(Reading *reading, const Values *message, const Schem
 static SEXP field_as_vector(Reading *reading, const Values *values, const Field *field) {
   if (values->count == 0) return R_NilValue;
   if (field->kind < FIELD_TEXT) return numbers_of(values);
-  bool is_text = field->kind == FIELD_TEXT;
-  SEXP items = PROTECT(Rf_allocVector(is_text ? STRSXP : VECSXP, values->count));
+  if (field->kind == FIELD_TEXT) return texts_of(values);
+  SEXP items = PROTECT(Rf_allocVector(VECSXP, values->count));
   for (int64_t i = 0; i < values->count; i++) {
-    if (is_text) {
-      SET_STRING_ELT(items, i, text_of(values->strings[i]));
-    } else {
-      SET_VECTOR_ELT(items, i, message_as_list(reading, values->messages[i], field->schema));
-    }
+    SET_VECTOR_ELT(items, i, message_as_list(reading, values->messages[i], field->schema));
   }
   UNPROTECT(1);
-  return is_text || field->repeats ? items : VECTOR_ELT(items, 0);
+  return field->repeats ? items : VECTOR_ELT(items, 0);
 }
 
 static SEXP message_as_list(Reading *reading, const Values *message, const Schema *schema) {

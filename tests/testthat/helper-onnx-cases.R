@@ -15,22 +15,33 @@ case_tensors <- function(folder, kind) {
 is_expected <- function(output, expected) {
   slack <- 1e-5 + 1e-3 * abs(expected$data) * !is_whole_type(onnx_type(expected$type))
   identical(output$shape, expected$shape) && length(output$data) == length(expected$data) &&
-    isTRUE(all(ifelse(
-      is.finite(expected$data), abs(output$data - expected$data) <= slack,
-      paste(output$data) == paste(expected$data)
-    )))
+    isTRUE(if (is.character(output$data)) {
+      identical(output$data, expected$strings)
+    } else {
+      all(ifelse(
+        is.finite(expected$data), abs(output$data - expected$data) <= slack,
+        paste(output$data) == paste(expected$data)
+      ))
+    })
 }
 
-# "right", "wrong", or "refused: " and why. With `as_constants` every input stays on the host, so
-# that the case tests what is computed while a model is built.
+# Cases whose numbers cannot judge us. onnxruntime disagrees with the first two kinds, as we do; the
+# second wraps around where the standard says to saturate. The third holds NumPy's random numbers.
+unjudged_cases <- paste(
+  "resize_downsample_scales_(linear|cubic)_align_corners$", "qlinearmatmul_.D_int8", "bernoulli",
+  sep = "|"
+)
+
+# "right", "wrong", "unjudged", or "refused: " and why. With `as_constants` nothing is recorded and
+# small inputs stay on the host, so that the case tests what is computed while a model is built.
 case_outcome <- function(folder, device, as_constants = FALSE) {
   tryCatch(ggmlR_error = \(error) paste("refused:", conditionMessage(error)), {
     session <- onnx_session(onnx_load(file.path(folder, "model.onnx"), device))
-    if (as_constants) session$is_structural[] <- TRUE
     inputs <- stats::setNames(case_tensors(folder, "input"), names(session$graph$inputs))
-    outputs <- run_session(session, lapply(inputs, \(x) x$data), lapply(inputs, \(x) x$shape))
+    shapes <- lapply(inputs, \(x) x$shape)
+    outputs <- run_session(session, lapply(inputs, \(x) x$data), shapes, records = !as_constants)
     expected <- case_tensors(folder, "output")
     is_right <- length(outputs) == length(expected) && all(mapply(is_expected, outputs, expected))
-    if (is_right) "right" else "wrong"
+    if (grepl(unjudged_cases, basename(folder))) "unjudged" else if (is_right) "right" else "wrong"
   })
 }

@@ -27,15 +27,18 @@ pb_tensor <- function(data, shape = length(data), type = if (is.integer(data)) 7
   } else if (is.raw(data) || type == 1) {
     pb(9, if (is.raw(data)) data else f32_bytes(data))
   } else {
-    pb(if (type == 7) 7 else 5, data)
+    pb(switch(as.character(type), `7` = 7, `8` = 6, 5), data)
   }
   c(pb(1, shape), pb(2, type), values)
 }
 
-# An attribute is a tensor if it is raw, one float if it is a double, and a list inside I().
+# An attribute is a graph from pb_body(), a tensor if it is raw, one float if it is a double,
+# and a list inside I().
 pb_node <- function(op, inputs, outputs = "y", ..., domain = NULL) {
   attributes <- Map(names(list(...)), list(...), f = function(name, value) {
-    c(pb(1, name), if (is.raw(value)) {
+    c(pb(1, name), if (is.list(value)) {
+      pb(6, value$graph)
+    } else if (is.raw(value)) {
       pb(5, value)
     } else if (is.character(value)) {
       if (length(value) > 1L || inherits(value, "AsIs")) pb(9, value) else pb(4, value)
@@ -51,8 +54,7 @@ pb_node <- function(op, inputs, outputs = "y", ..., domain = NULL) {
 }
 
 # `inputs` are shapes with NA for a dynamic axis; `types` has the numbers of those not float.
-pb_model <- function(nodes, inputs = list(), weights = list(), outputs = "y", types = NULL,
-                     opset = 17) {
+pb_graph <- function(nodes, inputs = list(), weights = list(), outputs = "y", types = NULL) {
   edges <- Map(names(inputs), inputs, f = function(name, shape) {
     axes <- pb(1, lapply(shape, \(size) if (is.na(size)) pb(2, "batch") else pb(1, size)))
     type <- if (name %in% names(types)) types[[name]] else 1
@@ -60,8 +62,16 @@ pb_model <- function(nodes, inputs = list(), weights = list(), outputs = "y", ty
   })
   weights <- Map(\(name, tensor) c(pb(8, name), tensor), names(weights), weights)
   outputs <- lapply(outputs, pb, number = 1)
-  graph <- c(pb(1, nodes), pb(2, "net"), pb(5, weights), pb(11, edges), pb(12, outputs))
-  c(pb(1, 8), pb(2, "tests"), pb(7, graph), pb(8, pb(2, opset)))
+  c(pb(1, nodes), pb(2, "net"), pb(5, weights), pb(11, edges), pb(12, outputs))
+}
+
+pb_model <- function(..., opset = 17) {
+  c(pb(1, 8), pb(2, "tests"), pb(7, pb_graph(...)), pb(8, pb(2, opset)))
+}
+
+# The graph of a branch or a loop. Its `inputs` are names.
+pb_body <- function(nodes, outputs, inputs = character(), weights = list()) {
+  list(graph = pb_graph(nodes, sapply(inputs, \(name) NULL), weights, outputs))
 }
 
 load_bytes <- function(bytes, device = "cpu", ..., folder = withr::local_tempdir()) {
@@ -69,3 +79,9 @@ load_bytes <- function(bytes, device = "cpu", ..., folder = withr::local_tempdir
   writeBin(bytes, path)
   onnx_load(path, device, ...)
 }
+
+# For the `device` of test_on().
+onnx_device <- function(device) if (device == "gpu") "vulkan" else "cpu"
+
+# Whether the last run was one replay, with no node left to wait for the data.
+was_one_replay <- function(model) length(onnx_session(model)$programs[[1L]]$waiting) == 0L

@@ -21,14 +21,36 @@ test_that("every twelfth of them is right or refused on a GPU", {
   expect_outcomes(every(12L, onnx_cases()), 55, "vulkan")
 })
 
-test_that("ONNX's tests of PyTorch's layers, in opset 6, are right or refused", {
-  expect_outcomes(onnx_cases("pytorch-converted"), 81, "cpu")
+test_that("ONNX's tests of PyTorch's layers and operators, in opset 6, are right or refused", {
+  expect_outcomes(onnx_cases("pytorch-converted"), 82, "cpu")
+  expect_outcomes(onnx_cases("pytorch-operator"), 30, "cpu")
 })
 
-test_that("networks exported by PyTorch give its outputs, for any batch", {
+test_that("models that other tools exported give the outputs of PyTorch or onnxruntime", {
   for (folder in list.files(test_path("fixtures", "onnx"), full.names = TRUE)) {
     expect_identical(case_outcome(folder, "cpu"), "right", label = basename(folder))
   }
+})
+
+test_that("a classifier from scikit-learn gives its classes by name", {
+  model <- onnx_load(test_path("fixtures", "onnx", "sklearn_names", "model.onnx"), "cpu")
+  result <- predict(model, iris[1:4])
+  classes <- levels(iris$Species)
+  expect_identical(colnames(result$output_probability), classes)
+  expect_identical(result$output_label, classes[max.col(result$output_probability, "first")])
+  expect_named(onnx_run(model, list(X = c(5, NA, 1, 0)))$output_probability, classes)
+})
+
+test_that("the remainder of floats is exact, and align_corners follows the result's size", {
+  x <- as_single(c(1.37, -2.9, 0.4) * 1e5)
+  bytes <- pb_model(pb_node("Mod", c("x", "w"), fmod = 1L), list(x = 3), list(w = pb_tensor(0.3)))
+  exact <- x - trunc(x / as_single(0.3)) * as_single(0.3)
+  expect_identical(onnx_run(load_bytes(bytes), list(x = x))$y, exact)
+  node <- pb_node(
+    "Resize", c("x", "", "w"), mode = "linear", coordinate_transformation_mode = "align_corners"
+  )
+  model <- load_bytes(pb_model(node, list(x = 5), list(w = pb_tensor(1.5))))
+  expect_close(onnx_run(model, list(x = 1:5))$y, seq(1, 5, length.out = 7L), 1e-6)
 })
 
 test_that("operators and settings that those tests lack match plain R", {

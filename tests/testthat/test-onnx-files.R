@@ -14,6 +14,10 @@ test_that("every element type is read, raw or listed", {
     list(pb_tensor(writeBin(pi, raw(), endian = "little"), 1, type = 11), pi),
     list(pb_tensor(c(0x3c00, 0xc100), type = 10), c(1, -2.5)),
     list(pb_tensor(c(-3, 2^40 + 1), type = 7), c(-3, 2^40 + 1)),
+    list(pb_tensor(as.raw(c(0x8f, 7)), 3, type = 22), c(-1, -8, 7)),
+    list(pb_tensor(c(0x8f, 7), 3, type = 21), c(15, 8, 7)),
+    list(pb_tensor(as.raw(0xe4), 4, type = 26), c(0, 1, -2, -1)),
+    list(pb_tensor(c("b", "", "b"), type = 8), c("b", "", "b")),
     list(c(pb(1, as.raw(2)), pb(2, 1), pb(4, f32_bytes(c(0.5, -1)))), c(0.5, -1))
   )
   for (case in cases) expect_identical(weight_in(weight_model(case[[1L]])), case[[2L]])
@@ -35,6 +39,11 @@ test_that("a damaged file is refused with the cause", {
     "not the 1000000000 values" = weight_model(pb_tensor(1:2, 1e9)),
     "negative or too large" = weight_model(pb_tensor(1, c(2^31, 2^31))),
     "negative or too large" = weight_model(pb_tensor(1, -1)),
+    "not the 3 values" = weight_model(pb_tensor(as.raw(1), 3, type = 22)),
+    "not the 2 values" = weight_model(pb_tensor(as.raw(1:2), type = 8)),
+    "nested more than 64" = pb_model(Reduce(init = list(), x = 1:22, function(inner, depth) {
+      pb_node("If", "x", then_branch = pb_body(inner, "y"))
+    })),
     "more than 16 axes" = weight_model(pb_tensor(1, rep(1, 17L)))
   )
   for (i in seq_along(cases)) {
@@ -91,13 +100,14 @@ test_that("a path may have a tilde, spaces and letters beyond ASCII", {
 test_that("a graph that cannot run is refused at load, with the cause", {
   x <- list(x = c(1, 1, 4))
   weights <- lapply(FUN = pb_tensor, list(
-    vast = c(1000000L, 1000000L), zero = 0L, one = 1L, most = 16000000L,
+    vast = c(1000000L, 1000000L), zero = 0L, one = 1L, most = 16000000L, half = 0.5,
     flat = c(1L, 1L, 1000000000L)
   ))
   ranges <- lapply(c("y", 1:20), pb_node, op = "Range", inputs = c("zero", "most", "one"))
+  determinant <- pb_node("Det", "x")
   cases <- list(
-    "unsupported operators: NonZero, Loop, com.example.Relu" = list(
-      pb_node("NonZero", "x", "a"), pb_node("Loop", "a", "b"), pb_node("NonZero", "x", "c"),
+    "unsupported operators: DFT, Det, com.example.Relu" = list(
+      pb_node("DFT", "x", "a"), pb_node("If", "a", "b", then_branch = pb_body(determinant, "y")),
       pb_node("Relu", "b", domain = "com.example")
     ),
     "\"y\" is read before" = list(pb_node("Relu", "y", "a"), pb_node("Relu", "a")),
@@ -105,19 +115,27 @@ test_that("a graph that cannot run is refused at load, with the cause", {
     "\"y\" is read before" = pb_node("Relu", "x", "z"),
     "\"x\" is defined twice" = pb_node("Relu", "x", c("x", "y")),
     "node 1 (Relu): the attribute \"leak\"" = pb_node("Relu", "x", leak = 0.1),
-    "node 1 (Add)" = pb_node("Add", c("", "x")),
+    "node 1 (Add): its input or attribute \"a\" is missing" = pb_node("Add", c("", "x")),
+    "node 1 (Cast): its input or attribute \"to\" is missing" = pb_node("Cast", "x"),
+    "node 1 (Shape): it has too many inputs" = pb_node("Shape", rep("x", 4L)),
+    "zero point must be an integer" = pb_node("QuantizeLinear", c("x", "half", "half")),
+    "casts to and from strings" = pb_node("Cast", "x", to = 8L),
+    "node 2 (Neg): its input 1 cannot be a sequence" = list(
+      pb_node("SequenceConstruct", "x", "a"), pb_node("Neg", "a")
+    ),
+    "an output is a sequence" = pb_node("SequenceConstruct", "x"),
+    "node 2 (Neg): the attribute \"leak\"" = list(
+      pb_node("NonZero", "x", "a"), pb_node("Neg", "a", leak = 0.1)
+    ),
     "not distinct axes" = pb_node("Softmax", "x", axis = 3L),
     "2^30 elements" = pb_node("ConstantOfShape", "vast"),
     "2^30 elements" = pb_node("Expand", c("zero", "vast")),
     "2^30 elements" = pb_node("Tile", c("x", "flat")),
     "far more constants" = ranges,
-    "far more constants" = pb_node("MaxPool", "x", kernel_shape = I(1e8), pads = c(1e8, 1e8)),
-    "\"a\" decides a shape, but is computed from the data" = list(
-      pb_node("ArgMax", "big", "a"), pb_node("Reshape", c("x", "a"))
-    )
+    "far more constants" = pb_node("MaxPool", "x", kernel_shape = I(1e8), pads = c(1e8, 1e8))
   )
   for (i in seq_along(cases)) {
-    bytes <- pb_model(cases[[i]], c(x, big = 100), weights)
+    bytes <- pb_model(cases[[i]], x, weights)
     expect_refusal(load_bytes(bytes), "failed to build", names(cases)[i])
   }
   expect_refusal(load_bytes(pb_model(pb_node("Relu", "x"), x, opset = 99)), "opset must be")

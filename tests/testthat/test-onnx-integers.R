@@ -4,7 +4,7 @@ run_integers <- function(device, nodes, ..., types = NULL, outputs = "y", weight
   shapes <- lapply(inputs, \(x) dim(x) %||% length(x))
   types <- c(types, vapply(inputs, \(x) 7, 0))
   bytes <- pb_model(nodes, shapes, weights, outputs, types)
-  lapply(onnx_run(load_bytes(bytes, if (device == "gpu") "vulkan" else "cpu"), inputs), c)
+  lapply(onnx_run(load_bytes(bytes, onnx_device(device)), inputs), c)
 }
 
 # Each of the `cases` is a node without its output, and what that should be.
@@ -78,6 +78,7 @@ test_on(recording_devices, "an integer that would be rounded or overflow is refu
     expect_refusal(run(op, a = c(2^24, 2^24 + 1)), "goes through single precision")
   }
   expect_refusal(run("Pow", a = 2^24 + 1, b = 1), "goes through single precision")
+  expect_refusal(run("ReduceSum", a = c(2^24 - 1, 2, -5)), "an integer sum")
   expect_refusal(run("ReduceProd", a = c(4097, 4097)), "an integer result is outside")
   expect_refusal(run("Gather", a = 1:3, b = 2^24 + 1), "an index is outside")
   expect_refusal(run("Cast", a = 2^24 + 1, to = 11L), "goes through single precision")

@@ -1,5 +1,3 @@
-onnx_devices <- c(fast = "cpu", gpu = "vulkan")
-
 linear_weight <- matrix(c(1, 0, 2, -1, 0.5, 3), 3)
 
 linear_model <- function(batch = NA, ...) {
@@ -30,7 +28,7 @@ test_that("a model describes itself", {
 })
 
 test_on(recording_devices, "a model runs any batch, through a switch of device and a save", {
-  model <- linear_model(device = onnx_devices[[device]], n_threads = 2L)
+  model <- linear_model(device = onnx_device(device), n_threads = 2L)
   local_threads(1L)
   x <- matrix(stats::rnorm(15), 5)
   expected <- pmax(x %*% linear_weight, 0)
@@ -64,10 +62,19 @@ test_that("what is known at load stays out of the replay, and is uploaded once",
     pb_node("Reshape", c("b", "shape"))
   )))
   expect_close(predict(model, rbind(c(1, 1), c(0, 1))), rbind(c(2, 16), c(1, 7)), 1e-6)
-  expect_identical(kernels_of(model), 3) # the convolution, its bias, and the count of faults
+  expect_identical(kernels_of(model), 2) # the convolution and its bias
   session <- onnx_session(model)
   inputs <- list(new_value(c(1, 1, 2), "float", 1:2))
   expect_length(with_place("f32", lower_in_session(session, inputs))$weights, 0L)
+})
+
+test_that("a normalization is folded into a weight of over a million numbers", {
+  nodes <- list(
+    pb_node("Conv", c("x", "w"), "a"), pb_node("BatchNormalization", c("a", rep("s", 4L)))
+  )
+  weights <- list(w = pb_tensor(rep(1, 2^20 + 2), c(2, 2^19 + 1, 1)), s = pb_tensor(c(1, 4)))
+  model <- load_bytes(pb_model(nodes, list(x = c(1, 2^19 + 1, 1)), weights))
+  expect_close(onnx_run(model, list(x = c(5, numeric(2^19))))$y, c(5, 6), 1e-4)
 })
 
 test_that("an input that decides a shape is followed when it changes", {
@@ -84,7 +91,7 @@ test_on(recording_devices, "integers are exact or refused, and so are indices", 
   run <- function(op, a, b, type = 7) {
     inputs <- list(a = length(a), b = length(b))
     bytes <- pb_model(pb_node(op, c("a", "b")), inputs, types = c(a = type, b = type))
-    onnx_run(load_bytes(bytes, onnx_devices[[device]]), list(a = a, b = b))$y
+    onnx_run(load_bytes(bytes, onnx_device(device)), list(a = a, b = b))$y
   }
   a <- c(2^24 - 1, 49, -49, 6, -7)
   b <- c(3, 49, 7, -3, 2)
@@ -95,7 +102,6 @@ test_on(recording_devices, "integers are exact or refused, and so are indices", 
   expect_refusal(run("Mul", 2^31, 0), "input \"a\" must be whole numbers")
   expect_refusal(run("Mul", 1, 0.5), "input \"b\" must be whole numbers")
   expect_refusal(run("Div", 1, 0), "an integer result")
-  expect_refusal(run("ReduceSum", c(2^24 - 1, 2, -5), 0), "an integer sum")
   expect_identical(run("Gather", 4:6, c(-1, 0)), c(6, 4))
   expect_refusal(run("Gather", 4:6, 3), "an index is outside -3..2")
 })
@@ -120,6 +126,14 @@ test_that("predict() cuts samples into a fixed batch, and keeps ONNX's order of 
   total <- load_bytes(pb_model(pb_node("ReduceSum", "x"), list(x = 2)))
   expect_identical(predict(total, 1:2), 3)
   expect_refusal(predict(total, 1:3), "no first axis of samples")
+})
+
+test_that("predict() gives a constant once, and takes inputs from a data frame's columns", {
+  inputs <- list(a = c(NA, 1), b = c(NA, 1))
+  weights <- list(version = pb_tensor(3))
+  bytes <- pb_model(pb_node("Sub", c("a", "b")), inputs, weights, c("version", "y"))
+  result <- predict(load_bytes(bytes), data.frame(other = "x", b = 1:5, a = 9), batch_size = 2)
+  expect_identical(result, list(version = 3, y = cbind(9 - 1:5)))
 })
 
 test_that("only the batch may be dynamic, and input_shapes fixes any axis", {
