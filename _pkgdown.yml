@@ -138,6 +138,7 @@ reference:
       - ggml_backend_cpu_init
       - ggml_backend_dev_count
       - ggml_backend_sched_new
+      - ggml_vulkan_split_mul_mat
       - ggml_fit_opt
       - ggml_opt_dataset_init
       - ggml_version

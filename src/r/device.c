@@ -201,6 +201,11 @@ SEXP ffi_queue(void) {
   return result;
 }
 
+SEXP ffi_submit(SEXP gpu) {
+  must(queue_flush() && vulkan_submit(as_place(gpu).device));
+  return R_NilValue;
+}
+
 SEXP ffi_launch_count(SEXP reset) {
   double count = modes.launches;
   if (Rf_asLogical(reset) == TRUE) modes.launches = 0;

@@ -30,6 +30,11 @@ GpuTraits vulkan_traits(const Device *device) {
   return (GpuTraits){0};
 }
 
+bool vulkan_submit(Device *device) {
+  (void)device;
+  return true;
+}
+
 int64_t vulkan_loop_workgroups(const Device *device, const struct Kernel *loop,
                                const char **refusal) {
   (void)device, (void)loop;

@@ -216,6 +216,8 @@ Device *vulkan_device(int index) {
   return NULL;
 }
 
+bool vulkan_submit(Device *device) { return check_usable(device) && stream_submit((Gpu *)device); }
+
 void vulkan_stop(void) {
   while (gpu_count > 0) close_device(&gpus[--gpu_count]);
   if (vk.instance && owning_process == system_process_id()) vk.DestroyInstance(vk.instance, NULL);

@@ -28,6 +28,10 @@ typedef struct {
 // `device` is a result of vulkan_device().
 GpuTraits vulkan_traits(const Device *device);
 
+// Has that device start on what it has been given so far, and does not wait. Otherwise work starts
+// only when much has collected, or a result is read.
+bool vulkan_submit(Device *device);
+
 // For a loop in the plan of a recording on that device: how many workgroups run it as one generated
 // shader. With 0, `refusal` says why it runs as ordinary dispatches.
 int64_t vulkan_loop_workgroups(const Device *device, const struct Kernel *loop,

@@ -20,7 +20,7 @@
   X(GetBufferMemoryRequirements) X(AllocateMemory) X(MapMemory) X(FreeMemory) X(CreateBuffer) \
   X(CreateCommandPool) X(CreateFence) X(CreatePipelineLayout) X(CreateQueryPool) \
   X(CreateShaderModule) X(CreateComputePipelines) X(AllocateCommandBuffers) X(QueueSubmit) \
-  X(DestroyPipeline) X(GetFenceStatus) X(WaitForFences)
+  X(DestroyPipeline) X(GetFenceStatus) X(WaitForFences) X(GetDeviceQueue)
 // clang-format on
 
 static struct {
@@ -55,6 +55,43 @@ static bool is_used_up(int *left) {
   if (*left <= 0) return *left == 0;
   --*left;
   return false;
+}
+
+// ---- The journal, which shows whether devices work at the same time ----
+
+enum { MOST_DEVICES = 16, LONGEST_JOURNAL = 256 };
+
+// In the order that they were opened. With both of the Makefile's manifests there are two.
+static struct {
+  VkDevice device;
+  VkQueue queue;
+} opened[MOST_DEVICES];
+static int opened_count;
+
+// A submit is the number of its device, from 1, and a wait is minus that number.
+static int journal[LONGEST_JOURNAL], journal_length;
+
+// Fills LONGEST_JOURNAL events, with 0 after the last, and starts a new journal.
+void take_journal(int *events) {
+  memcpy(events, journal, sizeof journal);
+  memset(journal, 0, sizeof journal);
+  journal_length = 0;
+}
+
+static void note(VkQueue submitted_to, VkDevice waited_for) {
+  for (int i = 0; i < opened_count && journal_length < LONGEST_JOURNAL; i++) {
+    if (opened[i].queue == submitted_to) journal[journal_length++] = i + 1;
+    if (opened[i].device == waited_for) journal[journal_length++] = -(i + 1);
+  }
+}
+
+static void GetDeviceQueue(VkDevice device, uint32_t family, uint32_t index, VkQueue *queue) {
+  real.GetDeviceQueue(device, family, index, queue);
+  // The validation layer asks for the same queue too.
+  bool is_known = opened_count > 0 && opened[opened_count - 1].queue == *queue;
+  if (is_known || opened_count == MOST_DEVICES) return;
+  opened[opened_count].device = device;
+  opened[opened_count++].queue = *queue;
 }
 
 // ---- Limits ----
@@ -200,11 +237,13 @@ static VkResult AllocateCommandBuffers(VkDevice device, const VkCommandBufferAll
 
 static VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo *work,
                             VkFence fence) {
+  note(queue, NULL);
   return is_used_up(&calls_left) ? VK_ERROR_DEVICE_LOST
                                  : real.QueueSubmit(queue, count, work, fence);
 }
 
 static VkResult GetFenceStatus(VkDevice device, VkFence fence) {
+  note(NULL, device);
   if (is_used_up(&calls_left)) return VK_ERROR_DEVICE_LOST;
   return is_stalled ? VK_NOT_READY : real.GetFenceStatus(device, fence);
 }

@@ -81,3 +81,18 @@ no_driver <- function() {
   absent <- file.path(tempdir(), "no-such-driver.json")
   c(VK_ICD_FILENAMES = absent, VK_DRIVER_FILES = absent)
 }
+
+# As in_new_process(), on one or two `devices` of the driver in tests/driver. `work` gets a function
+# that calls the driver, as to set its faults.
+on_strict_driver <- function(work, ..., variables = character(), devices = 1L) {
+  folder <- Sys.getenv("GGMLR_STRICT_DRIVER")
+  skip_if(folder == "", "tools/test builds the strict driver")
+  manifests <- file.path(folder, c("strict.json", "second.json")[seq_len(devices)])
+  manifests <- paste(manifests, collapse = ":")
+  variables <- c(VK_ICD_FILENAMES = manifests, VK_DRIVER_FILES = manifests, variables)
+  environment(work) <- globalenv()
+  in_new_process(work, folder, list(...), variables = variables, fn = function(work, folder, more) {
+    dyn.load(file.path(folder, "strict.so"))
+    do.call(work, c(\(fault, count) .C(fault, as.integer(count), PACKAGE = "strict")[[1L]], more))
+  })
+}

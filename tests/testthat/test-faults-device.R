@@ -1,16 +1,3 @@
-# As in_new_process(), on the driver in tests/driver. `work` gets a function that sets its faults.
-on_strict_driver <- function(work, ..., variables = character()) {
-  folder <- Sys.getenv("GGMLR_STRICT_DRIVER")
-  skip_if(folder == "", "tools/test builds the strict driver")
-  manifest <- file.path(folder, "strict.json")
-  variables <- c(VK_ICD_FILENAMES = manifest, VK_DRIVER_FILES = manifest, variables)
-  environment(work) <- globalenv()
-  in_new_process(work, folder, list(...), variables = variables, fn = function(work, folder, more) {
-    dyn.load(file.path(folder, "strict.so"))
-    do.call(work, c(\(fault, count) .C(fault, as.integer(count), PACKAGE = "strict")[[1L]], more))
-  })
-}
-
 test_that("each Vulkan object in turn cannot be made, and nothing is lost", {
   environment(run_with_fault) <- globalenv()
   names <- if (is_long_run()) names(fault_cases) else c("step", "captured_step", "repeated")

@@ -53,6 +53,11 @@ exceptions <- list(
   "^agent_env " = c("with_1e15", "with_negative", "Inf", "NA"),
   "agent callbacks$" = c("empty_list", "empty", "no_strings", "function"),
   "agent (state|newdata)$" = c(finite, "true"),
+  # Several GPUs
+  "^ggml_vulkan_split_row_ranges nrows$" = c("zero", "2^31"),
+  "^ggml_(vulkan_split|tp_).* weights$" = finite,
+  "^ggml_vulkan_split_mul_mat device_ids$" = "zero",
+  " mem_per_stage$" = finite,
   # Free text
   " (name|path|filename|checkpoint|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
   "compile.* metrics$" = c(strings, "blank", "NA_string", "list", "two"),

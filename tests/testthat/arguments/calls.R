@@ -225,6 +225,11 @@ valid_calls <- list(
     validation_generator = generator, validation_steps = 1,
     lr_ud = ggmlR:::callback_state(list(optimizer = optimizer_sgd(list())), 1, NULL)$lr_ud
   ),
+  given("^ggml_(vulkan_split|[tp]p_)",
+    W = values(2, 3), X = values(4, 3), x = X, replicas = list(0), nrows = 4, n_devices = 1,
+    make_stages = \(on, count) list(list(device = on, in_shape = c(3, count), build = ggml_sqr)),
+    stages = make_stages(0, 4), out_shape = c(3, 4), out_ncol = 3
+  ),
 
   # ---- Models ----
   given("^ggml_(?!conv_.d(_d|$)|timestep|concat)",
