@@ -61,7 +61,7 @@ ag_gradients <- function(loss, wrt) {
 #' @return Invisibly a list: the number of `nodes`; `bytes_total`, which is the sum of
 #'   `bytes_snapshots` (the ops' results), `bytes_fields` (what an [ag_function()] saved, and the
 #'   old values of overwritten tensors) and `bytes_inputs` (operands from outside the tape); and
-#'   `by_op`, a data frame of `op`, `nodes` and `mb`, largest first.
+#'   `by_op`, a data frame of `op` (such as `"matmul"`), `nodes` and `mb`, largest first.
 #' @examples
 #' w <- ag_param(matrix(1, 100, 100))
 #' with_grad_tape(ag_sum(ag_tanh(ag_matmul(w, w))))
@@ -78,7 +78,7 @@ ag_tape_memory <- function(top = 10L, quiet = FALSE) {
     bytes_fields = sum(items$bytes[items$is_copy], saved),
     bytes_inputs = sum(items$bytes[!is_op & !items$is_copy])
   )
-  sizes <- split((items$bytes + saved)[is_op], items$op[is_op])
+  sizes <- split((items$bytes + saved)[is_op], sub("^ag_", "", items$op[is_op]))
   by_op <- data.frame(op = as.character(names(sizes)), nodes = unname(lengths(sizes)))
   by_op$mb <- vapply(sizes, sum, 0, USE.NAMES = FALSE) / 2^20
   by_op <- by_op[order(-by_op$mb), ]

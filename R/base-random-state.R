@@ -21,3 +21,10 @@ with_random_state <- function(state, expr) {
   set_random_state(state)
   expr
 }
+
+# Evaluates `expr` with the same random numbers in any session, and leaves R's own as they were.
+with_fixed_seed <- function(seed, expr) {
+  local_random_state()
+  set.seed(seed, "Mersenne-Twister", "Inversion", "Rejection")
+  expr
+}

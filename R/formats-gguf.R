@@ -140,5 +140,6 @@ print.gguf <- function(x, ...) {
   cat(sprintf("GGUF file: %s\n", if (is.na(x$path)) "<memory>" else basename(x$path)))
   cat(sprintf("  Version:  %d\n  Tensors:  %d\n", x$version, x$n_tensors))
   cat(sprintf("  Metadata: %d key-value pairs\n", x$n_kv))
+  if (x$meta_only) cat("  Loaded with meta_only = TRUE, so the tensors have no data\n")
   invisible(x)
 }

@@ -7,6 +7,8 @@
 #' and give the bytes that other programs give. Otherwise the scales are searched for the least
 #' squared error, so the bytes may differ from another program's, and are read the same way.
 #'
+#' No type has a table to prepare, so `ggml_quantize_init()` and `ggml_quantize_free()` do nothing.
+#'
 #' @param type A quantized or plain type: see [ggml_type_name()].
 #' @param src,src_data Finite numbers, row after row.
 #' @param nrows,n_rows,n_per_row The number of rows, and their length.
@@ -24,6 +26,17 @@
 ggml_quantize_chunk <- function(type, src, nrows, n_per_row) {
   encode_blocks(type, src, nrows, n_per_row, labels = c("src", "nrows", "n_per_row"))
 }
+
+#' @rdname ggml_quantize_chunk
+#' @export
+ggml_quantize_init <- function(type) {
+  ggml_type_name(type)
+  invisible()
+}
+
+#' @rdname ggml_quantize_chunk
+#' @export
+ggml_quantize_free <- function() invisible()
 
 # `labels` are the caller's names for the values, the number of rows and their length.
 encode_blocks <- function(type, values, rows, length, imatrix = NULL,

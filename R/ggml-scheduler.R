@@ -11,10 +11,12 @@
 #' @param parallel,graph_size Accepted for compatibility; they change nothing.
 #' @param sched A scheduler.
 #' @param graph A graph: see [ggml_build_forward_expand()].
+#' @param tensor A tensor.
 #' @param index A back end's number, counted from 0.
 #' @return `ggml_backend_sched_alloc_graph()` and `ggml_backend_sched_reserve()` give `TRUE`, and
 #'   `ggml_backend_sched_graph_compute()` the status 0; a failure is an error. A graph is always one
-#'   split, with one copy of its inputs.
+#'   split, with one copy of its inputs. `ggml_backend_sched_get_tensor_backend()` gives the first
+#'   back end, or for an input that lives on another of them, that one.
 #' @examples
 #' ctx <- ggml_init(no_alloc = TRUE)
 #' x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)
@@ -77,6 +79,15 @@ ggml_backend_sched_get_n_backends <- function(sched) {
 ggml_backend_sched_get_backend <- function(sched, index = 0L) {
   entry_at(object_in(sched, "scheduler")$backends, index) %||%
     stop_argument("Backend index %.0f is out of range", index)
+}
+
+#' @rdname ggml_backend_sched_new
+#' @export
+ggml_backend_sched_get_tensor_backend <- function(sched, tensor) {
+  backends <- object_in(sched, "scheduler")$backends
+  base <- node_in(tensor)$base
+  holds_it <- \(backend) is_leaf(base) && identical(place_of(backend, "backend"), base$place)
+  Find(holds_it, backends) %||% backends[[1L]]
 }
 
 #' @rdname ggml_backend_sched_new

@@ -6,6 +6,7 @@
 #' `ggml_diag()` makes a vector a diagonal matrix. The masks set the elements with
 #' `i0 > n_past + i1` to `-Inf` or 0.
 #'
+#' `ggml_fill()` has the shape and type of `a`, which it does not read, and every element `c`.
 #' `ggml_arange()` excludes `stop`. Element `i` of `ggml_rand()` depends only on `i`, `stream` and
 #' the first two numbers of `key`; uniform numbers are the same on every back end.
 #'
@@ -16,7 +17,7 @@
 #'   and after the first.
 #' @param lp,rp How many to add before and after each of four axes.
 #' @param shift0,shift1,shift2,shift3,n_past,stream Whole numbers.
-#' @param start,stop,step Numbers.
+#' @param start,stop,step,c Numbers.
 #' @param dist The distribution.
 #' @param dims The result's sizes.
 #' @inherit ggml_add return
@@ -128,6 +129,14 @@ ggml_diag_mask_zero <- function(ctx, a, n_past) future_masked(ctx, a, n_past, 0)
 #' @rdname ggml_concat
 #' @export
 ggml_diag_mask_inf_inplace <- function(ctx, a, n_past) in_place(ggml_diag_mask_inf(ctx, a, n_past))
+
+#' @rdname ggml_concat
+#' @export
+ggml_fill <- function(ctx, a, c) {
+  a <- float_in(a)
+  value <- as_numbers(c)
+  computed(ctx, list(), \() expanded(constant_tensor(value), a$sizes), a$sizes, a$type)
+}
 
 #' @rdname ggml_concat
 #' @export

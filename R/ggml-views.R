@@ -107,6 +107,12 @@ ggml_reshape_4d <- function(ctx, a, ne0, ne1, ne2, ne3) {
   reshaping_view(ctx, a, as_extents(ne0, ne1, ne2, ne3))
 }
 
+#' @rdname ggml_view_1d
+#' @export
+ggml_reshape_5d <- function(ctx, a, ne0, ne1, ne2, ne3, ne4) {
+  reshaping_view(ctx, a, as_extents(ne0, ne1, ne2, ne3, ne4))
+}
+
 # The view has the axes of `a` in the order `taken`.
 permuting_view <- function(ctx, a, taken) {
   node <- node_in(a)

@@ -11,10 +11,11 @@
 #' @param dataset A data set: see [ggml_opt_dataset_init()].
 #' @param loss_type,optimizer Codes from the same page.
 #' @param nepoch,epochs The number of epochs.
-#' @param nbatch_logical A multiple of the physical batch; for a generator, `NULL` is one batch.
+#' @param nbatch_logical It is rounded down to whole physical batches, but is at least one; for a
+#'   generator, `NULL` is one too.
 #' @param val_split The share of the samples to hold out, from the end.
 #' @param shuffle,shuffle_all Whether to shuffle the training samples for each epoch, and all the
-#'   samples before the split.
+#'   samples before the split. Every call shuffles in the same way, whatever R's seed is.
 #' @param callbacks A list of [callbacks][ggml_callback_early_stopping].
 #' @param silent Whether to say nothing.
 #' @param loss_mask_ne0 `NULL`, or the rows of the weights that multiply each sample's loss: 1, or
@@ -58,11 +59,12 @@ ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
     sched, ctx_compute, inputs, outputs, loss_type, optimizer, size, nbatch_logical, loss_mask_ne0,
     weight_decay
   )
+  nbatch_logical <- learner$window * size
+  seed <- 0L
   shuffled <- function(samples, does) {
-    if (!does || length(samples) %% dataset$shard != 0) {
-      return(if (does) samples[sample.int(length(samples))] else samples)
-    }
-    c(matrix(samples, dataset$shard)[, sample.int(length(samples) / dataset$shard)])
+    shards <- matrix(samples, if (length(samples) %% dataset$shard == 0) dataset$shard else 1)
+    if (does) shards <- shards[, with_fixed_seed(seed <<- seed + 1L, sample.int(ncol(shards)))]
+    c(shards)
   }
   batches <- dataset$count %/% nbatch_logical
   trained <- floor((1 - val_split) * batches + 1e-9) * nbatch_logical
@@ -156,8 +158,7 @@ graph_learner <- function(sched, ctx, inputs, outputs, loss_type, optimizer, siz
   object_in(ctx, "context")
   loss <- graph_losses[as_codes(0:7, "a ggml_opt_loss_type_ code", loss_type) + 1]
   is_sgd <- ggml_opt_optimizer_name(optimizer) == "sgd"
-  window <- as_extents(nbatch_logical) / size
-  check(window %% 1 == 0, nbatch_logical, sprintf("a multiple of the physical batch, %.0f", size))
+  window <- max(as_extents(nbatch_logical) %/% size, 1)
   check(is_number(weight_decay) && weight_decay >= 0, weight_decay, "a non-negative number")
   inputs <- movable_in(inputs)
   outputs <- float_in(outputs)
@@ -192,7 +193,7 @@ graph_learner <- function(sched, ctx, inputs, outputs, loss_type, optimizer, siz
     c(list(loss = objective, own_loss = scores$loss), scores[-1L])
   }
   list(
-    place = place, size = size, optimizer = optimizer, params = params,
+    place = place, size = size, window = window, optimizer = optimizer, params = params,
     encode = if (has_integers) \(x) stored_integers(x, inputs$type) else identity,
     inbound = mirrors_in(bindings), outbound = mirrors_in(trained),
     score = own_capture(score), train = own_capture(train, optimizer = optimizer)

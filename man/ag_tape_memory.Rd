@@ -15,7 +15,7 @@ ag_tape_memory(top = 10L, quiet = FALSE)
 Invisibly a list: the number of \code{nodes}; \code{bytes_total}, which is the sum of
 \code{bytes_snapshots} (the ops' results), \code{bytes_fields} (what an \code{\link[=ag_function]{ag_function()}} saved, and the
 old values of overwritten tensors) and \code{bytes_inputs} (operands from outside the tape); and
-\code{by_op}, a data frame of \code{op}, \code{nodes} and \code{mb}, largest first.
+\code{by_op}, a data frame of \code{op} (such as \code{"matmul"}), \code{nodes} and \code{mb}, largest first.
 }
 \description{
 What the tape holds

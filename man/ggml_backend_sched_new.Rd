@@ -10,6 +10,7 @@
 \alias{ggml_backend_sched_free}
 \alias{ggml_backend_sched_get_n_backends}
 \alias{ggml_backend_sched_get_backend}
+\alias{ggml_backend_sched_get_tensor_backend}
 \alias{ggml_backend_sched_get_n_splits}
 \alias{ggml_backend_sched_get_n_copies}
 \title{Schedulers}
@@ -32,6 +33,8 @@ ggml_backend_sched_get_n_backends(sched)
 
 ggml_backend_sched_get_backend(sched, index = 0L)
 
+ggml_backend_sched_get_tensor_backend(sched, tensor)
+
 ggml_backend_sched_get_n_splits(sched)
 
 ggml_backend_sched_get_n_copies(sched)
@@ -46,11 +49,14 @@ ggml_backend_sched_get_n_copies(sched)
 \item{graph}{A graph: see \code{\link[=ggml_build_forward_expand]{ggml_build_forward_expand()}}.}
 
 \item{index}{A back end's number, counted from 0.}
+
+\item{tensor}{A tensor.}
 }
 \value{
 \code{ggml_backend_sched_alloc_graph()} and \code{ggml_backend_sched_reserve()} give \code{TRUE}, and
 \code{ggml_backend_sched_graph_compute()} the status 0; a failure is an error. A graph is always one
-split, with one copy of its inputs.
+split, with one copy of its inputs. \code{ggml_backend_sched_get_tensor_backend()} gives the first
+back end, or for an input that lives on another of them, that one.
 }
 \description{
 A scheduler computes a graph on its first back end, which has every op, and gives storage there

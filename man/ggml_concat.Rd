@@ -12,6 +12,7 @@
 \alias{ggml_diag_mask_inf}
 \alias{ggml_diag_mask_zero}
 \alias{ggml_diag_mask_inf_inplace}
+\alias{ggml_fill}
 \alias{ggml_arange}
 \alias{ggml_rand}
 \title{Join, repeat, pad and generate low-level tensors}
@@ -38,6 +39,8 @@ ggml_diag_mask_zero(ctx, a, n_past)
 
 ggml_diag_mask_inf_inplace(ctx, a, n_past)
 
+ggml_fill(ctx, a, c)
+
 ggml_arange(ctx, start, stop, step = 1)
 
 ggml_rand(ctx, key, dist = c("uniform", "gumbel", "normal"), dims, stream = 0L)
@@ -56,7 +59,7 @@ and after the first.}
 
 \item{shift0, shift1, shift2, shift3, n_past, stream}{Whole numbers.}
 
-\item{start, stop, step}{Numbers.}
+\item{start, stop, step, c}{Numbers.}
 
 \item{dist}{The distribution.}
 
@@ -73,6 +76,7 @@ reflection that omits the edge. \code{ggml_roll()} moves element \code{i} to \co
 \code{i0 > n_past + i1} to \code{-Inf} or 0.
 }
 \details{
+\code{ggml_fill()} has the shape and type of \code{a}, which it does not read, and every element \code{c}.
 \code{ggml_arange()} excludes \code{stop}. Element \code{i} of \code{ggml_rand()} depends only on \code{i}, \code{stream} and
 the first two numbers of \code{key}; uniform numbers are the same on every back end.
 }

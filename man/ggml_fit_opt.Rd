@@ -72,12 +72,13 @@ ggml_fit_opt_gen(
 
 \item{nepoch, epochs}{The number of epochs.}
 
-\item{nbatch_logical}{A multiple of the physical batch; for a generator, \code{NULL} is one batch.}
+\item{nbatch_logical}{It is rounded down to whole physical batches, but is at least one; for a
+generator, \code{NULL} is one too.}
 
 \item{val_split}{The share of the samples to hold out, from the end.}
 
 \item{shuffle, shuffle_all}{Whether to shuffle the training samples for each epoch, and all the
-samples before the split.}
+samples before the split. Every call shuffles in the same way, whatever R's seed is.}
 
 \item{callbacks}{A list of \link[=ggml_callback_early_stopping]{callbacks}.}
 

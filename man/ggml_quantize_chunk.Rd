@@ -2,6 +2,8 @@
 % Please edit documentation in R/formats-quantize.R
 \name{ggml_quantize_chunk}
 \alias{ggml_quantize_chunk}
+\alias{ggml_quantize_init}
+\alias{ggml_quantize_free}
 \alias{quantize_row_q4_0_ref}
 \alias{quantize_q4_0}
 \alias{dequantize_row_q4_0}
@@ -30,6 +32,10 @@
 \title{Quantize and dequantize vectors}
 \usage{
 ggml_quantize_chunk(type, src, nrows, n_per_row)
+
+ggml_quantize_init(type)
+
+ggml_quantize_free()
 
 quantize_row_q4_0_ref(src_data, n_elements)
 
@@ -105,6 +111,8 @@ must fill whole blocks: of 256 values for the \verb{_K} types and \code{iq4_xs},
 Without an \code{imatrix}, \code{q4_0}, \code{q4_1}, \code{q5_0}, \code{q5_1} and \code{q8_0} follow the usual rounding rule,
 and give the bytes that other programs give. Otherwise the scales are searched for the least
 squared error, so the bytes may differ from another program's, and are read the same way.
+
+No type has a table to prepare, so \code{ggml_quantize_init()} and \code{ggml_quantize_free()} do nothing.
 }
 \examples{
 x <- rnorm(256)

@@ -11,6 +11,7 @@
 \alias{ggml_reshape_2d}
 \alias{ggml_reshape_3d}
 \alias{ggml_reshape_4d}
+\alias{ggml_reshape_5d}
 \alias{ggml_permute}
 \alias{ggml_transpose}
 \title{Views of low-level tensors}
@@ -34,6 +35,8 @@ ggml_reshape_2d(ctx, a, ne0, ne1)
 ggml_reshape_3d(ctx, a, ne0, ne1, ne2)
 
 ggml_reshape_4d(ctx, a, ne0, ne1, ne2, ne3)
+
+ggml_reshape_5d(ctx, a, ne0, ne1, ne2, ne3, ne4)
 
 ggml_permute(ctx, a, axis0, axis1, axis2, axis3)
 

@@ -115,7 +115,7 @@ test_that("ag_tape_memory() counts each tensor once", {
   expect_identical(report[2:5], list(
     bytes_total = 2408, bytes_snapshots = 1608, bytes_fields = 0, bytes_inputs = 800
   ))
-  expect_identical(report$by_op[1:2], data.frame(op = c("ag_mul", "ag_sum"), nodes = c(2L, 1L)))
+  expect_identical(report$by_op[1:2], data.frame(op = c("mul", "sum"), nodes = c(2L, 1L)))
 })
 
 test_on(all_devices, "a parameter that is written between its uses gets the gradient of all", {

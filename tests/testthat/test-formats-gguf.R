@@ -101,3 +101,7 @@ test_that("a bad file is refused with its cause", {
     expect_refusal(gguf_load(file_with(cases[[i]])), names(cases)[i], class = "ggmlR_error_file")
   }
 })
+
+test_that("a file that was opened without its data says so", {
+  expect_output(print(gguf_load(fixture("types.gguf"), meta_only = TRUE)), "meta_only")
+})

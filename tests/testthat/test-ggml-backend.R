@@ -76,3 +76,11 @@ test_that("a scheduler lists its back ends, and does not outlive the first", {
   expect_refusal(ggml_backend_sched_new(list()), "At least one backend")
   expect_refusal(ggml_backend_sched_new(backend), "list")
 })
+
+test_on("gpu", "a scheduler says which back end has a tensor", {
+  sched <- ggml_backend_sched_new(list(ggml_vulkan_init(0)))
+  ctx <- ggml_init()
+  x <- ggml_new_f32(ctx, 2)
+  name_for <- \(tensor) ggml_backend_name(ggml_backend_sched_get_tensor_backend(sched, tensor))
+  expect_identical(c(name_for(x), name_for(ggml_sqr(ctx, x))), c("CPU", "Vulkan0"))
+})

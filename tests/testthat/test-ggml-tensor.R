@@ -140,3 +140,12 @@ test_that("a file's pointer is not taken for a handle", {
 test_that("code that is passed for a handle is not run", {
   expect_refusal(ggml_nelements(quote(stop("was run"))), "Invalid tensor pointer")
 })
+
+test_that("ggml_fill() does not read its operand, and a view may have five axes", {
+  ctx <- ggml_init(no_alloc = TRUE)
+  unallocated <- ggml_new_tensor_2d(ctx, GGML_TYPE_F16, 2, 3)
+  filled <- ggml_reshape_5d(ctx, ggml_fill(ctx, unallocated, 1 / 3), 1, 2, 1, 1, 3)
+  ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, filled))
+  expect_identical(ggml_tensor_shape(filled), c(1, 2, 1, 1, 3))
+  expect_identical(ggml_backend_tensor_get_data(filled), rep(1365 / 4096, 6))
+})

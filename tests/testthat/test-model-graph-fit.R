@@ -82,11 +82,25 @@ test_that("what cannot be trained is refused", {
   }
   expect_warning(fit(), "left out")
   dataset <- dataset_of(noise(2, 8), noise(2, 8))
-  expect_refusal(fit(nbatch_logical = 6), "multiple of the physical batch")
   expect_refusal(fit(nbatch_logical = 12), "do not fill a batch")
   expect_refusal(fit(outputs = ggml_neg(head$ctx_compute, head$inputs)), "no parameter")
   expect_refusal(fit(dataset = dataset_of(noise(2, 8), noise(1, 8))), "labels must be 2x4")
   expect_refusal(fit(loss_type = ggml_opt_loss_type_weighted_mse()), "needs weights")
   ggml_opt_dataset_free(dataset)
   expect_refusal(ggml_opt_dataset_ndata(dataset), "freed")
+})
+
+test_that("a logical batch is whole physical ones, and every fit shuffles alike", {
+  dataset <- dataset_of(noise(2, 16), noise(2, 16))
+  fitted <- function(nbatch_logical, ...) {
+    graph <- linear_graph("cpu", diag(2))
+    settings <- list(dataset, nepoch = 2, nbatch_logical = nbatch_logical, silent = TRUE, ...)
+    do.call(ggml_fit_opt, c(graph$head, settings))
+    ggml_get_f32(graph$weight)
+  }
+  expect_no_draw(single <- fitted(4))
+  withr::local_seed(7)
+  expect_identical(fitted(1), single)
+  expect_identical(fitted(11), fitted(8))
+  expect_false(identical(fitted(8), single) || identical(fitted(4, shuffle = FALSE), single))
 })

@@ -79,7 +79,7 @@ exceptions <- list(
   "^ggml_opt_set_lr " = c(not_available, "NA_string"),
   # Sizes that may be 0, have more elements, or go beyond R's integers
   " (nb[1-4]|n_elements|ne_label|n_ctx_orig|top|n_iter|patience|verbose|loss_type|seed)$" = "zero",
-  "^(ag_buffer_read k|ggml_quantize_chunk type)$|with_ctx n_threads" = "zero",
+  "^(ag_buffer_read k|ggml_quantize_(chunk|init) type)$|with_ctx n_threads" = "zero",
   " (kernel_size|strides?|padding|dilation|(input_)?shape|hidden_layers|fields|names|i)$" = "two",
   " (nb[1-4]|ne_label|n_past|stream|index)$|with_ctx n_threads" = "2^31",
   " (shift[0-3]|axis|seed|digits)$" = "negative",
@@ -87,7 +87,7 @@ exceptions <- list(
   "^\\[.ag_tensor " = c("negative", "zero", "fraction", "with_fraction", "true", "empty"), # as in R
   # Infinity as no limit, or as an operand
   " (lo|hi|min_val|max_val|limit|max_norm|max_abs|patience|scalar)$" = infinite,
-  "^(ag_pow|ggml_scale|ggml_soft_max_ext|ggml_.*_norm|ggml_norm)\\w* " = infinite,
+  "^(ag_pow|ggml_fill|ggml_scale|ggml_soft_max_ext|ggml_.*_norm|ggml_norm)\\w* " = infinite,
   # Layers
   " (output_padding|dilation_rate|pool_size|size)$" = "two",
   " (padding|padding_idx)$" = "zero",

@@ -188,6 +188,7 @@ valid_calls <- list(
   ),
   given("^ggml_(scale|xielu)", s = 0.5, alpha_n = 0.5, alpha_p = 0.5, beta = 0.5, eps = 0.5),
   given("^ggml_scale_bias$", b = 0.5),
+  given("^ggml_fill$", c = 0.5),
   given("^ggml_(top_k|arange|timestep)", k = 2, start = 0.5, stop = 2.5, timesteps = a, dim = 2),
   given("^ggml_permute$", axis0 = 1, axis1 = 0, axis2 = 2, axis3 = 3),
   given("^ggml_(reshape_1d|diag)$", a = floats(4)),
