@@ -28,7 +28,7 @@ signed_rest <- function(a, b) {
   if (any_tensor(a, b)) truncated_division(a, b)$rest else sign(a) * (abs(a) %% abs(b))
 }
 
-# A device's power may be off too: it is nudged up before the fraction is dropped, and trusted to 2^16.
+# A device's power may be off too. It is nudged up before its fraction goes, and trusted to 2^16.
 whole_power <- function(x, y) {
   power <- x^y
   if (!is_tensor(power)) {
@@ -88,6 +88,19 @@ along_axis <- function(value, x, axis) {
     return(value_reshaped(value, NULL))
   }
   value_reshaped(value, c(x$shape[axis <- axis_in(axis, rank_of(x))], rep(1, rank_of(x) - axis)))
+}
+
+# Before opset 7, `b` was broadcast only on request, and could be lined up from any `axis` of `a`.
+with_old_broadcast <- function(operator) {
+  force(operator)
+  function(a, b, broadcast = 0, axis = NULL) {
+    if (broadcast && !is.null(axis) && prod(b$shape) != 1) {
+      after <- rank_of(a) - rank_of(b) - axis_in(axis, rank_of(a)) + 1
+      if (after < 0) stop_shape("%s does not fit from axis %.0f", bracketed(b$shape), axis)
+      b <- value_reshaped(b, c(b$shape, rep(1, after)))
+    }
+    operator(a, b)
+  }
 }
 
 elementwise_operators <- c(
@@ -165,20 +178,9 @@ elementwise_operators <- c(
   }
 )
 
-# Before opset 7, `b` was broadcast only on request, and could be lined up from any `axis` of `a`.
-with_old_broadcast <- function(operator) {
-  force(operator)
-  function(a, b, broadcast = 0, axis = NULL) {
-    if (broadcast && !is.null(axis) && prod(b$shape) != 1) {
-      after <- rank_of(a) - rank_of(b) - axis_in(axis, rank_of(a)) + 1
-      if (after < 0) stop_shape("%s does not fit from axis %.0f", bracketed(b$shape), axis)
-      b <- value_reshaped(b, c(b$shape, rep(1, after)))
-    }
-    operator(a, b)
-  }
-}
+old_broadcasters <- c(
+  "Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less"
+)
 
-elementwise_operators <- local({
-  ops <- c("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less")
-  replace(elementwise_operators, ops, lapply(elementwise_operators[ops], with_old_broadcast))
-})
+elementwise_operators[old_broadcasters] <-
+  lapply(elementwise_operators[old_broadcasters], with_old_broadcast)

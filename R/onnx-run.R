@@ -87,7 +87,7 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
   })
   is_constant <- lengths(session$constants[session$graph$outputs]) > 0L
   outputs <- Map(names(batches[[1L]]), is_constant, f = function(name, is_constant) {
-    joined_batches(lapply(batches, \(batch) batch[[name]]), name, is_constant)
+    output_of_batches(lapply(batches, \(batch) batch[[name]]), name, is_constant)
   })
   if (length(outputs) == 1L) outputs[[1L]] else outputs
 }
@@ -136,7 +136,7 @@ first_samples <- function(output, size, kept) {
 }
 
 # One output as an array. A constant without an axis of samples, such as a version, is given once.
-joined_batches <- function(parts, name, is_constant) {
+output_of_batches <- function(parts, name, is_constant) {
   output <- parts[[1L]]
   kept <- unlist(lapply(parts, \(part) part$kept))
   fit <- !anyNA(kept) && all(vapply(parts, \(x) identical(x$shape[-1L], output$shape[-1L]), NA))

@@ -5,14 +5,14 @@ sequence_value <- function(parts) {
   list2env(list(type = "sequence", parts = parts), parent = emptyenv())
 }
 
-parts_of <- function(x) {
+sequence_parts <- function(x) {
   if (x$type != "sequence") stop_argument("its first input must be a sequence")
   x$parts
 }
 
 # From 1. A negative `position` counts back from the end, and `extra` more are allowed beyond it.
-place_in <- function(x, position, extra = 0) {
-  count <- length(parts_of(x))
+sequence_place <- function(x, position, extra = 0) {
+  count <- length(sequence_parts(x))
   at <- one_number(position)
   if (at < -count || at >= count + extra) {
     stop_argument("position %.0f is outside a sequence of %d", at, count)
@@ -28,16 +28,16 @@ value_stacked <- function(parts, axis) {
 sequence_operators <- list(
   SequenceEmpty = function(dtype = NULL) sequence_value(list()),
   SequenceConstruct = function(...) sequence_value(list(...)),
-  SequenceLength = function(x) as_value(length(parts_of(x)), "int64"),
-  SequenceAt = function(x, position) x$parts[[place_in(x, position)]],
+  SequenceLength = function(x) as_value(length(sequence_parts(x)), "int64"),
+  SequenceAt = function(x, position) x$parts[[sequence_place(x, position)]],
   SequenceErase = function(x, position = as_value(-1)) {
-    sequence_value(x$parts[-place_in(x, position)])
+    sequence_value(x$parts[-sequence_place(x, position)])
   },
   SequenceInsert = function(x, part, position = as_value(length(x$parts))) {
-    sequence_value(append(x$parts, part, place_in(x, position, 1) - 1))
+    sequence_value(append(x$parts, part, sequence_place(x, position, 1) - 1))
   },
   ConcatFromSequence = function(x, axis, new_axis = 0) {
-    if (length(parts_of(x)) == 0L) stop_shape("the sequence is empty")
+    if (length(sequence_parts(x)) == 0L) stop_shape("the sequence is empty")
     axis <- axis_in(axis, rank_of(x$parts[[1L]]) + (new_axis != 0))
     if (new_axis) value_stacked(x$parts, axis) else value_joined(x$parts, axis)
   },

@@ -136,8 +136,8 @@ bool onnx_tensor_open(OnnxTensor *tensor, const Values *message, ExternalData *e
 
 static double packed_value(const OnnxTensor *tensor, int64_t at) {
   int bits = types[tensor->type].bits, range = 1 << bits;
-  double byte =
-      tensor->listed ? tensor->listed->numbers[at * bits / 8] : tensor->raw.data[at * bits / 8];
+  int64_t place = at * bits / 8;
+  double byte = tensor->listed ? tensor->listed->numbers[place] : tensor->raw.data[place];
   int value = (byte >= INT8_MIN && byte <= UINT8_MAX ? (uint8_t)(int)byte : 0) >> (at * bits % 8) &
               (range - 1);
   return types[tensor->type].element == ELEMENT_I8 && value >= range / 2 ? value - range : value;
