@@ -31,11 +31,11 @@ ggml_evaluate.default <- function(model, x, y, batch_size = 32L, sample_weight =
   model <- with_labels(model, graph, data)
   check_metrics_suit(model, graph, data)
   data <- with_sample_weights(data, model, sample_weight, class_weight)
-  outputs <- outputs_and_logits(network, data[seq_along(graph$inputs)], batch_size)
+  outputs <- outputs_of_rows(network, data[seq_along(graph$inputs)], batch_size)
   warn_if_unset(network)
   heads <- model_heads(model)
   labels <- read_rows(data[-seq_along(graph$inputs)], seq_len(data$x1$rows))
-  scored <- scored_outputs(outputs[seq_along(heads)], outputs[-seq_along(heads)], labels)
+  scored <- scored_outputs(outputs, labels)
   has_levels <- field_of_each(heads, "name")[lengths(model$class_levels) > 0L]
   score <- function(metrics, head, output, scored) {
     has_accuracy <- grepl("crossentropy", head$loss$name) || head$name %in% has_levels ||
@@ -51,12 +51,10 @@ ggml_evaluate.default <- function(model, x, y, batch_size = 32L, sample_weight =
   c(first, scores[setdiff(names(scores), names(first))])
 }
 
-# A matrix for each output, and then one for the logits of each, with a sample in each column.
-outputs_and_logits <- function(network, inputs, batch_size) {
-  at <- network$graph$outputs
-  forward <- network_function(network, "evaluate", function(...) {
-    ran <- run_network(network, list(...), training = FALSE)
-    stats::setNames(c(ran$values[at], ran$logits[at]), seq_len(2L * length(at)))
+# As outputs_of_run(), in matrices with all samples.
+outputs_of_rows <- function(network, inputs, batch_size) {
+  forward <- network_function(network, "outputs", function(...) {
+    outputs_of_run(run_network(network, list(...), training = FALSE), network$graph)
   })
-  lapply(predict_rows(network, inputs, batch_size, forward, c(at, at)), t.default)
+  lapply(predict_rows(forward, inputs, batch_size), t.default)
 }

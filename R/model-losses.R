@@ -90,8 +90,9 @@ loss_named <- function(loss, quantiles = 0.5, form = NULL) {
   c(list(name = name, quantiles = quantiles), losses[[name]])
 }
 
-loss_value <- function(loss, prediction, y, weight, classes) {
-  if (is.null(weight) && !is.null(loss$mean) && classes == nrow(y)) {
+# `emphasis` is for an output with padding: see step_emphasis().
+loss_value <- function(loss, prediction, y, weight, classes, emphasis = NULL) {
+  if (is.null(weight) && is.null(emphasis) && !is.null(loss$mean) && classes == nrow(y)) {
     return(loss$mean(prediction, y))
   }
   each <- if (is.null(loss$quantiles)) {
@@ -102,7 +103,7 @@ loss_value <- function(loss, prediction, y, weight, classes) {
   if (!is.null(weight) && ncol(each) != ncol(y)) {
     stop_argument("with weights, the loss function must give a value for each sample")
   }
-  ag_mean(if (is.null(weight)) each else each * weight)
+  mean_of_real(if (is.null(weight)) each else each * weight, emphasis)
 }
 
 # An output with no activation of its own, such as a custom layer's, may end in a softmax too.

@@ -8,7 +8,8 @@
 #' Pad short sequences at their end, and say which steps are padding: with `mask_zero = TRUE` in
 #' [ggml_layer_embedding()] for tokens, or with `ggml_layer_masking()` for numbers. The mask then
 #' travels with the data, and each sequence gets the result that it would get alone. A sequence
-#' that comes out of the model is 0 at its padding, and those steps teach a fit nothing.
+#' that comes out of the model is 0 at its padding, and the labels there count for no loss or
+#' metric. A loss or metric of your own finds 0 there, in the prediction and in labels of its shape.
 #'
 #' | layer | what it does with padding |
 #' |---|---|
@@ -52,6 +53,19 @@ input_mask <- function(step, position = 1L) if (!is.null(step$masks)) step$masks
 
 without_padding <- function(x, mask) {
   by_columns_of(x, nrow(x) / nrow(mask), \(steps) ag_where(ag_reshape(mask, 1, -1), steps, 0))
+}
+
+# A factor for each of a batch's `rows`, which makes a mean down a column that of its real steps.
+step_emphasis <- function(mask, rows) {
+  steps <- nrow(mask)
+  by_step <- mask * steps / ag_maximum(ag_sum(mask, dim = 2), 1)
+  upsample_columns(by_step, c(1L, steps), rows / steps, "nearest")
+}
+
+# Values that are not one for each output, such as sums over the steps, are taken as they are.
+mean_of_real <- function(values, emphasis) {
+  is_by_output <- !is.null(emphasis) && all(dim(values) == dim(emphasis))
+  ag_mean(if (is_by_output) ag_where(emphasis > 0, values * emphasis, 0) else values)
 }
 
 # A step is real if it is in all inputs.

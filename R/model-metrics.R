@@ -49,9 +49,9 @@ check_metrics <- function(metrics, outputs) {
 # ---- By batch ----
 
 # The share of right answers: of classes, or of flags, each of which is a yes or a no.
-accuracy_value <- function(prediction, y, classes, are_flags = FALSE) {
+accuracy_value <- function(prediction, y, classes, are_flags = FALSE, emphasis = NULL) {
   if (are_flags || classes == 1L) {
-    return(ag_mean((prediction > 0.5) == (y > 0.5)))
+    return(mean_of_real((prediction > 0.5) == (y > 0.5), emphasis))
   }
   columns <- \(x) ag_reshape(x, classes, -1)
   best <- \(x) ag_argmax(columns(x), as_tensor = TRUE)
@@ -67,9 +67,9 @@ mean_metrics <- function(metrics) {
   intersect(unlist(Filter(is.character, metrics)), names(regression_metrics))
 }
 
-metric_values <- function(metrics, prediction, y) {
+metric_values <- function(metrics, prediction, y, emphasis = NULL) {
   chosen <- regression_metrics[if (nrow(prediction) == nrow(y)) mean_metrics(metrics)]
-  lapply(chosen, \(loss) loss_value(losses[[loss]], prediction, y, NULL, nrow(y)))
+  lapply(chosen, \(loss) loss_value(losses[[loss]], prediction, y, NULL, nrow(y), emphasis))
 }
 
 finish_metrics <- function(means) {
@@ -105,9 +105,12 @@ output_auc <- function(head, output, scored) {
   by_class <- \(x) matrix(as.matrix(x), ncol = classes, byrow = TRUE)
   scores <- by_class(scored$logits) # which still differ where a sigmoid has reached 1
   if (ends_in_softmax(output) || isTRUE(head$loss$takes_logits)) scores <- softmax_of_rows(scores)
-  labels <- by_class(one_hot_if_tokens(head$loss, ag_tensor(scored$y), output)) > 0.5
-  rows <- head$kind == "flags" | rowSums(labels) > 0 # the others are padding
-  areas <- vapply(seq_len(classes), \(i) area_under_curve(scores[rows, i], labels[rows, i]), 0)
+  labels <- by_class(scored_labels(head$loss, scored, output)) > 0.5
+  mask <- scored$mask %||% matrix(1, 1L, ncol(scored$y))
+  counts <- by_class(rep(mask != 0, each = length(scores) / length(mask))) &
+    (head$kind == "flags" | rowSums(labels) > 0) # the others are padding too
+  area_of <- \(i) area_under_curve(scores[counts[, i], i], labels[counts[, i], i])
+  areas <- vapply(seq_len(classes), area_of, 0)
   mean(areas[!is.nan(areas)])
 }
 

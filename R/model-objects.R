@@ -88,7 +88,10 @@ ggml_default_mlp <- function(n_features, n_out, task_type = c("classif", "regr")
 
 append_layer <- function(model, type, config, name, trainable, input_shape) {
   if (isTRUE(config$time_distributed)) {
-    stop_argument("time_distributed is for the nodes of a functional model")
+    stop_argument(paste(
+      "time_distributed is for the nodes of a functional model; in a sequential one,",
+      "ggml_layer_conv_1d() with a kernel_size of 1 does the same"
+    ))
   }
   # Asking each layer for its type again would take time quadratic in their number.
   types <- attr(model$layers, "types")

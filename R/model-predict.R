@@ -148,7 +148,7 @@ predict_with <- function(network, model, x, batch_size, precision) {
   predictions <- if (is_ready_batch(x, network$graph$plain_width, batch_size)) {
     list(t.default(with_place(network$place, network$captures$predict(x1 = t.default(x)))))
   } else {
-    predict_rows(network, input_sources(model, network$graph, x), batch_size)
+    unname(predict_rows(network$forward, input_sources(model, network$graph, x), batch_size))
   }
   for (i in seq_along(model$class_levels)) {
     levels <- model$class_levels[[i]]
@@ -184,15 +184,14 @@ prepare_to_predict <- function(network) {
 
 read_rows <- function(sources, rows) lapply(sources, \(source) source$read(rows))
 
-# `forward` gives a batch of the steps at the `positions`.
-predict_rows <- function(network, inputs, batch_size, forward = network$forward,
-                         positions = network$graph$outputs) {
+# A matrix with a row for each sample, for each of the results of `forward`.
+predict_rows <- function(forward, inputs, batch_size) {
   count <- inputs$x1$rows
-  outputs <- network$graph$steps[positions]
-  predictions <- lapply(outputs, \(step) matrix(0, count, prod(step$shape)))
+  predictions <- NULL
   for (rows in batches_of(seq_len(count), batch_size)) {
     batch <- do.call(forward, read_rows(inputs, rows))
     if (!is.list(batch)) batch <- list(batch)
+    if (is.null(predictions)) predictions <- lapply(batch, \(result) matrix(0, count, nrow(result)))
     for (i in seq_along(batch)) predictions[[i]][rows, ] <- t.default(batch[[i]])
   }
   predictions

@@ -4,12 +4,23 @@ labelled_outputs <- function(data) {
   as.integer(substring(grep("^y[0-9]+$", names(data), value = TRUE), 2L))
 }
 
+# What run_network() gave for the outputs, as one list: value1, logits1, any mask1, value2, ...
+outputs_of_run <- function(ran, graph) {
+  at <- graph$outputs
+  numbered <- \(part, name) stats::setNames(part[at], paste0(name, seq_along(at)))
+  parts <- c(numbered(ran$values, "value"), numbered(ran$logits, "logits"), numbered(ran$masks, "mask"))
+  Filter(Negate(is.null), parts)
+}
+
 # What each output with labels in `data` is scored on, under its position: its `value` and `logits`,
-# the labels `y`, and any `weight`. All have a sample in each column.
-scored_outputs <- function(values, logits, data) {
+# the labels `y`, and any `weight` and padding `mask`. All have a sample in each column. `ran` is
+# from outputs_of_run().
+scored_outputs <- function(ran, data) {
   labelled <- labelled_outputs(data)
   lapply(stats::setNames(nm = labelled), function(i) {
-    scored <- list(value = values[[i]], logits = logits[[i]], y = data[[paste0("y", i)]])
+    scored <- list(value = ran[[paste0("value", i)]], logits = ran[[paste0("logits", i)]])
+    scored$y <- data[[paste0("y", i)]]
+    scored$mask <- ran[[paste0("mask", i)]]
     scored$weight <- data[[paste0("weight", i)]] %||% data[["weight"]]
     scored
   })
@@ -44,7 +55,7 @@ metrics_by_output <- function(metrics, heads) {
 score_batch <- function(network, heads, metrics, batch, training) {
   graph <- network$graph
   ran <- run_network(network, batch[seq_along(graph$inputs)], training)
-  scored <- scored_outputs(ran$values[graph$outputs], ran$logits[graph$outputs], batch)
+  scored <- scored_outputs(outputs_of_run(ran, graph), batch)
   scores <- joined_scores(graph, heads, metrics, scored, output_scores)
   c(scores, if (needs_all_rows(heads, metrics, training)) unlist(list(kept = scored)))
 }
@@ -72,18 +83,26 @@ output_scores <- function(metrics, head, output, scored,
     loss$each <- loss$of_logarithms
     prediction <- exp(prediction)
   }
-  y <- one_hot_if_tokens(loss, scored$y, output)
+  y <- scored_labels(loss, scored, output)
+  emphasis <- if (!is.null(scored$mask)) step_emphasis(scored$mask, nrow(prediction))
   ranked <- if (isTRUE(loss$takes_logits)) taken else prediction
   are_flags <- identical(head$kind, "flags")
   c(
-    list(loss = loss_value(loss, taken, y, scored$weight, classes)),
-    if (has_accuracy) list(accuracy = accuracy_value(ranked, y, classes, are_flags)),
-    metric_values(metrics, prediction, y)
+    list(loss = loss_value(loss, taken, y, scored$weight, classes, emphasis)),
+    if (has_accuracy) list(accuracy = accuracy_value(ranked, y, classes, are_flags, emphasis)),
+    metric_values(metrics, prediction, y, emphasis)
   )
 }
 
 predicts_logarithms <- function(loss, output) {
   !is.null(loss$of_logarithms) && (final_activation(output) %||% "linear") == "linear"
+}
+
+# Labels like the output are 0 at its padding, as it is. For classes, that means no class.
+scored_labels <- function(loss, scored, output) {
+  y <- one_hot_if_tokens(loss, as_tensor(scored$y), output)
+  is_masked <- !is.null(scored$mask) && nrow(y) == prod(output$shape)
+  if (is_masked) without_padding(y, as_tensor(scored$mask)) else y
 }
 
 # The token -1 matches no class, and so is padding. A factor is one-hot already.

@@ -88,3 +88,41 @@ test_seeded("the labels of padded steps teach nothing", {
   trained_on <- \(y) flat_weights(quiet_fit(model, x, y, epochs = 2, shuffle = FALSE))
   expect_identical(trained_on(y), trained_on(replace(y, x == 0, 1)))
 })
+
+test_seeded("losses and metrics are those of the sequences alone", {
+  x <- padded_samples(0)
+  flags <- replace(+(samples(3, 8, 2) > 0), x == 0, 1)
+  tokens <- flags[, , 1L]
+  cases <- list(
+    list("linear", "mse", samples(3, 8, 2), c("loss", "mae")),
+    list("sigmoid", "binary_crossentropy", flags, c("loss", "accuracy")),
+    list("softmax", "sparse_categorical_crossentropy", tokens, "loss")
+  )
+  for (case in cases) {
+    tag <- \(x) ggml_layer_dense(x, 2, case[[1L]], time_distributed = TRUE, name = "tag")
+    make <- \(steps, layers) sequence_model(steps, layers, case[[2L]], learning_rate = 0, metrics = "mae")
+    model <- with_random_weights(make(8, \(x) tag(ggml_layer_masking(x))))
+    y <- array(case[[3L]], c(3, 8, length(case[[3L]]) / 24))
+    alone <- vapply(1:3, FUN.VALUE = numeric(length(case[[4L]])), function(i) {
+      own <- \(x) x[i, seq_len(lengths_in_test[i]), , drop = FALSE]
+      short <- ggml_set_weights(make(lengths_in_test[i], tag), ggml_get_weights(model))
+      unlist(ggml_evaluate(short, own(x), own(y))[case[[4L]]])
+    })
+    expected <- rowMeans(matrix(alone, ncol = 3L))
+    expect_near(unlist(ggml_evaluate(model, x, y, batch_size = 2)[case[[4L]]]), expected)
+    expect_near(quiet_fit(model, x, y, batch_size = 2)$history$train_loss, expected[1L])
+  }
+})
+
+test_seeded("accuracy and AUC are of the real steps", {
+  x <- padded_samples(0)
+  is_real <- x[, , 1L] != 0
+  right <- ifelse(is_real, x[, , 2L] > x[, , 1L], 1)
+  make <- function(activation, loss) {
+    layers <- \(x) ggml_layer_activation(ggml_layer_masking(x), activation)
+    sequence_model(8, layers, loss, metrics = "auc")
+  }
+  scores <- \(...) unlist(ggml_evaluate(...)[c("accuracy", "auc")])
+  expect_near(scores(make("softmax", "sparse_categorical_crossentropy"), x, right), c(1, 1))
+  expect_near(scores(make("sigmoid", "binary_crossentropy"), x, +(x >= 0)), c(1, 1))
+})
