@@ -121,16 +121,16 @@ ggml_backend_device_type_igpu <- function() 2L
 #' @export
 ggml_backend_device_type_accel <- function() 3L
 
-registry_names <- function() c(if (ggml_vulkan_available()) "Vulkan", "CPU")
+registry_names <- c("Vulkan", "CPU")
 
 #' @rdname ggml_backend_dev_count
 #' @export
-ggml_backend_reg_count <- function() as.double(length(registry_names()))
+ggml_backend_reg_count <- function() as.double(length(registry_names))
 
 #' @rdname ggml_backend_dev_count
 #' @export
 ggml_backend_reg_get <- function(index) {
-  name <- entry_at(registry_names(), index)
+  name <- entry_at(registry_names, index)
   if (!is.null(name)) new_handle("registry", name = name)
 }
 

@@ -9,15 +9,16 @@
 #' @param device A GPU's number, counted from 0.
 #' @param backend A back end.
 #' @param hard,status A hard exit is not available, and asking for one warns.
-#' @return `ggml_vulkan_available()` says whether the package was built with Vulkan, even if there
-#'   is no device. `ggml_vulkan_init()` gives a back end. `ggml_vulkan_device_memory()` gives a list
+#' @return `ggml_vulkan_available()` is `TRUE`, since every build has Vulkan; to learn whether
+#'   there is a GPU, ask `ggml_vulkan_device_count()`.
+#'   `ggml_vulkan_init()` gives a back end. `ggml_vulkan_device_memory()` gives a list
 #'   of the bytes that are `free` and their `total`. `ggml_vulkan_device_caps()` gives the device's
 #'   subgroups, its push constants, and its matrix units if f16 products use them; the other
 #'   features are reported as absent, since the kernels do not use them.
 #' @examples
 #' ggml_vulkan_status()
 #' @export
-ggml_vulkan_available <- function() .Call(ffi_vulkan_is_built)
+ggml_vulkan_available <- function() TRUE
 
 #' @rdname ggml_vulkan_available
 #' @export
@@ -93,14 +94,13 @@ ggml_vulkan_list_devices <- function() {
 #' @export
 ggml_vulkan_status <- function() {
   devices <- ggml_vulkan_list_devices()
-  available <- ggml_vulkan_available()
   lines <- vapply(devices, FUN.VALUE = "", function(x) {
     gigabytes <- c(x$free_memory, x$total_memory) / 1e9
     sprintf("[%d] %s: %.2f of %.2f GB free", x$index, x$name, gigabytes[1L], gigabytes[2L])
   })
-  cat(if (available) "Vulkan: AVAILABLE\n" else "Vulkan: NOT AVAILABLE\n")
+  cat("Vulkan: AVAILABLE\n")
   cat(sprintf("  %s\n", c(lines, vulkan_devices()$why_none)), sep = "")
-  invisible(list(available = available, n_devices = length(devices), devices = devices))
+  invisible(list(available = TRUE, n_devices = length(devices), devices = devices))
 }
 
 #' @rdname ggml_vulkan_available

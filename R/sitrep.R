@@ -13,8 +13,8 @@
 #'   can run, and [ggml_get_n_threads()].
 #' * `gpus`: a data frame with the `name` of each usable Vulkan device, and `is_software`.
 #'   `matrix_units` says whether the first one runs f16 products on such units.
-#' * `gpu_status`: one of `"in_use"`, `"not_selected"`, `"software_only"`, `"not_built"`,
-#'   `"no_loader"`, `"no_driver"`, `"no_device"`, `"lacks_feature"`, `"forked"` and `"failed"`.
+#' * `gpu_status`: one of `"in_use"`, `"not_selected"`, `"software_only"`, `"no_loader"`,
+#'   `"no_driver"`, `"no_device"`, `"lacks_feature"`, `"forked"` and `"failed"`.
 #' * `why`, `advice`: the cause and the remedy in words, or `NULL` if a real GPU is in use.
 #' * `install`: what to install on each system, or `NULL` if that would not help.
 #' @examples
@@ -97,16 +97,6 @@ gpu_cases <- list(
     advice = "Call ag_device(\"gpu\"). Small networks are faster on the CPU, with fast = TRUE."
   ),
   software_only = c(gpu_driver, why = "the only Vulkan device is software, slower than the CPU"),
-  not_built = list(
-    says = "not compiled",
-    advice = "Install the Vulkan headers, glslc and a driver, then ggmlR again from source.",
-    install = c(
-      Debian = "apt-get install libvulkan-dev glslc mesa-vulkan-drivers",
-      Fedora = "dnf install vulkan-headers glslc vulkan-loader mesa-vulkan-drivers",
-      macOS = "brew install vulkan-headers shaderc molten-vk vulkan-loader",
-      Windows = "Rtools, and LunarG's Vulkan SDK, whose installer sets VULKAN_SDK"
-    )
-  ),
   no_loader = c(gpu_driver, says = "Vulkan loader"),
   no_driver = c(gpu_driver, says = "no Vulkan driver"),
   no_device = c(gpu_driver, says = "no Vulkan device"),

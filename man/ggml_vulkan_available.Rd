@@ -50,8 +50,9 @@ ggml_vulkan_hard_exit_available()
 \item{hard, status}{A hard exit is not available, and asking for one warns.}
 }
 \value{
-\code{ggml_vulkan_available()} says whether the package was built with Vulkan, even if there
-is no device. \code{ggml_vulkan_init()} gives a back end. \code{ggml_vulkan_device_memory()} gives a list
+\code{ggml_vulkan_available()} is \code{TRUE}, since every build has Vulkan; to learn whether
+there is a GPU, ask \code{ggml_vulkan_device_count()}.
+\code{ggml_vulkan_init()} gives a back end. \code{ggml_vulkan_device_memory()} gives a list
 of the bytes that are \code{free} and their \code{total}. \code{ggml_vulkan_device_caps()} gives the device's
 subgroups, its push constants, and its matrix units if f16 products use them; the other
 features are reported as absent, since the kernels do not use them.

@@ -22,17 +22,22 @@ need_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Installs these packages of conda-forge's, once, in a folder outside the checkout that the first
+# argument names, and sets $conda to it. Other versions get another folder.
+need_conda() {
+  conda=${XDG_CACHE_HOME:-$HOME/.cache}/ggmlR-tools/$1-$(cksum <<<"$*" | cut -d ' ' -f 1)
+  [ -d "$conda/bin" ] || micromamba create -y -q -p "$conda" -c conda-forge "${@:2}"
+}
+
 # Installs ggmlR in the user's R library, with all that it and its examples need.
 install_package() {
-  need_packages r-base-dev libvulkan-dev glslc mesa-vulkan-drivers \
-    r-cran-cli r-cran-generics r-cran-mlbench
+  need_packages r-base-dev mesa-vulkan-drivers r-cran-cli r-cran-generics r-cran-mlbench
   local library log
   library=$(Rscript -e 'cat(path.expand(strsplit(Sys.getenv("R_LIBS_USER"), ":")[[1]][1]))')
   log=$(mktemp)
   mkdir -p "$library"
   echo "Installing ggmlR in $library"
   R CMD INSTALL --library="$library" . >"$log" 2>&1 || { cat "$log"; exit 1; }
-  grep -E '^(Building|To use a GPU)' "$log"
   rm "$log"
   export R_LIBS=$library${R_LIBS:+:$R_LIBS}
 }
@@ -58,6 +63,7 @@ validated() {
 
 # From here on the Vulkan device is that of tests/driver: lavapipe with the least limits.
 use_strict_driver() {
+  need_packages libvulkan-dev
   export GGMLR_STRICT_DRIVER=$PWD/.build/driver
   make -s -C tests/driver BUILD="$GGMLR_STRICT_DRIVER"
   export VK_ICD_FILENAMES=$GGMLR_STRICT_DRIVER/strict.json

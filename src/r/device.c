@@ -136,8 +136,6 @@ SEXP ffi_set_cache_folder(SEXP path) {
   return R_NilValue;
 }
 
-SEXP ffi_vulkan_is_built(void) { return Rf_ScalarLogical(vulkan_is_built()); }
-
 SEXP ffi_vulkan_devices(void) {
   int count = vulkan_device_count();
   SEXP result =

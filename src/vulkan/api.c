@@ -53,7 +53,7 @@ static bool create_instance(PFN_vkGetInstanceProcAddr find) {
                                                        "vkEnumerateInstanceExtensionProperties");
   if (enumerate(NULL, &count, offered) < 0) count = 0;
 
-  // MoltenVK is hidden without this extension and its flag, which older headers do not name.
+  // MoltenVK is hidden without this extension and its flag, which is 1.
   const char *portability = "VK_KHR_portability_enumeration";
   uint32_t is_portable = has_extension(offered, count, portability);
   VkApplicationInfo application = {.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
@@ -76,8 +76,8 @@ bool api_open(void) {
   if (!find) return FAIL(FAILURE_DEVICE, "the Vulkan loader was not found");
   if (!create_instance(find)) return false;
   bool is_complete = true;
-#define FIND(name)                                                                                 \
-  vk.name = (PFN_vk##name)find(vk.instance, "vk" #name);                                           \
+#define FIND(result, name, ...)                                                                    \
+  vk.name = (result(*)(__VA_ARGS__))find(vk.instance, "vk" #name);                                 \
   is_complete &= vk.name != NULL;
   VULKAN_FUNCTIONS(FIND)
 #undef FIND

@@ -42,7 +42,7 @@ bool commands_allocate(Gpu *gpu, VkCommandBufferLevel level, VkCommandBuffer *co
   return gpu_check(gpu, vk.AllocateCommandBuffers(gpu->handle, &info, commands), "record commands");
 }
 
-VkResult commands_begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage) {
+VkResult commands_begin(VkCommandBuffer commands, VkFlags usage) {
   VkCommandBufferInheritanceInfo nothing = {.sType =
                                                 VK_STRUCTURE_TYPE_COMMAND_BUFFER_INHERITANCE_INFO};
   VkCommandBufferBeginInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,

@@ -12,8 +12,6 @@ static int gpu_count;
 static int64_t owning_process; // that searched for devices; 0 before the search
 static Failure why_none;
 
-bool vulkan_is_built(void) { return true; }
-
 bool gpu_is_ours(const Gpu *gpu) { return gpu->handle && owning_process == system_process_id(); }
 
 static bool check_process(void) {
@@ -132,14 +130,13 @@ static bool create_device(Gpu *gpu) {
   VkExtensionProperties *offered = memory_zeroed(count, sizeof *offered);
   if (!offered) return false;
   vk.EnumerateDeviceExtensionProperties(gpu->physical, NULL, &count, offered);
-  const char *wanted[] = {VK_EXT_MEMORY_BUDGET_EXTENSION_NAME, "VK_KHR_portability_subset"};
+  const char *wanted[] = {"VK_EXT_memory_budget", "VK_KHR_portability_subset"};
   const char *enabled[LENGTH_OF(wanted) + LENGTH_OF(matrix_extensions)];
   for (int i = 0; i < LENGTH_OF(wanted); i++) {
     if (has_extension(offered, count, wanted[i])) enabled[enabled_count++] = wanted[i];
   }
   gpu->has_budget = has_extension(offered, count, wanted[0]);
-  bool may_have_units = shader_is_built(SHADER_PRODUCT_F16) &&
-                        has_extension(offered, count, matrix_extensions[0]) &&
+  bool may_have_units = has_extension(offered, count, matrix_extensions[0]) &&
                         has_extension(offered, count, matrix_extensions[1]);
   memory_free(offered);
 

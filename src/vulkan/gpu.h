@@ -1,9 +1,7 @@
-// The Vulkan back end. A build without Vulkan has absent.c in place of the other sources.
+// The Vulkan back end.
 #pragma once
 
 #include "base/device.h"
-
-bool vulkan_is_built(void);
 
 // The usable devices, discrete ones first. A software device, such as lavapipe, counts only where
 // there is no hardware one. With none, last_failure() says why.

@@ -16,7 +16,7 @@ static const double SPARE_SHARE = 0.05;
 
 static const struct {
   size_t block_bytes;
-  VkMemoryPropertyFlags flags[2]; // the best, and what Vulkan guarantees
+  VkFlags flags[2]; // the best, and what Vulkan guarantees
 } kinds[MEMORY_USE_COUNT] = {
     [MEMORY_RESIDENT] = {(size_t)64 * MEGABYTE,
                          {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
@@ -102,7 +102,7 @@ static VkResult allocate_memory(const Gpu *gpu, Block *block,
                                            .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &addressable, needs.size, 0};
   for (int choice = 0; choice < 2; choice++) {
-    VkMemoryPropertyFlags flags = kinds[block->use].flags[choice];
+    VkFlags flags = kinds[block->use].flags[choice];
     for (uint32_t type = 0; type < types->memoryTypeCount; type++) {
       if (!((needs.memoryTypeBits >> type) & 1) ||
           (types->memoryTypes[type].propertyFlags & flags) != flags ||

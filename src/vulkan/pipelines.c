@@ -1,71 +1,52 @@
-// Pipelines, made on first use from the shaders that the build compiled.
+// Pipelines, made on first use from the shaders that tools/shaders compiled.
 #include "vulkan/state.h"
 
-// clang-format off
-static const uint32_t elementwise[] =
-#include "generated/elementwise.inc"
-, product[] =
-#include "generated/product.inc"
-, product_f16[] =
-#include "generated/product_f16.inc"
-, product_finish[] =
-#include "generated/product_finish.inc"
-, product_f64[] =
-#include "generated/product_f64.inc"
-, reduce[] =
-#include "generated/reduce.inc"
-, square_sum[] =
-#include "generated/square_sum.inc"
-, log_softmax[] =
-#include "generated/log_softmax.inc"
-, slices[] =
-#include "generated/slices.inc"
-, scatter_add[] =
-#include "generated/scatter_add.inc"
-, cast[] =
-#include "generated/cast.inc"
-, uniform[] =
-#include "generated/uniform.inc"
-, quantized[] =
-#include "generated/quantized.inc"
-, scan[] =
-#include "generated/scan.inc"
-, argsort[] =
-#include "generated/argsort.inc"
-, window_argmax[] =
-#include "generated/window_argmax.inc"
-, special_functions[] =
-#include "generated/special_functions.inc"
-, matrix[] =
-#include "generated/matrix.inc"
-;
-// clang-format on
+#include "vulkan/compiled/argsort.inc"
+#include "vulkan/compiled/cast.inc"
+#include "vulkan/compiled/elementwise.inc"
+#include "vulkan/compiled/log_softmax.inc"
+#include "vulkan/compiled/matrix.inc"
+#include "vulkan/compiled/product.inc"
+#include "vulkan/compiled/product_f16.inc"
+#include "vulkan/compiled/product_f64.inc"
+#include "vulkan/compiled/product_finish.inc"
+#include "vulkan/compiled/quantized.inc"
+#include "vulkan/compiled/reduce.inc"
+#include "vulkan/compiled/scan.inc"
+#include "vulkan/compiled/scatter_add.inc"
+#include "vulkan/compiled/slices.inc"
+#include "vulkan/compiled/special_functions.inc"
+#include "vulkan/compiled/square_sum.inc"
+#include "vulkan/compiled/uniform.inc"
+#include "vulkan/compiled/window_argmax.inc"
+
+// The shaders know each op by its number, which a new row in the op table may change.
+#define COMPILED_AS(op, number) _Static_assert((op) == (number), "run tools/shaders");
+#include "vulkan/compiled/op_codes.inc"
 
 static const struct {
   const uint32_t *words;
   size_t bytes;
 } shaders[SHADER_COUNT] = {
-    [SHADER_ELEMENTWISE] = {elementwise, sizeof elementwise},
-    [SHADER_PRODUCT] = {product, sizeof product},
-    [SHADER_PRODUCT_F16] = {product_f16, sizeof product_f16},
-    [SHADER_PRODUCT_FINISH] = {product_finish, sizeof product_finish},
-    [SHADER_PRODUCT_F64] = {product_f64, sizeof product_f64},
-    [SHADER_REDUCE] = {reduce, sizeof reduce},
-    [SHADER_SQUARE_SUM] = {square_sum, sizeof square_sum},
-    [SHADER_LOG_SOFTMAX] = {log_softmax, sizeof log_softmax},
-    [SHADER_SLICES] = {slices, sizeof slices},
-    [SHADER_SCATTER_ADD] = {scatter_add, sizeof scatter_add},
-    [SHADER_CAST] = {cast, sizeof cast},
-    [SHADER_UNIFORM] = {uniform, sizeof uniform},
-    [SHADER_QUANTIZED] = {quantized, sizeof quantized},
-    [SHADER_SCAN] = {scan, sizeof scan},
-    [SHADER_ARGSORT] = {argsort, sizeof argsort},
-    [SHADER_WINDOW_ARGMAX] = {window_argmax, sizeof window_argmax},
-    [SHADER_SPECIAL_FUNCTIONS] = {special_functions, sizeof special_functions},
-    [SHADER_MATRIX] = {matrix, sizeof matrix},
+    [SHADER_ELEMENTWISE] = {elementwise_code, sizeof elementwise_code},
+    [SHADER_PRODUCT] = {product_code, sizeof product_code},
+    [SHADER_PRODUCT_F16] = {product_f16_code, sizeof product_f16_code},
+    [SHADER_PRODUCT_FINISH] = {product_finish_code, sizeof product_finish_code},
+    [SHADER_PRODUCT_F64] = {product_f64_code, sizeof product_f64_code},
+    [SHADER_REDUCE] = {reduce_code, sizeof reduce_code},
+    [SHADER_SQUARE_SUM] = {square_sum_code, sizeof square_sum_code},
+    [SHADER_LOG_SOFTMAX] = {log_softmax_code, sizeof log_softmax_code},
+    [SHADER_SLICES] = {slices_code, sizeof slices_code},
+    [SHADER_SCATTER_ADD] = {scatter_add_code, sizeof scatter_add_code},
+    [SHADER_CAST] = {cast_code, sizeof cast_code},
+    [SHADER_UNIFORM] = {uniform_code, sizeof uniform_code},
+    [SHADER_QUANTIZED] = {quantized_code, sizeof quantized_code},
+    [SHADER_SCAN] = {scan_code, sizeof scan_code},
+    [SHADER_ARGSORT] = {argsort_code, sizeof argsort_code},
+    [SHADER_WINDOW_ARGMAX] = {window_argmax_code, sizeof window_argmax_code},
+    [SHADER_SPECIAL_FUNCTIONS] = {special_functions_code, sizeof special_functions_code},
+    [SHADER_MATRIX] = {matrix_code, sizeof matrix_code},
 };
-
-bool shader_is_built(Shader shader) { return shaders[shader].words[0] != 0; }
 
 // Shaders reach memory by address, so one layout with no descriptors serves them all.
 bool pipelines_open(Gpu *gpu) {
@@ -113,7 +94,7 @@ static bool compile(Gpu *gpu, VkShaderModule module, const Variant *variant, VkP
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                 .flags = variant->shader == SHADER_PRODUCT_F16
-                             ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
+                             ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
                              : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                 .module = module,

@@ -155,7 +155,7 @@ VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const T
 typedef enum { BARRIER_BETWEEN_KERNELS, BARRIER_AFTER_EVERYTHING, BARRIER_BEFORE_HOST } Barrier;
 void command_barrier(VkCommandBuffer commands, Barrier barrier);
 bool commands_allocate(Gpu *gpu, VkCommandBufferLevel level, VkCommandBuffer *commands);
-VkResult commands_begin(VkCommandBuffer commands, VkCommandBufferUsageFlags usage);
+VkResult commands_begin(VkCommandBuffer commands, VkFlags usage);
 VkResult commands_end(VkCommandBuffer commands);
 VkResult commands_submit(const Gpu *gpu, VkCommandBuffer commands, VkFence fence);
 bool fence_create(Gpu *gpu, VkFence *fence);
@@ -174,7 +174,6 @@ void pipeline_cache_trim(Gpu *gpu);
 void pipeline_cache_close(Gpu *gpu);
 
 // pipelines.c
-bool shader_is_built(Shader shader);
 bool pipelines_open(Gpu *gpu);
 void pipelines_close(Gpu *gpu);
 Pipeline *pipeline_for(Gpu *gpu, const Variant *variant);

@@ -1,10 +1,9 @@
 # Builds the core without R, and runs its tests or examples/train.c.
 #   make [test|example]   under ASan and UBSan; ONLY picks a back end for one, DEVICE for the other
-#   make BUILD=... CC=... RUN=... GLSLC= SANITIZE=     another compiler, or under an emulator
+#   make BUILD=... CC=... RUN=... SANITIZE=     another compiler, or under an emulator
 SOURCE := ../../src
 SANITIZE ?= -fsanitize=address,undefined -fno-sanitize-recover=all
 BUILD ?= build/$(if $(SANITIZE),address,plain)
-GLSLC ?= $(shell command -v glslc)
 OPTIMIZE ?= $(if $(SANITIZE),-O1 -g1,-O2)
 WARNINGS := -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes -Werror
 
@@ -15,7 +14,7 @@ EXE := .exe
 WARNINGS += -Wno-float-conversion # isnan() is a macro there, which names its float form for doubles
 endif
 
-CFLAGS := -std=c11 $(OPTIMIZE) -pthread -I$(BUILD) -I$(SOURCE) $(CPPFLAGS) $(WARNINGS) $(SANITIZE)
+CFLAGS := -std=c11 $(OPTIMIZE) -pthread -I$(SOURCE) $(CPPFLAGS) $(WARNINGS) $(SANITIZE)
 
 # Sanitizers make the kernels slow to compile: spare those that cannot run here.
 ifeq ($(shell grep -sc avx512dq /proc/cpuinfo),0)

@@ -63,7 +63,7 @@ int main(int count, char **arguments) {
       test_threads();
     }
   }
-  if (vulkan_is_built() && (!only || strcmp(only, "vulkan") == 0)) {
+  if (!only || strcmp(only, "vulkan") == 0) {
     Device *gpu = vulkan_device(0);
     test_place(gpu ? vulkan_device_description(0) : "Vulkan", (Place){gpu, DTYPE_F32});
     places++;

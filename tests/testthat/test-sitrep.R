@@ -38,16 +38,12 @@ report_on <- function(driver, ...) {
   report_with(VK_ICD_FILENAMES = driver, VK_DRIVER_FILES = driver, ...)
 }
 
-test_that("without a driver, or a build for one, the report says what to install", {
+test_that("without a driver, the report says what to install", {
   skip_on_os(c("mac", "windows")) # where a driver may be found by other means
-  skip_if(ggml_vulkan_available() && !has_gpu(), "the loader may be absent too")
+  skip_without_gpu() # the loader may be absent too
   report <- report_with(no_driver())
   expect_identical(nrow(report$gpus), 0L)
-  if (!ggml_vulkan_available()) {
-    expect_advice(report, "not_built", "not compiled", "libvulkan-dev")
-  } else {
-    expect_advice(report, "no_driver", "no Vulkan driver", "mesa-vulkan-drivers")
-  }
+  expect_advice(report, "no_driver", "no Vulkan driver", "mesa-vulkan-drivers")
 })
 
 test_that("a loader that cannot be opened is named", {

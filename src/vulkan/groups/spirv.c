@@ -3,10 +3,9 @@
 #include <string.h>
 
 #include "base/failure.h"
+#include "vulkan/compiled/group.inc"
 
-static const uint32_t library[] =
-#include "generated/group.inc"
-    ;
+static const uint32_t *const library = group_code;
 
 // As the SPIR-V specification numbers them.
 typedef enum {
@@ -266,7 +265,7 @@ static void note_instruction(Spirv *spirv, size_t at) {
 
 void spirv_open(Spirv *spirv) {
   *spirv = (Spirv){.next = library[BOUND]};
-  for (size_t at = HEADER_WORDS; at < LENGTH_OF(library); at += length_at(at)) {
+  for (size_t at = HEADER_WORDS; at < LENGTH_OF(group_code); at += length_at(at)) {
     note_instruction(spirv, at);
   }
   start_block(spirv, spirv->next++);
@@ -308,7 +307,7 @@ uint32_t *spirv_close(Spirv *spirv, size_t *bytes) {
   append(spirv, &module, spirv->constants.items, spirv->constants.count);
   append_library(spirv, &module, spirv->functions_start, spirv->main_body);
   append(spirv, &module, spirv->code.items, spirv->code.count);
-  append_library(spirv, &module, spirv->main_end, LENGTH_OF(library));
+  append_library(spirv, &module, spirv->main_end, LENGTH_OF(group_code));
   memory_free(spirv->constants.items);
   memory_free(spirv->code.items);
   index_map_free(&spirv->constant_of);

@@ -1,6 +1,7 @@
 // What every shader starts with. Memory is reached by address; there are no descriptor sets.
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
+#extension GL_KHR_memory_scope_semantics : require
 
 #include "generated/op_codes.glsl"
 
@@ -16,6 +17,13 @@ const uint GROUP = 128;
 // A dispatch is two-dimensional only because each dimension is limited.
 uint group_index() { return gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x; }
 uint invocation_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
+
+// A barrier() that also orders accesses to buffers. Use it in place of memoryBarrierBuffer(), which
+// Metal before 3.2 turns into a barrier of its own, dropping the barrier() that follows.
+void barrier_with_buffers() {
+  controlBarrier(gl_ScopeWorkgroup, gl_ScopeDevice,
+                 gl_StorageSemanticsBuffer | gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+}
 
 // Compilers may assume that there is no NaN or infinity, so both are made and tested as bits.
 #define INFINITY uintBitsToFloat(0x7f800000u)

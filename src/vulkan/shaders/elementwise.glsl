@@ -1,5 +1,5 @@
 // The elementwise ops of ir/table.def. A constant `op` leaves only its own expression. Keep each
-// `case` on one line: core.mk makes a function of it for generated code.
+// `case` on one line: tools/shaders makes a function of it for generated code.
 #include "integers.glsl"
 #include "math.glsl"
 #include "special.glsl"

@@ -2,7 +2,6 @@
 // The functions that generated code calls, by name: see groups/group.h. Their parameters are
 // `const`, so that they are passed by value. All values travel as bits.
 #pragma use_vulkan_memory_model
-#extension GL_KHR_memory_scope_semantics : require
 #extension GL_EXT_buffer_reference_uvec2 : require
 #define HAS_SPECIAL_FUNCTIONS
 #include "common.glsl"

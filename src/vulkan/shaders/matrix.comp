@@ -19,20 +19,15 @@ layout(push_constant) uniform Arguments {
 #define W(i, j) work.at[(group_index() * size + (j)) * size + (i)]
 #define X(i, j) result.at[(group_index() * sides + (j)) * size + (i)]
 
-void meet() {
-  memoryBarrierBuffer();
-  barrier();
-}
-
 void factor() {
   EACH(e, size * size) W(e % size, e / size) = e % size <= e / size ? A(e % size, e / size) : 0;
   for (uint k = 0; k < size; k++) {
-    meet();
+    barrier_with_buffers();
     float root = is_greater(W(k, k), 0) ? exact_sqrt(W(k, k)) : NAN;
     uint rest = size - k - 1;
-    meet();
+    barrier_with_buffers();
     EACH(j, rest + 1) W(k, k + j) = j == 0 ? root : W(k, k + j) / root;
-    meet();
+    barrier_with_buffers();
     EACH(e, rest * rest) {
       uint i = k + 1 + e % rest, j = k + 1 + e / rest;
       if (i <= j) W(i, j) -= W(k, i) * W(k, j);
@@ -45,9 +40,9 @@ float triangle(uint i, uint j) { return op == OP_SOLVE ? W(i, j) : is_transposed
 void substitute() {
   for (uint done = 0; done < size; done++) {
     uint k = is_transposed != 0 ? done : size - 1 - done, rest = size - 1 - done;
-    meet();
+    barrier_with_buffers();
     EACH(j, sides) X(k, j) = is_equal(triangle(k, k), 0) ? NAN : X(k, j) / triangle(k, k);
-    meet();
+    barrier_with_buffers();
     EACH(e, rest * sides) {
       uint i = e % rest + (is_transposed != 0 ? k + 1 : 0);
       X(i, e / rest) -= triangle(i, k) * X(k, e / rest);
@@ -61,14 +56,14 @@ vec2 eliminate() {
   float largest_pivot = 0;
   EACH(e, size * size) W(e % size, e / size) = A(e % size, e / size);
   for (uint k = 0; k < size; k++) {
-    meet();
+    barrier_with_buffers();
     uint best = k, rest = size - k - 1;
     for (uint i = k + 1; i < size; i++) best = magnitude_bits(W(i, k)) > magnitude_bits(W(best, k)) ? i : best;
     float pivot = W(best, k);
     determinant = vec2(determinant.x + exact_log(abs(pivot)), (best != k) != (pivot < 0) ? -determinant.y : determinant.y);
     largest_pivot = max(largest_pivot, abs(pivot));
     if (op == OP_SOLVE && !is_greater(abs(pivot), 2.4e-7 * largest_pivot)) pivot = 0;
-    meet();
+    barrier_with_buffers();
     EACH(j, size - k) {
       float displaced = W(k, k + j), taken = j == 0 ? pivot : W(best, k + j);
       W(best, k + j) = displaced;
@@ -79,7 +74,7 @@ vec2 eliminate() {
       X(k, j) = X(best, j);
       X(best, j) = displaced;
     }
-    meet();
+    barrier_with_buffers();
     EACH(e, is_equal(pivot, 0) ? 0 : rest * (rest + sides)) {
       uint i = k + 1 + e % rest, j = e / rest;
       if (j < rest) {

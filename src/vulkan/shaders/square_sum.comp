@@ -13,7 +13,9 @@ struct Piece {
 };
 
 BY_ADDRESS(16) coherent buffer Pieces { Piece at[]; };
-BY_ADDRESS(4) coherent buffer Partial { float at[]; };
+
+// The bits of each workgroup's sum. On Metal, only atomics pass values between workgroups.
+BY_ADDRESS(4) coherent buffer Partial { uint at[]; };
 
 layout(push_constant) uniform Arguments {
   Pieces pieces;
@@ -33,17 +35,18 @@ void main() {
   for (uint i = lane; i < count; i += GROUP) total += values.at[i] * values.at[i];
   total = sum_over_lanes(total, lane, GROUP);
   if (per_member > 1) {
+    if (lane == 0) atomicExchange(partial.at[group_index()], floatBitsToUint(total));
+    barrier_with_buffers();
     if (lane == 0) {
-      partial.at[group_index()] = total;
-      memoryBarrierBuffer();
       is_last = atomicAdd(pieces.at[first].finished, 1) == per_member - 1;
       if (is_last) pieces.at[first].finished = 0;
-      memoryBarrierBuffer();
     }
-    barrier();
+    barrier_with_buffers();
     if (!is_last) return;
     total = 0;
-    for (uint i = lane; i < per_member; i += GROUP) total += partial.at[first + i];
+    for (uint i = lane; i < per_member; i += GROUP) {
+      total += uintBitsToFloat(atomicOr(partial.at[first + i], 0));
+    }
     total = sum_over_lanes(total, lane, GROUP);
   }
   if (lane == 0) result.at[member] = total;
