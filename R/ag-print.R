@@ -25,7 +25,8 @@ usual_settings <- list(dilation = 1, output_padding = 0, dropout = 0, bidirectio
 # A layer that changes a size has one of these pairs of fields, and one that keeps it a single one.
 size_fields <- list(
   c("in_channels", "out_channels"), c("input_size", "hidden_size"), c("vocab_size", "dim"),
-  c("in_shape", "out_shape"), "num_features", "normalized_shape", "d_model"
+  c("in_shape", "out_shape"), c("in_features", "out_features"), "num_features",
+  "normalized_shape", "d_model"
 )
 
 layer_line <- function(layer) {
@@ -44,7 +45,8 @@ layer_line <- function(layer) {
   }
   fields <- \(names) mget(names, layer, ifnotfound = list(NULL))
   sizes <- Find(\(sizes) all(lengths(sizes) > 0L), lapply(size_fields, fields))
-  sizes <- vapply(sizes, \(size) paste(sprintf("%.0f", size), collapse = "x"), "")
+  between <- if (inherits(layer, "ggml_model_layer")) " & " else "x" # it has a size for each input
+  sizes <- vapply(sizes, \(size) paste(sprintf("%.0f", size), collapse = between), "")
   unusual <- Map(fields(names(usual_settings)), usual_settings, f = function(value, usual) {
     if (any(value != usual)) value
   })

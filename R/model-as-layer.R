@@ -8,6 +8,7 @@
 #' @return An environment with
 #' * `$forward(x, ...)`, which takes a tensor `[prod(shape), batch]` for each input, by position or
 #'   by name, and gives one, or a named list for several outputs;
+#' * `$in_features` and `$out_features`, the rows of each of those tensors;
 #' * `$parameters()`, the weights that are not frozen, with dense ones as `[units, inputs]`;
 #' * `$training`, which [ag_train()] and [ag_eval()] set, and which starts as `TRUE`. While it is,
 #'   batch normalization's statistics follow the batches, as in [ag_batch_norm()];
@@ -22,10 +23,12 @@
 ggml_as_layer <- function(model) {
   network <- copy_network(predicting_network(model), place = NULL)
   network$tracks <- TRUE
-  new_layer(
-    "ggml_model_layer", "model_layer", model_layer_methods,
-    list(.state = list2env(list(model = model, network = network), parent = emptyenv()))
-  )
+  graph <- network$graph
+  sizes <- \(at) vapply(graph$steps[at], \(step) prod(step$shape), 0)
+  new_layer("ggml_model_layer", "model_layer", model_layer_methods, list(
+    in_features = sizes(graph$inputs), out_features = sizes(graph$outputs),
+    .state = list2env(list(model = model, network = network), parent = emptyenv())
+  ))
 }
 
 model_layer_methods <- list(

@@ -47,7 +47,9 @@ output_classes <- function(prediction, output, head, levels) {
       "for several labels at once, compare the prediction with a threshold"
     ), quoted(output$name))
   }
-  best <- max.col(matrix(t(prediction), ncol = classes, byrow = TRUE), "first")
+  scores <- matrix(classes_together(t(prediction), output), ncol = classes, byrow = TRUE)
+  best <- max.col(scores, "first")
+  if (ends_in_softmax(output)) best[rowSums(scores) %in% 0] <- NA # a step that is padding
   drop_single_column(matrix(best, nrow(prediction), byrow = TRUE))
 }
 

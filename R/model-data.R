@@ -180,7 +180,9 @@ label_shape <- function(y, loss, output, rows) {
   }
   if (!is.null(loss$label_width)) {
     width <- loss$label_width(output, loss)
-    return(if (width == prod(output$shape)) output$shape else width)
+    is_by_pixel <- length(output$shape) == 3L && width %in% output[["pixels"]]
+    own <- if (is_by_pixel) output$shape[1:2] else width
+    return(if (width == prod(output$shape)) output$shape else own)
   }
   if (loss$name != "custom" || (is.null(dim(y)) && length(y) != rows)) {
     return(output$shape)

@@ -98,6 +98,7 @@ fit_learner <- function(learner, feed, epochs, callbacks, verbose, resumed) {
   if (length(learner$optimizer$params) + length(calibrated_steps(network$graph)) == 0L) {
     warn_of("no_effect", "the model has no trainable weights, so the fit changes nothing")
   }
+  lapply(network$graph$steps, warn_of_outside_weights)
   run <- new_run_log(epochs)
   current_model <- function(is_final = FALSE) {
     progress <- c(feed$state, list(

@@ -6,6 +6,7 @@
 #   owner                           the position of the first step with the same weights
 #   inputs, input, shape, layouts   what follows from the shapes
 #   last_activation, classes        see final_activation() and class_count()
+#   pixels                          see classes_together()
 
 model_graph <- function(model) {
   graph <- if (is_sequential(model)) sequential_graph(model) else functional_graph(model)
@@ -37,9 +38,6 @@ in_layer <- function(name, expr) {
 infer_step <- function(step, parents, owner) {
   step$inputs <- lapply(parents, `[[`, "shape")
   if (length(step$inputs) > 0L) step$input <- step$inputs[[1L]]
-  if (step$type == "activation" && step$config$activation == "softmax" && length(step$input) == 3L) {
-    step$rules <- channel_softmax_type
-  }
   step$shape <- as.integer(step$rules$shape(step))
   step$layouts <- step$rules$layouts(step)
   if (step$rules$activates && isTRUE(step$config$activation %in% fusable_activations)) {
@@ -48,6 +46,10 @@ infer_step <- function(step, parents, owner) {
   if (step$type %in% passing_types) {
     step$last_activation <- final_activation(parents[[1L]])
     if (ends_in_softmax(step)) step$classes <- class_count(parents[[1L]])
+    step$pixels <- parents[[1L]][["pixels"]]
+  } else if (ends_in_softmax(step) && length(step$shape) == 3L && step$type != "conv_2d") {
+    step$classes <- step$shape[3L]
+    step$pixels <- channel_area(step$shape)
   }
   if (step$owner != step$position && !identical(weight_dims(step), weight_dims(owner))) {
     stop_shape(
@@ -70,9 +72,26 @@ final_activation <- function(step) {
 
 ends_in_softmax <- function(step) identical(final_activation(step), "softmax")
 
-# How many adjacent values of a step's output make one distribution.
+# How many values of a step's output make one distribution.
 class_count <- function(step) {
   step$classes %||% if (ends_in_softmax(step)) fastest_size(step$shape) else prod(step$shape)
+}
+
+# Losses take the classes of a distribution to be adjacent, but in an image with a softmax over its
+# channels they are `pixels` apart. This reorders a batch, a tensor or a matrix, so that they are.
+classes_together <- function(x, step) {
+  pixels <- step[["pixels"]]
+  if (is.null(pixels)) {
+    x
+  } else if (is_tensor(x)) {
+    transpose_samples(x, pixels)
+  } else {
+    matrix(aperm(array(x, c(pixels, step$classes, ncol(x))), c(2L, 1L, 3L)), nrow(x))
+  }
+}
+
+classes_as_stored <- function(x, step) {
+  if (is.null(step[["pixels"]])) x else transpose_samples(x, step$classes)
 }
 
 # What the layers that read each input, beyond those that only move it, ask of its values:

@@ -58,9 +58,6 @@ activation_type <- layer_type(
   mask = same_mask, activates = TRUE
 )
 
-# An image's channels are not adjacent, as the losses take the classes of a softmax to be.
-channel_softmax_type <- layer_type(\(x, w, step, training) by_channel(x, step$input, ag_softmax))
-
 # ---- Normalization ----
 
 affine_layouts <- function(step) {

@@ -44,8 +44,10 @@ recurrent_config <- function(units, return_sequences, activation, recurrent_acti
 #' A dense layer computes `activation(x %*% weight + bias)`. An input that is not flat is flattened
 #' first. `ggml_layer_activation()` is an activation alone, such as goes after a normalization.
 #'
-#' A softmax runs over the features. Of an image, `ggml_layer_activation()` takes it over each
-#' pixel's channels, but a convolution's own `activation` takes it along the width.
+#' A softmax runs over the features, or over the channels of each pixel of an image. With a
+#' cross-entropy, such a model gives each pixel a class: its labels are one-hot `[N, H, W, C]`, or
+#' sparse `[N, H, W]`. Only the `activation` of [ggml_layer_conv_2d()] runs along the width instead,
+#' and warns of it.
 #'
 #' @param model A sequential model, or a node of a functional one.
 #' @param units The number of outputs.

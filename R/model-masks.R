@@ -9,7 +9,7 @@
 #' [ggml_layer_embedding()] for tokens, or with `ggml_layer_masking()` for numbers. The mask then
 #' travels with the data, and each sequence gets the result that it would get alone. A sequence
 #' that comes out of the model is 0 at its padding, and the labels there count for no loss or
-#' metric. A loss or metric of your own finds 0 there, in the prediction and in labels of its shape.
+#' metric. Its class there is `NA`. A loss or metric of your own is handed those steps too.
 #'
 #' | layer | what it does with padding |
 #' |---|---|
@@ -64,7 +64,8 @@ step_emphasis <- function(mask, rows) {
 
 # Values that are not one for each output, such as sums over the steps, are taken as they are.
 mean_of_real <- function(values, emphasis) {
-  is_by_output <- !is.null(emphasis) && all(dim(values) == dim(emphasis))
+  is_by_output <- !is.null(emphasis) && nrow(values) == nrow(emphasis) &&
+    ncol(values) == ncol(emphasis)
   ag_mean(if (is_by_output) ag_where(emphasis > 0, values * emphasis, 0) else values)
 }
 

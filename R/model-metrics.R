@@ -102,12 +102,13 @@ whole_metric_values <- function(metrics, head, output, scored) {
 # The mean over the classes that occur, each against the rest.
 output_auc <- function(head, output, scored) {
   classes <- class_count(output)
-  by_class <- \(x) matrix(as.matrix(x), ncol = classes, byrow = TRUE)
+  by_class <- \(x) matrix(classes_together(as.matrix(x), output), ncol = classes, byrow = TRUE)
   scores <- by_class(scored$logits) # which still differ where a sigmoid has reached 1
   if (ends_in_softmax(output) || isTRUE(head$loss$takes_logits)) scores <- softmax_of_rows(scores)
   labels <- by_class(scored_labels(head$loss, scored, output)) > 0.5
   mask <- scored$mask %||% matrix(1, 1L, ncol(scored$y))
-  counts <- by_class(rep(mask != 0, each = length(scores) / length(mask))) &
+  is_real <- rep(mask != 0, each = length(scores) / length(mask))
+  counts <- matrix(is_real, nrow(scores), byrow = TRUE) &
     (head$kind == "flags" | rowSums(labels) > 0) # the others are padding too
   area_of <- \(i) area_under_curve(scores[counts[, i], i], labels[counts[, i], i])
   areas <- vapply(seq_len(classes), area_of, 0)

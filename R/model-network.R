@@ -111,7 +111,8 @@ run_layer <- function(step, x, weights, training) {
   value <- unactivated <- cleared(step$rules$forward(x, weights, step, training))
   if (step$rules$activates && is.null(step$fused)) {
     activate <- activation_named(step$config$activation)
-    value <- cleared(by_columns_of(value, class_count(step), activate))
+    value <- by_columns_of(classes_together(value, step), class_count(step), activate)
+    value <- cleared(classes_as_stored(value, step))
   }
   list(value = value, unactivated = unactivated, mask = mask)
 }

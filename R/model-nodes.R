@@ -201,6 +201,7 @@ ggml_conv_2d_layer <- function(filters, kernel_size, activation = NULL, strides 
   config <- convolution_config(
     2L, filters, kernel_size, activation, strides, padding, dilation_rate
   )
+  warn_of_softmax_along_width(activation)
   shared_layer("conv_2d", config, name, trainable)
 }
 

@@ -28,12 +28,12 @@ output_activations <- function(model) {
 }
 
 # The `range` of the labels in a source, whether they `are_flags` of 0 and 1, and the range of the
-# `sums` of each run of `classes`, with and without those of 0.
-label_facts <- function(source, classes) {
+# `sums` of each run of `classes`, with and without those of 0. `output` is a step that they are like.
+label_facts <- function(source, classes, output = NULL) {
   facts <- list(are_flags = TRUE)
   for_each_chunk(source, function(values, rows) {
     found <- range_and_flags(values)
-    sums <- .colSums(values, classes, length(values) / classes)
+    sums <- .colSums(classes_together(values, output), classes, length(values) / classes)
     facts <<- list(
       range = range(facts$range, found$range), are_flags = facts$are_flags && found$are_flags,
       are_whole = all(facts$are_whole, abs(sums - 1) < 0.02),
@@ -67,7 +67,11 @@ with_labels <- function(model, graph, data, prefix = "", heads = model_heads(mod
     labels <- data[[paste0("y", i)]]
     name <- label_name(paste0(prefix, "y"), heads, i)
     are_like_output <- labels$width == prod(output$shape)
-    facts <- label_facts(labels, if (are_like_output) class_count(output) else 1L)
+    facts <- if (are_like_output) {
+      label_facts(labels, class_count(output), output)
+    } else {
+      label_facts(labels, 1L)
+    }
     facts$are_like_output <- are_like_output
     loss <- heads[[i]]$loss$name
     if (isTRUE(model$open_losses[i])) {

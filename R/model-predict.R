@@ -121,6 +121,7 @@ with_output_shapes <- function(predictions, graph, flatten) {
   shaped <- function(rows, position) {
     shape <- graph$steps[[position]]$shape
     is_shaped <- length(shape) == 3L || (length(shape) == 2L && isFALSE(flatten))
+    if (NCOL(rows) %in% graph$steps[[position]][["pixels"]]) shape <- shape[1:2] # a class for each
     if (!is_shaped || !is.matrix(rows) || ncol(rows) != prod(shape)) {
       return(rows)
     }

@@ -85,11 +85,15 @@ output_scores <- function(metrics, head, output, scored,
   }
   y <- scored_labels(loss, scored, output)
   emphasis <- if (!is.null(scored$mask)) step_emphasis(scored$mask, nrow(prediction))
+  by_class <- \(x) classes_together(x, output)
+  for_loss <- if (isTRUE(loss$takes_logits)) by_class else identity
   ranked <- if (isTRUE(loss$takes_logits)) taken else prediction
   are_flags <- identical(head$kind, "flags")
   c(
-    list(loss = loss_value(loss, taken, y, scored$weight, classes, emphasis)),
-    if (has_accuracy) list(accuracy = accuracy_value(ranked, y, classes, are_flags, emphasis)),
+    list(loss = loss_value(loss, for_loss(taken), for_loss(y), scored$weight, classes, emphasis)),
+    if (has_accuracy) {
+      list(accuracy = accuracy_value(by_class(ranked), by_class(y), classes, are_flags, emphasis))
+    },
     metric_values(metrics, prediction, y, emphasis)
   )
 }
@@ -111,7 +115,7 @@ one_hot_if_tokens <- function(loss, y, output) {
     return(y)
   }
   classes <- as_reals(positions_along(class_count(output), 1L))
-  ag_reshape(1 * (classes == ag_reshape(y, 1, -1)), -1, ncol(y))
+  classes_as_stored(ag_reshape(1 * (classes == ag_reshape(y, 1, -1)), -1, ncol(y)), output)
 }
 
 # ---- All rows ----

@@ -20,7 +20,8 @@
 #'   (first) input.
 #' @param weights The first values of the weights that a fit trains: a named list of vectors, which
 #'   become columns, and matrices. Or a function of the input's shape that gives such a list; it may
-#'   draw random numbers, and is called anew for each weight.
+#'   draw random numbers, and is called anew for each weight. Parameters and layers that `forward`
+#'   finds outside itself are not trained, and a fit warns of them.
 #' @return A function that adds the layer to a node, a list of nodes or a sequential model, and
 #'   takes the exact `name` too. Each use has its own weights; with [ggml_apply()] they are shared.
 #' @examples
@@ -113,13 +114,35 @@ custom_forward <- function(x, w, step, training) {
   if (!is_tensor(result)) {
     stop_argument("forward of layer %s returned %s, not an ag_tensor", layer, describe(result))
   }
-  if (any(dim(result) != c(prod(step$shape), batch))) {
+  if (nrow(result) != prod(step$shape) || ncol(result) != batch) {
     stop_shape(
       "forward of layer %s returned %s, but its output_shape needs %.0fx%d",
       layer, shape_text(result), prod(step$shape), batch
     )
   }
   result
+}
+
+# A fit trains a copy of the model's own weights, and so never what `forward` finds outside itself.
+warn_of_outside_weights <- function(step) {
+  forward <- step$config[["forward"]]
+  if (step$type != "custom" || is.primitive(forward)) {
+    return()
+  }
+  words <- all.names(code_of(forward))
+  own <- c(names(formals(forward)), words[which(words %in% c("<-", "=")) + 1L], names(step$layouts))
+  is_trainable <- function(name) {
+    found <- tryCatch(get0(name, environment(forward)), error = \(error) NULL) # a missing argument
+    held <- if (is_layer(found)) parameters_of(found) else list(found)
+    any(vapply(held, \(x) is_tensor(x) && x$requires_grad, NA))
+  }
+  outside <- Filter(is_trainable, setdiff(words, c(own, "")))
+  if (length(outside) > 0L) {
+    warn_of("no_gradient", paste(
+      "layer %s uses %s from outside, which a fit does not train; to train such values, give them",
+      "to ggml_layer_custom() as weights"
+    ), quoted(step$name), toString(outside))
+  }
 }
 
 custom_type <- layer_type(

@@ -9,6 +9,16 @@ convolution_config <- function(axes, filters, kernel_size, activation, strides, 
   )
 }
 
+# The interface fixes this axis, and few would expect it.
+warn_of_softmax_along_width <- function(activation) {
+  if (identical(activation, "softmax")) {
+    warn_of("pairing", paste(
+      "the softmax of a 2-d convolution runs along the width; for one over each pixel's channels,",
+      "leave it out and add ggml_layer_activation(\"softmax\")"
+    ))
+  }
+}
+
 #' Convolution layers
 #'
 #' The convolutions are cross-correlations, along the steps of a sequence or over an image. A
@@ -50,6 +60,7 @@ ggml_layer_conv_2d <- function(model, filters, kernel_size, activation = NULL, i
   config <- convolution_config(
     2L, filters, kernel_size, activation, strides, padding, dilation_rate
   )
+  warn_of_softmax_along_width(activation)
   add_layer(model, "conv_2d", config, name, trainable, input_shape)
 }
 

@@ -14,6 +14,7 @@ An environment with
 \itemize{
 \item \verb{$forward(x, ...)}, which takes a tensor \verb{[prod(shape), batch]} for each input, by position or
 by name, and gives one, or a named list for several outputs;
+\item \verb{$in_features} and \verb{$out_features}, the rows of each of those tensors;
 \item \verb{$parameters()}, the weights that are not frozen, with dense ones as \verb{[units, inputs]};
 \item \verb{$training}, which \code{\link[=ag_train]{ag_train()}} and \code{\link[=ag_eval]{ag_eval()}} set, and which starts as \code{TRUE}. While it is,
 batch normalization's statistics follow the batches, as in \code{\link[=ag_batch_norm]{ag_batch_norm()}};

@@ -18,7 +18,8 @@ tensors, the \link[=ggml_layer_masking]{padding} \code{mask} (\code{NULL}, or a 
 
 \item{weights}{The first values of the weights that a fit trains: a named list of vectors, which
 become columns, and matrices. Or a function of the input's shape that gives such a list; it may
-draw random numbers, and is called anew for each weight.}
+draw random numbers, and is called anew for each weight. Parameters and layers that \code{forward}
+finds outside itself are not trained, and a fit warns of them.}
 }
 \value{
 A function that adds the layer to a node, a list of nodes or a sequential model, and

@@ -42,8 +42,10 @@ A dense layer computes \code{activation(x \%*\% weight + bias)}. An input that i
 first. \code{ggml_layer_activation()} is an activation alone, such as goes after a normalization.
 }
 \details{
-A softmax runs over the features. Of an image, \code{ggml_layer_activation()} takes it over each
-pixel's channels, but a convolution's own \code{activation} takes it along the width.
+A softmax runs over the features, or over the channels of each pixel of an image. With a
+cross-entropy, such a model gives each pixel a class: its labels are one-hot \verb{[N, H, W, C]}, or
+sparse \verb{[N, H, W]}. Only the \code{activation} of \code{\link[=ggml_layer_conv_2d]{ggml_layer_conv_2d()}} runs along the width instead,
+and warns of it.
 }
 \examples{
 ggml_model_sequential() |> ggml_layer_dense(8, activation = "relu", input_shape = 4)

@@ -350,3 +350,29 @@ test_seeded("a model of window layers is saved whole, and its layers print in on
     "<ggml_layer> custom() \"mine\""
   ))
 })
+
+test_seeded("a softmax over channels gives each pixel a class", {
+  x <- samples(5, 2, 3, 4)
+  shares <- proportions(exp(x), 1:3)
+  best <- apply(x, 1:3, which.max)
+  tokens <- replace(best, 1:6, 1) - 1
+  one_hot <- +(slice.index(x, 4L) == c(tokens) + 1)
+  expected <- c(loss = -sum(one_hot * log(shares)) / 5, accuracy = mean(tokens + 1 == best))
+  areas <- vapply(1:4, function(i) {
+    is_yes <- tokens + 1 == i
+    mean(outer(shares[, , , i][is_yes], shares[, , , i][!is_yes], `>`))
+  }, 0)
+  for (loss in c("categorical_crossentropy", "sparse_categorical_crossentropy")) {
+    model <- ggml_layer_activation(starting_with(c(2, 3, 4)), "softmax")
+    model <- compiled(model, loss, metrics = "auc")
+    scores <- ggml_evaluate(model, x, if (startsWith(loss, "sparse")) tokens else one_hot)
+    expect_near(unlist(scores[c("loss", "accuracy", "auc")]), c(expected, mean(areas)))
+  }
+  expect_near(predict(model, x), shares)
+  expect_identical(predict(model, x, type = "class"), best)
+
+  learner <- ggml_layer_conv_2d_transpose(starting_with(c(2, 3, 4)), 4, 1, "softmax")
+  fitted <- quiet_fit(compiled(learner, loss, learning_rate = 0.3), x, best - 1, epochs = 60)
+  expect_identical(predict(fitted, x, type = "class"), best)
+  expect_warning(ggml_conv_2d_layer(2, 1, "softmax"), "along the width")
+})

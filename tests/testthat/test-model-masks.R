@@ -123,6 +123,8 @@ test_seeded("accuracy and AUC are of the real steps", {
     sequence_model(8, layers, loss, metrics = "auc")
   }
   scores <- \(...) unlist(ggml_evaluate(...)[c("accuracy", "auc")])
-  expect_near(scores(make("softmax", "sparse_categorical_crossentropy"), x, right), c(1, 1))
+  tagger <- make("softmax", "sparse_categorical_crossentropy")
+  expect_near(scores(tagger, x, right), c(1, 1))
+  expect_equal(predict(tagger, x, type = "class"), ifelse(is_real, right + 1, NA))
   expect_near(scores(make("sigmoid", "binary_crossentropy"), x, +(x >= 0)), c(1, 1))
 })

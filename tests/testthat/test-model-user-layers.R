@@ -49,3 +49,27 @@ test_seeded("weights that are no named numbers are refused", {
   expect_refusal(make(list(w = NA)), "weights$w must be finite")
   expect_refusal(compiled(make(\(shape) 1)(starting_with(2))), "custom_1", "weights() must be")
 })
+
+test_seeded("a fit warns of parameters that a custom layer finds outside itself", {
+  w <- ag_param(1)
+  inner <- ag_linear(2, 2)
+  fit_with <- function(...) {
+    model <- compiled(ggml_layer_custom(...)(ggml_layer_dense(starting_with(2), 2)))
+    quiet_fit(model, diag(2), diag(2))
+  }
+  expect_warning(fit_with(\(ctx, x) inner$forward(x) * w), "uses inner, w from outside")
+  expect_no_warning(fit_with(weights = list(w = 1), function(ctx, x) {
+    inner <- ctx$weights$w
+    x * inner
+  }))
+})
+
+test_on("fast", "a model with a custom layer makes a population, and prints its sizes", {
+  inputs <- list(left = ggml_input(3), right = ggml_input(2))
+  model <- compiled(ggml_model(inputs, blend()(inputs)))
+  members <- ag_population(2, \() ggml_as_layer(model))
+  x <- list(draw(3, 4), draw(2, 4))
+  alone <- ag_load_state_dict(ggml_as_layer(model), ag_member(members, 2))
+  expect_close(do.call(members$forward, x)$data[, , 2L], do.call(alone$forward, x))
+  expect_output(print(alone), "ggml_model_layer(3 & 2 -> 2)", fixed = TRUE)
+})
