@@ -108,7 +108,7 @@ reference:
     contents: [ends_with("_save_model"), ggml_marshal_model, ag_state_dict]
   - subtitle: Exchange with other programs
     contents:
-      - matches("^(onnx|gguf|safetensors)_")
+      - matches("^(onnx|gguf|safetensors|pth)_")
       - ag_torch_state
       - matches("^(ag|ggml)_quantize")
 

@@ -21,10 +21,14 @@
 #'
 #' A sequential's layers are numbered from 0, and an `ag_linear()` with an activation takes two
 #' numbers. A layer that was given a name has that name instead. A state dict holds no settings, so
-#' strides, `eps` and the number of heads are yours to match.
+#' strides, `eps` and the number of heads are yours to match. A weight that the model uses in two
+#' places needs only one of its names in the state.
 #'
 #' @param model A layer, or a list or environment of layers and tensors, nested to any depth.
-#' @param state A named list of arrays, or the name of a safetensors file.
+#' @param state The name of a safetensors file, of a file of `torch.save()`, or of the `.index.json`
+#'   of several. Or a result of [safetensors_load()] or [pth_load()], or any named list of arrays
+#'   with PyTorch's shapes. `pth_load()` reverses the axes; its result is known by its class, which
+#'   `[` and `names<-` keep. Before you put its arrays in another list, `aperm()` them.
 #' @param strict If `TRUE`, a name found on one side only is an error, except that a bias that the
 #'   state lacks is set to 0. If `FALSE`, all such names are skipped.
 #' @return `ag_torch_state()` gives a named list of arrays, for [safetensors_save()].
@@ -53,10 +57,14 @@ ag_torch_state <- function(model) {
 ag_load_torch_state <- function(model, state, strict = TRUE) {
   slots <- torch_slots(model)
   check(is_flag(strict), strict, "TRUE or FALSE")
-  if (is.character(state)) state <- safetensors_load(state)
+  if (is.character(state)) state <- read_state_dict(state)
   check(is.list(state) && has_distinct_names(state), state, "a named list of arrays or a file name")
-  if (strict) state <- with_zero_biases(as.list(state), slots)
-  lacking <- setdiff(names(slots), names(state))
+  if (inherits(state, "pth_tensors")) state <- in_torch_order(state)
+  state <- with_tied_weights(state, names(slots))
+  owners <- slot_owners(slots)
+  is_given <- owners %in% owners[names(slots) %in% names(state)]
+  if (strict) state <- with_zero_biases(state, slots, is_given)
+  lacking <- setdiff(names(slots)[!is_given], names(state))
   counters <- grep("(^|[.])num_batches_tracked$", names(state), value = TRUE)
   unused <- setdiff(names(state), c(names(slots), counters))
   if (strict && length(c(lacking, unused)) > 0L) {
@@ -68,15 +76,37 @@ ag_load_torch_state <- function(model, state, strict = TRUE) {
   names <- intersect(names(slots), names(state))
   if (length(names) == 0L) warn_of_empty_load(names(slots), names(state))
   values <- Map(slot_values, slots[names], state[names], names)
+  warn_of_untied_values(values, owners[match(names, names(slots))])
   joined <- \(lists) do.call(c, unname(lists))
   write_together(joined(lapply(slots[names], `[[`, "tensors")), joined(values))
   invisible(model)
 }
 
+# safetensors stores tied weights once, and its metadata has their other names.
+with_tied_weights <- function(state, wanted) {
+  stored <- stored_names(wanted, names(state), attr(state, "metadata", exact = TRUE))
+  is_tied <- stored != wanted
+  c(as.list(state), stats::setNames(state[stored[is_tied]], wanted[is_tied]))
+}
+
+# For each slot, the position of the first that has the same tensors.
+slot_owners <- function(slots) {
+  ids <- vapply(slots, \(slot) toString(lapply(slot$tensors, `[[`, "id")), "")
+  ifelse(nzchar(ids), match(ids, ids), seq_along(ids))
+}
+
+warn_of_untied_values <- function(values, owners) {
+  firsts <- match(owners, owners)
+  at <- Find(\(i) any(unlist(values[i]) != unlist(values[firsts[i]])), which(duplicated(owners)))
+  if (!is.null(at)) {
+    text <- "%s and %s are one weight in the model, but differ in the state; it gets the later one"
+    warn_of("tied", text, names(values)[firsts[at]], names(values)[at])
+  }
+}
+
 # A module made with bias=False has its weights in the state, and no bias beside them.
-with_zero_biases <- function(state, slots) {
+with_zero_biases <- function(state, slots, is_given) {
   modules <- sub("[^.]*$", "", names(slots))
-  is_given <- names(slots) %in% names(state)
   is_zero <- vapply(slots, `[[`, NA, "is_bias") & !is_given & modules %in% modules[is_given]
   c(state, lapply(slots[is_zero], \(slot) array(0, slot$shape)))
 }
@@ -90,8 +120,9 @@ slot_values <- function(slot, value, name) {
   is_column <- length(slot$shape) == 1L && all(shape[-1L] == 1L) && shape[1L] == slot$shape
   if (!is_column && !identical(as.double(shape), as.double(slot$shape))) {
     stop_shape(
-      "shape mismatch for %s: the state has [%s], the model [%s]",
-      name, toString(shape), toString(slot$shape)
+      "shape mismatch for %s: the state has [%s], the model [%s]%s",
+      name, toString(shape), toString(slot$shape),
+      if (toString(rev(shape)) == toString(slot$shape)) "; aperm() reverses the axes" else ""
     )
   }
   if (!all(is.finite(value))) stop_argument("%s contains NA, NaN or Inf", name)

@@ -14,3 +14,11 @@ parameter_labels <- function(params, positions = seq_along(params)) {
 
 # The engine calls this as its tensors pile up: R cannot see how large they are.
 collect_garbage <- function(fully, unused) gc(verbose = FALSE, full = fully)
+
+dense_strides <- function(sizes) cumprod(c(1, sizes[-length(sizes)]))
+
+# Of each element of a `window` with sizes and strides, counted from its first.
+element_positions <- function(window) {
+  steps <- Map(\(size, stride) (seq_len(size) - 1) * stride, window$sizes, window$strides)
+  Reduce(\(before, step) c(outer(before, step, `+`)), steps)
+}

@@ -4,7 +4,11 @@
 #' A tensor with no axes is a plain number. `safetensors_save()` replaces a file only once the new
 #' one is whole, and refuses a value that its dtype cannot hold.
 #'
-#' @param path A file name.
+#' The float8 types are read as doubles. A tensor of a dtype that cannot be read, such as a complex
+#' one, is left out with a warning. Of tied weights, `safetensors.torch.save_model()` stores one and
+#' lists the others in the metadata; `names` may ask for any of them.
+#'
+#' @param path A file name. To read a model in several files, give its `.index.json`.
 #' @param names The tensors to read; by default, all.
 #' @param tensors A named list of numeric or logical arrays, vectors or `ag_tensor`s.
 #' @param dtype How doubles are stored: `"f32"`, `"f64"`, `"f16"` or `"bf16"`. Integers become
@@ -23,20 +27,48 @@
 #' @export
 safetensors_load <- function(path, names = NULL) {
   check(is.null(names) || is.character(names), names, "NULL or a character vector")
-  failure <- paste("cannot read", quoted(check_path(path)))
+  if (!is_shard_index(path)) {
+    return(load_safetensors(path, names))
+  }
+  load_shards(path, names, \(shard, listed) load_safetensors(shard, listed, !is.null(names)))
+}
+
+load_safetensors <- function(path, names, needs_all = !is.null(names)) {
+  failure <- paste("cannot read", quoted(path))
   source <- unless_refused(.Call(ffi_open_file, path), failure)
   on.exit(.Call(ffi_close_file, source))
   header <- checked_header(.Call(ffi_safetensors_header, source), failure)
   if (overlaps(header$offsets, header$bytes)) unless_refused("its tensors overlap", failure)
-  rows <- tensor_rows(header, names %||% header$names)
-  tensors <- lapply(rows, function(row) {
-    values <- .Call(
-      ffi_decode_elements, header$types[row], source, header$offsets[row], header$bytes[row]
+  metadata <- unlist(metadata_of(header))
+  wanted <- names %||% header$names
+  rows <- tensor_rows(header, stored_names(wanted, header$names, metadata))
+  dtypes <- readable_dtypes()[match(header$type_names[rows], toupper(readable_dtypes()))]
+  is_read <- !is.na(dtypes)
+  if (!all(is_read)) {
+    problem <- sprintf(
+      "the tensor %s has the dtype %s, which cannot be read",
+      describe(wanted[!is_read][1L]), describe(header$type_names[rows][!is_read][1L])
     )
+    if (needs_all || !any(is_read)) unless_refused(problem, failure)
+    warn_of("file", "%s; %d of %d tensors are left out", problem, sum(!is_read), length(rows))
+  }
+  tensors <- Map(rows[is_read], dtypes[is_read], f = function(row, dtype) {
     shape <- header$shapes[[row]]
+    if (prod(shape) * dtype_bytes(dtype) != header$bytes[row]) {
+      problem <- "has data_offsets that do not fit its shape and dtype"
+      unless_refused(paste("the tensor", describe(header$names[row]), problem), failure)
+    }
+    values <- decode_elements(dtype, source, header$offsets[row], prod(shape))
     if (length(shape) > 0L) aperm(`dim<-`(values, rev(shape))) else values
   })
-  structure(tensors, names = header$names[rows], metadata = unlist(metadata_of(header)))
+  structure(tensors, names = as.vector(wanted[is_read]), metadata = metadata)
+}
+
+# For each of the `names`, itself or the one among those `stored` that the metadata ties it to.
+stored_names <- function(names, stored, metadata) {
+  ties <- as.character(metadata)[match(names, names(metadata))]
+  is_tied <- !names %in% stored & ties %in% stored
+  replace(names, is_tied, ties[is_tied])
 }
 
 overlaps <- function(offsets, bytes) {
@@ -49,6 +81,7 @@ overlaps <- function(offsets, bytes) {
 safetensors_save <- function(tensors, path, dtype = "f32", metadata = NULL) {
   check_path(path)
   check(is.list(tensors) && has_distinct_names(tensors), tensors, "a list with distinct names")
+  if (inherits(tensors, "pth_tensors")) tensors <- in_torch_order(tensors)
   if ("__metadata__" %in% names(tensors)) stop_argument("no tensor can be named __metadata__")
   are_strings <- are_all(metadata, is_one_string)
   check(are_strings && has_distinct_names(metadata), metadata, "strings with distinct names")
@@ -103,8 +136,10 @@ safetensors_header <- function(entries, starts, ends, metadata) {
   text <- charToRaw(json_object(members))
   text <- c(text, rep(charToRaw(" "), -length(text) %% 8L))
   if (length(text) > 1e8) stop_argument("the names and metadata take more than 100 MB")
-  c(writeBin(c(length(text), 0L), raw(), endian = "little"), text)
+  with_length(text)
 }
+
+with_length <- function(text) c(writeBin(c(length(text), 0L), raw(), endian = "little"), text)
 
 json_object <- function(members) {
   keys <- vapply(names(members), json_string, "")

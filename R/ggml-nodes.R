@@ -28,8 +28,6 @@ element_types <- new.env(parent = emptyenv())
 
 all_five <- function(sizes) as.double(c(sizes, rep(1, 5L - length(sizes))))
 
-dense_strides <- function(sizes) cumprod(c(1, sizes[-length(sizes)]))
-
 window_on <- function(sizes, strides = dense_strides(sizes), offset = 0) {
   is_dense <- missing(strides) || all(strides == dense_strides(sizes) | sizes == 1)
   list(

@@ -138,12 +138,6 @@ flattened <- function(x) in_sizes(x, prod(sizes_of(x)))
 
 as_row <- function(x) reshaped(x, c(1, prod(sizes_of(x))))
 
-# Of each element, counted from the window's first.
-element_positions <- function(window) {
-  steps <- Map(\(size, stride) (seq_len(size) - 1) * stride, window$sizes, window$strides)
-  Reduce(\(before, step) c(outer(before, step, `+`)), steps)
-}
-
 seen_through <- function(x, window) {
   total <- prod(sizes_of(x))
   if (window$is_dense) {

@@ -33,6 +33,8 @@
 #' | `pairing` | an output or its loss does not suit the labels |
 #' | `names`, `monitor` | a name matches nothing |
 #' | `batch` | batch normalization gets one sample |
+#' | `tied` | a state has two values for one weight |
+#' | `file` | some of a file's tensors cannot be read |
 #' | `broadcast` | a plain vector, which is a column, meets a row |
 #' | `mask` | an additive mask has only 0 and 1 |
 #' | `key` | a random key lost digits |

@@ -12,7 +12,10 @@ ag_load_torch_state(model, state, strict = TRUE)
 \arguments{
 \item{model}{A layer, or a list or environment of layers and tensors, nested to any depth.}
 
-\item{state}{A named list of arrays, or the name of a safetensors file.}
+\item{state}{The name of a safetensors file, of a file of \code{torch.save()}, or of the \code{.index.json}
+of several. Or a result of \code{\link[=safetensors_load]{safetensors_load()}} or \code{\link[=pth_load]{pth_load()}}, or any named list of arrays
+with PyTorch's shapes. \code{pth_load()} reverses the axes; its result is known by its class, which
+\code{[} and \verb{names<-} keep. Before you put its arrays in another list, \code{aperm()} them.}
 
 \item{strict}{If \code{TRUE}, a name found on one side only is an error, except that a bias that the
 state lacks is set to 0. If \code{FALSE}, all such names are skipped.}
@@ -46,7 +49,8 @@ stay valid. \code{ag_torch_state()} gives a model's weights under PyTorch's name
 
 A sequential's layers are numbered from 0, and an \code{ag_linear()} with an activation takes two
 numbers. A layer that was given a name has that name instead. A state dict holds no settings, so
-strides, \code{eps} and the number of heads are yours to match.
+strides, \code{eps} and the number of heads are yours to match. A weight that the model uses in two
+places needs only one of its names in the state.
 }
 \examples{
 network <- function() ag_sequential(ag_linear(4, 8, "relu"), ag_linear(8, 2))

@@ -43,6 +43,8 @@ A call that is allowed, but can hardly be what was meant, gives a warning of cla
    \code{pairing} \tab an output or its loss does not suit the labels \cr
    \code{names}, \code{monitor} \tab a name matches nothing \cr
    \code{batch} \tab batch normalization gets one sample \cr
+   \code{tied} \tab a state has two values for one weight \cr
+   \code{file} \tab some of a file's tensors cannot be read \cr
    \code{broadcast} \tab a plain vector, which is a column, meets a row \cr
    \code{mask} \tab an additive mask has only 0 and 1 \cr
    \code{key} \tab a random key lost digits \cr

@@ -10,7 +10,7 @@ safetensors_load(path, names = NULL)
 safetensors_save(tensors, path, dtype = "f32", metadata = NULL)
 }
 \arguments{
-\item{path}{A file name.}
+\item{path}{A file name. To read a model in several files, give its \code{.index.json}.}
 
 \item{names}{The tensors to read; by default, all.}
 
@@ -31,6 +31,11 @@ double. \code{safetensors_save()} gives \code{path} invisibly.
 Arrays are indexed as in PyTorch and NumPy, but from 1: \code{x[1, 2]} here is \code{x[0, 1]} there.
 A tensor with no axes is a plain number. \code{safetensors_save()} replaces a file only once the new
 one is whole, and refuses a value that its dtype cannot hold.
+}
+\details{
+The float8 types are read as doubles. A tensor of a dtype that cannot be read, such as a complex
+one, is left out with a warning. Of tied weights, \code{safetensors.torch.save_model()} stores one and
+lists the others in the metadata; \code{names} may ask for any of them.
 }
 \examples{
 path <- tempfile(fileext = ".safetensors")

@@ -45,13 +45,11 @@ static bool names_element(Text text, Element element) {
 }
 
 static bool read_dtype(Json *json, StoredTensor *tensor) {
-  Text text;
-  if (!json_read_string(json, &text)) return false;
-  for (tensor->type = 0; tensor->type < ELEMENT_COUNT; tensor->type++) {
-    if (names_element(text, (Element)tensor->type)) return true;
+  if (!json_read_string(json, &tensor->type_name)) return false;
+  while (tensor->type < ELEMENT_COUNT && !names_element(tensor->type_name, (Element)tensor->type)) {
+    tensor->type++;
   }
-  return FAIL(FAILURE_FILE, "the tensor \"%s\" has the dtype \"%s\", which cannot be read",
-              text_excerpt(tensor->name).text, text_excerpt(text).text);
+  return true;
 }
 
 static bool read_shape(Json *json, StoredTensor *tensor) {
@@ -90,7 +88,8 @@ static bool read_tensor(Json *json, Text name, StoredTensor *tensor) {
   if (object.taken < FIELDS) return stored_refuse(tensor, "lacks a dtype, shape or data_offsets");
   uint64_t count = 0;
   return stored_count(tensor, &count) &&
-         (tensor->bytes == count * element_bytes((Element)tensor->type) ||
+         (tensor->type == ELEMENT_COUNT ||
+          tensor->bytes == count * element_bytes((Element)tensor->type) ||
           stored_refuse(tensor, "has data_offsets that do not fit its shape and dtype"));
 }
 

@@ -22,6 +22,6 @@ typedef struct {
 bool safetensors_open(Safetensors *file, const uint8_t *bytes, size_t size);
 
 // These read the next entry of an open file. Texts are for json_unescape(), and a tensor's type is
-// an Element.
+// an Element. It is ELEMENT_COUNT for any other dtype, and then its bytes may not fit its shape.
 void safetensors_next_key(Safetensors *file, Text *name, Text *value);
 void safetensors_next_tensor(Safetensors *file, StoredTensor *tensor);

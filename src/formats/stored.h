@@ -7,7 +7,8 @@ enum { MOST_STORED_AXES = 8, MOST_ENTRIES = 1 << 20, LONGEST_NAME = 65535 };
 
 typedef struct {
   Text name;
-  int type; // in the format's own numbering
+  int type;       // in the format's own numbering
+  Text type_name; // where the format spells it out
   int axes;
   uint64_t sizes[MOST_STORED_AXES]; // in the file's order
   uint64_t offset, bytes;           // within the file's data

@@ -1,9 +1,11 @@
-// The headers of GGUF and safetensors files as R lists. A source is a raw vector or a mapped file.
-// Where a file is at fault, these give the cause as a string, and R says which file it was.
+// The headers of GGUF and safetensors files, and pickles, as R lists. A source is a raw vector or a
+// mapped file. Where a file is at fault, these give the cause as a string, and R says which file it
+// was.
 #include <limits.h>
 
 #include "formats/gguf.h"
 #include "formats/mapping.h"
+#include "formats/pickle.h"
 #include "formats/safetensors.h"
 #include "r/glue.h"
 
@@ -99,13 +101,13 @@ SEXP ffi_encode_elements(SEXP type, SEXP values) {
 
 // ---- Headers ----
 
-enum { KEYS, VALUES, NAMES, TYPES, SHAPES, OFFSETS, BYTES, VERSION };
+enum { KEYS, VALUES, NAMES, TYPES, SHAPES, OFFSETS, BYTES, TYPE_NAMES, VERSION };
 
-// A list of columns: two with a row for each key, then five with one for each tensor.
+// A list of columns: two with a row for each key, then six with one for each tensor.
 static SEXP new_header(uint64_t keys, uint64_t tensors) {
-  const char *names[] = {"keys",    "values", "names",   "types", "shapes",
-                         "offsets", "bytes",  "version", ""};
-  const SEXPTYPE kinds[] = {STRSXP, VECSXP, STRSXP, INTSXP, VECSXP, REALSXP, REALSXP};
+  const char *names[] = {"keys",    "values", "names",      "types",   "shapes",
+                         "offsets", "bytes",  "type_names", "version", ""};
+  const SEXPTYPE kinds[] = {STRSXP, VECSXP, STRSXP, INTSXP, VECSXP, REALSXP, REALSXP, STRSXP};
   SEXP header = PROTECT(Rf_mkNamed(VECSXP, names));
   for (int i = 0; i < LENGTH_OF(kinds); i++) {
     SET_VECTOR_ELT(header, i, Rf_allocVector(kinds[i], (R_xlen_t)(i < NAMES ? keys : tensors)));
@@ -185,7 +187,57 @@ SEXP ffi_safetensors_header(SEXP source) {
     safetensors_next_tensor(&file, &tensor);
     tensor.name = unescaped(tensor.name, room);
     set_tensor(header, i, &tensor, file.data_start);
+    SET_STRING_ELT(VECTOR_ELT(header, TYPE_NAMES), i, string_of(unescaped(tensor.type_name, room)));
   }
   UNPROTECT(1);
   return header;
+}
+
+// ---- Pickles ----
+
+typedef struct {
+  Text contents;
+  Pickle pickle;
+} Unpickling;
+
+static SEXP pickle_as_columns(void *context) {
+  static const char *const kind_names[PICKLE_KIND_COUNT] = {
+      "other", "integer", "text", "sequence", "dict", "global", "call", "persistent"};
+  Unpickling *unpickling = context;
+  Pickle *pickle = &unpickling->pickle;
+  if (!pickle_read(pickle, unpickling->contents)) {
+    must(last_failure()->kind == FAILURE_FILE);
+    return refusal();
+  }
+  const char *names[] = {"kinds", "texts", "integers", "holders", "items", "root", ""};
+  SEXP columns = PROTECT(Rf_mkNamed(VECSXP, names));
+  SEXP kinds = SET_VECTOR_ELT(columns, 0, Rf_allocVector(STRSXP, pickle->values.count));
+  SEXP texts = SET_VECTOR_ELT(columns, 1, Rf_allocVector(STRSXP, pickle->values.count));
+  SEXP integers = SET_VECTOR_ELT(columns, 2, Rf_allocVector(REALSXP, pickle->values.count));
+  SEXP holders = SET_VECTOR_ELT(columns, 3, Rf_allocVector(INTSXP, pickle->links.count));
+  SEXP items = SET_VECTOR_ELT(columns, 4, Rf_allocVector(INTSXP, pickle->links.count));
+  SET_VECTOR_ELT(columns, 5, Rf_ScalarInteger(pickle->root + 1));
+  for (int i = 0; i < pickle->values.count; i++) {
+    const PickleValue *value = &pickle->values.items[i];
+    bool is_text = value->kind == PICKLE_TEXT && value->text.length <= LONGEST_NAME &&
+                   text_is_sound(value->text);
+    SET_STRING_ELT(kinds, i, Rf_mkChar(kind_names[value->kind]));
+    SET_STRING_ELT(texts, i, is_text ? string_of(value->text) : NA_STRING);
+    REAL(integers)[i] = value->kind == PICKLE_INTEGER ? (double)value->integer : NA_REAL;
+  }
+  for (int i = 0; i < pickle->links.count; i++) {
+    INTEGER(holders)[i] = pickle->links.items[i].holder + 1;
+    INTEGER(items)[i] = pickle->links.items[i].item + 1;
+  }
+  UNPROTECT(1);
+  return columns;
+}
+
+static void free_pickle(void *pickle) { pickle_free(pickle); }
+
+// Three columns with a row for each value, two with one for each link, and the root. Positions
+// count from 1. What is no integer, or no text that could be a name, is NA in that column.
+SEXP ffi_read_pickle(SEXP source) {
+  Unpickling unpickling = {.contents = contents_of(source)};
+  return R_ExecWithCleanup(pickle_as_columns, &unpickling, free_pickle, &unpickling.pickle);
 }

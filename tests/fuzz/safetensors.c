@@ -39,7 +39,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     StoredTensor tensor;
     safetensors_next_tensor(&file, &tensor);
     read_text(tensor.name);
-    read_data(&tensor, bytes + file.data_start);
+    read_text(tensor.type_name);
+    if (tensor.type != ELEMENT_COUNT) read_data(&tensor, bytes + file.data_start);
   }
   return 0;
 }

@@ -58,6 +58,7 @@ exceptions <- list(
   "^ggml_(vulkan_split|tp_).* weights$" = finite,
   "^ggml_vulkan_split_mul_mat device_ids$" = "zero",
   " mem_per_stage$" = finite,
+  "^pth_.* (names|key)$" = "no_strings",
   # Free text
   " (name|path|filename|checkpoint|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
   "compile.* metrics$" = c(strings, "blank", "NA_string", "list", "two"),
