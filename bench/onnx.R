@@ -24,7 +24,7 @@ for (name in c("resnet18", "encoder")) {
     least <- pmin(least, c(ours, theirs))
   }
   cat(sprintf(
-    "%s: %.1f ms, onnxruntime %.1f ms: %.2f of its speed (target 0.7); error %.0e; load %.1f s\n",
+    "%s: %.1f ms, onnxruntime %.1f ms: %.2f of its speed (target 1); error %.0e; load %.1f s\n",
     name, 1e3 * least[1L], 1e3 * least[2L], least[2L] / least[1L], error, loading
   ))
 }

@@ -111,11 +111,21 @@ void test_threads(void) {
          *filters = tensor_random(SHAPE(16, 72), false);
   Tensor *features = tensor_random(SHAPE(6400, 12), false);
   Tensor *wide = tensor_random(SHAPE(37, 5001), false);
+  Attributes deep = {.window = {16, 16, {20, 20}, {20, 20}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}};
+  Tensor *deep_filters = tensor_random(SHAPE(16, 144), false);
+  Tensor *short_lines = tensor_random(SHAPE(3, 9001), false);
   const struct {
     Op op;
     Attributes attributes;
     Tensor *a, *b;
   } cases[] = {
+      {OP_MATMUL, NO_ATTRIBUTES, tensor_random(SHAPE(2, 37), false), wide},
+      {OP_LOG_SOFTMAX, NO_ATTRIBUTES, short_lines, NULL},
+      {OP_RECURRENCE, NO_ATTRIBUTES, short_lines, short_lines},
+      {OP_SCATTER_ADD, {.length = 5}, wide, random_indices(SHAPE(37, 5001), 5)},
+      {OP_CONVOLVE, deep, features, deep_filters},
+      {OP_CONVOLVE_TO_INPUT, deep, features, deep_filters},
+      {OP_CONVOLVE_TO_WEIGHT, deep, features, features},
       {OP_MATMUL, NO_ATTRIBUTES, tensor_random(SHAPE(301, 270), false),
        tensor_random(SHAPE(270, 77), false)},
       {OP_MATMUL, NO_ATTRIBUTES, random_codes(600, 512), tensor_random(SHAPE(512, 5), false)},

@@ -13,7 +13,8 @@
 #include "cpu/kernels/windows.h"
 
 INLINED void run_by_lines(const Work *work, RangeKernel *kernel) {
-  run_ranges(work, kernel, work->kernel->axis.outer, work->kernel->inputs->count);
+  int64_t lines = work->kernel->axis.outer;
+  run_ranges(work, kernel, lines, work->kernel->inputs->count + 4 * lines);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
@@ -33,7 +34,7 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_SCATTER_ADD:
   case OP_ADD_INTO:
   case OP_SCATTER_INTO: run_scatter(work); break;
-  case OP_RECURRENCE: run_recurrence(work); break;
+  case OP_RECURRENCE: run_by_lines(work, run_recurrence); break;
   case OP_ARGSORT: run_argsort(work); break;
   case OP_UNIFORM: run_uniform(work); break;
   case OP_CONVOLVE:

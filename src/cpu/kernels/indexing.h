@@ -21,10 +21,6 @@ INLINED void copy_slice(Real *to, const Real *from, int64_t count) {
   }
 }
 
-KERNEL void clear_output(const Work *work) {
-  memset(output_of(work, 0), 0, (size_t)work->kernel->outputs[0].count * sizeof(Real));
-}
-
 // Padding is a concatenation of one part, onto zeros.
 KERNEL void concat_lines(const Work *work, int64_t first, int64_t end) {
   const Kernel *kernel = work->kernel;
@@ -52,6 +48,11 @@ KERNEL void run_concat(const Work *work) {
   run_ranges(work, concat_lines, work->kernel->axis.outer, work->kernel->outputs->count / 4);
 }
 
+// Finding a slice costs more than copying a few elements.
+INLINED int64_t slices_cost(int64_t slices, const AxisWork *axis) {
+  return 6 * slices + slices * axis->inner / 4;
+}
+
 // Its items are the result's slices.
 KERNEL void gather_slices(const Work *work, int64_t first, int64_t end) {
   const AxisWork axis = work->kernel->axis; // a copy, which stores to the result cannot alias
@@ -62,7 +63,11 @@ KERNEL void gather_slices(const Work *work, int64_t first, int64_t end) {
   Real *result = (Real *)output_of(work, 0) + first * axis.inner;
   for (int64_t left = end - first; left > 0; j = 0) {
     int64_t last = smaller(axis.result_length, j + left);
-    for (left -= last - j; j < last; j++, result += axis.inner) {
+    left -= last - j;
+    for (; axis.inner == 1 && j < last; j++) {
+      *result++ = x[clamped_index(index + j, is_i32, axis.length)];
+    }
+    for (; j < last; j++, result += axis.inner) {
       copy_slice(result, x + clamped_index(index + j, is_i32, axis.length) * axis.inner,
                  axis.inner);
     }
@@ -74,8 +79,7 @@ KERNEL void gather_slices(const Work *work, int64_t first, int64_t end) {
 KERNEL void run_gather(const Work *work) {
   const AxisWork *axis = &work->kernel->axis;
   int64_t slices = axis->outer * axis->result_length;
-  // Finding a slice costs more than copying a few elements.
-  run_ranges(work, gather_slices, slices, 3 * slices + work->kernel->outputs->count / 4);
+  run_ranges(work, gather_slices, slices, slices_cost(slices, axis));
 }
 
 KERNEL void run_long_scatter(const Work *work) {
@@ -95,18 +99,18 @@ KERNEL void run_long_scatter(const Work *work) {
   for (int64_t i = 0; i < count; i++) result[i] = (Real)totals[i];
 }
 
-KERNEL void run_scatter(const Work *work) {
+KERNEL void scatter_lines(const Work *work, int64_t first, int64_t end) {
   const AxisWork *axis = &work->kernel->axis;
-  if (is_long_scatter(work->kernel->op, work->kernel->outputs->dtype, axis)) {
-    run_long_scatter(work);
-    return;
-  }
-  const Real *x = input_of(work, 0), *index = input_of(work, 1);
+  const Real *x = (const Real *)input_of(work, 0) + first * axis->length * axis->inner;
+  const Real *index = (const Real *)input_of(work, 1) + first * axis->index_stride;
   bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
   Real *result = output_of(work, 0);
   bool adds = work->kernel->op != OP_SCATTER_INTO;
-  if (work->kernel->op == OP_SCATTER_ADD) clear_output(work);
-  for (int64_t o = 0; o < axis->outer; o++, index += axis->index_stride) {
+  if (work->kernel->op == OP_SCATTER_ADD) {
+    int64_t width = axis->result_length * axis->inner;
+    memset(result + first * width, 0, (size_t)((end - first) * width) * sizeof(Real));
+  }
+  for (int64_t o = first; o < end; o++, index += axis->index_stride) {
     for (int64_t j = 0; j < axis->length; j++, x += axis->inner) {
       int64_t target =
           o * axis->result_length + clamped_index(index + j, is_i32, axis->result_length);
@@ -119,5 +123,14 @@ KERNEL void run_scatter(const Work *work) {
         apply_in_place(OP_ADD, to, x, axis->inner);
       }
     }
+  }
+}
+
+KERNEL void run_scatter(const Work *work) {
+  const AxisWork *axis = &work->kernel->axis;
+  if (is_long_scatter(work->kernel->op, work->kernel->outputs->dtype, axis)) {
+    run_long_scatter(work);
+  } else {
+    run_ranges(work, scatter_lines, axis->outer, slices_cost(axis->outer * axis->length, axis));
   }
 }

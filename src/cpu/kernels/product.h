@@ -95,7 +95,10 @@ KERNEL void run_product(const Work *work) {
   }
   const Product *product = &work->kernel->product;
   int64_t batches = product->batches[0] * product->batches[1];
-  int tasks = share_work(work, (double)work->kernel->outputs[0].count * (double)product->depth,
+  // In a thin product most of the time goes to empty lanes, and to finishing the results.
+  enum { FINISHING = 16 }; // in multiply-adds
+  int64_t results = batches * larger(product->rows, LANES / 2) * product->columns;
+  int tasks = share_work(work, (double)results * (double)(product->depth + FINISHING),
                          PRODUCT_WORTH_A_THREAD);
   for (int64_t batch = 0; tasks == 1 && batch < batches; batch++) {
     Block whole = whole_product(work, batch);

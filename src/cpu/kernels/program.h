@@ -51,7 +51,12 @@ KERNEL void collect(Real *to, const Real *from, const Program *program, const in
   for (;;) {
     int64_t run = smaller(count, program->sizes[0] - at[0]);
     int64_t lines = run < count && at[0] == 0 ? smaller(count / run, program->sizes[1] - at[1]) : 1;
-    collect_lines(to, from, strides, run, lines);
+    // One line that repeats, such as a bias, fills whole vectors after LANES times.
+    int64_t distinct = strides[1] == 0 ? smaller(lines, LANES) : lines;
+    collect_lines(to, from, strides, run, distinct);
+    for (int64_t i = run * distinct; i < run * lines; i += LANES) {
+      store(to + i, load(to + i - run * distinct));
+    }
     to += run * lines;
     count -= run * lines;
     if (count == 0) return;
@@ -206,8 +211,9 @@ KERNEL void run_program_part(const void *context, int task, void *workspace) {
       collect(memory[i], input_of(work, i), program, kernel->inputs[i].strides, first, count);
     }
     int64_t rest = has_strips ? count % STRIP : count;
-    if (rest < count)
+    if (rest < count) {
       run_strips(program, registers, kernel->input_count, first, first + count - rest);
+    }
     if (rest > 0) {
       run_in_memory(program, registers, kernel->input_count, first + count - rest, rest);
     }

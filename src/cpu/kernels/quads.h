@@ -20,7 +20,7 @@ INLINED void transpose_quads(Quad q[4]) {
 KERNEL void copy_transposed(Real *to, int64_t to_step, const Real *from, int64_t from_step,
                             int64_t rows, int64_t columns) {
   int64_t whole_rows = rows - rows % 4, whole_columns = columns - columns % 4;
-  for (int64_t i = 0; i < whole_rows; i += 4) {
+  for (int64_t i = 0; i < whole_rows && whole_columns > 0; i += 4) {
     for (int64_t j = 0; j < whole_columns; j += 4) {
       Quad q[4];
       UNROLLED for (int k = 0; k < 4; k++) memcpy(&q[k], from + (i + k) * from_step + j, sizeof *q);
@@ -28,8 +28,13 @@ KERNEL void copy_transposed(Real *to, int64_t to_step, const Real *from, int64_t
       UNROLLED for (int k = 0; k < 4; k++) memcpy(to + i + (j + k) * to_step, &q[k], sizeof *q);
     }
   }
-  for (int64_t i = whole_columns < columns ? 0 : whole_rows; i < rows; i++) {
-    for (int64_t j = i < whole_rows ? whole_columns : 0; j < columns; j++) {
+  for (int64_t j = whole_columns; j < columns; j++) {
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < whole_rows; i++) {
+      to[i + j * to_step] = from[i * from_step + j];
+    }
+  }
+  for (int64_t i = whole_rows; i < rows; i++) {
+    _Pragma("GCC unroll 4") for (int64_t j = 0; j < columns; j++) {
       to[i + j * to_step] = from[i * from_step + j];
     }
   }

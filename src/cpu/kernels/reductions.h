@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/elementwise.h"
+#include "cpu/kernels/quads.h"
 
 enum { PIECE = 1024 };
 
@@ -93,8 +94,9 @@ KERNEL void add_up_parts(const Work *work) {
 }
 
 KERNEL void run_sum(const Work *work) {
+  // Elements are quick, and each sum is slow to begin and end.
   int64_t parts = parts_of_sum(work->kernel),
-          elements = work->kernel->inputs->count / 4; // quick ones
+          elements = work->kernel->inputs->count / 4 + 2 * work->kernel->axis.outer;
   if (parts == 1) {
     run_ranges(work, sum_lines, work->kernel->axis.outer, elements);
     return;
@@ -138,9 +140,6 @@ KERNEL void run_argmax(const Work *work, int64_t first, int64_t end) {
   }
 }
 
-// A policy's columns are shorter than a vector, so exp and log run over groups of whole columns.
-INLINED int64_t columns_per_piece(int64_t length) { return larger(1, PIECE / length); }
-
 // The test keeps an infinite maximum from giving NaN: a column of -Inf is uniform.
 INLINED void subtract_largest(Real *y, const Real *x, int64_t length) {
   int64_t whole = length - length % LANES, position;
@@ -179,14 +178,40 @@ KERNEL void log_softmax_of_group(Real *y, const Real *x, int64_t length, int64_t
   for (int64_t j = 0; j < columns; j++) subtract_from_each(y + j * length, sums[j], length);
 }
 
+enum { SHORT_GROUP = 4 * LANES };
+
+// Columns shorter than a vector are turned over, and each gets a lane. The sums are the same.
+KERNEL void log_softmax_of_short(Real *y, const Real *x, int64_t length, int64_t columns) {
+  Real rows[LANES][SHORT_GROUP];
+  for (int64_t i = 0; i < length; i++) store(rows[i] + (columns - 1) / LANES * LANES, splat(0));
+  copy_transposed(rows[0], SHORT_GROUP, x, length, columns, length);
+  for (int64_t j = 0; j < columns; j += LANES) {
+    Vector largest = splat(-(Real)INFINITY), total = splat(0);
+    for (int64_t i = 0; i < length; i++) {
+      largest = WHERE(load(rows[i] + j) > largest, load(rows[i] + j), largest);
+    }
+    for (int64_t i = 0; i < length; i++) {
+      Vector shifted = WHERE(load(rows[i] + j) == largest, splat(0), load(rows[i] + j) - largest);
+      store(rows[i] + j, shifted);
+      total += vector_exp(shifted);
+    }
+    total = vector_log(total);
+    for (int64_t i = 0; i < length; i++) store(rows[i] + j, load(rows[i] + j) - total);
+  }
+  copy_transposed(y, length, rows[0], SHORT_GROUP, length, columns);
+}
+
 KERNEL void run_log_softmax(const Work *work, int64_t first, int64_t end) {
-  const AxisWork *axis = &work->kernel->axis;
-  const Real *x = input_of(work, 0);
-  Real *y = output_of(work, 0);
-  int64_t group = columns_per_piece(axis->length);
+  int64_t length = work->kernel->axis.length;
+  int64_t group = length < LANES ? SHORT_GROUP : larger(1, PIECE / length);
   for (int64_t j = first; j < end; j += group) {
-    log_softmax_of_group(y + j * axis->length, x + j * axis->length, axis->length,
-                         smaller(group, end - j));
+    const Real *x = (const Real *)input_of(work, 0) + j * length;
+    Real *y = (Real *)output_of(work, 0) + j * length;
+    if (length < LANES) {
+      log_softmax_of_short(y, x, length, smaller(group, end - j));
+    } else {
+      log_softmax_of_group(y, x, length, smaller(group, end - j));
+    }
   }
 }
 

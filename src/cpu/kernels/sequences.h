@@ -7,13 +7,13 @@
 
 // Neighbouring lines go together. What they carry stays in double precision, or a long running sum
 // would lose its terms.
-KERNEL void run_recurrence(const Work *work) {
+KERNEL void run_recurrence(const Work *work, int64_t first_outer, int64_t end) {
   enum { TOGETHER = 64 };
   const AxisWork *axis = &work->kernel->axis;
   const Real *gain = input_of(work, 0), *x = input_of(work, 1);
   Real *y = output_of(work, 0);
   int64_t step = axis->is_reversed ? -axis->inner : axis->inner;
-  for (int64_t o = 0; o < axis->outer; o++) {
+  for (int64_t o = first_outer; o < end; o++) {
     for (int64_t first = 0; first < axis->inner; first += TOGETHER) {
       int64_t lines = smaller(TOGETHER, axis->inner - first);
       int64_t at =
