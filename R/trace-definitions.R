@@ -190,11 +190,12 @@ plain_helpers <- list(
     longest <- list(test, yes, no)[[which.max(c(length(test), length(yes), length(no)))]]
     ifelse(shaped_as(test, longest), yes, no)
   },
+  # What Stirling's formula lacks of lgamma(x), for an `x` over 100.
+  stirling_rest = \(x) (1 / 12 - (1 / 360 - 1 / (1260 * x^2)) / x^2) / x,
   # lgamma(a + k) - lgamma(a). For a large `a` those cancel, so Stirling's series serves.
   log_rising = function(a, k) {
-    rest <- \(x) (1 / 12 - (1 / 360 - 1 / (1260 * x^2)) / x^2) / x
-    far <- \() (a - 0.5) * log1p(k / a) + k * (log(a + k) - 1) + rest(a + k) - rest(a)
-    where(a > 100, far(), lgamma(a + k) - lgamma(a))
+    far <- (a - 0.5) * log1p(k / a) + k * (log(a + k) - 1) + stirling_rest(a + k) - stirling_rest(a)
+    where(a > 100, far, lgamma(a + k) - lgamma(a))
   },
   log_to_base = \(x, base) log(x) / log(base),
   whole_if = \(value, x) where(x == round(x), round(value), value),

@@ -14,7 +14,7 @@ density_definitions <- list(
     density_from(0 * x - log(max - min), log, x < min | x > max)
   },
   dgamma = function(x, shape, rate = 1, scale = 1 / rate, log = FALSE) {
-    value <- times_log(shape - 1, x) - x / scale - (lgamma(shape) + shape * log(scale))
+    value <- log_poisson(shape - 1, x / scale, ways = lgamma(shape)) - log(scale)
     density_from(value + nan_unless(shape >= 0), log, x < 0 | x == Inf)
   },
   dchisq = \(x, df, log = FALSE) dgamma(x, df / 2, 0.5, log = log),
@@ -39,28 +39,34 @@ density_definitions <- list(
       x < 0 | x == Inf
     )
   },
-  dpois = function(x, lambda, log = FALSE) {
-    density_from(times_log(x, lambda) - lambda - lgamma(x + 1), log, is_no_count(x))
-  },
+  dpois = \(x, lambda, log = FALSE) density_from(log_poisson(x, lambda), log, is_no_count(x)),
   dbinom = function(x, size, prob, log = FALSE) {
-    value <- times_log(x, prob) + times_log1m(size - x, prob) +
-      (lchoose(size, x) + nan_unless(!is_no_count(size)))
-    density_from(value, log, is_no_count(x) | x > size)
+    value <- times_log(x, prob) + times_log1m(size - x, prob) + lchoose(size, x)
+    if (may_be_large(size)) {
+      is_large <- x > 100 & size - x > 100 & prob > 0
+      value <- where(is_large, log_binomial(x, size - x, prob, 1 - prob), value)
+    }
+    density_from(value + nan_unless(!is_no_count(size)), log, is_no_count(x) | x > size)
   },
   dgeom = function(x, prob, log = FALSE) {
     density_from(times_log1m(x, prob) + log(prob), log, is_no_count(x))
   },
   dnbinom = function(x, size, prob, mu, log = FALSE) {
-    value <- if (missing(mu)) {
-      times_log1m(x, prob) + size * log(prob)
+    if (missing(mu)) {
+      miss <- 1 - prob
+      value <- times_log1m(x, prob) + size * log(prob)
     } else {
       size <- pmin(size, 1e15) # at which it is Poisson's
-      times_log(x, mu / (size + mu)) - size * log1p(mu / size)
+      miss <- mu / (size + mu)
+      prob <- size / (size + mu)
+      value <- times_log(x, miss) - size * log1p(mu / size)
     }
-    density_from(
-      value + log_rising(size, x) - lgamma(x + 1) + nan_unless(size > 0), log,
-      is_no_count(x)
-    )
+    value <- value + log_rising(size, x) - lgamma(x + 1)
+    if (may_be_large(x)) {
+      large <- log_binomial(x, size, miss, prob) - log1p(x / size)
+      value <- where(x > 100 & size > 0 & miss > 0, large, value)
+    }
+    density_from(value + nan_unless(size > 0), log, is_no_count(x))
   },
   pnorm = function(q, mean = 0, sd = 1, lower.tail = TRUE, log.p = FALSE) {
     z <- (q - mean) / (sd + nan_unless(sd >= 0))
@@ -189,6 +195,24 @@ distribution_helpers <- list(
       value[rep_len(is_outside, length(value))] <- -Inf
     }
     if (log) value else exp(value)
+  },
+  may_be_large = \(count) !is_constant(count) || !isFALSE(any(count > 100)),
+  # Near a large mean the usual terms cancel. Stirling's series takes out what they share.
+  log_poisson = function(count, mean, excess = mean - count, ways = lgamma(count + 1)) {
+    value <- times_log(count, mean) - mean - ways
+    if (!may_be_large(count)) {
+      return(value)
+    }
+    u <- excess / count
+    near <- count * (log1p(u) - u) - (log(2 * pi * count) / 2 + stirling_rest(count))
+    where(count > 100 & abs(u) < 0.5 & is.finite(u), near, value)
+  },
+  # Two Poisson counts, given their total, are binomial.
+  log_binomial = function(hits, misses, hit, miss) {
+    total <- hits + misses
+    excess <- misses * hit - hits * miss
+    log_poisson(hits, total * hit, excess) + log_poisson(misses, total * miss, -excess) -
+      log_poisson(total, total)
   },
   nan_unless = \(holds) where(unname(holds), 0, NaN),
   is_no_count = \(x) x < 0 | x != round(x) | x == Inf,

@@ -160,13 +160,13 @@ for (area in names(tables)) {
 function_of_p <- function(code) as.function(c(formals(\(p) NULL), code))
 
 slopes <- expression(
-  lgamma(p), digamma(p), trigamma(p), gamma(p), lbeta(p, 2), atan2(p, p[1] - 0.5), p^p, p %% 0.17,
+  lgamma(p), digamma(p), trigamma(p + 1), gamma(p), lbeta(p, 2), atan2(p, p[1] - 0.5), p %% 0.3,
   prod(p), max(p), cumprod(p), cummax(p), sort(p), median(p), sd(p), cor(p, p^2), p[order(p)[2]],
   pmax(p, 0.4), ifelse(p > 0.3, log(p - 0.3), sqrt(0.3 - p)), scale(matrix(p, 3)), outer(p, p),
   replace(p, which.max(p), p[1]^2), replace(p, c(which.max(p), 2L, 2L), p[3:5]^2),
   apply(matrix(p, 2), 2, prod), chol(crossprod(matrix(p, 3)) + diag(2)), det(matrix(p[1:4], 2)),
   solve(matrix(p[1:4], 2), p[5:6]), backsolve(matrix(p[c(1:3, 5)], 2), p[5:6]), pnorm(p, p[1]),
-  forwardsolve(matrix(p[c(1:3, 5)], 2), p[5:6], transpose = TRUE), qnorm(p), qlogis(p),
+  forwardsolve(matrix(p[c(1:3, 5)], 2), p[5:6], transpose = TRUE), qnorm(p), qlogis(p), p^p,
   dgamma(2, p[1], p), dbeta(p, p[2], 2), dt(p, p[2]), dpois(0:5, p), dbinom(0:5, 5, p),
   dnbinom(0:5, size = p[2], mu = p), dweibull(p, p[2]), dlogis(p), dlnorm(p, 0, p[2])
 )
@@ -182,4 +182,22 @@ test_on("cpu", "rules have the second derivatives that differences give", {
     got <- ag_derivative(f, order = 2)(data$p + 0.05)
     expect_equal(got, wanted, tolerance = 1e-4, label = deparse1(code))
   }
+})
+
+test_on(real_devices, "densities keep their digits at large counts", {
+  # Every number here is exact in f32.
+  for (large in c(2^8, 2^20, if (is_double_precision()) 2^46)) {
+    k <- c(a = large + sqrt(large), b = large - 3, c = large / 4, d = 5, e = 0)
+    densities <- list(
+      \(k, n) dpois(k, n, log = TRUE), \(k, n) dgamma(2 * n, k + 1, scale = 2, log = TRUE),
+      \(k, n) dbinom(k, 4 * n, 0.25, log = TRUE), \(k, n) dnbinom(k, 2.5, mu = n, log = TRUE),
+      \(k, n) dnbinom(k, n, 0.5, log = TRUE)
+    )
+    for (f in densities) {
+      expect_named(got <- ag_jit(f)(k, large), names(f(k, large)))
+      expect_lt(max(abs(got / f(k, large) - 1)), 10 * trace_tolerance(), label = deparse1(body(f)))
+    }
+  }
+  cost <- \(p) sum(dpois(c(3, 950), p[1], TRUE), dnbinom(c(0, 7, 990), p[2], mu = p[1], log = TRUE))
+  expect_equal(ag_derivative(cost)(c(1000, 4)), c(differences(cost, c(1000, 4))), tolerance = 1e-3)
 })
