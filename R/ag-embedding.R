@@ -6,7 +6,8 @@
 #' @param vocab_size The number of entries.
 #' @param dim The length of each.
 #' @param padding_idx `NULL`, or the index that pads short sequences. Its entry starts at 0 and gets
-#'   no gradient. `idx != padding_idx` is then the mask for later layers: see [ggml_layer_masking()].
+#'   no gradient. `idx != padding_idx` is then the mask for later layers: see
+#'   [ggml_layer_masking()].
 #' @return A layer.
 #' @examples
 #' ag_embedding(10, 3)$forward(c(0, 9, 0))

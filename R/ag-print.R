@@ -51,7 +51,8 @@ layer_line <- function(layer) {
     if (any(value != usual)) value
   })
   settings <- setting_labels(c(fields(shown_fields), unusual))
-  line <- as_call_line(class(layer)[1L], c(if (length(sizes)) paste(sizes, collapse = " -> "), settings))
+  if (length(sizes) > 0L) settings <- c(paste(sizes, collapse = " -> "), settings)
+  line <- as_call_line(class(layer)[1L], settings)
   norm <- stats::setNames(fields(c("eps", "elementwise_affine")), c("eps", "affine"))
   paste(c(line, setting_labels(norm)), collapse = " | ")
 }
@@ -69,6 +70,7 @@ print.ag_linear <- print.ag_layer
 print.ag_sequential <- function(x, ...) {
   lines <- vapply(x$layers, layer_line, "")
   totals <- vapply(x$layers, parameter_total, 0)
-  writeLines(c(layer_line(x), sprintf("  [%d] %s, %.0f parameters", seq_along(lines), lines, totals)))
+  lines <- sprintf("  [%d] %s, %.0f parameters", seq_along(lines), lines, totals)
+  writeLines(c(layer_line(x), lines))
   invisible(x)
 }

@@ -129,10 +129,11 @@ checked_starts <- function(starts, batch) {
 }
 
 recurrent_layer <- function(kind, input_size, hidden_size, init, bidirectional) {
-  fields <- list(bidirectional = bidirectional, cell = new_cell(kind, input_size, hidden_size, init))
+  cell <- new_cell(kind, input_size, hidden_size, init)
+  fields <- list(bidirectional = bidirectional, cell = cell)
   if (bidirectional) fields$reverse_cell <- new_cell(kind, input_size, hidden_size, init)
-  fields <- c(fields, mget(c("input_size", "hidden_size"), fields$cell))
-  new_layer(paste0("ag_", kind), "sequence", sequence_methods, fields, active = fields$cell$.parameters)
+  fields <- c(fields, mget(c("input_size", "hidden_size"), cell))
+  new_layer(paste0("ag_", kind), "sequence", sequence_methods, fields, active = cell$.parameters)
 }
 
 # A field of the cell's that the sequence layer shows as its own.

@@ -71,7 +71,8 @@ convolve_columns <- function(x, weight, bias, window, activation = NULL) {
   planes <- planes_of(window)
   filters <- max(1L, NROW(weight))
   name <- sprintf("ag_conv%dd", length(window$out_size))
-  run <- \(op, ...) window_op(name, op, planes, window$in_shape[1L], filters, x, weight = weight, ...)
+  channels <- window$in_shape[1L]
+  run <- \(op, ...) window_op(name, op, planes, channels, filters, x, weight = weight, ...)
   y <- if (is.null(bias)) run("OP_CONVOLVE") else run("OP_CONVOLUTION", bias = bias)
   if (is.null(activation)) y else .Call(ffi_unary, paste0("ag_", activation), y)
 }
@@ -143,7 +144,8 @@ upsample_columns <- function(x, in_shape, factors, mode) {
   factors <- c(rev(factors), 1)[1:2]
   others <- c(in_shape[1L], ncol(x))
   if (mode == "nearest") {
-    y <- expanded(reshaped(x, c(rbind(1, size), prod(others))), c(rbind(factors, size), prod(others)))
+    y <- reshaped(x, c(rbind(1, size), prod(others)))
+    y <- expanded(y, c(rbind(factors, size), prod(others)))
   } else {
     y <- reshaped(x, c(size, others))
     for (axis in which(factors > 1)) {

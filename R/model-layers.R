@@ -168,7 +168,8 @@ ggml_layer_dropout <- function(model, rate, stochastic = TRUE, name = NULL, trai
 #' @inheritParams ggml_layer_dense
 #' @param vocab_size The number of different tokens.
 #' @param dim The length of each token's vector.
-#' @param mask_zero Whether token 0 is padding, which later layers ignore: see [ggml_layer_masking()].
+#' @param mask_zero Whether token 0 is padding, which later layers ignore: see
+#'   [ggml_layer_masking()].
 #' @inherit ggml_layer_dense return
 #' @examples
 #' ggml_model_sequential() |>

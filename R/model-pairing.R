@@ -28,7 +28,7 @@ output_activations <- function(model) {
 }
 
 # The `range` of the labels in a source, whether they `are_flags` of 0 and 1, and the range of the
-# `sums` of each run of `classes`, with and without those of 0. `output` is a step that they are like.
+# `sums` of each run of `classes`, with and without those of 0. Any `output` has their layout.
 label_facts <- function(source, classes, output = NULL) {
   facts <- list(are_flags = TRUE)
   for_each_chunk(source, function(values, rows) {

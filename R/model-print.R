@@ -89,7 +89,8 @@ declaration_text <- function(type, config) {
 }
 
 print_declaration <- function(x, opening, name, type, config, ending = NULL) {
-  writeLines(paste(c(opening, declaration_text(type, config), quoted(name), ending), collapse = " "))
+  parts <- c(opening, declaration_text(type, config), quoted(name), ending)
+  writeLines(paste(parts, collapse = " "))
   invisible(x)
 }
 
@@ -99,7 +100,9 @@ print.ggml_tensor_node <- function(x, ...) {
 }
 
 #' @export
-print.ggml_layer <- function(x, ...) print_declaration(x, "<ggml_layer>", x$name, x$node_type, x$config)
+print.ggml_layer <- function(x, ...) {
+  print_declaration(x, "<ggml_layer>", x$name, x$node_type, x$config)
+}
 
 #' @export
 print.ggml_custom_layer <- function(x, ...) {

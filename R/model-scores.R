@@ -8,8 +8,8 @@ labelled_outputs <- function(data) {
 outputs_of_run <- function(ran, graph) {
   at <- graph$outputs
   numbered <- \(part, name) stats::setNames(part[at], paste0(name, seq_along(at)))
-  parts <- c(numbered(ran$values, "value"), numbered(ran$logits, "logits"), numbered(ran$masks, "mask"))
-  Filter(Negate(is.null), parts)
+  masks <- Filter(Negate(is.null), numbered(ran$masks, "mask"))
+  c(numbered(ran$values, "value"), numbered(ran$logits, "logits"), masks)
 }
 
 # What each output with labels in `data` is scored on, under its position: its `value` and `logits`,

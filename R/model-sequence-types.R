@@ -4,7 +4,8 @@ is_bidirectional <- function(step) isTRUE(step$config$bidirectional)
 
 recurrent_shape <- function(step) {
   steps <- check_sequence(step$input)[1L]
-  c(if (isTRUE(step$config$return_sequences)) steps, (1 + is_bidirectional(step)) * step$config$units)
+  width <- (1 + is_bidirectional(step)) * step$config$units
+  c(if (isTRUE(step$config$return_sequences)) steps, width)
 }
 
 # The weights W, U and b of a group of `gates`. The interface starts the matrices as a sawtooth.
@@ -17,8 +18,8 @@ gate_layouts <- function(step, suffix, gates) {
   stats::setNames(layouts, paste0(c("W_", "U_", "b_"), suffix))
 }
 
-# `layouts(step)` has the weights of one direction. `cell(w, activate, open)` makes of them a list of
-# the `weight` and `bias` for the input, and of `advance(from_input, state)`, which is one step.
+# `layouts(step)` has the weights of one direction. `cell(w, activate, open)` makes of them a list
+# of the `weight` and `bias` for the input, and of `advance(from_input, state)`, which is one step.
 recurrent_type <- function(parts, layouts, cell) {
   layer_type(
     shape = recurrent_shape,

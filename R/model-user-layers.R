@@ -12,9 +12,9 @@
 #' A layer that is put on a list of nodes has several inputs. `x` is then a list of tensors with the
 #' same names, and the input's shape, wherever it is passed, is a list of shapes.
 #'
-#' @param forward A function of `(ctx, x)`. `ctx` has the `input_shape` of a sample, the `weights` as
-#'   tensors, the [padding][ggml_layer_masking] `mask` (`NULL`, or a tensor `[steps, batch]` that is
-#'   0 at padding), and whether the model is `training`.
+#' @param forward A function of `(ctx, x)`. `ctx` has the `input_shape` of a sample, the `weights`
+#'   as tensors, the [padding][ggml_layer_masking] `mask` (`NULL`, or a tensor `[steps, batch]` that
+#'   is 0 at padding), and whether the model is `training`.
 #' @param name The start of the layer's name: the nodes that it makes are `<name>_<number>`.
 #' @param output_shape A shape, a function of the input's shape, or `NULL` for the shape of the
 #'   (first) input.
@@ -49,7 +49,8 @@ ggml_layer_custom <- function(forward, name = NULL, output_shape = NULL, weights
   if (!is.null(output_shape) && !is.function(output_shape)) output_shape <- as_shape(output_shape)
   stem <- check_layer_name(name)
   config <- list(forward = forward, output_shape = output_shape)
-  config$weights <- if (is.null(weights) || is.function(weights)) weights else as_first_weights(weights)
+  if (!is.null(weights) && !is.function(weights)) weights <- as_first_weights(weights)
+  config$weights <- weights
   add <- function(x, name = NULL) {
     if (is_sequential(x)) {
       taken <- field_of_each(x$layers, "name")
@@ -90,7 +91,7 @@ as_first_weights <- function(weights, name = "weights") {
 custom_layouts <- function(step) {
   make <- function() {
     given <- step$config$weights
-    if (is.function(given)) as_first_weights(given(custom_input_shape(step)), "weights()") else given
+    if (is.list(given)) given else as_first_weights(given(custom_input_shape(step)), "weights()")
   }
   if (is.null(step$config$weights)) {
     return(list())

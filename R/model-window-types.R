@@ -23,7 +23,9 @@ window_shape <- function(window, channels = window$in_shape[1L]) {
 }
 
 checked_size <- function(shape) {
-  if (prod(shape) > .Machine$integer.max) stop_shape("its output %s is too large", shape_label(shape))
+  if (prod(shape) > .Machine$integer.max) {
+    stop_shape("its output %s is too large", shape_label(shape))
+  }
   shape
 }
 
@@ -34,7 +36,9 @@ layer_window <- function(input, config, make = sliding_window, ...) {
   make(channels_first(input), config$kernel_size, config$strides, config$padding, dilation, ...)
 }
 
-convolution_shape <- function(input, config) window_shape(layer_window(input, config), config$filters)
+convolution_shape <- function(input, config) {
+  window_shape(layer_window(input, config), config$filters)
+}
 
 # The kernel has the window's axes, the width first, and then those of `channels`.
 convolution_layouts <- function(step, channels = c(last_of(step$input), step$config$filters)) {
@@ -51,7 +55,9 @@ convolution_type <- function(check_input) {
   layer_type(
     shape = \(step) convolution_shape(check_input(step$input), step$config),
     layouts = convolution_layouts,
-    forward = \(x, w, step, training) with_channels_slowest(x, step, \(x) convolve_step(x, w, step)),
+    forward = function(x, w, step, training) {
+      with_channels_slowest(x, step, \(x) convolve_step(x, w, step))
+    },
     mask = \(x, step) window_mask(step, layer_window(step$input, step$config)),
     activates = TRUE
   )
@@ -69,7 +75,8 @@ transposed_convolution_type <- layer_type(
   },
   layouts = \(step) convolution_layouts(step, c(step$config$filters, last_of(step$input))),
   forward = function(x, w, step, training) {
-    apply_fused(convolve_columns_transposed(x, w$kernel, w$bias, transposed_layer_window(step)), step)
+    window <- transposed_layer_window(step)
+    apply_fused(convolve_columns_transposed(x, w$kernel, w$bias, window), step)
   },
   activates = TRUE
 )
@@ -99,7 +106,10 @@ pool_whole <- function(x, step, kind) {
 }
 
 global_pooling_type <- function(kind, check_input) {
-  layer_type(\(x, w, step, training) pool_whole(x, step, kind), \(step) last_of(check_input(step$input)))
+  layer_type(
+    shape = \(step) last_of(check_input(step$input)),
+    forward = \(x, w, step, training) pool_whole(x, step, kind)
+  )
 }
 
 sequence_pooling_type <- layer_type(

@@ -12,7 +12,8 @@ ag_embedding(vocab_size, dim, padding_idx = NULL)
 \item{dim}{The length of each.}
 
 \item{padding_idx}{\code{NULL}, or the index that pads short sequences. Its entry starts at 0 and gets
-no gradient. \code{idx != padding_idx} is then the mask for later layers: see \code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
+no gradient. \code{idx != padding_idx} is then the mask for later layers: see
+\code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
 }
 \value{
 A layer.

@@ -124,7 +124,8 @@ convolution cuts as much from each end of its result.
 
 \item{dim}{The length of each token's vector.}
 
-\item{mask_zero}{Whether token 0 is padding, which later layers ignore: see \code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
+\item{mask_zero}{Whether token 0 is padding, which later layers ignore: see
+\code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
 
 \item{return_sequences}{Whether to give every step's output, or only the last.}
 

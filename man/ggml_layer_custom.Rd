@@ -7,9 +7,9 @@
 ggml_layer_custom(forward, name = NULL, output_shape = NULL, weights = NULL)
 }
 \arguments{
-\item{forward}{A function of \verb{(ctx, x)}. \code{ctx} has the \code{input_shape} of a sample, the \code{weights} as
-tensors, the \link[=ggml_layer_masking]{padding} \code{mask} (\code{NULL}, or a tensor \verb{[steps, batch]} that is
-0 at padding), and whether the model is \code{training}.}
+\item{forward}{A function of \verb{(ctx, x)}. \code{ctx} has the \code{input_shape} of a sample, the \code{weights}
+as tensors, the \link[=ggml_layer_masking]{padding} \code{mask} (\code{NULL}, or a tensor \verb{[steps, batch]} that
+is 0 at padding), and whether the model is \code{training}.}
 
 \item{name}{The start of the layer's name: the nodes that it makes are \verb{<name>_<number>}.}
 

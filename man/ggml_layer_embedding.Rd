@@ -30,7 +30,8 @@ ggml_layer_positional_embedding(model, name = NULL, trainable = TRUE)
 
 \item{input_shape}{The shape of one sample, for a sequential model's first layer.}
 
-\item{mask_zero}{Whether token 0 is padding, which later layers ignore: see \code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
+\item{mask_zero}{Whether token 0 is padding, which later layers ignore: see
+\code{\link[=ggml_layer_masking]{ggml_layer_masking()}}.}
 }
 \value{
 The longer model, or a new node.

@@ -3,7 +3,8 @@
 test_on("cpu", "the transposed convolution's layer starts as stated", {
   make <- \(...) ag_conv_transpose2d_layer(4, 3, 2, c(5, 7), 1:2, output_padding = 0:1, ...)
   expect_initial(make(gain = 2), list(weight = 2 * orthogonal(4, 12), bias = matrix(0, 3)))
-  expect_initial(make(init = "torch"), lapply(list(weight = c(4, 12), bias = c(3, 1)), function(dims) {
+  shapes <- list(weight = c(4, 12), bias = c(3, 1))
+  expect_initial(make(init = "torch"), lapply(shapes, function(dims) {
     uniform_matrix(dims[1L], dims[2L], 1 / sqrt(12))
   }))
   fields <- list(in_shape = c(4, 5, 7), out_shape = c(3, 6, 15), out_features = 270)
@@ -79,7 +80,8 @@ test_on("fast", "the layers train in a captured step, are saved, and make a popu
   expect_lt(losses[[2L]][4L], losses[[2L]][1L])
   expected <- ag_eval(alone)$forward(x)
   expect_close(unserialize(serialize(alone, NULL))$forward(x), expected)
-  expect_close(ag_eval(ag_load_torch_state(autoencoder(), ag_torch_state(alone)))$forward(x), expected)
+  loaded <- ag_load_torch_state(autoencoder(), ag_torch_state(alone))
+  expect_close(ag_eval(loaded)$forward(x), expected)
 })
 
 test_on("cpu", "every layer prints in one line", {
@@ -96,7 +98,10 @@ test_on("cpu", "every layer prints in one line", {
     "ag_upsample_layer(2x2x2 -> 2x4x4, scale_factor = 2x2, mode = \"linear\")",
     "ag_avg_pool_layer(2x4x4 -> 2x2x2, kernel_size = 2x2, stride = 2x2, padding = 0x0)",
     "ag_flatten()",
-    "ag_conv_transpose2d_layer(2 -> 1, kernel_size = 2x2, stride = 2x2, padding = 0x0, in_hw = 2x2)",
+    paste(
+      "ag_conv_transpose2d_layer(2 -> 1, kernel_size = 2x2, stride = 2x2, padding = 0x0,",
+      "in_hw = 2x2)"
+    ),
     "ag_linear(4 -> 2, activation = \"relu\")",
     "ag_dropout(rate = 0.25)",
     "ag_embedding(100000 -> 4, padding_idx = 0)",

@@ -72,7 +72,8 @@ test_seeded("padding in front is passed over, and a sample of nothing else is fi
 
 test_seeded("batch normalization measures only the real steps", {
   x <- padded_samples(50)
-  model <- sequence_model(8, \(x) ggml_layer_batch_norm(ggml_layer_masking(x, 50)), learning_rate = 0)
+  layers <- \(x) ggml_layer_batch_norm(ggml_layer_masking(x, 50))
+  model <- sequence_model(8, layers, learning_rate = 0)
   fitted <- quiet_fit(model, x, 0 * x, batch_size = 2)
   real <- matrix(x[x != 50], ncol = 2)
   statistics <- ggml_get_weights(fitted)[[1L]]
@@ -100,7 +101,7 @@ test_seeded("losses and metrics are those of the sequences alone", {
   )
   for (case in cases) {
     tag <- \(x) ggml_layer_dense(x, 2, case[[1L]], time_distributed = TRUE, name = "tag")
-    make <- \(steps, layers) sequence_model(steps, layers, case[[2L]], learning_rate = 0, metrics = "mae")
+    make <- \(...) sequence_model(..., case[[2L]], learning_rate = 0, metrics = "mae")
     model <- with_random_weights(make(8, \(x) tag(ggml_layer_masking(x))))
     y <- array(case[[3L]], c(3, 8, length(case[[3L]]) / 24))
     alone <- vapply(1:3, FUN.VALUE = numeric(length(case[[4L]])), function(i) {

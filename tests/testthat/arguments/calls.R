@@ -92,7 +92,10 @@ valid_calls <- list(
     in_shape = c(1, 4), stride = 1, mask = values(4, 3) > 0.05
   ),
   given("^ag_conv1d$", weight = tensor_of(2, 2), bias = tensor_of(2)),
-  given("^ag_conv_transpose2d$", weight = tensor_of(1, 8), bias = tensor_of(2), in_shape = c(1, 2, 2)),
+  given(
+    "^ag_conv_transpose2d$",
+    weight = tensor_of(1, 8), bias = tensor_of(2), in_shape = c(1, 2, 2)
+  ),
   given("^ag_permute$", shape = c(2, 2), perm = c(2, 1)),
   given("^ag_(lstm|gru)", state = list(h = values(2, 3), c = values(2, 3)), starts = c(0, 1, 0)),
   given("^ag_(lstm|gru)\\(", xs = list(x, x), starts = matrix(0, 2, 3)),
