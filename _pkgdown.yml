@@ -49,7 +49,8 @@ reference:
       - ggml_trainer
       - ggml_callback_early_stopping
       - ggml_training_history
-      - ggml_freeze_weights
+  - subtitle: Fine-tune it
+    contents: [ggml_model_part, ggml_layer_onnx, model_torch_state, ggml_freeze_weights]
   - subtitle: Use it
     contents: [ggml_predict, ggml_evaluate, evaluate, ggml_get_weights, ggml_as_layer]
   - subtitle: With mlr3 and tidymodels

@@ -134,8 +134,10 @@ check_all_reached <- function(container, slots) {
   slots
 }
 
+# A Keras-like model lists its slots itself, under the class "torch_slots".
 torch_slots <- function(model) {
-  slots <- if (!is_tensor(model)) slots_within(model, "")
+  is_listed <- inherits(model, "torch_slots")
+  slots <- if (is_listed) unclass(model) else if (!is_tensor(model)) slots_within(model, "")
   check(length(slots) > 0L, model, "a layer with weights, or a list or environment of them")
   twice <- anyDuplicated(names(slots))
   if (twice) stop_argument("the model has two weights named %s", quoted(names(slots)[twice]))

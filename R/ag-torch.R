@@ -2,7 +2,8 @@
 #'
 #' `ag_load_torch_state()` writes a PyTorch state dict into the matching layers. It checks
 #' everything before it writes anything, and writes in place, so optimizers and captured functions
-#' stay valid. `ag_torch_state()` gives a model's weights under PyTorch's names and shapes.
+#' stay valid. `ag_torch_state()` gives a model's weights under PyTorch's names and shapes. Both
+#' also take [Keras-like models][model_torch_state].
 #'
 #' | layer | PyTorch module |
 #' |---|---|
@@ -40,7 +41,10 @@
 #' path <- safetensors_save(state, tempfile())
 #' copy <- ag_load_torch_state(network(), path)
 #' @export
-ag_torch_state <- function(model) {
+ag_torch_state <- function(model) UseMethod("ag_torch_state")
+
+#' @export
+ag_torch_state.default <- function(model) {
   slots <- torch_slots(model)
   arrays <- lapply(slots, function(slot) {
     if (length(slot$tensors) == 0L) {
@@ -54,7 +58,10 @@ ag_torch_state <- function(model) {
 
 #' @rdname ag_torch_state
 #' @export
-ag_load_torch_state <- function(model, state, strict = TRUE) {
+ag_load_torch_state <- function(model, state, strict = TRUE) UseMethod("ag_load_torch_state")
+
+#' @export
+ag_load_torch_state.default <- function(model, state, strict = TRUE) {
   slots <- torch_slots(model)
   check(is_flag(strict), strict, "TRUE or FALSE")
   if (is.character(state)) state <- read_state_dict(state)

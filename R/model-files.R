@@ -53,7 +53,7 @@ saved_settings <- c(
 
 saved_fields <- c(
   "input_names", "feature_names", "label_names", "class_levels", "label_kinds", "open_losses",
-  "fixed_statistics", "training_state"
+  "fixed_statistics", "frozen_weights", "training_state"
 )
 
 # For each step, its weights as flat vectors of f32 values; an empty list if it has none yet.
@@ -111,7 +111,7 @@ ggml_load_model <- function(path, backend = "auto") {
   compile <- \(...) ggml_compile(model, metrics = settings[["metrics"]], backend = backend, ...)
   model <- do.call(compile, settings[names(settings) != "metrics"])
   for (field in saved_fields) model[[field]] <- saved[[field]]
-  invisible(model)
+  invisible(with_carrying_ends(model))
 }
 
 check_model_file <- function(saved, path) {

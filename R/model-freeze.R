@@ -6,8 +6,11 @@
 #'
 #' @param model A model.
 #' @param from,to A range of a sequential model's layers. A functional model has no ranges: without
-#'   names or prefixes, all of it is selected.
+#'   names or prefixes, all of it is selected. In either, `to` may be the name of a layer, or of a
+#'   value in an [ONNX layer][ggml_layer_onnx], which selects all that it is computed from.
 #' @param layer_names,prefix Names of layers, and beginnings of names. Either overrides the range.
+#'   An ONNX layer's weights are selected by their own names, or by those of the values that they go
+#'   into directly.
 #' @param ... Not used.
 #' @return The changed model.
 #' @examples
@@ -39,7 +42,7 @@ ggml_unfreeze_bn_stats <- function(model, from = 1L, to = length(model$layers), 
   fix_statistics(model, selected_layers(model, from, to, layer_names, prefix, ...), FALSE)
 }
 
-# The indices of a sequential model's layers, or the ids of a functional one's nodes.
+# Gives some rows of freezable_parts().
 selected_layers <- function(model, from, to, layer_names, prefix, ...) {
   check_model(model)
   if (...length() > 0L) { # without this, a misspelt selection would select everything
@@ -48,20 +51,42 @@ selected_layers <- function(model, from, to, layer_names, prefix, ...) {
   }
   check(are_all(layer_names, is_one_string), layer_names, "NULL or names of layers")
   check(are_all(prefix, is_one_string), prefix, "NULL or strings")
-  is_by_name <- length(layer_names) + length(prefix) > 0L
+  if (is_sequential(model) && length(model$layers) == 0L) stop_argument("the model has no layers")
+  parts <- freezable_parts(model)
+  is_chosen <- if (length(layer_names) + length(prefix) > 0L) {
+    match_names(parts$name, layer_names, prefix)
+  } else if (is_one_string(to) && isTRUE(all.equal(from, 1))) {
+    parts_behind(model, parts, to)
+  } else {
+    parts$key %in% keys_in_range(model, parts, from, to)
+  }
+  parts[is_chosen | parts$key %in% parts$key[is_chosen & is.na(parts$weight)], ]
+}
+
+# A row for each layer, with its `name` and its `key`, which is its index or its node's id. An ONNX
+# layer has more, one for each name that selects a `weight`.
+freezable_parts <- function(model) {
+  layers <- layers_of_model(model)
+  keys <- if (is_sequential(model)) seq_along(layers) else field_of_each(layers, "id")
+  names <- names_of_layers(layers)
+  inner <- Map(layers, keys, f = function(layer, key) {
+    parameters <- layer$config[["onnx"]]$parameters
+    names <- Map(c, names(parameters), lapply(parameters, `[[`, "feeds"))
+    weight <- rep(names(parameters), lengths(names))
+    if (length(names) > 0L) data.frame(key, name = unlist(names, use.names = FALSE), weight)
+  })
+  whole <- data.frame(key = keys, name = names, weight = NA_character_)
+  do.call(rbind, c(list(whole), unname(inner)))
+}
+
+keys_in_range <- function(model, parts, from, to) {
   if (!is_sequential(model)) {
-    if (!is_by_name && !isTRUE(all.equal(list(from, to), list(1, 0)))) {
+    if (!isTRUE(all.equal(list(from, to), list(1, 0)))) {
       warn_of("names", "a functional model has no range from..to, so all its layers are selected")
     }
-    nodes <- model_nodes(model)
-    chosen <- !is_by_name | match_names(vapply(nodes, node_name, ""), layer_names, prefix)
-    return(field_of_each(nodes, "id")[chosen])
+    return(parts$key)
   }
   count <- length(model$layers)
-  if (count == 0L) stop_argument("the model has no layers")
-  if (is_by_name) {
-    return(which(match_names(field_of_each(model$layers, "name"), layer_names, prefix)))
-  }
   if (!is_count(from) || !is_count(to, from) || to > count) {
     text <- "Invalid range for %d layers: from is %s and to is %s"
     stop_argument(text, count, describe(from), describe(to))
@@ -69,10 +94,27 @@ selected_layers <- function(model, from, to, layer_names, prefix, ...) {
   from:to
 }
 
+# Whether the layer or ONNX value of that `name` is computed from each of the `parts`.
+parts_behind <- function(model, parts, name) {
+  graph <- model_graph(model)
+  step <- Find(\(step) name %in% c(step$name, step$config[["onnx"]]$graph$edges), graph$steps) %||%
+    stop_argument("to is %s, which is neither a layer nor a value in an ONNX layer", quoted(name))
+  is_inside <- step$name != name
+  behind <- graph$steps[steps_behind(graph, if (is_inside) step$parents else step$position)]
+  is_behind <- parts$key %in% unlist(lapply(behind, `[[`, "key"))
+  if (is_inside) {
+    inner <- step$config$onnx$graph
+    weights <- inner$edges[edges_behind(inner, match(name, inner$edges))]
+    is_behind <- is_behind | (parts$key == step$key & parts$weight %in% weights)
+  }
+  is_behind
+}
+
 match_names <- function(names, layer_names, prefixes) {
   absent <- setdiff(layer_names, names)
   if (length(absent) > 0L) {
-    stop_argument("No layers found with names %s among %s", quoted(absent), quoted(names))
+    among <- toString(quoted(unique(names)), width = 600L)
+    stop_argument("No layers found with names %s among %s", quoted(absent), among)
   }
   chosen <- names %in% layer_names
   for (prefix in as.character(prefixes)) {
@@ -83,8 +125,33 @@ match_names <- function(names, layer_names, prefixes) {
   chosen
 }
 
-set_trainable <- function(model, selected, trainable) {
-  force(selected)
+# An ONNX layer lists its frozen weights, also when it is frozen as a whole.
+set_trainable <- function(model, parts, trainable) {
+  inner <- parts[!is.na(parts$weight), ]
+  change <- if (trainable) setdiff else union
+  for (key in unique(inner$key)) {
+    chosen <- inner$weight[inner$key == key]
+    model <- with_frozen_weights(model, key, \(old) change(old, chosen))
+  }
+  keys <- unique(parts$key[trainable | is.na(parts$weight)])
+  with_carrying_ends(set_layers_trainable(model, keys, trainable))
+}
+
+# `change` makes the names of a layer's frozen weights from the old ones.
+with_frozen_weights <- function(model, key, change) {
+  if (is_sequential(model)) {
+    old <- model$layers[[key]]$config[["frozen_weights"]]
+    model$layers[[key]]$config$frozen_weights <- as.list(change(unlist(old)))
+  } else {
+    old <- model$frozen_weights[[key]] %||%
+      Find(\(node) node$id == key, model_nodes(model))$config[["frozen_weights"]]
+    frozen <- as.list(change(unlist(old)))
+    model$frozen_weights <- replace(as.list(model$frozen_weights), key, list(frozen))
+  }
+  model
+}
+
+set_layers_trainable <- function(model, selected, trainable) {
   if (is_sequential(model)) {
     model$layers[selected] <- lapply(model$layers[selected], replace, "trainable", trainable)
   } else {
@@ -95,8 +162,8 @@ set_trainable <- function(model, selected, trainable) {
   model
 }
 
-fix_statistics <- function(model, selected, is_fixed) {
-  force(selected)
+fix_statistics <- function(model, parts, is_fixed) {
+  selected <- unique(parts$key)
   if (is_sequential(model)) {
     norms <- selected[field_of_each(model$layers[selected], "type") == "batch_norm"]
     for (i in norms) model$layers[[i]]$config$fixed_stats <- is_fixed
@@ -108,5 +175,5 @@ fix_statistics <- function(model, selected, is_fixed) {
   if (length(norms) == 0L) {
     stop_argument("there is no batch_norm layer among those selected, so no batch-norm statistics")
   }
-  model
+  with_carrying_ends(model)
 }

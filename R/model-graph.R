@@ -40,6 +40,7 @@ infer_step <- function(step, parents, owner) {
   if (length(step$inputs) > 0L) step$input <- step$inputs[[1L]]
   step$shape <- as.integer(step$rules$shape(step))
   step$layouts <- step$rules$layouts(step)
+  for (name in step$config[["frozen_weights"]]) step$layouts[[name]]$is_frozen <- TRUE
   if (step$rules$activates && isTRUE(step$config$activation %in% fusable_activations)) {
     step$fused <- step$config$activation
   }
@@ -154,6 +155,9 @@ functional_graph <- function(model) {
   configs <- lapply(nodes, `[[`, "config")
   for (i in which(owners %in% owners[ids %in% model$fixed_statistics])) {
     configs[[i]]$fixed_stats <- TRUE
+  }
+  for (i in which(ids %in% names(model$frozen_weights))) {
+    configs[[i]]$frozen_weights <- model$frozen_weights[[ids[i]]]
   }
   steps <- Map(
     list,

@@ -188,6 +188,7 @@ layer_types <- function() {
     ),
     concatenate = concatenate_type,
     custom = custom_type,
+    onnx = onnx_layer_type,
     lstm = lstm_type,
     gru = gru_type,
     attention = attention_type

@@ -198,6 +198,8 @@ ggml_layer_positional_embedding <- function(model, name = NULL, trainable = TRUE
 #' @param recurrent_activation The activation of the gates.
 #' @param bidirectional Whether a second set of weights reads from the last step to the first. Its
 #'   `units` outputs follow those of the first; its last output is that at the first step.
+#' @param reset_after Whether the GRU is PyTorch's instead. That applies its reset gate after the
+#'   product, which has a bias of its own, and computes `h = z * h + (1 - z) * n`.
 #' @inherit ggml_layer_dense return
 #' @examples
 #' ggml_model_sequential() |>
@@ -217,9 +219,10 @@ ggml_layer_lstm <- function(model, units, return_sequences = FALSE, activation =
 #' @export
 ggml_layer_gru <- function(model, units, return_sequences = FALSE, activation = "tanh",
                            recurrent_activation = "sigmoid", input_shape = NULL, name = NULL,
-                           trainable = TRUE, bidirectional = FALSE) {
+                           trainable = TRUE, bidirectional = FALSE, reset_after = FALSE) {
   config <- recurrent_config(
     units, return_sequences, activation, recurrent_activation, bidirectional
   )
+  if (as_switch(reset_after)) config$reset_after <- TRUE
   add_layer(model, "gru", config, name, trainable, input_shape)
 }

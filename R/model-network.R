@@ -39,7 +39,7 @@ own_weights <- function(step, weights, copies) {
       return(given)
     }
     value <- if (is_handle) tensor_behind(given) else as_engine_matrix(as.double(given), layout)
-    is_trained <- step$trainable && !layout$is_statistic
+    is_trained <- step$trainable && !layout$is_statistic && !isTRUE(layout$is_frozen)
     tensor <- if (is_trained) ag_param(value) else state_tensor(value)
     weight_handle(tensor, layout, is_provisional && !copies)
   }, step$layouts, as.character(names(step$layouts)))

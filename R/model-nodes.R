@@ -28,13 +28,15 @@ joined_nodes <- function(tensors) {
   as_nodes(tensors)
 }
 
-attention_config <- function(d_model, n_heads, causal, bias, rope, rope_base, dropout) {
+attention_config <- function(d_model, n_heads, causal, bias, rope, rope_base, dropout,
+                             projection_bias) {
   config <- list(
     d_model = as_size(d_model), n_heads = as_size(n_heads), causal = as_switch(causal),
     bias = as_switch(bias), rope = as_switch(rope),
     rope_base = check(is_positive(rope_base), rope_base, "a positive number"),
     dropout = check_fraction(dropout)
   )
+  if (as_switch(projection_bias)) config$projection_bias <- TRUE
   check(d_model %% n_heads == 0, d_model, sprintf("divisible by n_heads = %d", config$n_heads))
   if (rope && (d_model / n_heads) %% 2 != 0) {
     stop_argument("rope needs an even head width, not %.0f", d_model / n_heads)
@@ -89,6 +91,7 @@ attention_parents <- function(x, context, mask, causal) {
 #'   position, and the base of the rotations' wavelengths.
 #' @param dropout,attn_dropout Rates of dropout. That of attention acts on its weights.
 #' @param bias Whether the output has a bias.
+#' @param projection_bias Whether the queries, keys and values have biases, as in PyTorch.
 #' @param ff_dim,activation The size, by default `4 * d_model`, and the activation of the block's
 #'   hidden layer.
 #' @param norm The kind of normalization.
@@ -104,8 +107,11 @@ attention_parents <- function(x, context, mask, causal) {
 #' @export
 ggml_layer_attention <- function(x, d_model, n_heads = 1L, causal = FALSE, context = NULL,
                                  mask = NULL, rope = FALSE, rope_base = 10000, dropout = 0,
-                                 bias = TRUE, name = NULL, trainable = TRUE) {
-  config <- attention_config(d_model, n_heads, causal, bias, rope, rope_base, dropout)
+                                 bias = TRUE, name = NULL, trainable = TRUE,
+                                 projection_bias = FALSE) {
+  config <- attention_config(
+    d_model, n_heads, causal, bias, rope, rope_base, dropout, projection_bias
+  )
   parents <- attention_parents(x, context, mask, causal)
   new_node("attention", config, parents, name, as_switch(trainable))
 }
@@ -115,7 +121,8 @@ ggml_layer_attention <- function(x, d_model, n_heads = 1L, causal = FALSE, conte
 ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL,
                                          activation = "silu", norm = c("rms", "layer"),
                                          causal = FALSE, mask = NULL, rope = FALSE, dropout = 0,
-                                         attn_dropout = dropout, name = NULL) {
+                                         attn_dropout = dropout, name = NULL,
+                                         projection_bias = FALSE) {
   check(is_node(x), x, "a ggml_tensor_node")
   ff_dim <- as_size(ff_dim %||% (4L * as_size(d_model)), "ff_dim")
   is_rms <- one_of(norm, c("rms", "layer")) == "rms"
@@ -130,7 +137,8 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
   attended <- normalize(x, name = part("norm1")) |>
     ggml_layer_attention(
       d_model, n_heads, causal,
-      mask = mask, rope = rope, dropout = attn_dropout, name = part("attn")
+      mask = mask, rope = rope, dropout = attn_dropout, name = part("attn"),
+      projection_bias = projection_bias
     ) |>
     residual(x, 1L)
   normalize(attended, name = part("norm2")) |>
@@ -243,17 +251,21 @@ ggml_lstm <- function(units, return_sequences = FALSE, activation = "tanh",
 #' @export
 ggml_gru <- function(units, return_sequences = FALSE, activation = "tanh",
                      recurrent_activation = "sigmoid", name = NULL, trainable = TRUE,
-                     bidirectional = FALSE) {
+                     bidirectional = FALSE, reset_after = FALSE) {
   config <- recurrent_config(
     units, return_sequences, activation, recurrent_activation, bidirectional
   )
+  if (as_switch(reset_after)) config$reset_after <- TRUE
   shared_layer("gru", config, name, trainable)
 }
 
 #' @rdname ggml_apply
 #' @export
 ggml_attention <- function(d_model, n_heads = 1L, causal = FALSE, bias = TRUE, rope = FALSE,
-                           rope_base = 10000, dropout = 0, name = NULL, trainable = TRUE) {
-  config <- attention_config(d_model, n_heads, causal, bias, rope, rope_base, dropout)
+                           rope_base = 10000, dropout = 0, name = NULL, trainable = TRUE,
+                           projection_bias = FALSE) {
+  config <- attention_config(
+    d_model, n_heads, causal, bias, rope, rope_base, dropout, projection_bias
+  )
   shared_layer("attention", config, name, trainable)
 }

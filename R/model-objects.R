@@ -6,21 +6,18 @@
 #' Samples run along the first dimension of the data. A shape leaves that dimension out: `F` for a
 #' matrix `[N, F]`, `c(T, F)` for sequences `[N, T, F]`, and `c(H, W, C)` for images `[N, H, W, C]`.
 #'
-#' @param model A sequential model.
-#' @param index,name A layer's position or its name, but not both.
 #' @param n_features,n_out The numbers of inputs and of outputs.
 #' @param task_type Whether the last layer has a softmax, or no activation.
 #' @param hidden_layers The sizes of the hidden layers; it may be empty.
 #' @param activation Their activation: see [ggml_layer_dense()].
 #' @param dropout The rate of a [ggml_layer_dropout()] after each of them; 0 leaves those out.
-#' @return A model that is not compiled. `ggml_get_layer()` gives a layer, which is a list.
+#' @return A model that is not compiled.
 #' @seealso [ggml_layer_dense()], [ggml_compile()], [ggml_fit()], [ggml_model()]
 #' @examples
 #' model <- ggml_model_sequential() |>
 #'   ggml_layer_dense(16, activation = "relu", input_shape = 4) |>
 #'   ggml_layer_dense(3, activation = "softmax")
 #' summary(model)
-#' ggml_get_layer(model, 2)$name
 #' @export
 ggml_model_sequential <- function() {
   structure(
@@ -40,33 +37,6 @@ check_model <- function(model) {
 }
 
 check_sequential <- function(model) check(is_sequential(model), model, "a sequential model")
-
-#' @rdname ggml_model_sequential
-#' @export
-ggml_get_layer <- function(model, index = NULL, name = NULL) {
-  check_sequential(model)
-  if (is.null(index) && is.null(name)) stop_argument("give either index or name")
-  if (!is.null(index) && !is.null(name)) stop_argument("give index or name, not both")
-  names <- field_of_each(model$layers, "name")
-  if (is.null(index)) {
-    index <- match(known_name(name, names, "No layer with name"), names)
-  } else if (!is_count(index) || index > length(names)) {
-    stop_argument("index %s is out of range for %d layers", describe(index), length(names))
-  }
-  model$layers[[index]]
-}
-
-#' @rdname ggml_model_sequential
-#' @export
-ggml_pop_layer <- function(model) {
-  check_sequential(model)
-  if (model$compiled) stop_argument("a layer cannot be removed from a compiled model")
-  if (length(model$layers) == 0L) stop_argument("the model has no layers")
-  model$layers[[length(model$layers)]] <- NULL
-  model[label_fields] <- NULL
-  if (length(model$layers) == 0L) model["input_shape"] <- list(NULL)
-  model
-}
 
 #' @rdname ggml_model_sequential
 #' @export
@@ -127,7 +97,8 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
 #' @param inputs,outputs A node or a list of nodes.
 #' @return `ggml_input()` gives a node and `ggml_model()` a model. `nn_topo_sort()` lists the nodes
 #'   that `outputs` depend on, each once, with parents before their children.
-#' @seealso [ggml_apply()] to share weights, [ggml_layer_add()] to join nodes.
+#' @seealso [ggml_apply()] to share weights, [ggml_layer_add()] to join nodes, [ggml_model_part()]
+#'   to build on a fitted model.
 #' @examples
 #' x <- ggml_input(4)
 #' residual <- ggml_layer_add(list(x, ggml_layer_dense(x, 4, activation = "relu")))
@@ -146,7 +117,7 @@ ggml_model <- function(inputs, outputs) {
   }
   model <- list(inputs = inputs, outputs = outputs, compiled = FALSE, compilation = list())
   model$input_names <- labels
-  structure(model, class = c("ggml_functional_model", "list"))
+  with_carried_states(structure(model, class = c("ggml_functional_model", "list")))
 }
 
 #' @rdname ggml_model

@@ -48,7 +48,7 @@ warn_if_unset <- function(network) {
   if (length(network$unset) > 0L) {
     warn_of("untrained", paste(
       "the weights of %s were never fitted or set, so the result means nothing. ggml_fit() gives a",
-      "new model: use that one, or copy its weights with ggml_set_weights()"
+      "new model: use that one, or for some of its layers ggml_model_part()"
     ), toString(quoted(network$unset), width = 80L))
   }
 }

@@ -14,13 +14,14 @@ layer_table <- function(model) {
   each <- \(f, missing) if (is.null(steps)) rep(missing, nrow(table)) else vapply(steps, f, missing)
   table$shape <- each(\(step) shape_label(step$shape), "?")
   table$parameters <- each(parameter_count, NA_real_)
-  table$trainable <- each(\(step) step$trainable, NA)
+  table$trainable <- each(\(step) step$trainable * parameter_count(step, "is_frozen"), NA_real_)
   table
 }
 
 # Running statistics are no parameters, and shared weights count once.
-parameter_count <- function(step) {
-  sizes <- vapply(step$layouts, \(layout) if (layout$is_statistic) 0 else prod(layout$dims), 0)
+parameter_count <- function(step, unless = NULL) {
+  is_counted <- \(layout) !any(unlist(layout[c("is_statistic", unless)]))
+  sizes <- vapply(Filter(is_counted, step$layouts), \(layout) prod(layout$dims), 0)
   if (step$owner == step$position) sum(sizes) else 0
 }
 
@@ -52,8 +53,8 @@ show_model <- function(model, is_summary) {
   table <- layer_table(model)
   show_layers(table)
   if (is_summary) {
-    field("Trainable", count_text(sum(table$parameters * table$trainable)))
-    field("Non-trainable", count_text(sum(table$parameters * !table$trainable)))
+    field("Trainable", count_text(sum(table$trainable)))
+    field("Non-trainable", count_text(sum(table$parameters - table$trainable)))
     field("Estimated weight memory", sprintf("%.1f KB", 4 * sum(table$parameters) / 1024))
   }
   field("Compiled", if (model$compiled) "yes" else "no")

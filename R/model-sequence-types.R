@@ -73,14 +73,22 @@ lstm_type <- recurrent_type(
 
 gru_type <- recurrent_type(
   parts = "h",
-  layouts = \(step) c(gate_layouts(step, "zh", 2L), gate_layouts(step, "n", 1L)),
+  layouts = function(step) {
+    own_bias <- if (isTRUE(step$config$reset_after)) list(b_state = filled(step$config$units, 0))
+    c(gate_layouts(step, "zh", 2L), gate_layouts(step, "n", 1L), own_bias)
+  },
   cell = function(w, activate, open) {
     list(
       weight = joined(list(w$W_zh, w$W_n), 1L), bias = joined(list(w$b_zh, w$b_n), 1L),
       advance = function(from_input, state) {
-        gru_step(from_input, ag_matmul(w$U_zh, state$h), state$h, activate, open,
-          order = 2:1, recall = \(h) ag_matmul(w$U_n, h), takes_new = TRUE
-        )
+        from_state <- ag_matmul(w$U_zh, state$h)
+        if (is.null(w$b_state)) {
+          recall <- \(h) ag_matmul(w$U_n, h)
+          gru_step(from_input, from_state, state$h, activate, open, 2:1, recall, takes_new = TRUE)
+        } else {
+          from_state <- joined(list(from_state, dense(w$U_n, state$h, w$b_state)), 1L)
+          gru_step(from_input, from_state, state$h, activate, open, 2:1)
+        }
       }
     )
   }
@@ -129,19 +137,23 @@ attention_forward <- function(x, w, step, training) {
   config <- step$config
   width <- config$d_model
   batch <- ncol(x[[1L]])
-  project <- function(weight, x, rotates = isTRUE(config[["rope"]])) {
-    tokens <- ag_matmul(weight, ag_reshape(x, width, -1))
+  affine <- function(role, x) {
+    weight <- w[[paste0("W_", role)]]
+    bias <- w[[paste0("b_", role)]]
+    if (is.null(bias)) ag_matmul(weight, x) else dense(weight, x, bias)
+  }
+  project <- function(role, x, rotates = isTRUE(config[["rope"]])) {
+    tokens <- affine(role, ag_reshape(x, width, -1))
     if (rotates) ag_reshape(rotate_samples(ag_reshape(tokens, -1, batch), w), width, -1) else tokens
   }
   mixed <- attend(
-    project(w$W_q, x[[1L]]), project(w$W_k, context_of(x)), project(w$W_v, context_of(x), FALSE),
+    project("q", x[[1L]]), project("k", context_of(x)), project("v", context_of(x), FALSE),
     n_heads = config$n_heads, batch = batch, scale = sqrt(config$n_heads / width),
     mask = if (length(x) == 3L) ag_reshape(x[[3L]], step$inputs[[3L]][2L], -1),
     causal = isTRUE(config$causal), dropout = if (training) config$dropout %||% 0 else 0,
     key_mask = context_of(step$masks %||% list(NULL))
   )
-  result <- if (is.null(w$b_o)) ag_matmul(w$W_o, mixed) else dense(w$W_o, mixed, w$b_o, NULL)
-  ag_reshape(result, -1, batch)
+  ag_reshape(affine("o", mixed), -1, batch)
 }
 
 attention_type <- layer_type(
@@ -149,8 +161,12 @@ attention_type <- layer_type(
   layouts = function(step) {
     width <- step$config$d_model
     square <- glorot_layout(width, width)
-    bias <- if (!isFALSE(step$config$bias)) list(b_o = filled(width, 0))
-    c(list(W_q = square, W_k = square, W_v = square, W_o = square), bias)
+    zeros <- filled(width, 0)
+    c(
+      list(W_q = square, W_k = square, W_v = square, W_o = square),
+      if (!isFALSE(step$config$bias)) list(b_o = zeros),
+      if (isTRUE(step$config$projection_bias)) list(b_q = zeros, b_k = zeros, b_v = zeros)
+    )
   },
   constants = rotation_tables,
   forward = attention_forward,

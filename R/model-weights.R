@@ -121,6 +121,7 @@ with_weights <- function(model, graph, weights) {
   } else {
     model$node_weights_data <- NULL
     model$node_weights <- stats::setNames(weights, keys)
+    model <- with_carrying_ends(model)
   }
   model$snapshot <- NULL
   if (model$compiled) model$compilation$cache <- new_cache()

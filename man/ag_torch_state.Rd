@@ -27,7 +27,8 @@ state lacks is set to 0. If \code{FALSE}, all such names are skipped.}
 \description{
 \code{ag_load_torch_state()} writes a PyTorch state dict into the matching layers. It checks
 everything before it writes anything, and writes in place, so optimizers and captured functions
-stay valid. \code{ag_torch_state()} gives a model's weights under PyTorch's names and shapes.
+stay valid. \code{ag_torch_state()} gives a model's weights under PyTorch's names and shapes. Both
+also take \link[=model_torch_state]{Keras-like models}.
 }
 \details{
 \tabular{ll}{

@@ -71,7 +71,8 @@ ggml_gru(
   recurrent_activation = "sigmoid",
   name = NULL,
   trainable = TRUE,
-  bidirectional = FALSE
+  bidirectional = FALSE,
+  reset_after = FALSE
 )
 
 ggml_attention(
@@ -83,7 +84,8 @@ ggml_attention(
   rope_base = 10000,
   dropout = 0,
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  projection_bias = FALSE
 )
 }
 \arguments{
@@ -134,6 +136,9 @@ convolution cuts as much from each end of its result.
 \item{bidirectional}{Whether a second set of weights reads from the last step to the first. Its
 \code{units} outputs follow those of the first; its last output is that at the first step.}
 
+\item{reset_after}{Whether the GRU is PyTorch's instead. That applies its reset gate after the
+product, which has a bias of its own, and computes \code{h = z * h + (1 - z) * n}.}
+
 \item{d_model}{The number of features, a multiple of \code{n_heads}.}
 
 \item{n_heads}{The number of heads, each of which has a run of adjacent features.}
@@ -146,6 +151,8 @@ convolution cuts as much from each end of its result.
 position, and the base of the rotations' wavelengths.}
 
 \item{dropout}{The rate of dropout on the attention weights.}
+
+\item{projection_bias}{Whether the queries, keys and values have biases, as in PyTorch.}
 }
 \value{
 \code{ggml_apply()} gives a node, and the others a layer.

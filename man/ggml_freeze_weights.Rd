@@ -47,9 +47,12 @@ ggml_unfreeze_bn_stats(
 \item{model}{A model.}
 
 \item{from, to}{A range of a sequential model's layers. A functional model has no ranges: without
-names or prefixes, all of it is selected.}
+names or prefixes, all of it is selected. In either, \code{to} may be the name of a layer, or of a
+value in an \link[=ggml_layer_onnx]{ONNX layer}, which selects all that it is computed from.}
 
-\item{layer_names, prefix}{Names of layers, and beginnings of names. Either overrides the range.}
+\item{layer_names, prefix}{Names of layers, and beginnings of names. Either overrides the range.
+An ONNX layer's weights are selected by their own names, or by those of the values that they go
+into directly.}
 
 \item{...}{Not used.}
 }

@@ -17,7 +17,8 @@ ggml_layer_attention(
   dropout = 0,
   bias = TRUE,
   name = NULL,
-  trainable = TRUE
+  trainable = TRUE,
+  projection_bias = FALSE
 )
 
 ggml_layer_transformer_block(
@@ -32,7 +33,8 @@ ggml_layer_transformer_block(
   rope = FALSE,
   dropout = 0,
   attn_dropout = dropout,
-  name = NULL
+  name = NULL,
+  projection_bias = FALSE
 )
 }
 \arguments{
@@ -59,6 +61,8 @@ position, and the base of the rotations' wavelengths.}
 \item{name}{The layer's name.}
 
 \item{trainable}{Whether a fit changes the layer's weights.}
+
+\item{projection_bias}{Whether the queries, keys and values have biases, as in PyTorch.}
 
 \item{ff_dim, activation}{The size, by default \code{4 * d_model}, and the activation of the block's
 hidden layer.}

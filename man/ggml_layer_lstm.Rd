@@ -26,7 +26,8 @@ ggml_layer_gru(
   input_shape = NULL,
   name = NULL,
   trainable = TRUE,
-  bidirectional = FALSE
+  bidirectional = FALSE,
+  reset_after = FALSE
 )
 }
 \arguments{
@@ -50,6 +51,9 @@ ggml_layer_gru(
 
 \item{bidirectional}{Whether a second set of weights reads from the last step to the first. Its
 \code{units} outputs follow those of the first; its last output is that at the first step.}
+
+\item{reset_after}{Whether the GRU is PyTorch's instead. That applies its reset gate after the
+product, which has a bias of its own, and computes \code{h = z * h + (1 - z) * n}.}
 }
 \value{
 The longer model, or a new node.

@@ -36,5 +36,6 @@ residual <- ggml_layer_add(list(x, ggml_layer_dense(x, 4, activation = "relu")))
 ggml_model(x, ggml_layer_dense(residual, 1))
 }
 \seealso{
-\code{\link[=ggml_apply]{ggml_apply()}} to share weights, \code{\link[=ggml_layer_add]{ggml_layer_add()}} to join nodes.
+\code{\link[=ggml_apply]{ggml_apply()}} to share weights, \code{\link[=ggml_layer_add]{ggml_layer_add()}} to join nodes, \code{\link[=ggml_model_part]{ggml_model_part()}}
+to build on a fitted model.
 }

@@ -2,16 +2,10 @@
 % Please edit documentation in R/model-objects.R
 \name{ggml_model_sequential}
 \alias{ggml_model_sequential}
-\alias{ggml_get_layer}
-\alias{ggml_pop_layer}
 \alias{ggml_default_mlp}
 \title{Sequential models}
 \usage{
 ggml_model_sequential()
-
-ggml_get_layer(model, index = NULL, name = NULL)
-
-ggml_pop_layer(model)
 
 ggml_default_mlp(
   n_features,
@@ -23,10 +17,6 @@ ggml_default_mlp(
 )
 }
 \arguments{
-\item{model}{A sequential model.}
-
-\item{index, name}{A layer's position or its name, but not both.}
-
 \item{n_features, n_out}{The numbers of inputs and of outputs.}
 
 \item{task_type}{Whether the last layer has a softmax, or no activation.}
@@ -38,7 +28,7 @@ ggml_default_mlp(
 \item{dropout}{The rate of a \code{\link[=ggml_layer_dropout]{ggml_layer_dropout()}} after each of them; 0 leaves those out.}
 }
 \value{
-A model that is not compiled. \code{ggml_get_layer()} gives a layer, which is a list.
+A model that is not compiled.
 }
 \description{
 A sequential model is a chain of layers. Like every model it is a plain list with value
@@ -53,7 +43,6 @@ model <- ggml_model_sequential() |>
   ggml_layer_dense(16, activation = "relu", input_shape = 4) |>
   ggml_layer_dense(3, activation = "softmax")
 summary(model)
-ggml_get_layer(model, 2)$name
 }
 \seealso{
 \code{\link[=ggml_layer_dense]{ggml_layer_dense()}}, \code{\link[=ggml_compile]{ggml_compile()}}, \code{\link[=ggml_fit]{ggml_fit()}}, \code{\link[=ggml_model]{ggml_model()}}

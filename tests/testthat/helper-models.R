@@ -57,3 +57,12 @@ expect_near <- function(object, expected, tolerance = 2e-5) {
 }
 
 at_epoch_end <- function(f) list(list(on_epoch_end = f))
+
+# What tools/fine-tuning-fixtures.py stored under `name`, in PyTorch's shapes.
+from_torch <- function(name) {
+  all <- safetensors_load(test_path("fixtures", "fine-tuning", "torch.safetensors"))
+  own <- all[startsWith(names(all), paste0(name, "/"))]
+  stats::setNames(own, substring(names(own), nchar(name) + 2L))
+}
+
+channels_last <- function(x) aperm(x, c(1, seq_along(dim(x))[-(1:2)], 2))

@@ -92,7 +92,7 @@ exceptions <- list(
   # Layers
   " (output_padding|dilation_rate|pool_size|size)$" = "two",
   " (padding|padding_idx)$" = "zero",
-  " flatten$" = c("NULL", "true"),
+  " (flatten|channels_first)$" = c("NULL", "true"),
   "^ggml_layer_custom weights$" = c("empty_list", "function"),
   # A second type
   " verbose$" = "true",

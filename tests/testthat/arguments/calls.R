@@ -307,6 +307,10 @@ valid_calls <- list(
     consumer_of = "input"
   ),
   given("^onnx_load$", path = saved, device = "cpu", input_shapes = list(input = c(1, 4))),
+  given("^ggml_layer_onnx$", onnx = onnx_load(saved), model = ggml_model_sequential()),
+  given("^ggml_model_part$", model = ggml_layer_dense(keras(), 2), outputs = 2, inputs = 1),
+  given("torch_state[.]ggml_seq", model = compiled()),
+  given("torch_state[.]ggml_", state = ag_torch_state(model)),
   given("^(onnx_export|ag_export_c)$", model = network(), inputs = list(values(4, 3))),
 
   # ---- The objects of other S3 methods ----
