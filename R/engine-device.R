@@ -15,6 +15,15 @@
 #' move to where they are next used, so a switch loses nothing but the digits that single precision
 #' cannot hold. Other tensors stay where they were made.
 #'
+#' @section Choosing a card:
+#' [ggml_sitrep()] lists the cards by number, discrete ones first, and `"gpu"` is number 0. To use
+#' another, restart R and name it before anything looks for a GPU:
+#' `Sys.setenv(GGML_VK_VISIBLE_DEVICES = "1")`. A list such as `"2,0"` keeps several. They are then
+#' numbered from 0 in that order.
+#'
+#' An integrated GPU, one that is part of the processor, is often slower than the CPU. So `"auto"`,
+#' where a function offers it, never takes one: ask for `"gpu"`, and compare the times.
+#'
 #' @param device `"cpu"` or `"gpu"`. Wherever the package takes `"gpu"` or `"vulkan"`, it takes
 #'   both.
 #' @param fast Whether the CPU computes in single precision and records captures. `NULL` follows
@@ -115,11 +124,27 @@ cpu_settings <- function(instruction_set = NULL, threads = NULL) {
   .Call(ffi_cpu_settings, instruction_set, threads)
 }
 
-vulkan_devices <- function() .Call(ffi_vulkan_devices)
+# The engine reads the user's choice of cards once, so a later one must not pass in silence.
+vulkan_devices <- local({
+  variable <- "GGML_VK_VISIBLE_DEVICES"
+  chosen <- NULL
+  function() {
+    before <- chosen
+    chosen <<- Sys.getenv(variable)
+    if (!is.null(before) && chosen != before) {
+      warn_of("no_effect", "The GPUs are chosen already: restart R, and set %s first.", variable)
+    }
+    .Call(ffi_vulkan_devices)
+  }
+})
 
 gpu_count <- function() length(vulkan_devices()$description)
 
-has_hardware_gpu <- function() isFALSE(vulkan_devices()$is_software[1L])
+# Whether the first GPU is one to take unasked. An integrated one is often slower than the CPU.
+has_fast_gpu <- function() {
+  found <- vulkan_devices()
+  isFALSE(found$is_software[1L] || found$is_integrated[1L])
+}
 
 fast_option <- function() isTRUE(getOption("ggmlR.fast"))
 

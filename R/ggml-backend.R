@@ -1,7 +1,7 @@
 #' Back ends and their buffers
 #'
 #' A back end computes graphs on a [device][ggml_backend_dev_count], whatever [ag_device()] is.
-#' `ggml_backend_init_best()` prefers a GPU, but never a software one: the CPU is faster.
+#' `ggml_backend_init_best()` prefers a GPU, but never a software or an integrated one.
 #'
 #' `ggml_backend_alloc_ctx_tensors()` gives storage on the back end to each tensor of the context
 #' that has none, results included. A tensor stays there: a graph on another back end copies it each
@@ -32,7 +32,7 @@ ggml_backend_cpu_init <- function() new_handle("backend", place = cpu_place(fast
 #' @rdname ggml_backend_cpu_init
 #' @export
 ggml_backend_init_best <- function() {
-  if (has_hardware_gpu()) ggml_vulkan_init(0L) else ggml_backend_cpu_init()
+  if (has_fast_gpu()) ggml_vulkan_init(0L) else ggml_backend_cpu_init()
 }
 
 #' @rdname ggml_backend_cpu_init

@@ -86,7 +86,7 @@ ggml_backend_dev_description <- function(device) {
 #' @export
 ggml_backend_dev_type <- function(device) {
   place <- place_of(device, "device")
-  if (is.numeric(place)) 1L + .Call(ffi_vulkan_traits, place)[["is_integrated"]] else 0L
+  if (is.numeric(place)) 1L + vulkan_devices()$is_integrated[place + 1L] else 0L
 }
 
 #' @rdname ggml_backend_dev_count

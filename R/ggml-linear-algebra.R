@@ -12,7 +12,7 @@
 #' @param A,B,x Numeric or logical matrices, data frames or wrapped matrices. A vector is one
 #'   column. `B = NULL` stands for `A`.
 #' @param device `"cpu"` is base R. `"gpu"` uses the first GPU. `"auto"` does so from 2e7
-#'   multiplications on, unless that GPU is emulated in software.
+#'   multiplications on, unless that GPU is integrated, or emulated in software.
 #' @param prec The GPU's arithmetic. The error, relative to the largest element of the result, is
 #'   near 1e-6 for `"f32"` and 1e-15 for `"f64"`. `"f16"` permits half-precision inputs, as
 #'   [ag_matmul_precision()]'s `"default"` does.
@@ -92,11 +92,11 @@ matrix_product <- function(in_base, transposed, a, b, device, prec) {
   in_base(a, if (!is.null(b)) other)
 }
 
-wants_gpu <- function(device, multiplications, is_software = vulkan_devices()$is_software[1L]) {
+wants_gpu <- function(device, multiplications, is_fast = has_fast_gpu()) {
   switch(device,
     cpu = FALSE,
     gpu = TRUE,
-    auto = multiplications >= 2e7 && isFALSE(is_software)
+    auto = multiplications >= 2e7 && is_fast
   )
 }
 

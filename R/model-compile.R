@@ -17,7 +17,7 @@
 #' warns of labels that the output's activation cannot reach.
 #'
 #' @section Choosing a device:
-#' `"auto"` takes the first GPU only if it is a hardware one and a training step on 32 samples has
+#' `"auto"` takes the first GPU only if it is a discrete card and a training step on 32 samples has
 #' at least 1e8 multiply-adds, which is about a million dense weights. A smaller step ends sooner on
 #' the CPU than a round trip to a GPU does. A model never follows or changes [ag_device()].
 #'
@@ -150,7 +150,7 @@ choose_place <- function(model, backend) {
   if (backend == "vulkan" && !is.null(devices$why_none)) {
     stop_engine(paste("the Vulkan backend is not available:", devices$why_none), "device")
   }
-  if (backend == "vulkan" || has_hardware_gpu()) 0L else cpu_place(fast = TRUE)
+  if (backend == "vulkan" || has_fast_gpu()) 0L else cpu_place(fast = TRUE)
 }
 
 # The handles own nothing. They are there for scripts that end by freeing them.

@@ -9,7 +9,7 @@
 #' External data must lie in the model's folder or below it.
 #'
 #' @param path The `.onnx` file.
-#' @param device `"cpu"`, or `"vulkan"` for the first GPU. `NULL` takes that if it is hardware.
+#' @param device `"cpu"`, or `"vulkan"` for the first GPU. `NULL` takes a discrete card.
 #' @param input_shapes A named list of full shapes in ONNX's order, which fixes them. It is needed
 #'   for an input that is dynamic in any axis but the batch.
 #' @param n_threads The CPU threads for its runs. `NULL` follows [ggml_set_n_threads()].

@@ -19,7 +19,7 @@ onnx_place <- function(device) {
   if (identical(device, "vulkan")) {
     return(gpu_place())
   }
-  if (is.null(device) && has_hardware_gpu()) 0L else cpu_place(fast = TRUE)
+  if (is.null(device) && has_fast_gpu()) 0L else cpu_place(fast = TRUE)
 }
 
 building <- function(what, expr) tryCatch(expr, ggmlR_error = \(error) blame_model(what, error))

@@ -52,6 +52,8 @@
 #'   generated shader. This one is read at each recording.
 #' * `GGMLR_CACHE`: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
 #'   for none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe to delete.
+#' * `GGML_VK_VISIBLE_DEVICES` chooses among cards: see [ag_device()]. This one is read when a GPU
+#'   is first looked for.
 #' * `OMP_NUM_THREADS` and `OMP_THREAD_LIMIT` cap the initial [ggml_get_n_threads()].
 #'
 #' @useDynLib ggmlR, .registration = TRUE

@@ -46,7 +46,8 @@
 #' are as they were before the failed op, step, replay or load, and the call can be repeated. In
 #' graph mode, the results that were queued with it are lost, and reading one is an error. R's own
 #' small allocations fail with R's own error, and an operating system that has promised more memory
-#' than it has may still end the process.
+#' than it has may still end the process. An integrated GPU whose own memory is full goes on in the
+#' host's; a discrete card, which would become many times slower there, gives the error.
 #'
 #' @section Interrupts:
 #' An op, a backward pass, an optimizer's step, a replay and the loading of a state each run to
@@ -61,8 +62,10 @@
 #' the fork. The parent is not affected.
 #'
 #' @section A lost GPU:
-#' A driver's reset, which Windows makes after a kernel has run for about two seconds, takes every
-#' tensor on that GPU with it. Each use is then a `ggmlR_error_device`, until R is started again.
+#' Windows, and Linux on some cards, reset a GPU that has spent two seconds on one batch of work. So
+#' work is sent in batches that a slow card should end in under a second, and a large product or
+#' convolution in parts. Other ops are not divided. A reset takes every tensor on that GPU with it.
+#' Each use is then a `ggmlR_error_device`, until R is started again.
 #' The CPU goes on working after `ag_device("cpu")`, and can resume from a checkpoint.
 #'
 #' @section Files:

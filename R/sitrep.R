@@ -11,10 +11,11 @@
 #'   keeps new tensors in. `records_captures` says whether [ag_capture()] replays.
 #' * `instruction_set`, `instruction_sets`, `threads`: the CPU's kernels in use, all those that it
 #'   can run, and [ggml_get_n_threads()].
-#' * `gpus`: a data frame with the `name` of each usable Vulkan device, and `is_software`.
+#' * `gpus`: a data frame with the `name` of each usable Vulkan device, `is_software` and
+#'   `is_integrated`. [ag_device()] says how to choose one.
 #'   `matrix_units` says whether the first one runs f16 products on such units.
 #' * `gpu_status`: one of `"in_use"`, `"not_selected"`, `"software_only"`, `"no_loader"`,
-#'   `"no_driver"`, `"no_device"`, `"lacks_feature"`, `"forked"` and `"failed"`.
+#'   `"no_driver"`, `"no_device"`, `"lacks_feature"`, `"bad_choice"`, `"forked"` and `"failed"`.
 #' * `why`, `advice`: the cause and the remedy in words, or `NULL` if a real GPU is in use.
 #' * `install`: what to install on each system, or `NULL` if that would not help.
 #' @examples
@@ -24,7 +25,7 @@ ggml_sitrep <- function() {
   now <- modes()
   cpu <- cpu_settings()
   found <- vulkan_devices()
-  gpus <- data.frame(name = found$description, is_software = found$is_software)
+  gpus <- data.frame(name = found$description, found[c("is_software", "is_integrated")])
   traits <- tryCatch(ggml_vulkan_device_caps(0L), ggmlR_error = conditionMessage)
   failure <- found$why_none %||% if (is.character(traits)) sub("^[^:]*: ", "", traits)
   status <- gpu_status(failure, gpus$is_software, now$device)
@@ -44,7 +45,9 @@ ggml_sitrep <- function() {
 print.ggmlR_sitrep <- function(x, ...) {
   captures <- if (x$records_captures) "are replayed" else "are called afresh"
   notes <- ifelse(x$gpus$is_software, " (software)", "")
+  notes[x$gpus$is_integrated] <- " (integrated)"
   notes[seq_len(x$matrix_units)] <- paste(notes[1L], "(matrix units for f16)")
+  cards <- paste0(seq_along(notes) - 1L, ": ", x$gpus$name, notes)
   rows <- list(
     "In use" = sprintf(
       "%s, %s arithmetic, %s storage; captures %s",
@@ -54,7 +57,7 @@ print.ggmlR_sitrep <- function(x, ...) {
       "%s kernels (it can run %s); threads: %d",
       x$instruction_set, toString(x$instruction_sets), x$threads
     ),
-    GPUs = if (nrow(x$gpus) > 0L) trimws(paste0(x$gpus$name, notes)) else "none",
+    GPUs = if (nrow(x$gpus) > 0L) cards else "none",
     "Why no GPU" = x$why, "What to do" = x$advice
   )
   rows[sprintf("  %s", names(x$install))] <- x$install
@@ -101,6 +104,10 @@ gpu_cases <- list(
   no_driver = c(gpu_driver, says = "no Vulkan driver"),
   no_device = c(gpu_driver, says = "no Vulkan device"),
   lacks_feature = c(gpu_driver, says = " lacks "),
+  bad_choice = list(
+    says = "GGML_VK_VISIBLE_DEVICES",
+    advice = "Restart R without that variable, to see the cards and their numbers here."
+  ),
   forked = list(
     says = "after a fork",
     advice = "Start workers with parallel::makePSOCKcluster() or mirai::daemons()."

@@ -52,6 +52,17 @@ An op runs on the GPU if one of its operands is there. Parameters, optimizer sta
 move to where they are next used, so a switch loses nothing but the digits that single precision
 cannot hold. Other tensors stay where they were made.
 }
+\section{Choosing a card}{
+
+\code{\link[=ggml_sitrep]{ggml_sitrep()}} lists the cards by number, discrete ones first, and \code{"gpu"} is number 0. To use
+another, restart R and name it before anything looks for a GPU:
+\code{Sys.setenv(GGML_VK_VISIBLE_DEVICES = "1")}. A list such as \code{"2,0"} keeps several. They are then
+numbered from 0 in that order.
+
+An integrated GPU, one that is part of the processor, is often slower than the CPU. So \code{"auto"},
+where a function offers it, never takes one: ask for \code{"gpu"}, and compare the times.
+}
+
 \examples{
 old <- ag_device("cpu", fast = TRUE)
 ag_device_name()

@@ -66,6 +66,8 @@ They are read when the package loads.
 generated shader. This one is read at each recording.
 \item \code{GGMLR_CACHE}: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
 for none. The default is \code{tools::R_user_dir("ggmlR", "cache")}; it is safe to delete.
+\item \code{GGML_VK_VISIBLE_DEVICES} chooses among cards: see \code{\link[=ag_device]{ag_device()}}. This one is read when a GPU
+is first looked for.
 \item \code{OMP_NUM_THREADS} and \code{OMP_THREAD_LIMIT} cap the initial \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.
 }
 }

@@ -77,7 +77,7 @@ The \code{init} functions give a back end, or \code{NULL} if there is no such de
 }
 \description{
 A back end computes graphs on a \link[=ggml_backend_dev_count]{device}, whatever \code{\link[=ag_device]{ag_device()}} is.
-\code{ggml_backend_init_best()} prefers a GPU, but never a software one: the CPU is faster.
+\code{ggml_backend_init_best()} prefers a GPU, but never a software or an integrated one.
 }
 \details{
 \code{ggml_backend_alloc_ctx_tensors()} gives storage on the back end to each tensor of the context

@@ -74,7 +74,7 @@ warns of labels that the output's activation cannot reach.
 
 \section{Choosing a device}{
 
-\code{"auto"} takes the first GPU only if it is a hardware one and a training step on 32 samples has
+\code{"auto"} takes the first GPU only if it is a discrete card and a training step on 32 samples has
 at least 1e8 multiply-adds, which is about a million dense weights. A smaller step ends sooner on
 the CPU than a round trip to a GPU does. A model never follows or changes \code{\link[=ag_device]{ag_device()}}.
 }

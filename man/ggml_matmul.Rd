@@ -33,7 +33,7 @@ as_gpu_matrix(x, device = "auto", prec = "f32")
 column. \code{B = NULL} stands for \code{A}.}
 
 \item{device}{\code{"cpu"} is base R. \code{"gpu"} uses the first GPU. \code{"auto"} does so from 2e7
-multiplications on, unless that GPU is emulated in software.}
+multiplications on, unless that GPU is integrated, or emulated in software.}
 
 \item{prec}{The GPU's arithmetic. The error, relative to the largest element of the result, is
 near 1e-6 for \code{"f32"} and 1e-15 for \code{"f64"}. \code{"f16"} permits half-precision inputs, as

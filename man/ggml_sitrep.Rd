@@ -14,10 +14,11 @@ A list of class \code{ggmlR_sitrep}:
 keeps new tensors in. \code{records_captures} says whether \code{\link[=ag_capture]{ag_capture()}} replays.
 \item \code{instruction_set}, \code{instruction_sets}, \code{threads}: the CPU's kernels in use, all those that it
 can run, and \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.
-\item \code{gpus}: a data frame with the \code{name} of each usable Vulkan device, and \code{is_software}.
+\item \code{gpus}: a data frame with the \code{name} of each usable Vulkan device, \code{is_software} and
+\code{is_integrated}. \code{\link[=ag_device]{ag_device()}} says how to choose one.
 \code{matrix_units} says whether the first one runs f16 products on such units.
 \item \code{gpu_status}: one of \code{"in_use"}, \code{"not_selected"}, \code{"software_only"}, \code{"no_loader"},
-\code{"no_driver"}, \code{"no_device"}, \code{"lacks_feature"}, \code{"forked"} and \code{"failed"}.
+\code{"no_driver"}, \code{"no_device"}, \code{"lacks_feature"}, \code{"bad_choice"}, \code{"forked"} and \code{"failed"}.
 \item \code{why}, \code{advice}: the cause and the remedy in words, or \code{NULL} if a real GPU is in use.
 \item \code{install}: what to install on each system, or \code{NULL} if that would not help.
 }

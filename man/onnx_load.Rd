@@ -28,7 +28,7 @@ onnx_graph_info(model, producer_of = NULL, consumer_of = NULL)
 \arguments{
 \item{path}{The \code{.onnx} file.}
 
-\item{device}{\code{"cpu"}, or \code{"vulkan"} for the first GPU. \code{NULL} takes that if it is hardware.}
+\item{device}{\code{"cpu"}, or \code{"vulkan"} for the first GPU. \code{NULL} takes a discrete card.}
 
 \item{input_shapes}{A named list of full shapes in ONNX's order, which fixes them. It is needed
 for an input that is dynamic in any axis but the batch.}

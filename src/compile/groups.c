@@ -9,23 +9,6 @@ typedef struct {
   double work, kernel_runs;
 } Cost;
 
-static double work_of(const Kernel *kernel) {
-  const double ELEMENTWISE_OP = 0.1, MULTIPLY_ADD = 0.025, OTHER_ELEMENT = 0.5;
-  double read = (double)kernel->inputs->count, written = (double)kernel->outputs->count;
-  switch (kernel->kind) {
-  case KIND_ELEMENTWISE: return ELEMENTWISE_OP * written * (kernel->program.length + 1);
-  case KIND_PRODUCT:
-    return written * (MULTIPLY_ADD * (double)kernel->product.depth + OTHER_ELEMENT);
-  case KIND_WINDOW:
-    return MULTIPLY_ADD * (kernel->op == OP_CONVOLVE ? written : read) *
-           (double)(area_of(kernel->window.kernel) * kernel->window.channels);
-  default: break;
-  }
-  if (kernel->op == OP_GATHER) return OTHER_ELEMENT * written;
-  if (kernel->op == OP_SCATTER_INTO || kernel->op == OP_ADD_INTO) return OTHER_ELEMENT * read;
-  return OTHER_ELEMENT * (read > written ? read : written);
-}
-
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
 static Cost cost_of(const Plan *plan) {
   enum { LIKELY_TURNS = 16 }; // of a loop that ends early
@@ -33,7 +16,7 @@ static Cost cost_of(const Plan *plan) {
   for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count;
        kernel++) {
     if (kernel->kind != KIND_LOOP) {
-      cost.work += work_of(kernel);
+      cost.work += kernel_nanoseconds(kernel);
       continue;
     }
     const Loop *loop = &kernel->loop;

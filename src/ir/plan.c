@@ -26,3 +26,23 @@ const Storage *loop_slots(const Kernel *kernel, const Storage *around, int64_t d
   loop_fill_slots(kernel, around, done, done == 0, kernel->loop.storages);
   return kernel->loop.storages;
 }
+
+double kernel_nanoseconds(const Kernel *kernel) {
+  const double ELEMENTWISE_OP = 0.1, MULTIPLY_ADD = 0.025, OTHER_ELEMENT = 0.5;
+  double read = (double)kernel->inputs->count, written = (double)kernel->outputs->count;
+  switch (kernel->kind) {
+  case KIND_ELEMENTWISE: return ELEMENTWISE_OP * written * (kernel->program.length + 1);
+  case KIND_PRODUCT:
+    return written * (MULTIPLY_ADD * (double)kernel->product.depth + OTHER_ELEMENT);
+  case KIND_WINDOW:
+    return MULTIPLY_ADD * (kernel->op == OP_CONVOLVE ? written : read) *
+           (double)(area_of(kernel->window.kernel) * kernel->window.channels);
+  default: break;
+  }
+  if (kernel->op == OP_QUANTIZED_PRODUCT) {
+    return MULTIPLY_ADD * written * (double)kernel->axis.length;
+  }
+  if (kernel->op == OP_GATHER) return OTHER_ELEMENT * written;
+  if (kernel->op == OP_SCATTER_INTO || kernel->op == OP_ADD_INTO) return OTHER_ELEMENT * read;
+  return OTHER_ELEMENT * (read > written ? read : written);
+}

@@ -160,6 +160,9 @@ typedef struct Plan {
   double kernel_runs; // in one run of the plan, counting every turn
 } Plan;
 
+// Roughly how long one CPU core takes for a kernel that is not a loop.
+double kernel_nanoseconds(const Kernel *kernel);
+
 // The slots on which a loop's body runs after `done` turns, given those of the plan around it.
 const Storage *loop_slots(const Kernel *kernel, const Storage *around, int64_t done);
 

@@ -138,14 +138,16 @@ SEXP ffi_set_cache_folder(SEXP path) {
 
 SEXP ffi_vulkan_devices(void) {
   int count = vulkan_device_count();
-  SEXP result =
-      PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"description", "is_software", "why_none", ""}));
+  SEXP result = PROTECT(Rf_mkNamed(
+      VECSXP, (const char *[]){"description", "is_software", "is_integrated", "why_none", ""}));
   SET_VECTOR_ELT(result, 0, Rf_allocVector(STRSXP, count));
   SET_VECTOR_ELT(result, 1, Rf_allocVector(LGLSXP, count));
-  if (count == 0) SET_VECTOR_ELT(result, 2, Rf_mkString(last_failure()->message));
+  SET_VECTOR_ELT(result, 2, Rf_allocVector(LGLSXP, count));
+  if (count == 0) SET_VECTOR_ELT(result, 3, Rf_mkString(last_failure()->message));
   for (int i = 0; i < count; i++) {
     SET_STRING_ELT(VECTOR_ELT(result, 0), i, Rf_mkCharCE(vulkan_device_description(i), CE_UTF8));
     LOGICAL(VECTOR_ELT(result, 1))[i] = vulkan_device_is_software(i);
+    LOGICAL(VECTOR_ELT(result, 2))[i] = vulkan_device_is_integrated(i);
   }
   UNPROTECT(1);
   return result;
@@ -153,15 +155,10 @@ SEXP ffi_vulkan_devices(void) {
 
 SEXP ffi_vulkan_traits(SEXP place) {
   GpuTraits traits = vulkan_traits(as_place(place).device);
-  SEXP result = Rf_mkNamed(INTSXP, (const char *[]){"is_integrated", "has_shuffle", "has_vote",
-                                                    "subgroup_size", "push_constant_bytes",
-                                                    "fragment_edge", ""});
-  int values[] = {traits.is_integrated,
-                  traits.has_shuffle,
-                  traits.has_vote,
-                  (int)traits.subgroup_size,
-                  (int)traits.push_constant_bytes,
-                  (int)traits.fragment_edge};
+  SEXP result = Rf_mkNamed(INTSXP, (const char *[]){"has_shuffle", "has_vote", "subgroup_size",
+                                                    "push_constant_bytes", "fragment_edge", ""});
+  int values[] = {traits.has_shuffle, traits.has_vote, (int)traits.subgroup_size,
+                  (int)traits.push_constant_bytes, (int)traits.fragment_edge};
   memcpy(INTEGER(result), values, sizeof values);
   return result;
 }

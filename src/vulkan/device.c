@@ -1,5 +1,6 @@
 // Finding, opening and closing devices.
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/system.h"
 #include "vulkan/gpu.h"
@@ -69,9 +70,16 @@ static bool find_compute_queue(Gpu *gpu) {
 static const char *find_lack(Gpu *gpu) {
   vk.GetPhysicalDeviceProperties(gpu->physical, &gpu->properties);
   if (gpu->properties.apiVersion < VK_API_VERSION_1_2) return "Vulkan 1.2";
+  VkPhysicalDeviceVulkan12Properties driver = {
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
   VkPhysicalDeviceVulkan11Properties limits = {
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES, .pNext = &driver};
   read_properties(gpu, &limits);
+  // Older ones ignore specialization constants in the sizes of arrays, so products would be wrong.
+  enum { MOLTENVK_1_3 = 10300 };
+  if (driver.driverID == VK_DRIVER_ID_MOLTENVK && gpu->properties.driverVersion < MOLTENVK_1_3) {
+    return "MoltenVK 1.3";
+  }
   gpu->largest_allocation = limits.maxMemoryAllocationSize;
   gpu->subgroup_size = limits.subgroupSize;
   gpu->subgroup_operations = limits.subgroupSupportedOperations;
@@ -84,6 +92,29 @@ static const char *find_lack(Gpu *gpu) {
   gpu->has_memory_model = features.vulkanMemoryModel && features.vulkanMemoryModelDeviceScope;
   if (!features.bufferDeviceAddress) return "buffer device addresses";
   return find_compute_queue(gpu) ? NULL : "a compute queue";
+}
+
+// Keeps the devices whose numbers `list` has, as in "2,0", in that order.
+static bool choose(const char *list) {
+  static Gpu found[MAX_GPUS];
+  int found_count = gpu_count;
+  memcpy(found, gpus, sizeof gpus);
+  gpu_count = 0;
+  for (const char *rest = list;;) {
+    char *end;
+    long index = strtol(rest, &end, 10);
+    if (end == rest || index < 0 || index >= found_count || !found[index].physical) break;
+    gpus[gpu_count++] = found[index];
+    found[index].physical = NULL; // none may be listed twice
+    if (!*end) return true;
+    if (*end != ',') break;
+    rest = end + 1;
+  }
+  gpu_count = 0;
+  return FAIL(FAILURE_DEVICE,
+              "GGML_VK_VISIBLE_DEVICES must list different numbers from 0 to %d, "
+              "with commas between them, not \"%.40s\"",
+              found_count - 1, list);
 }
 
 static bool search(void) {
@@ -106,7 +137,8 @@ static bool search(void) {
       if (!lack && gpu.properties.deviceType == preference[rank]) gpus[gpu_count++] = gpu;
     }
   }
-  return gpu_count > 0;
+  const char *list = getenv("GGML_VK_VISIBLE_DEVICES");
+  return gpu_count > 0 && (!list || !*list || choose(list));
 }
 
 int vulkan_device_count(void) {
@@ -121,6 +153,10 @@ int vulkan_device_count(void) {
 const char *vulkan_device_description(int index) { return gpus[index].properties.deviceName; }
 
 bool vulkan_device_is_software(int index) { return gpu_is_software(&gpus[index]); }
+
+bool vulkan_device_is_integrated(int index) {
+  return gpus[index].properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+}
 
 // ---- Opening and closing ----
 

@@ -46,8 +46,9 @@ bool encode_group(Encoder *encoder, const GroupedLoop *group, const Storage *aro
   } arguments = {add_addresses(encoder, group, around), (uint32_t)done, (uint32_t)end, 0, 0};
   for (int64_t first = 0; first < group->parts; first += group->parts_at_once) {
     arguments.first_part = (uint32_t)first;
-    dispatch_pipeline(encoder, group->pipeline, &arguments, sizeof arguments,
-                      smaller(group->parts_at_once, group->parts - first), 1);
+    int64_t parts = smaller(group->parts_at_once, group->parts - first);
+    dispatch_pipeline(encoder, group->pipeline, &arguments, sizeof arguments, parts, 1);
+    if (!count_work(encoder, group_slow_seconds(group, parts, end - done))) return false;
   }
   // A frame full of long dispatches would keep an interrupt waiting.
   bool is_long = group->seconds * (double)(end - done) > LONG_SECONDS;

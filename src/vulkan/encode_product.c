@@ -74,7 +74,7 @@ typedef struct {
   uint64_t a, b, result, bias, other, partial;
   uint32_t a_strides[4], b_strides[4];
   uint32_t rows, columns, depth, inner_batches, count;
-  uint32_t tiles, splits, split_depth, has_bias, has_other;
+  uint32_t tiles, splits, split_depth, has_bias, has_other, first_group;
 } Arguments;
 
 _Static_assert(sizeof(Arguments) <= PUSH_BYTES, "the arguments must fit the push constants");
@@ -138,8 +138,8 @@ bool dispatch_product(Encoder *encoder, const Kernel *kernel, int phase, const u
     if (windowed[i]) variant.constants[FIRST_READING + i] = windowed[i];
   }
   memcpy(&variant.constants[FIRST_OF_WINDOW], window, sizeof *window);
-  return dispatch(encoder, &variant, &arguments, sizeof arguments, schedule.tiles * schedule.splits,
-                  1);
+  return dispatch_in_slices(encoder, kernel, &variant, &arguments, sizeof arguments,
+                            &arguments.first_group, schedule.tiles * schedule.splits);
 }
 
 int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase) {

@@ -6,7 +6,7 @@ enum { WIDTH = 64, STEP = 8 }; // as in the shader
 typedef struct {
   uint64_t a, b, partial, result;
   uint32_t a_strides[2], b_strides[2];
-  uint32_t rows, columns, depth, tiles, splits, split_depth;
+  uint32_t rows, columns, depth, tiles, splits, split_depth, first_group;
 } Arguments;
 
 static int64_t tiles_of(const Product *product) {
@@ -59,7 +59,11 @@ int encode_product_f64(Encoder *encoder, const Kernel *kernels, int count, int p
                          .splits = (uint32_t)splits,
                          .split_depth =
                              (uint32_t)round_up(divide_up(product->depth, splits), STEP)};
-  return dispatch(encoder, &(Variant){SHADER_PRODUCT_F64, {(uint32_t)phase}}, &arguments,
-                  sizeof arguments,
-                  phase == 0 ? tiles * splits : divide_up(kernels->outputs->count, GROUP), 1);
+  Variant variant = {SHADER_PRODUCT_F64, {(uint32_t)phase}};
+  if (phase == 1) {
+    return dispatch(encoder, &variant, &arguments, sizeof arguments,
+                    divide_up(kernels->outputs->count, GROUP), 1);
+  }
+  return dispatch_in_slices(encoder, kernels, &variant, &arguments, sizeof arguments,
+                            &arguments.first_group, tiles * splits);
 }

@@ -15,6 +15,7 @@ static void describe_convolution(const Kernel *kernel, Convolution *as) {
   int64_t batch = kernel->inputs[0].count /
                   (kernel->op == OP_CONVOLVE ? pixels * window->channels : positions * filters);
   *as = (Convolution){*kernel, {kernel->inputs[0], kernel->inputs[1]}, {0}};
+  as->kernel.kind = KIND_PRODUCT;
   as->kernel.inputs = as->inputs;
   int64_t *weight = as->inputs[1].strides;
   if (kernel->op == OP_CONVOLVE) {

@@ -4,12 +4,14 @@
 #include "base/device.h"
 
 // The usable devices, discrete ones first. A software device, such as lavapipe, counts only where
-// there is no hardware one. With none, last_failure() says why.
+// there is no hardware one. GGML_VK_VISIBLE_DEVICES chooses among them, at the first call. With
+// none, last_failure() says why.
 int vulkan_device_count(void);
 
 // `index` must be below the count.
 const char *vulkan_device_description(int index);
 bool vulkan_device_is_software(int index);
+bool vulkan_device_is_integrated(int index);
 
 // Where devices that are opened from now on keep their compiled pipelines; "" for nowhere.
 void vulkan_set_cache_folder(const char *path);
@@ -18,7 +20,7 @@ void vulkan_set_cache_folder(const char *path);
 Device *vulkan_device(int index);
 
 typedef struct {
-  bool is_integrated, has_shuffle, has_vote;
+  bool has_shuffle, has_vote;
   uint32_t subgroup_size, push_constant_bytes;
   uint32_t fragment_edge; // of the matrix units; 0 if they are not in use
 } GpuTraits;

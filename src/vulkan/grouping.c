@@ -16,8 +16,8 @@ static const double CLEAR_GAIN = 0.9;
 
 // A dispatch must end within a tenth of a second on a card that takes four times as long for a
 // workgroup, and runs only so many at a time.
-static const double LONGEST_SECONDS = 0.1 / 4;
-enum { FEWEST_PROCESSORS = 8 };
+enum { SLOWDOWN = 4, FEWEST_PROCESSORS = 8 };
+static const double LONGEST_SECONDS = 0.1 / SLOWDOWN;
 
 typedef enum { GROUP_NEVER, GROUP_FOR_GAIN, GROUP_ALWAYS } Policy;
 
@@ -112,6 +112,10 @@ static void plan_dispatches(const Gpu *gpu, GroupedLoop *loop, const Group *grou
   loop->turns_at_once = (int64_t)fmin(turns, (double)loop->kernel->loop.turns);
   loop->parts_at_once = (int64_t)fmin(rounds * FEWEST_PROCESSORS, MOST_GROUPS_PER_AXIS);
   if (loop->turns_at_once == 0) loop->refusal = "one turn is too long for a dispatch";
+}
+
+double group_slow_seconds(const GroupedLoop *group, int64_t parts, int64_t turns) {
+  return SLOWDOWN * group->seconds * (double)turns * (double)divide_up(parts, FEWEST_PROCESSORS);
 }
 
 static bool compile_group(Gpu *gpu, GroupedLoop *loop, const Group *group) {

@@ -19,6 +19,9 @@ typedef struct GroupedLoop {
 // grouping.c. NULL unless that loop runs as a group.
 const GroupedLoop *group_of(const Gpu *gpu, const Kernel *loop);
 
+// How long a slow card takes for so many of its parts and turns.
+double group_slow_seconds(const GroupedLoop *group, int64_t parts, int64_t turns);
+
 // encode_group.c. Encodes `turns_at_once` turns after the first `done`, or the rest.
 size_t group_table_bytes(const GroupedLoop *group);
 bool encode_group(Encoder *encoder, const GroupedLoop *group, const Storage *around, int64_t done);

@@ -16,20 +16,22 @@ static const double SPARE_SHARE = 0.05;
 
 static const struct {
   size_t block_bytes;
-  VkFlags flags[2]; // the best, and what Vulkan guarantees
+  VkFlags flags[2]; // the best, and the least that will do
 } kinds[MEMORY_USE_COUNT] = {
-    [MEMORY_RESIDENT] = {(size_t)64 * MEGABYTE,
-                         {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT,
-                          VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT}},
+    [MEMORY_RESIDENT] = {(size_t)64 * MEGABYTE, {VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0}},
     [MEMORY_INBOUND] = {(size_t)16 * MEGABYTE,
                         {MAPPED | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, MAPPED}},
     [MEMORY_OUTBOUND] = {(size_t)16 * MEGABYTE,
                          {MAPPED | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, MAPPED}},
 };
 
+// An integrated GPU may have as little as 256 MB of its own, and reaches the host's heap about as
+// fast. A discrete one would silently become many times slower there, so it gets an error instead.
+static bool overflows_to_host(const Gpu *gpu) { return !gpu_is_discrete(gpu); }
+
 typedef struct {
   VkPhysicalDeviceMemoryProperties types;
-  double total, available; // in the heap of resident memory; `available` is 0 if unknown
+  double total, available; // in the heaps of resident memory; `available` is 0 if unknown
 } Heaps;
 
 static Heaps query_heaps(const Gpu *gpu) {
@@ -41,10 +43,13 @@ static Heaps query_heaps(const Gpu *gpu) {
   vk.GetPhysicalDeviceMemoryProperties2(gpu->physical, &properties);
   const VkMemoryType *type = properties.memoryProperties.memoryTypes;
   while (!(type->propertyFlags & VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)) type++;
-  uint32_t heap = type->heapIndex;
-  return (Heaps){properties.memoryProperties,
-                 (double)properties.memoryProperties.memoryHeaps[heap].size,
-                 (double)budget.heapBudget[heap] - (double)budget.heapUsage[heap]};
+  Heaps heaps = {.types = properties.memoryProperties};
+  for (uint32_t heap = 0; heap < heaps.types.memoryHeapCount; heap++) {
+    if (heap != type->heapIndex && !overflows_to_host(gpu)) continue;
+    heaps.total += (double)heaps.types.memoryHeaps[heap].size;
+    heaps.available += (double)budget.heapBudget[heap] - (double)budget.heapUsage[heap];
+  }
+  return heaps;
 }
 
 bool gpu_report_memory(Device *device, MemoryReport *report) {
@@ -101,17 +106,22 @@ static VkResult allocate_memory(const Gpu *gpu, Block *block,
   VkMemoryAllocateFlagsInfo addressable = {.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                            .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   VkMemoryAllocateInfo info = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &addressable, needs.size, 0};
-  for (int choice = 0; choice < 2; choice++) {
+  int choices = block->use == MEMORY_RESIDENT && !overflows_to_host(gpu) ? 1 : 2;
+  bool is_full[LENGTH_OF(types->memoryHeaps)] = {false};
+  for (int choice = 0; choice < choices; choice++) {
     VkFlags flags = kinds[block->use].flags[choice];
     for (uint32_t type = 0; type < types->memoryTypeCount; type++) {
-      if (!((needs.memoryTypeBits >> type) & 1) ||
+      uint32_t heap = types->memoryTypes[type].heapIndex;
+      if (!((needs.memoryTypeBits >> type) & 1) || is_full[heap] ||
           (types->memoryTypes[type].propertyFlags & flags) != flags ||
-          types->memoryHeaps[types->memoryTypes[type].heapIndex].size < needs.size) {
+          types->memoryHeaps[heap].size < needs.size) {
         continue;
       }
       info.memoryTypeIndex = type;
       VkDeviceMemory memory;
-      if (vk.AllocateMemory(gpu->handle, &info, NULL, &memory) != VK_SUCCESS) break;
+      is_full[heap] = vk.AllocateMemory(gpu->handle, &info, NULL, &memory) != VK_SUCCESS;
+      if (is_full[heap] && choice == 0) break; // another heap of the best kind is a scarce one
+      if (is_full[heap]) continue;
       block->memory = memory;
       return vk.BindBufferMemory(gpu->handle, block->buffer, memory, 0);
     }

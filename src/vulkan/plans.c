@@ -148,7 +148,10 @@ bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
       taken = phase < own_phases
                   ? encoding_of(&kernels[at]).encode(encoder, &kernels[at], count - at, phase)
                   : 1;
-      if (taken == 0) return false;
+      if (taken == 0 ||
+          (phase == 0 && !count_work(encoder, slow_seconds(encoder->gpu, &kernels[at], taken)))) {
+        return false;
+      }
     }
   }
   return true;
@@ -228,6 +231,7 @@ typedef struct {
   VkCommandBuffer commands;
   VkCommandBuffer repeatable; // the same for the stream to call many times; made on first use
   int dispatch_count;
+  double seconds; // on a slow card
   bool holds_pipelines;
 } Recorded;
 
@@ -271,10 +275,12 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
   if (!recorded) return NULL;
   *recorded = (Recorded){.plan = plan, .slots = slots};
   bool is_prepared = groups_prepare(gpu, plan);
-  size_t tables = is_streamed(plan) ? 0 : table_bytes(gpu, plan->kernels, plan->kernel_count);
+  recorded->seconds = slow_seconds(gpu, plan->kernels, plan->kernel_count);
+  bool streams = is_streamed(plan) || recorded->seconds > SUBMIT_SECONDS;
+  size_t tables = streams ? 0 : table_bytes(gpu, plan->kernels, plan->kernel_count);
   if (is_prepared && storage_allocate(&recorded->tables, device, tables, MEMORY_INBOUND) &&
       pipelines_trim(gpu) &&
-      (is_streamed(plan) ? rehearse(gpu, recorded, 0) : record(gpu, recorded, false))) {
+      (streams ? rehearse(gpu, recorded, 0) : record(gpu, recorded, false))) {
     recorded->holds_pipelines = rehearse(gpu, recorded, 1);
     return recorded;
   }
@@ -298,9 +304,11 @@ bool gpu_enqueue(Device *device, void *recorded) {
   if (!gpu_check_usable(gpu) || (!own->repeatable && !record(gpu, own, true))) return false;
   Storage unused;
   VkCommandBuffer commands = stream_next(gpu, 0, &unused);
-  if (commands) vk.CmdExecuteCommands(commands, 1, &own->repeatable);
+  if (!commands) return false;
+  vk.CmdExecuteCommands(commands, 1, &own->repeatable);
   // A long plan starts at once, rather than when its frame is full.
-  return commands && (own->plan->kernel_runs < LAUNCHES_PER_FRAME || stream_submit(gpu));
+  return stream_count_work(gpu, own->seconds) &&
+         (own->plan->kernel_runs < LAUNCHES_PER_FRAME || stream_submit(gpu));
 }
 
 bool gpu_wait(Device *device) { return stream_finish((Gpu *)device, WAIT_TO_THE_END); }

@@ -32,8 +32,10 @@ typedef struct {
   Storage inbound;
   size_t used;
   int launches;
-  Touch touches[MOST_TOUCHES]; // since the last barrier
-  int touch_count;             // NONE if they are not known
+  double seconds;                   // that `commands` may take on a slow card
+  ARRAY(VkCommandBuffer) submitted; // ahead of `commands`, since the work was long
+  Touch touches[MOST_TOUCHES];      // since the last barrier
+  int touch_count;                  // NONE if they are not known
   enum { FRAME_IDLE, FRAME_OPEN, FRAME_SUBMITTED } state;
 } Frame;
 
@@ -113,6 +115,10 @@ static inline bool gpu_is_software(const Gpu *gpu) {
   return gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
 }
 
+static inline bool gpu_is_discrete(const Gpu *gpu) {
+  return gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+}
+
 // device.c. A closed device, or one inherited through fork(), must see no Vulkan call at all.
 bool gpu_is_ours(const Gpu *gpu);
 bool gpu_check_usable(const Gpu *gpu);
@@ -150,6 +156,13 @@ VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound);
 // on others.
 VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const Touch *touches,
                                int count);
+
+// See watchdog.c. The last piece of work in a submit may take as long again.
+static const double SUBMIT_SECONDS = 0.5;
+
+// Notes that the work just added may take so long. Gives the command buffer to go on in, which is a
+// new one if the old has been submitted; the mapped memory stays. NULL if the GPU is lost.
+VkCommandBuffer stream_count_work(Gpu *gpu, double seconds);
 
 // commands.c
 typedef enum { BARRIER_BETWEEN_KERNELS, BARRIER_AFTER_EVERYTHING, BARRIER_BEFORE_HOST } Barrier;

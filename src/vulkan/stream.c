@@ -25,6 +25,7 @@ void stream_close(Gpu *gpu) {
   for (int i = 0; i < FRAME_COUNT; i++) {
     vk.DestroyFence(gpu->handle, gpu->frames[i].fence, NULL);
     storage_release(&gpu->frames[i].inbound);
+    memory_free((void *)gpu->frames[i].submitted.items);
     gpu->frames[i] = (Frame){0};
   }
   storage_release(&gpu->outbound);
@@ -48,6 +49,12 @@ bool stream_submit(Gpu *gpu) {
 static bool await_frame(Gpu *gpu, Frame *frame, Patience patience) {
   if (frame->state != FRAME_SUBMITTED) return true;
   if (!fence_wait(gpu, frame->fence, patience)) return false;
+  if (frame->submitted.count > 0) {
+    vk.FreeCommandBuffers(gpu->handle, gpu->pool, (uint32_t)frame->submitted.count,
+                          frame->submitted.items);
+    memory_free((void *)frame->submitted.items);
+    memset(&frame->submitted, 0, sizeof frame->submitted);
+  }
   frame->state = FRAME_IDLE;
   return true;
 }
@@ -79,6 +86,7 @@ static bool open_frame(Gpu *gpu, Frame *frame, size_t bytes) {
   frame->state = FRAME_OPEN;
   frame->used = 0;
   frame->launches = 0;
+  frame->seconds = 0;
   frame->touch_count = NONE;
   return true;
 }
@@ -123,6 +131,27 @@ VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const T
   }
   for (int i = 0; i < count; i++) frame->touches[frame->touch_count++] = touches[i];
   return frame->commands;
+}
+
+// Barriers and the frame's fence also cover earlier submits, so this one needs neither.
+VkCommandBuffer stream_count_work(Gpu *gpu, double seconds) {
+  Frame *frame = &gpu->frames[gpu->frame];
+  VkCommandBuffer full = frame->commands, next;
+  frame->seconds += seconds;
+  // Without memory the submit grows, since a failure here would leave half a plan done.
+  if (frame->seconds < SUBMIT_SECONDS || !ARRAY_RESERVE(frame->submitted, 1) ||
+      !commands_allocate(gpu, VK_COMMAND_BUFFER_LEVEL_PRIMARY, &next)) {
+    return full;
+  }
+  frame->submitted.items[frame->submitted.count++] = full;
+  frame->commands = next;
+  frame->seconds = 0;
+  VkResult result = vk.EndCommandBuffer(full);
+  if (result == VK_SUCCESS) result = commands_submit(gpu, full, VK_NULL_HANDLE);
+  if (result == VK_SUCCESS) {
+    result = commands_begin(next, VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT);
+  }
+  return gpu_check_vital(gpu, result, "submit work") ? next : NULL;
 }
 
 // ---- Transfers, in pieces that fit the staging memory ----

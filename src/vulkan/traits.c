@@ -11,9 +11,7 @@ void read_properties(const Gpu *gpu, void *properties) {
 
 GpuTraits vulkan_traits(const Device *device) {
   const Gpu *gpu = (const Gpu *)device;
-  return (GpuTraits){.is_integrated =
-                         gpu->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU,
-                     .subgroup_size = gpu->subgroup_size,
+  return (GpuTraits){.subgroup_size = gpu->subgroup_size,
                      .has_shuffle = gpu->subgroup_operations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT,
                      .has_vote = gpu->subgroup_operations & VK_SUBGROUP_FEATURE_VOTE_BIT,
                      .fragment_edge = gpu->fragment_edge,

@@ -272,7 +272,7 @@ typedef struct {
 typedef struct {
   uint32_t memoryTypeCount;
   VkMemoryType memoryTypes[32];
-  uint32_t unused;
+  uint32_t memoryHeapCount;
   VkMemoryHeap memoryHeaps[16];
 } VkPhysicalDeviceMemoryProperties;
 

@@ -7,6 +7,7 @@
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -33,7 +34,7 @@ static struct {
 enum { NEVER = -1 };
 
 static int objects_left = NEVER, calls_left = NEVER;
-static bool is_stalled;
+static bool is_stalled, is_own_heap_full;
 static int live_pipelines;
 
 // That many more objects can be made. Gives back whether the last allowance was used up.
@@ -48,6 +49,9 @@ void allow_calls(const int *count) { calls_left = *count; }
 
 // While stalled, no fence seems to signal.
 void stall(const int *on) { is_stalled = *on; }
+
+// The device's own heap is full, and the host's is not.
+void fill_own_heap(const int *on) { is_own_heap_full = *on; }
 
 void count_pipelines(int *count) { *count = live_pipelines; }
 
@@ -107,9 +111,25 @@ static void lower_limits(VkPhysicalDeviceLimits *limits) {
   }
 }
 
+// GGMLR_DRIVER_KINDS has a letter for each device, in the order that they are first asked about: i
+// to pass for an integrated GPU, d for a discrete one.
+static void disguise(VkPhysicalDevice device, VkPhysicalDeviceProperties *told) {
+  static VkPhysicalDevice seen[MOST_DEVICES];
+  const char *kinds = getenv("GGMLR_DRIVER_KINDS"), *moltenvk = getenv("GGMLR_DRIVER_MOLTENVK");
+  if (moltenvk) told->driverVersion = (uint32_t)strtol(moltenvk, NULL, 10);
+  if (!kinds) return;
+  int at = 0;
+  while (seen[at] && seen[at] != device) at++;
+  seen[at] = device;
+  told->deviceType = kinds[at] == 'i' ? VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU
+                                      : VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  snprintf(told->deviceName, sizeof told->deviceName, "card %c", kinds[at]);
+}
+
 static void GetPhysicalDeviceProperties(VkPhysicalDevice device, VkPhysicalDeviceProperties *told) {
   real.GetPhysicalDeviceProperties(device, told);
   lower_limits(&told->limits);
+  disguise(device, told);
   if (getenv("GGMLR_DRIVER_IS_OLD")) told->apiVersion = VK_API_VERSION_1_1;
 }
 
@@ -118,6 +138,10 @@ static void GetPhysicalDeviceProperties2(VkPhysicalDevice device,
   real.GetPhysicalDeviceProperties2(device, told);
   lower_limits(&told->properties.limits);
   for (VkBaseOutStructure *part = told->pNext; part; part = part->pNext) {
+    if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES &&
+        getenv("GGMLR_DRIVER_MOLTENVK")) {
+      ((VkPhysicalDeviceVulkan12Properties *)part)->driverID = VK_DRIVER_ID_MOLTENVK;
+    }
     if (part->sType != VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES) continue;
     ((VkPhysicalDeviceVulkan11Properties *)part)->maxMemoryAllocationSize = 1 << 30;
   }
@@ -169,6 +193,7 @@ static void advise_whole_pages(const Allocation *allocation, int advice) {
 static VkResult AllocateMemory(VkDevice device, const VkMemoryAllocateInfo *info,
                                const VkAllocationCallbacks *callbacks, VkDeviceMemory *memory) {
   if (is_used_up(&objects_left)) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  if (is_own_heap_full && info->memoryTypeIndex == 0) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
   VkMemoryAllocateInfo of_lavapipe = *info;
   of_lavapipe.memoryTypeIndex = 0;
   VkResult result = real.AllocateMemory(device, &of_lavapipe, callbacks, memory);

@@ -76,10 +76,9 @@ test_on(c("cpu", "graph"), "the device, its modes and its queued work are left a
 })
 
 test_that("auto takes only a hardware GPU, for large products", {
-  expect_true(wants_gpu("auto", 2e7, is_software = FALSE))
-  expect_false(wants_gpu("auto", 2e7 - 1, is_software = FALSE))
-  expect_false(wants_gpu("auto", 1e12, is_software = TRUE))
-  expect_false(wants_gpu("auto", 1e12, is_software = NA))
+  expect_true(wants_gpu("auto", 2e7, is_fast = TRUE))
+  expect_false(wants_gpu("auto", 2e7 - 1, is_fast = TRUE))
+  expect_false(wants_gpu("auto", 1e12, is_fast = FALSE))
   x <- draw(5, 5)
   expect_identical(expect_launches(ggml_matmul(x, x, "cpu"), 0), x %*% x)
   without <- in_new_process(\(x) ggml_matmul(x, x, "gpu"), x, variables = no_driver())

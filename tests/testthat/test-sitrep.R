@@ -64,7 +64,7 @@ test_that("Mesa's drivers give a software device, or none where their hardware i
   skip_if(anyNA(drivers) || dir.exists("/sys/module/amdgpu"), "it needs Mesa, and no AMD card")
   reports <- lapply(drivers, report_on)
   expect_advice(reports$lvp, "software_only", "software", "molten-vk")
-  expect_match(printed(reports$lvp), "GPUs llvmpipe .* \\(software\\)")
+  expect_match(printed(reports$lvp), "GPUs 0: llvmpipe .* \\(software\\)")
   expect_advice(reports$radeon, "no_device", "no Vulkan device", "vulkan-loader")
 })
 

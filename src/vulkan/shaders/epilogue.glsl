@@ -7,7 +7,7 @@ layout(push_constant) uniform Arguments {
   Floats a, b, result, bias, other, partial;
   uvec4 a_strides, b_strides;
   uint rows, columns, depth, inner_batches, count;
-  uint tiles, splits, split_depth, has_bias, has_other;
+  uint tiles, splits, split_depth, has_bias, has_other, first_group;
 };
 
 float finished(uint element, uint row, float sum) {

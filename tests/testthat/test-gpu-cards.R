@@ -1,0 +1,97 @@
+# What differs between real cards, with the driver of tests/driver passing for them.
+
+on_cards <- function(kinds, work, visible = "") {
+  variables <- c(GGMLR_DRIVER_KINDS = kinds, GGML_VK_VISIBLE_DEVICES = visible)
+  on_strict_driver(work, variables = variables, devices = nchar(kinds))
+}
+
+test_that("cards are listed, discrete ones first, and can be chosen", {
+  look <- function(driver) {
+    report <- ggml_sitrep()
+    suppressWarnings(ag_device("gpu"))
+    list(report = report, in_use = ag_device_name(), sum = as.numeric(sum(ag_tensor(1:4))))
+  }
+  both <- on_cards("id", look)
+  expect_identical(both$report$gpus$name, c("card d", "card i"))
+  expect_output(print(both$report), "0: card d\n +1: card i \\(integrated\\)")
+  expect_match(both$in_use, "card d")
+  swapped <- on_cards("id", look, "1,0")
+  expect_identical(swapped$report$gpus$is_integrated, c(TRUE, FALSE))
+  expect_match(swapped$in_use, "card i")
+  expect_identical(swapped$sum, 10)
+  expect_identical(on_cards("id", look, "1")$report$gpus$name, "card i")
+  for (wrong in c("2", "0,0", "0;1")) {
+    seen <- on_cards("id", look, wrong)
+    expect_identical(seen$report$gpu_status, "bad_choice")
+    expect_match(seen$report$why, sprintf("from 0 to 1.* not \"%s\"", wrong))
+    expect_match(seen$in_use, "^CPU")
+  }
+})
+
+test_on("gpu", "a choice of cards that comes too late warns", {
+  withr::with_envvar(c(GGML_VK_VISIBLE_DEVICES = "7"), {
+    expect_warning(ag_device("gpu"), "restart R", class = "ggmlR_warning_no_effect")
+  })
+  suppressWarnings(ag_device("gpu")) # the variable has changed again
+})
+
+test_that("\"auto\" takes a discrete card, and never an integrated one", {
+  choices <- function(driver) {
+    model <- ggml_layer_dense(ggml_model_sequential(), 1100, input_shape = 1000)
+    model <- suppressMessages(ggml_compile(model, loss = "mse", metrics = NULL))
+    c(
+      model$compilation$backend_used == "vulkan",
+      ggml_vulkan_is_backend(ggml_backend_init_best()), ggmlR:::wants_gpu("auto", 1e12)
+    )
+  }
+  expect_identical(on_cards("d", choices), rep(TRUE, 3L))
+  expect_identical(on_cards("i", choices), rep(FALSE, 3L))
+})
+
+test_that("only an integrated GPU's memory overflows to the host's heap", {
+  overflow <- function(driver) {
+    ag_device("gpu")
+    driver("fill_own_heap", TRUE)
+    tryCatch(as.matrix(ag_tensor(1:3) * 2), error = identity)
+  }
+  expect_identical(on_cards("i", overflow), matrix(c(2, 4, 6)))
+  expect_s3_class(on_cards("d", overflow), "ggmlR_error_memory")
+})
+
+test_that("a MoltenVK that would multiply wrongly is refused", {
+  report_on <- function(version) {
+    on_strict_driver(\(driver) ggml_sitrep(), variables = c(GGMLR_DRIVER_MOLTENVK = version))
+  }
+  expect_match(report_on("10211")$why, "lacks MoltenVK 1.3")
+  expect_identical(nrow(report_on("10300")$gpus), 1L)
+})
+
+# A software GPU is taken to do 5e8 multiply-adds a second, and a submit ends at half a second.
+test_that("long work is spread over submits, and gives the same", {
+  seen <- on_strict_driver(function(driver) {
+    set.seed(1)
+    a <- matrix(rnorm(300^2) / 17, 300)
+    large <- matrix(rnorm(700^2), 700)
+    ag_device("gpu")
+    x <- ag_tensor(a)
+    powers <- function(y) Reduce(\(y, turn) ag_matmul(x, y), 1:20, y)
+    captured <- ag_capture(powers, params = list(x))
+    captured(a)
+    plain <- Reduce(\(y, turn) a %*% y, 1:20, a)
+    part <- large[1:300, 1:300]
+    cases <- list(
+      short = list(\() ag_matmul(x, x), a %*% a), eager = list(\() powers(x), plain),
+      replay = list(\() captured(a), plain),
+      product = list(\() ggml_matmul(large, large, "gpu"), large %*% large),
+      double = list(\() ggml_matmul_f64(part, part, "gpu"), part %*% part)
+    )
+    vapply(cases, FUN.VALUE = c(submits = 0, error = 0), function(case) {
+      driver("take_journal", integer(256))
+      error <- max(abs(as.matrix(case[[1L]]()) - case[[2L]])) / max(abs(case[[2L]]))
+      c(sum(driver("take_journal", integer(256)) > 0L), error)
+    })
+  })
+  expect_identical(seen["submits", "short"], 1)
+  expect_true(all(seen["submits", -1L] >= 3))
+  expect_lt(max(seen["error", ]), 1e-4)
+})
