@@ -311,7 +311,7 @@ static void test_windows(void) {
       {29, 2, {4, 3}, {2, 1}, {3, 3}, {1, 1}, {1, 1}, {0, 0}},    // and of taps
       {19, 29, {5, 4}, {3, 2}, {3, 3}, {2, 2}, {1, 1}, {1, 1}},   // no patches
       {17, 19, {37, 7}, {35, 7}, {3, 3}, {1, 1}, {1, 1}, {0, 1}}, // Winograd's cells, in long rows
-      {67, 66, {6, 6}, {7, 6}, {3, 3}, {1, 1}, {1, 1}, {3, 0}}};  // and in two slabs
+      {67, 66, {7, 6}, {7, 6}, {3, 3}, {1, 1}, {1, 1}, {3, 0}}};  // and in two slabs
   for (int i = 0; i < LENGTH_OF(windows); i++) {
     const Window *window = &windows[i];
     Attributes attributes = {.window = *window};

@@ -147,10 +147,9 @@ KERNEL void write_piece(Real *results, const DirectSpace *space, const Window *w
     run = smaller(piece->positions - done, area - position % area);
     Real *to = results + (position / area * window->filters + piece->first_filter) * area +
                position % area;
-    for (int64_t i = 0; i < piece->filters; i++, to += area) {
-      _Pragma("GCC unroll 4") for (int64_t j = 0; j < run; j++) {
-        to[j] = space->sums[i / PANEL_FILTERS][done + j][i % PANEL_FILTERS];
-      }
+    for (int64_t i = 0; i < piece->filters; i += 4) {
+      copy_transposed(to + i * area, area, &space->sums[i / PANEL_FILTERS][done][i % PANEL_FILTERS],
+                      PANEL_FILTERS, run, smaller(4, piece->filters - i));
     }
   }
 }

@@ -43,15 +43,21 @@ INLINED Window as_forward(const Kernel *kernel) {
   return window;
 }
 
+INLINED int64_t count_cells(const Window *window, const Access *results) {
+  int64_t images = results->count / (area_of(window->result) * window->filters);
+  return images * divide_up(window->result[0], 2) * divide_up(window->result[1], 2);
+}
+
 // Turning the points takes time that only many channels, filters and cells repay.
 INLINED bool suits_cells(const Kernel *kernel) {
   Window window = as_forward(kernel);
+  const Access *results = kernel->op == OP_CONVOLVE_TO_WEIGHT ? kernel->inputs : kernel->outputs;
   bool suits = smaller(window.channels, window.filters) >= 16;
   for (int axis = 0; axis < 2; axis++) {
     suits &= window.kernel[axis] == 3 && window.stride[axis] == 1 && window.dilation[axis] == 1 &&
              window.result[axis] >= 6;
   }
-  return suits;
+  return suits && count_cells(&window, results) >= 32;
 }
 
 // Up to RUN_CELLS cells, from the one whose first result is at `x` and `y`.
@@ -230,11 +236,6 @@ KERNEL void convolve_cells(const Work *work, Piece piece, void *workspace) {
       }
     }
   }
-}
-
-INLINED int64_t count_cells(const Window *window, const Access *results) {
-  int64_t images = results->count / (area_of(window->result) * window->filters);
-  return images * divide_up(window->result[0], 2) * divide_up(window->result[1], 2);
 }
 
 KERNEL void run_convolution_by_cells(const Work *work, int tasks) {
