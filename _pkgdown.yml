@@ -116,6 +116,9 @@ reference:
   - title: Multiply large R matrices
     contents: [ggml_matmul]
 
+  - title: Analyze single cells
+    contents: [RunGGML, ggml_task]
+
   - title: Low-level graphs
     desc: Describe a graph by hand, and compute it on a back end.
   - subtitle: Make tensors

@@ -3,7 +3,8 @@
 
 # From the bottom. Those in one string are side by side, and do not use each other.
 r_layers <- c(
-  "base", "engine", "formats", "ag", "ggml onnx trace", "agent", "model", "export framework", "package"
+  "base", "engine", "formats", "ag", "ggml onnx singlecell trace", "agent", "model",
+  "export framework", "package"
 )
 c_layers <- c(
   "base", "ir formats", "nn transform cpu vulkan", "compile", "runtime", "engine", "r"

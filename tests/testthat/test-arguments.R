@@ -6,6 +6,7 @@ sweep_in_new_process <- function(pattern, device, count) {
   skip_on_cran()
   skip_if_not_installed("callr")
   skip_if_not_installed("tibble")
+  skip_if_not_installed("SeuratObject")
   if (device == "gpu") skip_without_gpu()
   log <- withr::local_tempfile()
   run <- function(folder, ...) {

@@ -91,6 +91,7 @@ test_that("what cannot be trained is refused", {
 })
 
 test_that("a logical batch is whole physical ones, and every fit shuffles alike", {
+  withr::local_seed(1)
   dataset <- dataset_of(noise(2, 16), noise(2, 16))
   fitted <- function(nbatch_logical, ...) {
     graph <- linear_graph("cpu", diag(2))

@@ -53,6 +53,12 @@ exceptions <- list(
   "^agent_env " = c("with_1e15", "with_negative", "Inf", "NA"),
   "agent callbacks$" = c("empty_list", "empty", "no_strings", "function"),
   "agent (state|newdata)$" = c(finite, "true"),
+  # Single cells
+  "^(RunGGML|ggml_extract).* (genes|cells)$" = c("negative", "empty", "no_strings"), # as in R
+  "^(RunGGML|ggml_(extract|inject)).* (reduction_name|key|layer|assay)$" = strings,
+  "^ggml_(task|ops_registry) op$" = c(strings, "blank"), # refused when the task is run
+  "^ggml_task params$" = c("with_NA", "with_string"),
+  "^ggml_result (embedding|timings)$" = c("frame", "empty"),
   # Several GPUs
   "^ggml_vulkan_split_row_ranges nrows$" = c("zero", "2^31"),
   "^ggml_(vulkan_split|tp_).* weights$" = finite,
@@ -128,8 +134,16 @@ only_refuse <- c(
   "ggml_predict.default", "evaluate.default"
 )
 
+# These are the default methods under other names.
+same_as_default <- paste0(
+  c("RunGGML", "ggml_extract", "ggml_inject"), rep(c(".Seurat", ".SingleCellExperiment"), each = 3)
+)
+
 # Their results are objects whose methods have been tried already.
-give_no_new_kind <- "^ag_(train|eval|population|capture_(set|free))$|^ag_.*(load|update)|^agent_"
+give_no_new_kind <- paste0(
+  "^ag_(train|eval|population|capture_(set|free))$|^ag_.*(load|update)|^agent_",
+  "|^ggml_ops_registry$" # whose engines are for ggml_run() to call
+)
 
 # Messages that point to the argument without its name.
 clear_without_name <- paste(collapse = "|", c(

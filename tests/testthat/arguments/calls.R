@@ -287,6 +287,17 @@ valid_calls <- list(
     new_data = values(4, 2), x = ggmlr_parsnip_fit_classif(new_data, gl(2, 2), 2, 1), object = x
   ),
 
+  # ---- Single cells ----
+  given("^RunGGML|^ggml_(task|run|result|ops_registry|extract|inject)|[.]ggml_(task|result)$",
+    object = values(3, 4), x = object, matrix = object, embedding = object, op = "embed",
+    n_components = 2, params = list(n_components = 2), task = ggml_task(op, object, params),
+    backend = "cpu", device = "cpu", key = "GGML_", result = ggml_result(values(80, 2)),
+    genes = NULL, cells = NULL, dims = NULL
+  ),
+  given("^ggml_inject", x = SeuratObject::pbmc_small),
+  given("^print[.]ggml_task$", x = task),
+  given("^print[.]ggml_result$", x = result),
+
   # ---- Files ----
   given("quantize_(?!requires)",
     src_data = values(256), src = src_data, n_rows = 1, nrows = 1, n_per_row = 256,

@@ -148,7 +148,8 @@ sweep <- function(pattern, device, fast, count, log) {
     set.seed(drawn <<- drawn + 1L)
     utils::head(sample(labels), count)
   }
-  is_wanted <- \(subject) grepl(pattern, subject$name) && !subject$name %in% only_refuse
+  left_out <- c(only_refuse, same_as_default)
+  is_wanted <- \(subject) grepl(pattern, subject$name) && !subject$name %in% left_out
   rows <- lapply(Filter(is_wanted, c(exported_subjects(), s3_subjects())), function(subject) {
     swept <- sweep_subject(subject, choose, note, reset)
     is_maker <- !subject$dispatches && !grepl(give_no_new_kind, subject$name)
