@@ -38,6 +38,7 @@ in_layer <- function(name, expr) {
 infer_step <- function(step, parents, owner) {
   step$inputs <- lapply(parents, `[[`, "shape")
   if (length(step$inputs) > 0L) step$input <- step$inputs[[1L]]
+  if (step$type == "onnx") step$rules$activates <- !is.null(step$config$activation)
   step$shape <- as.integer(step$rules$shape(step))
   step$layouts <- step$rules$layouts(step)
   for (name in step$config[["frozen_weights"]]) step$layouts[[name]]$is_frozen <- TRUE

@@ -8,7 +8,8 @@
 #' @section Shapes:
 #' The layer takes the data that [predict()][predict.onnx_model] takes, such as images
 #' `[N, channels, height, width]`. Given the shape `c(height, width, channels)`, it takes images as
-#' the other layers have them. It accepts any batch size, even if the file's is fixed.
+#' the other layers have them. It accepts any batch size, even if the file's is fixed. All other
+#' sizes must be known beforehand, so operators such as `NonZero` have to be cut off.
 #'
 #' @section Weights:
 #' [ggml_get_weights()] gives them under the file's names, with their axes reversed. They are the
@@ -57,10 +58,10 @@ ggml_layer_onnx <- function(model, onnx, input_shape = NULL, channels_first = NU
   weights <- imported$values
   imported$values <- NULL # they are the model's to hold
   if (length(weights) == 0L && as_switch(trainable)) {
-    warn_of("no_effect", "onnx has no weights that can be trained; quantized ones stay as they are")
+    warn_of("no_effect", "onnx has no weights that can be trained: see ?ggml_layer_onnx")
   }
   frozen <- as.list(if (!as_switch(trainable)) names(weights))
-  config <- list(onnx = imported, frozen_weights = frozen)
+  config <- with_own_activation(list(onnx = imported, frozen_weights = frozen))
   if (!is_sequential(model)) {
     parents <- onnx_parents(model, graph)
     config$onnx$follows_layer <- field_of_each(parents, "node_type") != "input"
@@ -90,11 +91,28 @@ onnx_parents <- function(model, graph) {
 
 with_layer_axes <- function(trainable, channels_first) {
   is_convolved <- convolved_edges(trainable$graph)
+  shape <- output_sample_shape(trainable)
   c(trainable, list(
-    shape = layer_shape(output_sample_shape(trainable)),
+    shape = layer_shape(shape), rank = length(shape),
     channels_first = channels_first %||% is_convolved[trainable$graph$outputs],
     is_convolved = is_convolved[input_edges(trainable$graph)]
   ))
+}
+
+# A last sigmoid or softmax becomes the layer's activation, so that it decides the loss, which then
+# gets the logits.
+with_own_activation <- function(config) {
+  graph <- config$onnx$graph
+  writer <- \(edge) Position(\(node) edge %in% node$outputs, graph$nodes)
+  at <- writer(graph$outputs)
+  while (graph$ops[at] %in% "Identity") at <- writer(graph$nodes[[at]]$inputs)
+  is_softmax <- graph$ops[at] %in% "Softmax" && config$onnx$rank == 1L &&
+    (graph$nodes[[at]]$attributes$axis %||% 1) %in% c(1, -1)
+  if (is_softmax || graph$ops[at] %in% "Sigmoid") {
+    config$activation <- tolower(graph$ops[at])
+    config$onnx$graph$outputs <- graph$nodes[[at]]$inputs
+  }
+  config
 }
 
 # A layer's sample has one to three axes. Any other is flat.

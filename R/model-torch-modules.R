@@ -44,6 +44,9 @@ block_part_names <- function(names) {
 # An nn.Sequential numbers its modules without weights too, and a model may have others of those.
 # So the numbered `modules` take the numbers in a state's `keys`, in order.
 numbered_like <- function(modules, keys) {
+  if (length(modules) == 1L && any(c("weight", "weight_ih_l0", "in_proj_weight") %in% keys)) {
+    return(lapply(modules, replace, "name", "")) # the state of a bare module
+  }
   names <- field_of_each(modules, "name")
   is_number <- field_of_each(modules, "is_number", NA)
   keys <- grep("^[0-9]+[.]", as.character(keys), value = TRUE)

@@ -121,7 +121,7 @@ torch_entries <- function(module, weights) {
     }
     entry
   })
-  stats::setNames(entries, paste0(module$name, ".", names(entries)))
+  stats::setNames(entries, paste0(module$name, if (nzchar(module$name)) ".", names(entries)))
 }
 
 stand_in_slot <- function(entry) {

@@ -172,6 +172,10 @@ run_with_parameters <- function(trainable, weights, inputs) {
     constants[[parameter$edge]] <<- device_value(tensor, parameter$shape, "float")
   })
   output <- lower_graph(graph, constants, inputs)$outputs[[1L]]
+  if (is_whole_type(output$type) || output$type == "sequence") {
+    text <- "the output %s is %s, and has no gradient; cut earlier with onnx_load(outputs = )"
+    stop_argument(text, quoted(graph$output_names), output$type)
+  }
   if (!isTRUE(output$shape[1L] == batch) || is_known(output)) {
     text <- "the output %s is %s, and so has no first axis of samples"
     stop_shape(text, quoted(graph$output_names), bracketed(output$shape))

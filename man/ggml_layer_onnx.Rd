@@ -42,7 +42,8 @@ the old head, load the file with \code{onnx_load(path, outputs = )}, and a name 
 
 The layer takes the data that \link[=predict.onnx_model]{predict()} takes, such as images
 \verb{[N, channels, height, width]}. Given the shape \code{c(height, width, channels)}, it takes images as
-the other layers have them. It accepts any batch size, even if the file's is fixed.
+the other layers have them. It accepts any batch size, even if the file's is fixed. All other
+sizes must be known beforehand, so operators such as \code{NonZero} have to be cut off.
 }
 
 \section{Weights}{

@@ -98,7 +98,27 @@ test_seeded("masks, scales and a fixed batch's copies are no weights; inputs go 
   expect_named(ggml_get_weights(model)[[1L]], "gain")
   expect_near(predict(model, list(a = t(1:2), b = t(3:4)))[1L], 0.5 + 6 + 1)
   expect_refusal(on_onnx(onnx), "list of nodes")
+  classes <- load_bytes(pb_model(pb_node("ArgMax", "x", axis = 1L), list(x = c(NA, 2))))
+  expect_refusal(on_onnx(classes), "is int64, and has no gradient")
   expect_refusal(ggml_layer_onnx(inputs[1L], onnx), "a node for each input")
   expect_refusal(on_onnx(exported("convolutions", outputs = c(convolved, "y"))), "choose one")
   expect_refusal(compiled(on_onnx(exported("convolutions"), c(6, 4, 2))), "must be (2, 4, 6)")
+})
+
+test_seeded("a file's last sigmoid or softmax decides the loss, and gives probabilities", {
+  x <- samples(6, 3)
+  for (op in c("Sigmoid", "Softmax")) {
+    width <- 1 + (op == "Softmax")
+    nodes <- list(
+      pb_node("MatMul", c("x", "w"), "z"), pb_node(op, "z", "p"), pb_node("Identity", "p")
+    )
+    weights <- list(w = pb_tensor(rnorm(3 * width), c(3, width)))
+    onnx <- load_bytes(pb_model(nodes, list(x = c(NA, 3)), weights))
+    model <- compiled(on_onnx(onnx), NULL)
+    expect_near(predict(model, x), predict(onnx, x))
+    model <- quiet_fit(model, x, gl(2, 3))
+    second <- predict(model, x, type = "prob")[, width]
+    chances <- c(1 - second[1:3], second[4:6])
+    expect_near(ggml_evaluate(model, x, gl(2, 3))$loss, -mean(log(chances)))
+  }
 })

@@ -119,3 +119,10 @@ test_seeded("a bias that PyTorch's module lacks stays 0 and is not written, unti
     expect_true(all(fitted(ag_load_torch_state(model, state))$fc.bias != 0))
   }
 })
+
+test_seeded("a model of one layer reads the file that torch.save() wrote of a bare module", {
+  path <- system.file("extdata", "linear.pt", package = "ggmlR")
+  for (state in list(path, pth_load(path))) {
+    expect_identical(line_weight(ag_load_torch_state(line_model(), state)), pth_load(path)$weight)
+  }
+})
