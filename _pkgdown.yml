@@ -34,6 +34,8 @@ reference:
 
   - title: Models
     desc: Declare layers, fit and predict, as in Keras.
+  - subtitle: From a table, in one call
+    contents: [ggml_mlp, predict.ggml_mlp]
   - subtitle: Declare a model
     contents:
       - ggml_model_sequential

@@ -180,6 +180,7 @@ c_lines <- function(listing, name) {
   )
   lines <- c(
     c_usage(name, c(inputs, outputs), c(listing$inputs, listing$outputs), work$size),
+    c_comment(listing$notes),
     "#include <math.h>", "", paste0(signature, ";"), "", c_block(signature, body)
   )
   replace(lines, lines == "  ", "")
@@ -189,6 +190,17 @@ c_lines <- function(listing, name) {
 c_names <- function(prefix, names) {
   plain <- gsub("[^A-Za-z0-9]+", "_", names, perl = TRUE, useBytes = TRUE)
   make.unique(paste0(prefix, plain), sep = "_")
+}
+
+# Users' text cannot end the comment: bytes that could, and all beyond ASCII, are written as %XX.
+c_comment <- function(lines) {
+  escaped <- vapply(enc2utf8(as.character(lines)), USE.NAMES = FALSE, function(line) {
+    bytes <- charToRaw(line)
+    is_plain <- bytes >= 32 & bytes < 127 & !bytes %in% charToRaw("*?\\%")
+    codes <- sprintf("%%%02X", as.integer(bytes))
+    paste(ifelse(is_plain, rawToChar(bytes, TRUE), codes), collapse = "")
+  }, "")
+  if (length(lines) > 0L) c("/*", paste(" *", escaped), " */")
 }
 
 c_usage <- function(name, arrays, sizes, work_size) {

@@ -112,6 +112,7 @@ onnx_bytes <- function(listing) {
   message_bytes(
     "model",
     ir_version = 8, producer_name = "ggmlR", producer_version = getNamespaceVersion("ggmlR"),
+    doc_string = if (!is.null(listing$notes)) enc2utf8(paste(listing$notes, collapse = "\n")),
     graph = graph, opset_import = message_bytes("opset", domain = "", version = 17)
   )
 }

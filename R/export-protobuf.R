@@ -2,7 +2,10 @@
 
 # The numbers that onnx.proto gives the fields in use.
 onnx_field_numbers <- list(
-  model = c(ir_version = 1, producer_name = 2, producer_version = 3, graph = 7, opset_import = 8),
+  model = c(
+    ir_version = 1, producer_name = 2, producer_version = 3, doc_string = 6, graph = 7,
+    opset_import = 8
+  ),
   opset = c(domain = 1, version = 2),
   graph = c(node = 1, name = 2, initializer = 5, input = 11, output = 12),
   node = c(input = 1, output = 2, op_type = 4, attribute = 5),

@@ -16,11 +16,13 @@
 #' takes the `observation` as a vector, and if it has them `legal` and `memory`. It gives the best
 #' `action`, with a label as its position from 1, and `memory_after`.
 #'
+#' A [ggml_mlp()] is exported with its preprocessing: see [predict.ggml_mlp()].
+#'
 #' A model that writes, reads a tensor's value or draws random numbers cannot be exported. R data
 #' that it uses is kept as constants.
 #'
-#' @param model A compiled Keras-like model; an agent; a layer or [ag_sequential()], which is exported as
-#'   after [ag_eval()]; a function from [ag_capture()]; or any function of tensors.
+#' @param model A compiled Keras-like model; an agent; a layer or [ag_sequential()], which is
+#'   exported as after [ag_eval()]; a function from [ag_capture()]; or any function of tensors.
 #' @param path The file to write.
 #' @param inputs Examples, of which only the shapes count: a matrix, or a list of the arguments of
 #'   the function. For a Keras-like model, what [ggml_predict()] takes; `NULL` is one sample.
@@ -59,6 +61,7 @@ ag_export_c <- function(model, path, inputs = NULL, name = "policy") {
 # Every kind of model becomes a list of
 #   run      a function from a flat list of tensors to a tensor or a list of them
 #   inputs   the row-major sizes of each, by name, with the batch first
+#   notes    lines of text for the file's reader, if there are any
 
 # Gives `use(pass)`, and undoes what making and running the pass changed.
 with_forward_pass <- function(model, inputs, use) {
@@ -76,7 +79,9 @@ with_forward_pass <- function(model, inputs, use) {
   on.exit(Map(\(layer, was) if (!is.null(was)) layer$training <- was, layers, training))
   local_random_state()
   for (layer in layers[lengths(training) > 0L]) layer$training <- FALSE
-  use(if (is_ggml_model(model)) model_pass(model, inputs) else function_pass(model, inputs))
+  pass_of <- if (is_ggml_model(model)) model_pass else function_pass
+  pass <- if (is_mlp(model)) mlp_pass(model, inputs) else pass_of(model, inputs)
+  c(use(pass), list(notes = pass$notes))
 }
 
 # A layer, and the layers in its fields at any depth, each once.

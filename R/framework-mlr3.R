@@ -3,16 +3,19 @@
 #' `lrn("classif.ggml")` and `lrn("regr.ggml")` train a multilayer perceptron, or a network of your
 #' own. They exist once ggmlR and mlr3 are both loaded, in either order.
 #'
-#' Features may be numeric, integer or logical, without missing values, and are matched by name.
-#' Neither they nor the target are scaled: use a pipeline for that, and to encode factors. The loss
-#' is cross-entropy or the mean squared error. A task's weights count for sequential models.
+#' Features may be numbers, logicals, factors, text or dates, may be missing, and are matched by
+#' name. They are encoded, imputed and scaled as in [ggml_mlp()], and so is the target. The loss is
+#' cross-entropy or the mean squared error. A task's weights count.
 #'
 #' @section Parameters:
 #' | | initial value | |
 #' |---|---|---|
 #' | `hidden_layers`, `activation` | `c(128, 64)`, `"relu"` | see [ggml_default_mlp()] |
 #' | `dropout` | 0.2 | the share of hidden units dropped at random in training |
-#' | `epochs`, `batch_size` | 10, 32 | see [ggml_fit()] |
+#' | `penalty` | 0 | the loss grows by half of it times the sum of the squared weights |
+#' | `epochs`, `patience` | unset | see below |
+#' | `batch_size` | 32 | see [ggml_fit()] |
+#' | `scale` | unset | whether to standardize numbers; by default, unless there is a `model_fn` |
 #' | `validation_split`, `callbacks`, `verbose` | 0, none, 0 | see [ggml_fit()] |
 #' | `optimizer`, `learning_rate` | `"adam"`, 0.001 | or `"sgd"` |
 #' | `max_grad_norm` | `Inf` | clips the gradients of an [ag_sequential()] |
@@ -20,28 +23,43 @@
 #' | `seed` | unset | fixes the fit, and leaves R's random state as it was |
 #' | `n_threads` | unset | the most CPU threads; `mlr3::set_threads()` sets it |
 #'
+#' @section Early stopping and validation:
+#' Without `epochs`, the learner stops when the loss on held-out rows no longer falls, and keeps its
+#' best epoch. With `epochs` it runs that many, unless there is a `patience` too: the number of
+#' epochs to wait for a lower loss.
+#'
+#' The rows are those of the field `validate`, which `mlr3::set_validate()` sets; without it, the
+#' share `validation_split`, or a fifth. With `validate`, `$internal_valid_scores` has `classif.ce`
+#' and `classif.logloss`, or `regr.mse` and `regr.rmse`. `$internal_tuned_values` has the best
+#' number of `epochs`, so with a `patience` they can be tuned by
+#' `to_tune(upper = 500, internal = TRUE)`.
+#'
 #' @section A network of your own:
 #' Set the field `model_fn` to a `function(task, n_features, n_out, pars)`, where `pars` lists the
 #' parameters. It gives a sequential or functional model that is not compiled, or an
 #' [ag_sequential()]. For classes, outputs without a final softmax layer are logits. For parallel
-#' workers, which load ggmlR but do not attach it, write `ggmlR::` before its functions.
+#' workers, which load ggmlR but do not attach it, write `ggmlR::` before its functions. Unless told
+#' otherwise, such a network runs 10 epochs, and gets its numbers as they are, since they may be
+#' tokens.
 #'
 #' An `ag_sequential` maps `[features, rows]` to logits or values. It is trained on shuffled batches
 #' by a captured step, so its layers must suit [ag_capture()]; `"auto"` is the CPU. Weights,
-#' `validation_split` and `callbacks` are ignored, with a warning. The field `training_fn`, a
+#' `validation_split`, `patience`, `penalty` and `callbacks` are ignored, with a warning.
+#' The field `training_fn`, a
 #' `function(model, x, y, pars)` that gives the trained model, replaces that loop. There `x` and `y`
 #' are matrices with a sample in each row, and classes are one-hot.
 #'
 #' @section The trained learner:
-#' `learner$model` is a list of `model`, `class_names` (for classes), `n_features` and
-#' `feature_names`; for an `ag_sequential` also `backend` and `ag_rebuild_fn`.
+#' `learner$model` is a list of `model`, `class_names` (for classes), `n_features`, `feature_names`,
+#' and the preprocessing as `design` and `outcome`; for an `ag_sequential` also `backend` and
+#' `ag_rebuild_fn`. The default network has its scaling inside: see `scale` in [mlp_ggml].
 #'
 #' `$marshal()` turns it into plain data, `$unmarshal()` turns it back, and `$marshaled` tells which
 #' it is: see [ggml_marshal_model()]. To unmarshal an `ag_sequential`, `model_fn` is called with
 #' `task = NULL`.
 #' @examplesIf requireNamespace("mlr3", quietly = TRUE)
 #' task <- mlr3::tsk("iris")
-#' learner <- mlr3::lrn("classif.ggml", hidden_layers = 16, learning_rate = 0.02, epochs = 40)
+#' learner <- mlr3::lrn("classif.ggml", hidden_layers = 16, learning_rate = 0.02)
 #' learner$train(task)$predict(task)$confusion
 #'
 #' learner$model_fn <- function(task, n_features, n_out, pars) {
@@ -51,6 +69,10 @@
 #' @name mlr_learners_ggml
 #' @aliases mlr_learners_classif.ggml mlr_learners_regr.ggml
 NULL
+
+learner_features <- c(
+  "logical", "integer", "numeric", "character", "factor", "ordered", "POSIXct", "Date"
+)
 
 learner_keys <- c(classif = "classif.ggml", regr = "regr.ggml")
 
@@ -90,8 +112,11 @@ learner_class <- function(type) {
         super$initialize(
           id = learner_keys[[type]], param_set = learner_parameters(),
           predict_types = c("response", if (classifies) "prob"),
-          feature_types = c("logical", "integer", "numeric"),
-          properties = c("marshal", "weights", if (classifies) c("twoclass", "multiclass")),
+          feature_types = intersect(mlr3::mlr_reflections$task_feature_types, learner_features),
+          properties = c(
+            "marshal", "weights", "missings", "validation", "internal_tuning",
+            if (classifies) c("twoclass", "multiclass")
+          ),
           packages = "ggmlR", label = "ggmlR Neural Network", man = "ggmlR::mlr_learners_ggml"
         )
       },
@@ -103,10 +128,19 @@ learner_class <- function(type) {
         if (!missing(value)) stop_argument("marshaled is read-only: use $marshal() or $unmarshal()")
         mlr3::learner_marshaled(self)
       },
+      validate = function(value) {
+        if (!missing(value)) private$.validate <- mlr3::assert_validate(value)
+        private$.validate
+      },
+      internal_valid_scores = function() self$state$internal_valid_scores,
+      internal_tuned_values = function() self$state$internal_tuned_values,
       hash = function() learner_hash(self, super$hash),
       phash = function() learner_hash(self, super$phash)
     ),
     private = list(
+      .validate = NULL,
+      .extract_internal_valid_scores = function() self$model$valid_scores,
+      .extract_internal_tuned_values = function() self$model$tuned_values,
       .train = function(task) {
         # Before version 1.0, mlr3 left the weights to the task.
         weights <- (private$.get_weights %||% \(task) task$weights$weight)(task)
@@ -118,7 +152,7 @@ learner_class <- function(type) {
 }
 
 learner_defaults <- list(
-  epochs = 10L, batch_size = 32L, optimizer = "adam", backend = "auto", validation_split = 0,
+  batch_size = 32L, optimizer = "adam", backend = "auto", validation_split = 0, penalty = 0,
   dropout = 0.2, verbose = 0L, hidden_layers = c(128L, 64L), activation = "relu",
   callbacks = list(), learning_rate = 1e-3, max_grad_norm = Inf
 )
@@ -126,7 +160,14 @@ learner_defaults <- list(
 learner_parameters <- function() {
   below_one <- 1 - 1e-7 # paradox has only closed ranges
   parameters <- paradox::ps(
-    epochs = paradox::p_int(1L, tags = "train"),
+    epochs = paradox::p_int(
+      1L,
+      tags = c("train", "internal_tuning"), aggr = mean_epochs, in_tune_fn = epochs_to_tune,
+      disable_in_tune = list(patience = NULL)
+    ),
+    patience = paradox::p_int(1L, tags = "train"),
+    penalty = paradox::p_dbl(0, tags = "train"),
+    scale = paradox::p_lgl(tags = "train"),
     batch_size = paradox::p_int(1L, tags = "train"),
     optimizer = paradox::p_fct(c("adam", "sgd"), tags = "train"),
     backend = paradox::p_fct(c("auto", "cpu", gpu_names), tags = "train"),
@@ -151,6 +192,13 @@ learner_hash <- function(learner, inherited) {
   digest::digest(list(inherited, code), "xxhash64")
 }
 
+mean_epochs <- function(x) as.integer(ceiling(mean(unlist(x))))
+
+epochs_to_tune <- function(domain, param_vals) {
+  if (is.null(param_vals$patience)) stop_argument("to tune epochs internally, set patience too")
+  as_size(domain$upper, "the upper limit of epochs")
+}
+
 with_learner_threads <- function(learner, expr) {
   before <- ggml_get_n_threads()
   on.exit(ggml_set_n_threads(before))
@@ -164,20 +212,45 @@ train_learner <- function(learner, task, weights) {
   model_fn <- learner$model_fn
   training_fn <- learner$training_fn
   check_builder(model_fn)
+  if (!is.null(model_fn) && is.null(pars$patience)) pars$epochs <- pars$epochs %||% own_epochs
   check(is.null(training_fn) || is.function(training_fn), training_fn, "NULL or a function")
   build <- function(n_features, n_out) {
     model <- with_place(cpu_place(fast = TRUE), model_fn(task, n_features, n_out, pars))
     holds <- if (is_ggml_model(model)) !model$compiled else inherits(model, "ag_sequential")
     check(holds, model, "a model that is not compiled, or an ag_sequential", "model_fn's result")
   }
-  y <- task$truth()
-  if (is.factor(y)) y <- factor(y, task$class_names)
-  x <- task$data(cols = task$feature_names)
-  fit <- fit_table(x, y, pars, weights, if (!is.null(model_fn)) build, training_fn)
+  rows_of <- function(part) {
+    y <- part$truth()
+    if (is.factor(y)) y <- factor(y, task$class_names)
+    list(x = part$data(cols = task$feature_names), y = y)
+  }
+  data <- rows_of(task)
+  validation <- if (!is.null(learner$validate)) rows_of(task$internal_valid_task)
+  fit <- fit_table(
+    data$x, data$y, pars, weights, if (!is.null(model_fn)) build, training_fn, validation
+  )
+  if (!is.null(validation)) {
+    predictions <- muffled("levels", predict_table(fit, validation$x))
+    fit$valid_scores <- validation_scores(predictions, validation$y)
+  }
+  if (is_ggml_model(fit$model) && stops_early(pars)) {
+    fit$tuned_values <- list(epochs = best_epoch(fit$model$history))
+  }
   if (!is_ggml_model(fit$model)) {
-    fit$ag_rebuild_fn <- autograd_rebuilder(model_fn, fit$n_features, output_count(y), pars)
+    fit$ag_rebuild_fn <- autograd_rebuilder(model_fn, fit$n_features, output_count(data$y), pars)
   }
   structure(fit, class = paste0(learner$task_type, "_ggml_model"))
+}
+
+# Under the names of mlr3's measures.
+validation_scores <- function(predictions, y) {
+  if (!is.factor(y)) {
+    return(list(regr.mse = mean((predictions - y)^2), regr.rmse = sqrt(mean((predictions - y)^2))))
+  }
+  list(
+    classif.ce = mean(predicted_classes(predictions, levels(y)) != as.character(y)),
+    classif.logloss = mean(surprises_at(predictions, as.integer(y)))
+  )
 }
 
 predict_learner <- function(learner, task) {

@@ -3,15 +3,31 @@
 #' `parsnip::mlp()` has the engine `"ggml"`, for classification and regression, once ggmlR and
 #' parsnip are both loaded, in either order. It calls the two functions here, which also work alone.
 #'
-#' `mlp()`'s `hidden_units` is `hidden_layers` here, and may be a vector. `epochs`, `dropout`,
-#' `activation` and `learn_rate` keep their names, and all five can be tuned. The others are
-#' arguments of `set_engine()`. `penalty` has no effect, and case weights are refused.
+#' `mlp()`'s `hidden_units` is `hidden_layers` here, and may be a vector. `penalty`, `epochs`,
+#' `dropout`, `activation` and `learn_rate` keep their names. The others are arguments of
+#' `set_engine()`. All six can be tuned, and so can `batch_size`, `stop_iter`, `validation_split`
+#' and `optimizer`. parsnip allows only one of `penalty` and `dropout` to be given. Case weights
+#' count.
 #'
-#' A formula's factors are one-hot coded, for which parsnip must be attached. Neither the predictors
-#' nor the outcome are scaled: use a recipe for that.
+#' The predictors are encoded, imputed and scaled as in [ggml_mlp()], and so is the outcome. With a
+#' formula, parsnip itself one-hot codes the factors, for which it must be attached, and leaves
+#' training rows with `NA` out. A prediction has a row for each row, with or without `NA`.
 #'
-#' @param x A matrix or data frame of numbers or logicals, without missing values.
+#' Without `epochs`, the fit holds out a fifth of the rows, stops when their loss no longer falls,
+#' and keeps its best epoch. With `epochs` it runs that many, unless there is a `stop_iter` too.
+#'
+#' @param x A matrix or data frame.
 #' @param y The outcome: a factor, each of whose levels is a class, or numbers.
+#' @param epochs The number of passes over the data; `NULL` stops early.
+#' @param stop_iter The fit stops after this many epochs without a lower validation loss.
+#' @param validation_split The share of the rows to validate on. In a fit that stops early, 0 is
+#'   0.2.
+#' @param penalty The loss grows by `penalty / 2` times the sum of the squared weights.
+#' @param weights A weight for each row.
+#' @param scale Whether to standardize the numbers for training. The scaling then becomes part of
+#'   the first and the last layer, so `$model` takes and gives the data's own units. Only its
+#'   history stays in the scaled ones, and so does a column whose mean is 1,000 standard deviations
+#'   from 0.
 #' @inheritParams ggml_fit
 #' @param hidden_layers,activation The sizes of the hidden layers, and their activation: see
 #'   [ggml_default_mlp()].
@@ -25,11 +41,12 @@
 #' @param type `"class"` or `"prob"`; a regression ignores it.
 #' @param ... Not used.
 #' @return A list of class `ggmlr_parsnip_model`: `model`, `class_names` (for classes),
-#'   `n_features`, `feature_names`, `mode` and `fit_time` in seconds. `predict()` gives a tibble of
-#'   `.pred_class`, of `.pred_<level>` for each class, or of `.pred`.
+#'   `n_features`, `feature_names`, the preprocessing as `design` and `outcome`, `mode`, and
+#'   `fit_time` in seconds. `predict()` gives a tibble of `.pred_class`, of
+#'   `.pred_<level>` for each class, or of `.pred`.
 #' @seealso [tidy.ggmlr_parsnip_model()]
 #' @examplesIf requireNamespace("parsnip", quietly = TRUE)
-#' fitted <- parsnip::mlp("classification", hidden_units = 16, epochs = 40, learn_rate = 0.02) |>
+#' fitted <- parsnip::mlp("classification", hidden_units = 16, learn_rate = 0.02) |>
 #'   parsnip::set_engine("ggml", seed = 1) |>
 #'   fit(Species ~ ., iris)
 #' predict(fitted, iris[c(1, 150), ], type = "prob")
@@ -37,16 +54,23 @@
 NULL
 
 parsnip_fitter <- function(mode) {
-  function(x, y, hidden_layers = c(128L, 64L), epochs = 10L, dropout = 0.2, activation = "relu",
+  function(x, y, hidden_layers = c(128L, 64L), epochs = NULL, dropout = 0.2, activation = "relu",
            learn_rate = NULL, batch_size = 32L, verbose = 0L, validation_split = 0.0,
-           callbacks = list(), optimizer = "adam", backend = "auto", seed = NULL, ...) {
+           callbacks = list(), optimizer = "adam", backend = "auto", seed = NULL, ...,
+           penalty = 0, stop_iter = NULL, weights = NULL, scale = TRUE) {
     chkDots(...)
     classifies <- mode == "classification"
-    check(is.factor(y) == classifies, y, if (classifies) "a factor" else "numeric")
+    is_outcome <- if (classifies) is.factor else \(y) is_numeric_data(plain_numbers(y))
+    holds <- if (is.data.frame(y) && !classifies) are_all(y, is_outcome) else is_outcome(y)
+    check(holds, y, if (classifies) "a factor" else "numeric")
+    check_learning_rate(penalty, "penalty")
+    check(is.null(stop_iter) || is_count(stop_iter), stop_iter, "NULL or a positive integer")
+    as_switch(scale)
     settings <- as.list(environment())
     settings$learning_rate <- check_learning_rate(learn_rate %||% 1e-3, "learn_rate")
+    settings$patience <- stop_iter
     started <- seconds_now()
-    fit <- fit_table(x, y, settings)
+    fit <- fit_table(x, y, settings, weights)
     fit <- c(fit, list(mode = mode, fit_time = seconds_now() - started))
     structure(fit, class = "ggmlr_parsnip_model")
   }
@@ -96,14 +120,28 @@ engine_modes <- list(
   regression = list(fit = "ggmlr_parsnip_fit_regr", types = "numeric")
 )
 
+# The dials parameter of each tunable argument, where it has another name or needs another range:
+# dials' own would drop nearly all units, and take rates at which nothing is learned.
+engine_parameters <- function() {
+  list(
+    hidden_units = list(range = c(8L, 128L)), penalty = list(range = c(-6, -1)),
+    epochs = list(range = c(10L, 200L)), dropout = list(range = c(0, 0.5)),
+    activation = list(values = setdiff(names(activations), "softmax")),
+    learn_rate = list(range = c(-3.5, -1.5)), batch_size = list(range = c(4, 8)),
+    stop_iter = list(), validation_split = list(fun = "validation_set_prop", range = c(0.1, 0.3)),
+    optimizer = list(fun = "activation", values = c("adam", "sgd"))
+  )
+}
+
 register_engine <- function(...) {
   for (mode in names(engine_modes)) register_engine_mode(mode)
-  # A grid from dials would otherwise drop nearly all units, and have activations that we lack.
-  limits <- list(dropout = list(range = c(0, 0.5)), activation = list(values = names(activations)))
-  for (name in c("hidden_units", "epochs", "dropout", "activation", "learn_rate")) {
+  for (name in names(engine_parameters())) {
+    # parsnip removes from set_engine() each argument whose own name it is told here.
+    own_name <- if (name %in% names(formals(parsnip::mlp))) name else paste0(".", name)
     parsnip::set_model_arg(
-      "mlp", "ggml", name, if (name == "hidden_units") "hidden_layers" else name,
-      func = c(list(pkg = "dials", fun = name), limits[[name]]), has_submodel = FALSE
+      "mlp", "ggml", name, sub("hidden_units", "hidden_layers", own_name, fixed = TRUE),
+      func = utils::modifyList(list(pkg = "dials", fun = name), engine_parameters()[[name]]),
+      has_submodel = FALSE
     )
   }
 }
@@ -112,7 +150,7 @@ register_engine_mode <- function(mode) {
   parsnip::set_model_engine("mlp", mode, "ggml")
   parsnip::set_dependency("mlp", "ggml", "ggmlR", mode)
   parsnip::set_fit("mlp", mode, "ggml", list(
-    interface = "matrix", protect = c("x", "y"),
+    interface = "data.frame", protect = c("x", "y", "weights"),
     func = c(pkg = "ggmlR", fun = engine_modes[[mode]]$fit), defaults = list()
   ))
   parsnip::set_encoding("mlp", mode, "ggml", list(

@@ -11,6 +11,8 @@
 #' Of an [agent][agent_ppo] it writes everything, with the global variables that its environment
 #' uses.
 #'
+#' Of a [ggml_mlp()] it writes everything too, with the preprocessing.
+#'
 #' `ggml_save_weights()` writes only the weights of a sequential model, for one with the same
 #' layers.
 #'
@@ -28,8 +30,8 @@
 #' unlink(path)
 #' @export
 ggml_save_model <- function(model, path) {
-  if (inherits(model, "ggml_agent")) {
-    save_atomically(agent_record(model), path)
+  if (inherits(model, c("ggml_agent", "ggml_mlp"))) {
+    save_atomically(if (is_mlp(model)) mlp_record(model) else agent_record(model), path)
     return(invisible(model))
   }
   check_compiled(model)
@@ -99,8 +101,8 @@ functional_record <- function(model) {
 #' @export
 ggml_load_model <- function(path, backend = "auto") {
   saved <- read_saved(path)
-  if (is.list(saved) && identical(saved[["model_class"]], "ggml_agent")) {
-    return(invisible(read_agent(saved)))
+  if (is.list(saved) && isTRUE(saved[["model_class"]] %in% c("ggml_agent", "ggml_mlp"))) {
+    return(invisible(if (saved$model_class == "ggml_mlp") read_mlp(saved) else read_agent(saved)))
   }
   check_model_file(saved, path)
   readers <- list(ggml_sequential_model = read_sequential, ggml_functional_model = read_functional)

@@ -28,7 +28,7 @@ new_history <- function(logs, epochs) {
 #' @export
 ggml_training_history <- function(object, format = c("wide", "long"), ...) {
   format <- one_of(format, c("wide", "long"))
-  history <- model_inside(object)$history
+  history <- (if (is_mlp(object)) object else model_inside(object))$history
   if (is.null(history)) {
     warning("the model has no training history", call. = FALSE)
     return(NULL)
@@ -70,16 +70,38 @@ plot.ggml_history <- function(x, ...) {
   table <- as.data.frame(x, format = "long")
   metrics <- unique(table$metric[is.finite(table$value)])
   if (length(metrics) == 0L) stop_argument("the history has no finite value to plot")
-  before <- graphics::par(mfrow = rev(grDevices::n2mfrow(length(metrics))))
-  on.exit(graphics::par(before))
-  for (metric in metrics) {
-    rows <- table[table$metric == metric, ]
-    splits <- unique(rows$split)
-    style <- utils::modifyList(
-      list(type = "o", pch = 20, lty = 1, col = c(4, 2), xlab = "epoch", ylab = metric), list(...)
+  given <- list(...)
+  # A single panel leaves the layout alone, so that it can be one of the user's.
+  if (length(metrics) > 1L) {
+    before <- graphics::par(
+      mfrow = rev(grDevices::n2mfrow(length(metrics))), mar = c(4.1, 4.1, 2.1, 1.1),
+      oma = c(0, 0, 2 * !is.null(given[["main"]]), 0)
     )
-    do.call(graphics::matplot, c(list(x$epochs, matrix(rows$value, ncol = length(splits))), style))
-    graphics::legend("right", splits, col = style$col, lty = style$lty, bty = "n")
+    on.exit(graphics::par(before))
   }
+  for (metric in metrics) {
+    plot_metric(x$epochs, table[table$metric == metric, ], replace(given, "main", NULL))
+  }
+  graphics::title(given[["main"]], outer = length(metrics) > 1L)
   invisible(x)
+}
+
+# `rows` are those of one metric in the long table, and `given` the user's arguments of matplot().
+plot_metric <- function(epochs, rows, given) {
+  splits <- c(train = "training", val = "validation")[unique(rows$split)]
+  style <- utils::modifyList(val = given, list(
+    type = if (length(epochs) > 30L) "l" else "o", pch = 20, lty = 1, lwd = 1.5,
+    col = c("#1F5FA8", "#D55E00"), xlab = "epoch", ylab = rows$metric[1L], xaxt = "n", bty = "l"
+  ))
+  do.call(graphics::matplot, c(list(epochs, matrix(rows$value, ncol = length(splits))), style))
+  ticks <- graphics::axTicks(1L)
+  if (is.null(given[["xaxt"]]) && !isFALSE(given[["axes"]])) {
+    graphics::axis(1L, unique(round(ticks[abs(ticks - round(ticks)) < 1e-6])))
+  }
+  # In the margin above the panel, where no curve can be.
+  graphics::legend(
+    graphics::grconvertX(0.5, "npc"), graphics::grconvertY(1, "npc"), splits,
+    col = style$col, lty = style$lty, lwd = style$lwd, xjust = 0.5, yjust = 0, horiz = TRUE,
+    bty = "n", xpd = NA, cex = 0.85, seg.len = 1.2, text.width = NA
+  )
 }

@@ -14,7 +14,10 @@ new_learner <- function(model, graph, weight_decay = model$compilation$weight_de
   }
   list2env(parent = emptyenv(), list(
     model = model, network = network, optimizer = optimizer, heads = model_heads(model),
-    penalty = if (is_sgd) weight_decay else 0
+    # Under plain SGD a penalty's gradient is exactly a decay of the weights. The frameworks set a
+    # penalty of their own, which spares the biases.
+    penalty = settings$penalty %||% if (is_sgd) weight_decay else 0,
+    penalized = if (!is.null(settings$penalty)) weights[!endsWith(names(weights), "_bias")]
   ))
 }
 
@@ -30,13 +33,19 @@ batch_function <- function(learner, training, name = "given", fetch = list, buff
     if (!updates || learner$penalty == 0) {
       return(scores)
     }
-    # Under plain SGD this penalty's gradient is exactly a decay of the weights.
-    squares <- Reduce(ag_add, lapply(weights, \(weight) ag_sum(weight * weight)))
-    c(list(loss = scores$loss + learner$penalty / 2 * squares, own_loss = scores$loss), scores[-1L])
+    loss <- with_penalty(scores$loss, learner$penalized %||% weights, learner$penalty)
+    c(list(loss = loss, own_loss = scores$loss), scores[-1L])
   }
   optimizer <- if (updates) learner$optimizer
   run <- network_function(network, paste(name, training), body, buffers, optimizer)
   if (updates && learner$penalty > 0) \(...) without_penalty(run(...)) else run
+}
+
+with_penalty <- function(loss, weights, penalty) {
+  if (penalty == 0) {
+    return(loss)
+  }
+  loss + penalty / 2 * Reduce(ag_add, lapply(weights, \(weight) ag_sum(weight * weight)))
 }
 
 without_penalty <- function(scores) c(list(loss = scores$own_loss), scores[-(1:2)])

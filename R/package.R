@@ -32,6 +32,7 @@
 #' | `untrained` | a model's weights were never fitted or set |
 #' | `pairing` | an output or its loss does not suit the labels |
 #' | `names`, `monitor` | a name matches nothing |
+#' | `cells`, `levels` | a table has text among its numbers, or a level that the fit did not see |
 #' | `batch` | batch normalization gets one sample |
 #' | `tied` | a state has two values for one weight |
 #' | `file` | some of a file's tensors cannot be read |

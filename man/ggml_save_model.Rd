@@ -38,6 +38,8 @@ model too, and keeps everything.
 Of an \link[=agent_ppo]{agent} it writes everything, with the global variables that its environment
 uses.
 
+Of a \code{\link[=ggml_mlp]{ggml_mlp()}} it writes everything too, with the preprocessing.
+
 \code{ggml_save_weights()} writes only the weights of a sequential model, for one with the same
 layers.
 

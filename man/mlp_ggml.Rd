@@ -11,7 +11,7 @@ ggmlr_parsnip_fit_classif(
   x,
   y,
   hidden_layers = c(128L, 64L),
-  epochs = 10L,
+  epochs = NULL,
   dropout = 0.2,
   activation = "relu",
   learn_rate = NULL,
@@ -22,14 +22,18 @@ ggmlr_parsnip_fit_classif(
   optimizer = "adam",
   backend = "auto",
   seed = NULL,
-  ...
+  ...,
+  penalty = 0,
+  stop_iter = NULL,
+  weights = NULL,
+  scale = TRUE
 )
 
 ggmlr_parsnip_fit_regr(
   x,
   y,
   hidden_layers = c(128L, 64L),
-  epochs = 10L,
+  epochs = NULL,
   dropout = 0.2,
   activation = "relu",
   learn_rate = NULL,
@@ -40,20 +44,24 @@ ggmlr_parsnip_fit_regr(
   optimizer = "adam",
   backend = "auto",
   seed = NULL,
-  ...
+  ...,
+  penalty = 0,
+  stop_iter = NULL,
+  weights = NULL,
+  scale = TRUE
 )
 
 \method{predict}{ggmlr_parsnip_model}(object, new_data, type = "class", ..., newdata)
 }
 \arguments{
-\item{x}{A matrix or data frame of numbers or logicals, without missing values.}
+\item{x}{A matrix or data frame.}
 
 \item{y}{The outcome: a factor, each of whose levels is a class, or numbers.}
 
 \item{hidden_layers, activation}{The sizes of the hidden layers, and their activation: see
 \code{\link[=ggml_default_mlp]{ggml_default_mlp()}}.}
 
-\item{epochs}{The number of passes over the data.}
+\item{epochs}{The number of passes over the data; \code{NULL} stops early.}
 
 \item{dropout}{The share of hidden units that are dropped at random in training.}
 
@@ -64,7 +72,7 @@ ggmlr_parsnip_fit_regr(
 \item{verbose}{0 or \code{FALSE} for silence. Otherwise each epoch gives a message, and a slow one a
 progress bar.}
 
-\item{validation_split}{The share of the rows to validate on, and not to train on.}
+\item{validation_split}{The share of the rows to validate on. In a fit that stops early, 0 is 0.2.}
 
 \item{callbacks}{A list of callbacks: see \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}.}
 
@@ -76,6 +84,16 @@ progress bar.}
 
 \item{...}{Not used.}
 
+\item{penalty}{The loss grows by \code{penalty / 2} times the sum of the squared weights.}
+
+\item{stop_iter}{The fit stops after this many epochs without a lower validation loss.}
+
+\item{weights}{A weight for each row.}
+
+\item{scale}{Whether to standardize the numbers for training. The scaling then becomes part of
+the first and the last layer, so \verb{$model} takes and gives the data's own units. Only its history
+stays in the scaled ones, and so does a column whose mean is 1,000 standard deviations from 0.}
+
 \item{object}{A result of these functions.}
 
 \item{new_data, newdata}{A matrix or data frame, whose columns are chosen by name if it has any.}
@@ -84,24 +102,30 @@ progress bar.}
 }
 \value{
 A list of class \code{ggmlr_parsnip_model}: \code{model}, \code{class_names} (for classes),
-\code{n_features}, \code{feature_names}, \code{mode} and \code{fit_time} in seconds. \code{predict()} gives a tibble of
-\code{.pred_class}, of \verb{.pred_<level>} for each class, or of \code{.pred}.
+\code{n_features}, \code{feature_names}, the preprocessing as \code{design} and \code{outcome}, \code{mode}, and
+\code{fit_time} in seconds. \code{predict()} gives a tibble of \code{.pred_class}, of
+\verb{.pred_<level>} for each class, or of \code{.pred}.
 }
 \description{
 \code{parsnip::mlp()} has the engine \code{"ggml"}, for classification and regression, once ggmlR and
 parsnip are both loaded, in either order. It calls the two functions here, which also work alone.
 }
 \details{
-\code{mlp()}'s \code{hidden_units} is \code{hidden_layers} here, and may be a vector. \code{epochs}, \code{dropout},
-\code{activation} and \code{learn_rate} keep their names, and all five can be tuned. The others are
-arguments of \code{set_engine()}. \code{penalty} has no effect, and case weights are refused.
+\code{mlp()}'s \code{hidden_units} is \code{hidden_layers} here, and may be a vector. \code{penalty}, \code{epochs},
+\code{dropout}, \code{activation} and \code{learn_rate} keep their names. The others are arguments of
+\code{set_engine()}. All six can be tuned, and so can \code{batch_size}, \code{stop_iter}, \code{validation_split}
+and \code{optimizer}. parsnip allows only one of \code{penalty} and \code{dropout} to be given. Case weights count.
 
-A formula's factors are one-hot coded, for which parsnip must be attached. Neither the predictors
-nor the outcome are scaled: use a recipe for that.
+The predictors are encoded, imputed and scaled as in \code{\link[=ggml_mlp]{ggml_mlp()}}, and so is the outcome. With a
+formula, parsnip itself one-hot codes the factors, for which it must be attached, and leaves
+training rows with \code{NA} out. A prediction has a row for each row, with or without \code{NA}.
+
+Without \code{epochs}, the fit holds out a fifth of the rows, stops when their loss no longer falls,
+and keeps its best epoch. With \code{epochs} it runs that many, unless there is a \code{stop_iter} too.
 }
 \examples{
 \dontshow{if (requireNamespace("parsnip", quietly = TRUE)) (if (getRversion() >= "3.4") withAutoprint else force)(\{ # examplesIf}
-fitted <- parsnip::mlp("classification", hidden_units = 16, epochs = 40, learn_rate = 0.02) |>
+fitted <- parsnip::mlp("classification", hidden_units = 16, learn_rate = 0.02) |>
   parsnip::set_engine("ggml", seed = 1) |>
   fit(Species ~ ., iris)
 predict(fitted, iris[c(1, 150), ], type = "prob")

@@ -10,16 +10,19 @@
 own. They exist once ggmlR and mlr3 are both loaded, in either order.
 }
 \details{
-Features may be numeric, integer or logical, without missing values, and are matched by name.
-Neither they nor the target are scaled: use a pipeline for that, and to encode factors. The loss
-is cross-entropy or the mean squared error. A task's weights count for sequential models.
+Features may be numbers, logicals, factors, text or dates, may be missing, and are matched by
+name. They are encoded, imputed and scaled as in \code{\link[=ggml_mlp]{ggml_mlp()}}, and so is the target. The loss is
+cross-entropy or the mean squared error. A task's weights count.
 }
 \section{Parameters}{
 \tabular{lll}{
     \tab initial value \tab  \cr
    \code{hidden_layers}, \code{activation} \tab \code{c(128, 64)}, \code{"relu"} \tab see \code{\link[=ggml_default_mlp]{ggml_default_mlp()}} \cr
    \code{dropout} \tab 0.2 \tab the share of hidden units dropped at random in training \cr
-   \code{epochs}, \code{batch_size} \tab 10, 32 \tab see \code{\link[=ggml_fit]{ggml_fit()}} \cr
+   \code{penalty} \tab 0 \tab the loss grows by half of it times the sum of the squared weights \cr
+   \code{epochs}, \code{patience} \tab unset \tab see below \cr
+   \code{batch_size} \tab 32 \tab see \code{\link[=ggml_fit]{ggml_fit()}} \cr
+   \code{scale} \tab unset \tab whether to standardize numbers; by default, unless there is a \code{model_fn} \cr
    \code{validation_split}, \code{callbacks}, \code{verbose} \tab 0, none, 0 \tab see \code{\link[=ggml_fit]{ggml_fit()}} \cr
    \code{optimizer}, \code{learning_rate} \tab \code{"adam"}, 0.001 \tab or \code{"sgd"} \cr
    \code{max_grad_norm} \tab \code{Inf} \tab clips the gradients of an \code{\link[=ag_sequential]{ag_sequential()}} \cr
@@ -29,24 +32,39 @@ is cross-entropy or the mean squared error. A task's weights count for sequentia
 }
 }
 
+\section{Early stopping and validation}{
+
+Without \code{epochs}, the learner stops when the loss on held-out rows no longer falls, and keeps its
+best epoch. With \code{epochs} it runs that many, unless there is a \code{patience} too: the number of
+epochs to wait for a lower loss.
+
+The rows are those of the field \code{validate}, which \code{mlr3::set_validate()} sets; without it, the
+share \code{validation_split}, or a fifth. With \code{validate}, \verb{$internal_valid_scores} has \code{classif.ce}
+and \code{classif.logloss}, or \code{regr.mse} and \code{regr.rmse}. \verb{$internal_tuned_values} has the best number
+of \code{epochs}, so with a \code{patience} they can be tuned by \code{to_tune(upper = 500, internal = TRUE)}.
+}
+
 \section{A network of your own}{
 
 Set the field \code{model_fn} to a \verb{function(task, n_features, n_out, pars)}, where \code{pars} lists the
 parameters. It gives a sequential or functional model that is not compiled, or an
 \code{\link[=ag_sequential]{ag_sequential()}}. For classes, outputs without a final softmax layer are logits. For parallel
-workers, which load ggmlR but do not attach it, write \verb{ggmlR::} before its functions.
+workers, which load ggmlR but do not attach it, write \verb{ggmlR::} before its functions. Unless told
+otherwise, such a network runs 10 epochs, and gets its numbers as they are, since they may be tokens.
 
 An \code{ag_sequential} maps \verb{[features, rows]} to logits or values. It is trained on shuffled batches
 by a captured step, so its layers must suit \code{\link[=ag_capture]{ag_capture()}}; \code{"auto"} is the CPU. Weights,
-\code{validation_split} and \code{callbacks} are ignored, with a warning. The field \code{training_fn}, a
+\code{validation_split}, \code{patience}, \code{penalty} and \code{callbacks} are ignored, with a warning.
+The field \code{training_fn}, a
 \verb{function(model, x, y, pars)} that gives the trained model, replaces that loop. There \code{x} and \code{y}
 are matrices with a sample in each row, and classes are one-hot.
 }
 
 \section{The trained learner}{
 
-\code{learner$model} is a list of \code{model}, \code{class_names} (for classes), \code{n_features} and
-\code{feature_names}; for an \code{ag_sequential} also \code{backend} and \code{ag_rebuild_fn}.
+\code{learner$model} is a list of \code{model}, \code{class_names} (for classes), \code{n_features}, \code{feature_names},
+and the preprocessing as \code{design} and \code{outcome}; for an \code{ag_sequential} also \code{backend} and
+\code{ag_rebuild_fn}. The default network has its scaling inside: see \code{scale} in \link{mlp_ggml}.
 
 \verb{$marshal()} turns it into plain data, \verb{$unmarshal()} turns it back, and \verb{$marshaled} tells which
 it is: see \code{\link[=ggml_marshal_model]{ggml_marshal_model()}}. To unmarshal an \code{ag_sequential}, \code{model_fn} is called with
@@ -56,7 +74,7 @@ it is: see \code{\link[=ggml_marshal_model]{ggml_marshal_model()}}. To unmarshal
 \examples{
 \dontshow{if (requireNamespace("mlr3", quietly = TRUE)) (if (getRversion() >= "3.4") withAutoprint else force)(\{ # examplesIf}
 task <- mlr3::tsk("iris")
-learner <- mlr3::lrn("classif.ggml", hidden_layers = 16, learning_rate = 0.02, epochs = 40)
+learner <- mlr3::lrn("classif.ggml", hidden_layers = 16, learning_rate = 0.02)
 learner$train(task)$predict(task)$confusion
 
 learner$model_fn <- function(task, n_features, n_out, pars) {

@@ -45,6 +45,8 @@ An \link[=agent_ppo]{agent} is exported as the policy of its best member, normal
 takes the \code{observation} as a vector, and if it has them \code{legal} and \code{memory}. It gives the best
 \code{action}, with a label as its position from 1, and \code{memory_after}.
 
+A \code{\link[=ggml_mlp]{ggml_mlp()}} is exported with its preprocessing: see \code{\link[=predict.ggml_mlp]{predict.ggml_mlp()}}.
+
 A model that writes, reads a tensor's value or draws random numbers cannot be exported. R data
 that it uses is kept as constants.
 }

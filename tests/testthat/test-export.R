@@ -56,6 +56,25 @@ test_on("cpu", "the ONNX file gives the engine's results at another batch size",
   }
 })
 
+test_on("cpu", "a ggml_mlp() is exported with its preprocessing, and its users' text stays text", {
+  data <- data.frame(
+    y = rnorm(40, 1000, 100), class = gl(2, 1, 40), size = c(NA, rnorm(39, 50)), same = 1,
+    kind = c("*/ a", "b??/", "\u00e9\nc", NA), day = as.Date("2020-01-01") + 1:40
+  )
+  model <- ggml_mlp(
+    cbind(y, class) ~ ., data,
+    hidden_layers = 4, members = 2, epochs = 3, learning_rate = 0.1
+  )
+  new <- transform(data[1:5, ], kind = c(kind[-5L], "unseen"), day = c(day[-5L], NA))
+  inputs <- muffled("levels", predict(model, new, "inputs"))
+  expected <- unlist(lapply(muffled("levels", predict(model, new, "response")), t))
+  path <- muffled("levels", ag_export_c(model, tempfile(fileext = ".c"), new))
+  expect_close(run_c(path, t(inputs)), expected, 1e-4)
+  expect_true(" *   1: \"%2A/ a\"" %in% readLines(path))
+  imported <- onnx_load(onnx_export(model, tempfile()), "cpu")
+  expect_close(unlist(onnx_run(imported, list(input = c(t(inputs))))), expected, 1e-4)
+})
+
 test_on("cpu", "ONNX keeps names as they are, and the axes of a model's input", {
   odd <- c("a \"name\"\n\u00e9", "v0", "v_1")
   fn <- \(...) stats::setNames(list(..1 + ..2, -..1, ..2), odd)

@@ -10,7 +10,9 @@ test_backends("the engine learns classes, and predicts by the columns' names", {
     epochs = 40, learn_rate = 0.03, dropout = 0, batch_size = 75,
     backend = if (backend == "cpu") "cpu" else "gpu"
   )
-  expect_named(fit, c("model", "class_names", "n_features", "feature_names", "mode", "fit_time"))
+  expect_named(fit, c(
+    "model", "class_names", "n_features", "feature_names", "design", "outcome", "mode", "fit_time"
+  ))
   expect_identical(ggml_model_backend(fit), backend)
   classes <- predict(fit, iris)
   expect_s3_class(classes, "tbl_df")
@@ -32,6 +34,7 @@ test_seeded("dropout leaves a regression's predictions their size", {
 test_seeded("awkward data gives what clean data does", {
   x <- data.frame(count = c(1L, 5L, 2L), flag = c(TRUE, FALSE, TRUE))
   clean <- cbind(count = c(1, 5, 2), flag = c(1, 0, 1))
+  regress <- \(...) ggmlr_parsnip_fit_regr(..., hidden_layers = 8, epochs = 5, seed = 1)
   expect_no_draw(fit <- regress(x, 1:3))
   expect_identical(predict(fit, x), predict(regress(clean, cbind(c(1, 2, 3))), clean))
   expect_identical(dim(predict(regress(x[1L, 1L, drop = FALSE], 2), x)), c(3L, 1L))
@@ -42,28 +45,53 @@ test_seeded("awkward data gives what clean data does", {
   expect_named(predict(fit, x[1L, ], "prob"), c(".pred_unused", ".pred_b", ".pred_"))
 })
 
+test_seeded("a fit scales its data and stops early, and its model is in the data's units", {
+  x <- data.frame(area = runif(200, 500, 4000), year = runif(200, 1900, 2000))
+  y <- 100 * x$area + 1000 * x$year + rnorm(200, sd = 1e4)
+  fit <- regress(x, y, dropout = 0, learn_rate = 0.02, stop_iter = 4)
+  expect_lt(sd(predict(fit, x)$.pred - y), 1.2e4)
+  losses <- fit$model$history$val_loss
+  expect_identical(length(losses), which.min(losses) + 4L)
+  expect_near(c(ggml_predict(fit$model, x)), predict(fit, x)$.pred)
+  expect_near(predict(fit, data.frame(area = NA, year = mean(x$year)))$.pred, mean(y), 0.01)
+  # As release 0.9.0 stored it.
+  old <- structure(fit[setdiff(names(fit), c("design", "outcome"))], class = class(fit))
+  expect_near(predict(old, x[2:1])$.pred, predict(fit, x)$.pred)
+})
+
+test_seeded("the penalty is that of a ridge regression, and weights count", {
+  x <- c(-2, -1, 0, 1, 2)
+  y <- c(1, 3, 2, 6, 8)
+  line <- function(...) {
+    fit <- ggmlr_parsnip_fit_regr(
+      cbind(x), y, NULL, 150, 0,
+      learn_rate = 0.1, optimizer = "sgd", scale = FALSE, ...
+    )
+    flat_weights(fit$model)
+  }
+  expect_near(line(penalty = 3), c(mean(x * y) / (mean(x^2) + 3 / 2), mean(y)), 1e-4)
+  expect_near(line(weights = 5:1), rev(coef(lm(y ~ x, weights = 5:1))), 1e-4)
+})
+
 test_seeded("bad data and settings are refused with their cause", {
   x <- data.frame(a = c(1, 2, 3), b = c(0, 1, 0))
   y <- factor(c("u", "v", "u"))
   with_b <- \(b) replace(x, "b", list(b))
-  expect_refusal(classify(with_b(y), y), "column \"b\" is of class factor")
-  expect_refusal(classify(with_b(c(1, NA, 1)), y), "x has NA in row 2, column \"b\"")
+  expect_refusal(classify(with_b(1:3 * 1i), y), "column \"b\" of x must be numbers")
   expect_refusal(classify(with_b(c(1, 1, Inf)), y), "x has an infinite value in row 3")
   expect_refusal(classify(x[0L], y), "x has no columns")
   expect_refusal(classify(x[0L, ], y[0L]), "no rows")
   expect_refusal(classify(x, y[1:2]), "same number of rows")
   expect_refusal(classify(x, 1:3), "y must be a factor")
   expect_refusal(classify(x, factor(c(1, 1, 1))), "at least two levels")
-  expect_refusal(classify(x, replace(y, 2L, NA)), "y has NA in row 2")
   expect_refusal(regress(x, y), "y must be numeric")
-  expect_refusal(regress(x, c(1, 2, NA)), "y has NA in row 3")
+  expect_message(regress(x, c(1, 2, NA), epochs = 1), "Left out 1 row")
   expect_refusal(regress(x, x), "y must be one outcome")
   expect_refusal(regress(x, 1:3, learn_rate = -1), "learn_rate")
   expect_refusal(regress(x, 1:3, backend = "tpu"), "Unknown backend")
-  expect_refusal(regress(x * 1e6, 1:3, optimizer = "sgd", activation = "linear"), "diverged")
-  expect_warning(fit <- classify(x, y, epoks = 3), "epoks")
+  expect_refusal(regress(x, 1:3, optimizer = "sgd", learn_rate = 1e9), "diverged")
+  expect_warning(fit <- classify(x, y, epochs = 1, epoks = 3), "epoks")
   expect_refusal(predict(fit, x["a"]), "missing predictor column \"b\"")
-  expect_refusal(predict(fit, with_b(c(NA, 1, 1))), "new_data has NA in row 1")
   expect_refusal(predict(fit, matrix(1, 2, 3)), "the model expects")
   expect_refusal(predict(fit, x[0L, ]), "new_data has no rows")
   expect_refusal(predict(fit, x, "raw"), "type")
@@ -88,6 +116,6 @@ test_seeded("tidy(), glance() and augment() describe a fit", {
     generics::augment(fit, iris),
     tibble::tibble(iris, predict(fit, iris), predict(fit, iris, "prob"))
   )
-  fit <- regress(mtcars[2:3], mtcars$mpg)
+  fit <- regress(mtcars[2:3], mtcars$mpg, epochs = 1)
   expect_named(generics::augment(fit, as.matrix(mtcars[1:3])), c("mpg", "cyl", "disp", ".pred"))
 })

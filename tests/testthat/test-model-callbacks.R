@@ -72,3 +72,14 @@ test_seeded("a history prints, plots and becomes a table", {
   withr::local_pdf(NULL)
   expect_identical(plot(history), history)
 })
+
+test_that("a history's plot marks whole epochs, and has its legend above the panel", {
+  history <- new_history(lapply(3:1, \(loss) list(train_loss = loss, val_loss = 4 - loss)), 1:3)
+  withr::local_pdf(NULL)
+  grDevices::dev.control("enable")
+  plot(history)
+  calls <- lapply(grDevices::recordPlot()[[1L]], \(entry) as.list(entry[[2L]]))
+  drawn <- \(name) Filter(\(call) identical(call[[1L]]$name, name), calls)
+  expect_identical(last_of(drawn("C_axis"))[2:3], list(1L, c(1, 2, 3)))
+  expect_gt(min(drawn("C_text")[[1L]][[2L]]$y), graphics::par("usr")[4L])
+})

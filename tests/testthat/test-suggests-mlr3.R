@@ -30,11 +30,14 @@ test_seeded("both learners pass mlr3's own tests", {
   mirai::daemons(1L, dispatcher = FALSE, .compute = "mlr3_encapsulation")
   withr::defer(mirai::daemons(0L, .compute = "mlr3_encapsulation"))
   for (key in learner_keys) {
-    learner <- lrn(key, hidden_layers = 32L, learning_rate = 0.02)
+    learner <- lrn(key, hidden_layers = 32L, learning_rate = 0.02, epochs = 10L)
     helpers$expect_learner(learner, check_man = FALSE)
     result <- helpers$run_autotest(learner)
     expect_true(result, info = result$error)
-    differing <- c("x", "y", "learn_rate", "learning_rate", "max_grad_norm", "n_threads")
+    differing <- c(
+      "x", "y", "weights", "learn_rate", "learning_rate", "stop_iter", "patience", "max_grad_norm",
+      "n_threads"
+    )
     expect_true(helpers$run_paramtest(learner, ggmlr_parsnip_fit_regr, differing, "train"))
   }
 })
@@ -103,13 +106,33 @@ test_seeded("awkward tasks give what clean ones do, or an error", {
   expect_identical(colnames(prediction$prob), c("a", "b", "c"))
   clean <- transform(data, count = count + 0, flag = flag + 0)
   expect_identical(predict(clean)$prob, prediction$prob)
-  expect_error(predict(transform(data, flag = factor(flag))), "unsupported feature types: factor")
-  expect_error(predict(transform(data, count = c(1L, NA, 1L))), "missing values")
+  gaps <- transform(data, flag = factor(flag), count = c(1L, NA, 2L))
+  expect_identical(predict(gaps)$response, data$y)
   expect_refusal(predict(data["y"]), "no columns")
   for (wrong in list("text", \(...) 1, \(...) compiled(small_mlp()))) {
     learner$model_fn <- wrong
     expect_refusal(predict(data), "model_fn")
   }
+})
+
+test_seeded("a learner stops on mlr3's validation rows, and reports their scores and its epochs", {
+  task <- tsk("mtcars")
+  task$internal_valid_task <- 1:10
+  learner <- small_learner("regr", epochs = 300L, patience = 3L, learning_rate = 0.03)
+  set_validate(learner, "predefined")$train(task)
+  losses <- learner$model$model$history$val_loss
+  expect_identical(learner$internal_tuned_values, list(epochs = which.min(losses)))
+  expect_length(losses, which.min(losses) + 3L)
+  error <- learner$predict(task$internal_valid_task)$score(msr("regr.mse"))
+  expect_near(learner$internal_valid_scores$regr.mse, error)
+  expect_near(min(losses) * mean((task$truth() - mean(task$truth()))^2), error, 1e-4)
+
+  learner$param_set$set_values(epochs = paradox::to_tune(upper = 50L, internal = TRUE))
+  parameters <- learner$param_set
+  expect_identical(parameters$convert_internal_search_space(parameters$search_space())$epochs, 50L)
+  expect_identical(parameters$aggr_internal_tuned_values(list(epochs = list(3, 6)))$epochs, 5L)
+  parameters$disable_internal_tuning("epochs")
+  expect_null(parameters$values$patience)
 })
 
 test_seeded("set_threads() holds while a learner trains", {

@@ -33,25 +33,47 @@ test_seeded("a formula's factors are one-hot coded, alone and in a workflow", {
     expect_setequal(features, c("groupa", "groupb", "groupc", "count"))
     expect_near(predict(fitted, data[2:1])$.pred, data$y, 0.05)
     expect_near(predict(fitted, data[2L, ])$.pred, 5, 0.05)
-    expect_refusal(predict(fitted, transform(data, count = c(1L, NA, 1L))), "NA in row 2")
+    gaps <- transform(data, count = c(1L, NA, 3L), group = replace(group, 3L, NA))
+    expect_identical(is.finite(predict(fitted, gaps)$.pred), rep(TRUE, 3L))
+    expect_near(predict(fitted, gaps)$.pred[1L], 1, 0.05)
   }
 })
 
-test_seeded("tune_grid() tunes all five arguments", {
-  spec <- small_spec(
-    "classification",
-    hidden_units = tune::tune(), epochs = tune::tune(), dropout = tune::tune(),
-    activation = tune::tune(), learn_rate = tune::tune()
-  )
+test_seeded("penalty and case weights reach the engine", {
+  spec <- small_spec("regression", hidden_units = 4, epochs = 3, penalty = 0.1)
+  data <- transform(mtcars[c("mpg", "wt", "hp")], weight = importance_weights(mtcars$carb))
+  direct <- function(...) {
+    fit <- ggmlr_parsnip_fit_regr(data[2:3], data$mpg, 4, 3, batch_size = 16, seed = 1, ...)
+    predict(fit, data)
+  }
+  expected <- direct(penalty = 0.1, weights = mtcars$carb)
+  expect_false(identical(expected, direct(penalty = 0.1)))
+  expect_false(identical(expected, direct(weights = mtcars$carb)))
+  flow <- workflows::add_case_weights(workflows::workflow(mpg ~ wt + hp, spec), weight)
+  expect_identical(predict(fit(flow, data), data), expected)
+  expect_identical(predict(fit(spec, mpg ~ wt + hp, data, data$weight), data), expected)
+})
+
+test_seeded("tune_grid() tunes every argument that can be", {
+  marks <- \(names) sapply(names, \(name) tune::tune(), simplify = FALSE)
+  main <- c("hidden_units", "penalty", "epochs", "dropout", "activation", "learn_rate")
+  others <- c("batch_size", "stop_iter", "validation_split", "optimizer")
+  spec <- do.call(mlp, c("classification", marks(main)))
+  spec <- do.call(set_engine, c(list(spec, "ggml", seed = 1), marks(others)))
   flow <- workflows::workflow(Species ~ ., spec)
-  ranges <- stats::update(
-    tune::extract_parameter_set_dials(flow),
-    epochs = dials::epochs(c(10L, 30L)), learn_rate = dials::learn_rate(c(-3, -1))
-  )
+  ranges <- tune::extract_parameter_set_dials(flow)
+  expect_setequal(ranges$name, c(main, others))
+  expect_equal(unlist(dials::range_get(ranges$object[[which(ranges$name == "dropout")]])), c(
+    lower = 0, upper = 0.5
+  ))
+  # parsnip takes a penalty or dropout, but not both.
+  flow <- workflows::update_model(flow, set_args(spec, dropout = 0))
+  ranges <- tune::extract_parameter_set_dials(flow)
+  ranges <- stats::update(ranges, epochs = dials::epochs(c(10L, 30L)))
   tuned <- tune::tune_grid(flow, rsample::vfold_cv(iris, 2L), param_info = ranges, grid = 5L)
   expect_identical(nrow(tune::collect_notes(tuned)), 0L)
   scores <- tune::show_best(tuned, metric = "accuracy")
-  expect_equal(range(scores$dropout), c(0, 0.5))
+  expect_setequal(scores$optimizer, c("adam", "sgd"))
   expect_identical(scores$n, rep(2L, 5L))
   expect_gt(scores$mean[1L], 0.8)
 })

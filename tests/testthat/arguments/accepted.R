@@ -12,7 +12,7 @@ real_numbers <- c(
   "attn_dropout", "attn_factor", "beta", "beta_fast", "beta_slow", "delta", "div_factor", "dropout",
   "eta_min", "extra_mb", "final_div_factor", "freq_base", "freq_scale", "gain", "gamma",
   "last_value", "logit_softcap", "lr_min", "mask_value", "max_bias", "max_period", "mem_size",
-  "min_delta", "momentum", "rope_base", "step", "T_mult", "tau", "val_split",
+  "min_delta", "momentum", "penalty", "rope_base", "step", "T_mult", "tau", "val_split",
   "validation_split", "warmup_start_lr", "weight_decay"
 )
 
@@ -65,6 +65,8 @@ exceptions <- list(
   "^ggml_vulkan_split_mul_mat device_ids$" = "zero",
   " mem_per_stage$" = finite,
   "^pth_.* (names|key)$" = "no_strings",
+  # Tables may have NA, and numbers as text
+  "(ggml_mlp|parsnip\\w*) (x|data|new_?data)$" = "with_string",
   # Free text
   " (name|path|filename|checkpoint|monitor|producer_of|consumer_of)$" = c(strings, "blank"),
   "compile.* metrics$" = c(strings, "blank", "NA_string", "list", "two"),

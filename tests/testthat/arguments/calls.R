@@ -279,6 +279,16 @@ valid_calls <- list(
   ),
 
   given("marshal", model = compiled(), x = ggml_marshal_model(model), backend = "cpu"),
+  given("^ggml_mlp$",
+    formula = V1 ~ ., data = values(5, 3), weights = values(5), hidden_layers = 2, members = 2,
+    epochs = 1, patience = 1, batch_size = 5, activation = "relu", backend = "cpu", x = NULL,
+    y = NULL
+  ),
+  given("[.]ggml_mlp$",
+    newdata = values(5, 2), object = ggml_mlp(newdata, values(5), hidden_layers = 2, epochs = 1),
+    x = object, model = object, type = "response", ... = list()
+  ),
+  given("^ggml_predict[.]ggml_mlp$", x = newdata),
   given("parsnip",
     x = values(4, 2), y = values(4), hidden_layers = 2, epochs = 1, learn_rate = 0.5
   ),
