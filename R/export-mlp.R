@@ -17,7 +17,7 @@ mlp_pass <- function(model, inputs) {
 
 # What the caller of an exported model needs to know, as lines of text.
 mlp_notes <- function(model) {
-  numbered <- \(levels) sprintf("  %d: \"%s\"", seq_along(levels), levels)
+  numbered <- \(levels) sprintf("- %d: \"%s\"", seq_along(levels), levels)
   meanings <- c(
     number = "a number", date = "days since 1970-01-01 UTC",
     category = "one of these levels, or 0 for any other"

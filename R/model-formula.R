@@ -16,16 +16,40 @@ formula_data <- function(formula, data, weights, caller) {
   check(is.null(data) || is.data.frame(data), data, "a data frame or a matrix")
   data <- as_plain_frame(data)
   y <- formula_outcomes(formula[[2L]], data, home)
-  terms <- predictor_terms(formula, data, all.vars(weights))
+  terms <- predictor_terms(formula, data, weights_column(weights))
   columns <- columns_read(terms, data, NROW(y[[1L]]))
   kinds <- unlist(Map(formula_kind, columns, column_label(names(columns), "data")))
   frame <- predictor_frame(list(terms = terms, kinds = kinds), columns, "data")
   terms <- attr(frame, "terms")
   environment(terms) <- own_environment(terms, names(columns))
-  list(
-    x = frame, y = y, weights = evaluated(eval(weights, data, caller), "weights"),
-    recipe = list(terms = terms, kinds = kinds)
+  recipe <- list(terms = terms, kinds = kinds)
+  warn_of_shared_rows(recipe, columns, frame)
+  weights <- evaluated(eval(weights, data, caller), "weights")
+  list(x = frame, y = y, weights = weights, recipe = recipe)
+}
+
+# Only a bare name sets its column aside: with `1 / x`, x is still a predictor.
+weights_column <- function(weights) if (is.name(weights)) as.character(weights)
+
+# A variable such as `x - mean(x)` would make a row's prediction depend on the other new rows.
+# It shows itself by changing when most rows are taken away.
+warn_of_shared_rows <- function(recipe, columns, frame) {
+  if (are_all(as.list(attr(recipe$terms, "variables"))[-1L], is.name)) {
+    return()
+  }
+  first_rows <- \(x) utils::head(x, min(100, ceiling(nrow(frame) / 2)))
+  part <- tryCatch(
+    suppressWarnings(predictor_frame(recipe, lapply(columns, first_rows), "data")),
+    error = \(error) NULL
   )
+  plain <- \(x) if (is.factor(x)) as.character(x) else as.vector(unclass(x))
+  is_same <- \(name) isTRUE(all.equal(plain(part[[name]]), plain(first_rows(frame[[name]]))))
+  for (name in Filter(Negate(is_same), names(part))) {
+    warn_of(
+      "rows", "%s in formula depends on the other rows, so new data would get other values; %s",
+      name, "make it a column of data"
+    )
+  }
 }
 
 # What text in this column's place is to become: its column_kind(), or "time" for dates that have
@@ -42,9 +66,9 @@ formula_kind <- function(column, label) {
 
 # R's own errors, such as for a name that is not found, as the package's.
 evaluated <- function(expr, name) {
-  tryCatch(expr, simpleError = function(error) {
-    stop_argument("%s cannot be evaluated: %s", name, conditionMessage(error))
-  })
+  result <- tryCatch(list(expr), simpleError = conditionMessage)
+  if (is.character(result)) stop_argument("%s cannot be evaluated: %s", name, result)
+  result[[1L]]
 }
 
 # cbind() would turn factors into their codes, so its arguments are evaluated one by one.
@@ -56,7 +80,7 @@ formula_outcomes <- function(left, data, home) {
   lapply(parts, function(part) {
     columns <- as.list(data)[intersect(all.vars(part), names(data))]
     if (is.call(part)) columns <- with_text_read(columns, "data")
-    evaluated(eval(part, columns, home), "the outcome of formula")
+    evaluated(eval(part, columns, home), "the outcome of formula on data")
   })
 }
 
@@ -72,6 +96,9 @@ predictor_terms <- function(formula, data, set_aside) {
   if (length(attr(terms, "term.labels")) == 0L) stop_argument("formula has no predictors")
   is_used <- rowSums(attr(terms, "factors")[-1L, , drop = FALSE]) > 0
   variables <- as.list(attr(terms, "variables"))[-(1:2)][is_used]
+  if (any(vapply(variables, \(x) is.call(x) && identical(x[[1L]], quote(`|`)), NA))) {
+    stop_argument("formula has a random effect; give its group as a factor instead")
+  }
   right <- Reduce(\(sum, variable) call("+", sum, variable), variables)
   evaluated(stats::terms(stats::as.formula(call("~", right), environment(formula))), "formula")
 }
@@ -141,8 +168,8 @@ sparse_formula_data <- function(formula, data, weights, caller) {
     stop_argument("with sparse data, the right side of formula must be a single .")
   }
   names <- colnames(data) %||% character(ncol(data))
-  is_aside <- names %in% c(all.vars(formula[[2L]]), all.vars(weights))
-  aside <- as.data.frame(as.matrix(data[, is_aside, drop = FALSE]))
+  is_aside <- names %in% c(all.vars(formula[[2L]]), weights_column(weights))
+  aside <- as.data.frame(as.matrix(data[, is_aside | names %in% all.vars(weights), drop = FALSE]))
   list(
     x = data[, !is_aside, drop = FALSE],
     y = formula_outcomes(formula[[2L]], aside, environment(formula) %||% caller),

@@ -37,14 +37,17 @@ member_products <- function(data, outcomes) {
   map_features(data$design, data$inputs, function(features, rows) {
     values <- rbind(as.matrix(features), 1, data$targets[outcomes, rows, drop = FALSE])
     values <- values * rep(sqrt(data$weights[rows]), each = nrow(values))
-    all <<- all + tcrossprod(values)
+    all <<- all + cross_products(values)
     held <<- Map(held, seq_along(held), f = function(sum, member) {
-      sum + tcrossprod(values[, data$is_held[rows, member], drop = FALSE])
+      sum + cross_products(values[, data$is_held[rows, member], drop = FALSE])
     })
     NULL
   })
   list(all = all, held = held)
 }
+
+# The engine's product is many times as fast as the BLAS that R comes with.
+cross_products <- function(x) if (ncol(x) > 0L) as.matrix(ag_matmul(x, t(x))) else tcrossprod(x)
 
 # Gives a function for the slopes and the intercept of column `y`. The features stand before the
 # column of ones, which is number `one`. One decomposition serves every `ridge`.

@@ -89,7 +89,8 @@ ggml_mlp <- function(formula, data = NULL, weights = NULL, hidden_layers = c(64,
     check(is.null(y), y, "NULL when there is a formula")
     formula_data(formula, data, substitute(weights), parent.frame())
   } else {
-    is_x <- length(dim(formula)) == 2L && is.null(x) && !inherits(data, "formula")
+    is_table <- is.data.frame(formula) || is.matrix(formula) || inherits(formula, "Matrix")
+    is_x <- is_table && is.null(x) && !inherits(data, "formula")
     check(is_x, formula, "a formula such as y ~ ., which comes before the data")
     list(x = formula, y = y %||% data, weights = weights)
   }
@@ -124,6 +125,7 @@ mlp_settings <- c(
 checked_mlp_settings <- function(settings) {
   sizes <- settings$hidden_layers
   check(are_all(sizes, is_count), sizes, "positive integers", "hidden_layers")
+  settings$activation <- settings$activation %||% "linear"
   activation_named(settings$activation)
   for (name in c("dropout", "validation_split")) check_rate(settings[[name]], name)
   for (name in c("penalty", "learning_rate")) check_learning_rate(settings[[name]], name)
@@ -165,6 +167,20 @@ print.ggml_mlp <- function(x, ...) {
   }
   invisible(x)
 }
+
+#' @export
+summary.ggml_mlp <- function(object, ...) print(object)
+
+# R's default methods would give NULL, whose sum of squares is 0.
+#' @importFrom stats fitted
+#' @export
+fitted.ggml_mlp <- function(object, ...) {
+  stop_argument("the model does not keep its data: use predict(object, data)")
+}
+
+#' @importFrom stats residuals
+#' @export
+residuals.ggml_mlp <- fitted.ggml_mlp
 
 #' @export
 plot.ggml_mlp <- function(x, ...) {

@@ -31,6 +31,9 @@ is_sequential <- function(x) inherits(x, "ggml_sequential_model")
 is_ggml_model <- function(x) inherits(x, c("ggml_sequential_model", "ggml_functional_model"))
 
 check_model <- function(model) {
+  if (inherits(model, "ggml_mlp")) {
+    stop_argument("this works on models of declared layers; for a ggml_mlp(), use predict()")
+  }
   if (!is_ggml_model(model)) {
     stop_argument("this works on models, but %s is %s", users_name(model), describe(model))
   }

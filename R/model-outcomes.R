@@ -68,8 +68,9 @@ training_table <- function(x, y, weights, name, guesses = TRUE) {
   labels <- ifelse(names(y) == "y", "y", paste("the outcome", names(y)))
   as_given <- \(y, label) if (is.factor(y)) y else column_numbers(y, "number", label)
   values <- Map(if (guesses) outcome_values else as_given, y, labels)
+  check_row_counts(values, nrow(table), name)
   weights <- as_case_weights(weights, nrow(table))
-  rows <- usable_rows(values, weights, nrow(table), name)
+  rows <- usable_rows(values, weights)
   values <- lapply(values, `[`, rows)
   outcomes <- Map(new_outcome, values, labels, guesses)
   c(learn_design(table, rows, name), list(
@@ -79,13 +80,16 @@ training_table <- function(x, y, weights, name, guesses = TRUE) {
   ))
 }
 
-# The rows that can be learned from: those with a positive weight, and no NA among the `values` of
-# their outcomes.
-usable_rows <- function(values, weights, count, name) {
+check_row_counts <- function(values, count, name) {
   if (count == 0L) stop_argument("%s has no rows", name)
   for (rows in setdiff(lengths(values), count)) {
     stop_shape("%s and y must have the same number of rows, not %.0f and %.0f", name, count, rows)
   }
+}
+
+# The rows that can be learned from: those with a positive weight, and no NA among the `values` of
+# their outcomes.
+usable_rows <- function(values, weights) {
   is_known <- Reduce(`&`, lapply(values, Negate(is.na)))
   rows <- which(is_known & weights > 0)
   if (length(rows) == 0L) stop_argument("no row has both a known outcome y and positive weights")

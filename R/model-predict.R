@@ -95,9 +95,6 @@ ggml_predict <- function(model, ...) UseMethod("ggml_predict")
 #' @export
 ggml_predict.default <- function(model, ...) check_model(model)
 
-#' @export
-ggml_predict.ggml_mlp <- function(model, x, ...) stats::predict(model, x, "response", ...)
-
 #' @rdname ggml_predict
 #' @export
 ggml_predict.ggml_sequential_model <- function(model, x, batch_size = 32L, matmul_precision = NULL,

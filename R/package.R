@@ -33,6 +33,7 @@
 #' | `pairing` | an output or its loss does not suit the labels |
 #' | `names`, `monitor` | a name matches nothing |
 #' | `cells`, `levels` | a table has text among its numbers, or a level that the fit did not see |
+#' | `rows` | a variable of a formula depends on the other rows |
 #' | `batch` | batch normalization gets one sample |
 #' | `tied` | a state has two values for one weight |
 #' | `file` | some of a file's tensors cannot be read |

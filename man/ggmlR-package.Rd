@@ -43,6 +43,7 @@ A call that is allowed, but can hardly be what was meant, gives a warning of cla
    \code{pairing} \tab an output or its loss does not suit the labels \cr
    \code{names}, \code{monitor} \tab a name matches nothing \cr
    \code{cells}, \code{levels} \tab a table has text among its numbers, or a level that the fit did not see \cr
+   \code{rows} \tab a variable of a formula depends on the other rows \cr
    \code{batch} \tab batch normalization gets one sample \cr
    \code{tied} \tab a state has two values for one weight \cr
    \code{file} \tab some of a file's tensors cannot be read \cr

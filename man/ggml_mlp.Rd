@@ -46,7 +46,8 @@ ggml_mlp(
 \item{patience}{The fit stops after this many epochs without a lower validation loss. By default,
 from 30 for small data to 3 for large.}
 
-\item{validation_split}{The share of the rows that each member holds out. With 0, all \code{epochs} run.}
+\item{validation_split}{The share of the rows that each member holds out. With 0, all \code{epochs}
+run.}
 
 \item{batch_size}{The number of rows in a step. By default, from 32 for small data to 256.}
 
@@ -61,7 +62,8 @@ matrix; and the outcome, or a matrix or data frame of several. \code{ggml_mlp(x,
 }
 \value{
 A model of class \code{ggml_mlp}. \code{plot()} draws its \verb{$history}, in which the loss of a number
-is in units of its variance: see \code{\link[=ggml_training_history]{ggml_training_history()}}. \verb{$best_epoch} is the epoch that was kept.
+is in units of its variance: see \code{\link[=ggml_training_history]{ggml_training_history()}}. \verb{$best_epoch} is the epoch that was
+kept.
 }
 \description{
 Fits a classifier or a regression to data as it comes. It encodes, imputes and scales the
@@ -84,7 +86,8 @@ value is an error. In a column with over 20 levels, those that occur only once c
 
 A stray cell such as \code{"n/a"} makes text of a whole column as a file is read. That cell becomes
 \code{NA}, with a warning that shows it. To keep codes such as \code{"01"} as categories, make a factor.
-Text such as \code{"1,5"} or \code{"01/02/2024"} is ambiguous, and stays categories; many such get a warning.
+Text such as \code{"1,5"} or \code{"01/02/2024"} is ambiguous, and stays categories; many such get a
+warning.
 
 A formula may transform columns, as in \code{log(x)} or \code{poly(x, 2)}. A network finds interactions by
 itself, so \code{a * b} is the same as \code{a + b}. For thousands of columns, give \code{x} and \code{y}. A sparse
@@ -93,21 +96,23 @@ matrix stays sparse, and gives the same fit as a dense one.
 
 \section{Outcomes}{
 
-A factor, text or a logical is classified, by cross-entropy. So are the numbers 0 and 1, for which
-the prediction is the probability of 1. Other numbers are fitted by least squares. Several outcomes,
-of any kinds, are \code{cbind(a, b) ~ .}. Rows whose outcome is \code{NA} are left out, with a message.
+A factor, text or a logical is classified, by cross-entropy. So are the numbers 0 and 1, for
+which the prediction is the probability of 1. Other numbers are fitted by least squares. Several
+outcomes, of any kinds, are \code{cbind(a, b) ~ .}. Rows whose outcome is \code{NA} are left out, with a
+message.
 }
 
 \section{The model}{
 
 It is the average of several \code{members}, which are trained together as one program. Each is a
-linear model plus a multilayer perceptron, so it does about as well as \code{\link[=glm]{glm()}} where that is right.
-Each starts from other weights and holds out other rows. By default every row is held out by one
-member, so the validation loss is that of a cross-validation. The weights are those of the epoch in
-which it was lowest.
+linear model plus a multilayer perceptron, so it does about as well as \code{\link[=glm]{glm()}} where that is
+right. Each starts from other weights and holds out other rows. By default every row is held out
+by one member, so the validation loss is that of a cross-validation. The weights are those of the
+epoch in which it was lowest.
 
-\code{\link[=ggml_save_model]{ggml_save_model()}} and \code{\link[=saveRDS]{saveRDS()}} store the model, and \code{\link[=onnx_export]{onnx_export()}} and \code{\link[=ag_export_c]{ag_export_c()}} write
-it for other programs, preprocessing included. For other layers or losses, see \code{\link[=ggml_fit]{ggml_fit()}}.
+\code{\link[=ggml_save_model]{ggml_save_model()}} and \code{\link[=saveRDS]{saveRDS()}} store the model, and \code{\link[=onnx_export]{onnx_export()}} and \code{\link[=ag_export_c]{ag_export_c()}}
+write it for other programs, preprocessing included. For other layers or losses, see
+\code{\link[=ggml_fit]{ggml_fit()}}.
 }
 
 \examples{

@@ -72,7 +72,8 @@ ggmlr_parsnip_fit_regr(
 \item{verbose}{0 or \code{FALSE} for silence. Otherwise each epoch gives a message, and a slow one a
 progress bar.}
 
-\item{validation_split}{The share of the rows to validate on. In a fit that stops early, 0 is 0.2.}
+\item{validation_split}{The share of the rows to validate on. In a fit that stops early, 0 is
+0.2.}
 
 \item{callbacks}{A list of callbacks: see \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}.}
 
@@ -91,8 +92,9 @@ progress bar.}
 \item{weights}{A weight for each row.}
 
 \item{scale}{Whether to standardize the numbers for training. The scaling then becomes part of
-the first and the last layer, so \verb{$model} takes and gives the data's own units. Only its history
-stays in the scaled ones, and so does a column whose mean is 1,000 standard deviations from 0.}
+the first and the last layer, so \verb{$model} takes and gives the data's own units. Only its
+history stays in the scaled ones, and so does a column whose mean is 1,000 standard deviations
+from 0.}
 
 \item{object}{A result of these functions.}
 
@@ -114,7 +116,8 @@ parsnip are both loaded, in either order. It calls the two functions here, which
 \code{mlp()}'s \code{hidden_units} is \code{hidden_layers} here, and may be a vector. \code{penalty}, \code{epochs},
 \code{dropout}, \code{activation} and \code{learn_rate} keep their names. The others are arguments of
 \code{set_engine()}. All six can be tuned, and so can \code{batch_size}, \code{stop_iter}, \code{validation_split}
-and \code{optimizer}. parsnip allows only one of \code{penalty} and \code{dropout} to be given. Case weights count.
+and \code{optimizer}. parsnip allows only one of \code{penalty} and \code{dropout} to be given. Case weights
+count.
 
 The predictors are encoded, imputed and scaled as in \code{\link[=ggml_mlp]{ggml_mlp()}}, and so is the outcome. With a
 formula, parsnip itself one-hot codes the factors, for which it must be attached, and leaves

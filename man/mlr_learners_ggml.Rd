@@ -40,8 +40,9 @@ epochs to wait for a lower loss.
 
 The rows are those of the field \code{validate}, which \code{mlr3::set_validate()} sets; without it, the
 share \code{validation_split}, or a fifth. With \code{validate}, \verb{$internal_valid_scores} has \code{classif.ce}
-and \code{classif.logloss}, or \code{regr.mse} and \code{regr.rmse}. \verb{$internal_tuned_values} has the best number
-of \code{epochs}, so with a \code{patience} they can be tuned by \code{to_tune(upper = 500, internal = TRUE)}.
+and \code{classif.logloss}, or \code{regr.mse} and \code{regr.rmse}. \verb{$internal_tuned_values} has the best
+number of \code{epochs}, so with a \code{patience} they can be tuned by
+\code{to_tune(upper = 500, internal = TRUE)}.
 }
 
 \section{A network of your own}{
@@ -50,7 +51,8 @@ Set the field \code{model_fn} to a \verb{function(task, n_features, n_out, pars)
 parameters. It gives a sequential or functional model that is not compiled, or an
 \code{\link[=ag_sequential]{ag_sequential()}}. For classes, outputs without a final softmax layer are logits. For parallel
 workers, which load ggmlR but do not attach it, write \verb{ggmlR::} before its functions. Unless told
-otherwise, such a network runs 10 epochs, and gets its numbers as they are, since they may be tokens.
+otherwise, such a network runs 10 epochs, and gets its numbers as they are, since they may be
+tokens.
 
 An \code{ag_sequential} maps \verb{[features, rows]} to logits or values. It is trained on shuffled batches
 by a captured step, so its layers must suit \code{\link[=ag_capture]{ag_capture()}}; \code{"auto"} is the CPU. Weights,

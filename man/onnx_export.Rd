@@ -10,8 +10,8 @@ onnx_export(model, path, inputs = NULL, dynamic = TRUE)
 ag_export_c(model, path, inputs = NULL, name = "policy")
 }
 \arguments{
-\item{model}{A compiled Keras-like model; an agent; a layer or \code{\link[=ag_sequential]{ag_sequential()}}, which is exported as
-after \code{\link[=ag_eval]{ag_eval()}}; a function from \code{\link[=ag_capture]{ag_capture()}}; or any function of tensors.}
+\item{model}{A compiled Keras-like model; an agent; a layer or \code{\link[=ag_sequential]{ag_sequential()}}, which is
+exported as after \code{\link[=ag_eval]{ag_eval()}}; a function from \code{\link[=ag_capture]{ag_capture()}}; or any function of tensors.}
 
 \item{path}{The file to write.}
 

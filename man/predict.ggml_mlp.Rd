@@ -27,8 +27,8 @@
 \item{...}{Not used.}
 }
 \value{
-A vector, a factor or a matrix. An \code{interval} gives the columns \code{fit}, \code{lwr} and \code{upr}, or
-for probabilities a list of three such matrices. Several outcomes give a matrix if all are
+A vector, a factor or a matrix. An \code{interval} gives the columns \code{fit}, \code{lwr} and \code{upr},
+or for probabilities a list of three such matrices. Several outcomes give a matrix if all are
 numbers, a data frame if some are classes, and otherwise a list with an entry for each.
 }
 \description{

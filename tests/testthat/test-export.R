@@ -70,7 +70,7 @@ test_on("cpu", "a ggml_mlp() is exported with its preprocessing, and its users' 
   expected <- unlist(lapply(muffled("levels", predict(model, new, "response")), t))
   path <- muffled("levels", ag_export_c(model, tempfile(fileext = ".c"), new))
   expect_close(run_c(path, t(inputs)), expected, 1e-4)
-  expect_true(" *   1: \"%2A/ a\"" %in% readLines(path))
+  expect_true(" * - 1: \"%2A/ a\"" %in% readLines(path))
   imported <- onnx_load(onnx_export(model, tempfile()), "cpu")
   expect_close(unlist(onnx_run(imported, list(input = c(t(inputs))))), expected, 1e-4)
 })

@@ -69,6 +69,7 @@ test_seeded("a row without weight or outcome is as if it were not there", {
   data <- transform(mtcars[1:4], weight = rep(0:1, c(4, 28)))
   expected <- predict(small_fit(mpg ~ ., mtcars[-(1:4), 1:4]), mtcars)
   expect_identical(predict(small_fit(mpg ~ ., data, weight), mtcars), expected)
+  expect_identical(small_fit(mpg ~ ., mtcars[1:3], 1 / cyl)$design$names, c("cyl", "disp"))
   data$mpg[1:4] <- NA
   expect_message(model <- small_fit(mpg ~ . - weight, data), "Left out 4 row")
   expect_identical(predict(model, mtcars), expected)
@@ -106,11 +107,13 @@ test_seeded("a prediction has a row for each row, whatever the others are", {
   expect_near(predict(model, as.list(data[7L, ])), all[7L], 1e-12)
   expect_identical(predict(model, data[0L, ]), double())
   expect_true(is.finite(predict(model, data.frame(area = NA, town = NA))))
+  expect_warning(small_fit(price ~ I(area - mean(area)), data), class = "ggmlR_warning_rows")
   expect_refusal(predict(model, data["area"]), "missing predictor column \"town\"")
   expect_refusal(predict(model, data, "prob"), "needs classes")
   single <- small_fit(mpg ~ ., mtcars, members = 1)
   expect_refusal(predict(single, mtcars, interval = "confidence"), "several members")
-  expect_identical(ggml_predict(single, mtcars), predict(single, mtcars))
+  expect_refusal(ggml_predict(single, mtcars), "predict()")
+  expect_refusal(residuals(single), "does not keep its data")
 })
 
 test_seeded("a penalty shrinks the fit", {
@@ -151,6 +154,7 @@ test_seeded("what cannot be fitted is refused with its cause", {
   expect_refusal(small_fit(~., iris), "needs an outcome")
   expect_refusal(small_fit(Species ~ petal, iris), "petal")
   expect_refusal(small_fit(mpg ~ wt + offset(hp), mtcars), "offset")
+  expect_refusal(small_fit(mpg ~ wt + (1 | cyl), mtcars), "random effect")
   expect_refusal(small_fit(mpg ~ log(am), mtcars), "log(am)", "infinite value in row 4")
   expect_refusal(small_fit(mpg ~ ., mtcars, -wt), "weights must be finite and not negative")
   expect_refusal(small_fit(mtcars, rownames(mtcars)), "too many for classes")

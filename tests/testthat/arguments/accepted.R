@@ -117,6 +117,7 @@ exceptions <- list(
 may_differ <- list("^(ag_gradients|clip_grad_|ggml_backend_dev_memory)" = "deserialized")
 
 not_tried <- list(
+  "^ggml_mlp formula$" = "frame", # which is then x, and data is y
   # These ask for work without end.
   "^(ag_capture_repeat n|fit.ggml_agent steps)$" = huge,
   "_gen\\w* (steps_per_epoch|validation_steps)$" = "NULL",
@@ -133,7 +134,7 @@ not_tried <- list(
 
 only_refuse <- c(
   paste0(c("[<-", "dim<-", "dimnames<-", "names<-", "aperm"), ".ag_tensor"), "$<-.ag_buffer",
-  "ggml_predict.default", "evaluate.default"
+  "ggml_predict.default", "evaluate.default", "fitted.ggml_mlp", "residuals.ggml_mlp"
 )
 
 # These are the default methods under other names.

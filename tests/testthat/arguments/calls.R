@@ -286,9 +286,8 @@ valid_calls <- list(
   ),
   given("[.]ggml_mlp$",
     newdata = values(5, 2), object = ggml_mlp(newdata, values(5), hidden_layers = 2, epochs = 1),
-    x = object, model = object, type = "response", ... = list()
+    x = object, type = "response", ... = list()
   ),
-  given("^ggml_predict[.]ggml_mlp$", x = newdata),
   given("parsnip",
     x = values(4, 2), y = values(4), hidden_layers = 2, epochs = 1, learn_rate = 0.5
   ),
