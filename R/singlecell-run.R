@@ -35,7 +35,7 @@
 #'   `"largest_gene"`, and otherwise `"data"`, or a SingleCellExperiment's `"logcounts"`.
 #' @param n_components The number of principal components, for `"embed"` only.
 #' @param reduction_name The name under which the result is stored.
-#' @param device `"cpu"`, `"vulkan"`, or `"auto"` for a GPU if there is one that is not emulated.
+#' @param device `"cpu"`, `"vulkan"`, or `"auto"` for a discrete GPU if there is one.
 #' @param genes,cells Names, positions or logicals that choose some; `NULL` for all.
 #' @param reduction,dims A stored reduction to use as the input, and which of its columns.
 #' @param ... The op's parameters.
@@ -208,7 +208,7 @@ task_parameters <- function(entry, params, overrides) {
 
 resolved_backend <- function(device) {
   if (device == "auto") {
-    return(if (has_hardware_gpu()) "vulkan" else "cpu")
+    return(if (has_fast_gpu()) "vulkan" else "cpu")
   }
   if (device == "vulkan" && gpu_count() == 0L) {
     message("No GPU, so falling back to CPU: ", vulkan_devices()$why_none)

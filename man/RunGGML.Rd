@@ -35,7 +35,7 @@ is another name for \code{layer}.}
 
 \item{reduction_name}{The name under which the result is stored.}
 
-\item{device}{\code{"cpu"}, \code{"vulkan"}, or \code{"auto"} for a GPU if there is one that is not emulated.}
+\item{device}{\code{"cpu"}, \code{"vulkan"}, or \code{"auto"} for a discrete GPU if there is one.}
 
 \item{genes, cells}{Names, positions or logicals that choose some; \code{NULL} for all.}
 
