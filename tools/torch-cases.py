@@ -466,6 +466,7 @@ CASES = dict(
     class_cross_entropy=lambda rows, classes: F.cross_entropy(rows, classes),
     cross_entropy=lambda rows, labels: F.cross_entropy(rows, labels),
     nll=lambda shares, labels: -torch.xlogy(labels, shares).sum() / 3,
+    poisson=lambda chances, labels: F.poisson_nll_loss(chances, labels, log_input=False, eps=1e-7),
     binary_cross_entropy=lambda chances, labels: F.binary_cross_entropy(chances, labels),
     normal_log_prob=lambda rows, others, bias: normal(others, bias).log_prob(rows).sum(1),
     normal_entropy=lambda others: normal(0, others).entropy().sum(1),

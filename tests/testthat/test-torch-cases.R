@@ -90,6 +90,8 @@ ops <- c(
   same ~ ggml_cpy(ctx, rows, ggml_arange(ctx, 0, 12)),
   same ~ ggml_reshape_1d(ctx, ggml_reshape_2d(ctx, rows, 2, 6), 12),
   same ~ ggml_reshape_3d(ctx, ggml_reshape_4d(ctx, rows, 2, 1, 2, 3), 2, 2, 3),
+  same ~ ggml_reshape_3d(ctx, ggml_reshape_5d(ctx, rows, 2, 1, 2, 1, 3), 2, 2, 3),
+  same ~ ggml_mul(ctx, rows, ggml_fill(ctx, rows, 1)),
   transpose ~ t(rows), transpose ~ ag_transpose(rows), transpose ~ ggml_transpose(ctx, rows),
   permute ~ ggml_permute(ctx, images, 2, 0, 1, 3),
   slice ~ rows[2:3, ], slice ~ ag_slice_rows(rows, 1, 2),
@@ -159,6 +161,8 @@ loss_cases <- c(
   cross_entropy ~ model_loss("categorical_crossentropy", rows, labels, 1),
   nll ~ ag_cross_entropy_loss(shares, labels),
   binary_cross_entropy ~ model_loss("binary_crossentropy", chances, labels),
+  poisson ~ model_loss("poisson", chances, labels),
+  cross_entropy ~ model_loss("sparse_categorical_crossentropy", rows, labels, 1),
   entropy ~ ag_entropy(columns),
   normal_log_prob ~ ag_normal_log_prob(rows, others, bias),
   normal_entropy ~ ag_normal_entropy(others)
@@ -594,7 +598,7 @@ test_that("whatever PyTorch also has is compared", {
     "^ag_(per_sampler|quantize|replay|save|state_dict|tape|to_device|torch_state|train)",
     "^ag_(scan|when|jit|derivative|vmap)$",
     "^ggml_(backend|build|custom|dup_tensor|free|graph|new|print|reset|used_mem|.et_no_alloc)",
-    "^ggml_(get_mem_size|layer_custom)"
+    "^ggml_(get_mem_size|layer_custom|layer_onnx)"
   )
   lacking <- c(
     "sinpi", "cospi", "tanpi", "ag_discounted_returns", "ag_gae", "ag_nstep_targets",
@@ -607,7 +611,8 @@ test_that("whatever PyTorch also has is compared", {
   candidates <- candidates[!grepl(paste(not_ops, collapse = "|"), candidates)]
   expect_setequal(setdiff(candidates, c(unlist(names_used), elementwise_fronts())), lacking)
   first_arguments <- lapply(loss_cases, \(case) case[[3L]][[2L]])
-  expect_setequal(unlist(Filter(is.character, first_arguments)), names(losses))
+  compared <- unlist(Filter(is.character, first_arguments))
+  expect_setequal(setdiff(names(losses), compared), c("quantile", "cox")) # PyTorch has neither
 })
 
 test_that("a function that differs says so on its help page", {
