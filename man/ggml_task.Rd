@@ -54,7 +54,7 @@ and digits, and a last \verb{_}.}
 
 \item{params}{A named list of the op's parameters.}
 
-\item{device}{\code{"cpu"}, \code{"vulkan"}, or \code{"auto"} for a GPU if there is one that is not emulated.}
+\item{device}{\code{"cpu"}, \code{"vulkan"}, or \code{"auto"} for a discrete GPU if there is one.}
 
 \item{task}{A result of \code{ggml_task()}.}
 
