@@ -236,7 +236,22 @@ CREATOR(CommandPool)
 CREATOR(Fence)
 CREATOR(PipelineLayout)
 CREATOR(QueryPool)
-CREATOR(ShaderModule)
+
+// If GGMLR_DRIVER_SHADERS names a folder, each module is also written there.
+static VkResult CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *info,
+                                   const VkAllocationCallbacks *callbacks, VkShaderModule *made) {
+  static int count;
+  const char *folder = getenv("GGMLR_DRIVER_SHADERS");
+  if (folder) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/made-%d.spv", folder, count++);
+    FILE *file = fopen(path, "wb");
+    if (!file || fwrite(info->pCode, info->codeSize, 1, file) != 1 || fclose(file) != 0) abort();
+  }
+  memset((void *)made, 0x55, sizeof(VkShaderModule));
+  return is_used_up(&objects_left) ? VK_ERROR_OUT_OF_HOST_MEMORY
+                                   : real.CreateShaderModule(device, info, callbacks, made);
+}
 
 static VkResult CreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
                                        const VkComputePipelineCreateInfo *infos,
