@@ -128,14 +128,26 @@ reference:
   - subtitle: Apply ops
     contents:
       - ggml_add
+      - ggml_scale
+      - ggml_sqr
+      - ggml_floor
       - ggml_relu
+      - ggml_glu
       - ggml_mul_mat
       - ggml_sum
+      - ggml_argmax
+      - ggml_soft_max
+      - ggml_norm
       - ggml_view_1d
       - ggml_cpy
       - ggml_concat
       - ggml_conv_2d
+      - ggml_pool_1d
+      - ggml_upscale
+      - ggml_win_part
       - ggml_flash_attn_ext
+      - ggml_rope
+      - ggml_timestep_embedding
       - ggml_ssm_scan
       - ggml_custom
   - subtitle: Compute and train

@@ -147,7 +147,7 @@ attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, 
     if (dropout == 0) {
       return(weights)
     }
-    # The interface draws each head's dropout with the queries in rows.
+    # The CRAN package draws each head's dropout with the queries in rows.
     uniform <- uniform_like(weights, queries, keys * n_heads * batch)
     drop_out(weights, dropout, t(reshaped(uniform, c(queries, keys, n_heads, batch))))
   }

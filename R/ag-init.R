@@ -1,5 +1,5 @@
-# Initial weights. The draws keep the interface's order and count, so that a seeded script gets the
-# weights that it always got.
+# Initial weights. The draws keep the CRAN package's order and count, so that a seeded script gets
+# the weights that it always got.
 
 uniform_weights <- function(rows, columns, limit) {
   check_memory(rows * as.double(columns))

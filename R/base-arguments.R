@@ -64,7 +64,7 @@ one_of <- function(value, choices, name = users_name(value)) {
   choices[found]
 }
 
-# As one_of(). The interface calls a GPU "gpu" in some places and "vulkan" in others; each takes
+# As one_of(). The CRAN package calls a GPU "gpu" in some places and "vulkan" in others; each takes
 # both.
 one_device <- function(value, choices, name = users_name(value)) {
   is_gpu <- is_one_string(value) && value %in% gpu_names

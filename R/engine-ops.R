@@ -1,5 +1,5 @@
 # Each op is one call into the engine, which checks the arguments: see src/r/ops.c.
-# The interface names some arguments in capitals.
+# The CRAN package names some arguments in capitals.
 # nolint start: object_name_linter.
 
 #' Arithmetic on tensors

@@ -2,23 +2,37 @@ quick_gelu <- function(x) x * ag_sigmoid(1.702 * x)
 
 #' Activations of low-level tensors
 #'
-#' `ggml_gelu()` is the tanh form, `ggml_gelu_erf()` the exact one, and `ggml_gelu_quick()` is
-#' `a * sigmoid(1.702 * a)`. An `_inplace` op overwrites the storage of `a`.
+#' Each applies a function to every element. An `_inplace` op overwrites `a`, and its result shares
+#' that storage.
 #'
-#' A gated op gives `activation(a) * b`. Without `b`, it takes the two halves of the first axis of
-#' `a`, which `swapped` exchanges. `ggml_swiglu_clamp()` is
-#' `silu(min(a, limit)) * clamp(b, -limit, limit)`. `GGML_GLU_OP_SWIGLU_OAI` is
-#' `gelu_quick(min(a, 7)) * (clamp(b, -7, 7) + 1)`.
+#' | op | gives |
+#' |---|---|
+#' | `relu` | `max(a, 0)` |
+#' | `leaky_relu` | `a` above 0, else `negative_slope * a` |
+#' | `elu` | `a` above 0, else `exp(a) - 1` |
+#' | `tanh` | `tanh(a)` |
+#' | `sigmoid` | `1 / (1 + exp(-a))` |
+#' | `softplus` | `log(1 + exp(a))` |
+#' | `silu` | `a * sigmoid(a)` |
+#' | `gelu_erf` | `a * pnorm(a)` |
+#' | `gelu` | the usual approximation of that by `tanh` |
+#' | `gelu_quick` | a rougher one, `a * sigmoid(1.702 * a)` |
+#' | `hardsigmoid` | `(a + 3) / 6`, kept between 0 and 1 |
+#' | `hardswish` | `a * hardsigmoid(a)` |
+#' | `xielu` | `beta * a`, plus a curve on each side of 0: see its arguments |
 #'
 #' @inheritParams ggml_add
-#' @param a,b Tensors.
-#' @param negative_slope,alpha_n,alpha_p,beta,eps,limit Numbers.
-#' @param inplace,swapped `TRUE` or `FALSE`.
-#' @param op A `GGML_GLU_OP_` constant.
+#' @param a A tensor.
+#' @param negative_slope The slope below 0.
+#' @param inplace Whether to overwrite `a`.
+#' @param alpha_p Above 0, xIELU's curve is `softplus(alpha_p) * a^2`.
+#' @param alpha_n Elsewhere it is `(beta + softplus(alpha_n)) * (expm1(min(a, eps)) - a)`.
+#' @param beta The slope of xIELU's straight part.
+#' @param eps The bound in that `min()`, usually just below 0.
 #' @inherit ggml_add return
 #' @examples
 #' ctx <- ggml_init()
-#' y <- ggml_swiglu(ctx, ggml_arange(ctx, -1, 3))
+#' y <- ggml_relu(ctx, ggml_arange(ctx, -2, 3))
 #' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
 #' ggml_get_f32(y)
 #' @export
@@ -135,43 +149,67 @@ gated_halves <- function(ctx, a, gate, swapped = FALSE) {
   computed(ctx, list(a), f, replace(a$sizes, 1L, half))
 }
 
-#' @rdname ggml_relu
+#' Gated activations of low-level tensors
+#'
+#' A gated linear unit (GLU) passes one tensor through an [activation][ggml_relu] and multiplies it
+#' by another: `activation(a) * b`. An op that gets no `b` takes both from `a`, as the two halves of
+#' its first axis.
+#'
+#' | after `GGML_GLU_OP_` | gives |
+#' |---|---|
+#' | `REGLU` | `relu(a) * b` |
+#' | `GEGLU`, `GEGLU_ERF`, `GEGLU_QUICK` | the same with `gelu`, `gelu_erf` or `gelu_quick` |
+#' | `SWIGLU` | `silu(a) * b` |
+#' | `SWIGLU_OAI` | `gelu_quick(min(a, 7)) * (clamp(b, -7, 7) + 1)` |
+#'
+#' @inheritParams ggml_add
+#' @param a The tensor to activate; without `b`, both halves.
+#' @param b The tensor to multiply by, of the same shape.
+#' @param op One of the constants in the table.
+#' @param swapped Whether the second half is the one to activate.
+#' @param limit `ggml_swiglu_clamp()` gives `silu(min(a, limit)) * clamp(b, -limit, limit)`.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' y <- ggml_swiglu(ctx, ggml_arange(ctx, -1, 3))
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_glu <- function(ctx, a, op, swapped = FALSE) gated_halves(ctx, a, gate_for(op), swapped)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_glu_split <- function(ctx, a, b, op) on_equals(ctx, a, b, gate_for(op))
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_reglu <- function(ctx, a) ggml_glu(ctx, a, GGML_GLU_OP_REGLU)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_geglu <- function(ctx, a) ggml_glu(ctx, a, GGML_GLU_OP_GEGLU)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_swiglu <- function(ctx, a) ggml_glu(ctx, a, GGML_GLU_OP_SWIGLU)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_geglu_quick <- function(ctx, a) ggml_glu(ctx, a, GGML_GLU_OP_GEGLU_QUICK)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_reglu_split <- function(ctx, a, b) ggml_glu_split(ctx, a, b, GGML_GLU_OP_REGLU)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_geglu_split <- function(ctx, a, b) ggml_glu_split(ctx, a, b, GGML_GLU_OP_GEGLU)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_swiglu_split <- function(ctx, a, b) ggml_glu_split(ctx, a, b, GGML_GLU_OP_SWIGLU)
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @export
 ggml_swiglu_clamp <- function(ctx, a, b = NULL, limit) {
   check(is_number(limit) && limit >= 0, limit, "a non-negative number")
@@ -179,32 +217,32 @@ ggml_swiglu_clamp <- function(ctx, a, b = NULL, limit) {
   if (is.null(b)) gated_halves(ctx, a, gate) else on_equals(ctx, a, b, gate)
 }
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @format NULL
 #' @export
 GGML_GLU_OP_REGLU <- 0L
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @format NULL
 #' @export
 GGML_GLU_OP_GEGLU <- 1L
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @format NULL
 #' @export
 GGML_GLU_OP_SWIGLU <- 2L
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @format NULL
 #' @export
 GGML_GLU_OP_SWIGLU_OAI <- 3L
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @format NULL
 #' @export
 GGML_GLU_OP_GEGLU_ERF <- 4L
 
-#' @rdname ggml_relu
+#' @rdname ggml_glu
 #' @format NULL
 #' @export
 GGML_GLU_OP_GEGLU_QUICK <- 5L

@@ -1,36 +1,25 @@
-#' Attention and position encodings of low-level tensors
+#' Attention of low-level tensors
 #'
-#' `ggml_flash_attn_ext()` applies `softmax(scale * q.k + mask)` to `v`, and gives
-#' `[dv, heads, queries, batch]`. The scores are held in memory.
-#'
-#' `ggml_rope()` turns pair `i` of the first `n_dims` elements by the angle
-#' `b * freq_scale * freq_base^(-2 * i / n_dims) / c[i]`. `GGML_ROPE_TYPE_NORM` pairs neighbours,
-#' and `GGML_ROPE_TYPE_NEOX` the two halves; the other two modes are refused.
-#'
-#' `ggml_timestep_embedding()` gives `[dim, N]`: the cosines and then the sines of
-#' `timesteps * max_period^(-j / (dim / 2))`.
+#' Each query is compared with every key, and takes a weighted mean of the keys' values. The scores
+#' are `scale` times the dot products of queries and keys, and the weights are `softmax(scores +
+#' mask)`. The result is `[dv, heads, queries, batch]`. All the scores are held in memory.
 #'
 #' @inheritParams ggml_add
-#' @param q,k,v `[dk, queries, heads, batch]`, `[dk, keys, shared heads, batch]` and
-#'   `[dv, keys, shared heads, batch]`.
-#' @param mask `[keys, queries]`, or `NULL`.
-#' @param scale A number.
+#' @param q The queries, `[dk, queries, heads, batch]`.
+#' @param k The keys, `[dk, keys, shared heads, batch]`. `heads` must be a multiple of `shared
+#'   heads`.
+#' @param v The values, `[dv, keys, shared heads, batch]`.
+#' @param mask `[keys, queries]`, with `-Inf` where a query must not see a key and 0 elsewhere; or
+#'   `NULL`.
+#' @param scale The factor of the scores, usually `1 / sqrt(dk)`.
 #' @param max_bias As in [ggml_soft_max_ext()].
-#' @param logit_softcap Unless 0, scores become `logit_softcap * tanh(score / logit_softcap)`.
-#' @param a `[d, heads, tokens, batch]`.
-#' @param b I32 positions, one for each token.
-#' @param c A divisor for each pair's frequency, or `NULL`.
-#' @param n_dims An even number.
-#' @param mode A `GGML_ROPE_TYPE_` constant.
-#' @param freq_base,freq_scale,max_period Numbers.
-#' @param n_ctx_orig,ext_factor,attn_factor,beta_fast,beta_slow The settings of YaRN.
-#' @param timesteps A vector.
-#' @param dim The length of an embedding.
+#' @param logit_softcap Unless 0, it bounds the scores: each becomes `logit_softcap * tanh(score /
+#'   logit_softcap)`.
 #' @inherit ggml_add return
 #' @examples
 #' ctx <- ggml_init()
-#' x <- ggml_timestep_embedding(ctx, ggml_arange(ctx, 0, 3), 4)
-#' y <- ggml_flash_attn_ext(ctx, x, x, x, scale = 0.5)
+#' x <- ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 6), 2, 3)
+#' y <- ggml_flash_attn_ext(ctx, x, x, x, scale = 0.1)
 #' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
 #' ggml_get_f32(y)
 #' @export
@@ -55,7 +44,45 @@ ggml_flash_attn_ext <- function(ctx, q, k, v, mask = NULL, scale, max_bias = 0, 
   computed(ctx, sources, f, c(v$sizes[1L], q$sizes[c(3L, 2L, 4L)]), f32_type())
 }
 
-#' @rdname ggml_flash_attn_ext
+#' Rotary position encoding of low-level tensors
+#'
+#' Attention by itself does not know the order of the tokens. Rotary position encoding (RoPE) takes
+#' the elements of a query or key in pairs, as points in a plane, and turns each pair by an angle
+#' that grows with the token's position. A dot product then depends on how far apart two tokens are.
+#' Pair `i`, counted from 0, turns by `b * freq_scale * freq_base^(-2 * i / n_dims) / c[i]`. An
+#' `_inplace` op overwrites `a`, and its result shares that storage.
+#'
+#' A model can read longer texts than it was trained on if its pairs turn more slowly. `freq_scale`
+#' below 1 slows them all. The method called YaRN spares the fast pairs, which tell near tokens
+#' apart; `ext_factor = 1` turns it on.
+#'
+#' @inheritParams ggml_add
+#' @param a Queries or keys, `[d, heads, tokens, batch]`.
+#' @param b An I32 tensor with the position of each token.
+#' @param n_dims How many of the `d` elements turn, an even number. The rest are copied.
+#' @param mode `GGML_ROPE_TYPE_NORM` pairs neighbours. `GGML_ROPE_TYPE_NEOX` pairs element `i` with
+#'   `i + n_dims / 2`. The other two constants are refused.
+#' @param c A tensor with a divisor for each pair's angle, or `NULL`.
+#' @param freq_base The larger it is, the more slowly the later pairs turn.
+#' @param freq_scale A factor of every angle.
+#' @param ext_factor How far YaRN spares the fast pairs from `freq_scale`: 0 is not at all, 1 is
+#'   fully. Unless it is 0, the turned elements are also multiplied by `1 - 0.1 * log(freq_scale)`.
+#' @param n_ctx_orig For YaRN, the number of tokens in the texts that the model was trained on.
+#' @param beta_fast YaRN spares a pair that makes more than this many full turns in `n_ctx_orig`
+#'   tokens.
+#' @param beta_slow It slows in full a pair that makes fewer than this many, and in part those in
+#'   between.
+#' @param attn_factor A factor of the turned elements.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' x <- ggml_new_tensor_3d(ctx, GGML_TYPE_F32, 2, 1, 3)
+#' positions <- ggml_new_tensor_1d(ctx, GGML_TYPE_I32, 3)
+#' ggml_set_f32(x, rep(c(1, 0), 3))
+#' ggml_set_i32(positions, 0:2)
+#' y <- ggml_rope(ctx, x, positions, n_dims = 2) # the cosine and sine of 0, 1 and 2
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_rope <- function(ctx, a, b, n_dims, mode = 0L) ggml_rope_ext(ctx, a, b, NULL, n_dims, mode)
 
@@ -68,7 +95,7 @@ yarn_ramp <- function(n_dims, context, base, fast, slow) {
   1 - pmin(pmax((seq_len(n_dims / 2) - 1 - low) / max(0.001, high - low), 0), 1)
 }
 
-#' @rdname ggml_flash_attn_ext
+#' @rdname ggml_rope
 #' @export
 ggml_rope_ext <- function(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0L,
                           freq_base = 10000, freq_scale = 1, ext_factor = 0, attn_factor = 1,
@@ -97,13 +124,13 @@ ggml_rope_ext <- function(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0
   })
 }
 
-#' @rdname ggml_flash_attn_ext
+#' @rdname ggml_rope
 #' @export
 ggml_rope_inplace <- function(ctx, a, b, n_dims, mode = 0L) {
   in_place(ggml_rope(ctx, a, b, n_dims, mode))
 }
 
-#' @rdname ggml_flash_attn_ext
+#' @rdname ggml_rope
 #' @export
 ggml_rope_ext_inplace <- function(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_orig = 0L,
                                   freq_base = 10000, freq_scale = 1, ext_factor = 0,
@@ -114,7 +141,22 @@ ggml_rope_ext_inplace <- function(ctx, a, b, c = NULL, n_dims, mode = 0L, n_ctx_
   ))
 }
 
-#' @rdname ggml_flash_attn_ext
+#' Encode time steps as waves, in a low-level tensor
+#'
+#' Turns each of `N` numbers, such as the steps of a diffusion model, into a column of features. The
+#' result is `[dim, N]`: the cosines and then the sines of `timesteps * max_period^(-j / (dim /
+#' 2))`, for `j` from 0 to `dim / 2 - 1`.
+#'
+#' @inheritParams ggml_add
+#' @param timesteps A tensor of `N` numbers.
+#' @param dim The length of a column. An odd one ends in a zero.
+#' @param max_period The larger it is, the longer the slowest wave.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' y <- ggml_timestep_embedding(ctx, ggml_arange(ctx, 0, 3), 4)
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_timestep_embedding <- function(ctx, timesteps, dim, max_period = 10000L) {
   timesteps <- float_in(timesteps)
@@ -127,22 +169,22 @@ ggml_timestep_embedding <- function(ctx, timesteps, dim, max_period = 10000L) {
   })
 }
 
-#' @rdname ggml_flash_attn_ext
+#' @rdname ggml_rope
 #' @format NULL
 #' @export
 GGML_ROPE_TYPE_NORM <- 0L
 
-#' @rdname ggml_flash_attn_ext
+#' @rdname ggml_rope
 #' @format NULL
 #' @export
 GGML_ROPE_TYPE_NEOX <- 2L
 
-#' @rdname ggml_flash_attn_ext
+#' @rdname ggml_rope
 #' @format NULL
 #' @export
 GGML_ROPE_TYPE_MROPE <- 8L
 
-#' @rdname ggml_flash_attn_ext
+#' @rdname ggml_rope
 #' @format NULL
 #' @export
 GGML_ROPE_TYPE_VISION <- 24L

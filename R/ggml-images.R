@@ -26,39 +26,37 @@ plane_convolution <- function(ctx, a, b, s0, s1, p0, p1, d0, d1, is_depthwise) {
   convolution_op(ctx, a, b, settings, a$sizes[1:4], b$sizes[1:4], groups)
 }
 
-#' Convolution, pooling and resizing of low-level tensors
+#' Convolution of low-level tensors
 #'
-#' `a` is the kernel and `b` the data; there is no bias and no flip. A `_direct` op is the same op.
+#' Slides a kernel over the data, with no bias and no flip. A `_direct` op computes the same as the
+#' plain one. Below, `W`, `H` and `D` are the width, height and depth, with `K` for the kernel's and
+#' `O` for the result's. `IC` and `OC` count the input and output channels, and `N` the samples.
 #'
 #' | op | kernel | data | result |
 #' |---|---|---|---|
 #' | `conv_1d` | `[K, IC, OC]` | `[W, IC, N]` | `[OW, OC, N]` |
 #' | `conv_2d` | `[KW, KH, IC, OC]` | `[W, H, IC, N]` | `[OW, OH, OC, N]` |
 #' | `conv_3d` | `[KW, KH, KD, IC * OC]` | `[W, H, D, IC * N]` | `[OW, OH, OD, OC * N]` |
-#' | `_dw` | `[K..., 1, C]` | as above | each channel by itself |
-#' | `conv_transpose` | `[K..., OC, IC]` | as above | of size `(W - 1) * s + K` |
-#'
-#' Average pooling counts the padding. `ggml_upscale()` stretches the first two axes.
-#' `ggml_win_part()` cuts `[C, W, H]` into zero-padded `[C, w, w, windows]`, and `ggml_win_unpart()`
-#' undoes that. `ggml_get_rel_pos()` gives `result[, k, q] = a[, q - k + kh - 1]`, counted from 0.
+#' | `_dw` (depthwise) | `[K..., 1, IC]` | as above | each channel by itself |
+#' | `conv_transpose` | `[K..., OC, IC]` | as above | of size `(W - 1) * stride + K` |
 #'
 #' @inheritParams ggml_add
-#' @param a,b Tensors.
-#' @param s0,s1,s,stride Strides. Axis 0 is the width; `s`, `p` and `d` have one or three numbers.
-#' @param p0,p1,p Zero padding on both sides.
-#' @param d0,d1,d Dilations.
-#' @param IC,n_channels,n_channels_out,n_batch The numbers of channels and images.
-#' @param op A `GGML_OP_POOL_` constant.
-#' @param k0,k1,w The window's sizes.
-#' @param scale_factor A whole number.
-#' @param mode A `GGML_SCALE_MODE_` constant.
-#' @param w0,h0 The image's sizes.
-#' @param qh,kh The numbers of queries and keys, which must be equal.
+#' @param a The kernel.
+#' @param b The data.
+#' @param s0,s1 The strides: how far the kernel moves in a step, along the width and the height.
+#' @param p0,p1 How many zeros are added at both ends of those axes.
+#' @param d0,d1 The dilations: how far apart the elements lie that the kernel reads.
+#' @param s,p,d The same for three axes: one number for all, or one for each.
+#' @param stride The stride along both axes.
+#' @param IC,n_channels The number of input channels.
+#' @param n_channels_out The number of output channels.
+#' @param n_batch The number of samples.
 #' @inherit ggml_add return
 #' @examples
 #' ctx <- ggml_init()
-#' image <- ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 16), 4, 4)
-#' y <- ggml_pool_2d(ctx, image, GGML_OP_POOL_MAX, 2, 2)
+#' image <- ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 9), 3, 3)
+#' kernel <- ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 4), 2, 2)
+#' y <- ggml_conv_2d(ctx, kernel, image)
 #' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
 #' ggml_get_f32(y)
 #' @export
@@ -157,19 +155,50 @@ pooling_op <- function(ctx, a, op, window) {
   computed(ctx, list(a), \(x) pooled(x, kind, window, counts_padding = TRUE), sizes, f32_type())
 }
 
-#' @rdname ggml_conv_2d
+#' Pooling of low-level tensors
+#'
+#' Slides a window along the first axis, or the first two, and keeps the largest element or the mean
+#' at each place. A mean counts the padding as zeros.
+#'
+#' @inheritParams ggml_add
+#' @param a A tensor, such as images `[W, H, C, N]`.
+#' @param op `GGML_OP_POOL_MAX` or `GGML_OP_POOL_AVG`.
+#' @param k0,k1 The window's width and height.
+#' @param s0,s1 How far it moves in a step along each. By default windows do not overlap.
+#' @param p0,p1 How many elements of padding are added at both ends of each axis.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' image <- ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 16), 4, 4)
+#' y <- ggml_pool_2d(ctx, image, GGML_OP_POOL_MAX, 2, 2)
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_pool_1d <- function(ctx, a, op, k0, s0 = k0, p0 = 0L) {
   pooling_op(ctx, a, op, image_window(as_extents(k0), as_extents(s0), as_counts(p0)))
 }
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_pool_1d
 #' @export
 ggml_pool_2d <- function(ctx, a, op, k0, k1, s0 = k0, s1 = k1, p0 = 0, p1 = 0) {
   pooling_op(ctx, a, op, image_window(as_extents(k0, k1), as_extents(s0, s1), as_counts(p0, p1)))
 }
 
-#' @rdname ggml_conv_2d
+#' Enlarge the images in a low-level tensor
+#'
+#' Stretches the first two axes, which are the width and the height.
+#'
+#' @inheritParams ggml_add
+#' @param a A tensor, such as images `[W, H, C, N]`.
+#' @param scale_factor How many times as long each of the two becomes, a whole number.
+#' @param mode `GGML_SCALE_MODE_NEAREST` repeats each element. `GGML_SCALE_MODE_BILINEAR` and
+#'   `GGML_SCALE_MODE_BICUBIC` interpolate between two and four neighbours along each axis.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' y <- ggml_upscale(ctx, ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 4), 2, 2), 2)
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_upscale <- function(ctx, a, scale_factor, mode = 0L) {
   mode <- c("nearest", "linear", "cubic")[as_codes(0:2, "a GGML_SCALE_MODE_ constant", mode) + 1]
@@ -179,7 +208,27 @@ ggml_upscale <- function(ctx, a, scale_factor, mode = 0L) {
   computed(ctx, list(a), \(x) Reduce(stretch, 1:2, x), sizes)
 }
 
-#' @rdname ggml_conv_2d
+#' Cut an image into windows for attention, in low-level tensors
+#'
+#' Some vision transformers attend only within square windows of an image. `ggml_win_part()` cuts
+#' `[C, W, H]` into `[C, w, w, windows]`, with zeros past the edges, and `ggml_win_unpart()` undoes
+#' that.
+#'
+#' `ggml_get_rel_pos()` looks up an embedding for each distance between a query `q` and a key `k`:
+#' `result[, k, q] = a[, q - k + kh - 1]`, counted from 0.
+#'
+#' @inheritParams ggml_add
+#' @param a The image, the windows, or `2 * kh - 1` embeddings in columns.
+#' @param w The side of a window.
+#' @param w0,h0 The width and height of the image before it was cut.
+#' @param qh,kh The numbers of queries and keys, which must be equal.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' image <- ggml_reshape_3d(ctx, ggml_arange(ctx, 0, 16), 1, 4, 4)
+#' y <- ggml_win_part(ctx, image, 2)
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_win_part <- function(ctx, a, w) {
   a <- movable_in(a)
@@ -191,7 +240,7 @@ ggml_win_part <- function(ctx, a, w) {
   })
 }
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_win_part
 #' @export
 ggml_win_unpart <- function(ctx, a, w0, h0, w) {
   a <- movable_in(a)
@@ -203,7 +252,7 @@ ggml_win_unpart <- function(ctx, a, w0, h0, w) {
   })
 }
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_win_part
 #' @export
 ggml_get_rel_pos <- function(ctx, a, qh, kh) {
   a <- movable_in(a)
@@ -213,27 +262,27 @@ ggml_get_rel_pos <- function(ctx, a, qh, kh) {
   moved(ctx, list(a), f, c(a$sizes[1L], kh, qh))
 }
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_pool_1d
 #' @format NULL
 #' @export
 GGML_OP_POOL_MAX <- 0L
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_pool_1d
 #' @format NULL
 #' @export
 GGML_OP_POOL_AVG <- 1L
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_upscale
 #' @format NULL
 #' @export
 GGML_SCALE_MODE_NEAREST <- 0L
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_upscale
 #' @format NULL
 #' @export
 GGML_SCALE_MODE_BILINEAR <- 1L
 
-#' @rdname ggml_conv_2d
+#' @rdname ggml_upscale
 #' @format NULL
 #' @export
 GGML_SCALE_MODE_BICUBIC <- 2L

@@ -126,7 +126,7 @@ store_of <- function(base) {
 
 # ---- Ops ----
 
-# The function of the interface that is being served, found by who called whom.
+# The exported function that is being served, found by who called whom.
 served_function <- function() {
   up <- 2L # no user calls what calls this
   while (.Call(ffi_is_our_scope, parent.frame(up + 1L))) up <- up + 1L

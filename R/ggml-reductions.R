@@ -3,29 +3,20 @@ along_rows <- function(ctx, a, f, length = NULL, type = NULL) {
   computed(ctx, list(a), f, c(length %||% a$sizes[1L], a$sizes[-1L]), type %||% a$type)
 }
 
-#' Reductions, sorting and normalization of low-level tensors
+#' Sums and means of low-level tensors
 #'
-#' These work along the first axis, that is down R's columns, and positions count from 0.
-#' `ggml_argmax()` finds the first maximum, with `NaN` counted as `-Inf`, and drops the axis.
-#' Sorting keeps ties in order. `ggml_norm()` standardizes with the population variance.
-#' `ggml_soft_max_ext()` is `softmax(a * scale + mask)`. An `_inplace` op overwrites `a`.
-#'
-#' `ggml_sum()`, `ggml_count_equal()` (of I32 tensors; it gives an I64) and
-#' `ggml_cross_entropy_loss()` (of logits and labels; the mean over columns) give one element.
-#' `ggml_group_norm()` standardizes `[W, H, C, N]` over W, H and each group of channels.
+#' `ggml_sum_rows()`, `ggml_mean()` and `ggml_cumsum()` work along the first axis, that is down R's
+#' columns. The others give one element: `ggml_sum()` the sum of all, `ggml_count_equal()` the
+#' number of places where two I32 tensors agree, as an I64, and `ggml_cross_entropy_loss()` the mean
+#' loss of the columns.
 #'
 #' @inheritParams ggml_add
-#' @param a,b Tensors.
-#' @param order A `GGML_SORT_ORDER_` constant.
-#' @param k How many of the largest elements to find.
-#' @param mask A tensor to add, or `NULL`.
-#' @param scale,eps Numbers.
-#' @param max_bias Above 0, the mask is multiplied by ALiBi's slope for each head on the third axis.
-#' @param n_groups The number of groups.
+#' @param a A tensor; for the loss, logits with a sample in each column.
+#' @param b A tensor of the same shape; for the loss, the true probability of each class.
 #' @inherit ggml_add return
 #' @examples
 #' ctx <- ggml_init()
-#' y <- ggml_soft_max(ctx, ggml_arange(ctx, 0, 3))
+#' y <- ggml_sum_rows(ctx, ggml_reshape_2d(ctx, ggml_arange(ctx, 0, 6), 2, 3))
 #' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
 #' ggml_get_f32(y)
 #' @export
@@ -43,7 +34,23 @@ ggml_mean <- function(ctx, a) along_rows(ctx, a, \(x) summed(x, 1L) / nrow(x), 1
 #' @export
 ggml_cumsum <- function(ctx, a) along_rows(ctx, a, \(x) scanned(1, x, 1L))
 
-#' @rdname ggml_sum
+#' Sort a low-level tensor, or find its largest elements
+#'
+#' These give I32 positions along the first axis, that is down R's columns, counted from 0.
+#' `ggml_argmax()` finds the first maximum, with `NaN` counted as `-Inf`, and drops the axis.
+#' `ggml_argsort()` gives the positions in sorted order, and keeps ties as they were. `ggml_top_k()`
+#' gives those of the `k` largest elements, largest first.
+#'
+#' @inheritParams ggml_add
+#' @param a A tensor.
+#' @param order `GGML_SORT_ORDER_ASC` for smallest first, or `GGML_SORT_ORDER_DESC`.
+#' @param k How many to find in each column.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' y <- ggml_top_k(ctx, ggml_arange(ctx, 0, 5), 2)
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_i32(y)
 #' @export
 ggml_argmax <- function(ctx, a) {
   a <- float_in(a)
@@ -55,14 +62,14 @@ sorted_positions <- function(ctx, a, is_descending, count) {
   along_rows(ctx, a, \(x) leading_positions(x, count, is_descending), count, i32_type())
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_argmax
 #' @export
 ggml_argsort <- function(ctx, a, order = GGML_SORT_ORDER_ASC) {
   as_codes(0:1, "a GGML_SORT_ORDER_ constant", order)
   sorted_positions(ctx, a, order == GGML_SORT_ORDER_DESC, node_in(a)$sizes[1L])
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_argmax
 #' @export
 ggml_top_k <- function(ctx, a, k) {
   require_shapes(as_extents(k) <= node_in(a)$sizes[1L], "k must be at most ne0", a = node_in(a))
@@ -95,7 +102,25 @@ ggml_cross_entropy_loss <- function(ctx, a, b) {
   })
 }
 
-#' @rdname ggml_sum
+#' Softmax of a low-level tensor
+#'
+#' Turns scores into probabilities that add up to 1 along the first axis, that is down R's columns.
+#' `ggml_soft_max_ext()` does so for `a * scale + mask`. An `_inplace` op overwrites `a`, and its
+#' result shares that storage.
+#'
+#' @inheritParams ggml_add
+#' @param a A tensor of scores.
+#' @param mask A tensor to add, with `-Inf` for what is to get no probability; or `NULL`.
+#' @param scale The number to multiply the scores by.
+#' @param max_bias Above 0, each head on the third axis multiplies the mask by a slope of its own,
+#'   the least of which is `2^-max_bias`. With a mask of negative distances, this is the position
+#'   encoding called ALiBi.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' y <- ggml_soft_max(ctx, ggml_arange(ctx, 0, 3))
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_soft_max <- function(ctx, a) along_rows(ctx, a, ag_softmax)
 
@@ -130,7 +155,7 @@ masked_softmax <- function(x, mask, max_bias, softmax = \(x, mask) ag_softmax(x 
   softmax(x, mask)
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_soft_max
 #' @export
 ggml_soft_max_ext <- function(ctx, a, mask = NULL, scale = 1, max_bias = 0) {
   as_numbers(scale, max_bias)
@@ -144,25 +169,46 @@ normalizing_op <- function(ctx, a, eps, f) {
   along_rows(ctx, a, f)
 }
 
-#' @rdname ggml_sum
+#' Normalize a low-level tensor
+#'
+#' The first three work on each run `x` along the first axis, which is a column in R. An `_inplace`
+#' op overwrites `a`, and its result shares that storage.
+#'
+#' | op | gives |
+#' |---|---|
+#' | `norm` | `(x - mean(x)) / sqrt(mean((x - mean(x))^2) + eps)` |
+#' | `rms_norm` | `x / sqrt(mean(x^2) + eps)` |
+#' | `l2_norm` | `x / max(sqrt(sum(x^2)), eps)` |
+#' | `group_norm` | as `norm`, where `x` is a group of channels of one image in `[W, H, C, N]` |
+#'
+#' @inheritParams ggml_add
+#' @param a A tensor.
+#' @param eps A small number that prevents a division by 0.
+#' @param n_groups Into how many groups the channels are divided. The last may be smaller.
+#' @inherit ggml_add return
+#' @examples
+#' ctx <- ggml_init()
+#' y <- ggml_norm(ctx, ggml_arange(ctx, 0, 3))
+#' ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
+#' ggml_get_f32(y)
 #' @export
 ggml_norm <- function(ctx, a, eps = 1e-5) {
   normalizing_op(ctx, a, eps, \(x) normalize_columns(x, eps, TRUE))
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_norm
 #' @export
 ggml_rms_norm <- function(ctx, a, eps = 1e-5) {
   normalizing_op(ctx, a, eps, \(x) normalize_columns(x, eps, FALSE))
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_norm
 #' @export
 ggml_l2_norm <- function(ctx, a, eps = 1e-5) {
   normalizing_op(ctx, a, eps, \(x) x / ag_maximum(root_of_squares(summed(x * x, 1L)), eps))
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_norm
 #' @export
 ggml_group_norm <- function(ctx, a, n_groups, eps = 1e-5) {
   sizes <- node_in(a)$sizes
@@ -178,40 +224,40 @@ ggml_group_norm <- function(ctx, a, n_groups, eps = 1e-5) {
   })
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_soft_max
 #' @export
 ggml_soft_max_inplace <- function(ctx, a) in_place(ggml_soft_max(ctx, a))
 
-#' @rdname ggml_sum
+#' @rdname ggml_soft_max
 #' @export
 ggml_soft_max_ext_inplace <- function(ctx, a, mask = NULL, scale = 1, max_bias = 0) {
   in_place(ggml_soft_max_ext(ctx, a, mask, scale, max_bias))
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_norm
 #' @export
 ggml_norm_inplace <- function(ctx, a, eps = 1e-5) in_place(ggml_norm(ctx, a, eps))
 
-#' @rdname ggml_sum
+#' @rdname ggml_norm
 #' @export
 ggml_rms_norm_inplace <- function(ctx, a, eps = 1e-5) in_place(ggml_rms_norm(ctx, a, eps))
 
-#' @rdname ggml_sum
+#' @rdname ggml_norm
 #' @export
 ggml_l2_norm_inplace <- function(ctx, a, eps = 1e-5) in_place(ggml_l2_norm(ctx, a, eps))
 
-#' @rdname ggml_sum
+#' @rdname ggml_norm
 #' @export
 ggml_group_norm_inplace <- function(ctx, a, n_groups, eps = 1e-5) {
   in_place(ggml_group_norm(ctx, a, n_groups, eps))
 }
 
-#' @rdname ggml_sum
+#' @rdname ggml_argmax
 #' @format NULL
 #' @export
 GGML_SORT_ORDER_ASC <- 0L
 
-#' @rdname ggml_sum
+#' @rdname ggml_argmax
 #' @format NULL
 #' @export
 GGML_SORT_ORDER_DESC <- 1L

@@ -1,5 +1,5 @@
-# The private names that programs and tests written for this interface reach. Each is a view of the
-# engine's real state; nothing in the package relies on them.
+# The private names that programs and tests written for the CRAN package reach. Each is a view of
+# the engine's real state; nothing in the package relies on them.
 
 # nolint start: object_name_linter.
 .ag_data <- function(t) if (is_tensor(t)) as.matrix(t) else t

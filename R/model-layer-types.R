@@ -23,7 +23,7 @@ activation_named <- function(name) {
   activations[[known_name(name %||% "linear", names(activations), "Unknown activation")]]
 }
 
-# As one_of(), but exact, and with the interface's own words in front.
+# As one_of(), but exact, and with the CRAN package's own words in front.
 known_name <- function(value, choices, complaint) {
   if (!is.character(value) || length(value) != 1L || !value %in% choices) {
     stop_argument("%s %s: it should be one of %s", complaint, describe(value), quoted(choices))

@@ -13,7 +13,7 @@ add_layer <- function(model, type, config, name, trainable, input_shape = NULL) 
 # Gives a plain number, since a recording would take a 1x1 matrix for data.
 check_fraction <- function(x) c(check(is_number(x) && x >= 0 && x < 1, x, "a number in [0, 1)"))
 
-# The interface reports an unknown name only when the model first runs.
+# The CRAN package reports an unknown name only when the model first runs.
 as_activation <- function(x) check(is.null(x) || is_one_string(x), x, "NULL or one name")
 
 dense_config <- function(units, activation, time_distributed) {

@@ -8,7 +8,7 @@ recurrent_shape <- function(step) {
   c(if (isTRUE(step$config$return_sequences)) steps, width)
 }
 
-# The weights W, U and b of a group of `gates`. The interface starts the matrices as a sawtooth.
+# The weights W, U and b of a group of `gates`. The CRAN package starts the matrices as a sawtooth.
 gate_layouts <- function(step, suffix, gates) {
   units <- step$config$units
   sawtooth <- function(rows) {

@@ -9,7 +9,7 @@ convolution_config <- function(axes, filters, kernel_size, activation, strides, 
   )
 }
 
-# The interface fixes this axis, and few would expect it.
+# The CRAN package fixes this axis, and few would expect it.
 warn_of_softmax_along_width <- function(activation) {
   if (identical(activation, "softmax")) {
     warn_of("pairing", paste(

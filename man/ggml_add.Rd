@@ -6,41 +6,11 @@
 \alias{ggml_mul}
 \alias{ggml_div}
 \alias{ggml_add1}
-\alias{ggml_scale}
-\alias{ggml_scale_bias}
-\alias{ggml_clamp}
-\alias{ggml_sqr}
-\alias{ggml_sqrt}
-\alias{ggml_log}
-\alias{ggml_exp}
-\alias{ggml_expm1}
-\alias{ggml_abs}
-\alias{ggml_neg}
-\alias{ggml_sin}
-\alias{ggml_cos}
-\alias{ggml_sgn}
-\alias{ggml_step}
-\alias{ggml_floor}
-\alias{ggml_ceil}
-\alias{ggml_trunc}
-\alias{ggml_round}
-\alias{ggml_round_even}
 \alias{ggml_add_inplace}
 \alias{ggml_sub_inplace}
 \alias{ggml_mul_inplace}
 \alias{ggml_div_inplace}
-\alias{ggml_scale_inplace}
-\alias{ggml_clamp_inplace}
-\alias{ggml_sqr_inplace}
-\alias{ggml_sqrt_inplace}
-\alias{ggml_exp_inplace}
-\alias{ggml_log_inplace}
-\alias{ggml_abs_inplace}
-\alias{ggml_neg_inplace}
-\alias{ggml_ceil_inplace}
-\alias{ggml_floor_inplace}
-\alias{ggml_round_inplace}
-\title{Elementwise arithmetic on low-level tensors}
+\title{Add, subtract, multiply and divide low-level tensors}
 \usage{
 ggml_add(ctx, a, b)
 
@@ -52,44 +22,6 @@ ggml_div(ctx, a, b)
 
 ggml_add1(ctx, a, b)
 
-ggml_scale(ctx, a, s)
-
-ggml_scale_bias(ctx, a, s, b)
-
-ggml_clamp(ctx, a, min_val, max_val)
-
-ggml_sqr(ctx, a)
-
-ggml_sqrt(ctx, a)
-
-ggml_log(ctx, a)
-
-ggml_exp(ctx, a)
-
-ggml_expm1(ctx, a)
-
-ggml_abs(ctx, a)
-
-ggml_neg(ctx, a)
-
-ggml_sin(ctx, a)
-
-ggml_cos(ctx, a)
-
-ggml_sgn(ctx, a)
-
-ggml_step(ctx, a)
-
-ggml_floor(ctx, a)
-
-ggml_ceil(ctx, a)
-
-ggml_trunc(ctx, a)
-
-ggml_round(ctx, a)
-
-ggml_round_even(ctx, a)
-
 ggml_add_inplace(ctx, a, b)
 
 ggml_sub_inplace(ctx, a, b)
@@ -97,44 +29,20 @@ ggml_sub_inplace(ctx, a, b)
 ggml_mul_inplace(ctx, a, b)
 
 ggml_div_inplace(ctx, a, b)
-
-ggml_scale_inplace(ctx, a, s)
-
-ggml_clamp_inplace(ctx, a, min_val, max_val)
-
-ggml_sqr_inplace(ctx, a)
-
-ggml_sqrt_inplace(ctx, a)
-
-ggml_exp_inplace(ctx, a)
-
-ggml_log_inplace(ctx, a)
-
-ggml_abs_inplace(ctx, a)
-
-ggml_neg_inplace(ctx, a)
-
-ggml_ceil_inplace(ctx, a)
-
-ggml_floor_inplace(ctx, a)
-
-ggml_round_inplace(ctx, a)
 }
 \arguments{
 \item{ctx}{A context: see \code{\link[=ggml_init]{ggml_init()}}.}
 
-\item{a, b}{Tensors; in \code{ggml_scale_bias()}, \code{b} is a number.}
-
-\item{s, min_val, max_val}{Numbers.}
+\item{a, b}{Tensors.}
 }
 \value{
 A tensor, which has values once a \link[=ggml_build_forward_expand]{graph} has computed it.
 }
 \description{
-\code{b} is tiled over \code{a}, whose shape and type the result has. \code{ggml_add1()} adds a tensor of one
-element, and \code{ggml_scale_bias()} gives \code{s * a + b}. \code{ggml_step()} is \code{a > 0}. \code{ggml_round()}
-takes ties away from zero, and \code{ggml_round_even()} to the even neighbour. The result of an
-\verb{_inplace} op shares and overwrites the storage of \code{a}.
+These work element by element. The result has the shape and type of \code{a}. A smaller \code{b} is
+repeated along each axis until it is as large as \code{a}, so each size of \code{a} must be a multiple of
+that of \code{b}. \code{ggml_add1()} takes only a \code{b} of one element. An \verb{_inplace} op overwrites \code{a}, and
+its result shares that storage.
 }
 \section{Differences from PyTorch}{
 
@@ -144,9 +52,7 @@ Its \code{round()} is \code{ggml_round_even()}. At \code{NaN}, \code{ggml_sgn()}
 
 \examples{
 ctx <- ggml_init()
-x <- ggml_new_tensor_1d(ctx, GGML_TYPE_F32, 3)
-y <- ggml_sqrt(ctx, ggml_add(ctx, x, ggml_new_f32(ctx, 1)))
-ggml_set_f32(x, c(0, 3, 8))
+y <- ggml_add(ctx, ggml_arange(ctx, 0, 6), ggml_arange(ctx, 10, 12))
 ggml_graph_compute(ctx, ggml_build_forward_expand(ctx, y))
 ggml_get_f32(y)
 }

@@ -42,4 +42,4 @@ for (module in modules) {
     sum(grepl("mem_device", barriers)) == sum(for_buffers)
   if (!is_kept) stop(basename(module), " has other barriers in Metal:\n", toString(barriers))
 }
-cat(length(compiled), "compiled and", length(modules) - length(compiled), "generated shaders pass\n")
+cat(length(modules), "shaders keep their barriers in Metal\n")

@@ -15,7 +15,7 @@ randomized <- function(layer) {
   layer
 }
 
-# Initial weights, as the interface defines them.
+# Initial weights, as the CRAN package defines them.
 
 uniform_matrix <- function(rows, columns, limit) matrix(runif(rows * columns, -limit, limit), rows)
 
