@@ -51,8 +51,10 @@ attention_operator <- function(q, k, v, mask = NULL, past_key = NULL, past_value
   scores <- value_affine(scores, as_value(scale %||% (1 / sqrt(q$shape[4L]))))
   bias <- attention_bias(shape, mask, key_counts, is_causal, past_key$shape[3L] %||% 0)
   masked <- value_reshaped(elementwise_operators$Add(scores, bias), shape)
-  cap <- \(x) either(x == -Inf, x, softcap * tanh(x / softcap))
-  capped <- if (softcap > 0) value_mapped(cap, list(masked)) else masked
+  # The standard caps the masked scores, which would show hidden keys again. So they are spared.
+  # Exporters hide a key with -Inf, or with a number from -1e4 down.
+  cap <- \(x, bias) either(bias <= -1e4, x, softcap * tanh(x / softcap))
+  capped <- if (softcap > 0) value_mapped(cap, c(masked, bias)) else masked
   weights <- over_rows(capped, -1, 13, function(x) {
     # A query that may attend to no key gets no weights.
     can_see_none <- !is.null(mask) || !is.null(key_counts)

@@ -58,7 +58,16 @@ read_onnx_graph <- function(path, input_shapes, outputs) {
     unused_inputs = unused, output_names = outputs %||% own_outputs
   )
   sources <- c(weight_names, names(graph$inputs), source$body_inputs)
-  c(graph, numbered_edges(source$nodes, sources, graph$output_names))
+  with_input_strings(c(graph, numbered_edges(source$nodes, sources, graph$output_names)))
+}
+
+# The engine holds a string as its position in a list. For an input, that list has the categories
+# that the graph's encoders know, and then NA for all other text.
+with_input_strings <- function(graph) {
+  known <- lapply(graph$nodes, \(node) node$attributes[c("cats_strings", "keys_strings")])
+  type <- structure("string", strings = c(unique(as.character(unlist(known))), NA))
+  for (i in which(field_of(graph$inputs, "type") == "string")) graph$inputs[[i]]$type <- type
+  graph
 }
 
 supported_ops <- function(nodes, output_names) {
@@ -187,7 +196,7 @@ graph_inputs <- function(inputs, input_shapes) {
   batch_labels <- unlist(lapply(types, \(type) type$shape$axes[1L][[1L]]$label))
   Map(types, names(inputs), f = function(type, name) {
     element <- onnx_types[match(type$element %||% 0, seq_along(onnx_types))]
-    if (element %in% c(NA, "string")) {
+    if (is.na(element)) {
       stop_building("input %s is not a tensor of a supported type", quoted(name))
     }
     shape <- vapply(type$shape$axes, \(axis) axis$size %||% -1, 0)

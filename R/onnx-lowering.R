@@ -105,7 +105,7 @@ body_function <- function(body) {
 operators_by_type <- list(
   string = c(
     "Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Gather", "Shape",
-    "ai.onnx.ml.ArrayFeatureExtractor"
+    paste0("ai.onnx.ml.", c("ArrayFeatureExtractor", "LabelEncoder", "OneHotEncoder"))
   ),
   sequence = c(
     "Identity", "SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength",

@@ -11,6 +11,24 @@ class_values <- function(numbers, strings) {
   feature_values(seq_along(strings) - 1, structure("string", strings = strings))
 }
 
+# Whether each element of `x` equals each of the `keys`, along a new last axis. NaN equals NaN.
+key_matches <- function(x, keys) {
+  if (is.character(keys) != (x$type == "string")) {
+    stop_argument("its categories do not suit an input of type %s", x$type)
+  }
+  x <- value_reshaped(x, c(x$shape, 1))
+  if (is.character(keys)) {
+    keys <- match(keys, attr(x$type, "strings"), 0L) - 1
+    x <- new_value(x$shape, "int32", x$data, x$tensor)
+  }
+  keys <- feature_values(keys, x$type)
+  are_equal <- elementwise_operators$Equal(x, keys)
+  if (!anyNA(keys$data)) {
+    return(are_equal)
+  }
+  value_chosen(elementwise_operators$IsNaN(x), elementwise_operators$IsNaN(keys), are_equal)
+}
+
 linear_scores <- function(x, coefficients, intercepts, count) {
   check_rank(x, 1:2)
   x <- value_reshaped(value_cast(x, "float"), with_rank(x$shape, 2L))
@@ -47,6 +65,31 @@ ml_operators <- list(
     }
     imputed <- feature_values(c(imputed_value_floats, imputed_value_int64s), x$type)
     value_chosen(is_missing, imputed, x)
+  },
+  OneHotEncoder = function(x, cats_int64s = NULL, cats_strings = NULL, zeros = 1) {
+    categories <- cats_strings %||% cats_int64s
+    if (x$type != "string") x <- value_cast(x, "int64")
+    y <- value_cast(key_matches(x, categories), "float")
+    if (!zeros && prod(x$shape) > 0) {
+      problem <- sprintf("a value is none of %s", toString(categories, width = 200L))
+      insist(value_reduced(y, rank_of(y), "sum"), \(hits) hits > 0, problem)
+    }
+    y
+  },
+  LabelEncoder = function(x, keys_int64s = NULL, keys_floats = NULL, keys_strings = NULL,
+                          values_int64s = NULL, values_floats = NULL, values_strings = NULL,
+                          default_int64 = -1, default_float = 0, default_string = "_Unused") {
+    keys <- keys_strings %||% c(keys_int64s, keys_floats)
+    values <- if (is.null(values_floats)) {
+      strings <- if (!is.null(values_strings)) c(default_string, values_strings)
+      class_values(c(default_int64, values_int64s), strings)
+    } else {
+      feature_values(c(default_float, values_floats))
+    }
+    check_shape_is(feature_values(seq_along(keys)), values$shape - 1, "the keys")
+    places <- value_mapped(`*`, c(key_matches(x, keys), feature_values(seq_along(keys))), "float")
+    place <- reduction_operators$ReduceMax(places, -1, keepdims = 0)
+    value_gathered(values, 1L, value_cast(place, "int64"))
   },
   ArrayFeatureExtractor = function(x, index) {
     x <- value_reshaped(x, with_rank(x$shape, max(2L, rank_of(x))))

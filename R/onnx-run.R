@@ -7,13 +7,16 @@
 #' @param inputs A named list of each input's numbers in row-major order; `dim` is ignored. A
 #'   dynamic batch follows from the length.
 #' @param x An array or a data frame, or a named list of them for several inputs. A plain vector is
-#'   shaped to fit, as by [array()]. There may be any number of samples.
+#'   shaped to fit, as by [array()]. There may be any number of samples. Columns go by position,
+#'   since ONNX does not name them; but a data frame may also have a column for each input, by name.
+#'   An input of strings takes text or a factor.
 #' @param batch_size How many samples a model with a dynamic batch runs at once; 32 by default. A
 #'   fixed batch cannot be changed, and a last one that is short is padded.
 #' @param ... Not used.
 #' @return `onnx_run()` gives a named list of the outputs in row-major order. Their `dim` is the
 #'   ONNX shape reversed, without trailing 1s. `predict()` gives an array, or a named list for
-#'   several outputs.
+#'   several outputs. A classifier from scikit-learn gives its classes as they were named, and a
+#'   matrix of their probabilities.
 #' @examples
 #' model <- onnx_load(system.file("extdata", "linear.onnx", package = "ggmlR"), "cpu")
 #' predict(model, rbind(c(1, 0, 0), c(1, 2, 3)))
@@ -50,9 +53,18 @@ in_input_order <- function(inputs, graph, argument) {
   }
   missing <- setdiff(names, names(inputs))
   if (length(missing) > 0L) stop_argument("Missing input: %s", quoted(missing))
-  Map(inputs[names], names, f = function(x, name) {
-    if (is_numeric_data(x)) x else as_plain_matrix(x, paste("input", quoted(name)))
-  })
+  Map(input_numbers, inputs[names], graph$inputs, names)
+}
+
+input_numbers <- function(x, declared, name) {
+  what <- \() paste("input", quoted(name))
+  if (declared$type != "string") {
+    return(if (is_numeric_data(x)) x else as_plain_matrix(x, what()))
+  }
+  if (is.data.frame(x)) x <- as.matrix(x)
+  check((is.character(x) || is.factor(x)) && !anyNA(x), x, "text or a factor, without NA", what())
+  strings <- attr(declared$type, "strings")
+  structure(match(x, strings, length(strings)) - 1, dim = dim(x))
 }
 
 shape_holding <- function(input, count, name) {

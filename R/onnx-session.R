@@ -200,7 +200,9 @@ run_session <- function(session, inputs, shapes, records = TRUE) {
   if (session$is_staged && any(vapply(inputs, is_vast, NA))) records <- FALSE
   run <- if (records) run_in_stages else run_directly
   outputs <- lapply(with_place(session$place, run(session, inputs)), function(x) {
-    if (x$type == "string") x$data <- attr(x$type, "strings")[x$data + 1]
+    if (x$type == "string" && anyNA(x$data <- attr(x$type, "strings")[x$data + 1])) {
+      stop_argument("inference failed: an output cannot repeat an input's text")
+    }
     if (x$type %in% c("int64", "uint64")) check_exact(x$data, x$type, 53, "an output")
     x
   })

@@ -16,7 +16,9 @@ onnx_run(model, inputs)
 dynamic batch follows from the length.}
 
 \item{x}{An array or a data frame, or a named list of them for several inputs. A plain vector is
-shaped to fit, as by \code{\link[=array]{array()}}. There may be any number of samples.}
+shaped to fit, as by \code{\link[=array]{array()}}. There may be any number of samples. Columns go by position,
+since ONNX does not name them; but a data frame may also have a column for each input, by name.
+An input of strings takes text or a factor.}
 
 \item{batch_size}{How many samples a model with a dynamic batch runs at once; 32 by default. A
 fixed batch cannot be changed, and a last one that is short is padded.}
@@ -26,7 +28,8 @@ fixed batch cannot be changed, and a last one that is short is padded.}
 \value{
 \code{onnx_run()} gives a named list of the outputs in row-major order. Their \code{dim} is the
 ONNX shape reversed, without trailing 1s. \code{predict()} gives an array, or a named list for
-several outputs.
+several outputs. A classifier from scikit-learn gives its classes as they were named, and a
+matrix of their probabilities.
 }
 \description{
 \code{predict()} takes and gives ordinary arrays, indexed as ONNX indexes them, with the samples along

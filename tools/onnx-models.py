@@ -6,7 +6,7 @@ usage, from the repository's root:
     ONNX_TEST_DATA=FOLDER tools/onnx-cases cpu exported
 
 Without arguments it writes the few that are fixtures of the R suite. It needs torch, torchvision,
-onnxscript, stable-baselines3, skl2onnx and onnxruntime. A case is laid out as ONNX's own tests are.
+onnxscript, stable-baselines3, pandas, skl2onnx and onnxruntime. A case is laid out as ONNX's tests are.
 """
 import re
 import sys
@@ -19,6 +19,7 @@ import gymnasium
 import numpy as np
 import onnx
 import onnxruntime
+import pandas
 import skl2onnx
 import stable_baselines3 as sb3
 import torch
@@ -26,7 +27,7 @@ import torch.nn.functional as F
 import torchvision
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-from sklearn import datasets, decomposition, impute, linear_model, neural_network, preprocessing
+from sklearn import compose, datasets, decomposition, impute, linear_model, neural_network, preprocessing
 from sklearn.pipeline import make_pipeline
 from torch import Tensor, nn
 
@@ -37,7 +38,7 @@ Case = Callable[[Path], Arrays]
 FIXTURES = (
     "traced_(branching|decoding|detection|selection)|dynamo_(cond|decoder_block)|sb3_traced_ppo_discrete|"
     "(dynamic|qlinear_signed)_residual|dynamic_channels_lstm|four_bits.*_linear|"
-    "sklearn_(names|binarized|logistic|ridge)"
+    "sklearn_(names|binarized|logistic|ridge|columns)|unity_(hybrid|recurrent)"
 )
 
 # ---- PyTorch ----
@@ -264,6 +265,70 @@ def sb3_cases() -> Iterator[tuple[str, Case]]:
             yield f"sb3_{exporter}_{name}", partial(by_sb3, algorithm, actions, exporter == "dynamo")
 
 
+# ---- Policies with the inputs, outputs and opset of Unity ML-Agents ----
+
+
+class UnityPolicy(nn.Module):
+    """Its draws have almost no spread, so that two runtimes can agree on them."""
+
+    def __init__(self, continuous: int, branches: list[int], sense: str) -> None:
+        super().__init__()
+        self.continuous, self.branches, self.sense = continuous, branches, sense
+        self.eyes = nn.Sequential(nn.Conv2d(3, 2, 4, 2), nn.LeakyReLU(), nn.Flatten(), nn.Linear(18, 6))
+        self.body, self.head = nn.Linear(6, 4), nn.Linear(4, continuous + sum(branches))
+        self.memory, self.query = nn.LSTM(4, 4, batch_first=True), nn.Linear(6, 6)
+        self.version = nn.Parameter(torch.tensor([3.0]), requires_grad=False)
+
+    def sensed(self, x: Tensor) -> Tensor:
+        if self.sense == "camera":
+            return self.eyes(x.permute(0, 3, 1, 2))
+        if self.sense == "entities":
+            is_absent = ((x**2).sum(2) < 3).float().unsqueeze(1)
+            weights = (self.query(x) @ x.transpose(1, 2) * (1 - is_absent) - 1e6 * is_absent).softmax(2)
+            return (weights @ x).mean(1)
+        return ((x - 0.2) / 0.5).clamp(-5, 5)
+
+    def forward(self, x: Tensor, masks: Tensor, memories: Tensor) -> tuple[Tensor, ...]:
+        y = self.body(self.sensed(x))
+        y, outputs = y * y.sigmoid(), [self.version]
+        if self.sense == "memory":
+            y, state = self.memory(y.reshape(-1, 1, 4), memories.transpose(0, 1).split(4, 2))
+            y = y.reshape(-1, 4)
+            outputs.append(torch.cat(state, 2).transpose(0, 1))
+        scores = self.head(y)
+        if self.continuous:
+            mean = scores[:, : self.continuous]
+            outputs.append((mean + torch.randn_like(mean) * 1e-8).clamp(-3, 3) / 3)
+        if self.branches:
+            logits = 1e3 * scores[:, self.continuous :] * masks - 1e8 * (1 - masks)
+            chances = [part.softmax(1) for part in logits.split(self.branches, 1)]
+            outputs.append(torch.cat([torch.multinomial(p, 1) for p in chances], 1))
+            outputs.append(torch.cat([p.argmax(1, keepdim=True) for p in chances], 1))
+        return tuple(outputs)
+
+
+def as_unity(continuous: int, branches: list[int], sense: str, path: Path) -> Arrays:
+    shape = {"camera": (8, 8, 3), "entities": (5, 6)}.get(sense, (6,))
+    inputs = {
+        "obs_0": torch.randn(4, *shape), "action_masks": 1 - torch.eye(4, sum(branches)),
+        "recurrent_in": torch.randn(4, 1, 8),
+    }
+    torch.onnx.export(
+        UnityPolicy(continuous, branches, sense), tuple(inputs.values()), path, dynamo=False, opset_version=9,
+        input_names=list(inputs), dynamic_axes={name: {0: "batch"} for name in inputs},
+    )
+    return [inputs[edge.name].numpy() for edge in onnx.load(path).graph.input]
+
+
+def unity_cases() -> Iterator[tuple[str, Case]]:
+    table = {
+        "continuous": (2, [], "vector"), "discrete": (0, [3], "vector"), "hybrid": (2, [2, 3], "vector"),
+        "camera": (2, [3], "camera"), "entities": (0, [2, 3], "entities"), "recurrent": (0, [2, 3], "memory"),
+    }
+    for name, settings in table.items():
+        yield f"unity_{name}", partial(as_unity, *settings)
+
+
 # ---- scikit-learn ----
 
 
@@ -275,6 +340,24 @@ def by_sklearn(steps: list[Any], labels: list[Any], path: Path) -> Arrays:
     pipeline = make_pipeline(*steps).fit(x, np.array(labels)[classes])
     onnx.save(skl2onnx.to_onnx(pipeline, x[:1]), path)
     return [x[::15]]
+
+
+def by_sklearn_columns(classifier: Any, path: Path) -> Arrays:
+    """A data frame's columns become an input each, and two of them are text."""
+    draw = partial(np.random.choice, size=60)
+    x = pandas.DataFrame({
+        "age": np.random.rand(60).astype(np.float32), "sex": draw(["f", "m"]),
+        "town": draw(["Bern", "Gen\u00e8ve", "Sion"]), "children": draw([0, 1, 4]),
+    })
+    p = preprocessing
+    columns = compose.make_column_transformer(
+        (p.StandardScaler(), ["age"]), (p.OrdinalEncoder(), ["sex"]),
+        (p.OneHotEncoder(handle_unknown="ignore"), ["town"]), (p.OneHotEncoder(drop="first"), ["children"]),
+    )
+    classes = np.where((x.town == "Bern") ^ (x.sex == "f"), "yes", "no")
+    onnx.save(skl2onnx.to_onnx(make_pipeline(columns, classifier).fit(x, classes), x[:1]), path)
+    x.loc[0, "town"] = "Chur"
+    return [x[[name]][:8].to_numpy() for name in x]
 
 
 def sklearn_cases() -> Iterator[tuple[str, Case]]:
@@ -293,6 +376,7 @@ def sklearn_cases() -> Iterator[tuple[str, Case]]:
     }
     for name, (steps, labels) in table.items():
         yield f"sklearn_{name}", partial(by_sklearn, steps, labels)
+    yield "sklearn_columns", partial(by_sklearn_columns, classifier())
 
 
 def drop_notes(graph: onnx.GraphProto) -> None:
@@ -330,7 +414,7 @@ def write_case(case: Case, folder: Path) -> None:
 
 if __name__ == "__main__":
     place, pattern = (*sys.argv[1:], ".*")[:2] if sys.argv[1:] else ("tests/testthat/fixtures/onnx", FIXTURES)
-    for cases in sklearn_cases, torch_cases, quantized_cases, sb3_cases:
+    for cases in sklearn_cases, torch_cases, quantized_cases, sb3_cases, unity_cases:
         for name, case in cases():
             if re.fullmatch(pattern, name):
                 write_case(case, Path(place, name))

@@ -39,7 +39,9 @@ case_outcome <- function(folder, device, as_constants = FALSE) {
     session <- onnx_session(onnx_load(file.path(folder, "model.onnx"), device))
     inputs <- stats::setNames(case_tensors(folder, "input"), names(session$graph$inputs))
     shapes <- lapply(inputs, \(x) x$shape)
-    outputs <- run_session(session, lapply(inputs, \(x) x$data), shapes, records = !as_constants)
+    inputs <- lapply(inputs, \(x) if (length(x$strings) > 0L) x$strings else x$data)
+    inputs <- in_input_order(inputs, session$graph, "inputs")
+    outputs <- run_session(session, inputs, shapes, records = !as_constants)
     expected <- case_tensors(folder, "output")
     is_right <- length(outputs) == length(expected) && all(mapply(is_expected, outputs, expected))
     if (grepl(unjudged_cases, basename(folder))) "unjudged" else if (is_right) "right" else "wrong"

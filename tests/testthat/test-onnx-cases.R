@@ -32,13 +32,13 @@ test_that("models that other tools exported give the outputs of PyTorch or onnxr
   }
 })
 
-test_that("a classifier from scikit-learn gives its classes by name", {
-  model <- onnx_load(test_path("fixtures", "onnx", "sklearn_names", "model.onnx"), "cpu")
-  result <- predict(model, iris[1:4])
-  classes <- levels(iris$Species)
-  expect_identical(colnames(result$output_probability), classes)
-  expect_identical(result$output_label, classes[max.col(result$output_probability, "first")])
-  expect_named(onnx_run(model, list(X = c(5, NA, 1, 0)))$output_probability, classes)
+test_that("a cap on attention's scores leaves hidden keys hidden", {
+  node <- pb_node("Attention", c("x", "x", "x", "mask"), softcap = 0.5)
+  model <- load_bytes(pb_model(node, list(x = c(1, 1, 2, 1), mask = c(2, 2)), opset = 23))
+  for (hidden in c(-Inf, -3e38, -1e4)) {
+    result <- onnx_run(model, list(x = c(2, 3), mask = c(hidden, 0, 0, hidden)))
+    expect_identical(c(result$y), c(3, 2))
+  }
 })
 
 test_that("the remainder of floats is exact, and align_corners follows the result's size", {
