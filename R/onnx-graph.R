@@ -94,7 +94,7 @@ defined_names <- function(source) {
 flattened_graph <- function(source) {
   scopes <- 0L
   flatten <- function(nodes, scope, renamed) {
-    unlist(recursive = FALSE, lapply(nodes, function(node) {
+    in_running_order(lapply(nodes, function(node) {
       node[c("inputs", "outputs")] <- lapply(node[c("inputs", "outputs")], renamed)
       is_body <- vapply(node$attributes, \(x) !is.null(x$graph), NA)
       inner <- list()
@@ -120,6 +120,29 @@ flattened_graph <- function(source) {
   }
   nodes <- flatten(source$nodes, 0L, as.character)
   replace(source, "nodes", list(nodes))
+}
+
+# The standard asks that a node stand after all that it reads. But onnxruntime runs any order, and
+# its quantizers overlook what bodies read. So `blocks`, each a node with those of its bodies, are
+# sorted if need be, and joined. A cycle is left for numbered_edges() to report.
+in_running_order <- function(blocks) {
+  writes <- lapply(blocks, \(block) block[[length(block)]]$outputs)
+  reads <- lapply(blocks, \(block) unlist(lapply(block, edges_read)))
+  owners <- \(edges) rep(seq_along(blocks), lengths(edges))
+  writers <- owners(writes)[match(unlist(reads), unlist(writes), incomparables = "")]
+  if (any(writers > owners(reads), na.rm = TRUE)) {
+    followers <- split(owners(reads), factor(writers, seq_along(blocks)))
+    awaited <- tabulate(unlist(followers), length(blocks))
+    order <- which(awaited == 0L)
+    done <- 0L
+    while ((done <- done + 1L) <= length(order)) {
+      for (at in followers[[order[done]]]) {
+        if ((awaited[at] <- awaited[at] - 1L) == 0L) order[length(order) + 1L] <- at
+      }
+    }
+    blocks <- blocks[union(order, seq_along(blocks))]
+  }
+  unlist(blocks, recursive = FALSE)
 }
 
 # The edges that a node reads, by name or by number as it has them. Its bodies' outputs count.

@@ -38,6 +38,20 @@ test_that("the sides of a branch may differ in shape, and one that is not taken 
   expect_refusal(run_control(model), "inference failed: node 1 (Squeeze)")
 })
 
+test_that("nodes may stand in any order, even after a body that reads them", {
+  doubling <- list(pb_node("Add", c("b", "b")), pb_node("Abs", "a", "b"))
+  nodes <- list(
+    branch(doubling, pb_node("Identity", "a")), pb_node("Sub", c("c", "x"), "a"),
+    pb_node("Neg", "x", "c")
+  )
+  for (outputs in list(NULL, "y")) {
+    bytes <- pb_model(nodes, list(x = 3, flag = 1), types = c(flag = 9))
+    model <- load_bytes(bytes, outputs = outputs)
+    expect_identical(onnx_run(model, list(x = 1:3, flag = 1))$y, c(4, 8, 12))
+    expect_identical(onnx_run(model, list(x = 1:3, flag = 0))$y, c(-2, -4, -6))
+  }
+})
+
 test_on(recording_devices, "a loop of the engine's ends when its count or its condition says", {
   doubling <- list(
     pb_node("Gather", c("x", "turn"), "factor"), pb_node("Mul", c("carry", "factor"), "next"),
