@@ -298,6 +298,14 @@ stored_formats <- list(
     },
     newer = \(bytes) replace(bytes, length(bytes), as.raw(99)), refusal = "opset"
   ),
+  `onnx-model` = stored_format(
+    "rds", function() {
+      model <- onnx_load(system.file("extdata", "linear.onnx", package = "ggmlR"), "cpu")
+      replace(model, "path", "linear.onnx")
+    },
+    saveRDS, \(path, ...) readRDS(path), \(model) predict(model, stored_batch()[, 1:3]),
+    newer = NULL, is_by_user = TRUE
+  ),
   # These are written for other programs to read.
   source = stored_format("c", stored_net, \(net, path) ag_export_c(ag_eval(net), path, rep(0, 4))),
   graph = stored_format("dot", ggml_init, function(ctx, path) {
