@@ -2,11 +2,12 @@
 #'
 #' Reads a model for inference, with no need for Python, and checks that it can run. An operator
 #' that cannot is an error that names every one missing. The model is compiled when it first meets
-#' an input shape; after that a run is one call into the engine. It survives [saveRDS()].
+#' an input shape; after that a run is one call into the engine. Only the nodes whose sizes follow
+#' the data, as in a detector, run one by one. A model survives [saveRDS()].
 #'
 #' Arithmetic is in single precision. Integers are exact below 2^31, and in sums, powers and other
 #' operators that compute them as floats, below 2^24; an input or a result beyond that is an error.
-#' External data must lie in the model's folder or below it.
+#' Random operators follow [set.seed()]. External data must lie in the model's folder or below it.
 #'
 #' @param path The `.onnx` file.
 #' @param device `"cpu"`, or `"vulkan"` for the first GPU. `NULL` takes a discrete card.

@@ -58,12 +58,13 @@ has only the operators, weights and inputs that these need.}
 \description{
 Reads a model for inference, with no need for Python, and checks that it can run. An operator
 that cannot is an error that names every one missing. The model is compiled when it first meets
-an input shape; after that a run is one call into the engine. It survives \code{\link[=saveRDS]{saveRDS()}}.
+an input shape; after that a run is one call into the engine. Only the nodes whose sizes follow
+the data, as in a detector, run one by one. A model survives \code{\link[=saveRDS]{saveRDS()}}.
 }
 \details{
 Arithmetic is in single precision. Integers are exact below 2^31, and in sums, powers and other
 operators that compute them as floats, below 2^24; an input or a result beyond that is an error.
-External data must lie in the model's folder or below it.
+Random operators follow \code{\link[=set.seed]{set.seed()}}. External data must lie in the model's folder or below it.
 }
 \examples{
 model <- onnx_load(system.file("extdata", "linear.onnx", package = "ggmlR"), "cpu")
