@@ -8,11 +8,11 @@ expect_outcomes <- function(cases, right, ...) {
 every <- function(step, cases) cases[seq_along(cases) %% step == 1L]
 
 test_that("ONNX's node tests are right or refused on the CPU", {
-  expect_outcomes(onnx_cases(), 701, "cpu")
+  expect_outcomes(onnx_cases(), 806, "cpu")
 })
 
 test_that("they are when their inputs are known at load, too", {
-  expect_outcomes(every(2L, onnx_cases()), 344, "cpu", as_constants = TRUE)
+  expect_outcomes(every(2L, onnx_cases()), 406, "cpu", as_constants = TRUE)
 })
 
 # Each case costs lavapipe a pipeline or two. tools/onnx-cases runs them all.
