@@ -25,6 +25,8 @@ reference:
     contents:
       - agent_env
       - agent_ppo
+      - agent_dqn
+      - agent_sac
       - fit.ggml_agent
       - evaluate.ggml_agent
       - as.data.frame.ggml_agent
@@ -84,6 +86,7 @@ reference:
       - starts_with("optimizer_")
       - starts_with("lr_scheduler_")
       - clip_grad_norm
+      - check_grad_anomaly
       - ag_dataloader
   - subtitle: Save time and memory
     contents:
@@ -101,6 +104,8 @@ reference:
       - ag_per_sampler
       - starts_with("ag_buffer")
       - ag_gae
+      - ag_entropy
+      - ag_sample_categorical
       - ag_soft_update
 
   - title: Work on a cluster

@@ -16,8 +16,8 @@ activations <- list(
 
 #' GELU, and an activation as a layer
 #'
-#' `ag_gelu()` is `x * pnorm(x)`. `ag_activation()` is a layer for [ag_sequential()], such as goes
-#' after a convolution or a normalization.
+#' `ag_gelu()` is `x * pnorm(x)`. `ag_activation()` is a layer for [ag_sequential()] that applies an
+#' activation alone, for use after a convolution or a normalization.
 #'
 #' @param x A tensor, or numeric data.
 #' @param approximate Whether to use the formula with `tanh()`, which is off by less than 5e-4.

@@ -1,17 +1,22 @@
 #' Attention
 #'
-#' `ag_flash_attention()` computes `V %*% softmax(scale * t(K) %*% Q + mask)` for every head and
-#' sample at once, with no projections. A sample is a run of adjacent columns, and a head a run of
-#' adjacent rows. It holds the scores, `Skv * Sq` for each head and sample, in memory.
+#' Attention lets each step of a sequence draw on the others. It scores the step's *query* against
+#' every *key*, and gives a mean of the *values*, weighted by the softmax of those scores. The
+#' features are divided among *heads*, each of which does this by itself.
 #'
-#' `ag_multihead_attention()` is a layer that adds the projections. Its
-#' `$forward(q, k = q, v = k, causal_mask = FALSE, key_mask = NULL, batch = 1)` takes `batch`
-#' sequences side by side, `[d_model, batch * S]`.
+#' `ag_flash_attention()` computes `V %*% softmax(scale * t(K) %*% Q + mask)` for every head and
+#' sample at once. Below, `d` is the number of features, `Sq` that of queries in a sample, and `Skv`
+#' that of keys. A sample's steps are adjacent columns, and a head's features are adjacent rows. All
+#' `Skv * Sq` scores of each head and sample are held in memory.
+#'
+#' `ag_multihead_attention()` is a layer that also *projects* the queries, keys, values and result:
+#' it multiplies each by weights that it learns. Its `$forward(q, k = q, v = k, causal_mask = FALSE,
+#' key_mask = NULL, batch = 1)` takes `batch` sequences side by side, `[d_model, batch * S]`.
 #'
 #' @param q Queries, `[d, batch * Sq]`.
 #' @param k,v Keys and values, `[d, batch * Skv]`.
 #' @param n_heads The number of heads, which must divide `d`.
-#' @param scale By default, `1 / sqrt(d / n_heads)`.
+#' @param scale The factor on the scores; by default, `1 / sqrt(d / n_heads)`.
 #' @param mask `[Skv, Sq]`, with keys in rows: logical (`TRUE` may attend) or added to the scores.
 #'   A tensor of logical data, or from a comparison, is logical too. A query that may attend to no
 #'   key gives 0.

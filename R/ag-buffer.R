@@ -1,12 +1,17 @@
 #' Tables that stay on the device
 #'
-#' A buffer is a `[rows, capacity]` table without gradient, such as a replay memory. It starts as
-#' zeros, has reference semantics, and follows the current device. Despite their names,
-#' `ag_get_rows()` and `ag_set_rows()` address its columns; a captured function can record both.
-#' Reads and writes take effect in the order they are made.
+#' A buffer is a `[rows, capacity]` table that stays on the device, so that data need not be sent
+#' there for every step. It starts as zeros, has no gradient, and moves to the current device when
+#' it is used. It is changed in place, and every name for it sees the change.
 #'
-#' On a GPU a buffer may take 85% of the free memory, and at most 4 GB. Single precision is exact
-#' only to 2^24, so a recording takes the indices into a larger buffer as R integers, not doubles.
+#' Each item is a column. `ag_buffer_write()` and `ag_buffer_read()` copy adjacent columns from and
+#' to R. `ag_set_rows()` and `ag_get_rows()` write and read any **columns**, despite their names,
+#' and can be used in a [captured function][ag_capture]. Reads and writes take effect in the order
+#' they are made.
+#'
+#' On a GPU a buffer may take 85% of the free memory, and at most 4 GB. If it has over 2^24 columns,
+#' give a captured function its indices as R integers. Doubles become single precision there, which
+#' cannot hold such numbers exactly.
 #'
 #' @param rows,capacity The table's sizes, which are also its fields `$rows` and `$capacity`.
 #' @param dtype Only `"f32"`. The default CPU device stores doubles all the same.
@@ -15,7 +20,8 @@
 #' @param col_offset The first column, counted from 0. Writes never wrap around.
 #' @param k The number of columns; by default, all the rest.
 #' @param idx Columns, counted from 0: a vector or a tensor. Indices that are on a GPU or in a
-#'   recording cannot be checked, and are clamped.
+#'   recording cannot be checked, so one that is out of range is *clamped*: it becomes the nearest
+#'   valid one.
 #' @param x A `[rows, length(idx)]` tensor or matrix.
 #' @return `ag_buffer()` gives a buffer, `ag_buffer_read()` a matrix and `ag_get_rows()` a tensor.
 #'   The writers give `buf` invisibly. `ag_buffer_free()` releases the memory without waiting for

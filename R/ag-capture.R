@@ -1,12 +1,18 @@
 #' Record a function once and replay it
 #'
-#' On the fast CPU and on a GPU, a captured function runs `fn` once, compiles what it did, and
-#' afterwards replays that in one call into the engine, with no R code of `fn`. On the default CPU
-#' device it calls `fn` afresh each time. A replay gives what a fresh call would, or says why not.
+#' With small tensors, R's own calls take longer than the arithmetic. A *captured* function avoids
+#' them. It runs `fn` once and compiles the ops that it did, which makes a *recording*. Later calls
+#' *replay* the recording on new data, and run none of the R code of `fn`. A replay gives what a
+#' fresh call would, or an error that says why it cannot.
 #'
-#' `ag_capture()` records whatever `fn` does. `ag_capture_step()` makes a training step of a loss:
-#' it runs `fn` on a tape, differentiates, clips if asked, and updates. `ag_capture_repeat()` gives
-#' what `n` calls would, and can be interrupted.
+#' Only the fast CPU and a GPU record: see [ag_device()]. The default CPU calls `fn` afresh each
+#' time, which is the place to debug it.
+#'
+#' * `ag_capture()` records whatever `fn` does.
+#' * `ag_capture_step()` makes a whole training step from a function that gives a loss. The step
+#'   computes the gradients, clips them if asked, and lets the optimizer update.
+#' * `ag_capture_repeat()` runs a captured function `n` times, and can be interrupted. If the
+#'   function gives `NULL`, the engine does many runs without going back to R.
 #'
 #' @section What `fn` may do:
 #' It may open tapes, and call [backward()], [clip_grad_norm()], [clip_grad_value()],
@@ -25,26 +31,32 @@
 #' another shape, the call records again. That takes milliseconds, so a function that does it on
 #' most calls gives a warning that names the cause. Pass such a value as an argument.
 #'
-#' What a recording cannot repeat is refused with the words "outside the graph": reading a tensor's
-#' value, using a plain tensor that `params` does not list, and R's own random numbers. An
-#' assignment to a variable outside `fn` happens only while it is recorded, and gives a warning.
+#' Three things are errors, because a replay could not repeat them. Their messages say "outside the
+#' graph", which means outside the recording:
+#' * reading a tensor's value, as with `as.numeric()`;
+#' * using an [ag_tensor()] from outside `fn` that `params` does not list;
+#' * R's own random numbers, such as `runif()`.
+#'
+#' An assignment to a variable outside `fn` happens only while it is recorded, and gives a warning.
 #'
 #' A switch of device releases every recording. A function that was saved or sent to a
 #' [worker][clusters] records again too.
 #'
 #' @section Errors in a replay:
-#' A bad class label or embedding index, and a gradients' norm that is not finite, are the same
-#' errors as in eager code. Nothing is written from that point on, so the state that caused it can
-#' be examined. [ag_gather()], [ag_get_rows()] and [ag_set_rows()] instead clamp a bad index, and
-#' warn of the first that comes from an argument. To find where a NaN starts, see `check` in
-#' [ag_graph_mode()].
+#' As in code that is not captured, it is an error if a class label or an embedding's index is out
+#' of range, or if a gradients' norm is not finite. The replay writes nothing from that point on, so
+#' you can examine the state that caused it.
+#'
+#' [ag_gather()], [ag_get_rows()] and [ag_set_rows()] are different: they use the nearest valid
+#' index. They warn of that once, if the index came from an argument. To find where a NaN starts,
+#' see `check` in [ag_graph_mode()].
 #'
 #' @param fn A function of tensors. For `ag_capture()` it gives a tensor, a named list of tensors,
 #'   or `NULL` if it only writes. For `ag_capture_step()` it gives the scalar loss, or a named list
 #'   with an element `loss`.
-#' @param params The tensors and buffers that `fn` reaches by closure. Only those from [ag_tensor()]
-#'   need listing.
-#' @param optimizer Any optimizer.
+#' @param params A list of the tensors that `fn` uses from outside itself. Only those from
+#'   [ag_tensor()] need listing; parameters and buffers are found.
+#' @param optimizer An optimizer, such as [optimizer_adam()].
 #' @param max_grad_norm The limit on the gradients' joint norm, as a number or a tensor, or `NULL`.
 #'   With a limit, a norm that is not finite is an error that leaves the weights and the optimizer
 #'   as they were. A member of a population skips its step instead, with a warning.
@@ -52,8 +64,8 @@
 #' @param n How many times to run `f`.
 #' @param ... Its arguments, the same for each run.
 #' @return A function that takes numeric data, by name or by position, and gives what `fn` gives, as
-#'   matrices. A step's values are from before its update, and the names and shapes of its arguments
-#'   are fixed by its first call. With `max_grad_norm` it gives a list that ends with `grad_norm`.
+#'   matrices. A step gives the values from before its update; with `max_grad_norm`, as a list that
+#'   ends with `grad_norm`. Its first call fixes the names and shapes of its arguments.
 #'
 #'   `ag_capture_repeat()` gives the results of all runs, side by side. `ag_capture_set()` changes
 #'   the limit and `ag_capture_free()` releases the recordings; both give `f` invisibly.

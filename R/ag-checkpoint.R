@@ -1,15 +1,16 @@
 #' Trade time for memory in a backward pass
 #'
-#' Gives `fn(...)` without keeping the results inside it on the tape. [backward()] runs `fn` again,
-#' from the random state that it first had, and gives the same gradients as for the plain call.
-#' Outside a tape and in a recording it is the plain call.
+#' The tape keeps every intermediate result until [backward()] has used it, which can take much
+#' memory. `ag_checkpoint()` gives `fn(...)` without keeping those inside `fn`. Instead `backward()`
+#' runs `fn` again, with the same random numbers, and gives the same gradients as for the plain
+#' call. Outside a tape and in a recording it is the plain call.
 #'
 #' If the second run uses other parameters or gives another result, [backward()] fails. So pass
 #' what changes in a loop as an argument: `ag_checkpoint(layer$forward, x)`, and not
 #' `ag_checkpoint(function() layer$forward(x))`.
 #'
-#' @param fn A function that gives one tensor. It may reach parameters by closure, but must not
-#'   switch the device.
+#' @param fn A function that gives one tensor. It may use parameters from outside itself, but must
+#'   not switch the device.
 #' @param ... Its arguments.
 #' @return A tensor.
 #' @examples

@@ -1,21 +1,28 @@
 #' Convolution of images and lines
 #'
-#' Cross-correlation with zero padding. An image is one column, in which the width varies fastest,
-#' then the height, then the channel; the result is laid out likewise. A line is the same without a
-#' height. `ag_conv2d()` and `ag_conv1d()` are ops, and each has a layer with its own `weight` and
-#' `bias`.
+#' A convolution slides small *filters* over an image, and gives a channel of weighted sums for
+#' each. As in PyTorch, the filters are not flipped.
+#'
+#' An image has `C` channels, the height `H` and the width `W`, and a filter the height `KH` and the
+#' width `KW`. Each image is one column, in which the width varies fastest, then the height, then
+#' the channel; the result is laid out likewise. A *line* is a signal of length `L`, laid out as an
+#' image without a height. `ag_conv2d()` and `ag_conv1d()` are ops, and each has a layer with its
+#' own `weight` and `bias`.
 #'
 #' @param x Images, `[C * H * W, batch]`, or lines, `[C * L, batch]`.
 #' @param weight One filter in each row, laid out as a sample: `[filters, C * KH * KW]`.
 #' @param bias For an op, `[filters, 1]` or `NULL`. For a layer, whether it has one.
 #' @param in_shape `c(C, H, W)`, or `c(C, L)` for lines.
-#' @param kernel_size,stride,dilation One number or, for images, `c(H, W)`.
+#' @param kernel_size The size of a filter: one number or, for images, a height and a width.
+#' @param stride How far a filter moves from one position to the next, given likewise.
+#' @param dilation With `d`, a filter reads every `d`th pixel. It is given likewise.
 #' @param padding The zeros at each end, given likewise. `"valid"` is 0. `"same"` gives
 #'   `ceiling(n / stride)` positions. So does `"causal"`, for lines, and a position then depends on
 #'   no later one.
 #' @param in_channels,out_channels The numbers of channels and of filters.
-#' @param in_hw,in_length `c(H, W)`, and `L`.
-#' @param init `"orthogonal"`, with a bias of 0, or `"torch"` for PyTorch's default.
+#' @param in_hw,in_length The size of an image, `c(H, W)`, and the length of a line.
+#' @param init How the weights start: `"orthogonal"`, with a bias of 0, or `"torch"` for PyTorch's
+#'   default.
 #' @param gain A factor on the orthogonal weights.
 #' @return A tensor; or a layer, whose `$out_shape` and `$out_features` describe its result.
 #' @seealso [ag_max_pool()] for a whole network, [ag_conv_transpose2d()]
@@ -71,12 +78,14 @@ ag_conv1d_layer <- function(in_channels, out_channels, kernel_size, in_length, s
 #' @param weight `[C, OC * KH * KW]` for `OC` output channels, with `KW` fastest.
 #' @param bias For the op, `[OC, 1]` or `NULL`. For the layer, whether it has one.
 #' @param in_shape `c(C, H, W)`.
-#' @param in_hw `c(H, W)`.
-#' @param in_channels,out_channels `C` and `OC`.
-#' @param kernel_size,stride,dilation One number, or `c(H, W)`.
+#' @param in_hw The size of an input image, `c(H, W)`.
+#' @param in_channels,out_channels The numbers of channels, `C` and `OC`.
+#' @param kernel_size The size of the kernel: one number, or a height and a width.
+#' @param stride How far apart the copies of neighbouring pixels are, given likewise.
+#' @param dilation How far apart the elements of each copy are, given likewise.
 #' @param padding,output_padding What is cut from both ends of each side, and what is added to its
 #'   far end. `output_padding` must be below `stride`.
-#' @param groups Only 1.
+#' @param groups It must be 1: the channels cannot be divided into groups.
 #' @inherit ag_conv2d return
 #' @examples
 #' layer <- ag_conv_transpose2d_layer(3, 1, kernel_size = 4, c(8, 8), stride = 2, padding = 1)

@@ -1,12 +1,15 @@
 #' An op with a gradient of your own
 #'
-#' Both functions are plain R on matrices, so the op leaves the device, a recording refuses it, and
-#' its gradient cannot be differentiated again.
+#' Use this where the gradient that you want does not follow from the ops, or where no ops can
+#' compute the value. You write both in plain R, on matrices.
+#'
+#' That has three costs: the data is copied from the device and back, the op cannot be
+#' [captured][ag_capture], and its gradient cannot be differentiated again.
 #'
 #' @param forward A function of `ctx` and the op's arguments, in which tensors arrive as matrices.
-#'   It gives a numeric matrix or vector. `ctx` is a fresh environment for any fields;
-#'   `ctx$save_for_backward(...)` appends to the list `ctx$saved`, and `ctx$needs_input_grad` says
-#'   which tensor arguments need a gradient.
+#'   It gives a numeric matrix or vector. `ctx` is a fresh environment, in which to keep what
+#'   `backward` will need. `ctx$save_for_backward(...)` appends to the list `ctx$saved`, and
+#'   `ctx$needs_input_grad` says which tensor arguments need a gradient.
 #' @param backward A function of that `ctx` and the result's gradient. It gives a list of gradients,
 #'   named after the tensor arguments; an entry may be `NULL` or left out.
 #' @return The op: a function of `forward`'s arguments after the first. Its result is on the device

@@ -1,8 +1,8 @@
 #' Dropout
 #'
 #' While training, zeroes each element with probability `rate` and divides the rest by `1 - rate`.
-#' After [ag_eval()] it passes its input through. The mask comes from R's generator; in a recording,
-#' each replay draws a key from it and makes the mask on the device.
+#' After [ag_eval()] it passes its input through. [set.seed()] repeats its choices, and each replay
+#' of a captured function makes new ones.
 #'
 #' @param rate A number in `[0, 1)`. The field `$rate` can be assigned.
 #' @return A layer.

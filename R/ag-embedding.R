@@ -1,6 +1,7 @@
 #' An embedding table
 #'
-#' `$forward(idx)` gives the columns of `$weight` at `idx`: a vector, matrix or tensor of indices
+#' An embedding learns a vector for each of a set of things, such as words. The vectors are the
+#' columns of `$weight`. `$forward(idx)` gives those at `idx`: a vector, matrix or tensor of indices
 #' from 0, read in column order. The gradients of repeated indices add up.
 #'
 #' @param vocab_size The number of entries.

@@ -2,9 +2,11 @@
 #'
 #' The file holds what [ag_state_dict()] gives, as plain matrices, and optionally the function that
 #' builds the model. It opens on any device, and [ag_load_state_dict()] also takes what [readRDS()]
-#' gives for it. A failure to write leaves the file that was at `path` as it was, and so does a
-#' model whose weights are not finite, which is refused. In an [ag_population()] that has sound
-#' members too, it is only a warning.
+#' gives for it.
+#'
+#' A model whose weights are not finite is refused. An [ag_population()] in which some members are
+#' still finite is saved, with a warning. If a save fails, the file that was at `path` stays as it
+#' was.
 #'
 #' `model_fn` is saved with its environment, unless that is the global one or a package's, and
 #' loading calls it. So load only files that you trust.
@@ -16,8 +18,8 @@
 #' @param device Where to build the model, `"cpu"` or `"gpu"`; by default on the current device,
 #'   which is the same afterwards either way.
 #' @param dtype The dtype of every parameter; by default the one that it was saved with.
-#' @return `ag_save_model()` gives `path` invisibly. `ag_load_model()` gives the model, in eval
-#'   mode: call [ag_train()] to train it further.
+#' @return `ag_save_model()` gives `path` invisibly. `ag_load_model()` gives the model, as after
+#'   [ag_eval()]: call [ag_train()] to train it further.
 #' @examples
 #' build <- function() ag_sequential(ag_linear(4, 8, "relu"), ag_linear(8, 2))
 #' path <- tempfile(fileext = ".rds")

@@ -1,23 +1,26 @@
-#' Clip and inspect gradients
+#' Clip gradients
 #'
-#' These work on the environment `grads`, for the listed parameters only; `$grad` is not changed.
-#' `clip_grad_norm()` multiplies every gradient by `max_norm / (N + 1e-6)` if their joint L2 norm
-#' `N` is above `max_norm`. `clip_grad_value()` clamps each element. Both work member by member
-#' in an [ag_population()], and can be recorded by [ag_capture()], inside which they give a tensor.
+#' One very large gradient can undo a long training. Clipping limits the gradients before the
+#' optimizer uses them. `clip_grad_norm()` takes all of them as one vector. If its length, the
+#' *joint norm* `N`, is above `max_norm`, it multiplies them by `max_norm / (N + 1e-6)`.
+#' `clip_grad_value()` limits each element by itself.
+#'
+#' Both change `grads`, for the listed parameters only, and not `$grad`. So pass `grads` to the
+#' optimizer's `$step()`. They work member by member in an [ag_population()].
 #'
 #' @param params A list of tensors.
 #' @param grads The result of [backward()].
-#' @param max_norm The largest joint norm: a number or a 1 x 1 tensor, which may have members.
+#' @param max_norm The largest joint norm: a number or a 1 x 1 tensor, which may have a value for
+#'   each member.
 #' @param clip_value The largest magnitude of an element, in the same forms.
-#' @param action What to do if a gradient has `NaN`, infinite or large entries.
-#' @param max_abs The magnitude above which an entry is large, or `NULL`.
-#' @return Invisibly: `N`; the largest finite magnitude before clipping; or a data frame with a row
-#'   for each parameter and the columns `param`, `n_nan`, `n_inf`, `max_abs` and `status`.
+#' @return Invisibly, what was there before clipping: `N`, or the largest finite magnitude. Inside a
+#'   [captured function][ag_capture] it is a tensor.
 #' @examples
 #' w <- ag_param(c(3, 4))
 #' grads <- backward(with_grad_tape(ag_sum(w^2)))
 #' print(clip_grad_norm(list(w), grads, 1))
-#' print(check_grad_anomaly(list(w = w), grads))
+#' optimizer_sgd(list(w), lr = 1)$step(grads)
+#' w
 #' @export
 clip_grad_norm <- function(params, grads, max_norm) {
   invisible(.Call(ffi_clip_grad_norm, params, grads, max_norm))
@@ -40,7 +43,19 @@ clip_grad_value <- function(params, grads, clip_value) {
   invisible(if (is.matrix(largest)) c(largest) else largest)
 }
 
-#' @rdname clip_grad_norm
+#' Look for bad gradients
+#'
+#' Finds the parameters whose gradients have `NaN`, infinite or large entries.
+#'
+#' @inheritParams clip_grad_norm
+#' @param action What to do if there are any.
+#' @param max_abs The magnitude above which an entry is large, or `NULL`.
+#' @return Invisibly, a data frame with a row for each parameter and the columns `param`, `n_nan`,
+#'   `n_inf`, `max_abs` and `status`.
+#' @examples
+#' w <- ag_param(c(0, 4))
+#' grads <- backward(with_grad_tape(ag_sum(sqrt(w))))
+#' print(check_grad_anomaly(list(w = w), grads, action = "silent"))
 #' @export
 check_grad_anomaly <- function(params, grads, action = c("warn", "stop", "silent"),
                                max_abs = NULL) {
@@ -82,12 +97,12 @@ gradients_in <- function(params, grads) {
 #' Check gradients against finite differences
 #'
 #' Compares [backward()] with central differences for each input that needs a gradient. The inputs
-#' are changed in place and restored, so `fn` may also reach them by closure. The default `eps`
-#' suits the double precision of the default CPU device.
+#' are changed in place and restored, so `fn` may also use them under other names, as a layer does.
+#' The default `eps` suits the double precision of the default CPU device.
 #'
 #' @param fn A function of `inputs` that gives a scalar tensor.
 #' @param inputs A named list of tensors.
-#' @param eps The step.
+#' @param eps How far each element is moved, up and down.
 #' @param atol The largest absolute difference that passes.
 #' @param verbose Whether to print both gradients.
 #' @param quiet Whether to print nothing.

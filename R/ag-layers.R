@@ -4,8 +4,8 @@
 #'
 #' @param in_features,out_features The numbers of rows of the input and of the output.
 #' @param activation `NULL`, `"none"`, `"relu"`, `"sigmoid"`, `"tanh"` or `"softmax"`.
-#' @param init `"glorot_uniform"`, `"orthogonal"`, a matrix `[out, in]`, or a function of those two
-#'   sizes that gives one.
+#' @param init How `W` starts: `"glorot_uniform"`, `"orthogonal"`, a matrix `[out, in]`, or a
+#'   function of those two sizes that gives one.
 #' @param gain A factor on the weights of the two named initializations.
 #' @return A list of the tensors `W` and `b`, the function `forward(x)`, and `parameters()`, which
 #'   gives both tensors and is also called `params()`.
@@ -66,10 +66,15 @@ with_own_weights <- function(layer) {
 
 #' A chain of layers
 #'
-#' A layer is any list or environment with a function `forward`, and with `parameters()` or
-#' `params()` if it has any. The layers in it are those that it holds as fields, or in lists that
-#' are. `ag_train()` and `ag_eval()` set `$training` on a model and on every layer in it that is an
-#' environment. Saving, copying and populations find running statistics in the same way.
+#' `ag_sequential()` makes a layer that applies several in turn. A layer is any list or environment
+#' with a function `forward`, and with `parameters()` or `params()` if it has parameters.
+#'
+#' Dropout and batch normalization act differently in training and in prediction. `ag_train()` and
+#' `ag_eval()` switch between the two, by setting `$training` on a model and on every layer in it
+#' that is an environment.
+#'
+#' A layer of your own should keep its inner layers as fields, or in lists that are fields. That is
+#' where those two functions look, and where saving and [ag_population()] find running statistics.
 #'
 #' @param ... Layers, or one list of them.
 #' @param model A model or layer.

@@ -13,8 +13,9 @@
 #' scan can be differentiated, also twice.
 #'
 #' `f` cannot read a tensor's value, and R code in it runs only once. So an assignment to a variable
-#' outside it gives a warning, and R's own random numbers are an error. In a population, `f` is
-#' called again if it gives members to a carry that had none.
+#' outside it gives a warning, and R's own random numbers are an error. In an [ag_population()], `f`
+#' is called a second time if a carry starts as one value for all members and comes back with one
+#' for each.
 #'
 #' @param f A function of `carry` and `x` that gives `list(carry = , y = )`. `y` may be left out.
 #' @param init The first carry: a tensor, or a named list of them. R's numbers and matrices are

@@ -7,7 +7,8 @@
 #' @param batch_size The number of samples in a batch.
 #' @param optimizer An optimizer, or one of `"sgd_plain"`, `"sgd"`, `"rmsprop"`, `"adam"`,
 #'   `"adamw"`, `"rmsprop_momentum"`, `"rmsprop_centered"` and `"rmsprop_momentum_centered"`.
-#' @param activation_frac The activations of one sample, as a share of the number of parameters.
+#' @param activation_frac The intermediate results that one sample needs, as a share of the number
+#'   of parameters.
 #' @param quiet Whether to print nothing.
 #' @return Invisibly, a list of `params` (their number); the bytes of `weights`, `gradients`,
 #'   `optimizer`, `activations` and their `total`; `bytes_per_scalar`; and a `note`.
@@ -57,8 +58,8 @@ states_per_weight <- function(optimizer) {
 
 #' A scope for temporary tensors
 #'
-#' Evaluates `expr`. It is there for scripts that mark where a forward pass ends: the memory of a
-#' tensor that is no longer used is reclaimed with or without it, and a result stays valid.
+#' Evaluates `expr`. Scripts for the CRAN package use it to free temporary tensors. Here it does
+#' nothing more, since the memory of an unused tensor is reclaimed anyway.
 #'
 #' @param expr Code to evaluate.
 #' @return The value of `expr`.

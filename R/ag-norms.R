@@ -1,13 +1,16 @@
 #' Normalization layers
 #'
-#' Each computes `gamma * (x - mean) / sqrt(variance + eps) + beta`, with the biased variance.
-#' `ag_layer_norm()` takes the statistics down each column, and `ag_rms_norm()` does so without
-#' subtracting the mean. `ag_batch_norm()` takes them along each row while training, and moves
-#' `$running_mean` and `$running_var` towards them; after [ag_eval()] it uses those two matrices,
-#' which can be assigned. So it does, with a warning, for a batch of one sample.
+#' Each computes `gamma * (x - mean) / sqrt(variance + eps) + beta`, and learns `gamma` and `beta`.
+#' The variance divides by the count, not by one less. They differ in where the mean and the
+#' variance come from:
+#' * `ag_layer_norm()` takes them from each sample, down its column. `ag_rms_norm()` does so too,
+#'   but takes the mean to be 0.
+#' * `ag_batch_norm()` takes them from each feature, along its row, while it trains. It also keeps
+#'   moving averages of them, the *running statistics* `$running_mean` and `$running_var`, which can
+#'   be assigned. It uses those after [ag_eval()], and with a warning for a batch of one sample.
 #'
-#' `ag_batch_norm2d()` is the same for each channel of images or lines, which are laid out as for
-#' [ag_conv2d()]. Its statistics run over all positions of all samples.
+#' `ag_batch_norm2d()` is batch normalization for each channel of images or lines, which are laid
+#' out as for [ag_conv2d()]. Its statistics run over all positions of all samples.
 #'
 #' @param num_features,normalized_shape The number of rows of the input; for `ag_batch_norm2d()`,
 #'   the number of channels.

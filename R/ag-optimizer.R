@@ -1,31 +1,36 @@
 #' Optimizers
 #'
-#' An optimizer is an environment. Every hyperparameter is a field that can be assigned, and is read
-#' at each step, also by a step from [ag_capture_step()]. With weights stored in half precision,
-#' it keeps an f32 copy of each, so that small steps add up.
+#' An optimizer changes parameters in place, by their gradients, so as to lower a loss. If in doubt,
+#' use `optimizer_adam()`.
+#'
+#' It is an environment. Each setting, such as `$lr`, is a field that you can assign. The next step
+#' uses the new value, also in a step from [ag_capture_step()]. With weights stored in half
+#' precision, it keeps an f32 copy of each, so that small steps add up.
 #'
 #' @section Methods:
 #' * `$step(grads = NULL, lr = NULL)` updates from the result of [backward()], or else from each
 #'   `$grad`. It skips a parameter that has no gradient, warns if none has one, and invisibly gives
 #'   whether it updated. `lr` is the rate of this step alone: a number or a 1 x 1 tensor, which may
-#'   have members.
+#'   have a value for each member of a population.
 #' * `$zero_grad()` clears every `$grad` and drops the tape.
 #' * `$state()` gives a plain list, and `$load_state(state)` restores it, so that training continues
-#'   exactly. Hyperparameters are not restored: if they differ, it warns with the class
+#'   exactly. The settings are not restored: if they differ, it warns with the class
 #'   `ggmlR_opt_hyper_warning`.
 #'
 #' `$params`, `$t`, `$accum_count` and the state (`$velocity`; `$m`, `$v`; `$square_avg`,
 #' `$momentum_buffer`, `$grad_avg`) can be read.
 #'
-#' @param params A list of tensors.
+#' @param params A list of the parameters to train.
 #' @param lr The learning rate. For an [ag_population()], it and the other numbers may be given for
 #'   each member.
 #' @param momentum The share of the previous direction that is kept.
-#' @param beta1,beta2,alpha The shares that the running means keep.
-#' @param eps Added to the denominator.
+#' @param beta1,beta2 Adam keeps moving averages of the gradient and of its square. These are the
+#'   shares of each that a step keeps.
+#' @param alpha The same for RMSprop's average of the square.
+#' @param eps A step is divided by the root of that average square, plus this.
 #' @param weight_decay AdamW shrinks each weight by `lr * weight_decay`; RMSprop adds
 #'   `weight_decay * weight` to its gradient.
-#' @param centered Whether RMSprop divides by the gradient's standard deviation.
+#' @param centered Whether RMSprop divides by the gradient's standard deviation instead.
 #' @param accumulate_steps How many calls of `$step()` make one update. Each call's gradient counts
 #'   once, whether or not `$zero_grad()` follows it.
 #' @param average Whether that update takes the mean of their gradients, or the sum.

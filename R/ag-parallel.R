@@ -1,9 +1,12 @@
 #' Data-parallel training
 #'
-#' Trains copies of one model, each on its own item of `data`, and applies their mean gradient with
-#' Adam. The result is that of one model trained on the mean of their losses, except that each
-#' replica keeps its own running statistics. Each pass draws from a seed of its own, which comes
-#' from this session's generator, so the result does not depend on where the replicas are.
+#' Spreads the training of one model over several GPUs or machines. Each has a copy of the model, a
+#' *replica*, which computes the gradient for its own item of `data`. Adam then applies the mean of
+#' those gradients to all.
+#'
+#' The result is that of one model trained on the mean of the losses, except that each replica keeps
+#' its own statistics for batch normalization. It does not depend on where the replicas are, because
+#' all their random numbers follow from this session's generator.
 #'
 #' One replica trains on the current device. More are dealt out to the GPUs in turn, or stay on the
 #' CPU if there is none. Their gradients meet on one device, so this pays only where an item's work
@@ -28,16 +31,17 @@
 #' @param target_fn A function that gives an item's target. By default, the item itself.
 #' @param n_gpu The number of replicas. By default, that of the checkpoint that is resumed, of the
 #'   workers, or of GPUs, and at least 1.
-#' @param n_iter The number of updates, with those before a checkpoint.
+#' @param n_iter The number of updates in all, including those that a resumed checkpoint has done.
 #' @param lr Adam's learning rate.
-#' @param max_norm The largest joint norm of the mean gradients.
+#' @param max_norm The limit on the mean gradients, as in [clip_grad_norm()].
 #' @param verbose Prints the loss at the first iteration and at every `verbose`th; `TRUE` is 10, and
 #'   `FALSE` prints nothing.
 #' @param cluster A result of [parallel::makeCluster()], `parallelly::makeClusterPSOCK()` or
 #'   `mirai::make_cluster()`.
 #' @param checkpoint A file for the weights, the optimizer's state, the history and the random
 #'   state. It must not exist, unless it is resumed. It is replaced only by a whole new one.
-#' @param checkpoint_every It is written at every such iteration, and at the first and the last.
+#' @param checkpoint_every The number of iterations between checkpoints. The first and the last
+#'   iteration write one too.
 #' @param resume Whether to go on from `checkpoint`. With the same other arguments, the result is
 #'   that of an unbroken run.
 #' @return A list of `params` and `model`, which are the first replica's, and `loss_history`, the

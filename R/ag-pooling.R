@@ -6,11 +6,14 @@
 #' with a whole `scale_factor`. Each op has a layer, for [ag_sequential()].
 #'
 #' @inheritParams ag_conv2d
-#' @param kernel_size,stride,scale_factor One number or, for images, `c(H, W)`.
+#' @param kernel_size The size of a window: one number or, for images, a height and a width.
+#' @param stride How far a window moves from one position to the next, given likewise.
+#' @param scale_factor How many times as long each side becomes, given likewise.
 #' @param padding The positions added at each end, at most half of `kernel_size`; a mean counts them
 #'   as zeros. Or `"same"`, for `ceiling(n / stride)` windows whose means are of the data alone.
 #' @param mask `NULL`, or `[positions, batch]` with `FALSE` where a sample is only padding. Those
-#'   positions count as `padding` does, and not at all if that is 0. A window of nothing else is 0.
+#'   positions are left out, unless `padding` is a number above 0: then a mean counts them as zeros
+#'   too. A window that has no other positions gives 0. A window of nothing else is 0.
 #' @param mode `"nearest"` repeats each value. `"linear"`, also called `"bilinear"`, interpolates.
 #' @return A tensor; or a layer, whose `$out_shape` and `$out_features` describe its result. A
 #'   pool's `$forward(x, mask = NULL)` takes a mask too.

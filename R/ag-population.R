@@ -1,10 +1,12 @@
 #' Train many networks as one
 #'
-#' A population is one model whose tensors hold a matrix for each of `n` members, such as seeds or
-#' hyperparameter settings. Code written for one network trains them all, in the same kernels: every
-#' op works member by member, and a tensor without members is shared by all. So a loss has a value
-#' for each member, gradients are clipped member by member, and an optimizer's `lr` and other
-#' numbers may be vectors of length `n`, as may a scheduler's rates and `gamma`.
+#' One small network leaves most of a processor idle. A *population* trains `n` networks of the same
+#' shape together, such as for several seeds or settings. Each is a *member*.
+#'
+#' The population is one model, whose tensors hold a matrix for each member. So code written for one
+#' network trains them all: every op works member by member, and a tensor without members is shared
+#' by all. A loss has a value for each member, and gradients are clipped for each. An optimizer's
+#' `lr` and other numbers may be vectors of length `n`, as may a scheduler's rates and `gamma`.
 #'
 #' In R, a tensor with members is an array `[rows, columns, n]`: that is what `dim()`, `$data` and
 #' captured functions give, and what `ag_tensor()` and captured functions take. A number for each

@@ -1,15 +1,19 @@
 #' Prioritized sampling
 #'
-#' Draws slots `0..capacity - 1` in proportion to their mass, `priority^alpha`, as in prioritized
-#' experience replay. It stores only the priorities; [ag_replay_buffer()] joins it to the data. A
-#' slot without a priority is never drawn. A draw or a change takes time logarithmic in `capacity`.
+#' An agent learns most from the stored steps that it predicts worst. This sampler draws those more
+#' often. It has a *priority* for each *slot*, `0` to `capacity - 1`, and draws a slot in proportion
+#' to its *mass*, `priority^alpha`. It stores only the priorities; [ag_replay_buffer()] joins it to
+#' the data. A slot without a priority is never drawn. A draw or a change takes time logarithmic in
+#' `capacity`.
 #'
 #' @section Methods:
 #' * `$add(slots)` gives slots the largest priority ever set, which starts at 1.
-#' * `$update(slots, td_errors)` sets their priorities to `abs(td_errors) + eps`.
+#' * `$update(slots, td_errors)` sets their priorities to `abs(td_errors) + eps`, from the errors of
+#'   the predictions.
 #' * `$sample(batch, beta = 0.4)` gives `list(idx, weights)`. With the masses laid end to end, it
-#'   draws once from each of `batch` equal parts, by one `runif(batch)`. A draw's importance weight
-#'   is `(mass / smallest mass)^-beta`, so at most 1.
+#'   draws once from each of `batch` equal parts, by one `runif(batch)`. Multiply each draw's loss
+#'   by its weight, to make up for drawing some slots more often. The weight is
+#'   `(mass / smallest mass)^-beta`, so at most 1.
 #' * `$set_alpha(alpha)` recomputes every mass.
 #' * `$size()` counts the slots with a priority.
 #' * `$priorities()` gives all priorities, with `NA` for none, and `$load_priorities(p)` replaces

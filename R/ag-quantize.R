@@ -1,9 +1,10 @@
 #' Quantized weights
 #'
-#' A quantized tensor takes 9 (`q8_0`) or 5 (`q4_0`) bits for each weight, on every device. As the
-#' left operand of [ag_matmul()] it is multiplied as it is, and the other operand keeps its full
-#' precision. Any other op, and the gradient that passes back through the product, works on a
-#' temporary widened copy. It cannot be changed or trained; `ag_param(x)` is a copy that can.
+#' Quantizing saves memory by rounding weights to a few levels. A quantized tensor takes 9 (`q8_0`)
+#' or 5 (`q4_0`) bits for each weight, on every device. As the left operand of [ag_matmul()] it is
+#' multiplied as it is, and the other operand keeps its full precision. Any other op, and the
+#' gradient that passes back through the product, works on a temporary copy in floating point. It
+#' cannot be changed or trained; `ag_param(x)` is a copy that can.
 #'
 #' @param x A matrix or tensor `[out, in]`, with a multiple of 32 columns.
 #' @param type `"q8_0"` or `"q4_0"`.

@@ -1,34 +1,26 @@
 #' Random numbers on the device
 #'
-#' With a `key`, these are pure functions of the key, the stream and the position, by Philox4x32-10:
-#' the same on every device, and recordable. `ag_key()` draws a fresh key from R's generator, and in
-#' a captured function draws one for every run, so `set.seed()` and `.Random.seed` govern it all.
+#' A [captured function][ag_capture] cannot call `runif()`, since its R code runs only once. It
+#' draws from a *key* instead, a seed that is a tensor. `ag_key()` takes a fresh key from R's
+#' generator, and in a captured function does so for every run. So [set.seed()] repeats these
+#' numbers too.
 #'
-#' `ag_sample_categorical()` picks a row of each column with probabilities `softmax(x)`; a logit of
-#' `-Inf` is never picked. A column with a `NaN`, or with only `-Inf`, is an error; with a key it
-#' gives `NaN`. `ag_sample_normal()` gives `mu + exp(log_std) * noise`, and
-#' `ag_sample_squashed()` its `tanh`; both can be differentiated. Without a key, the samplers draw
-#' from R's generator directly, which a recording refuses. Each member of a population gets noise of
-#' its own.
+#' The same key and `stream` always give the same numbers, on every device but for rounding. For
+#' independent ones, take another key or another stream. The generator is Philox4x32-10.
 #'
-#' @param key Two numbers, or a `[2, 1]` tensor, whose device is then used. They count in single
-#'   precision, so one above 2^24 that this rounds gives a warning.
+#' @param key A result of `ag_key()`, two numbers, or a `[2, 1]` tensor, whose device is then used.
+#'   The numbers count in single precision, so one above 2^24 that this rounds gives a warning.
 #' @param dist The distribution: uniform on (0, 1), standard Gumbel or standard normal.
 #' @param dims The numbers of rows and columns, and for a population, of members.
 #' @param stream A whole number; streams of one key are independent.
 #' @param device The device, if `key` is not a tensor; by default the current one.
 #' @param n How many positions to shuffle.
 #' @param members How many independent orders to make, for a population.
-#' @param x Logits, `[actions, batch]`.
-#' @param mu,log_std The mean, `[n, batch]`, and the logarithm of the standard deviation, of the
-#'   same shape or `[n, 1]`.
 #' @return A tensor. `ag_permutation()` gives the positions from 0 to `n - 1` in random order, as a
-#'   column. `ag_sample_categorical()` gives positions from 0: a `[1, batch]` tensor with a key, and
-#'   an integer vector without. `ag_sample_squashed()` gives a list of the `action` and its
-#'   `log_prob`, `[1, batch]`.
+#'   column.
+#' @seealso [ag_sample_categorical()]
 #' @examples
 #' ag_rand(c(1, 2), "normal", c(2, 3))
-#' ag_sample_categorical(matrix(c(0, -Inf, 0), 3, 8), ag_key())
 #' ag_take_cols(matrix(1:10, 2), ag_permutation(ag_key(), 5))
 #' @export
 ag_rand <- function(key, dist = c("uniform", "gumbel", "normal"), dims, stream = 0L,
@@ -56,7 +48,27 @@ ag_permutation <- function(key, n, stream = 0L, members = 1L) {
   gathered(order, argsort_columns(random_tensor(key, "normal", n, 1L, stream, members)), 1L)
 }
 
-#' @rdname ag_rand
+#' Draw actions from a policy
+#'
+#' `ag_sample_categorical()` picks a row of each column, with the probabilities `softmax(x)`. A
+#' logit of `-Inf` is never picked. A column with a `NaN`, or with only `-Inf`, is an error; with a
+#' key it gives `NaN`.
+#'
+#' `ag_sample_normal()` gives `mu + exp(log_std) * noise`, and `ag_sample_squashed()` the `tanh` of
+#' that. Both can be differentiated. Each member of a population gets noise of its own.
+#'
+#' @param x Logits, `[actions, batch]`.
+#' @param key A key from [ag_key()], which a captured function needs. `NULL` draws from R's
+#'   generator directly.
+#' @inheritParams ag_rand
+#' @param mu,log_std The mean, `[n, batch]`, and the logarithm of the standard deviation, of the
+#'   same shape or `[n, 1]`.
+#' @return `ag_sample_categorical()` gives positions from 0: a `[1, batch]` tensor with a key, and
+#'   an integer vector without. `ag_sample_normal()` gives a tensor. `ag_sample_squashed()` gives a
+#'   list of the `action` and its `log_prob`, `[1, batch]`.
+#' @seealso [ag_entropy()]
+#' @examples
+#' ag_sample_categorical(matrix(c(0, -Inf, 0), 3, 8), ag_key())
 #' @export
 ag_sample_categorical <- function(x, key = NULL, stream = 0L) {
   x <- ag_detach(as_tensor(x))
@@ -78,13 +90,13 @@ ag_sample_categorical <- function(x, key = NULL, stream = 0L) {
   if (is.matrix(choice)) as.integer(choice) else array(as.integer(choice), dim(choice))
 }
 
-#' @rdname ag_rand
+#' @rdname ag_sample_categorical
 #' @export
 ag_sample_normal <- function(mu, log_std, key = NULL, stream = 0L) {
   normal_sample(mu, log_std, key, stream)$value
 }
 
-#' @rdname ag_rand
+#' @rdname ag_sample_categorical
 #' @export
 ag_sample_squashed <- function(mu, log_std, key = NULL, stream = 0L) {
   sample <- normal_sample(mu, log_std, key, stream)

@@ -1,23 +1,25 @@
 #' LSTM and GRU
 #'
-#' The equations and the parameters (`weight_ih`, `weight_hh`, `bias_ih`, `bias_hh`) are PyTorch's.
+#' These layers read a sequence step by step, and keep a *state* that sums up what they have read. A
+#' *cell* takes one step, and `ag_lstm()` and `ag_gru()` take a whole sequence. The equations and
+#' the parameters (`weight_ih`, `weight_hh`, `bias_ih`, `bias_hh`) are PyTorch's.
 #'
 #' A cell's `$forward(x, state = NULL, starts = NULL)` takes one step, `[input_size, batch]`, and
 #' gives the new state: `list(h, c)` for an LSTM, `list(h)` for a GRU. A `NULL` state is zeros.
 #' `starts` marks, with 1 or `TRUE`, the columns whose state is zeroed before the step.
 #'
 #' A sequence layer's `$forward(xs, state = NULL, starts = NULL, steps = NULL)` takes a list of
-#' steps and a `[steps, batch]` matrix or tensor of starts, and gives `list(outputs, state)`. With
-#' the number of `steps`, `xs` is instead one tensor that has them side by side, as in [ag_scan()],
-#' and so is `outputs`. That takes no longer to record for a long sequence. The layer's `$cell` has
-#' its parameters.
+#' steps and a `[steps, batch]` matrix or tensor of starts, and gives `list(outputs, state)`. If you
+#' give the number of `steps`, `xs` is instead one tensor that has the steps side by side, as in
+#' [ag_scan()], and so is `outputs`. In that form a long sequence is recorded as quickly as a short
+#' one. The layer's `$cell` has its parameters.
 #'
 #' For sequences of different lengths, `$forward()` also takes a `mask`, `[steps, batch]`, that is
 #' `FALSE` at padding. Such a step leaves the state as it was, and its output is 0.
 #'
 #' @param input_size,hidden_size The numbers of rows of an input and of the state.
-#' @param init `"rl"`: Glorot input weights, an orthogonal block for each gate, and biases of 0 but
-#'   for the LSTM's forget gate, at 1. `"torch"`: PyTorch's default.
+#' @param init How the weights start. `"rl"`: Glorot input weights, an orthogonal block for each
+#'   gate, and biases of 0 but for the LSTM's forget gate, at 1. `"torch"`: PyTorch's default.
 #' @param bidirectional Whether a second cell, `$reverse_cell`, reads from the last step to the
 #'   first. Outputs and states then have `2 * hidden_size` rows, with that cell's below, and the
 #'   names of its parameters end in `_reverse`. Such a layer takes no `starts`.

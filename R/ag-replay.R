@@ -1,7 +1,11 @@
 #' A replay memory on the device
 #'
-#' A ring of transitions in one [ag_buffer()]. A transition is a column with the fields `obs`,
-#' `act`, `reward`, `terminated`, `truncated` and `next_obs`, in that order.
+#' Stores an agent's steps so that it can learn from them again. When it is full, new ones replace
+#' the oldest. [agent_dqn()] has such a memory built in; this one is for algorithms of your own.
+#'
+#' A stored step is a *transition*, and its place, counted from 0, is a *slot*. It is a column of an
+#' [ag_buffer()], with the fields `obs` (the observation), `act`, `reward`, `terminated`,
+#' `truncated` and `next_obs`, in that order. [ag_gae()] explains the two ways to end an episode.
 #'
 #' @section Methods:
 #' * `$add(obs, act, reward, terminated, truncated, next_obs)` stores one step of all environments,
@@ -10,9 +14,10 @@
 #'   each, as elsewhere; `reward` is then a row. A refused call changes nothing.
 #' * `$sample(batch, beta = 0.4, n = 1, gamma = 0.99)` gives `list(idx, weights)`: slots counted
 #'   from 0, drawn as by `sample.int(size, batch, replace = TRUE)` with weights of 1, or by the
-#'   [ag_per_sampler()]. Given `n`, it also gives `transitions`, which are as from `$gather()` but
-#'   reach `n` steps ahead, or to the end of their episode or of the memory. Their reward is the
-#'   discounted sum on the way, and the row `discount` has the factor for the value of their
+#'   [ag_per_sampler()].
+#' * With `n`, `$sample()` also gives `transitions`. They are as from `$gather()`, but each spans
+#'   `n` steps, or fewer at the end of its episode or of the memory. Its reward is the discounted
+#'   sum of those steps' rewards. An extra row, `discount`, is the factor for the value of its
 #'   `next_obs`.
 #' * `$gather(idx)` gives those transitions as a tensor.
 #' * `$field(x, field)` takes one field's rows from that tensor, and `$slice(x, fields)` those of
@@ -25,8 +30,8 @@
 #' @section In a recording:
 #' `$add()`, `$sample()`, `$gather()` and `$update_priorities()` work in [ag_capture()] and
 #' [ag_scan()]. There `idx` and `weights` are tensors of one column, drawn with [ag_key()], and
-#' after `$add()` so are `$size` and `$pos`: `ag_when(memory$size >= 1000, learn())` waits for the
-#' memory to fill.
+#' after `$add()`, `$size` and `$pos` are tensors too. So `ag_when(memory$size >= 1000, learn())`
+#' waits for the memory to fill.
 #'
 #' @section Fields:
 #' The first four arguments; `$buf`; `$sampler` (`NULL` if uniform); `$pos`, the next slot; `$size`,

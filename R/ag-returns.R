@@ -1,13 +1,20 @@
 #' Returns, advantages and n-step targets
 #'
-#' The layout is `[T, n_envs]`: **time runs down the rows**. A vector of rewards is one environment,
-#' and other vectors are filled into the shape of `rewards` by column. Nothing follows a terminated
-#' step. A truncated step, such as one at a time limit, is followed by its `next_values`. A step
-#' that is both counts as terminated.
+#' These turn the rewards of an agent's steps into the numbers that it learns from. The *value* of a
+#' state is a network's estimate of the rewards that will follow it.
+#' * `ag_discounted_returns()` gives each step's *return*: the sum of the rewards in the rest of its
+#'   episode, each multiplied by `gamma` for every step that it is later.
+#' * `ag_nstep_targets()` sums at most `n` rewards in that way, and adds the discounted value of the
+#'   state after them.
+#' * `ag_gae()` gives *advantages*: by how much each step did better than its value. These are
+#'   generalized advantage estimates, and are not normalized.
 #'
-#' `ag_gae()` gives generalized advantage estimates, not normalised. `ag_discounted_returns()` gives
-#' each step's discounted sum of the rest of its episode. `ag_nstep_targets()` sums at most `n`
-#' rewards, and adds the discounted `next_values` of the last step that it takes.
+#' An episode is *terminated* if nothing follows it. It is *truncated* if it was only cut off, as at
+#' a time limit; `next_values` then stands for what would have followed. A step that is both counts
+#' as terminated.
+#'
+#' The layout is `[T, n_envs]`, for `T` steps: **time runs down the rows**. A vector of rewards is
+#' one environment, and other vectors are filled into the shape of `rewards` by column.
 #'
 #' @section On tensors:
 #' If `rewards` or `values` is a tensor, `ag_gae()` and `ag_discounted_returns()` compute on its
@@ -18,10 +25,10 @@
 #' @param rewards The reward of each step.
 #' @param values The value of the state before each step.
 #' @param terminated,truncated Whether each step ended its episode in that way; logical or 0/1.
-#' @param next_values The value of the state after each step. It may be `NA` where it is not read:
-#'   on terminated steps, and except in `ag_nstep_targets()`, on all that are not truncated.
+#' @param next_values The value of the state after each step. `ag_nstep_targets()` reads it unless
+#'   the step is terminated, and the others only if it is truncated. Elsewhere it may be `NA`.
 #' @param last_value The value of the state after the last step; one, or one for each environment.
-#' @param gamma The discount.
+#' @param gamma The discount, from 0 to 1.
 #' @param lambda The weight of later steps, from 0 (one step) to 1 (the whole episode).
 #' @param turn_sign -1 where two players alternate, else 1; one, or one for each environment.
 #' @param n The most rewards that a target sums.

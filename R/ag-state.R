@@ -1,7 +1,8 @@
 #' A model's values as a plain list
 #'
-#' `ag_load_state_dict()` checks everything before it writes anything, and writes in place, so
-#' optimizers and captured functions stay valid.
+#' A *state dict* is a list of a model's values, by name. Use it to keep them, or to copy them to
+#' another model of the same shape. `ag_load_state_dict()` checks everything before it writes
+#' anything, and writes in place, so optimizers and captured functions stay valid.
 #'
 #' @param model A list or environment with a function `parameters` or `params`.
 #' @param state A result of `ag_state_dict()`. Only its `parameters` are needed.

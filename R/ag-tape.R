@@ -1,24 +1,27 @@
 #' Record ops and compute gradients
 #'
-#' `with_grad_tape()` drops the previous tape and evaluates `expr`, in the caller's frame, while
-#' recording. `backward()` differentiates a scalar over that tape, as one compiled plan, and adds
-#' the gradient of each leaf to its `$grad`. The leaves are the tensors that need a gradient and
-#' that no op on the tape made. The tape lasts until the next one or an optimizer's `$zero_grad()`,
-#' and keeps the values that it saw even if they are overwritten.
+#' To differentiate a computation, ggmlR must know which ops it did. `with_grad_tape()` evaluates
+#' `expr` and notes its ops on a *tape*. `backward()` then goes through the tape from the loss, and
+#' adds each leaf's gradient to its `$grad`. A *leaf* is a tensor that needs a gradient and that no
+#' op on the tape made, such as an [ag_param()].
 #'
-#' Tapes nest: inside another, `with_grad_tape()` adds to that tape, and nothing drops it.
-#' `with_no_grad()` evaluates `expr` without recording, and its results need no gradient.
+#' A tape lasts until the next one begins, or until an optimizer's `$zero_grad()`. It keeps the
+#' values that it saw, even if they are overwritten. Inside another tape, `with_grad_tape()` adds to
+#' that one, and nothing drops it.
+#'
+#' `with_no_grad()` evaluates `expr` without noting its ops, so its results need no gradient.
 #'
 #' `ag_gradients()` gives gradients as tensors, for any tensors on the tape, and leaves `$grad`
-#' alone. Called while the tape is recording, its results can be differentiated again.
+#' alone. If it is called inside `with_grad_tape()`, its results can be differentiated again.
 #'
-#' @param expr Code to evaluate.
+#' @param expr Code to evaluate. Its assignments are made in the caller's frame.
 #' @param loss A `[1, 1]` tensor.
-#' @param wrt A tensor or a list of them, which must need a gradient.
+#' @param wrt What to differentiate by: a tensor or a list of them, which must need a gradient.
 #' @return `with_grad_tape()` and `with_no_grad()` give the value of `expr`. `backward()` invisibly
 #'   gives an environment with this call's gradient of each leaf `x` under `as.character(x$id)`. The
 #'   entries are matrices that are fetched from their device when first read; they may be replaced.
-#'   `ag_gradients()` gives a tensor or list like `wrt`, with zeros where the loss does not depend.
+#'   `ag_gradients()` gives a tensor or list like `wrt`, with zeros for those that the loss does not
+#'   depend on.
 #' @examples
 #' w <- ag_param(c(1, 2))
 #' with_grad_tape({
@@ -55,6 +58,9 @@ ag_gradients <- function(loss, wrt) {
 }
 
 #' What the tape holds
+#'
+#' Says how much memory the present [tape][with_grad_tape] keeps for the gradients, and for which
+#' ops.
 #'
 #' @param top How many ops to list.
 #' @param quiet Whether to print nothing.

@@ -1,8 +1,9 @@
 #' Update a target network
 #'
-#' `ag_soft_update()` makes each parameter of `target` `tau * source + (1 - tau) * target`, in
-#' place and in one launch. `ag_hard_update()` copies. Both can be recorded by [ag_capture()], and
-#' leave optimizers, recordings and tapes valid.
+#' A *target network* is a copy that follows a trained network slowly, which keeps the training
+#' stable. `ag_soft_update()` sets each parameter of `target` to
+#' `tau * source + (1 - tau) * target`, in place. `ag_hard_update()` copies. Both can be recorded by
+#' [ag_capture()], and leave optimizers, recordings and tapes valid.
 #'
 #' Parameters pair by name if both sides are fully named, else by position. If both sides are
 #' models, the running statistics of batch norms are copied, whatever `tau` is. The two sides may be

@@ -1,9 +1,9 @@
 #' Exchange weights with PyTorch
 #'
-#' `ag_load_torch_state()` writes a PyTorch state dict into the matching layers. It checks
-#' everything before it writes anything, and writes in place, so optimizers and captured functions
-#' stay valid. `ag_torch_state()` gives a model's weights under PyTorch's names and shapes. Both
-#' also take [Keras-like models][model_torch_state].
+#' `ag_load_torch_state()` writes a PyTorch *state dict*, its list of named weights, into the
+#' matching layers. It checks everything before it writes anything, and writes in place, so
+#' optimizers and captured functions stay valid. `ag_torch_state()` gives a model's weights under
+#' PyTorch's names and shapes. Both also take [Keras-like models][model_torch_state].
 #'
 #' | layer | PyTorch module |
 #' |---|---|
@@ -28,8 +28,9 @@
 #' @param model A layer, or a list or environment of layers and tensors, nested to any depth.
 #' @param state The name of a safetensors file, of a file of `torch.save()`, or of the `.index.json`
 #'   of several. Or a result of [safetensors_load()] or [pth_load()], or any named list of arrays
-#'   with PyTorch's shapes. `pth_load()` reverses the axes; its result is known by its class, which
-#'   `[` and `names<-` keep. Before you put its arrays in another list, `aperm()` them.
+#'   with PyTorch's shapes. The arrays of `pth_load()` have their axes reversed, which this function
+#'   knows from the list's class. `[` and `names<-` keep that class. If you move the arrays to
+#'   another list, `aperm()` them.
 #' @param strict If `TRUE`, a name found on one side only is an error, except that a bias that the
 #'   state lacks is set to 0. If `FALSE`, all such names are skipped.
 #' @return `ag_torch_state()` gives a named list of arrays, for [safetensors_save()].

@@ -2,9 +2,9 @@
 #'
 #' R's `if` needs the value of its condition, which a tensor does not have while it is recorded.
 #' `ag_when()` records both branches, and each run takes one. Writes and optimizer steps in the
-#' other do not happen: moments and counts stay as they were. No NaN from it reaches a value or a
-#' gradient. In an [ag_population()] each member decides for itself, and can then write only to what
-#' is its own.
+#' other do not happen: the optimizer's state stays as they were. No NaN from that branch reaches a
+#' value or a gradient. In an [ag_population()] each member decides for itself, and can then write
+#' only to what is its own.
 #'
 #' Outside a recording, only the branch that is taken is evaluated. In one, the R code of both runs
 #' once. So a branch should give what it computes as its value: a variable that it assigns cannot be

@@ -1,4 +1,30 @@
-#' @rdname agent_ppo
+#' Make an agent that learns from stored steps, for a choice of actions
+#'
+#' A deep Q-network (DQN) estimates the return that follows from each action, and the agent takes
+#' the action with the highest. It stores its *transitions*, each a state, an action, the reward and
+#' the next state, and learns from each many times. So it needs fewer steps than [agent_ppo()], but
+#' more time for each.
+#'
+#' An estimate is trained towards a *target*: the next rewards, plus the estimate for the state
+#' after them. That comes from a *target network*, a copy that follows the trained one slowly.
+#'
+#' What [agent_ppo()] says of devices, seeds and populations holds here too. `tau` and `epsilon` may
+#' also have a value for each member.
+#'
+#' @inheritParams agent_ppo
+#' @param batch How many transitions an update learns from.
+#' @param every The number of steps for each update. It or `envs` must be a multiple of the other.
+#' @param warmup How many steps with random actions come before the first update.
+#' @param capacity How many transitions each member stores.
+#' @param tau The share of the way that a target network moves to the trained one in each update.
+#' @param epsilon The share of actions that are random, or a function that gives it for the number
+#'   of steps so far.
+#' @param n_steps How many rewards a target sums before it relies on the network.
+#' @param prioritized Whether transitions with large errors are learned from more often. Each is
+#'   then picked from eight random candidates, by priority.
+#' @return An agent, for [fit()][fit.ggml_agent].
+#' @examples
+#' agent_dqn(agent_env("cartpole")) |> fit(steps = 2000, verbose = FALSE)
 #' @export
 agent_dqn <- function(env, hidden = c(64, 64), activation = "relu", network = NULL, lr = 1e-3,
                       gamma = 0.99, envs = 4, max_grad_norm = 10, normalize = TRUE, members = 1,

@@ -1,8 +1,9 @@
 #' An environment for an agent
 #'
-#' Describes a decision problem by a simulator in ordinary R, written for one instance. An *episode*
-#' starts with `reset()` and goes on by `step()` until it is `done`. An agent learns to choose the
-#' actions that give the greatest sum of rewards, the *return*.
+#' Describes a decision problem by a simulator in ordinary R. Write it for one run, or *instance*;
+#' an agent plays many side by side. An *episode* starts with `reset()` and goes on by `step()`
+#' until it is `done`. An agent learns to choose the actions that give the greatest sum of rewards,
+#' the *return*.
 #'
 #' The functions are compiled with [ag_jit()] and [ag_vmap()], and checked against plain R where
 #' they draw no random numbers. They then run in single precision. If they cannot be compiled, they
@@ -12,7 +13,8 @@
 #'
 #' @section Built-in tasks:
 #' `agent_env("name")` gives one of these. Each is a short file to read and copy, in
-#' `system.file("tasks", package = "ggmlR")`. The first five have Gymnasium's dynamics.
+#' `system.file("tasks", package = "ggmlR")`. The first five behave like those of Python's
+#' Gymnasium.
 #'
 #' | name | the problem | a good return |
 #' |---|---|--:|
@@ -36,11 +38,11 @@
 #'   array of three axes is an image, with its channels last.
 #' @param legal A function that gives, for a state, a logical for each action, or a list of those
 #'   for several choices. An illegal action is never chosen.
-#' @param max_steps The step at which an episode is cut off. Unlike after `done`, the agent still
-#'   counts on what would have followed.
-#' @param compile `NA` compiles if it can, and else says why not. `TRUE` makes that an error, and
-#'   `FALSE` does not try.
-#' @return An environment, for [agent_ppo()] and its kin.
+#' @param max_steps The step at which an episode is cut off. That ends only the simulation: the
+#'   agent still values the rewards that would have followed. After `done` there are none.
+#' @param compile `NA` compiles the functions if it can; if not, it says why and steps them in R.
+#'   With `TRUE` a failure to compile is an error. `FALSE` does not try.
+#' @return An environment, for [agent_ppo()], [agent_dqn()], [agent_sac()] or [agent_td3()].
 #' @examples
 #' walk <- agent_env(
 #'   reset = function() runif(1, -5, 5),

@@ -1,24 +1,26 @@
 #' Train an agent
 #'
-#' `fit()` gives a trained agent, and leaves its argument as it was. Another `fit()` goes on from
-#' there, without compiling again, and gives what one longer fit would have. So does one after
-#' [ggml_save_model()] and [ggml_load_model()]. An interrupt ends it and keeps what was learned.
+#' `fit()` gives a trained agent, and leaves its argument as it was. Fitting that agent again goes
+#' on from there, without compiling again. Two fits give the same agent as one longer fit, even with
+#' [ggml_save_model()] and [ggml_load_model()] between them. An interrupt ends a fit and keeps what
+#' was learned.
 #'
 #' @section Callbacks:
-#' A fit has up to 100 *epochs*. A callback is a function of `epoch`, `logs` and `state` that is
-#' called after each, or a list as for [ggml_callback_early_stopping()]. `logs` has the `steps` so
-#' far and the recent `return`, as a mean over the members. `state$model()` gives the agent so far,
-#' and `state$stop <- TRUE` ends the fit. To keep the best weights, use
-#' `ggml_callback_early_stopping("return", 100, mode = "max", restore_best_weights = TRUE)`.
+#' A fit is divided into at most 100 parts, its *epochs*. A callback is a function of `epoch`,
+#' `logs` and `state` that is called after each epoch. The callbacks of
+#' [ggml_callback_early_stopping()] work too. `logs` has the `steps` so far and the recent `return`,
+#' as a mean over the members. `state$model()` gives the agent so far, and `state$stop <- TRUE` ends
+#' the fit. To keep the best weights, use `ggml_callback_early_stopping("return", 100, mode = "max",
+#' restore_best_weights = TRUE)`.
 #'
 #' @param object An agent, as from [agent_ppo()].
 #' @param steps How many more steps of the environment each member takes. It is rounded up to a
 #'   whole update of PPO, or to about 200 steps for the others.
 #' @param verbose Whether to show progress.
 #' @param callbacks A callback or a list of them.
-#' @param cluster Workers from [parallel::makeCluster()] or `mirai::make_cluster()`. They share the
-#'   members, or for one member the instances of an environment that is stepped in R. They draw
-#'   other random numbers than a single process would.
+#' @param cluster Workers from [parallel::makeCluster()] or `mirai::make_cluster()`. The members of
+#'   a population are divided among them. For a single agent whose environment is stepped in R, the
+#'   instances are. Their random numbers differ from those of a single process.
 #' @param ... Not used.
 #' @return The trained agent.
 #' @examples

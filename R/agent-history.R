@@ -56,17 +56,19 @@ reported_losses <- list(
 #' An agent's learning curve
 #'
 #' `as.data.frame()` gives the history of an agent's training, in at most 200 stretches of equal
-#' length. `plot()` draws its returns: a line for each setting in a sweep, with a band from the
-#' lowest to the highest tenth of the members that share it. They are the returns while exploring;
-#' [evaluate()][evaluate.ggml_agent] gives those of the best actions.
+#' length. `plot()` draws its returns. If the members of a population have different settings, each
+#' setting gets a line. A band covers the middle 80% of the members that share it.
+#'
+#' In training an agent also tries actions at random, so these returns are often lower than those
+#' from [evaluate()][evaluate.ggml_agent], which takes the best actions.
 #'
 #' @param x An agent.
 #' @param row.names,optional Not used.
 #' @param ... For [plot.default()].
 #' @return A data frame with a row for each `member` and stretch: the `steps` at its end, the number
 #'   of `episodes` that ended in it, their mean `return` and `length`, the means of `policy_loss`,
-#'   `value_loss`, `entropy` and `kl` where the algorithm has them, and the settings that are swept.
-#'   `plot()` gives `x` invisibly.
+#'   `value_loss`, `entropy` and `kl` where the algorithm has them, and the settings in which
+#'   members differ. `plot()` gives `x` invisibly.
 #' @examples
 #' agent <- agent_ppo(agent_env("cartpole"), members = 2, lr = c(1e-4, 1e-3))
 #' agent <- fit(agent, 10000, verbose = FALSE)

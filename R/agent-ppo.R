@@ -1,54 +1,52 @@
-#' Agents
+#' Make an agent
 #'
 #' An agent learns a *policy*, a rule that picks an action for each state, by playing an
-#' [agent_env()]. These functions make an untrained one, for [fit()][fit.ggml_agent]. The defaults
+#' [agent_env()]. `agent_ppo()` makes an untrained one, for [fit()][fit.ggml_agent]. The defaults
 #' are meant to work without tuning, whatever the units of observations, actions and rewards.
+#'
+#' Its algorithm is proximal policy optimization (PPO). It plays for a while, makes the actions that
+#' did better than expected a little more likely, and then discards those steps. Try it first:
 #'
 #' | | actions | choose it |
 #' |---|---|---|
-#' | `agent_ppo()` | any | first: it is the most robust, and the quickest for a cheap simulator |
-#' | `agent_dqn()` | one choice | if steps are costly; it learns from each many times |
-#' | `agent_sac()`, `agent_td3()` | real numbers | for the same reason |
+#' | `agent_ppo()` | any | as the most robust, and the quickest for a cheap simulator |
+#' | [agent_dqn()] | one choice | if steps are costly; it learns from each many times |
+#' | [agent_sac()], [agent_td3()] | real numbers | for the same reason |
 #'
 #' An agent trains on the device of [ag_device()], always compiled and in single precision. It draws
 #' its first weights and a seed of its own when it is made, so call [set.seed()] before that.
 #'
 #' @section Populations:
-#' `members = 32` trains 32 agents in one program. Any of `lr`, `gamma`, `max_grad_norm`, `lambda`,
-#' `clip`, `entropy`, `target_kl`, `tau`, `epsilon`, `temperature`, `delay` and `noise` may then
-#' have a value for each. A member that diverges is stopped with a warning, and the others go on.
+#' `members = 32` trains 32 agents at once. To compare settings, give a value for each member to any
+#' of `lr`, `gamma`, `max_grad_norm`, `lambda`, `clip`, `entropy` and `target_kl`. A member that
+#' diverges is stopped with a warning, and the others go on.
 #'
 #' @param env An [agent_env()].
-#' @param hidden The widths of the hidden layers. An image first passes through convolutions.
-#' @param activation Theirs: `"tanh"`, `"relu"` or `"sigmoid"`.
-#' @param network In their place, a function of the numbers of `inputs` and `outputs` that builds a
-#'   layer, such as an [ag_sequential()]. It is called for each network that the algorithm needs.
+#' @param hidden The widths of the networks' hidden layers. An image first passes through
+#'   convolutions.
+#' @param activation The activation of those layers: `"tanh"`, `"relu"` or `"sigmoid"`.
+#' @param network For networks of your own: a function of the numbers of `inputs` and `outputs` that
+#'   builds a layer, such as an [ag_sequential()]. It is called for each network that the algorithm
+#'   needs, and replaces `hidden` and `activation`.
 #' @param lr The learning rate, or a function that gives it for the number of steps so far.
-#' @param gamma The discount: a reward counts by this factor less for each step that it is later.
+#' @param gamma The discount: a reward that comes `k` steps later counts `gamma^k` times as much.
 #' @param envs How many instances of the environment are played side by side.
-#' @param max_grad_norm The limit on the norm of a gradient, or `NULL`.
-#' @param normalize Whether observations and rewards are scaled by running statistics.
+#' @param max_grad_norm A gradient with a larger norm is scaled down to this. `NULL` is no limit.
+#' @param normalize Whether observations and rewards are scaled to about unit size, by statistics of
+#'   those seen so far.
 #' @param members The number of agents.
 #' @param horizon How many steps each instance plays between updates.
-#' @param epochs,minibatches An update passes over those steps so often, in so many parts.
-#' @param lambda The weight of later steps in an advantage: see [ag_gae()].
-#' @param clip By what share an update may change an action's probability.
-#' @param entropy The reward for keeping the policy random.
+#' @param epochs How many times an update passes over those steps.
+#' @param minibatches Into how many batches each pass divides them.
+#' @param lambda How far an action is judged by the rewards that really followed it (1), and not by
+#'   the network's estimate of them (0): see [ag_gae()].
+#' @param clip An update gains nothing from changing an action's probability by more than this
+#'   share.
+#' @param entropy The weight of a bonus for a random policy, which keeps the agent exploring.
 #' @param target_kl If given, an update ends once the policy has moved by 1.5 times this
 #'   Kullback-Leibler divergence.
-#' @param memory The units of an LSTM, for a task in which the agent must remember what it saw.
-#' @param batch How many transitions an update learns from.
-#' @param every The number of steps for each update. It or `envs` must be a multiple of the other.
-#' @param warmup How many random steps come first.
-#' @param capacity How many transitions each member remembers.
-#' @param tau The share by which the target networks follow in each update.
-#' @param epsilon The share of random actions, or a function that gives it for the steps so far.
-#' @param n_steps How many rewards a target sums before it relies on the network.
-#' @param prioritized Whether transitions with large errors are replayed more often. Each is picked
-#'   from eight candidates, by priority.
-#' @param temperature The reward for a unit of entropy, or `NULL` to tune it.
-#' @param delay The critics' updates for each of the actor's.
-#' @param noise The spread of the exploration, where actions go from -1 to 1.
+#' @param memory For a task in which the agent must remember what it saw: the number of units of an
+#'   [LSTM][ag_lstm]. `NULL` is no memory.
 #' @return An agent.
 #' @seealso `vignette("reinforcement-learning")`
 #' @examples

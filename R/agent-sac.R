@@ -1,4 +1,23 @@
-#' @rdname agent_ppo
+#' Make an agent that learns from stored steps, for real actions
+#'
+#' Both algorithms train an *actor*, a network that gives an action, against two *critics*, networks
+#' that estimate the return of a state and an action. Like [agent_dqn()] they learn from each step
+#' many times, which suits a simulator that is slow.
+#'
+#' They differ in how they explore. Soft actor-critic, `agent_sac()`, rewards the actor for staying
+#' random. Twin delayed policy gradients, `agent_td3()`, adds noise to the actor's action.
+#'
+#' What [agent_ppo()] says of devices, seeds and populations holds here too. `tau`, `temperature`,
+#' `delay` and `noise` may also have a value for each member.
+#'
+#' @inheritParams agent_dqn
+#' @param temperature The reward for each unit of the policy's entropy, or `NULL` to tune it in
+#'   training.
+#' @param delay How many times the critics are updated for each update of the actor.
+#' @param noise The standard deviation of the noise, on a scale where actions go from -1 to 1.
+#' @return An agent, for [fit()][fit.ggml_agent].
+#' @examples
+#' agent_sac(agent_env("pendulum")) |> fit(steps = 1200, verbose = FALSE)
 #' @export
 agent_sac <- function(env, hidden = c(64, 64), activation = "relu", network = NULL, lr = 1e-3,
                       gamma = 0.99, envs = 1, max_grad_norm = 10, normalize = TRUE, members = 1,

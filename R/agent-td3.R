@@ -1,4 +1,4 @@
-#' @rdname agent_ppo
+#' @rdname agent_sac
 #' @export
 agent_td3 <- function(env, hidden = c(64, 64), activation = "relu", network = NULL, lr = 1e-3,
                       gamma = 0.99, envs = 1, max_grad_norm = 10, normalize = TRUE, members = 1,

@@ -4,19 +4,20 @@
 #' own from the same starts. `agent_rollout()` shows such episodes step by step. `predict()` gives
 #' the action for a state. None of them changes the agent.
 #'
-#' An agent with a `memory` predicts as at the start of an episode, and gives what it then remembers
-#' as the attribute `"memory"`. Pass that to the next call.
+#' An agent that was made with `memory` acts on what it has seen so far. `predict()` gives what it
+#' now remembers as the attribute `"memory"` of the result. Pass that to the next call.
 #'
 #' @param object,agent An agent.
 #' @param episodes How many episodes each member plays. Without `max_steps`, they are cut off after
 #'   10,000 steps, with a warning.
-#' @param baseline A function that gives an action for a state.
+#' @param baseline A policy to compare with: a function that gives an action for a state.
 #' @param state One state, or a data frame with a row for each, and columns named as by
 #'   `agent_rollout()`.
 #' @param type The best `"action"`; a `"sample"`, as while exploring; the `"probabilities"` of such
 #'   samples, for choices; or the `"value"`, the discounted return that the agent expects.
 #' @param member Which member of a population; by default that with the best recent return.
-#' @param memory See below.
+#' @param memory The attribute `"memory"` of the previous prediction, or `NULL` at the start of an
+#'   episode.
 #' @param newdata Another name for `state`.
 #' @param ... Not used.
 #' @return `evaluate()` gives a data frame of `member`, `episode`, `return` and `length`, which

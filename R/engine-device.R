@@ -6,10 +6,11 @@
 #' |---|---|---|
 #' | `"cpu"`, the default | double | is called afresh each time |
 #' | `"cpu", fast = TRUE` | single | is recorded once and replayed |
-#' | `"gpu"` | single, stored in the dtype | is recorded once and replayed |
+#' | `"gpu"` | single | is recorded once and replayed |
 #'
-#' Small networks train faster on the fast CPU than on a GPU, where each replay costs a round trip
-#' of some tens of microseconds. Without a GPU, `"gpu"` warns, says why, and uses the fast CPU.
+#' Small networks train faster on the fast CPU than on a GPU, where each replay spends some tens of
+#' microseconds on sending the work and waiting for it. Without a GPU, `"gpu"` warns, says why, and
+#' uses the fast CPU.
 #'
 #' An op runs on the GPU if one of its operands is there. Parameters, optimizer state and buffers
 #' move to where they are next used, so a switch loses nothing but the digits that single precision
@@ -29,7 +30,7 @@
 #' @param fast Whether the CPU computes in single precision and records captures. `NULL` follows
 #'   `options(ggmlR.fast = )`, which gives the fast CPU to scripts that do not ask for it.
 #' @param dtype How a GPU stores new tensors: `"f32"`, `"f16"` or `"bf16"`. Sums, gradients and
-#'   optimizer state are always f32. The CPU keeps the dtype only as a label.
+#'   optimizer state are always f32. The CPU remembers the dtype, but keeps its own precision.
 #' @return `ag_device()` and `ag_dtype()` return the previous setting invisibly; passing it back
 #'   restores it. `ag_default_device()` and `ag_default_dtype()` return the current one.
 #'   `ag_device_name()` describes what is in use, in one line.

@@ -1,18 +1,19 @@
 #' R's operators and functions on tensors
 #'
 #' These give tensors, and are differentiable wherever R's function is:
-#' * `+ - * / ^ %% %/%`, which broadcast an axis of size 1; comparisons and `& | !`, which give 0
-#'   and 1; and `%*%` from R 4.3, which first allows a method for it. Before that use [ag_matmul()].
+#' * `+ - * / ^ %% %/%`, which *broadcast*: they repeat an axis of size 1 to fit the other operand;
+#'   comparisons and `& | !`, which give 0 and 1; and `%*%` from R 4.3, which first allows a method
+#'   for it. Before that use [ag_matmul()].
 #' * The Math group, except for `signif()`, which has no kernel: apply that to `as.matrix(x)`.
 #' * `sum()`, `prod()`, `max()`, `min()` and `range()` of all elements, and `any()` and `all()`,
 #'   which give 0 or 1. Their first argument must be a tensor, since R picks the method by it.
 #' * `mean()`, `t()`, `rbind()` and `cbind()`. As for matrices, a plain vector is a row in `rbind()`
 #'   and a column in `cbind()`, and one number fills it.
-#' * `x[i, j]` and `x[i]`, counted from 1 as for a matrix. The result always stays a matrix. A
-#'   captured function can record ranges such as `x[2:3, ]`.
+#' * `x[i, j]` and `x[i]`, counted from 1 as for a matrix. The result always stays a matrix. The
+#'   indices must be plain R values; to index by a tensor, use [ag_gather()] or [ag_take_cols()].
 #'
 #' `dim()`, `length()`, `as.matrix()` and `as.numeric()` give plain R values, without a gradient. So
-#' do `is.na()`, `is.finite()` and their kin, except in a recording, where they give tensors.
+#' do `is.na()`, `is.finite()` and the like, except in a recording, where they give tensors.
 #'
 #' R's other functions, such as `sd()` or `solve()`, work on a tensor's values if they can read
 #' them. On a tape that would cut the gradient, so there it is an error that says what to use.

@@ -4,14 +4,15 @@
 
 #' Arithmetic on tensors
 #'
-#' All but `ag_matmul()` work element by element, and stretch an axis of size 1 of any operand. All
-#' are differentiable. On a tie, `ag_minimum()` and `ag_maximum()` give the gradient to `A`;
-#' `ag_clamp()` passes it only strictly between the limits; `cond` gets none.
+#' All but `ag_matmul()` work element by element, and *broadcast*: an axis of size 1 is repeated to
+#' fit the other operands. All are differentiable. On a tie, `ag_minimum()` and `ag_maximum()` give
+#' the gradient to `A`; `ag_clamp()` passes it only strictly between the limits; `cond` gets none.
 #'
 #' @param A,B,x Tensors. A numeric matrix, vector (one column) or number counts as a constant.
-#' @param scalar,p Plain numbers.
-#' @param lo,hi Plain numbers, or tensors that broadcast.
-#' @param cond Where it is `TRUE` or not 0 the result is `A`. A plain vector is one row.
+#' @param scalar,p The factor and the exponent, as plain numbers.
+#' @param lo,hi The lower and the upper limit: plain numbers, or tensors that broadcast.
+#' @param cond Where it is `TRUE` or not 0 the result is `A`, and elsewhere `B`. A plain vector is
+#'   one row.
 #' @return A tensor.
 #' @examples
 #' x <- ag_tensor(matrix(1:6, 2))
@@ -220,7 +221,7 @@ ag_gather <- function(x, index) .Call(ffi_gather, x, index)
 #' Losses
 #'
 #' `ag_mse_loss()` is the mean of the squared errors of all elements. The cross-entropies are
-#' `-sum(target * log(p))` over the number of columns, where `p` is `pred` clamped to
+#' `-sum(target * log(p))` divided by the number of columns, where `p` is `pred` clamped to
 #' `[1e-7, 1 - 1e-7]`, or the softmax of `logits`. Only the first argument gets a gradient.
 #'
 #' @param pred,logits A tensor with one sample in each column.

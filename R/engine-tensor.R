@@ -1,8 +1,8 @@
 #' Tensors
 #'
 #' `ag_tensor()` makes a constant and `ag_param()` a parameter, which gets a gradient. A tensor is a
-#' matrix with one sample in each column. It has reference semantics: every name for it sees an
-#' update. It survives [saveRDS()], and comes back on the CPU as a separate tensor.
+#' matrix with one sample in each column. Unlike a matrix it is not copied by `<-`: every name for
+#' it sees an update. It survives [saveRDS()], and comes back on the CPU as a separate tensor.
 #'
 #' @section Fields:
 #' * `$data`: the value as a matrix. Assigning a matrix or tensor writes in place; in an
@@ -18,7 +18,8 @@
 #' @param device,dtype See [ag_device()]. `NULL` is the current setting.
 #' @param x,tensor A tensor.
 #' @return A tensor; `ag_grad()` gives a matrix or `NULL`. `ag_detach()` gives a copy that needs no
-#'   gradient. `ag_to_device()` gives `tensor` if it is on `device`, and else a new leaf there.
+#'   gradient. `ag_to_device()` gives `tensor` if it is on `device`, and else a copy there, through
+#'   which no gradient goes back.
 #' @seealso [tensor_operators] for arithmetic and `[`.
 #' @examples
 #' w <- ag_param(matrix(1:6, 2))

@@ -2,8 +2,8 @@
 #'
 #' Both record one forward pass and write it, with the present weights, in single precision.
 #' `onnx_export()` writes an ONNX file (opset 17). `ag_export_c()` writes one C99 file that needs
-#' only `<math.h>`, allocates nothing and is reentrant; a comment at its top shows how to call it.
-#' The model, the device and the random state are left as they were.
+#' only `<math.h>`, allocates nothing and can run in several threads; a comment at its top shows how
+#' to call it. The model, the device and the random state are left as they were.
 #'
 #' In both files a tensor `[features, batch]` is a row-major float array `[batch, features]`. A
 #' Keras-like model takes `[batch, ...]` with the axes of its input shape, and gives what
@@ -13,8 +13,9 @@
 #' cell's `state = list(h = )` is the input `state_h`.
 #'
 #' An [agent][agent_ppo] is exported as the policy of its best member, normalization included. It
-#' takes the `observation` as a vector, and if it has them `legal` and `memory`. It gives the best
-#' `action`, with a label as its position from 1, and `memory_after`.
+#' takes the `observation` as a vector, and gives the best `action`; a label becomes its position,
+#' from 1. If the environment has `legal`, that is an input too. An agent with a memory takes
+#' `memory` and gives `memory_after`.
 #'
 #' A [ggml_mlp()] is exported with its preprocessing: see [predict.ggml_mlp()].
 #'

@@ -12,7 +12,7 @@
 #' @param names The tensors to read; by default, all.
 #' @param tensors A named list of numeric or logical arrays, vectors or `ag_tensor`s.
 #' @param dtype How doubles are stored: `"f32"`, `"f64"`, `"f16"` or `"bf16"`. Integers become
-#'   `"i32"`, and logicals as `"bool"`. An element with a name gives the dtype of that tensor alone,
+#'   `"i32"`, and logicals `"bool"`. An element with a name gives the dtype of that tensor alone,
 #'   and may also be `"i8"` to `"i64"` or `"u8"` to `"u64"`.
 #' @param metadata `NULL`, or named strings.
 #' @return `safetensors_load()` gives a named list of arrays, with any metadata as its attribute

@@ -2,17 +2,18 @@
 #'
 #' These train every [ggml_set_param()] tensor that `outputs` depends on, in place, with the losses,
 #' optimizers and callbacks of [ggml_fit()]. The learning rate starts at 0.001; a callback can
-#' change it with [ggml_opt_set_lr()]. `inputs` holds one physical batch, and gradients are averaged
-#' over `nbatch_logical` samples for each update. `ggml_opt_fit()` is the plain form.
+#' change it with [ggml_opt_set_lr()]. The graph computes as many samples at once as `inputs` holds,
+#' a *physical batch*. An update may average the gradients of several such batches. `ggml_opt_fit()`
+#' is the plain form.
 #'
 #' @param sched A scheduler: see [ggml_backend_sched_new()].
 #' @param ctx_compute The context of the graph's ops.
 #' @param inputs,outputs Tensors with the samples on their last axis.
 #' @param dataset A data set: see [ggml_opt_dataset_init()].
-#' @param loss_type,optimizer Codes from the same page.
+#' @param loss_type,optimizer The loss and the optimizer, as codes: see [ggml_opt_dataset_init()].
 #' @param nepoch,epochs The number of epochs.
-#' @param nbatch_logical It is rounded down to whole physical batches, but is at least one; for a
-#'   generator, `NULL` is one too.
+#' @param nbatch_logical The number of samples in an update. It is rounded down to whole physical
+#'   batches, but is at least one; for a generator, `NULL` is one too.
 #' @param val_split The share of the samples to hold out, from the end.
 #' @param shuffle,shuffle_all Whether to shuffle the training samples for each epoch, and all the
 #'   samples before the split. Every call shuffles in the same way, whatever R's seed is.

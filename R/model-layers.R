@@ -42,7 +42,7 @@ recurrent_config <- function(units, return_sequences, activation, recurrent_acti
 #' Dense and activation layers
 #'
 #' A dense layer computes `activation(x %*% weight + bias)`. An input that is not flat is flattened
-#' first. `ggml_layer_activation()` is an activation alone, such as goes after a normalization.
+#' first. `ggml_layer_activation()` is an activation alone, for use after a normalization.
 #'
 #' A softmax runs over the features, or over the channels of each pixel of an image. With a
 #' cross-entropy, such a model gives each pixel a class: its labels are one-hot `[N, H, W, C]`, or
@@ -119,11 +119,12 @@ ggml_layer_reshape <- function(model, shape, input_shape = NULL, name = NULL, tr
 #'
 #' Batch normalization uses each channel's statistics over the batch while training, and over all
 #' steps or pixels, as PyTorch's `BatchNorm1d` and `BatchNorm2d` do. So it needs more than one value
-#' in a batch. It predicts with their values over all the training rows, which a fit measures when
-#' it ends; before it validates, it measures them on up to 8192.
+#' in a batch. To predict, it uses the statistics of all the training rows, which a fit measures
+#' when it ends. For each validation, the fit measures them on up to 8192 rows.
 #'
-#' In release 0.9.0 and the CRAN package, a functional model's batch normalization was the RMS norm.
-#' Weights from there have no running statistics, and a layer that gets such weights is still that.
+#' In the CRAN package, and in release 0.9.0, a functional model's batch normalization computes the
+#' RMS norm. Weights from there have no running statistics. A layer that is given such weights goes
+#' on computing the RMS norm, so that it predicts as it did.
 #'
 #' @inheritParams ggml_layer_dense
 #' @param eps Added to the variance.

@@ -2,6 +2,8 @@
 
 #' Join nodes
 #'
+#' These join the branches of a [functional model][ggml_model]: as their sum, or side by side.
+#'
 #' @param tensors A list of at least two nodes. To be added, they must have the same shape.
 #' @param axis The axis of the shape to join along, counted from 0, or from the end if negative.
 #' @param name The node's name.
@@ -156,7 +158,6 @@ ggml_layer_transformer_block <- function(x, d_model, n_heads = 1L, ff_dim = NULL
 #'   custom layer, of its inputs.
 #' @param layer A layer from one of the other functions, or from [ggml_layer_custom()].
 #' @param dropout The rate of dropout on the attention weights.
-#' @param kernel_size,strides,dilation_rate One number or, for images, `c(height, width)`.
 #' @inheritParams ggml_layer_dense
 #' @inheritParams ggml_layer_conv_2d
 #' @inheritParams ggml_layer_batch_norm

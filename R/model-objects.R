@@ -1,13 +1,14 @@
 #' Sequential models
 #'
-#' A sequential model is a chain of layers. Like every model it is a plain list with value
-#' semantics: each function gives a new model and leaves its argument as it was.
+#' A sequential model is a chain of layers. Like every model it is a plain list: each function gives
+#' a new model and leaves its argument as it was.
 #'
 #' Samples run along the first dimension of the data. A shape leaves that dimension out: `F` for a
 #' matrix `[N, F]`, `c(T, F)` for sequences `[N, T, F]`, and `c(H, W, C)` for images `[N, H, W, C]`.
 #'
 #' @param n_features,n_out The numbers of inputs and of outputs.
-#' @param task_type Whether the last layer has a softmax, or no activation.
+#' @param task_type `"classif"` ends the model with a softmax, for classes. `"regr"` ends it with no
+#'   activation, for numbers.
 #' @param hidden_layers The sizes of the hidden layers; it may be empty.
 #' @param activation Their activation: see [ggml_layer_dense()].
 #' @param dropout The rate of a [ggml_layer_dropout()] after each of them; 0 leaves those out.
@@ -90,8 +91,9 @@ append_layer <- function(model, type, config, name, trainable, input_shape) {
 
 #' Functional models
 #'
-#' A functional model is a graph of nodes, which may branch, join, share weights, and have several
-#' inputs and outputs. Start from `ggml_input()`, and pass nodes to the `ggml_layer_*()` functions.
+#' A functional model is a graph. Each *node* stands for an input or for the result of a layer. The
+#' graph may branch, join, share weights, and have several inputs and outputs. Start from
+#' `ggml_input()`, and pass nodes to the `ggml_layer_*()` functions.
 #'
 #' @param shape The shape of one sample: see [ggml_model_sequential()].
 #' @param name The node's name. Lists of data are matched to inputs and outputs by it, and that of

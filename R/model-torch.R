@@ -14,8 +14,8 @@
 #' @section Names:
 #' Give each layer the `name` of its module, such as `"conv1"` or `"features.0"`. A sequential
 #' model's other layers are numbered as in `nn.Sequential`, from 0, and a layer with an activation
-#' takes two numbers. A state's numbers may be others, if it has as many numbered modules with
-#' weights: they are then taken in order.
+#' takes two numbers. If the state numbers its modules differently, they are matched in order,
+#' provided that as many of them have weights.
 #'
 #' @section Layers:
 #' | layer | PyTorch module |

@@ -1,13 +1,13 @@
 #' A layer from your own function
 #'
-#' `forward` is differentiated, saved with the model and exported with it. It may be written in
-#' either of two ways:
+#' Makes a new kind of layer from a function, `forward`. That is differentiated, saved with the
+#' model and exported with it. It may be written in either of two ways:
 #' * With operators and any `ag_*` function that can be recorded. `x` is then a tensor
 #'   `[prod(shape), batch]` in storage order: a sequence has its features fastest, and an image its
 #'   width fastest and its channels slowest.
 #' * With [low-level ops][ggml_add], such as `ggml_sqr(ctx, x)`. To those, `ctx` is a context, and
 #'   `x` has the shape's axes in storage order and then the samples. They take the results of `ag_*`
-#'   functions too, but not the other way round.
+#'   functions too, but `ag_*` functions do not take theirs.
 #'
 #' A layer that is put on a list of nodes has several inputs. `x` is then a list of tensors with the
 #' same names, and the input's shape, wherever it is passed, is a list of shapes.

@@ -21,13 +21,15 @@ warn_of_softmax_along_width <- function(activation) {
 
 #' Convolution layers
 #'
-#' The convolutions are cross-correlations, along the steps of a sequence or over an image. A
-#' transposed one makes an image larger, as [ag_conv_transpose2d()] does.
+#' A convolution slides small filters along the steps of a sequence or over an image, and gives a
+#' channel of weighted sums for each. As in PyTorch, the filters are not flipped. A transposed one
+#' makes an image larger, as [ag_conv_transpose2d()] does.
 #'
 #' @inheritParams ggml_layer_dense
 #' @param filters The number of output channels.
-#' @param kernel_size,strides,dilation_rate One number or, for images, `c(height, width)`. With a
-#'   `dilation_rate` of `d`, the kernel reads every `d`th position.
+#' @param kernel_size The size of a filter: one number or, for images, `c(height, width)`.
+#' @param strides How far a filter moves from one position to the next, given likewise.
+#' @param dilation_rate With `d`, a filter reads every `d`th position. It is given likewise.
 #' @param padding One of:
 #' * `"valid"`, which adds no zeros.
 #' * `"same"`, which gives `ceiling(n / strides)` positions, with half of the kernel's extent,
@@ -114,8 +116,10 @@ global_pooling_layer <- function(type) {
 #' `c(H, W, C)` into `C`. Upsampling makes each of those axes `size` times as long.
 #'
 #' @inheritParams ggml_layer_dense
-#' @param pool_size,strides,size One number or, for images, `c(height, width)`. The `strides` are
-#'   the `pool_size` by default.
+#' @param pool_size The size of a window: one number or, for images, `c(height, width)`.
+#' @param strides How far a window moves from one position to the next, given likewise; by default
+#'   `pool_size`.
+#' @param size How many times as long each axis becomes, given likewise.
 #' @param padding `"valid"` adds nothing. `"same"` gives `ceiling(n / strides)` windows, whose means
 #'   are of the data alone. Numbers are as in PyTorch: the positions added at each end, at most half
 #'   of `pool_size`, which a mean counts as zeros.

@@ -1,26 +1,75 @@
-#' ggmlR: neural networks on tuned CPU kernels and on Vulkan
+#' ggmlR: compiled R and neural networks, on the CPU and on any Vulkan GPU
 #'
-#' | to | start with |
-#' |---|---|
-#' | learn a policy for a simulator | [agent_env()], [agent_ppo()] |
-#' | compile and differentiate ordinary R | [ag_jit()], [ag_derivative()], [ag_vmap()] |
-#' | fit a network to data | [ggml_model_sequential()], [ggml_fit()] |
-#' | write a training of your own | [ag_tensor()], [with_grad_tape()], [ag_capture_step()] |
+#' ggmlR compiles and differentiates functions written in ordinary R, and trains neural networks. It
+#' has several interfaces to one engine. Choose by what you want to do.
+#'
+#' @section Which interface to use:
+#' | to | start with | vignette |
+#' |---|---|---|
+#' | predict a column of a data frame | [ggml_mlp()] | `ggmlR` |
+#' | design a network from layers, as in Keras | [ggml_model_sequential()] | `ggmlR` |
+#' | tune a network in mlr3 or tidymodels | [mlr_learners_ggml], [mlp_ggml] | `ggmlR` |
+#' | compile or differentiate an R function | [ag_jit()], [ag_derivative()] | `compiling` |
+#' | run a simulation many times at once | [ag_vmap()] | `compiling` |
+#' | learn decisions from a simulator | [agent_env()], [agent_ppo()] | `reinforcement-learning` |
+#' | write a training loop, as in PyTorch | [ag_tensor()], [ag_capture()] | `autograd` |
+#' | run or fine-tune an ONNX model | [onnx_load()], [ggml_layer_onnx()] | `model-files` |
+#' | read weights | [safetensors_load()], [pth_load()], [gguf_load()] | `model-files` |
+#' | use a model outside R | [onnx_export()], [ag_export_c()] | `model-files` |
+#' | analyze single cells | [RunGGML()] | |
+#' | multiply large R matrices on a GPU | [ggml_matmul()] | |
+#' | train on several machines | [clusters], [dp_train()] | |
+#' | build a graph by hand, as in ggml | [ggml_new_tensor()] | `coming-from` |
+#'
+#' Open a vignette as in `vignette("compiling", "ggmlR")`. For graphics cards, see the vignette
+#' `gpu`, and [ggml_sitrep()] for what is in use. [What ggmlR promises][ggmlR-promises] covers
+#' repeatable results, precision and limits.
+#'
+#' @section Words in these pages:
+#' * A *tensor* is an array of numbers that the engine holds, and an *op* is one operation on
+#'   tensors, such as a sum. A *parameter* is a tensor that training changes.
+#' * A *device* is where ops run. There are three: the *default CPU*, in double precision; the *fast
+#'   CPU*, in single precision; and a *GPU*. See [ag_device()].
+#' * A *dtype* is a format of numbers: f64 is double precision, f32 single, and f16 and bf16 half.
+#' * The *tape* is the list of ops that were run, from which gradients are worked out. See
+#'   [with_grad_tape()].
+#' * *Eager* code runs op by op. A *captured* function is run once to make a *recording* of its ops,
+#'   and later calls *replay* that. See [ag_capture()].
+#' * A recording is compiled to a *plan*, a list of *kernels*. Each kernel is one piece of work for
+#'   the device, and may do several ops.
+#' * A *population* is many models of one shape that are computed together. Each is a *member*. See
+#'   [ag_population()].
+#' * *Logits* are scores that a softmax turns into probabilities. A *one-hot* label is 1 for its
+#'   class and 0 for the others.
 #'
 #' @section Conventions:
-#' A tensor is a matrix `[features, batch]`: one sample in each column. Indices given to or by
-#' `ag_*` functions count from 0; `dim` and `[` count from 1, as in R. Random numbers come from R's
-#' generator, so [set.seed()] fixes every result. An array of three dimensions is an
-#' [ag_population()].
+#' Models take data as R keeps it, with a sample in each **row**. The tensors of the `ag_*`
+#' functions have a sample in each **column**, which these pages write as `[features, batch]`.
+#'
+#' Indices given to or by `ag_*` functions count from 0; `dim` and `[` count from 1, as in R. Random
+#' numbers come from R's generator, so [set.seed()] repeats a result.
 #'
 #' @section Errors:
-#' Errors inherit from `ggmlR_error`, and from one of `ggmlR_error_argument`, `_shape`, `_memory`,
-#' `_device`, `_freed`, `_capture`, `_compile`, `_environment`, `_diverged`, `_file` and `_worker`.
+#' The package's errors have the class `ggmlR_error`, and one more that tells the cause.
+#'
+#' | after `ggmlR_error_` | cause |
+#' |---|---|
+#' | `argument`, `shape` | an argument has a wrong value, or sizes do not fit together |
+#' | `memory` | there is not enough of it |
+#' | `device` | a GPU is missing or has failed |
+#' | `freed` | an object is used after it was freed |
+#' | `capture` | a captured function does something that a replay could not repeat |
+#' | `compile` | [ag_jit()] cannot compile an expression |
+#' | `turns` | a `while` loop is too long to differentiate |
+#' | `environment` | an agent's simulator gives something that cannot be used |
+#' | `diverged` | a computation did not converge, or its numbers are no longer finite |
+#' | `file` | a file cannot be read or written, or is damaged |
+#' | `worker` | a worker of a cluster has died, or has another version of ggmlR |
 #'
 #' @section Warnings:
-#' A call that is allowed, but can hardly be what was meant, gives a warning of class
-#' `ggmlR_warning` and one more. Where it was meant, silence that kind alone:
-#' `suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")`.
+#' Some calls are allowed, but are probably mistakes. They give a warning of the class
+#' `ggmlR_warning`, and one more that tells the cause. If the call is what you meant, silence that
+#' kind alone: `suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")`.
 #'
 #' | after `ggmlR_warning_` | cause |
 #' |---|---|
@@ -47,15 +96,16 @@
 #' | `interrupted` | a fit was stopped early |
 #'
 #' @section Environment variables:
-#' They are read when the package loads.
+#' They are read when the package loads, except where this list says otherwise.
 #' * `GGMLR_ISA`: `avx512`, `avx2`, `neon` or `generic` forces that instruction set.
-#' * `GGMLR_AG_DEFER=1` and `GGMLR_AG_GRAPH_CHECK=1` set [ag_graph_mode()] and its check mode.
-#' * `GGMLR_GPU_GROUPS`: `never` or `always` overrules the choice of which loops a GPU runs as one
-#'   generated shader. This one is read at each recording.
-#' * `GGMLR_CACHE`: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
-#'   for none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe to delete.
-#' * `GGML_VK_VISIBLE_DEVICES` chooses among cards: see [ag_device()]. This one is read when a GPU
-#'   is first looked for.
+#' * `GGMLR_AG_DEFER=1` turns on [ag_graph_mode()], and `GGMLR_AG_GRAPH_CHECK=1` its `check`.
+#' * `GGMLR_GPU_GROUPS`: a GPU can run a whole loop as one program, and does so where that should be
+#'   faster. `never` or `always` overrules that choice. It is read at each recording.
+#' * `GGMLR_CACHE`: the folder that keeps a GPU's compiled kernels between sessions, up to 64 MB for
+#'   each card, or empty for none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe
+#'   to delete.
+#' * `GGML_VK_VISIBLE_DEVICES` chooses among cards: see [ag_device()]. It is read when a GPU is
+#'   first looked for.
 #' * `OMP_NUM_THREADS` and `OMP_THREAD_LIMIT` cap the initial [ggml_get_n_threads()].
 #'
 #' @useDynLib ggmlR, .registration = TRUE

@@ -1,19 +1,20 @@
 #' Where a captured or compiled function spends its time
 #'
-#' Times each kernel of the plan that `f` runs for these arguments, recording it first if need be.
+#' Such a function runs as a list of *kernels*, each of which does one or more of its operations.
+#' `ag_profile()` times each kernel for the given arguments, and compiles `f` first if need be.
 #' Parameters, optimizers, buffers and the random state stay as they were.
 #'
-#' A GPU is timed by its own clock, one kernel at a time. In a replay the kernels of one level run
-#' side by side, so there a small plan costs about 2 microseconds for each level, plus the round
-#' trip.
+#' A GPU is timed by its own clock, one kernel at a time. A real call can take less than their sum:
+#' kernels that do not depend on each other form a *level*, and run side by side. For small kernels,
+#' expect about 2 microseconds for each level, plus the time to send the work and wait for it.
 #'
-#' @param f A function from [ag_jit()] and its kin, or a captured one. For the latter the device
-#'   must be the fast CPU or a GPU.
+#' @param f A function from [ag_jit()], [ag_derivative()] or [ag_vmap()], or from [ag_capture()].
+#'   For the latter the device must be the fast CPU or a GPU.
 #' @param ... Its arguments.
 #' @param runs How many runs to take the median of.
 #' @return A data frame with a row for each kernel, in the order they run: its `level`, the `ops`
-#'   that are fused in it, the `shapes` of its first operands and its result, its time in
-#'   `microseconds`, and its `share` of the whole.
+#'   that it does, the `shapes` of its first operands and its result, its time in `microseconds`,
+#'   and its `share` of the whole.
 #' @examples
 #' old <- ag_device("cpu", fast = TRUE)
 #' net <- ag_sequential(ag_linear(8, 64, "tanh"), ag_linear(64, 4))

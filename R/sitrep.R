@@ -3,7 +3,8 @@
 #' Reports the instruction set, the threads, the devices and the precision. If the GPU is not in
 #' use, it says why, and what to install. Put its output in a bug report.
 #'
-#' It opens the first GPU to see that it works, so workers that are forked afterwards cannot.
+#' It opens the first GPU to see that it works, so processes that are forked afterwards, as by
+#' `parallel::mclapply()`, cannot use a GPU.
 #'
 #' @return A list of class `ggmlR_sitrep`:
 #' * `version`, `r_version`, `platform`: of the package and of R.

@@ -21,8 +21,8 @@ NULL
 
 #' @name ag_add
 #' @section Differences from PyTorch:
-#' There a tie shares its gradient equally, and `clamp()` passes it at the limits too. Of 0 and -0,
-#' the minimum and the maximum here are `A`. See also [pytorch_agreement].
+#' In PyTorch a tie shares its gradient equally, and `clamp()` passes it at the limits too. Of 0 and
+#' -0, the minimum and the maximum here are `A`. See also [pytorch_agreement].
 NULL
 
 #' @name ag_relu
@@ -38,12 +38,12 @@ NULL
 
 #' @name ag_conv2d
 #' @section Differences from PyTorch:
-#' Where `"same"` needs an odd number of zeros, the extra one goes in front, and there behind.
+#' Where `"same"` needs an odd number of zeros, the extra one goes in front, not behind.
 NULL
 
 #' @name ggml_layer_conv_2d
 #' @section Differences from PyTorch:
-#' Where `"same"` needs an odd number of zeros, the extra one goes in front, and there behind.
+#' Where `"same"` needs an odd number of zeros, the extra one goes in front, not behind.
 NULL
 
 #' @name ag_sum
@@ -55,7 +55,7 @@ NULL
 
 #' @name ag_argmax
 #' @section Differences from PyTorch:
-#' There `NaN` is the largest entry.
+#' In PyTorch `NaN` is the largest entry.
 NULL
 
 #' @name tensor_operators
@@ -74,40 +74,44 @@ NULL
 #' @name ag_mse_loss
 #' @section Differences from PyTorch:
 #' A class whose target is 0 costs nothing even at a logit of `-Inf`, and a logit of `Inf` has
-#' probability 1; PyTorch gives `NaN` for both. It does not clamp probabilities, and gives a target
-#' a gradient.
+#' probability 1; PyTorch gives `NaN` for both. PyTorch also does not clamp probabilities, and gives
+#' the target a gradient.
 NULL
 
 #' @name ag_huber_loss
 #' @section Differences from PyTorch:
-#' `ag_entropy()` takes infinite logits as [ag_softmax()] does, and its gradient beside a masked
-#' action is finite; PyTorch gives `NaN`. At `beta = 0`, an error of `NaN` has the gradient `NaN`,
-#' not 0.
+#' At `beta = 0`, an error of `NaN` has the gradient `NaN`, not 0.
+NULL
+
+#' @name ag_entropy
+#' @section Differences from PyTorch:
+#' `ag_entropy()` takes infinite logits as [ag_softmax()] does, and its gradient beside a logit of
+#' `-Inf` is finite; PyTorch gives `NaN`.
 NULL
 
 #' @name ag_batch_norm
 #' @section Differences from PyTorch:
-#' There the running variance is the unbiased one, and a batch that is not finite spoils the running
-#' statistics; here it leaves them as they were. PyTorch's RMS norm has no `beta`, and a smaller
-#' default `eps`. In f32, entries above 1e19 overflow the variance, and normalize to 0.
+#' In PyTorch the running variance is the unbiased one, and a batch that is not finite spoils the
+#' running statistics; here it leaves them as they were. PyTorch's RMS norm has no `beta`, and a
+#' smaller default `eps`. In f32, entries above 1e19 overflow the variance, and normalize to 0.
 NULL
 
 #' @name ag_dropout
 #' @section Differences from PyTorch:
-#' A dropped element is 0 even if it was `NaN` or infinite. There it is `NaN`.
+#' A dropped element is 0 even if it was `NaN` or infinite. In PyTorch it is `NaN`.
 NULL
 
 #' @name optimizer_sgd
 #' @section Differences from PyTorch:
-#' Adam corrects its bias by the optimizer's count of steps, and PyTorch by each parameter's, which
-#' is smaller if that has been without a gradient. In f32, a gradient above 1e19 makes a weight
+#' Adam's bias correction counts the optimizer's steps. PyTorch counts for each parameter, and
+#' leaves out the steps in which that had no gradient. In f32, a gradient above 1e19 makes a weight
 #' `NaN` under centered RMSprop.
 NULL
 
 #' @name clip_grad_norm
 #' @section Differences from PyTorch:
-#' A norm that is not finite, as is one above 1e19 in f32, is an error and leaves the gradients
-#' alone. PyTorch makes them `NaN` or 0.
+#' A norm that is not finite is an error, and leaves the gradients alone; PyTorch makes them `NaN`
+#' or 0. In f32, a norm above 1e19 overflows, and so is such an error.
 NULL
 
 #' @name lr_scheduler_step

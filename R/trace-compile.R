@@ -1,32 +1,35 @@
 #' Compile ordinary R
 #'
 #' `ag_jit(f)` gives a function that returns what `f` returns, compiled. `f` is plain R on plain R
-#' data, so write and debug it as you always do. The first call for each *signature* (the types,
-#' shapes and names of the arguments) compiles it for the current [ag_device()]: in double precision
-#' on the default CPU, and in single precision on the fast CPU and on a GPU. Integers are exact to
-#' 2^31 on all.
+#' data, so write and debug it as you always do. The first call compiles it, and so does each call
+#' whose arguments have new types, shapes or names.
+#'
+#' It runs on the current [ag_device()]: in double precision on the default CPU, and in single
+#' precision on the fast CPU and on a GPU. Integers are exact on all three.
 #'
 #' @section Computed values and constants:
-#' Logical, integer and double arguments, also in lists, are *computed*, and so is all that follows
-#' from them or from random numbers. A new value of one needs no new compilation. Everything else is
-#' a *constant*: text, factors, data frames and functions as arguments, defaults, and variables from
-#' outside `f`. On constants alone nearly any function of R's works. If one has changed, the next
-#' call compiles again.
+#' Some values are worked out afresh in each call, and the others are built into the program.
+#' * The *computed* values are the logical, integer and double arguments, also in lists; random
+#'   numbers; and all that follows from those. They may change freely from call to call.
+#' * The rest are *constants*: arguments that are text, factors, data frames or functions; defaults;
+#'   and variables from outside `f`. If one has changed, the next call compiles again. Nearly any of
+#'   R's functions may be applied to constants.
 #'
-#' A length must be a constant. If one follows from arguments that are single numbers, as in
-#' `numeric(n)`, those become constants, and each new value compiles again. So does a flag such as
-#' `verbose = FALSE` that keeps the function from what cannot be compiled.
+#' A program must know the length of every vector. So an argument that sets a length, like `n` in
+#' `numeric(n)`, becomes a constant, and each new value of it compiles again. The same happens to a
+#' flag such as `verbose = FALSE`, if it turns off code that could not be compiled.
 #'
 #' @section What compiles:
 #' * **Control:** `if`, `&&`, `||`, `switch`, `for`, `while`, `repeat`, `break`, `next`, `return`,
 #'   `stop`, `stopifnot`; your own functions; `lapply`, `sapply`, `vapply`, `mapply`, `Map`,
 #'   `Reduce`, `replicate`, `do.call`, `with`, `local`.
-#' * **Elementwise:** the Ops and Math groups; `ifelse`, `pmin`, `pmax`, `xor`, `isTRUE`, `atan2`,
-#'   `is.na`, `is.finite`, `%in%`, `findInterval`, `as.integer` and kin; `beta`, `choose`,
-#'   `factorial` and their logarithms.
-#' * **Reductions:** the Summary group; `mean`, `weighted.mean`, `var`, `sd`, `cov`, `cor`,
-#'   `median`, `quantile`, `which.max`, `which.min`, `rowSums` and kin, `apply`, `sweep`, `scale`,
-#'   `tabulate`, `diff`.
+#' * **Elementwise:** arithmetic, comparisons, and the functions of [the Math group][groupGeneric],
+#'   such as `exp` and `round`; `ifelse`, `pmin`, `pmax`, `xor`, `isTRUE`, `atan2`, `is.na`,
+#'   `is.finite`, `%in%`, `findInterval`, `as.integer` and the like; `beta`, `choose`, `factorial`
+#'   and their logarithms.
+#' * **Reductions:** `sum`, `prod`, `min`, `max`, `range`, `any`, `all`, `mean`, `weighted.mean`,
+#'   `var`, `sd`, `cov`, `cor`, `median`, `quantile`, `which.max`, `which.min`, `rowSums` and the
+#'   like, `apply`, `sweep`, `scale`, `tabulate`, `diff`.
 #' * **Building:** `c`, `rep`, `seq`, `matrix`, `array`, `data.frame`, `dim<-`, `names<-`, `drop`,
 #'   `t`, `aperm`, `rbind`, `cbind`, `unlist`, `diag`, `outer`, `rev`, `head`, `tail`, `append`,
 #'   `replace`, `sort`, `order`.
@@ -38,24 +41,26 @@
 #'   weibull, pois, binom, geom and nbinom; `p*` for norm, lnorm, logis, exp and weibull; `q*` for
 #'   norm and logis.
 #' * **Random numbers:** `r*` for the same as `d*`, and `rmultinom`, `sample` and `sample.int`. They
-#'   have R's distributions but not its stream, and come from uniform numbers of 23 bits.
-#'   [set.seed()] governs them.
+#'   have R's distributions, but are not the numbers that R would draw. They are made from uniform
+#'   numbers of 23 bits. [set.seed()] repeats them.
 #'
-#' A loop whose variables keep their shapes is compiled once, however many turns it has. Others are
-#' unrolled. Both sides of a computed branch must leave a variable with the same shape. A side that
-#' is not taken raises no error, and leaves no `NaN` in a value or a derivative.
+#' A loop whose variables keep their shapes is compiled once, however many turns it has. If a shape
+#' changes, each turn is compiled separately, which takes longer.
+#'
+#' Where the condition of an `if` is computed, both sides must leave each variable with the same
+#' shape. The side that is not taken raises no error, and leaves no `NaN` in a value or a
+#' derivative.
 #'
 #' Anything else is an error of class `ggmlR_error_compile`, which shows the expression and says
-#' what to write: a length that depends on data, as in `which()` or `x[x > 0]`; text; printing;
-#' foreign code; and assigning to a variable outside `f`.
+#' what to write. The usual causes are a length that depends on data, as in `which()` or `x[x > 0]`;
+#' making text; printing; calling C code; and assigning to a variable outside `f`.
 #'
 #' @section Differences from R:
 #' * A computed index that is out of range is an error, where R may give `NA` or lengthen the
-#' vector.
+#'   vector.
 #' * A type cannot depend on data: `if (x > 0) 1L else 0.5` is always a double.
-#' * Names that depend on data, as those of `sort(x)`, can be given as a result but not used. If
-#' they
-#'   change within a long loop or a map, the result has none.
+#' * Names that depend on data, as those of `sort(x)`, can be returned, but not used within `f`. If
+#'   they change within a long loop or between the instances of [ag_vmap()], the result has none.
 #' * Arithmetic keeps `dim` and names, but no other attribute.
 #' * `NA` and `NaN` may stand for each other, and no warning is given of either.
 #'

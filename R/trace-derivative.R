@@ -2,14 +2,19 @@
 #'
 #' Gives a compiled function with the arguments of `f`, which computes a derivative of `f` exactly,
 #' by automatic differentiation. [ag_jit()] says what `f` may contain. Loops and branches are
-#' differentiated along the path that a call takes, and random numbers count as fixed noise.
+#' differentiated along the path that a call takes, and random numbers count as fixed noise. So
+#' `rnorm(1, mean)` has the derivative 1 by `mean`, but a whole number such as `rpois(1, rate)` has
+#' the derivative 0, although its mean depends on `rate`.
 #'
 #' @param f A function that gives numbers.
 #' @param wrt The argument to differentiate by: its position or its name. It may be a list.
-#' @param order 1, or 2 for the Hessian.
-#' @return A function. If `f` gives one number, it gives the gradient, shaped and named as that
-#'   argument, or the Hessian. Otherwise it gives the Jacobian, with a row for each element of the
-#'   result. A matrix has a column for each element of the argument, in the order of `unlist()`.
+#' @param order 1, or 2 for the Hessian, the matrix of second derivatives. For that, `f` must give
+#'   one number.
+#' @return A function with the arguments of `f`. It gives:
+#' * the gradient, if `f` gives one number. It has the shape and names of the argument `wrt`.
+#' * the Jacobian, if `f` gives several. It has a row for each of them, and a column for each
+#'   element of the argument, in the order of `unlist()`.
+#' * the Hessian, for `order = 2`, with its rows and columns in that order.
 #' @examples
 #' banana <- function(p) (1 - p[1])^2 + 100 * (p[2] - p[1]^2)^2
 #' fit <- optim(c(-1, 1), ag_jit(banana), ag_derivative(banana), method = "BFGS")

@@ -1,9 +1,13 @@
 #' Apply ordinary R to many instances at once
 #'
-#' Gives a compiled function that applies `f`, which is written for one instance, along the last
-#' axis of its arguments: to each element of a vector, each column of a matrix, and so on. In a
-#' list, that holds for each element. Every instance takes its own branches and draws its own random
-#' numbers. [ag_jit()] says what `f` may contain.
+#' Write `f` for one *instance*, such as one run of a simulation. `ag_vmap(f)` is a compiled
+#' function that runs it for many. It takes the instances from the last axis of each argument: the
+#' elements of a vector, the columns of a matrix, and so on. If an argument is a list, each of its
+#' parts is divided in that way. A data frame is not divided; give `as.list()` of it for an instance
+#' in each row.
+#'
+#' Every instance takes its own branches and draws its own random numbers. [ag_jit()] says what `f`
+#' may contain.
 #'
 #' @param f A function.
 #' @param over The arguments to map over, by name or position; by default all that are numbers. All

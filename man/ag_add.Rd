@@ -39,24 +39,25 @@ ag_where(cond, A, B)
 \arguments{
 \item{A, B, x}{Tensors. A numeric matrix, vector (one column) or number counts as a constant.}
 
-\item{scalar, p}{Plain numbers.}
+\item{scalar, p}{The factor and the exponent, as plain numbers.}
 
-\item{lo, hi}{Plain numbers, or tensors that broadcast.}
+\item{lo, hi}{The lower and the upper limit: plain numbers, or tensors that broadcast.}
 
-\item{cond}{Where it is \code{TRUE} or not 0 the result is \code{A}. A plain vector is one row.}
+\item{cond}{Where it is \code{TRUE} or not 0 the result is \code{A}, and elsewhere \code{B}. A plain vector is
+one row.}
 }
 \value{
 A tensor.
 }
 \description{
-All but \code{ag_matmul()} work element by element, and stretch an axis of size 1 of any operand. All
-are differentiable. On a tie, \code{ag_minimum()} and \code{ag_maximum()} give the gradient to \code{A};
-\code{ag_clamp()} passes it only strictly between the limits; \code{cond} gets none.
+All but \code{ag_matmul()} work element by element, and \emph{broadcast}: an axis of size 1 is repeated to
+fit the other operands. All are differentiable. On a tie, \code{ag_minimum()} and \code{ag_maximum()} give
+the gradient to \code{A}; \code{ag_clamp()} passes it only strictly between the limits; \code{cond} gets none.
 }
 \section{Differences from PyTorch}{
 
-There a tie shares its gradient equally, and \code{clamp()} passes it at the limits too. Of 0 and -0,
-the minimum and the maximum here are \code{A}. See also \link{pytorch_agreement}.
+In PyTorch a tie shares its gradient equally, and \code{clamp()} passes it at the limits too. Of 0 and
+-0, the minimum and the maximum here are \code{A}. See also \link{pytorch_agreement}.
 }
 
 \examples{

@@ -30,7 +30,7 @@ that it picks, and \code{ag_gather()} the entry at \code{index}. The picked entr
 }
 \section{Differences from PyTorch}{
 
-There \code{NaN} is the largest entry.
+In PyTorch \code{NaN} is the largest entry.
 }
 
 \examples{

@@ -29,21 +29,26 @@ the number of channels.}
 A layer: an environment with \verb{$forward(x)}, \verb{$parameters()} and \verb{$training}.
 }
 \description{
-Each computes \code{gamma * (x - mean) / sqrt(variance + eps) + beta}, with the biased variance.
-\code{ag_layer_norm()} takes the statistics down each column, and \code{ag_rms_norm()} does so without
-subtracting the mean. \code{ag_batch_norm()} takes them along each row while training, and moves
-\verb{$running_mean} and \verb{$running_var} towards them; after \code{\link[=ag_eval]{ag_eval()}} it uses those two matrices,
-which can be assigned. So it does, with a warning, for a batch of one sample.
+Each computes \code{gamma * (x - mean) / sqrt(variance + eps) + beta}, and learns \code{gamma} and \code{beta}.
+The variance divides by the count, not by one less. They differ in where the mean and the
+variance come from:
+\itemize{
+\item \code{ag_layer_norm()} takes them from each sample, down its column. \code{ag_rms_norm()} does so too,
+but takes the mean to be 0.
+\item \code{ag_batch_norm()} takes them from each feature, along its row, while it trains. It also keeps
+moving averages of them, the \emph{running statistics} \verb{$running_mean} and \verb{$running_var}, which can
+be assigned. It uses those after \code{\link[=ag_eval]{ag_eval()}}, and with a warning for a batch of one sample.
+}
 }
 \details{
-\code{ag_batch_norm2d()} is the same for each channel of images or lines, which are laid out as for
-\code{\link[=ag_conv2d]{ag_conv2d()}}. Its statistics run over all positions of all samples.
+\code{ag_batch_norm2d()} is batch normalization for each channel of images or lines, which are laid
+out as for \code{\link[=ag_conv2d]{ag_conv2d()}}. Its statistics run over all positions of all samples.
 }
 \section{Differences from PyTorch}{
 
-There the running variance is the unbiased one, and a batch that is not finite spoils the running
-statistics; here it leaves them as they were. PyTorch's RMS norm has no \code{beta}, and a smaller
-default \code{eps}. In f32, entries above 1e19 overflow the variance, and normalize to 0.
+In PyTorch the running variance is the unbiased one, and a batch that is not finite spoils the
+running statistics; here it leaves them as they were. PyTorch's RMS norm has no \code{beta}, and a
+smaller default \code{eps}. In f32, entries above 1e19 overflow the variance, and normalize to 0.
 }
 
 \examples{

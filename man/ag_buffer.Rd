@@ -35,7 +35,8 @@ ag_buffer_free(buf)
 \item{k}{The number of columns; by default, all the rest.}
 
 \item{idx}{Columns, counted from 0: a vector or a tensor. Indices that are on a GPU or in a
-recording cannot be checked, and are clamped.}
+recording cannot be checked, so one that is out of range is \emph{clamped}: it becomes the nearest
+valid one.}
 
 \item{x}{A \verb{[rows, length(idx)]} tensor or matrix.}
 }
@@ -45,14 +46,19 @@ The writers give \code{buf} invisibly. \code{ag_buffer_free()} releases the memo
 the garbage collector.
 }
 \description{
-A buffer is a \verb{[rows, capacity]} table without gradient, such as a replay memory. It starts as
-zeros, has reference semantics, and follows the current device. Despite their names,
-\code{ag_get_rows()} and \code{ag_set_rows()} address its columns; a captured function can record both.
-Reads and writes take effect in the order they are made.
+A buffer is a \verb{[rows, capacity]} table that stays on the device, so that data need not be sent
+there for every step. It starts as zeros, has no gradient, and moves to the current device when
+it is used. It is changed in place, and every name for it sees the change.
 }
 \details{
-On a GPU a buffer may take 85\% of the free memory, and at most 4 GB. Single precision is exact
-only to 2^24, so a recording takes the indices into a larger buffer as R integers, not doubles.
+Each item is a column. \code{ag_buffer_write()} and \code{ag_buffer_read()} copy adjacent columns from and
+to R. \code{ag_set_rows()} and \code{ag_get_rows()} write and read any \strong{columns}, despite their names,
+and can be used in a \link[=ag_capture]{captured function}. Reads and writes take effect in the order
+they are made.
+
+On a GPU a buffer may take 85\% of the free memory, and at most 4 GB. If it has over 2^24 columns,
+give a captured function its indices as R integers. Doubles become single precision there, which
+cannot hold such numbers exactly.
 }
 \examples{
 memory <- ag_buffer(2, 100)

@@ -23,10 +23,10 @@ ag_capture_free(f)
 or \code{NULL} if it only writes. For \code{ag_capture_step()} it gives the scalar loss, or a named list
 with an element \code{loss}.}
 
-\item{params}{The tensors and buffers that \code{fn} reaches by closure. Only those from \code{\link[=ag_tensor]{ag_tensor()}}
-need listing.}
+\item{params}{A list of the tensors that \code{fn} uses from outside itself. Only those from
+\code{\link[=ag_tensor]{ag_tensor()}} need listing; parameters and buffers are found.}
 
-\item{optimizer}{Any optimizer.}
+\item{optimizer}{An optimizer, such as \code{\link[=optimizer_adam]{optimizer_adam()}}.}
 
 \item{max_grad_norm}{The limit on the gradients' joint norm, as a number or a tensor, or \code{NULL}.
 With a limit, a norm that is not finite is an error that leaves the weights and the optimizer
@@ -40,21 +40,28 @@ as they were. A member of a population skips its step instead, with a warning.}
 }
 \value{
 A function that takes numeric data, by name or by position, and gives what \code{fn} gives, as
-matrices. A step's values are from before its update, and the names and shapes of its arguments
-are fixed by its first call. With \code{max_grad_norm} it gives a list that ends with \code{grad_norm}.
+matrices. A step gives the values from before its update; with \code{max_grad_norm}, as a list that
+ends with \code{grad_norm}. Its first call fixes the names and shapes of its arguments.
 
 \code{ag_capture_repeat()} gives the results of all runs, side by side. \code{ag_capture_set()} changes
 the limit and \code{ag_capture_free()} releases the recordings; both give \code{f} invisibly.
 }
 \description{
-On the fast CPU and on a GPU, a captured function runs \code{fn} once, compiles what it did, and
-afterwards replays that in one call into the engine, with no R code of \code{fn}. On the default CPU
-device it calls \code{fn} afresh each time. A replay gives what a fresh call would, or says why not.
+With small tensors, R's own calls take longer than the arithmetic. A \emph{captured} function avoids
+them. It runs \code{fn} once and compiles the ops that it did, which makes a \emph{recording}. Later calls
+\emph{replay} the recording on new data, and run none of the R code of \code{fn}. A replay gives what a
+fresh call would, or an error that says why it cannot.
 }
 \details{
-\code{ag_capture()} records whatever \code{fn} does. \code{ag_capture_step()} makes a training step of a loss:
-it runs \code{fn} on a tape, differentiates, clips if asked, and updates. \code{ag_capture_repeat()} gives
-what \code{n} calls would, and can be interrupted.
+Only the fast CPU and a GPU record: see \code{\link[=ag_device]{ag_device()}}. The default CPU calls \code{fn} afresh each
+time, which is the place to debug it.
+\itemize{
+\item \code{ag_capture()} records whatever \code{fn} does.
+\item \code{ag_capture_step()} makes a whole training step from a function that gives a loss. The step
+computes the gradients, clips them if asked, and lets the optimizer update.
+\item \code{ag_capture_repeat()} runs a captured function \code{n} times, and can be interrupted. If the
+function gives \code{NULL}, the engine does many runs without going back to R.
+}
 }
 \section{What \code{fn} may do}{
 
@@ -76,9 +83,15 @@ recording: numbers, matrices, layers and their fields. If one has changed, or an
 another shape, the call records again. That takes milliseconds, so a function that does it on
 most calls gives a warning that names the cause. Pass such a value as an argument.
 
-What a recording cannot repeat is refused with the words "outside the graph": reading a tensor's
-value, using a plain tensor that \code{params} does not list, and R's own random numbers. An
-assignment to a variable outside \code{fn} happens only while it is recorded, and gives a warning.
+Three things are errors, because a replay could not repeat them. Their messages say "outside the
+graph", which means outside the recording:
+\itemize{
+\item reading a tensor's value, as with \code{as.numeric()};
+\item using an \code{\link[=ag_tensor]{ag_tensor()}} from outside \code{fn} that \code{params} does not list;
+\item R's own random numbers, such as \code{runif()}.
+}
+
+An assignment to a variable outside \code{fn} happens only while it is recorded, and gives a warning.
 
 A switch of device releases every recording. A function that was saved or sent to a
 \link[=clusters]{worker} records again too.
@@ -86,11 +99,13 @@ A switch of device releases every recording. A function that was saved or sent t
 
 \section{Errors in a replay}{
 
-A bad class label or embedding index, and a gradients' norm that is not finite, are the same
-errors as in eager code. Nothing is written from that point on, so the state that caused it can
-be examined. \code{\link[=ag_gather]{ag_gather()}}, \code{\link[=ag_get_rows]{ag_get_rows()}} and \code{\link[=ag_set_rows]{ag_set_rows()}} instead clamp a bad index, and
-warn of the first that comes from an argument. To find where a NaN starts, see \code{check} in
-\code{\link[=ag_graph_mode]{ag_graph_mode()}}.
+As in code that is not captured, it is an error if a class label or an embedding's index is out
+of range, or if a gradients' norm is not finite. The replay writes nothing from that point on, so
+you can examine the state that caused it.
+
+\code{\link[=ag_gather]{ag_gather()}}, \code{\link[=ag_get_rows]{ag_get_rows()}} and \code{\link[=ag_set_rows]{ag_set_rows()}} are different: they use the nearest valid
+index. They warn of that once, if the index came from an argument. To find where a NaN starts,
+see \code{check} in \code{\link[=ag_graph_mode]{ag_graph_mode()}}.
 }
 
 \examples{

@@ -7,8 +7,8 @@
 ag_checkpoint(fn, ...)
 }
 \arguments{
-\item{fn}{A function that gives one tensor. It may reach parameters by closure, but must not
-switch the device.}
+\item{fn}{A function that gives one tensor. It may use parameters from outside itself, but must
+not switch the device.}
 
 \item{...}{Its arguments.}
 }
@@ -16,9 +16,10 @@ switch the device.}
 A tensor.
 }
 \description{
-Gives \code{fn(...)} without keeping the results inside it on the tape. \code{\link[=backward]{backward()}} runs \code{fn} again,
-from the random state that it first had, and gives the same gradients as for the plain call.
-Outside a tape and in a recording it is the plain call.
+The tape keeps every intermediate result until \code{\link[=backward]{backward()}} has used it, which can take much
+memory. \code{ag_checkpoint()} gives \code{fn(...)} without keeping those inside \code{fn}. Instead \code{backward()}
+runs \code{fn} again, with the same random numbers, and gives the same gradients as for the plain
+call. Outside a tape and in a recording it is the plain call.
 }
 \details{
 If the second run uses other parameters or gives another result, \code{\link[=backward]{backward()}} fails. So pass

@@ -64,17 +64,22 @@ ag_conv1d_layer(
 
 \item{in_shape}{\code{c(C, H, W)}, or \code{c(C, L)} for lines.}
 
-\item{kernel_size, stride, dilation}{One number or, for images, \code{c(H, W)}.}
+\item{kernel_size}{The size of a filter: one number or, for images, a height and a width.}
+
+\item{stride}{How far a filter moves from one position to the next, given likewise.}
 
 \item{padding}{The zeros at each end, given likewise. \code{"valid"} is 0. \code{"same"} gives
 \code{ceiling(n / stride)} positions. So does \code{"causal"}, for lines, and a position then depends on
 no later one.}
 
+\item{dilation}{With \code{d}, a filter reads every \code{d}th pixel. It is given likewise.}
+
 \item{in_channels, out_channels}{The numbers of channels and of filters.}
 
-\item{in_hw, in_length}{\code{c(H, W)}, and \code{L}.}
+\item{in_hw, in_length}{The size of an image, \code{c(H, W)}, and the length of a line.}
 
-\item{init}{\code{"orthogonal"}, with a bias of 0, or \code{"torch"} for PyTorch's default.}
+\item{init}{How the weights start: \code{"orthogonal"}, with a bias of 0, or \code{"torch"} for PyTorch's
+default.}
 
 \item{gain}{A factor on the orthogonal weights.}
 }
@@ -82,14 +87,19 @@ no later one.}
 A tensor; or a layer, whose \verb{$out_shape} and \verb{$out_features} describe its result.
 }
 \description{
-Cross-correlation with zero padding. An image is one column, in which the width varies fastest,
-then the height, then the channel; the result is laid out likewise. A line is the same without a
-height. \code{ag_conv2d()} and \code{ag_conv1d()} are ops, and each has a layer with its own \code{weight} and
-\code{bias}.
+A convolution slides small \emph{filters} over an image, and gives a channel of weighted sums for
+each. As in PyTorch, the filters are not flipped.
+}
+\details{
+An image has \code{C} channels, the height \code{H} and the width \code{W}, and a filter the height \code{KH} and the
+width \code{KW}. Each image is one column, in which the width varies fastest, then the height, then
+the channel; the result is laid out likewise. A \emph{line} is a signal of length \code{L}, laid out as an
+image without a height. \code{ag_conv2d()} and \code{ag_conv1d()} are ops, and each has a layer with its
+own \code{weight} and \code{bias}.
 }
 \section{Differences from PyTorch}{
 
-Where \code{"same"} needs an odd number of zeros, the extra one goes in front, and there behind.
+Where \code{"same"} needs an odd number of zeros, the extra one goes in front, not behind.
 }
 
 \examples{

@@ -41,18 +41,23 @@ ag_conv_transpose2d_layer(
 
 \item{in_shape}{\code{c(C, H, W)}.}
 
-\item{kernel_size, stride, dilation}{One number, or \code{c(H, W)}.}
+\item{kernel_size}{The size of the kernel: one number, or a height and a width.}
+
+\item{stride}{How far apart the copies of neighbouring pixels are, given likewise.}
 
 \item{padding, output_padding}{What is cut from both ends of each side, and what is added to its
 far end. \code{output_padding} must be below \code{stride}.}
 
-\item{groups}{Only 1.}
+\item{dilation}{How far apart the elements of each copy are, given likewise.}
 
-\item{in_channels, out_channels}{\code{C} and \code{OC}.}
+\item{groups}{It must be 1: the channels cannot be divided into groups.}
 
-\item{in_hw}{\code{c(H, W)}.}
+\item{in_channels, out_channels}{The numbers of channels, \code{C} and \code{OC}.}
 
-\item{init}{\code{"orthogonal"}, with a bias of 0, or \code{"torch"} for PyTorch's default.}
+\item{in_hw}{The size of an input image, \code{c(H, W)}.}
+
+\item{init}{How the weights start: \code{"orthogonal"}, with a bias of 0, or \code{"torch"} for PyTorch's
+default.}
 
 \item{gain}{A factor on the orthogonal weights.}
 }

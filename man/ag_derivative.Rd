@@ -11,17 +11,24 @@ ag_derivative(f, wrt = 1, order = 1)
 
 \item{wrt}{The argument to differentiate by: its position or its name. It may be a list.}
 
-\item{order}{1, or 2 for the Hessian.}
+\item{order}{1, or 2 for the Hessian, the matrix of second derivatives. For that, \code{f} must give
+one number.}
 }
 \value{
-A function. If \code{f} gives one number, it gives the gradient, shaped and named as that
-argument, or the Hessian. Otherwise it gives the Jacobian, with a row for each element of the
-result. A matrix has a column for each element of the argument, in the order of \code{unlist()}.
+A function with the arguments of \code{f}. It gives:
+\itemize{
+\item the gradient, if \code{f} gives one number. It has the shape and names of the argument \code{wrt}.
+\item the Jacobian, if \code{f} gives several. It has a row for each of them, and a column for each
+element of the argument, in the order of \code{unlist()}.
+\item the Hessian, for \code{order = 2}, with its rows and columns in that order.
+}
 }
 \description{
 Gives a compiled function with the arguments of \code{f}, which computes a derivative of \code{f} exactly,
 by automatic differentiation. \code{\link[=ag_jit]{ag_jit()}} says what \code{f} may contain. Loops and branches are
-differentiated along the path that a call takes, and random numbers count as fixed noise.
+differentiated along the path that a call takes, and random numbers count as fixed noise. So
+\code{rnorm(1, mean)} has the derivative 1 by \code{mean}, but a whole number such as \code{rpois(1, rate)} has
+the derivative 0, although its mean depends on \code{rate}.
 }
 \examples{
 banana <- function(p) (1 - p[1])^2 + 100 * (p[2] - p[1]^2)^2

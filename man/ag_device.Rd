@@ -26,7 +26,7 @@ both.}
 \code{options(ggmlR.fast = )}, which gives the fast CPU to scripts that do not ask for it.}
 
 \item{dtype}{How a GPU stores new tensors: \code{"f32"}, \code{"f16"} or \code{"bf16"}. Sums, gradients and
-optimizer state are always f32. The CPU keeps the dtype only as a label.}
+optimizer state are always f32. The CPU remembers the dtype, but keeps its own precision.}
 }
 \value{
 \code{ag_device()} and \code{ag_dtype()} return the previous setting invisibly; passing it back
@@ -41,12 +41,13 @@ restores it. \code{ag_default_device()} and \code{ag_default_dtype()} return the
     \tab arithmetic \tab a captured function \cr
    \code{"cpu"}, the default \tab double \tab is called afresh each time \cr
    \verb{"cpu", fast = TRUE} \tab single \tab is recorded once and replayed \cr
-   \code{"gpu"} \tab single, stored in the dtype \tab is recorded once and replayed \cr
+   \code{"gpu"} \tab single \tab is recorded once and replayed \cr
 }
 
 
-Small networks train faster on the fast CPU than on a GPU, where each replay costs a round trip
-of some tens of microseconds. Without a GPU, \code{"gpu"} warns, says why, and uses the fast CPU.
+Small networks train faster on the fast CPU than on a GPU, where each replay spends some tens of
+microseconds on sending the work and waiting for it. Without a GPU, \code{"gpu"} warns, says why, and
+uses the fast CPU.
 
 An op runs on the GPU if one of its operands is there. Parameters, optimizer state and buffers
 move to where they are next used, so a switch loses nothing but the digits that single precision

@@ -14,12 +14,12 @@ A layer.
 }
 \description{
 While training, zeroes each element with probability \code{rate} and divides the rest by \code{1 - rate}.
-After \code{\link[=ag_eval]{ag_eval()}} it passes its input through. The mask comes from R's generator; in a recording,
-each replay draws a key from it and makes the mask on the device.
+After \code{\link[=ag_eval]{ag_eval()}} it passes its input through. \code{\link[=set.seed]{set.seed()}} repeats its choices, and each replay
+of a captured function makes new ones.
 }
 \section{Differences from PyTorch}{
 
-A dropped element is 0 even if it was \code{NaN} or infinite. There it is \code{NaN}.
+A dropped element is 0 even if it was \code{NaN} or infinite. In PyTorch it is \code{NaN}.
 }
 
 \examples{

@@ -19,7 +19,8 @@ no gradient. \code{idx != padding_idx} is then the mask for later layers: see
 A layer.
 }
 \description{
-\verb{$forward(idx)} gives the columns of \verb{$weight} at \code{idx}: a vector, matrix or tensor of indices
+An embedding learns a vector for each of a set of things, such as words. The vectors are the
+columns of \verb{$weight}. \verb{$forward(idx)} gives those at \code{idx}: a vector, matrix or tensor of indices
 from 0, read in column order. The gradients of repeated indices add up.
 }
 \examples{

@@ -20,7 +20,8 @@ ag_estimate_training_memory(
 \item{optimizer}{An optimizer, or one of \code{"sgd_plain"}, \code{"sgd"}, \code{"rmsprop"}, \code{"adam"},
 \code{"adamw"}, \code{"rmsprop_momentum"}, \code{"rmsprop_centered"} and \code{"rmsprop_momentum_centered"}.}
 
-\item{activation_frac}{The activations of one sample, as a share of the number of parameters.}
+\item{activation_frac}{The intermediate results that one sample needs, as a share of the number
+of parameters.}
 
 \item{quiet}{Whether to print nothing.}
 }

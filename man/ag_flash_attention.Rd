@@ -32,7 +32,7 @@ ag_multihead_attention(
 
 \item{n_heads}{The number of heads, which must divide \code{d}.}
 
-\item{scale}{By default, \code{1 / sqrt(d / n_heads)}.}
+\item{scale}{The factor on the scores; by default, \code{1 / sqrt(d / n_heads)}.}
 
 \item{mask}{\verb{[Skv, Sq]}, with keys in rows: logical (\code{TRUE} may attend) or added to the scores.
 A tensor of logical data, or from a comparison, is logical too. A query that may attend to no
@@ -57,14 +57,18 @@ PyTorch's \code{key_padding_mask} is the opposite.}
 A tensor shaped like \code{q}; or a layer.
 }
 \description{
-\code{ag_flash_attention()} computes \code{V \%*\% softmax(scale * t(K) \%*\% Q + mask)} for every head and
-sample at once, with no projections. A sample is a run of adjacent columns, and a head a run of
-adjacent rows. It holds the scores, \code{Skv * Sq} for each head and sample, in memory.
+Attention lets each step of a sequence draw on the others. It scores the step's \emph{query} against
+every \emph{key}, and gives a mean of the \emph{values}, weighted by the softmax of those scores. The
+features are divided among \emph{heads}, each of which does this by itself.
 }
 \details{
-\code{ag_multihead_attention()} is a layer that adds the projections. Its
-\verb{$forward(q, k = q, v = k, causal_mask = FALSE, key_mask = NULL, batch = 1)} takes \code{batch}
-sequences side by side, \verb{[d_model, batch * S]}.
+\code{ag_flash_attention()} computes \code{V \%*\% softmax(scale * t(K) \%*\% Q + mask)} for every head and
+sample at once. Below, \code{d} is the number of features, \code{Sq} that of queries in a sample, and \code{Skv}
+that of keys. A sample's steps are adjacent columns, and a head's features are adjacent rows. All
+\code{Skv * Sq} scores of each head and sample are held in memory.
+
+\code{ag_multihead_attention()} is a layer that also \emph{projects} the queries, keys, values and result:
+it multiplies each by weights that it learns. Its \verb{$forward(q, k = q, v = k, causal_mask = FALSE, key_mask = NULL, batch = 1)} takes \code{batch} sequences side by side, \verb{[d_model, batch * S]}.
 }
 \examples{
 x <- matrix(rnorm(8 * 5), 8)

@@ -8,9 +8,9 @@ ag_function(forward, backward)
 }
 \arguments{
 \item{forward}{A function of \code{ctx} and the op's arguments, in which tensors arrive as matrices.
-It gives a numeric matrix or vector. \code{ctx} is a fresh environment for any fields;
-\code{ctx$save_for_backward(...)} appends to the list \code{ctx$saved}, and \code{ctx$needs_input_grad} says
-which tensor arguments need a gradient.}
+It gives a numeric matrix or vector. \code{ctx} is a fresh environment, in which to keep what
+\code{backward} will need. \code{ctx$save_for_backward(...)} appends to the list \code{ctx$saved}, and
+\code{ctx$needs_input_grad} says which tensor arguments need a gradient.}
 
 \item{backward}{A function of that \code{ctx} and the result's gradient. It gives a list of gradients,
 named after the tensor arguments; an entry may be \code{NULL} or left out.}
@@ -20,8 +20,12 @@ The op: a function of \code{forward}'s arguments after the first. Its result is 
 of its first tensor.
 }
 \description{
-Both functions are plain R on matrices, so the op leaves the device, a recording refuses it, and
-its gradient cannot be differentiated again.
+Use this where the gradient that you want does not follow from the ops, or where no ops can
+compute the value. You write both in plain R, on matrices.
+}
+\details{
+That has three costs: the data is copied from the device and back, the op cannot be
+\link[=ag_capture]{captured}, and its gradient cannot be differentiated again.
 }
 \examples{
 straight_through <- ag_function(

@@ -44,12 +44,12 @@ ag_nstep_targets(
 
 \item{terminated, truncated}{Whether each step ended its episode in that way; logical or 0/1.}
 
-\item{next_values}{The value of the state after each step. It may be \code{NA} where it is not read:
-on terminated steps, and except in \code{ag_nstep_targets()}, on all that are not truncated.}
+\item{next_values}{The value of the state after each step. \code{ag_nstep_targets()} reads it unless
+the step is terminated, and the others only if it is truncated. Elsewhere it may be \code{NA}.}
 
 \item{last_value}{The value of the state after the last step; one, or one for each environment.}
 
-\item{gamma}{The discount.}
+\item{gamma}{The discount, from 0 to 1.}
 
 \item{lambda}{The weight of later steps, from 0 (one step) to 1 (the whole episode).}
 
@@ -62,15 +62,24 @@ on terminated steps, and except in \code{ag_nstep_targets()}, on all that are no
 which are the advantages plus \code{values}.
 }
 \description{
-The layout is \verb{[T, n_envs]}: \strong{time runs down the rows}. A vector of rewards is one environment,
-and other vectors are filled into the shape of \code{rewards} by column. Nothing follows a terminated
-step. A truncated step, such as one at a time limit, is followed by its \code{next_values}. A step
-that is both counts as terminated.
+These turn the rewards of an agent's steps into the numbers that it learns from. The \emph{value} of a
+state is a network's estimate of the rewards that will follow it.
+\itemize{
+\item \code{ag_discounted_returns()} gives each step's \emph{return}: the sum of the rewards in the rest of its
+episode, each multiplied by \code{gamma} for every step that it is later.
+\item \code{ag_nstep_targets()} sums at most \code{n} rewards in that way, and adds the discounted value of the
+state after them.
+\item \code{ag_gae()} gives \emph{advantages}: by how much each step did better than its value. These are
+generalized advantage estimates, and are not normalized.
+}
 }
 \details{
-\code{ag_gae()} gives generalized advantage estimates, not normalised. \code{ag_discounted_returns()} gives
-each step's discounted sum of the rest of its episode. \code{ag_nstep_targets()} sums at most \code{n}
-rewards, and adds the discounted \code{next_values} of the last step that it takes.
+An episode is \emph{terminated} if nothing follows it. It is \emph{truncated} if it was only cut off, as at
+a time limit; \code{next_values} then stands for what would have followed. A step that is both counts
+as terminated.
+
+The layout is \verb{[T, n_envs]}, for \code{T} steps: \strong{time runs down the rows}. A vector of rewards is
+one environment, and other vectors are filled into the shape of \code{rewards} by column.
 }
 \section{On tensors}{
 

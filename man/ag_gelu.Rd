@@ -23,8 +23,8 @@ PyTorch's \code{GELU()} is \code{"gelu_exact"}.}
 A tensor shaped like \code{x}; or a layer.
 }
 \description{
-\code{ag_gelu()} is \code{x * pnorm(x)}. \code{ag_activation()} is a layer for \code{\link[=ag_sequential]{ag_sequential()}}, such as goes
-after a convolution or a normalization.
+\code{ag_gelu()} is \code{x * pnorm(x)}. \code{ag_activation()} is a layer for \code{\link[=ag_sequential]{ag_sequential()}} that applies an
+activation alone, for use after a convolution or a normalization.
 }
 \section{Differences from PyTorch}{
 

@@ -18,7 +18,7 @@ ag_gradcheck(
 
 \item{inputs}{A named list of tensors.}
 
-\item{eps}{The step.}
+\item{eps}{How far each element is moved, up and down.}
 
 \item{atol}{The largest absolute difference that passes.}
 
@@ -31,8 +31,8 @@ Whether every input passed, invisibly. One that got no gradient fails.
 }
 \description{
 Compares \code{\link[=backward]{backward()}} with central differences for each input that needs a gradient. The inputs
-are changed in place and restored, so \code{fn} may also reach them by closure. The default \code{eps}
-suits the double precision of the default CPU device.
+are changed in place and restored, so \code{fn} may also use them under other names, as a layer does.
+The default \code{eps} suits the double precision of the default CPU device.
 }
 \examples{
 ag_gradcheck(function(x) ag_sum(ag_tanh(x$w)), list(w = ag_param(c(0.3, -1))))

@@ -28,14 +28,16 @@ Called without a setting, the current one. Otherwise the previous one, invisibly
 \code{ag_local_mode()}, a list of those that it changed.
 }
 \description{
-In graph mode, GPU ops and \code{\link[=backward]{backward()}} join a queue, which runs as one fused plan when a value
-is read, a parameter or buffer is written, a captured function is called, or the device or the
-mode changes. It changes when ops run, never their results. The CPU runs each op at once, which
-costs less there than queueing it.
+A GPU is slow on many small ops that are sent one by one. In \emph{graph mode} they wait in a queue,
+and so does \code{\link[=backward]{backward()}}. The queue is compiled and run as a whole when a value is read, a
+parameter or buffer is written, a captured function is called, or the device or the mode changes.
+That changes when ops run, never their results. The CPU ignores the mode, since it runs an op in
+less time than it takes to queue one.
 }
 \details{
-\code{ag_matmul_precision("f32")} guarantees that GPU products use single precision throughout.
-\code{"default"} permits half-precision inputs, but no kernel narrows f32 data: it could overflow.
+\code{ag_matmul_precision("f32")} guarantees that GPU products use single precision throughout. With
+\code{"default"}, two tensors that are stored in f16 may be multiplied in that form. f32 data is not
+narrowed in either case, since it could overflow.
 
 \code{ag_local_mode()} sets either until the calling function exits.
 }

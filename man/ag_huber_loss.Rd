@@ -3,57 +3,32 @@
 \name{ag_huber_loss}
 \alias{ag_huber_loss}
 \alias{ag_smooth_l1_loss}
-\alias{ag_entropy}
-\alias{ag_normal_log_prob}
-\alias{ag_normal_entropy}
-\title{Losses and distributions for reinforcement learning}
+\title{Losses that are robust to outliers}
 \usage{
 ag_huber_loss(pred, target, delta = 1, reduction = c("mean", "sum", "none"))
 
 ag_smooth_l1_loss(pred, target, beta = 1, reduction = c("mean", "sum", "none"))
-
-ag_entropy(logits, reduction = c("none", "mean", "sum"))
-
-ag_normal_log_prob(x, mu, log_std, reduction = c("none", "mean", "sum"))
-
-ag_normal_entropy(log_std, batch = NULL, reduction = c("none", "mean", "sum"))
 }
 \arguments{
 \item{pred, target}{Tensors or matrices of one shape.}
 
 \item{delta, beta}{Where the loss turns from quadratic to linear.}
 
-\item{reduction}{\code{"none"} keeps a value for each element of a loss, or each column of a
-distribution.}
-
-\item{logits}{\verb{[actions, batch]}.}
-
-\item{x, mu}{Values and means, \verb{[n, batch]}.}
-
-\item{log_std}{The logarithm of the standard deviation, \verb{[n, batch]} or \verb{[n, 1]}.}
-
-\item{batch}{The number of columns; by default those of \code{log_std}.}
+\item{reduction}{Whether to give the mean of the elements' losses, their sum, or each one.}
 }
 \value{
 A tensor.
 }
 \description{
-All can be differentiated in every tensor, targets included, and recorded.
-}
-\details{
-With \code{d = abs(pred - target)}, the Huber loss is \code{d^2 / 2} up to \code{delta}, then
-\code{delta * (d - delta / 2)}. The smooth L1 loss is that with \code{delta = beta}, divided by \code{beta}.
-\code{ag_entropy()} is that of \code{softmax(logits)}; actions masked with \code{-Inf} add nothing. The other
-two are for a normal distribution with independent rows, and sum over them.
+These are quadratic for small errors and linear for large ones. With \code{d = abs(pred - target)},
+the Huber loss is \code{d^2 / 2} up to \code{delta}, then \code{delta * (d - delta / 2)}. The smooth L1 loss is
+that with \code{delta = beta}, divided by \code{beta}. Both \code{pred} and \code{target} get a gradient.
 }
 \section{Differences from PyTorch}{
 
-\code{ag_entropy()} takes infinite logits as \code{\link[=ag_softmax]{ag_softmax()}} does, and its gradient beside a masked
-action is finite; PyTorch gives \code{NaN}. At \code{beta = 0}, an error of \code{NaN} has the gradient \code{NaN},
-not 0.
+At \code{beta = 0}, an error of \code{NaN} has the gradient \code{NaN}, not 0.
 }
 
 \examples{
 ag_huber_loss(c(0.5, 3), c(0, 0), reduction = "none")
-ag_entropy(c(0, -Inf, 0))
 }

@@ -14,22 +14,27 @@ A function with the arguments of \code{f}.
 }
 \description{
 \code{ag_jit(f)} gives a function that returns what \code{f} returns, compiled. \code{f} is plain R on plain R
-data, so write and debug it as you always do. The first call for each \emph{signature} (the types,
-shapes and names of the arguments) compiles it for the current \code{\link[=ag_device]{ag_device()}}: in double precision
-on the default CPU, and in single precision on the fast CPU and on a GPU. Integers are exact to
-2^31 on all.
+data, so write and debug it as you always do. The first call compiles it, and so does each call
+whose arguments have new types, shapes or names.
+}
+\details{
+It runs on the current \code{\link[=ag_device]{ag_device()}}: in double precision on the default CPU, and in single
+precision on the fast CPU and on a GPU. Integers are exact on all three.
 }
 \section{Computed values and constants}{
 
-Logical, integer and double arguments, also in lists, are \emph{computed}, and so is all that follows
-from them or from random numbers. A new value of one needs no new compilation. Everything else is
-a \emph{constant}: text, factors, data frames and functions as arguments, defaults, and variables from
-outside \code{f}. On constants alone nearly any function of R's works. If one has changed, the next
-call compiles again.
+Some values are worked out afresh in each call, and the others are built into the program.
+\itemize{
+\item The \emph{computed} values are the logical, integer and double arguments, also in lists; random
+numbers; and all that follows from those. They may change freely from call to call.
+\item The rest are \emph{constants}: arguments that are text, factors, data frames or functions; defaults;
+and variables from outside \code{f}. If one has changed, the next call compiles again. Nearly any of
+R's functions may be applied to constants.
+}
 
-A length must be a constant. If one follows from arguments that are single numbers, as in
-\code{numeric(n)}, those become constants, and each new value compiles again. So does a flag such as
-\code{verbose = FALSE} that keeps the function from what cannot be compiled.
+A program must know the length of every vector. So an argument that sets a length, like \code{n} in
+\code{numeric(n)}, becomes a constant, and each new value of it compiles again. The same happens to a
+flag such as \code{verbose = FALSE}, if it turns off code that could not be compiled.
 }
 
 \section{What compiles}{
@@ -38,12 +43,13 @@ A length must be a constant. If one follows from arguments that are single numbe
 \item \strong{Control:} \code{if}, \code{&&}, \code{||}, \code{switch}, \code{for}, \code{while}, \code{repeat}, \code{break}, \code{next}, \code{return},
 \code{stop}, \code{stopifnot}; your own functions; \code{lapply}, \code{sapply}, \code{vapply}, \code{mapply}, \code{Map},
 \code{Reduce}, \code{replicate}, \code{do.call}, \code{with}, \code{local}.
-\item \strong{Elementwise:} the Ops and Math groups; \code{ifelse}, \code{pmin}, \code{pmax}, \code{xor}, \code{isTRUE}, \code{atan2},
-\code{is.na}, \code{is.finite}, \code{\%in\%}, \code{findInterval}, \code{as.integer} and kin; \code{beta}, \code{choose},
-\code{factorial} and their logarithms.
-\item \strong{Reductions:} the Summary group; \code{mean}, \code{weighted.mean}, \code{var}, \code{sd}, \code{cov}, \code{cor},
-\code{median}, \code{quantile}, \code{which.max}, \code{which.min}, \code{rowSums} and kin, \code{apply}, \code{sweep}, \code{scale},
-\code{tabulate}, \code{diff}.
+\item \strong{Elementwise:} arithmetic, comparisons, and the functions of \link[=groupGeneric]{the Math group},
+such as \code{exp} and \code{round}; \code{ifelse}, \code{pmin}, \code{pmax}, \code{xor}, \code{isTRUE}, \code{atan2}, \code{is.na},
+\code{is.finite}, \code{\%in\%}, \code{findInterval}, \code{as.integer} and the like; \code{beta}, \code{choose}, \code{factorial}
+and their logarithms.
+\item \strong{Reductions:} \code{sum}, \code{prod}, \code{min}, \code{max}, \code{range}, \code{any}, \code{all}, \code{mean}, \code{weighted.mean},
+\code{var}, \code{sd}, \code{cov}, \code{cor}, \code{median}, \code{quantile}, \code{which.max}, \code{which.min}, \code{rowSums} and the
+like, \code{apply}, \code{sweep}, \code{scale}, \code{tabulate}, \code{diff}.
 \item \strong{Building:} \code{c}, \code{rep}, \code{seq}, \code{matrix}, \code{array}, \code{data.frame}, \verb{dim<-}, \verb{names<-}, \code{drop},
 \code{t}, \code{aperm}, \code{rbind}, \code{cbind}, \code{unlist}, \code{diag}, \code{outer}, \code{rev}, \code{head}, \code{tail}, \code{append},
 \code{replace}, \code{sort}, \code{order}.
@@ -55,17 +61,20 @@ A length must be a constant. If one follows from arguments that are single numbe
 weibull, pois, binom, geom and nbinom; \verb{p*} for norm, lnorm, logis, exp and weibull; \verb{q*} for
 norm and logis.
 \item \strong{Random numbers:} \verb{r*} for the same as \verb{d*}, and \code{rmultinom}, \code{sample} and \code{sample.int}. They
-have R's distributions but not its stream, and come from uniform numbers of 23 bits.
-\code{\link[=set.seed]{set.seed()}} governs them.
+have R's distributions, but are not the numbers that R would draw. They are made from uniform
+numbers of 23 bits. \code{\link[=set.seed]{set.seed()}} repeats them.
 }
 
-A loop whose variables keep their shapes is compiled once, however many turns it has. Others are
-unrolled. Both sides of a computed branch must leave a variable with the same shape. A side that
-is not taken raises no error, and leaves no \code{NaN} in a value or a derivative.
+A loop whose variables keep their shapes is compiled once, however many turns it has. If a shape
+changes, each turn is compiled separately, which takes longer.
+
+Where the condition of an \code{if} is computed, both sides must leave each variable with the same
+shape. The side that is not taken raises no error, and leaves no \code{NaN} in a value or a
+derivative.
 
 Anything else is an error of class \code{ggmlR_error_compile}, which shows the expression and says
-what to write: a length that depends on data, as in \code{which()} or \code{x[x > 0]}; text; printing;
-foreign code; and assigning to a variable outside \code{f}.
+what to write. The usual causes are a length that depends on data, as in \code{which()} or \code{x[x > 0]};
+making text; printing; calling C code; and assigning to a variable outside \code{f}.
 }
 
 \section{Differences from R}{
@@ -74,9 +83,8 @@ foreign code; and assigning to a variable outside \code{f}.
 \item A computed index that is out of range is an error, where R may give \code{NA} or lengthen the
 vector.
 \item A type cannot depend on data: \code{if (x > 0) 1L else 0.5} is always a double.
-\item Names that depend on data, as those of \code{sort(x)}, can be given as a result but not used. If
-they
-change within a long loop or a map, the result has none.
+\item Names that depend on data, as those of \code{sort(x)}, can be returned, but not used within \code{f}. If
+they change within a long loop or between the instances of \code{\link[=ag_vmap]{ag_vmap()}}, the result has none.
 \item Arithmetic keeps \code{dim} and names, but no other attribute.
 \item \code{NA} and \code{NaN} may stand for each other, and no warning is given of either.
 }

@@ -17,8 +17,8 @@ ag_linear(
 
 \item{activation}{\code{NULL}, \code{"none"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"} or \code{"softmax"}.}
 
-\item{init}{\code{"glorot_uniform"}, \code{"orthogonal"}, a matrix \verb{[out, in]}, or a function of those two
-sizes that gives one.}
+\item{init}{How \code{W} starts: \code{"glorot_uniform"}, \code{"orthogonal"}, a matrix \verb{[out, in]}, or a
+function of those two sizes that gives one.}
 
 \item{gain}{A factor on the weights of the two named initializations.}
 }

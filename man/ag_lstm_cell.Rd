@@ -23,8 +23,8 @@ ag_gru(input_size, hidden_size, init = c("rl", "torch"), bidirectional = FALSE)
 \arguments{
 \item{input_size, hidden_size}{The numbers of rows of an input and of the state.}
 
-\item{init}{\code{"rl"}: Glorot input weights, an orthogonal block for each gate, and biases of 0 but
-for the LSTM's forget gate, at 1. \code{"torch"}: PyTorch's default.}
+\item{init}{How the weights start. \code{"rl"}: Glorot input weights, an orthogonal block for each
+gate, and biases of 0 but for the LSTM's forget gate, at 1. \code{"torch"}: PyTorch's default.}
 
 \item{bidirectional}{Whether a second cell, \verb{$reverse_cell}, reads from the last step to the
 first. Outputs and states then have \code{2 * hidden_size} rows, with that cell's below, and the
@@ -34,7 +34,9 @@ names of its parameters end in \verb{_reverse}. Such a layer takes no \code{star
 A layer.
 }
 \description{
-The equations and the parameters (\code{weight_ih}, \code{weight_hh}, \code{bias_ih}, \code{bias_hh}) are PyTorch's.
+These layers read a sequence step by step, and keep a \emph{state} that sums up what they have read. A
+\emph{cell} takes one step, and \code{ag_lstm()} and \code{ag_gru()} take a whole sequence. The equations and
+the parameters (\code{weight_ih}, \code{weight_hh}, \code{bias_ih}, \code{bias_hh}) are PyTorch's.
 }
 \details{
 A cell's \verb{$forward(x, state = NULL, starts = NULL)} takes one step, \verb{[input_size, batch]}, and
@@ -42,10 +44,10 @@ gives the new state: \code{list(h, c)} for an LSTM, \code{list(h)} for a GRU. A 
 \code{starts} marks, with 1 or \code{TRUE}, the columns whose state is zeroed before the step.
 
 A sequence layer's \verb{$forward(xs, state = NULL, starts = NULL, steps = NULL)} takes a list of
-steps and a \verb{[steps, batch]} matrix or tensor of starts, and gives \code{list(outputs, state)}. With
-the number of \code{steps}, \code{xs} is instead one tensor that has them side by side, as in \code{\link[=ag_scan]{ag_scan()}},
-and so is \code{outputs}. That takes no longer to record for a long sequence. The layer's \verb{$cell} has
-its parameters.
+steps and a \verb{[steps, batch]} matrix or tensor of starts, and gives \code{list(outputs, state)}. If you
+give the number of \code{steps}, \code{xs} is instead one tensor that has the steps side by side, as in
+\code{\link[=ag_scan]{ag_scan()}}, and so is \code{outputs}. In that form a long sequence is recorded as quickly as a short
+one. The layer's \verb{$cell} has its parameters.
 
 For sequences of different lengths, \verb{$forward()} also takes a \code{mask}, \verb{[steps, batch]}, that is
 \code{FALSE} at padding. Such a step leaves the state as it was, and its output is 0.

@@ -40,13 +40,18 @@ ag_upsample_layer(in_shape, scale_factor = 2L, mode = "nearest")
 
 \item{in_shape}{\code{c(C, H, W)}, or \code{c(C, L)} for lines.}
 
-\item{kernel_size, stride, scale_factor}{One number or, for images, \code{c(H, W)}.}
+\item{kernel_size}{The size of a window: one number or, for images, a height and a width.}
+
+\item{stride}{How far a window moves from one position to the next, given likewise.}
 
 \item{padding}{The positions added at each end, at most half of \code{kernel_size}; a mean counts them
 as zeros. Or \code{"same"}, for \code{ceiling(n / stride)} windows whose means are of the data alone.}
 
 \item{mask}{\code{NULL}, or \verb{[positions, batch]} with \code{FALSE} where a sample is only padding. Those
-positions count as \code{padding} does, and not at all if that is 0. A window of nothing else is 0.}
+positions are left out, unless \code{padding} is a number above 0: then a mean counts them as zeros
+too. A window that has no other positions gives 0. A window of nothing else is 0.}
+
+\item{scale_factor}{How many times as long each side becomes, given likewise.}
 
 \item{mode}{\code{"nearest"} repeats each value. \code{"linear"}, also called \code{"bilinear"}, interpolates.}
 }

@@ -23,14 +23,14 @@ A \verb{[1, 1]} tensor.
 }
 \description{
 \code{ag_mse_loss()} is the mean of the squared errors of all elements. The cross-entropies are
-\code{-sum(target * log(p))} over the number of columns, where \code{p} is \code{pred} clamped to
+\code{-sum(target * log(p))} divided by the number of columns, where \code{p} is \code{pred} clamped to
 \verb{[1e-7, 1 - 1e-7]}, or the softmax of \code{logits}. Only the first argument gets a gradient.
 }
 \section{Differences from PyTorch}{
 
 A class whose target is 0 costs nothing even at a logit of \code{-Inf}, and a logit of \code{Inf} has
-probability 1; PyTorch gives \code{NaN} for both. It does not clamp probabilities, and gives a target
-a gradient.
+probability 1; PyTorch gives \code{NaN} for both. PyTorch also does not clamp probabilities, and gives
+the target a gradient.
 }
 
 \examples{

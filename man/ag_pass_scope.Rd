@@ -13,8 +13,8 @@ ag_pass_scope(expr)
 The value of \code{expr}.
 }
 \description{
-Evaluates \code{expr}. It is there for scripts that mark where a forward pass ends: the memory of a
-tensor that is no longer used is reclaimed with or without it, and a result stays valid.
+Evaluates \code{expr}. Scripts for the CRAN package use it to free temporary tensors. Here it does
+nothing more, since the memory of an unused tensor is reclaimed anyway.
 }
 \examples{
 ag_pass_scope(ag_relu(ag_tensor(c(-1, 1))))

@@ -17,18 +17,22 @@ ag_per_sampler(capacity, alpha = 0.6, eps = 1e-06)
 An environment of class \code{ag_per_sampler}.
 }
 \description{
-Draws slots \verb{0..capacity - 1} in proportion to their mass, \code{priority^alpha}, as in prioritized
-experience replay. It stores only the priorities; \code{\link[=ag_replay_buffer]{ag_replay_buffer()}} joins it to the data. A
-slot without a priority is never drawn. A draw or a change takes time logarithmic in \code{capacity}.
+An agent learns most from the stored steps that it predicts worst. This sampler draws those more
+often. It has a \emph{priority} for each \emph{slot}, \code{0} to \code{capacity - 1}, and draws a slot in proportion
+to its \emph{mass}, \code{priority^alpha}. It stores only the priorities; \code{\link[=ag_replay_buffer]{ag_replay_buffer()}} joins it to
+the data. A slot without a priority is never drawn. A draw or a change takes time logarithmic in
+\code{capacity}.
 }
 \section{Methods}{
 
 \itemize{
 \item \verb{$add(slots)} gives slots the largest priority ever set, which starts at 1.
-\item \verb{$update(slots, td_errors)} sets their priorities to \code{abs(td_errors) + eps}.
+\item \verb{$update(slots, td_errors)} sets their priorities to \code{abs(td_errors) + eps}, from the errors of
+the predictions.
 \item \verb{$sample(batch, beta = 0.4)} gives \code{list(idx, weights)}. With the masses laid end to end, it
-draws once from each of \code{batch} equal parts, by one \code{runif(batch)}. A draw's importance weight
-is \verb{(mass / smallest mass)^-beta}, so at most 1.
+draws once from each of \code{batch} equal parts, by one \code{runif(batch)}. Multiply each draw's loss
+by its weight, to make up for drawing some slots more often. The weight is
+\verb{(mass / smallest mass)^-beta}, so at most 1.
 \item \verb{$set_alpha(alpha)} recomputes every mass.
 \item \verb{$size()} counts the slots with a priority.
 \item \verb{$priorities()} gives all priorities, with \code{NA} for none, and \verb{$load_priorities(p)} replaces

@@ -29,13 +29,15 @@ optimizer keeps for that member stays as it is.}
 state dict, for \code{\link[=ag_load_state_dict]{ag_load_state_dict()}}.
 }
 \description{
-A population is one model whose tensors hold a matrix for each of \code{n} members, such as seeds or
-hyperparameter settings. Code written for one network trains them all, in the same kernels: every
-op works member by member, and a tensor without members is shared by all. So a loss has a value
-for each member, gradients are clipped member by member, and an optimizer's \code{lr} and other
-numbers may be vectors of length \code{n}, as may a scheduler's rates and \code{gamma}.
+One small network leaves most of a processor idle. A \emph{population} trains \code{n} networks of the same
+shape together, such as for several seeds or settings. Each is a \emph{member}.
 }
 \details{
+The population is one model, whose tensors hold a matrix for each member. So code written for one
+network trains them all: every op works member by member, and a tensor without members is shared
+by all. A loss has a value for each member, and gradients are clipped for each. An optimizer's
+\code{lr} and other numbers may be vectors of length \code{n}, as may a scheduler's rates and \code{gamma}.
+
 In R, a tensor with members is an array \verb{[rows, columns, n]}: that is what \code{dim()}, \verb{$data} and
 captured functions give, and what \code{ag_tensor()} and captured functions take. A number for each
 member is \code{array(values, c(1, 1, n))}. Buffers have no members; give each its own columns.

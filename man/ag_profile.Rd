@@ -7,8 +7,8 @@
 ag_profile(f, ..., runs = 25L)
 }
 \arguments{
-\item{f}{A function from \code{\link[=ag_jit]{ag_jit()}} and its kin, or a captured one. For the latter the device
-must be the fast CPU or a GPU.}
+\item{f}{A function from \code{\link[=ag_jit]{ag_jit()}}, \code{\link[=ag_derivative]{ag_derivative()}} or \code{\link[=ag_vmap]{ag_vmap()}}, or from \code{\link[=ag_capture]{ag_capture()}}.
+For the latter the device must be the fast CPU or a GPU.}
 
 \item{...}{Its arguments.}
 
@@ -16,17 +16,18 @@ must be the fast CPU or a GPU.}
 }
 \value{
 A data frame with a row for each kernel, in the order they run: its \code{level}, the \code{ops}
-that are fused in it, the \code{shapes} of its first operands and its result, its time in
-\code{microseconds}, and its \code{share} of the whole.
+that it does, the \code{shapes} of its first operands and its result, its time in \code{microseconds},
+and its \code{share} of the whole.
 }
 \description{
-Times each kernel of the plan that \code{f} runs for these arguments, recording it first if need be.
+Such a function runs as a list of \emph{kernels}, each of which does one or more of its operations.
+\code{ag_profile()} times each kernel for the given arguments, and compiles \code{f} first if need be.
 Parameters, optimizers, buffers and the random state stay as they were.
 }
 \details{
-A GPU is timed by its own clock, one kernel at a time. In a replay the kernels of one level run
-side by side, so there a small plan costs about 2 microseconds for each level, plus the round
-trip.
+A GPU is timed by its own clock, one kernel at a time. A real call can take less than their sum:
+kernels that do not depend on each other form a \emph{level}, and run side by side. For small kernels,
+expect about 2 microseconds for each level, plus the time to send the work and wait for it.
 }
 \examples{
 old <- ag_device("cpu", fast = TRUE)

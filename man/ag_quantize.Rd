@@ -15,10 +15,11 @@ ag_quantize(x, type = c("q8_0", "q4_0"))
 An \code{ag_tensor} on the current device, whose \verb{$dtype} is \code{type}.
 }
 \description{
-A quantized tensor takes 9 (\code{q8_0}) or 5 (\code{q4_0}) bits for each weight, on every device. As the
-left operand of \code{\link[=ag_matmul]{ag_matmul()}} it is multiplied as it is, and the other operand keeps its full
-precision. Any other op, and the gradient that passes back through the product, works on a
-temporary widened copy. It cannot be changed or trained; \code{ag_param(x)} is a copy that can.
+Quantizing saves memory by rounding weights to a few levels. A quantized tensor takes 9 (\code{q8_0})
+or 5 (\code{q4_0}) bits for each weight, on every device. As the left operand of \code{\link[=ag_matmul]{ag_matmul()}} it is
+multiplied as it is, and the other operand keeps its full precision. Any other op, and the
+gradient that passes back through the product, works on a temporary copy in floating point. It
+cannot be changed or trained; \code{ag_param(x)} is a copy that can.
 }
 \examples{
 layer <- ag_linear(64, 3)

@@ -4,9 +4,6 @@
 \alias{ag_rand}
 \alias{ag_key}
 \alias{ag_permutation}
-\alias{ag_sample_categorical}
-\alias{ag_sample_normal}
-\alias{ag_sample_squashed}
 \title{Random numbers on the device}
 \usage{
 ag_rand(
@@ -20,16 +17,10 @@ ag_rand(
 ag_key()
 
 ag_permutation(key, n, stream = 0L, members = 1L)
-
-ag_sample_categorical(x, key = NULL, stream = 0L)
-
-ag_sample_normal(mu, log_std, key = NULL, stream = 0L)
-
-ag_sample_squashed(mu, log_std, key = NULL, stream = 0L)
 }
 \arguments{
-\item{key}{Two numbers, or a \verb{[2, 1]} tensor, whose device is then used. They count in single
-precision, so one above 2^24 that this rounds gives a warning.}
+\item{key}{A result of \code{ag_key()}, two numbers, or a \verb{[2, 1]} tensor, whose device is then used.
+The numbers count in single precision, so one above 2^24 that this rounds gives a warning.}
 
 \item{dist}{The distribution: uniform on (0, 1), standard Gumbel or standard normal.}
 
@@ -42,33 +33,25 @@ precision, so one above 2^24 that this rounds gives a warning.}
 \item{n}{How many positions to shuffle.}
 
 \item{members}{How many independent orders to make, for a population.}
-
-\item{x}{Logits, \verb{[actions, batch]}.}
-
-\item{mu, log_std}{The mean, \verb{[n, batch]}, and the logarithm of the standard deviation, of the
-same shape or \verb{[n, 1]}.}
 }
 \value{
 A tensor. \code{ag_permutation()} gives the positions from 0 to \code{n - 1} in random order, as a
-column. \code{ag_sample_categorical()} gives positions from 0: a \verb{[1, batch]} tensor with a key, and
-an integer vector without. \code{ag_sample_squashed()} gives a list of the \code{action} and its
-\code{log_prob}, \verb{[1, batch]}.
+column.
 }
 \description{
-With a \code{key}, these are pure functions of the key, the stream and the position, by Philox4x32-10:
-the same on every device, and recordable. \code{ag_key()} draws a fresh key from R's generator, and in
-a captured function draws one for every run, so \code{set.seed()} and \code{.Random.seed} govern it all.
+A \link[=ag_capture]{captured function} cannot call \code{runif()}, since its R code runs only once. It
+draws from a \emph{key} instead, a seed that is a tensor. \code{ag_key()} takes a fresh key from R's
+generator, and in a captured function does so for every run. So \code{\link[=set.seed]{set.seed()}} repeats these
+numbers too.
 }
 \details{
-\code{ag_sample_categorical()} picks a row of each column with probabilities \code{softmax(x)}; a logit of
-\code{-Inf} is never picked. A column with a \code{NaN}, or with only \code{-Inf}, is an error; with a key it
-gives \code{NaN}. \code{ag_sample_normal()} gives \code{mu + exp(log_std) * noise}, and
-\code{ag_sample_squashed()} its \code{tanh}; both can be differentiated. Without a key, the samplers draw
-from R's generator directly, which a recording refuses. Each member of a population gets noise of
-its own.
+The same key and \code{stream} always give the same numbers, on every device but for rounding. For
+independent ones, take another key or another stream. The generator is Philox4x32-10.
 }
 \examples{
 ag_rand(c(1, 2), "normal", c(2, 3))
-ag_sample_categorical(matrix(c(0, -Inf, 0), 3, 8), ag_key())
 ag_take_cols(matrix(1:10, 2), ag_permutation(ag_key(), 5))
+}
+\seealso{
+\code{\link[=ag_sample_categorical]{ag_sample_categorical()}}
 }

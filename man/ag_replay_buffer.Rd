@@ -38,8 +38,13 @@ ag_replay_buffer(
 An environment of class \code{ag_replay_buffer}, with its data on the current device.
 }
 \description{
-A ring of transitions in one \code{\link[=ag_buffer]{ag_buffer()}}. A transition is a column with the fields \code{obs},
-\code{act}, \code{reward}, \code{terminated}, \code{truncated} and \code{next_obs}, in that order.
+Stores an agent's steps so that it can learn from them again. When it is full, new ones replace
+the oldest. \code{\link[=agent_dqn]{agent_dqn()}} has such a memory built in; this one is for algorithms of your own.
+}
+\details{
+A stored step is a \emph{transition}, and its place, counted from 0, is a \emph{slot}. It is a column of an
+\code{\link[=ag_buffer]{ag_buffer()}}, with the fields \code{obs} (the observation), \code{act}, \code{reward}, \code{terminated},
+\code{truncated} and \code{next_obs}, in that order. \code{\link[=ag_gae]{ag_gae()}} explains the two ways to end an episode.
 }
 \section{Methods}{
 
@@ -49,9 +54,10 @@ or several steps one after the other. Here \strong{transitions are rows}: \code{
 each, as elsewhere; \code{reward} is then a row. A refused call changes nothing.
 \item \verb{$sample(batch, beta = 0.4, n = 1, gamma = 0.99)} gives \code{list(idx, weights)}: slots counted
 from 0, drawn as by \code{sample.int(size, batch, replace = TRUE)} with weights of 1, or by the
-\code{\link[=ag_per_sampler]{ag_per_sampler()}}. Given \code{n}, it also gives \code{transitions}, which are as from \verb{$gather()} but
-reach \code{n} steps ahead, or to the end of their episode or of the memory. Their reward is the
-discounted sum on the way, and the row \code{discount} has the factor for the value of their
+\code{\link[=ag_per_sampler]{ag_per_sampler()}}.
+\item With \code{n}, \verb{$sample()} also gives \code{transitions}. They are as from \verb{$gather()}, but each spans
+\code{n} steps, or fewer at the end of its episode or of the memory. Its reward is the discounted
+sum of those steps' rewards. An extra row, \code{discount}, is the factor for the value of its
 \code{next_obs}.
 \item \verb{$gather(idx)} gives those transitions as a tensor.
 \item \verb{$field(x, field)} takes one field's rows from that tensor, and \verb{$slice(x, fields)} those of
@@ -67,8 +73,8 @@ at \code{path} stays there until the new file is whole.
 
 \verb{$add()}, \verb{$sample()}, \verb{$gather()} and \verb{$update_priorities()} work in \code{\link[=ag_capture]{ag_capture()}} and
 \code{\link[=ag_scan]{ag_scan()}}. There \code{idx} and \code{weights} are tensors of one column, drawn with \code{\link[=ag_key]{ag_key()}}, and
-after \verb{$add()} so are \verb{$size} and \verb{$pos}: \code{ag_when(memory$size >= 1000, learn())} waits for the
-memory to fill.
+after \verb{$add()}, \verb{$size} and \verb{$pos} are tensors too. So \code{ag_when(memory$size >= 1000, learn())}
+waits for the memory to fill.
 }
 
 \section{Fields}{

@@ -23,17 +23,19 @@ which is the same afterwards either way.}
 \item{dtype}{The dtype of every parameter; by default the one that it was saved with.}
 }
 \value{
-\code{ag_save_model()} gives \code{path} invisibly. \code{ag_load_model()} gives the model, in eval
-mode: call \code{\link[=ag_train]{ag_train()}} to train it further.
+\code{ag_save_model()} gives \code{path} invisibly. \code{ag_load_model()} gives the model, as after
+\code{\link[=ag_eval]{ag_eval()}}: call \code{\link[=ag_train]{ag_train()}} to train it further.
 }
 \description{
 The file holds what \code{\link[=ag_state_dict]{ag_state_dict()}} gives, as plain matrices, and optionally the function that
 builds the model. It opens on any device, and \code{\link[=ag_load_state_dict]{ag_load_state_dict()}} also takes what \code{\link[=readRDS]{readRDS()}}
-gives for it. A failure to write leaves the file that was at \code{path} as it was, and so does a
-model whose weights are not finite, which is refused. In an \code{\link[=ag_population]{ag_population()}} that has sound
-members too, it is only a warning.
+gives for it.
 }
 \details{
+A model whose weights are not finite is refused. An \code{\link[=ag_population]{ag_population()}} in which some members are
+still finite is saved, with a warning. If a save fails, the file that was at \code{path} stays as it
+was.
+
 \code{model_fn} is saved with its environment, unless that is the global one or a package's, and
 loading calls it. So load only files that you trust.
 }

@@ -39,8 +39,9 @@ functions. Each turn starts without gradients, and leaves every \verb{$grad} as 
 scan can be differentiated, also twice.
 
 \code{f} cannot read a tensor's value, and R code in it runs only once. So an assignment to a variable
-outside it gives a warning, and R's own random numbers are an error. In a population, \code{f} is
-called again if it gives members to a carry that had none.
+outside it gives a warning, and R's own random numbers are an error. In an \code{\link[=ag_population]{ag_population()}}, \code{f}
+is called a second time if a carry starts as one value for all members and comes back with one
+for each.
 }
 \examples{
 running_sum <- function(carry, x) list(carry = carry + x, y = carry + x)

@@ -22,10 +22,16 @@ An environment with \verb{$layers}, \verb{$training}, \verb{$forward(x)}, and \v
 names each tensor \verb{layer<i>_<name>}. \code{ag_train()} and \code{ag_eval()} give \code{model} invisibly.
 }
 \description{
-A layer is any list or environment with a function \code{forward}, and with \code{parameters()} or
-\code{params()} if it has any. The layers in it are those that it holds as fields, or in lists that
-are. \code{ag_train()} and \code{ag_eval()} set \verb{$training} on a model and on every layer in it that is an
-environment. Saving, copying and populations find running statistics in the same way.
+\code{ag_sequential()} makes a layer that applies several in turn. A layer is any list or environment
+with a function \code{forward}, and with \code{parameters()} or \code{params()} if it has parameters.
+}
+\details{
+Dropout and batch normalization act differently in training and in prediction. \code{ag_train()} and
+\code{ag_eval()} switch between the two, by setting \verb{$training} on a model and on every layer in it
+that is an environment.
+
+A layer of your own should keep its inner layers as fields, or in lists that are fields. That is
+where those two functions look, and where saving and \code{\link[=ag_population]{ag_population()}} find running statistics.
 }
 \examples{
 net <- ag_sequential(ag_linear(4, 16, "relu"), ag_linear(16, 2))

@@ -20,9 +20,10 @@ of a population.}
 \code{target}, invisibly.
 }
 \description{
-\code{ag_soft_update()} makes each parameter of \code{target} \code{tau * source + (1 - tau) * target}, in
-place and in one launch. \code{ag_hard_update()} copies. Both can be recorded by \code{\link[=ag_capture]{ag_capture()}}, and
-leave optimizers, recordings and tapes valid.
+A \emph{target network} is a copy that follows a trained network slowly, which keeps the training
+stable. \code{ag_soft_update()} sets each parameter of \code{target} to
+\code{tau * source + (1 - tau) * target}, in place. \code{ag_hard_update()} copies. Both can be recorded by
+\code{\link[=ag_capture]{ag_capture()}}, and leave optimizers, recordings and tapes valid.
 }
 \details{
 Parameters pair by name if both sides are fully named, else by position. If both sides are

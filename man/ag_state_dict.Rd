@@ -23,8 +23,9 @@ all of them.}
 invisibly.
 }
 \description{
-\code{ag_load_state_dict()} checks everything before it writes anything, and writes in place, so
-optimizers and captured functions stay valid.
+A \emph{state dict} is a list of a model's values, by name. Use it to keep them, or to copy them to
+another model of the same shape. \code{ag_load_state_dict()} checks everything before it writes
+anything, and writes in place, so optimizers and captured functions stay valid.
 }
 \examples{
 online <- ag_linear(3, 2)

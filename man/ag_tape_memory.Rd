@@ -18,7 +18,8 @@ old values of overwritten tensors) and \code{bytes_inputs} (operands from outsid
 \code{by_op}, a data frame of \code{op} (such as \code{"matmul"}), \code{nodes} and \code{mb}, largest first.
 }
 \description{
-What the tape holds
+Says how much memory the present \link[=with_grad_tape]{tape} keeps for the gradients, and for which
+ops.
 }
 \examples{
 w <- ag_param(matrix(1, 100, 100))

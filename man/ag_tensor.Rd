@@ -28,12 +28,13 @@ one column.}
 }
 \value{
 A tensor; \code{ag_grad()} gives a matrix or \code{NULL}. \code{ag_detach()} gives a copy that needs no
-gradient. \code{ag_to_device()} gives \code{tensor} if it is on \code{device}, and else a new leaf there.
+gradient. \code{ag_to_device()} gives \code{tensor} if it is on \code{device}, and else a copy there, through
+which no gradient goes back.
 }
 \description{
 \code{ag_tensor()} makes a constant and \code{ag_param()} a parameter, which gets a gradient. A tensor is a
-matrix with one sample in each column. It has reference semantics: every name for it sees an
-update. It survives \code{\link[=saveRDS]{saveRDS()}}, and comes back on the CPU as a separate tensor.
+matrix with one sample in each column. Unlike a matrix it is not copied by \verb{<-}: every name for
+it sees an update. It survives \code{\link[=saveRDS]{saveRDS()}}, and comes back on the CPU as a separate tensor.
 }
 \section{Fields}{
 

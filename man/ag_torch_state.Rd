@@ -14,8 +14,9 @@ ag_load_torch_state(model, state, strict = TRUE)
 
 \item{state}{The name of a safetensors file, of a file of \code{torch.save()}, or of the \code{.index.json}
 of several. Or a result of \code{\link[=safetensors_load]{safetensors_load()}} or \code{\link[=pth_load]{pth_load()}}, or any named list of arrays
-with PyTorch's shapes. \code{pth_load()} reverses the axes; its result is known by its class, which
-\code{[} and \verb{names<-} keep. Before you put its arrays in another list, \code{aperm()} them.}
+with PyTorch's shapes. The arrays of \code{pth_load()} have their axes reversed, which this function
+knows from the list's class. \code{[} and \verb{names<-} keep that class. If you move the arrays to
+another list, \code{aperm()} them.}
 
 \item{strict}{If \code{TRUE}, a name found on one side only is an error, except that a bias that the
 state lacks is set to 0. If \code{FALSE}, all such names are skipped.}
@@ -25,10 +26,10 @@ state lacks is set to 0. If \code{FALSE}, all such names are skipped.}
 \code{ag_load_torch_state()} gives \code{model} invisibly.
 }
 \description{
-\code{ag_load_torch_state()} writes a PyTorch state dict into the matching layers. It checks
-everything before it writes anything, and writes in place, so optimizers and captured functions
-stay valid. \code{ag_torch_state()} gives a model's weights under PyTorch's names and shapes. Both
-also take \link[=model_torch_state]{Keras-like models}.
+\code{ag_load_torch_state()} writes a PyTorch \emph{state dict}, its list of named weights, into the
+matching layers. It checks everything before it writes anything, and writes in place, so
+optimizers and captured functions stay valid. \code{ag_torch_state()} gives a model's weights under
+PyTorch's names and shapes. Both also take \link[=model_torch_state]{Keras-like models}.
 }
 \details{
 \tabular{ll}{

@@ -17,10 +17,15 @@ A function with the arguments of \code{f}. Its results gain a last axis, as with
 number becomes a vector, and a vector a matrix. A list stays a list of those.
 }
 \description{
-Gives a compiled function that applies \code{f}, which is written for one instance, along the last
-axis of its arguments: to each element of a vector, each column of a matrix, and so on. In a
-list, that holds for each element. Every instance takes its own branches and draws its own random
-numbers. \code{\link[=ag_jit]{ag_jit()}} says what \code{f} may contain.
+Write \code{f} for one \emph{instance}, such as one run of a simulation. \code{ag_vmap(f)} is a compiled
+function that runs it for many. It takes the instances from the last axis of each argument: the
+elements of a vector, the columns of a matrix, and so on. If an argument is a list, each of its
+parts is divided in that way. A data frame is not divided; give \code{as.list()} of it for an instance
+in each row.
+}
+\details{
+Every instance takes its own branches and draws its own random numbers. \code{\link[=ag_jit]{ag_jit()}} says what \code{f}
+may contain.
 }
 \examples{
 walk <- function(start, drift) start + cumsum(rnorm(5, drift))

@@ -18,9 +18,9 @@ shape in both. In a captured function or a loop it is \code{NULL} unless both br
 \description{
 R's \code{if} needs the value of its condition, which a tensor does not have while it is recorded.
 \code{ag_when()} records both branches, and each run takes one. Writes and optimizer steps in the
-other do not happen: moments and counts stay as they were. No NaN from it reaches a value or a
-gradient. In an \code{\link[=ag_population]{ag_population()}} each member decides for itself, and can then write only to what
-is its own.
+other do not happen: the optimizer's state stays as they were. No NaN from that branch reaches a
+value or a gradient. In an \code{\link[=ag_population]{ag_population()}} each member decides for itself, and can then write
+only to what is its own.
 }
 \details{
 Outside a recording, only the branch that is taken is evaluated. In one, the R code of both runs

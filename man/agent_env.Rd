@@ -31,19 +31,20 @@ array of three axes is an image, with its channels last.}
 \item{legal}{A function that gives, for a state, a logical for each action, or a list of those
 for several choices. An illegal action is never chosen.}
 
-\item{max_steps}{The step at which an episode is cut off. Unlike after \code{done}, the agent still
-counts on what would have followed.}
+\item{max_steps}{The step at which an episode is cut off. That ends only the simulation: the
+agent still values the rewards that would have followed. After \code{done} there are none.}
 
-\item{compile}{\code{NA} compiles if it can, and else says why not. \code{TRUE} makes that an error, and
-\code{FALSE} does not try.}
+\item{compile}{\code{NA} compiles the functions if it can; if not, it says why and steps them in R.
+With \code{TRUE} a failure to compile is an error. \code{FALSE} does not try.}
 }
 \value{
-An environment, for \code{\link[=agent_ppo]{agent_ppo()}} and its kin.
+An environment, for \code{\link[=agent_ppo]{agent_ppo()}}, \code{\link[=agent_dqn]{agent_dqn()}}, \code{\link[=agent_sac]{agent_sac()}} or \code{\link[=agent_td3]{agent_td3()}}.
 }
 \description{
-Describes a decision problem by a simulator in ordinary R, written for one instance. An \emph{episode}
-starts with \code{reset()} and goes on by \code{step()} until it is \code{done}. An agent learns to choose the
-actions that give the greatest sum of rewards, the \emph{return}.
+Describes a decision problem by a simulator in ordinary R. Write it for one run, or \emph{instance};
+an agent plays many side by side. An \emph{episode} starts with \code{reset()} and goes on by \code{step()}
+until it is \code{done}. An agent learns to choose the actions that give the greatest sum of rewards,
+the \emph{return}.
 }
 \details{
 The functions are compiled with \code{\link[=ag_jit]{ag_jit()}} and \code{\link[=ag_vmap]{ag_vmap()}}, and checked against plain R where
@@ -55,7 +56,8 @@ variable, is run as a single instance.
 \section{Built-in tasks}{
 
 \code{agent_env("name")} gives one of these. Each is a short file to read and copy, in
-\code{system.file("tasks", package = "ggmlR")}. The first five have Gymnasium's dynamics.\tabular{llr}{
+\code{system.file("tasks", package = "ggmlR")}. The first five behave like those of Python's
+Gymnasium.\tabular{llr}{
    name \tab the problem \tab a good return \cr
    \code{cartpole} \tab balance a pole on a cart \tab 475 \cr
    \code{pendulum} \tab swing a pendulum up, with a real torque \tab -200 \cr

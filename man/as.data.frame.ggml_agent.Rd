@@ -19,14 +19,17 @@
 \value{
 A data frame with a row for each \code{member} and stretch: the \code{steps} at its end, the number
 of \code{episodes} that ended in it, their mean \code{return} and \code{length}, the means of \code{policy_loss},
-\code{value_loss}, \code{entropy} and \code{kl} where the algorithm has them, and the settings that are swept.
-\code{plot()} gives \code{x} invisibly.
+\code{value_loss}, \code{entropy} and \code{kl} where the algorithm has them, and the settings in which
+members differ. \code{plot()} gives \code{x} invisibly.
 }
 \description{
 \code{as.data.frame()} gives the history of an agent's training, in at most 200 stretches of equal
-length. \code{plot()} draws its returns: a line for each setting in a sweep, with a band from the
-lowest to the highest tenth of the members that share it. They are the returns while exploring;
-\link[=evaluate.ggml_agent]{evaluate()} gives those of the best actions.
+length. \code{plot()} draws its returns. If the members of a population have different settings, each
+setting gets a line. A band covers the middle 80\% of the members that share it.
+}
+\details{
+In training an agent also tries actions at random, so these returns are often lower than those
+from \link[=evaluate.ggml_agent]{evaluate()}, which takes the best actions.
 }
 \examples{
 agent <- agent_ppo(agent_env("cartpole"), members = 2, lr = c(1e-4, 1e-3))

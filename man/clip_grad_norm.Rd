@@ -3,52 +3,46 @@
 \name{clip_grad_norm}
 \alias{clip_grad_norm}
 \alias{clip_grad_value}
-\alias{check_grad_anomaly}
-\title{Clip and inspect gradients}
+\title{Clip gradients}
 \usage{
 clip_grad_norm(params, grads, max_norm)
 
 clip_grad_value(params, grads, clip_value)
-
-check_grad_anomaly(
-  params,
-  grads,
-  action = c("warn", "stop", "silent"),
-  max_abs = NULL
-)
 }
 \arguments{
 \item{params}{A list of tensors.}
 
 \item{grads}{The result of \code{\link[=backward]{backward()}}.}
 
-\item{max_norm}{The largest joint norm: a number or a 1 x 1 tensor, which may have members.}
+\item{max_norm}{The largest joint norm: a number or a 1 x 1 tensor, which may have a value for
+each member.}
 
 \item{clip_value}{The largest magnitude of an element, in the same forms.}
-
-\item{action}{What to do if a gradient has \code{NaN}, infinite or large entries.}
-
-\item{max_abs}{The magnitude above which an entry is large, or \code{NULL}.}
 }
 \value{
-Invisibly: \code{N}; the largest finite magnitude before clipping; or a data frame with a row
-for each parameter and the columns \code{param}, \code{n_nan}, \code{n_inf}, \code{max_abs} and \code{status}.
+Invisibly, what was there before clipping: \code{N}, or the largest finite magnitude. Inside a
+\link[=ag_capture]{captured function} it is a tensor.
 }
 \description{
-These work on the environment \code{grads}, for the listed parameters only; \verb{$grad} is not changed.
-\code{clip_grad_norm()} multiplies every gradient by \code{max_norm / (N + 1e-6)} if their joint L2 norm
-\code{N} is above \code{max_norm}. \code{clip_grad_value()} clamps each element. Both work member by member
-in an \code{\link[=ag_population]{ag_population()}}, and can be recorded by \code{\link[=ag_capture]{ag_capture()}}, inside which they give a tensor.
+One very large gradient can undo a long training. Clipping limits the gradients before the
+optimizer uses them. \code{clip_grad_norm()} takes all of them as one vector. If its length, the
+\emph{joint norm} \code{N}, is above \code{max_norm}, it multiplies them by \code{max_norm / (N + 1e-6)}.
+\code{clip_grad_value()} limits each element by itself.
+}
+\details{
+Both change \code{grads}, for the listed parameters only, and not \verb{$grad}. So pass \code{grads} to the
+optimizer's \verb{$step()}. They work member by member in an \code{\link[=ag_population]{ag_population()}}.
 }
 \section{Differences from PyTorch}{
 
-A norm that is not finite, as is one above 1e19 in f32, is an error and leaves the gradients
-alone. PyTorch makes them \code{NaN} or 0.
+A norm that is not finite is an error, and leaves the gradients alone; PyTorch makes them \code{NaN}
+or 0. In f32, a norm above 1e19 overflows, and so is such an error.
 }
 
 \examples{
 w <- ag_param(c(3, 4))
 grads <- backward(with_grad_tape(ag_sum(w^2)))
 print(clip_grad_norm(list(w), grads, 1))
-print(check_grad_anomaly(list(w = w), grads))
+optimizer_sgd(list(w), lr = 1)$step(grads)
+w
 }

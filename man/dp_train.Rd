@@ -36,11 +36,11 @@ dp_train(
 \item{n_gpu}{The number of replicas. By default, that of the checkpoint that is resumed, of the
 workers, or of GPUs, and at least 1.}
 
-\item{n_iter}{The number of updates, with those before a checkpoint.}
+\item{n_iter}{The number of updates in all, including those that a resumed checkpoint has done.}
 
 \item{lr}{Adam's learning rate.}
 
-\item{max_norm}{The largest joint norm of the mean gradients.}
+\item{max_norm}{The limit on the mean gradients, as in \code{\link[=clip_grad_norm]{clip_grad_norm()}}.}
 
 \item{verbose}{Prints the loss at the first iteration and at every \code{verbose}th; \code{TRUE} is 10, and
 \code{FALSE} prints nothing.}
@@ -51,7 +51,8 @@ workers, or of GPUs, and at least 1.}
 \item{checkpoint}{A file for the weights, the optimizer's state, the history and the random
 state. It must not exist, unless it is resumed. It is replaced only by a whole new one.}
 
-\item{checkpoint_every}{It is written at every such iteration, and at the first and the last.}
+\item{checkpoint_every}{The number of iterations between checkpoints. The first and the last
+iteration write one too.}
 
 \item{resume}{Whether to go on from \code{checkpoint}. With the same other arguments, the result is
 that of an unbroken run.}
@@ -61,12 +62,15 @@ A list of \code{params} and \code{model}, which are the first replica's, and \co
 mean loss of each iteration.
 }
 \description{
-Trains copies of one model, each on its own item of \code{data}, and applies their mean gradient with
-Adam. The result is that of one model trained on the mean of their losses, except that each
-replica keeps its own running statistics. Each pass draws from a seed of its own, which comes
-from this session's generator, so the result does not depend on where the replicas are.
+Spreads the training of one model over several GPUs or machines. Each has a copy of the model, a
+\emph{replica}, which computes the gradient for its own item of \code{data}. Adam then applies the mean of
+those gradients to all.
 }
 \details{
+The result is that of one model trained on the mean of the losses, except that each replica keeps
+its own statistics for batch normalization. It does not depend on where the replicas are, because
+all their random numbers follow from this session's generator.
+
 One replica trains on the current device. More are dealt out to the GPUs in turn, or stay on the
 CPU if there is none. Their gradients meet on one device, so this pays only where an item's work
 is large beside the model's size.

@@ -26,7 +26,7 @@ agent_rollout(agent, episodes = 1, member = NULL)
 \item{episodes}{How many episodes each member plays. Without \code{max_steps}, they are cut off after
 10,000 steps, with a warning.}
 
-\item{baseline}{A function that gives an action for a state.}
+\item{baseline}{A policy to compare with: a function that gives an action for a state.}
 
 \item{...}{Not used.}
 
@@ -38,7 +38,8 @@ agent_rollout(agent, episodes = 1, member = NULL)
 \item{type}{The best \code{"action"}; a \code{"sample"}, as while exploring; the \code{"probabilities"} of such
 samples, for choices; or the \code{"value"}, the discounted return that the agent expects.}
 
-\item{memory}{See below.}
+\item{memory}{The attribute \code{"memory"} of the previous prediction, or \code{NULL} at the start of an
+episode.}
 
 \item{newdata}{Another name for \code{state}.}
 }
@@ -57,8 +58,8 @@ own from the same starts. \code{agent_rollout()} shows such episodes step by ste
 the action for a state. None of them changes the agent.
 }
 \details{
-An agent with a \code{memory} predicts as at the start of an episode, and gives what it then remembers
-as the attribute \code{"memory"}. Pass that to the next call.
+An agent that was made with \code{memory} acts on what it has seen so far. \code{predict()} gives what it
+now remembers as the attribute \code{"memory"} of the result. Pass that to the next call.
 }
 \examples{
 agent <- agent_ppo(agent_env("inventory")) |> fit(20000, verbose = FALSE)

@@ -16,9 +16,9 @@ whole update of PPO, or to about 200 steps for the others.}
 
 \item{callbacks}{A callback or a list of them.}
 
-\item{cluster}{Workers from \code{\link[parallel:makeCluster]{parallel::makeCluster()}} or \code{mirai::make_cluster()}. They share the
-members, or for one member the instances of an environment that is stepped in R. They draw
-other random numbers than a single process would.}
+\item{cluster}{Workers from \code{\link[parallel:makeCluster]{parallel::makeCluster()}} or \code{mirai::make_cluster()}. The members of
+a population are divided among them. For a single agent whose environment is stepped in R, the
+instances are. Their random numbers differ from those of a single process.}
 
 \item{...}{Not used.}
 }
@@ -26,17 +26,18 @@ other random numbers than a single process would.}
 The trained agent.
 }
 \description{
-\code{fit()} gives a trained agent, and leaves its argument as it was. Another \code{fit()} goes on from
-there, without compiling again, and gives what one longer fit would have. So does one after
-\code{\link[=ggml_save_model]{ggml_save_model()}} and \code{\link[=ggml_load_model]{ggml_load_model()}}. An interrupt ends it and keeps what was learned.
+\code{fit()} gives a trained agent, and leaves its argument as it was. Fitting that agent again goes
+on from there, without compiling again. Two fits give the same agent as one longer fit, even with
+\code{\link[=ggml_save_model]{ggml_save_model()}} and \code{\link[=ggml_load_model]{ggml_load_model()}} between them. An interrupt ends a fit and keeps what
+was learned.
 }
 \section{Callbacks}{
 
-A fit has up to 100 \emph{epochs}. A callback is a function of \code{epoch}, \code{logs} and \code{state} that is
-called after each, or a list as for \code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}}. \code{logs} has the \code{steps} so
-far and the recent \code{return}, as a mean over the members. \code{state$model()} gives the agent so far,
-and \code{state$stop <- TRUE} ends the fit. To keep the best weights, use
-\code{ggml_callback_early_stopping("return", 100, mode = "max", restore_best_weights = TRUE)}.
+A fit is divided into at most 100 parts, its \emph{epochs}. A callback is a function of \code{epoch},
+\code{logs} and \code{state} that is called after each epoch. The callbacks of
+\code{\link[=ggml_callback_early_stopping]{ggml_callback_early_stopping()}} work too. \code{logs} has the \code{steps} so far and the recent \code{return},
+as a mean over the members. \code{state$model()} gives the agent so far, and \code{state$stop <- TRUE} ends
+the fit. To keep the best weights, use \code{ggml_callback_early_stopping("return", 100, mode = "max", restore_best_weights = TRUE)}.
 }
 
 \examples{

@@ -4,35 +4,89 @@
 \name{ggmlR-package}
 \alias{ggmlR}
 \alias{ggmlR-package}
-\title{ggmlR: neural networks on tuned CPU kernels and on Vulkan}
+\title{ggmlR: compiled R and neural networks, on the CPU and on any Vulkan GPU}
 \description{
-\tabular{ll}{
-   to \tab start with \cr
-   learn a policy for a simulator \tab \code{\link[=agent_env]{agent_env()}}, \code{\link[=agent_ppo]{agent_ppo()}} \cr
-   compile and differentiate ordinary R \tab \code{\link[=ag_jit]{ag_jit()}}, \code{\link[=ag_derivative]{ag_derivative()}}, \code{\link[=ag_vmap]{ag_vmap()}} \cr
-   fit a network to data \tab \code{\link[=ggml_model_sequential]{ggml_model_sequential()}}, \code{\link[=ggml_fit]{ggml_fit()}} \cr
-   write a training of your own \tab \code{\link[=ag_tensor]{ag_tensor()}}, \code{\link[=with_grad_tape]{with_grad_tape()}}, \code{\link[=ag_capture_step]{ag_capture_step()}} \cr
+ggmlR compiles and differentiates functions written in ordinary R, and trains neural networks. It
+has several interfaces to one engine. Choose by what you want to do.
+}
+\section{Which interface to use}{
+\tabular{lll}{
+   to \tab start with \tab vignette \cr
+   predict a column of a data frame \tab \code{\link[=ggml_mlp]{ggml_mlp()}} \tab \code{ggmlR} \cr
+   design a network from layers, as in Keras \tab \code{\link[=ggml_model_sequential]{ggml_model_sequential()}} \tab \code{ggmlR} \cr
+   tune a network in mlr3 or tidymodels \tab \link{mlr_learners_ggml}, \link{mlp_ggml} \tab \code{ggmlR} \cr
+   compile or differentiate an R function \tab \code{\link[=ag_jit]{ag_jit()}}, \code{\link[=ag_derivative]{ag_derivative()}} \tab \code{compiling} \cr
+   run a simulation many times at once \tab \code{\link[=ag_vmap]{ag_vmap()}} \tab \code{compiling} \cr
+   learn decisions from a simulator \tab \code{\link[=agent_env]{agent_env()}}, \code{\link[=agent_ppo]{agent_ppo()}} \tab \code{reinforcement-learning} \cr
+   write a training loop, as in PyTorch \tab \code{\link[=ag_tensor]{ag_tensor()}}, \code{\link[=ag_capture]{ag_capture()}} \tab \code{autograd} \cr
+   run or fine-tune an ONNX model \tab \code{\link[=onnx_load]{onnx_load()}}, \code{\link[=ggml_layer_onnx]{ggml_layer_onnx()}} \tab \code{model-files} \cr
+   read weights \tab \code{\link[=safetensors_load]{safetensors_load()}}, \code{\link[=pth_load]{pth_load()}}, \code{\link[=gguf_load]{gguf_load()}} \tab \code{model-files} \cr
+   use a model outside R \tab \code{\link[=onnx_export]{onnx_export()}}, \code{\link[=ag_export_c]{ag_export_c()}} \tab \code{model-files} \cr
+   analyze single cells \tab \code{\link[=RunGGML]{RunGGML()}} \tab  \cr
+   multiply large R matrices on a GPU \tab \code{\link[=ggml_matmul]{ggml_matmul()}} \tab  \cr
+   train on several machines \tab \link{clusters}, \code{\link[=dp_train]{dp_train()}} \tab  \cr
+   build a graph by hand, as in ggml \tab \code{\link[=ggml_new_tensor]{ggml_new_tensor()}} \tab \code{coming-from} \cr
+}
+
+
+Open a vignette as in \code{vignette("compiling", "ggmlR")}. For graphics cards, see the vignette
+\code{gpu}, and \code{\link[=ggml_sitrep]{ggml_sitrep()}} for what is in use. \link[=ggmlR-promises]{What ggmlR promises} covers
+repeatable results, precision and limits.
+}
+
+\section{Words in these pages}{
+
+\itemize{
+\item A \emph{tensor} is an array of numbers that the engine holds, and an \emph{op} is one operation on
+tensors, such as a sum. A \emph{parameter} is a tensor that training changes.
+\item A \emph{device} is where ops run. There are three: the \emph{default CPU}, in double precision; the \emph{fast
+CPU}, in single precision; and a \emph{GPU}. See \code{\link[=ag_device]{ag_device()}}.
+\item A \emph{dtype} is a format of numbers: f64 is double precision, f32 single, and f16 and bf16 half.
+\item The \emph{tape} is the list of ops that were run, from which gradients are worked out. See
+\code{\link[=with_grad_tape]{with_grad_tape()}}.
+\item \emph{Eager} code runs op by op. A \emph{captured} function is run once to make a \emph{recording} of its ops,
+and later calls \emph{replay} that. See \code{\link[=ag_capture]{ag_capture()}}.
+\item A recording is compiled to a \emph{plan}, a list of \emph{kernels}. Each kernel is one piece of work for
+the device, and may do several ops.
+\item A \emph{population} is many models of one shape that are computed together. Each is a \emph{member}. See
+\code{\link[=ag_population]{ag_population()}}.
+\item \emph{Logits} are scores that a softmax turns into probabilities. A \emph{one-hot} label is 1 for its
+class and 0 for the others.
 }
 }
+
 \section{Conventions}{
 
-A tensor is a matrix \verb{[features, batch]}: one sample in each column. Indices given to or by
-\verb{ag_*} functions count from 0; \code{dim} and \code{[} count from 1, as in R. Random numbers come from R's
-generator, so \code{\link[=set.seed]{set.seed()}} fixes every result. An array of three dimensions is an
-\code{\link[=ag_population]{ag_population()}}.
+Models take data as R keeps it, with a sample in each \strong{row}. The tensors of the \verb{ag_*}
+functions have a sample in each \strong{column}, which these pages write as \verb{[features, batch]}.
+
+Indices given to or by \verb{ag_*} functions count from 0; \code{dim} and \code{[} count from 1, as in R. Random
+numbers come from R's generator, so \code{\link[=set.seed]{set.seed()}} repeats a result.
 }
 
 \section{Errors}{
 
-Errors inherit from \code{ggmlR_error}, and from one of \code{ggmlR_error_argument}, \verb{_shape}, \verb{_memory},
-\verb{_device}, \verb{_freed}, \verb{_capture}, \verb{_compile}, \verb{_environment}, \verb{_diverged}, \verb{_file} and \verb{_worker}.
+The package's errors have the class \code{ggmlR_error}, and one more that tells the cause.\tabular{ll}{
+   after \code{ggmlR_error_} \tab cause \cr
+   \code{argument}, \code{shape} \tab an argument has a wrong value, or sizes do not fit together \cr
+   \code{memory} \tab there is not enough of it \cr
+   \code{device} \tab a GPU is missing or has failed \cr
+   \code{freed} \tab an object is used after it was freed \cr
+   \code{capture} \tab a captured function does something that a replay could not repeat \cr
+   \code{compile} \tab \code{\link[=ag_jit]{ag_jit()}} cannot compile an expression \cr
+   \code{turns} \tab a \code{while} loop is too long to differentiate \cr
+   \code{environment} \tab an agent's simulator gives something that cannot be used \cr
+   \code{diverged} \tab a computation did not converge, or its numbers are no longer finite \cr
+   \code{file} \tab a file cannot be read or written, or is damaged \cr
+   \code{worker} \tab a worker of a cluster has died, or has another version of ggmlR \cr
+}
 }
 
 \section{Warnings}{
 
-A call that is allowed, but can hardly be what was meant, gives a warning of class
-\code{ggmlR_warning} and one more. Where it was meant, silence that kind alone:
-\code{suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")}.\tabular{ll}{
+Some calls are allowed, but are probably mistakes. They give a warning of the class
+\code{ggmlR_warning}, and one more that tells the cause. If the call is what you meant, silence that
+kind alone: \code{suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")}.\tabular{ll}{
    after \code{ggmlR_warning_} \tab cause \cr
    \code{diverged} \tab a loss, logit or transition is \code{NaN} or infinite \cr
    \code{no_gradient} \tab a loss or a step has no gradient \cr
@@ -60,16 +114,17 @@ A call that is allowed, but can hardly be what was meant, gives a warning of cla
 
 \section{Environment variables}{
 
-They are read when the package loads.
+They are read when the package loads, except where this list says otherwise.
 \itemize{
 \item \code{GGMLR_ISA}: \code{avx512}, \code{avx2}, \code{neon} or \code{generic} forces that instruction set.
-\item \code{GGMLR_AG_DEFER=1} and \code{GGMLR_AG_GRAPH_CHECK=1} set \code{\link[=ag_graph_mode]{ag_graph_mode()}} and its check mode.
-\item \code{GGMLR_GPU_GROUPS}: \code{never} or \code{always} overrules the choice of which loops a GPU runs as one
-generated shader. This one is read at each recording.
-\item \code{GGMLR_CACHE}: the folder for a GPU's compiled pipelines, up to 64 MB for each card, or empty
-for none. The default is \code{tools::R_user_dir("ggmlR", "cache")}; it is safe to delete.
-\item \code{GGML_VK_VISIBLE_DEVICES} chooses among cards: see \code{\link[=ag_device]{ag_device()}}. This one is read when a GPU
-is first looked for.
+\item \code{GGMLR_AG_DEFER=1} turns on \code{\link[=ag_graph_mode]{ag_graph_mode()}}, and \code{GGMLR_AG_GRAPH_CHECK=1} its \code{check}.
+\item \code{GGMLR_GPU_GROUPS}: a GPU can run a whole loop as one program, and does so where that should be
+faster. \code{never} or \code{always} overrules that choice. It is read at each recording.
+\item \code{GGMLR_CACHE}: the folder that keeps a GPU's compiled kernels between sessions, up to 64 MB for
+each card, or empty for none. The default is \code{tools::R_user_dir("ggmlR", "cache")}; it is safe
+to delete.
+\item \code{GGML_VK_VISIBLE_DEVICES} chooses among cards: see \code{\link[=ag_device]{ag_device()}}. It is read when a GPU is
+first looked for.
 \item \code{OMP_NUM_THREADS} and \code{OMP_THREAD_LIMIT} cap the initial \code{\link[=ggml_get_n_threads]{ggml_get_n_threads()}}.
 }
 }

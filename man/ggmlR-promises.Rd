@@ -5,15 +5,23 @@
 \title{What ggmlR promises}
 \description{
 A call gives the right result, or an error of class \code{ggmlR_error} that names the cause. This page
-says what "right" means, and what is left after a fault.
+says what "right" means, and what is left after a fault. \link[=ggmlR-package]{The overview} defines
+the words that it uses.
 }
 \section{Determinism}{
 
-R's \code{.Random.seed} is the whole random state. After the same \code{\link[=set.seed]{set.seed()}}, a program gives
-identical bits on the same version, device and instruction set, at any number of threads; on a
-GPU, with the same driver too. Across those, and between eager and captured runs, results differ
-by rounding. One case is left open: which column wins when \code{\link[=ag_set_rows]{ag_set_rows()}} gets an index twice
-on a GPU, where it cannot refuse that.
+After the same \code{\link[=set.seed]{set.seed()}}, a program gives exactly the same numbers, at any number of threads.
+That holds for one version of ggmlR, one device, and one instruction set or GPU driver. If one of
+those changes, or eager code is captured, results differ by rounding. A long training can make
+such differences large.
+
+Two cases draw different random numbers, from the same distributions. Compiled and captured code
+makes its own on the device, from a seed that it takes from R, so they are not the numbers that
+plain R would draw. And an agent that is fitted on a cluster does not draw the numbers that it
+would in one process.
+
+One result is not determined. If \code{\link[=ag_set_rows]{ag_set_rows()}} gets the same index twice on a GPU, either
+column may be the one that is kept.
 }
 
 \section{Precision}{
@@ -25,11 +33,13 @@ on a GPU, where it cannot refuse that.
 }
 
 
-Under a half-precision \code{\link[=ag_dtype]{ag_dtype()}}, what needs more digits stays in f32: whole numbers such as
-indices, gradients, and a copy of each parameter and target network that takes the small steps.
-f32 data never passes through f16. A product of two f16 tensors may use a GPU's matrix units,
-which sum in f32. NaN and infinities pass through ops as \link[=pytorch_agreement]{in PyTorch}. \code{NA} is
-a NaN, and may come back as either. A GPU may drop the sign of a zero.
+A half-precision \code{\link[=ag_dtype]{ag_dtype()}} applies only where its few digits are enough. Indices and gradients
+stay in f32. So does a second copy of each parameter and target network, in which small updates
+can add up. Data that is in f32 is never narrowed to f16 on the way through an op. A product of
+two f16 tensors may use a GPU's matrix units, which sum in f32.
+
+NaN and infinities pass through ops as \link[=pytorch_agreement]{in PyTorch}. \code{NA} is a kind of NaN,
+and may come back as either. A GPU may drop the sign of a zero.
 }
 
 \section{Limits}{
@@ -46,53 +56,67 @@ A request past one of these is refused before any work is done.\tabular{ll}{
 }
 
 
-At most 256 threads are used. A graph's depth is limited only by memory. The caches hold at most
-1,024 plans, 1,024 GPU pipelines beyond those of live captures, and 64 MB on disk for each card.
-A capture keeps a recording for each shape of its arguments, until \code{\link[=ag_capture_free]{ag_capture_free()}}. R keeps
-about 150 bytes for good for each tensor that \code{\link[=backward]{backward()}} has given a gradient.
+To differentiate a \code{while} loop, \code{\link[=ag_derivative]{ag_derivative()}} must keep every turn. It stops with an error
+after 2^21 of them.
+
+At most 256 threads are used. The caches are bounded too: 1,024 plans, 1,024 compiled GPU kernels
+besides those that recordings use, and 64 MB on disk for each card. Two things are not. A
+captured function keeps a recording for each shape of its arguments, until \code{\link[=ag_capture_free]{ag_capture_free()}}.
+And each tensor that \code{\link[=backward]{backward()}} has given a gradient costs about 150 bytes until R ends.
 }
 
 \section{Lack of memory}{
 
 The error has the class \code{ggmlR_error_memory}. Parameters, optimizer states, gradients and buffers
 are as they were before the failed op, step, replay or load, and the call can be repeated. In
-graph mode, the results that were queued with it are lost, and reading one is an error. R's own
-small allocations fail with R's own error, and an operating system that has promised more memory
-than it has may still end the process. An integrated GPU whose own memory is full goes on in the
-host's; a discrete card, which would become many times slower there, gives the error.
+\code{\link[=ag_graph_mode]{ag_graph_mode()}}, the results that were queued with the failed op are lost, and reading one is
+an error.
+
+When an integrated GPU has filled its own memory, it goes on in the computer's main memory. A
+discrete card would be many times slower there, so it gives the error instead.
+
+Two failures are outside the package's control. R's own allocations fail with R's own error. And
+an operating system that has promised more memory than it has may end the process.
 }
 
 \section{Interrupts}{
 
-An op, a backward pass, an optimizer's step, a replay and the loading of a state each run to
-their end. An interrupt takes effect between two of them, within about a tenth of a second in
-\code{\link[=ag_capture_repeat]{ag_capture_repeat()}} and \code{\link[=ggml_fit]{ggml_fit()}}, and also while R waits for ops that a GPU has queued.
-Those still complete. On the default CPU device a captured function is plain R code, and may be
-stopped between two of its writes.
+An interrupt never leaves an op, a backward pass, an optimizer's step or the loading of a state
+half done. It takes effect between two of them: within about a tenth of a second in
+\code{\link[=ag_capture_repeat]{ag_capture_repeat()}} and \code{\link[=ggml_fit]{ggml_fit()}}. It also ends R's wait for a GPU, which still completes
+the ops that it has queued.
+
+A replay runs to its end too, unless it holds a long loop. That stops between two turns, and the
+replay writes nothing more. On the default CPU a captured function is plain R code, and may be
+stopped between any two of its ops.
 }
 
 \section{Forks}{
 
 A forked child, as in \code{parallel::mclapply()}, computes on the CPU with one thread until it calls
-\code{\link[=ggml_set_n_threads]{ggml_set_n_threads()}}. If its parent has looked for a GPU, work on one is an error that names
-the fork. The parent is not affected.
+\code{\link[=ggml_set_n_threads]{ggml_set_n_threads()}}. A GPU's driver does not survive a fork. So if the parent has looked for a
+GPU, using one in the child is an error that says so. The parent is not affected.
 }
 
 \section{A lost GPU}{
 
-Windows, and Linux on some cards, reset a GPU that has spent two seconds on one batch of work. So
-work is sent in batches that a slow card should end in under a second, and a large product or
-convolution in parts. Other ops are not divided. A reset takes every tensor on that GPU with it.
-Each use is then a \code{ggmlR_error_device}, until R is started again.
-The CPU goes on working after \code{ag_device("cpu")}, and can resume from a checkpoint.
+Windows, and Linux on some cards, reset a GPU that has spent two seconds on one batch of work. To
+avoid that, ggmlR sends work in batches that a slow card should finish in under a second, and
+divides a large product or convolution into parts. It does not divide other ops.
+
+If a GPU is reset all the same, its tensors are lost. Each use of it is then a
+\code{ggmlR_error_device}, until R is started again. The CPU goes on working after \code{ag_device("cpu")},
+and can resume from a checkpoint.
 }
 
 \section{Files}{
 
 A save replaces the previous file only once the new one is whole, so a full disk or an interrupt
-leaves the previous one. Links are followed, and special files refused. That does not cover
-\code{saveRDS()}, which is R's. Every format has a version. Later releases open what this one writes;
-a file that is cut short, or from a newer version, is an error.
+leaves the previous one. A symbolic link is followed, and a folder, device or pipe is refused.
+\code{saveRDS()} is R's own, and has none of these safeguards.
+
+Each of ggmlR's own formats has a version. Later releases open what this one writes; a file that
+is cut short, or from a newer version, is an error.
 }
 
 \section{Unloading and exit}{

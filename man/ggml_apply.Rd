@@ -108,7 +108,9 @@ custom layer, of its inputs.}
 
 \item{filters}{The number of output channels.}
 
-\item{kernel_size, strides, dilation_rate}{One number or, for images, \code{c(height, width)}.}
+\item{kernel_size}{The size of a filter: one number or, for images, \code{c(height, width)}.}
+
+\item{strides}{How far a filter moves from one position to the next, given likewise.}
 
 \item{padding}{One of:
 \itemize{
@@ -119,6 +121,8 @@ rounded down, as zeros in front. A transposed convolution gives \code{n * stride
 \item One number or \code{c(height, width)}, as in PyTorch: the zeros at each end. A transposed
 convolution cuts as much from each end of its result.
 }}
+
+\item{dilation_rate}{With \code{d}, a filter reads every \code{d}th position. It is given likewise.}
 
 \item{eps}{Added to the variance.}
 

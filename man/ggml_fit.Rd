@@ -88,8 +88,8 @@ The trained model, invisibly. Its \verb{$history} covers this fit: see
 \code{\link[=ggml_training_history]{ggml_training_history()}}.
 }
 \description{
-Trains on every row, with a last short batch if need be; under batch normalization a single last
-row joins the batch before. The data is checked first, and copied to
+Trains on every row, so the last batch may be short. If that would be a single row and the model
+has batch normalization, the row joins the batch before. The data is checked first, and copied to
 the model's device once, in single precision; each step is then one call into the engine.
 }
 \details{

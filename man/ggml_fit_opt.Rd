@@ -68,12 +68,12 @@ ggml_fit_opt_gen(
 
 \item{dataset}{A data set: see \code{\link[=ggml_opt_dataset_init]{ggml_opt_dataset_init()}}.}
 
-\item{loss_type, optimizer}{Codes from the same page.}
+\item{loss_type, optimizer}{The loss and the optimizer, as codes: see \code{\link[=ggml_opt_dataset_init]{ggml_opt_dataset_init()}}.}
 
 \item{nepoch, epochs}{The number of epochs.}
 
-\item{nbatch_logical}{It is rounded down to whole physical batches, but is at least one; for a
-generator, \code{NULL} is one too.}
+\item{nbatch_logical}{The number of samples in an update. It is rounded down to whole physical
+batches, but is at least one; for a generator, \code{NULL} is one too.}
 
 \item{val_split}{The share of the samples to hold out, from the end.}
 
@@ -104,8 +104,9 @@ and for a generator \code{steps}. \code{ggml_opt_fit()} gives it invisibly.
 \description{
 These train every \code{\link[=ggml_set_param]{ggml_set_param()}} tensor that \code{outputs} depends on, in place, with the losses,
 optimizers and callbacks of \code{\link[=ggml_fit]{ggml_fit()}}. The learning rate starts at 0.001; a callback can
-change it with \code{\link[=ggml_opt_set_lr]{ggml_opt_set_lr()}}. \code{inputs} holds one physical batch, and gradients are averaged
-over \code{nbatch_logical} samples for each update. \code{ggml_opt_fit()} is the plain form.
+change it with \code{\link[=ggml_opt_set_lr]{ggml_opt_set_lr()}}. The graph computes as many samples at once as \code{inputs} holds,
+a \emph{physical batch}. An update may average the gradients of several such batches. \code{ggml_opt_fit()}
+is the plain form.
 }
 \examples{
 ctx <- ggml_init()

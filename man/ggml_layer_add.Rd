@@ -20,7 +20,7 @@ ggml_layer_concatenate(tensors, axis = 0L, name = NULL)
 A node.
 }
 \description{
-Join nodes
+These join the branches of a \link[=ggml_model]{functional model}: as their sum, or side by side.
 }
 \examples{
 a <- ggml_input(2)

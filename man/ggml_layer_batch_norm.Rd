@@ -45,11 +45,12 @@ layer norms take their statistics over the features, or over the width of an ima
 \details{
 Batch normalization uses each channel's statistics over the batch while training, and over all
 steps or pixels, as PyTorch's \code{BatchNorm1d} and \code{BatchNorm2d} do. So it needs more than one value
-in a batch. It predicts with their values over all the training rows, which a fit measures when
-it ends; before it validates, it measures them on up to 8192.
+in a batch. To predict, it uses the statistics of all the training rows, which a fit measures
+when it ends. For each validation, the fit measures them on up to 8192 rows.
 
-In release 0.9.0 and the CRAN package, a functional model's batch normalization was the RMS norm.
-Weights from there have no running statistics, and a layer that gets such weights is still that.
+In the CRAN package, and in release 0.9.0, a functional model's batch normalization computes the
+RMS norm. Weights from there have no running statistics. A layer that is given such weights goes
+on computing the RMS norm, so that it predicts as it did.
 }
 \examples{
 ggml_model_sequential() |>

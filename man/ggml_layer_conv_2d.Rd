@@ -51,14 +51,15 @@ ggml_layer_conv_2d_transpose(
 
 \item{filters}{The number of output channels.}
 
-\item{kernel_size, strides, dilation_rate}{One number or, for images, \code{c(height, width)}. With a
-\code{dilation_rate} of \code{d}, the kernel reads every \code{d}th position.}
+\item{kernel_size}{The size of a filter: one number or, for images, \code{c(height, width)}.}
 
 \item{activation}{\code{NULL} or \code{"linear"}, \code{"relu"}, \code{"sigmoid"}, \code{"tanh"}, \code{"silu"}, \code{"gelu"},
 \code{"gelu_exact"}, \code{"hardsigmoid"}, \code{"hardswish"}, \code{"softplus"}, \code{"exponential"} or \code{"softmax"}.
 \code{"gelu"} is the approximation with \code{tanh()}; PyTorch's \code{GELU()} is \code{"gelu_exact"}.}
 
 \item{input_shape}{The shape of one sample, for a sequential model's first layer.}
+
+\item{strides}{How far a filter moves from one position to the next, given likewise.}
 
 \item{padding}{One of:
 \itemize{
@@ -74,6 +75,8 @@ convolution cuts as much from each end of its result.
 
 \item{trainable}{Whether a fit changes the layer's weights.}
 
+\item{dilation_rate}{With \code{d}, a filter reads every \code{d}th position. It is given likewise.}
+
 \item{output_padding}{What is added to the far end of each side, unless \code{padding} is \code{"same"}.
 It must be below \code{strides}.}
 }
@@ -81,12 +84,13 @@ It must be below \code{strides}.}
 The longer model, or a new node.
 }
 \description{
-The convolutions are cross-correlations, along the steps of a sequence or over an image. A
-transposed one makes an image larger, as \code{\link[=ag_conv_transpose2d]{ag_conv_transpose2d()}} does.
+A convolution slides small filters along the steps of a sequence or over an image, and gives a
+channel of weighted sums for each. As in PyTorch, the filters are not flipped. A transposed one
+makes an image larger, as \code{\link[=ag_conv_transpose2d]{ag_conv_transpose2d()}} does.
 }
 \section{Differences from PyTorch}{
 
-Where \code{"same"} needs an odd number of zeros, the extra one goes in front, and there behind.
+Where \code{"same"} needs an odd number of zeros, the extra one goes in front, not behind.
 }
 
 \examples{

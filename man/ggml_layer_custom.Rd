@@ -26,15 +26,15 @@ A function that adds the layer to a node, a list of nodes or a sequential model,
 takes the exact \code{name} too. Each use has its own weights; with \code{\link[=ggml_apply]{ggml_apply()}} they are shared.
 }
 \description{
-\code{forward} is differentiated, saved with the model and exported with it. It may be written in
-either of two ways:
+Makes a new kind of layer from a function, \code{forward}. That is differentiated, saved with the
+model and exported with it. It may be written in either of two ways:
 \itemize{
 \item With operators and any \verb{ag_*} function that can be recorded. \code{x} is then a tensor
 \verb{[prod(shape), batch]} in storage order: a sequence has its features fastest, and an image its
 width fastest and its channels slowest.
 \item With \link[=ggml_add]{low-level ops}, such as \code{ggml_sqr(ctx, x)}. To those, \code{ctx} is a context, and
 \code{x} has the shape's axes in storage order and then the samples. They take the results of \verb{ag_*}
-functions too, but not the other way round.
+functions too, but \verb{ag_*} functions do not take theirs.
 }
 }
 \details{

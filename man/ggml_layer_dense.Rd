@@ -39,7 +39,7 @@ The longer model, or a new node.
 }
 \description{
 A dense layer computes \code{activation(x \%*\% weight + bias)}. An input that is not flat is flattened
-first. \code{ggml_layer_activation()} is an activation alone, such as goes after a normalization.
+first. \code{ggml_layer_activation()} is an activation alone, for use after a normalization.
 }
 \details{
 A softmax runs over the features, or over the channels of each pixel of an image. With a

@@ -77,8 +77,10 @@ ggml_layer_upsampling_1d(model, size = 2L, input_shape = NULL, name = NULL)
 \arguments{
 \item{model}{A sequential model, or a node of a functional one.}
 
-\item{pool_size, strides, size}{One number or, for images, \code{c(height, width)}. The \code{strides} are
-the \code{pool_size} by default.}
+\item{pool_size}{The size of a window: one number or, for images, \code{c(height, width)}.}
+
+\item{strides}{How far a window moves from one position to the next, given likewise; by default
+\code{pool_size}.}
 
 \item{name}{The layer's name.}
 
@@ -91,6 +93,8 @@ of \code{pool_size}, which a mean counts as zeros.}
 \item{input_shape}{The shape of one sample, for a sequential model's first layer.}
 
 \item{mode}{Whether to take the mean of the steps, or the first.}
+
+\item{size}{How many times as long each axis becomes, given likewise.}
 
 \item{interpolation}{\code{"nearest"} repeats each pixel, and \code{"bilinear"} interpolates.}
 }

@@ -27,8 +27,9 @@ an output labels the history.}
 that \code{outputs} depend on, each once, with parents before their children.
 }
 \description{
-A functional model is a graph of nodes, which may branch, join, share weights, and have several
-inputs and outputs. Start from \code{ggml_input()}, and pass nodes to the \verb{ggml_layer_*()} functions.
+A functional model is a graph. Each \emph{node} stands for an input or for the result of a layer. The
+graph may branch, join, share weights, and have several inputs and outputs. Start from
+\code{ggml_input()}, and pass nodes to the \verb{ggml_layer_*()} functions.
 }
 \examples{
 x <- ggml_input(4)

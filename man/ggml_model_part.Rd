@@ -30,11 +30,11 @@ functional one's node.
 }
 \description{
 These take a model apart, and each part keeps its trained weights: to get a hidden layer's
-values, to split an autoencoder, or to give a fitted model a new head.
+values, to split an autoencoder, or to give a fitted model a new \emph{head}, its last layers.
 }
 \details{
-A part of a compiled model is compiled too, and can predict at once. If its outputs are others
-than the model's, it has the default loss. After adding layers, compile it again.
+A part of a compiled model is compiled too, and can predict at once. If its outputs differ from
+the model's, it has the default loss. After adding layers, compile it again.
 
 The nodes that you built a functional model from have no weights, since a fit gives a new model.
 Those that you take from the fitted one do: its \verb{$inputs}, its \verb{$outputs}, and the results of

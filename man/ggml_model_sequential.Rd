@@ -19,7 +19,8 @@ ggml_default_mlp(
 \arguments{
 \item{n_features, n_out}{The numbers of inputs and of outputs.}
 
-\item{task_type}{Whether the last layer has a softmax, or no activation.}
+\item{task_type}{\code{"classif"} ends the model with a softmax, for classes. \code{"regr"} ends it with no
+activation, for numbers.}
 
 \item{hidden_layers}{The sizes of the hidden layers; it may be empty.}
 
@@ -31,8 +32,8 @@ ggml_default_mlp(
 A model that is not compiled.
 }
 \description{
-A sequential model is a chain of layers. Like every model it is a plain list with value
-semantics: each function gives a new model and leaves its argument as it was.
+A sequential model is a chain of layers. Like every model it is a plain list: each function gives
+a new model and leaves its argument as it was.
 }
 \details{
 Samples run along the first dimension of the data. A shape leaves that dimension out: \code{F} for a

@@ -28,7 +28,8 @@ Reports the instruction set, the threads, the devices and the precision. If the 
 use, it says why, and what to install. Put its output in a bug report.
 }
 \details{
-It opens the first GPU to see that it works, so workers that are forked afterwards cannot.
+It opens the first GPU to see that it works, so processes that are forked afterwards, as by
+\code{parallel::mclapply()}, cannot use a GPU.
 }
 \examples{
 ggml_sitrep()

@@ -15,8 +15,9 @@
 
 \item{state}{The name of a safetensors file, of a file of \code{torch.save()}, or of the \code{.index.json}
 of several. Or a result of \code{\link[=safetensors_load]{safetensors_load()}} or \code{\link[=pth_load]{pth_load()}}, or any named list of arrays
-with PyTorch's shapes. \code{pth_load()} reverses the axes; its result is known by its class, which
-\code{[} and \verb{names<-} keep. Before you put its arrays in another list, \code{aperm()} them.}
+with PyTorch's shapes. The arrays of \code{pth_load()} have their axes reversed, which this function
+knows from the list's class. \code{[} and \verb{names<-} keep that class. If you move the arrays to
+another list, \code{aperm()} them.}
 
 \item{strict}{If \code{TRUE}, a name found on one side only is an error, except that a bias that the
 state lacks is set to 0. If \code{FALSE}, all such names are skipped.}
@@ -33,8 +34,8 @@ A model is a value, so loading gives a new one: \strong{assign the result}.
 
 Give each layer the \code{name} of its module, such as \code{"conv1"} or \code{"features.0"}. A sequential
 model's other layers are numbered as in \code{nn.Sequential}, from 0, and a layer with an activation
-takes two numbers. A state's numbers may be others, if it has as many numbered modules with
-weights: they are then taken in order.
+takes two numbers. If the state numbers its modules differently, they are matched in order,
+provided that as many of them have weights.
 }
 
 \section{Layers}{

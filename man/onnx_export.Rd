@@ -30,8 +30,8 @@ warning. In C it is always that of \code{inputs}.}
 \description{
 Both record one forward pass and write it, with the present weights, in single precision.
 \code{onnx_export()} writes an ONNX file (opset 17). \code{ag_export_c()} writes one C99 file that needs
-only \verb{<math.h>}, allocates nothing and is reentrant; a comment at its top shows how to call it.
-The model, the device and the random state are left as they were.
+only \verb{<math.h>}, allocates nothing and can run in several threads; a comment at its top shows how
+to call it. The model, the device and the random state are left as they were.
 }
 \details{
 In both files a tensor \verb{[features, batch]} is a row-major float array \verb{[batch, features]}. A
@@ -42,8 +42,9 @@ Lists of inputs and of results may nest. Their entries are named by their path, 
 cell's \code{state = list(h = )} is the input \code{state_h}.
 
 An \link[=agent_ppo]{agent} is exported as the policy of its best member, normalization included. It
-takes the \code{observation} as a vector, and if it has them \code{legal} and \code{memory}. It gives the best
-\code{action}, with a label as its position from 1, and \code{memory_after}.
+takes the \code{observation} as a vector, and gives the best \code{action}; a label becomes its position,
+from 1. If the environment has \code{legal}, that is an input too. An agent with a memory takes
+\code{memory} and gives \code{memory_after}.
 
 A \code{\link[=ggml_mlp]{ggml_mlp()}} is exported with its preprocessing: see \code{\link[=predict.ggml_mlp]{predict.ggml_mlp()}}.
 

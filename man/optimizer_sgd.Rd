@@ -49,7 +49,7 @@ optimizer_rmsprop(
 )
 }
 \arguments{
-\item{params}{A list of tensors.}
+\item{params}{A list of the parameters to train.}
 
 \item{lr}{The learning rate. For an \code{\link[=ag_population]{ag_population()}}, it and the other numbers may be given for
 each member.}
@@ -61,22 +61,29 @@ once, whether or not \verb{$zero_grad()} follows it.}
 
 \item{average}{Whether that update takes the mean of their gradients, or the sum.}
 
-\item{beta1, beta2, alpha}{The shares that the running means keep.}
+\item{beta1, beta2}{Adam keeps moving averages of the gradient and of its square. These are the
+shares of each that a step keeps.}
 
-\item{eps}{Added to the denominator.}
+\item{eps}{A step is divided by the root of that average square, plus this.}
 
 \item{weight_decay}{AdamW shrinks each weight by \code{lr * weight_decay}; RMSprop adds
 \code{weight_decay * weight} to its gradient.}
 
-\item{centered}{Whether RMSprop divides by the gradient's standard deviation.}
+\item{alpha}{The same for RMSprop's average of the square.}
+
+\item{centered}{Whether RMSprop divides by the gradient's standard deviation instead.}
 }
 \value{
 An optimizer.
 }
 \description{
-An optimizer is an environment. Every hyperparameter is a field that can be assigned, and is read
-at each step, also by a step from \code{\link[=ag_capture_step]{ag_capture_step()}}. With weights stored in half precision,
-it keeps an f32 copy of each, so that small steps add up.
+An optimizer changes parameters in place, by their gradients, so as to lower a loss. If in doubt,
+use \code{optimizer_adam()}.
+}
+\details{
+It is an environment. Each setting, such as \verb{$lr}, is a field that you can assign. The next step
+uses the new value, also in a step from \code{\link[=ag_capture_step]{ag_capture_step()}}. With weights stored in half
+precision, it keeps an f32 copy of each, so that small steps add up.
 }
 \section{Methods}{
 
@@ -84,10 +91,10 @@ it keeps an f32 copy of each, so that small steps add up.
 \item \verb{$step(grads = NULL, lr = NULL)} updates from the result of \code{\link[=backward]{backward()}}, or else from each
 \verb{$grad}. It skips a parameter that has no gradient, warns if none has one, and invisibly gives
 whether it updated. \code{lr} is the rate of this step alone: a number or a 1 x 1 tensor, which may
-have members.
+have a value for each member of a population.
 \item \verb{$zero_grad()} clears every \verb{$grad} and drops the tape.
 \item \verb{$state()} gives a plain list, and \verb{$load_state(state)} restores it, so that training continues
-exactly. Hyperparameters are not restored: if they differ, it warns with the class
+exactly. The settings are not restored: if they differ, it warns with the class
 \code{ggmlR_opt_hyper_warning}.
 }
 
@@ -97,8 +104,8 @@ exactly. Hyperparameters are not restored: if they differ, it warns with the cla
 
 \section{Differences from PyTorch}{
 
-Adam corrects its bias by the optimizer's count of steps, and PyTorch by each parameter's, which
-is smaller if that has been without a gradient. In f32, a gradient above 1e19 makes a weight
+Adam's bias correction counts the optimizer's steps. PyTorch counts for each parameter, and
+leaves out the steps in which that had no gradient. In f32, a gradient above 1e19 makes a weight
 \code{NaN} under centered RMSprop.
 }
 

@@ -17,7 +17,7 @@ safetensors_save(tensors, path, dtype = "f32", metadata = NULL)
 \item{tensors}{A named list of numeric or logical arrays, vectors or \code{ag_tensor}s.}
 
 \item{dtype}{How doubles are stored: \code{"f32"}, \code{"f64"}, \code{"f16"} or \code{"bf16"}. Integers become
-\code{"i32"}, and logicals as \code{"bool"}. An element with a name gives the dtype of that tensor alone,
+\code{"i32"}, and logicals \code{"bool"}. An element with a name gives the dtype of that tensor alone,
 and may also be \code{"i8"} to \code{"i64"} or \code{"u8"} to \code{"u64"}.}
 
 \item{metadata}{\code{NULL}, or named strings.}

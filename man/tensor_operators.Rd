@@ -6,20 +6,21 @@
 \description{
 These give tensors, and are differentiable wherever R's function is:
 \itemize{
-\item \verb{+ - * / ^ \%\% \%/\%}, which broadcast an axis of size 1; comparisons and \verb{& | !}, which give 0
-and 1; and \code{\%*\%} from R 4.3, which first allows a method for it. Before that use \code{\link[=ag_matmul]{ag_matmul()}}.
+\item \verb{+ - * / ^ \%\% \%/\%}, which \emph{broadcast}: they repeat an axis of size 1 to fit the other operand;
+comparisons and \verb{& | !}, which give 0 and 1; and \code{\%*\%} from R 4.3, which first allows a method
+for it. Before that use \code{\link[=ag_matmul]{ag_matmul()}}.
 \item The Math group, except for \code{signif()}, which has no kernel: apply that to \code{as.matrix(x)}.
 \item \code{sum()}, \code{prod()}, \code{max()}, \code{min()} and \code{range()} of all elements, and \code{any()} and \code{all()},
 which give 0 or 1. Their first argument must be a tensor, since R picks the method by it.
 \item \code{mean()}, \code{t()}, \code{rbind()} and \code{cbind()}. As for matrices, a plain vector is a row in \code{rbind()}
 and a column in \code{cbind()}, and one number fills it.
-\item \code{x[i, j]} and \code{x[i]}, counted from 1 as for a matrix. The result always stays a matrix. A
-captured function can record ranges such as \code{x[2:3, ]}.
+\item \code{x[i, j]} and \code{x[i]}, counted from 1 as for a matrix. The result always stays a matrix. The
+indices must be plain R values; to index by a tensor, use \code{\link[=ag_gather]{ag_gather()}} or \code{\link[=ag_take_cols]{ag_take_cols()}}.
 }
 }
 \details{
 \code{dim()}, \code{length()}, \code{as.matrix()} and \code{as.numeric()} give plain R values, without a gradient. So
-do \code{is.na()}, \code{is.finite()} and their kin, except in a recording, where they give tensors.
+do \code{is.na()}, \code{is.finite()} and the like, except in a recording, where they give tensors.
 
 R's other functions, such as \code{sd()} or \code{solve()}, work on a tensor's values if they can read
 them. On a tape that would cut the gradient, so there it is an error that says what to use.

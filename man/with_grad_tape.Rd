@@ -16,31 +16,34 @@ backward(loss)
 ag_gradients(loss, wrt)
 }
 \arguments{
-\item{expr}{Code to evaluate.}
+\item{expr}{Code to evaluate. Its assignments are made in the caller's frame.}
 
 \item{loss}{A \verb{[1, 1]} tensor.}
 
-\item{wrt}{A tensor or a list of them, which must need a gradient.}
+\item{wrt}{What to differentiate by: a tensor or a list of them, which must need a gradient.}
 }
 \value{
 \code{with_grad_tape()} and \code{with_no_grad()} give the value of \code{expr}. \code{backward()} invisibly
 gives an environment with this call's gradient of each leaf \code{x} under \code{as.character(x$id)}. The
 entries are matrices that are fetched from their device when first read; they may be replaced.
-\code{ag_gradients()} gives a tensor or list like \code{wrt}, with zeros where the loss does not depend.
+\code{ag_gradients()} gives a tensor or list like \code{wrt}, with zeros for those that the loss does not
+depend on.
 }
 \description{
-\code{with_grad_tape()} drops the previous tape and evaluates \code{expr}, in the caller's frame, while
-recording. \code{backward()} differentiates a scalar over that tape, as one compiled plan, and adds
-the gradient of each leaf to its \verb{$grad}. The leaves are the tensors that need a gradient and
-that no op on the tape made. The tape lasts until the next one or an optimizer's \verb{$zero_grad()},
-and keeps the values that it saw even if they are overwritten.
+To differentiate a computation, ggmlR must know which ops it did. \code{with_grad_tape()} evaluates
+\code{expr} and notes its ops on a \emph{tape}. \code{backward()} then goes through the tape from the loss, and
+adds each leaf's gradient to its \verb{$grad}. A \emph{leaf} is a tensor that needs a gradient and that no
+op on the tape made, such as an \code{\link[=ag_param]{ag_param()}}.
 }
 \details{
-Tapes nest: inside another, \code{with_grad_tape()} adds to that tape, and nothing drops it.
-\code{with_no_grad()} evaluates \code{expr} without recording, and its results need no gradient.
+A tape lasts until the next one begins, or until an optimizer's \verb{$zero_grad()}. It keeps the
+values that it saw, even if they are overwritten. Inside another tape, \code{with_grad_tape()} adds to
+that one, and nothing drops it.
+
+\code{with_no_grad()} evaluates \code{expr} without noting its ops, so its results need no gradient.
 
 \code{ag_gradients()} gives gradients as tensors, for any tensors on the tape, and leaves \verb{$grad}
-alone. Called while the tape is recording, its results can be differentiated again.
+alone. If it is called inside \code{with_grad_tape()}, its results can be differentiated again.
 }
 \examples{
 w <- ag_param(c(1, 2))
