@@ -50,7 +50,7 @@ text_of <- function(column) {
 
 # Logicals count as 0 and 1, and times of day as seconds.
 text_as_numbers <- function(text) {
-  has_commas <- grepl("^-?[0-9]{1,3}(,[0-9]{3})+([.][0-9]*)?$", text)
+  has_commas <- grepl("^-?[1-9][0-9]{0,2}(,[0-9]{3})+([.][0-9]*)?$", text)
   text[has_commas] <- gsub(",", "", text[has_commas], fixed = TRUE)
   values <- suppressWarnings(as.double(text))
   values[is.na(values)] <- as.logical(text[is.na(values)])

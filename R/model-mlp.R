@@ -72,7 +72,7 @@
 #'
 #' # This data has NA in the outcome and in a predictor.
 #' ozone <- ggml_mlp(Ozone ~ Solar.R + Wind + Temp + factor(Month), airquality)
-#' predict(ozone, airquality[4:6, ], interval = "prediction")
+#' predict(ozone, airquality[96:98, ], interval = "prediction")
 #' plot(ozone)
 #' @export
 ggml_mlp <- function(formula, data = NULL, weights = NULL, hidden_layers = c(64, 64),

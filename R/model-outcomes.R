@@ -30,6 +30,7 @@ outcome_values <- function(column, label) {
       label, length(text$distinct), length(column), describe(text$distinct[1L])
     )
   }
+  warn_of_unread(column, text$distinct, label)
   factor(text$distinct[text$position])
 }
 

@@ -123,6 +123,6 @@ predict(flowers, iris[c(1, 51, 101), ])
 
 # This data has NA in the outcome and in a predictor.
 ozone <- ggml_mlp(Ozone ~ Solar.R + Wind + Temp + factor(Month), airquality)
-predict(ozone, airquality[4:6, ], interval = "prediction")
+predict(ozone, airquality[96:98, ], interval = "prediction")
 plot(ozone)
 }

@@ -97,10 +97,10 @@ test_that("a formula's functions see text as the times that it holds", {
 })
 
 test_that("numbers and dates in a form that would be a guess are pointed out", {
-  forms <- list(paste0(1:30, ",5"), paste0("$", 1:30), paste0(1:30, "%"), paste0(1:30, "/01/2024"))
-  for (form in forms) {
-    data <- data.frame(x = rep(form, 2L), y = 1:60)
+  for (form in lapply(c("%d,5", "0,1%d", "$%d", "%d%%", "%d/01/2024"), sprintf, 10:31)) {
+    data <- data.frame(x = rep(form, 2L), y = 1:44)
     expect_warning(table_fit(y ~ x, data), form[1L], fixed = TRUE, class = "ggmlR_warning_cells")
+    expect_warning(table_fit(x ~ y, data), form[1L], fixed = TRUE, class = "ggmlR_warning_cells")
     expect_no_warning(table_fit(y ~ factor(x), data))
   }
 })
