@@ -71,9 +71,13 @@ summed_blocks <- function(mat, blocks, f) {
   Reduce(\(total, cells) total + f(dense_block(mat, cells), cells), blocks, 0)
 }
 
-gene_means <- function(mat) unname(if (is_sparse_by_column(mat)) Matrix::rowMeans(mat) else rowMeans(mat))
+gene_means <- function(mat) {
+  unname(if (is_sparse_by_column(mat)) Matrix::rowMeans(mat) else rowMeans(mat))
+}
 
-cell_totals <- function(mat) unname(if (is_sparse_by_column(mat)) Matrix::colSums(mat) else colSums(mat))
+cell_totals <- function(mat) {
+  unname(if (is_sparse_by_column(mat)) Matrix::colSums(mat) else colSums(mat))
+}
 
 # The dense matrix whose blocks are the tensors `f(block, cells)`.
 mapped_blocks <- function(mat, blocks, backend, f, rows = nrow(mat)) {
