@@ -28,7 +28,7 @@ tidy.ggmlr_parsnip_model <- function(x, ...) {
     units = vapply(configs, \(config) config$units %||% config$filters %||% NA_integer_, 1L),
     activation = vapply(configs, \(config) config$activation %||% NA_character_, ""),
     output_shape = layers$shape, params = as.integer(layers$parameters),
-    trainable = layers$trainable
+    trainable = layers$trainable > 0
   )
 }
 
