@@ -1,7 +1,7 @@
 # A matrix of genes by cells is a double matrix or a dgCMatrix. It may be too large to be dense, or
 # to fit a GPU, so the engine gets it in dense blocks of cells.
 
-is_sparse_by_column <- function(x) inherits(x, "dgCMatrix")
+is_compressed <- function(x) inherits(x, "dgCMatrix")
 
 require_package <- function(package, purpose) {
   if (!requireNamespace(package, quietly = TRUE)) {
@@ -17,7 +17,7 @@ as_cell_matrix <- function(x, name) {
     if (is.null(classes) && methods::is(x, "IterableMatrix")) classes <- "dgCMatrix" # BPCells
     x <- if (is.null(classes)) as.matrix(x) else Reduce(methods::as, classes, x)
   }
-  if (is_sparse_by_column(x) || (is.double(x) && is.matrix(x) && !is.object(x))) {
+  if (is_compressed(x) || (is.double(x) && is.matrix(x) && !is.object(x))) {
     return(x)
   }
   check(length(dim(x)) == 2L, x, "a matrix of genes by cells", name)
@@ -25,7 +25,7 @@ as_cell_matrix <- function(x, name) {
 }
 
 as_dense <- function(mat) {
-  if (!is_sparse_by_column(mat)) {
+  if (!is_compressed(mat)) {
     return(mat)
   }
   check_memory(prod(dim(mat)) / 3)
@@ -34,7 +34,7 @@ as_dense <- function(mat) {
 
 # `cells` is a run of positions. Matrix's own `[` would take time for all the other cells.
 dense_block <- function(mat, cells) {
-  if (!is_sparse_by_column(mat)) {
+  if (!is_compressed(mat)) {
     return(unname(mat[, cells, drop = FALSE]))
   }
   counts <- mat@p[cells + 1L] - mat@p[cells]
@@ -71,13 +71,9 @@ summed_blocks <- function(mat, blocks, f) {
   Reduce(\(total, cells) total + f(dense_block(mat, cells), cells), blocks, 0)
 }
 
-gene_means <- function(mat) {
-  unname(if (is_sparse_by_column(mat)) Matrix::rowMeans(mat) else rowMeans(mat))
-}
+gene_means <- function(mat) unname(if (is_compressed(mat)) Matrix::rowMeans(mat) else rowMeans(mat))
 
-cell_totals <- function(mat) {
-  unname(if (is_sparse_by_column(mat)) Matrix::colSums(mat) else colSums(mat))
-}
+cell_totals <- function(mat) unname(if (is_compressed(mat)) Matrix::colSums(mat) else colSums(mat))
 
 # The dense matrix whose blocks are the tensors `f(block, cells)`.
 mapped_blocks <- function(mat, blocks, backend, f, rows = nrow(mat)) {

@@ -3,13 +3,13 @@
 normalize_cells <- function(mat, backend = "cpu", scale_factor = 1e4, chunk_size = NULL) {
   check(is_positive(scale_factor), scale_factor, "a positive number")
   blocks <- cell_blocks(mat, chunk_size)
-  if (min(0, if (is_sparse_by_column(mat)) mat@x else mat) < 0) {
+  if (min(0, if (is_compressed(mat)) mat@x else mat) < 0) {
     stop_argument("normalize needs counts, but the matrix has negative values")
   }
   totals <- cell_totals(mat)
   factors <- ifelse(totals > 0, scale_factor / totals, 0)
   metadata <- list(kind = "transform", layer = "data", scale_factor = scale_factor)
-  if (is_sparse_by_column(mat)) { # zeros stay zeros, so the stored values will do, as one row
+  if (is_compressed(mat)) { # zeros stay zeros, so the stored values will do, as one row
     scaled <- t(mat@x * rep(factors, diff(mat@p)))
     logarithms <- \(block, cells) log1p(ag_tensor(block))
     mat@x <- c(mapped_blocks(scaled, cell_blocks(scaled, NULL), backend, logarithms))
@@ -37,7 +37,7 @@ scale_genes <- function(mat, backend = "cpu", max_value = 10, scale_backend = "c
   dimnames(scores) <- if (any(lengths(dimnames(mat)))) dimnames(mat)
   metadata <- list(backend = backend, kind = "transform", layer = "scale.data")
   metadata$max_value <- max_value
-  if (is_sparse_by_column(mat) && is_chunked(mat, chunk_size)) metadata$chunked <- TRUE
+  if (is_compressed(mat) && is_chunked(mat, chunk_size)) metadata$chunked <- TRUE
   ggml_result(scores, metadata)
 }
 

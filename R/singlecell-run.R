@@ -155,7 +155,7 @@ RunGGML.SingleCellExperiment <- RunGGML.default # nolint
 #' @export
 ggml_task <- function(op, matrix, params = list(), device = c("auto", "vulkan", "cpu")) {
   check(is_name(op), op, "a single operation name")
-  is_usable <- (is.matrix(matrix) && is_numeric_data(matrix)) || is_sparse_by_column(matrix)
+  is_usable <- (is.matrix(matrix) && is_numeric_data(matrix)) || is_compressed(matrix)
   check(is_usable, matrix, "a dense matrix or a dgCMatrix")
   check(is_named_list(params), params, "a list with distinct names")
   device <- one_device(device, cell_devices)
@@ -178,7 +178,7 @@ ggml_run <- function(task, backend = NULL, ...) {
   device <- if (is.null(backend)) task$device else one_device(backend, cell_devices)
   backend <- resolved_backend(device)
   mat <- as_cell_matrix(task$matrix, "matrix")
-  values <- if (is_sparse_by_column(mat)) mat@x else mat
+  values <- if (is_compressed(mat)) mat@x else mat
   if (length(values) > 0L && !all(is.finite(c(min(values), max(values))))) {
     stop_argument("the matrix of the object or task has NA, NaN or infinite values")
   }

@@ -225,6 +225,24 @@ use_closures <- function(saved) {
   )
 }
 
+# A walk along a line, in which the agent is paid for staying near 0.
+stored_agent <- function() {
+  walk <- agent_env(
+    at_top_level(\() list(at = runif(1, -3, 3))),
+    at_top_level(function(state, move) {
+      list(state = list(at = state$at + if (move == "up") 1 else -1), reward = -abs(state$at))
+    }),
+    c("down", "up"),
+    max_steps = 8
+  )
+  fit(agent_ppo(walk, hidden = 4, envs = 4, horizon = 8), 64, verbose = FALSE)
+}
+
+use_agent <- function(agent) {
+  values <- \(agent) predict(agent, data.frame(at = c(-2, 1)), type = "value")
+  list(values(agent), learns_on = values(fit(agent, 32, verbose = FALSE)) != values(agent))
+}
+
 stored_formats <- list(
   tensors = saved_whole(
     make = function() {
@@ -257,6 +275,14 @@ stored_formats <- list(
   sequential = model_file(stored_sequential),
   functional = model_file(stored_functional),
   normalized = model_file(stored_normalized),
+  mlp = stored_format(
+    "rds", \() ggml_mlp(Species ~ ., iris[1:30 * 5, ], hidden_layers = 3, members = 2, epochs = 2),
+    ggml_save_model, \(path, ...) ggml_load_model(path),
+    \(model) as.matrix(predict(model, iris[c(1, 51), ], type = "prob"))
+  ),
+  agent = stored_format(
+    "rds", stored_agent, ggml_save_model, \(path, ...) ggml_load_model(path), use_agent
+  ),
   `weight-list` = saved_list(
     \() stored_fit(stored_normalized(), 3), ggml_get_weights,
     \(weights, ...) ggml_set_weights(stored_normalized(), weights),
