@@ -40,10 +40,13 @@ for (name in names(readable_formats)) {
       kept <- unique(c(0:11, sample(count - 1L, 20L), count - 1:12))
       expect_identical(unique(lapply(kept, \(n) outcome(bytes[seq_len(n)]))), list("refused"))
 
-      # The first ten bytes of a gzip file hold no data, nor do the bits that fill the ninth last.
-      # Other formats have no checksum.
-      changed <- lapply(c(sample(11:(count - 9L), 30L), count - 0:7), function(at) {
-        outcome(replace(bytes, at, xor(bytes[at], as.raw(sample(255L, 1L)))))
+      # Some changes leave a gzip file's data as it was. Other formats have no checksum.
+      changed <- lapply(c(sample(11:count, 30L), count - 0:7), function(at) {
+        damaged <- replace(bytes, at, xor(bytes[at], as.raw(sample(255L, 1L))))
+        result <- outcome(damaged)
+        is_harmless <- is.list(result) && format$extension == "rds" &&
+          identical(memDecompress(damaged, "gzip"), memDecompress(bytes, "gzip"))
+        if (is_harmless) "refused" else result
       })
       if (format$extension != "rds") changed <- Filter(Negate(is.list), changed)
       expect_identical(unique(changed), list("refused"))
