@@ -3,6 +3,11 @@ destination: .build/site
 template:
   bootstrap: 5
 
+# The default has a link to CRAN, whose package of this name is another.
+home:
+  sidebar:
+    structure: [license, community, authors]
+
 articles:
   - title: Learn
     navbar: ~
