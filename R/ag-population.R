@@ -76,8 +76,9 @@ first_difference <- function(a, b) {
   Find(\(name) !identical(a[[name]], b[[name]]), union(names(a), names(b)))
 }
 
-# The population is the first member with everyone's tensors, so any other difference would be lost.
-# Only of our own layers is it certain that one matters.
+# The population is built from the first member, with the tensors of all. So a setting in which
+# another member differs would be lost. Only our own layers are checked, since a field of a user's
+# layer may not matter.
 check_same_settings <- function(models) {
   first <- settings_of(models[[1L]])
   for (i in seq_along(models)[-1L]) {

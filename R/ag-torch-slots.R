@@ -1,8 +1,9 @@
 # Where a model keeps each entry of a PyTorch state dict.
 
-# The entry has `shape`. With its axes in the order `axes`, and the first of them as rows, it is
-# `tensors` one above the other. A slot with no tensors `needs` a setting to get them. An extra one
-# is ours only, and is left out while it is 0.
+# An entry of PyTorch's state dict, with the given `shape`. Put its axes in the order `axes` and
+# take the first as rows, and it equals `tensors` one above the other. If the layer lacks the
+# tensors, `needs` names the setting that would give it them. An extra entry is one that PyTorch
+# does not have; it is left out while it is 0.
 torch_slot <- function(tensors, shape = dim(tensors[[1L]]), axes = seq_along(shape),
                        is_bias = FALSE, is_extra = FALSE, needs = NULL) {
   list(

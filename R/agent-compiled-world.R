@@ -86,10 +86,10 @@ conformer_code <- function(form) {
   }
 }
 
-# `play(choose, steps)` moves it on, where `choose(seen, legal, memory)` gives a list with the
-# `action`. What plays goes through `program()`, what works on tensors within that through
-# `inside()`, and a loop around those through `each()`. Which of the three is compiled depends on
-# the kind of world.
+# `play(choose, steps)` moves a world on, where `choose(seen, legal, memory)` gives a list with the
+# `action`. The kinds of world differ in how much can be compiled, so each supplies three wrappers
+# and compiles what it can: `program()` for code that plays, `inside()` for the work on tensors
+# within that, and `each()` for a loop around those.
 compiled_world <- function(env, task) {
   code <- simulator_code(env)
   as_columns <- function(x) {

@@ -263,8 +263,8 @@ run_round_of <- function(machine, agent, steps, is_stopped) {
 
 # ---- Keeping programs from call to call ----
 
-# Copies of an agent share its tag. What was built for it lasts while one of them does, and is no
-# part of a saved one.
+# Compiled programs should outlive a fit, but not be saved with the agent. So they are kept under a
+# tag that all copies of the agent share, and last for as long as one of those does.
 new_tag <- function() new.env(parent = emptyenv())
 
 built <- new.env(parent = emptyenv())

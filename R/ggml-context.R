@@ -1,11 +1,12 @@
 #' Contexts of low-level tensors
 #'
 #' A context owns tensors and graphs. Its size is a hint, never a limit, and the figures on its
-#' memory are nominal. Tensors have storage on the CPU from the start; with `no_alloc = TRUE` they
-#' get it from [ggml_backend_alloc_ctx_tensors()] or a scheduler. `ggml_reset()` discards a
-#' context's tensors. Using anything that has been freed is an error; freeing it again is not.
+#' memory are those that scripts expect, not what is really allocated. Tensors have storage on the
+#' CPU from the start; with `no_alloc = TRUE` they get it from [ggml_backend_alloc_ctx_tensors()] or
+#' a scheduler. `ggml_reset()` discards a context's tensors. Using anything that has been freed is
+#' an error; freeing it again is not.
 #'
-#' @param mem_size Bytes.
+#' @param mem_size The context's size in bytes.
 #' @param no_alloc Whether new tensors have no storage yet.
 #' @param ctx A context.
 #' @param expr Code that finds a context in `ctx`, which is freed afterwards.

@@ -3,12 +3,12 @@
 #' Data goes in and out as a flat vector, first axis fastest, on any back end; a transposed or
 #' strided view gives its own elements in its own order. `ggml_backend_tensor_set_data()` converts
 #' to the tensor's type and may write just a part. A quantized tensor takes the raw bytes of its
-#' blocks, and gives their values. `ggml_set_f32()` and its kin want the type that they name, and
-#' every element. `ggml_cpu_add()` and `ggml_cpu_mul()` compute at once.
+#' blocks, and gives their values. `ggml_set_f32()` and the like need a tensor of the type in their
+#' name, and a value for every element. `ggml_cpu_add()` and `ggml_cpu_mul()` compute at once.
 #'
 #' @param tensor,dst,src,a,b Tensors: see [ggml_new_tensor()]. `ggml_backend_tensor_get_data()` also
 #'   reads a model's weights.
-#' @param data Numbers.
+#' @param data The numbers to write.
 #' @param value One number; `ggml_tensor_set_f32_scalar()` fills the tensor with it.
 #' @param offset Where to start, in bytes.
 #' @param n_elements How many to read; by default, all the rest.

@@ -12,7 +12,7 @@
 #' @param ndata The number of samples.
 #' @param ndata_shard How many consecutive samples stay together in a shuffle.
 #' @param dataset A data set.
-#' @param ne0 1, or `ne_label`.
+#' @param ne0 The weights for each sample: 1, or `ne_label`.
 #' @param optimizer_type The value of `ggml_opt_optimizer_type_adamw()` or `_sgd()`.
 #' @return A data set, one of its tensors, or a code for [ggml_fit_opt()].
 #' @examples

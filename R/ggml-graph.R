@@ -1,12 +1,12 @@
 #' Low-level graphs
 #'
 #' An op only describes its result. `ggml_build_forward_expand()` makes a graph of all that a tensor
-#' needs, and `ggml_graph_expand()` adds another root. Nodes run in that order, each after its
-#' operands, which matters where one overwrites what another reads. A graph is compiled when it is
-#' first computed, and replayed from then on.
+#' needs, and `ggml_graph_expand()` adds another such tensor, or *root*. The graph's *nodes* are the
+#' ops. Nodes run in that order, each after its operands, which matters where one overwrites what
+#' another reads. A graph is compiled when it is first computed, and replayed from then on.
 #'
 #' `ggml_graph_compute()` runs on the CPU and leaves every node readable. A
-#' [scheduler][ggml_backend_sched_new] is faster, since it writes out only the roots and outputs.
+#' [scheduler][ggml_backend_sched_new] is faster, since it stores only the roots and outputs.
 #'
 #' @param ctx A context: see [ggml_init()].
 #' @param tensor A tensor.

@@ -2,7 +2,8 @@
 #'
 #' A scheduler computes a graph on its first back end, which has every op, and gives storage there
 #' to the inputs that have none. It is the fastest way to run a graph: of the results that have no
-#' storage, only the roots and those marked by [ggml_set_output()] are ever written out.
+#' storage, only the roots and those marked by [ggml_set_output()] are stored, and can be read
+#' afterwards.
 #'
 #' What it has prepared stays with each graph, so it can alternate between graphs at no cost, and
 #' `ggml_backend_sched_reset()` is never needed. A CPU back end is appended to `backends`.
@@ -14,9 +15,10 @@
 #' @param tensor A tensor.
 #' @param index A back end's number, counted from 0.
 #' @return `ggml_backend_sched_alloc_graph()` and `ggml_backend_sched_reserve()` give `TRUE`, and
-#'   `ggml_backend_sched_graph_compute()` the status 0; a failure is an error. A graph is always one
-#'   split, with one copy of its inputs. `ggml_backend_sched_get_tensor_backend()` gives the first
-#'   back end, or for an input that lives on another of them, that one.
+#'   `ggml_backend_sched_graph_compute()` the status 0; a failure is an error. A graph is never
+#'   split between back ends, so the counts of splits and of copies are 1.
+#'   `ggml_backend_sched_get_tensor_backend()` gives the first back end, or for an input that lives
+#'   on another of them, that one.
 #' @examples
 #' ctx <- ggml_init(no_alloc = TRUE)
 #' x <- ggml_new_tensor_2d(ctx, GGML_TYPE_F32, 3, 2)

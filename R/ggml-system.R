@@ -3,9 +3,9 @@
 #' @param n The most threads to use, as in [ggml_set_n_threads()].
 #' @return `ggml_version()` gives the version that scripts for the CRAN package expect.
 #'   `ggml_test()` and `ggml_is_available()` compute a small graph and say whether it came out
-#'   right. The clocks
-#'   give the time since 1970, and need no `ggml_time_init()`. `ggml_cpu_features()` gives a list
-#'   that says which processor features the kernels in use rely on.
+#'   right. The clocks give the time since 1970, and need no `ggml_time_init()`.
+#'   `ggml_cpu_features()` gives a list that says which processor features the kernels in use rely
+#'   on.
 #' @examples
 #' ggml_test()
 #' names(Filter(isTRUE, ggml_cpu_features()))

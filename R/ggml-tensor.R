@@ -1,7 +1,12 @@
 #' Low-level tensors
 #'
+#' The low-level `ggml_*` functions describe a computation first, and run it later. Make a
+#' [context][ggml_init], make the inputs in it with these functions, and apply ops to them. Then
+#' build a [graph][ggml_build_forward_expand] of the result, and compute it as often as you like. To
+#' train a network, [ag_tensor()] is shorter.
+#'
 #' A tensor has a type and up to five sizes. Its first axis varies fastest, as an R array's does, so
-#' what this interface calls a row is a column in R. It starts as zeros. `ggml_dup_tensor()` copies
+#' what these functions call a row is a column in R. It starts as zeros. `ggml_dup_tensor()` copies
 #' a tensor's shape and type, not its data.
 #'
 #' Arithmetic is in single precision, and F16 and BF16 results are rounded to their type. I32 and
@@ -12,11 +17,11 @@
 #'
 #' @param ctx A context: see [ggml_init()].
 #' @param type A `GGML_TYPE_` constant.
-#' @param ne0,ne1,ne2,ne3,ne Sizes.
+#' @param ne0,ne1,ne2,ne3,ne The number of elements along each axis; in `ne`, as one vector.
 #' @param n_dims How many of `ne` to use.
 #' @param value The only element.
 #' @param tensor A tensor.
-#' @param name A name.
+#' @param name A name by which [ggml_graph_get_tensor()] finds it.
 #' @return A tensor.
 #' @seealso [ggml_set_f32()] for data, [ggml_tensor_shape()] for properties, and for ops
 #'   [ggml_add()], [ggml_relu()], [ggml_mul_mat()], [ggml_sum()], [ggml_view_1d()], [ggml_cpy()],

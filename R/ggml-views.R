@@ -32,14 +32,15 @@ strided_view <- function(ctx, a, sizes, offset, ...) {
 #' Views of low-level tensors
 #'
 #' A view shares the storage of `a`: it sees what is written there, and a write to it, by
-#' [ggml_cpy()] or an `_inplace` op, changes `a`. Reshaping needs a contiguous tensor, which
-#' [ggml_cont()] makes. `ggml_transpose()` exchanges the first two axes. `ggml_permute()` takes
-#' destinations, unlike [aperm()]: axis `i` moves to position `axis<i>`.
+#' [ggml_cpy()] or an `_inplace` op, changes `a`. Reshaping needs a *contiguous* tensor, one whose
+#' elements lie in order and without gaps, which [ggml_cont()] makes. `ggml_transpose()` exchanges
+#' the first two axes. `ggml_permute()` takes destinations, unlike [aperm()]: axis `i` moves to
+#' position `axis<i>`.
 #'
 #' @inheritParams ggml_add
 #' @param a,src A tensor.
 #' @param ne0,ne1,ne2,ne3,ne4 The view's sizes.
-#' @param nb1,nb2,nb3,nb4 Its strides, in bytes.
+#' @param nb1,nb2,nb3,nb4 Its strides: the bytes from one position to the next along axes 1 to 4.
 #' @param offset Its start within `a`, in bytes.
 #' @param axis0,axis1,axis2,axis3 Axes, counted from 0.
 #' @return A tensor.

@@ -8,7 +8,8 @@
 #'
 #' @param device A GPU's number, counted from 0.
 #' @param backend A back end.
-#' @param hard,status A hard exit is not available, and asking for one warns.
+#' @param hard,status In the CRAN package, whether to end the process at once, and with which
+#'   status. Here `hard = TRUE` only warns.
 #' @return `ggml_vulkan_available()` is `TRUE`, since every build has Vulkan; to learn whether
 #'   there is a GPU, ask `ggml_vulkan_device_count()`.
 #'   `ggml_vulkan_init()` gives a back end. `ggml_vulkan_device_memory()` gives a list

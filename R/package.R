@@ -19,7 +19,7 @@
 #' | analyze single cells | [RunGGML()] | |
 #' | multiply large R matrices on a GPU | [ggml_matmul()] | |
 #' | train on several machines | [clusters], [dp_train()] | |
-#' | build a graph by hand, as in ggml | [ggml_new_tensor()] | `coming-from` |
+#' | build a graph by hand, as in ggml | [ggml_new_tensor()] | |
 #'
 #' Open a vignette as in `vignette("compiling", "ggmlR")`. For graphics cards, see the vignette
 #' `gpu`, and [ggml_sitrep()] for what is in use. [What ggmlR promises][ggmlR-promises] covers
@@ -67,7 +67,7 @@
 #' | `worker` | a worker of a cluster has died, or has another version of ggmlR |
 #'
 #' @section Warnings:
-#' Some calls are allowed, but are probably mistakes. They give a warning of the class
+#' Some calls are allowed, but are probably mistakes. They give a warning. Most have the class
 #' `ggmlR_warning`, and one more that tells the cause. If the call is what you meant, silence that
 #' kind alone: `suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")`.
 #'

@@ -54,7 +54,7 @@ cell_blocks <- function(mat, chunk_size) {
   runs_of(ncol(mat), min(chunk_size, max(2^21 %/% nrow(mat), 64)))
 }
 
-# What the interface reports as work in blocks.
+# What the CRAN package reports as work in blocks.
 is_chunked <- function(mat, chunk_size) ncol(mat) > (chunk_size %||% 20000)
 
 on_backend <- function(backend, expr) {

@@ -111,8 +111,9 @@ slope <- function(y, x) {
   if (y$requires_grad) ag_gradients(y, x) else with_instances(expanded(0, nrow(x)))
 }
 
-# Each gradient gives one row. If there are many, the columns come from the gradient of a weighted
-# sum, which is linear in the weights.
+# One backward pass gives one row. If there are many rows, it is cheaper to go by columns. The
+# gradient of a weighted sum of `y` is linear in the weights, so differentiating that by the weights
+# gives a column.
 jacobian <- function(y, x) {
   rows_of <- \(y, x) joined(lapply(seq_len(nrow(y)) - 1, \(i) slope(sliced(y, 1L, i, 1), x)), 2L)
   if (nrow(y) <= 4 * nrow(x) + 8) {

@@ -1,8 +1,8 @@
 # How traced code finds its functions and variables.
 #
-# R itself evaluates the user's function. But a copy of it gets a new environment, in which each of
-# its names has what entering() makes of the real value: a *rule* in place of R's own function, and
-# such a copy in place of another of the user's. So nothing outside the function is masked.
+# R itself evaluates the user's function, so its names must lead to our code. We run a copy of it in
+# a new environment. There each of R's functions is replaced by a *rule*, and each of the user's by
+# another such copy; entering() makes both. Nothing outside the function is changed.
 
 # What traced code gets for a value from outside.
 entering <- function(x) {

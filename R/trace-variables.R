@@ -103,8 +103,8 @@ set_states <- function(variables, states) Map(set_state, variables, states)
 
 # ---- Merging ----
 
-# `yes` where the traced `condition` holds, and else `no`. That was made after the time `since`, and
-# only where the condition fails.
+# `yes` where the traced `condition` holds, and else `no`. `no` was made after the time `since`, by
+# code that runs only where the condition fails.
 merged <- function(condition, yes, no, since = Inf) {
   if (identical(yes, no) || identical(no, nothing)) {
     yes

@@ -25,7 +25,7 @@ has several interfaces to one engine. Choose by what you want to do.
    analyze single cells \tab \code{\link[=RunGGML]{RunGGML()}} \tab  \cr
    multiply large R matrices on a GPU \tab \code{\link[=ggml_matmul]{ggml_matmul()}} \tab  \cr
    train on several machines \tab \link{clusters}, \code{\link[=dp_train]{dp_train()}} \tab  \cr
-   build a graph by hand, as in ggml \tab \code{\link[=ggml_new_tensor]{ggml_new_tensor()}} \tab \code{coming-from} \cr
+   build a graph by hand, as in ggml \tab \code{\link[=ggml_new_tensor]{ggml_new_tensor()}} \tab  \cr
 }
 
 
@@ -84,7 +84,7 @@ The package's errors have the class \code{ggmlR_error}, and one more that tells 
 
 \section{Warnings}{
 
-Some calls are allowed, but are probably mistakes. They give a warning of the class
+Some calls are allowed, but are probably mistakes. They give a warning. Most have the class
 \code{ggmlR_warning}, and one more that tells the cause. If the call is what you meant, silence that
 kind alone: \code{suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")}.\tabular{ll}{
    after \code{ggmlR_warning_} \tab cause \cr

@@ -54,14 +54,16 @@ ggml_backend_sched_get_n_copies(sched)
 }
 \value{
 \code{ggml_backend_sched_alloc_graph()} and \code{ggml_backend_sched_reserve()} give \code{TRUE}, and
-\code{ggml_backend_sched_graph_compute()} the status 0; a failure is an error. A graph is always one
-split, with one copy of its inputs. \code{ggml_backend_sched_get_tensor_backend()} gives the first
-back end, or for an input that lives on another of them, that one.
+\code{ggml_backend_sched_graph_compute()} the status 0; a failure is an error. A graph is never
+split between back ends, so the counts of splits and of copies are 1.
+\code{ggml_backend_sched_get_tensor_backend()} gives the first back end, or for an input that lives
+on another of them, that one.
 }
 \description{
 A scheduler computes a graph on its first back end, which has every op, and gives storage there
 to the inputs that have none. It is the fastest way to run a graph: of the results that have no
-storage, only the roots and those marked by \code{\link[=ggml_set_output]{ggml_set_output()}} are ever written out.
+storage, only the roots and those marked by \code{\link[=ggml_set_output]{ggml_set_output()}} are stored, and can be read
+afterwards.
 }
 \details{
 What it has prepared stays with each graph, so it can alternate between graphs at no cost, and

@@ -52,13 +52,13 @@ A graph, a count or a tensor. \code{ggml_graph_get_tensor()} gives \code{NULL} i
 }
 \description{
 An op only describes its result. \code{ggml_build_forward_expand()} makes a graph of all that a tensor
-needs, and \code{ggml_graph_expand()} adds another root. Nodes run in that order, each after its
-operands, which matters where one overwrites what another reads. A graph is compiled when it is
-first computed, and replayed from then on.
+needs, and \code{ggml_graph_expand()} adds another such tensor, or \emph{root}. The graph's \emph{nodes} are the
+ops. Nodes run in that order, each after its operands, which matters where one overwrites what
+another reads. A graph is compiled when it is first computed, and replayed from then on.
 }
 \details{
 \code{ggml_graph_compute()} runs on the CPU and leaves every node readable. A
-\link[=ggml_backend_sched_new]{scheduler} is faster, since it writes out only the roots and outputs.
+\link[=ggml_backend_sched_new]{scheduler} is faster, since it stores only the roots and outputs.
 }
 \examples{
 ctx <- ggml_init()

@@ -43,7 +43,7 @@ ggml_graph_overhead()
 ggml_estimate_memory(type = GGML_TYPE_F32, ne0, ne1 = 1, ne2 = 1, ne3 = 1)
 }
 \arguments{
-\item{mem_size}{Bytes.}
+\item{mem_size}{The context's size in bytes.}
 
 \item{no_alloc}{Whether new tensors have no storage yet.}
 
@@ -65,9 +65,10 @@ and \code{free}.
 }
 \description{
 A context owns tensors and graphs. Its size is a hint, never a limit, and the figures on its
-memory are nominal. Tensors have storage on the CPU from the start; with \code{no_alloc = TRUE} they
-get it from \code{\link[=ggml_backend_alloc_ctx_tensors]{ggml_backend_alloc_ctx_tensors()}} or a scheduler. \code{ggml_reset()} discards a
-context's tensors. Using anything that has been freed is an error; freeing it again is not.
+memory are those that scripts expect, not what is really allocated. Tensors have storage on the
+CPU from the start; with \code{no_alloc = TRUE} they get it from \code{\link[=ggml_backend_alloc_ctx_tensors]{ggml_backend_alloc_ctx_tensors()}} or
+a scheduler. \code{ggml_reset()} discards a context's tensors. Using anything that has been freed is
+an error; freeing it again is not.
 }
 \examples{
 ctx <- ggml_init()

@@ -53,23 +53,28 @@ ggml_set_loss(tensor)
 
 \item{n_dims}{How many of \code{ne} to use.}
 
-\item{ne0, ne1, ne2, ne3, ne}{Sizes.}
+\item{ne0, ne1, ne2, ne3, ne}{The number of elements along each axis; in \code{ne}, as one vector.}
 
 \item{tensor}{A tensor.}
 
 \item{value}{The only element.}
 
-\item{name}{A name.}
+\item{name}{A name by which \code{\link[=ggml_graph_get_tensor]{ggml_graph_get_tensor()}} finds it.}
 }
 \value{
 A tensor.
 }
 \description{
-A tensor has a type and up to five sizes. Its first axis varies fastest, as an R array's does, so
-what this interface calls a row is a column in R. It starts as zeros. \code{ggml_dup_tensor()} copies
-a tensor's shape and type, not its data.
+The low-level \verb{ggml_*} functions describe a computation first, and run it later. Make a
+\link[=ggml_init]{context}, make the inputs in it with these functions, and apply ops to them. Then
+build a \link[=ggml_build_forward_expand]{graph} of the result, and compute it as often as you like. To
+train a network, \code{\link[=ag_tensor]{ag_tensor()}} is shorter.
 }
 \details{
+A tensor has a type and up to five sizes. Its first axis varies fastest, as an R array's does, so
+what these functions call a row is a column in R. It starts as zeros. \code{ggml_dup_tensor()} copies
+a tensor's shape and type, not its data.
+
 Arithmetic is in single precision, and F16 and BF16 results are rounded to their type. I32 and
 I64 tensors are stored and moved exactly, but must be cast for arithmetic; so must F64.
 

@@ -72,7 +72,7 @@ ggml_opt_loss_type_binary_cross_entropy()
 
 \item{dataset}{A data set.}
 
-\item{ne0}{1, or \code{ne_label}.}
+\item{ne0}{The weights for each sample: 1, or \code{ne_label}.}
 
 \item{optimizer_type}{The value of \code{ggml_opt_optimizer_type_adamw()} or \verb{_sgd()}.}
 }

@@ -55,7 +55,7 @@ ggml_cpu_mul(a, b)
 \item{tensor, dst, src, a, b}{Tensors: see \code{\link[=ggml_new_tensor]{ggml_new_tensor()}}. \code{ggml_backend_tensor_get_data()} also
 reads a model's weights.}
 
-\item{data}{Numbers.}
+\item{data}{The numbers to write.}
 
 \item{offset}{Where to start, in bytes.}
 
@@ -72,8 +72,8 @@ The readers give integers for I32, and otherwise doubles.
 Data goes in and out as a flat vector, first axis fastest, on any back end; a transposed or
 strided view gives its own elements in its own order. \code{ggml_backend_tensor_set_data()} converts
 to the tensor's type and may write just a part. A quantized tensor takes the raw bytes of its
-blocks, and gives their values. \code{ggml_set_f32()} and its kin want the type that they name, and
-every element. \code{ggml_cpu_add()} and \code{ggml_cpu_mul()} compute at once.
+blocks, and gives their values. \code{ggml_set_f32()} and the like need a tensor of the type in their
+name, and a value for every element. \code{ggml_cpu_add()} and \code{ggml_cpu_mul()} compute at once.
 }
 \examples{
 x <- ggml_new_tensor_2d(ggml_init(), GGML_TYPE_F32, 2, 3)

@@ -33,9 +33,9 @@ ggml_cpu_features()
 \value{
 \code{ggml_version()} gives the version that scripts for the CRAN package expect.
 \code{ggml_test()} and \code{ggml_is_available()} compute a small graph and say whether it came out
-right. The clocks
-give the time since 1970, and need no \code{ggml_time_init()}. \code{ggml_cpu_features()} gives a list
-that says which processor features the kernels in use rely on.
+right. The clocks give the time since 1970, and need no \code{ggml_time_init()}.
+\code{ggml_cpu_features()} gives a list that says which processor features the kernels in use rely
+on.
 }
 \description{
 The low-level interface's version, clock and processor features

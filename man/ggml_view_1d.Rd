@@ -51,7 +51,7 @@ ggml_transpose(ctx, a)
 
 \item{offset}{Its start within \code{a}, in bytes.}
 
-\item{nb1, nb2, nb3, nb4}{Its strides, in bytes.}
+\item{nb1, nb2, nb3, nb4}{Its strides: the bytes from one position to the next along axes 1 to 4.}
 
 \item{axis0, axis1, axis2, axis3}{Axes, counted from 0.}
 }
@@ -60,9 +60,10 @@ A tensor.
 }
 \description{
 A view shares the storage of \code{a}: it sees what is written there, and a write to it, by
-\code{\link[=ggml_cpy]{ggml_cpy()}} or an \verb{_inplace} op, changes \code{a}. Reshaping needs a contiguous tensor, which
-\code{\link[=ggml_cont]{ggml_cont()}} makes. \code{ggml_transpose()} exchanges the first two axes. \code{ggml_permute()} takes
-destinations, unlike \code{\link[=aperm]{aperm()}}: axis \code{i} moves to position \verb{axis<i>}.
+\code{\link[=ggml_cpy]{ggml_cpy()}} or an \verb{_inplace} op, changes \code{a}. Reshaping needs a \emph{contiguous} tensor, one whose
+elements lie in order and without gaps, which \code{\link[=ggml_cont]{ggml_cont()}} makes. \code{ggml_transpose()} exchanges
+the first two axes. \code{ggml_permute()} takes destinations, unlike \code{\link[=aperm]{aperm()}}: axis \code{i} moves to
+position \verb{axis<i>}.
 }
 \examples{
 ctx <- ggml_init()

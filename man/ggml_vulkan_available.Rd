@@ -47,7 +47,8 @@ ggml_vulkan_hard_exit_available()
 
 \item{backend}{A back end.}
 
-\item{hard, status}{A hard exit is not available, and asking for one warns.}
+\item{hard, status}{In the CRAN package, whether to end the process at once, and with which
+status. Here \code{hard = TRUE} only warns.}
 }
 \value{
 \code{ggml_vulkan_available()} is \code{TRUE}, since every build has Vulkan; to learn whether

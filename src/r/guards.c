@@ -108,8 +108,8 @@ static bool has_same_elements(SEXP list, SEXP earlier, SEXP are_read) {
   return true;
 }
 
-// The guard keeps its value alive, so R copies that before it changes it: the same address is the
-// same value.
+// The guard holds a reference to its value, so R must copy that value to change it. If the address
+// is the same, the value is therefore the same.
 static bool holds(const Guard *guard) {
   SEXP earlier = CAR(guard->cell), detail = CDR(guard->cell);
   SEXP value = !guard->symbol    ? Rf_eval(detail, guard->from)

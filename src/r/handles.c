@@ -53,8 +53,9 @@ static void finalize(SEXP handle) {
   tensor_release(tensor);
 }
 
-// A collection leaves a GPU idle, so they are far apart where tensors are large or many. Dead ones
-// never get more than half of what is free, since a plan's working memory cannot wait for R.
+// A GPU is idle while R collects garbage, so collections are kept far apart where tensors are large
+// or many. But a plan that needs working memory cannot wait for one, so dead tensors may take at
+// most half of what is free.
 static size_t spacing_for(Device *device, size_t bytes, size_t live) {
   MemoryReport report;
   if (!device->report_memory(device, &report)) return LEAST_SPACING;

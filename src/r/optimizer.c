@@ -325,8 +325,9 @@ static SEXP new_flag(const Optimizer *optimizer, int64_t members) {
   return handle;
 }
 
-// `$grad` is a running sum since it was last cleared, and over a window the optimizer sums too. So
-// `.seen` has each `$grad` and its era as they were at the last call, and only the rest is added.
+// `$grad` sums gradients until it is cleared, and an optimizer that accumulates steps sums them
+// too, so one could count twice. `.seen` therefore has each `$grad` and its era as they were at the
+// last call, and only what has come since is added.
 static void take_new_parts(const Optimizer *optimizer, SEXP gradients, bool are_from_grad) {
   SEXP self = optimizer->self;
   SEXP fresh = PROTECT(Rf_allocVector(VECSXP, 2 * (R_xlen_t)optimizer->count));

@@ -32,8 +32,9 @@ static int add_value(Batch *batch, const Blend *blend, int target) {
   return trace_call(trace, OP_CHOOSE, (int[]){rest, value, source}, 3, NO_ATTRIBUTES);
 }
 
-// A small share of the way is less than the spacing of half-precision numbers, so such a target
-// would never move. Its f32 master takes the steps, and it follows. Gives the master's entry.
+// A small step is less than the spacing of half-precision numbers, so such a target would never
+// move. So an f32 copy, its master, takes the steps, and the target is rounded from that. Gives the
+// master's entry.
 static int add_master(Batch *batch, Tensor *target, int entry) {
   if (!target->master) {
     Tensor *master = tensor_new(batch->trace->place, &target->shape, DTYPE_F32, MEMORY_RESIDENT);

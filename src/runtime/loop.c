@@ -165,8 +165,9 @@ static int with_number(Trace *trace, Op op, int entry, double number) {
                     NO_ATTRIBUTES);
 }
 
-// A key's parts are below 2^24, so less a count below that they are still exact. Between two counts
-// they are scrambled, or 1 and 2 would give what 2 and 1 do.
+// Subtracting the count gives each turn its own key. That is exact in f32, since the count and the
+// key's parts are below 2^24. In nested loops the key is scrambled between two counts; otherwise
+// the turns (1, 2) and (2, 1) would get the same key.
 static int key_for_count(Trace *trace, int key, int count, bool is_first) {
   if (!is_first) {
     key = trace_call(trace, OP_UNIFORM, &key, 1, (Attributes){.rows = 2, .columns = 1});
