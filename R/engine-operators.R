@@ -248,7 +248,7 @@ stacked <- function(parts, axis, name) {
 
 positions_of <- function(index, size) {
   if (is_tensor(index)) {
-    stop_argument("an index cannot be a tensor; use ag_where(), ag_gather() or ag_take_cols()")
+    stop_argument("an index must be plain data; use ag_where(), ag_gather() or ag_take_cols()")
   }
   is_usable <- is_numeric_data(index) && !(any(index < 0, na.rm = TRUE) && any(index > 0))
   check(is_usable, index, "positions, negated positions or logical", "an index")

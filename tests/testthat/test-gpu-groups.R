@@ -165,8 +165,8 @@ test_on("gpu", "a population trains inside one shader", {
 })
 
 test_on("gpu", "networks of many sizes train inside one shader", {
-  skip_if_not(has_real_card(), "too slow to compile")
-  for (members in c(1, 2, 7, 300)) {
+  expect_groups_agree(\() training(1, c(5, 3), batch = 7))
+  for (members in if (has_real_card()) c(1, 2, 7, 300)) { # lavapipe is too slow to compile these
     expect_groups_agree(\() training(members, c(4, 64, 64, 2), batch = 128))
     expect_groups_agree(\() training(members, c(5, 33, 20, 7), batch = 50))
   }
