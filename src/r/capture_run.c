@@ -119,7 +119,7 @@ static void fill_inputs(const Wiring *wired, SEXP inputs) {
 
 SEXP run_recording(Wiring *wired, SEXP inputs, int64_t runs) {
   fill_inputs(wired, inputs);
-  SEXP of_arguments = PROTECT(check_arguments(wired));
+  SEXP of_arguments = PROTECT(check_arguments(wired, inputs));
   bool draws = wired->keys.count > 0;
   if (draws) GetRNGstate();
   bool done = recording_replay(wired->recording, runs, draws ? draw_keys : NULL, wired);

@@ -105,9 +105,8 @@ static bool has_values(const Tensor *tensor) {
 }
 
 // NA comes first, then a fraction.
-static bool find_in(const Tensor *indices, int64_t limit, double *value) {
+static bool find_in(const Tensor *indices, const void *data, int64_t limit, double *value) {
   int worst = 0;
-  const void *data = indices->storage.host;
   for (int64_t i = 0, count = shape_count(&indices->shape); i < count; i++) {
     double index = dtype_load(data, indices->dtype, i);
     if (index >= 0 && index < (double)limit && index == (double)(int64_t)index) continue;
@@ -120,7 +119,7 @@ static bool find_in(const Tensor *indices, int64_t limit, double *value) {
 }
 
 bool find_bad_index(const Tensor *indices, int64_t limit, double *value) {
-  return has_values(indices) && find_in(indices, limit, value);
+  return has_values(indices) && find_in(indices, indices->storage.host, limit, value);
 }
 
 // The host checks a recording's argument itself, which costs the device nothing.
@@ -218,15 +217,23 @@ SEXP ffi_stop_at_fault(SEXP fault, SEXP messages) {
 
 // ---- Around a run ----
 
-SEXP check_arguments(Wiring *wired) {
+// A GPU's copy is not read back: each element would cross the bus alone, in about a microsecond.
+static const void *readable_values(const Tensor *input, SEXP given) {
+  if (input->storage.device->is_host) return input->storage.host;
+  void *copy = R_alloc(tensor_bytes(input), 1);
+  copy_numeric(copy, input->dtype, given);
+  return copy;
+}
+
+SEXP check_arguments(Wiring *wired, SEXP inputs) {
   SEXP warning = R_NilValue;
   for (const Site *site = wired->sites.items; site < wired->sites.items + wired->sites.count;
        site++) {
+    if (site->argument == NONE) continue;
+    const Tensor *input = recording_input(wired->recording, site->argument);
+    const void *data = readable_values(input, VECTOR_ELT(inputs, site->argument));
     double value;
-    if (site->argument == NONE ||
-        !find_in(recording_input(wired->recording, site->argument), site->limit, &value)) {
-      continue;
-    }
+    if (!find_in(input, data, site->limit, &value)) continue;
     if (site->kind == SITE_INDEX) stop_at(site, value, "");
     if (warning == R_NilValue) warning = warning_of_clamping(wired, site, value);
   }

@@ -97,7 +97,7 @@ SEXP run_recording(Wiring *wired, SEXP inputs, int64_t runs);
 // ---- checks.c ----
 
 // The checks of arguments, before a run. Gives the message of a warning for afterwards, or NULL.
-SEXP check_arguments(Wiring *wired);
+SEXP check_arguments(Wiring *wired, SEXP inputs);
 
 // Raises an interrupt or an error, or else gives a list of the warnings that are due. They wait
 // until the wiring is done with, since a handler may free it.
