@@ -112,14 +112,16 @@ mapped_over <- function(call_f, arguments, over) {
   is_mapped <- if (is.null(over)) vapply(arguments, has_numbers, NA) else names(arguments) %in% over
   leaves <- Filter(is_numbers, list_leaves(arguments[is_mapped]))
   counts <- unique(vapply(leaves, last_size, 0))
-  if (length(counts) != 1L || counts == 0) {
+  if (length(counts) == 0L) {
+    stop_shape(paste(
+      "no argument has numbers to map over. A data frame counts as a constant: give",
+      "as.list(data), or t(data) for a column for each instance"
+    ))
+  }
+  if (length(counts) > 1L || counts == 0) {
     stop_shape(
       "the arguments in `over` (%s) must agree in the size of their last axis, but have %s",
-      toString(names(arguments)[is_mapped]), if (length(counts) > 0L) {
-        toString(sprintf("%.0f", counts))
-      } else {
-        "none"
-      }
+      toString(names(arguments)[is_mapped]), toString(sprintf("%.0f", counts))
     )
   }
   over_instances(counts, function(split, join) {
