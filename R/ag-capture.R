@@ -176,8 +176,8 @@ new_capture <- function(fn, params, optimizer, max_grad_norm, public = TRUE) {
   captures <- new.env(parent = emptyenv()) # the recordings by name
   recordings <- list() # the same, oldest first
   # Other methods are stubs, but here one would cost a tenth of a short replay. This code is
-  # therefore saved with the function, and may use only names that later releases keep: see
-  # R/stable-entry.R.
+  # therefore saved with the function, and may use only names that later releases keep, as
+  # R/stable-entry.R explains.
   replay <- function(...) {
     result <- .Call(ffi_call_recording, recordings, list(...), optimizer)
     if (is.logical(result)) result <- object_methods$capture$call(capture, list(...))

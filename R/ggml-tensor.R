@@ -74,9 +74,6 @@ ggml_dup_tensor <- function(ctx, tensor) {
 }
 
 new_number <- function(ctx, type, value) {
-  if (type == GGML_TYPE_I32 && is.numeric(value)) {
-    check(isTRUE(all(value %% 1 == 0, abs(value) <= .Machine$integer.max)), value, "an integer")
-  }
   # A trial, so that a refusal leaves no tensor in `ctx`.
   if (!is_recording()) set_all(new_leaf(ggml_init(), type, 1), value)
   tensor <- new_leaf(ctx, type, 1)

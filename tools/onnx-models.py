@@ -409,7 +409,10 @@ def write_case(case: Case, folder: Path) -> None:
         for i, x in enumerate(arrays):
             if isinstance(x, list):  # ZipMap's dictionaries, one for each row
                 x = np.array([list(row.values()) for row in x], np.float32)
-            onnx.save_tensor(onnx.numpy_helper.from_array(x), data / f"{kind}_{i}.pb")
+            tensor = onnx.numpy_helper.from_array(x)
+            # R CMD check takes a file that begins with a size of 1 for an executable.
+            start = onnx.TensorProto(doc_string=kind).SerializeToString()
+            (data / f"{kind}_{i}.pb").write_bytes(start + tensor.SerializeToString())
 
 
 if __name__ == "__main__":

@@ -66,15 +66,16 @@ static Extent extent_at(SEXP layout, SEXP offset, int64_t count) {
 }
 
 static void check_integer(double value, int type) {
-  if (isnan(value)) stop(FAILURE_ARGUMENT, "data has an NA value, which integers cannot hold");
+  if (isnan(value)) {
+    stop_for("data", FAILURE_ARGUMENT, "has an NA value, which integers cannot hold");
+  }
   if (value != floor(value)) {
-    stop(FAILURE_ARGUMENT, "data must be whole numbers, not %.15g", value);
+    stop_for("data", FAILURE_ARGUMENT, "must be whole numbers, not %.15g", value);
   }
-  if (type == TYPE_I32 && fabs(value) > INT_MAX) {
-    stop(FAILURE_ARGUMENT, "data has %.15g, which is outside the 32-bit range of R's integers",
-         value);
+  if (fabs(value) > (type == TYPE_I32 ? INT_MAX : 0x1p53)) {
+    stop_for("data", FAILURE_ARGUMENT, "has %.15g, which is %s", value,
+             type == TYPE_I32 ? "outside the 32-bit range of R's integers" : "not within 2^53");
   }
-  if (fabs(value) > 0x1p53) stop(FAILURE_ARGUMENT, "data has %.15g, not within 2^53", value);
 }
 
 static const double *split_wide(const double *values, int64_t count) {

@@ -30,7 +30,7 @@ example: $(BUILD)/train$(EXE)
 products: $(BUILD)/products$(EXE)
 	$(RUN) $<
 
-include $(SOURCE)/core.mk
+include $(SOURCE)/make/core.mk
 
 PROGRAMS := $(patsubst %,$(BUILD)/%$(EXE),tests train products)
 

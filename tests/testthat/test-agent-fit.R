@@ -101,7 +101,8 @@ test_on("cpu", "a file takes the global variables of its environment to another 
 
 test_on("fast", "another fit does not compile again", {
   agent <- trained(small(agent_ppo, room()), 200)
-  recordings <- \() environment(built[[format.default(agent$tag)]]$machine$value$rounds$learning)$recordings
+  machine <- \() built[[format.default(agent$tag)]]$machine$value
+  recordings <- \() environment(machine()$rounds$learning)$recordings
   before <- recordings()
   trained(trained(agent, 100), 100)
   expect_length(before, 1L)

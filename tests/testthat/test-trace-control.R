@@ -39,6 +39,8 @@ test_on(real_devices, "branches give what R gives", {
   for (f in sampled(functions, 3L)) expect_courses(f, 2.5, 0.5, -0.5, -3)
 })
 
+# A list of programs is not one function.
+# nolint start: cyclocomp_linter.
 test_on(real_devices, "loops give what R gives", {
   functions <- list(
     function(n) {
@@ -138,6 +140,7 @@ test_on(real_devices, "variables in loops keep what R keeps", {
   )
   for (f in sampled(functions, 3L)) expect_courses(f, 5L, 0L, 1L, 13L)
 })
+# nolint end
 
 test_on(real_devices, "a loop is compiled once, however long it is", {
   traced <- 0

@@ -15,7 +15,7 @@ state_of <- function(x) {
     state_of(environment(x$step)$learner$optimizer)
   } else if (inherits(x, "ag_captured")) {
     state_of(mget(c("params", "optimizer", "max_grad_norm"), environment(x)))
-  } else if (is.list(x) || is.environment(x)) {
+  } else if (is.list(x) || is.environment(x) && !isNamespace(x)) {
     fields <- if (is.list(x)) unclass(x) else as.list.environment(x, sorted = TRUE)
     lapply(fields[!(names(fields) %||% "") %in% c("compilation", "ptr")], state_of)
   } else if (!is.function(x)) {
