@@ -136,10 +136,19 @@ NULL
 #' an error of `NaN` has the gradient `NaN`.
 NULL
 
-#' @name ggml_add
+#' @name ggml_sqr
 #' @section Differences from PyTorch:
-#' Its `round()` is `ggml_round_even()`. At `NaN`, `ggml_sgn()` and the gradient of `ggml_abs()` are
-#' `NaN`, not 0, and -0 is its own sign. `ggml_clamp()` passes no gradient at the limits.
+#' At `NaN`, `ggml_sgn()` and the gradient of `ggml_abs()` are `NaN`, not 0, and -0 is its own sign.
+NULL
+
+#' @name ggml_floor
+#' @section Differences from PyTorch:
+#' PyTorch's `round()` is `ggml_round_even()`.
+NULL
+
+#' @name ggml_scale
+#' @section Differences from PyTorch:
+#' `ggml_clamp()` passes no gradient at the limits.
 NULL
 
 #' @name ggml_relu
@@ -148,15 +157,28 @@ NULL
 #' where `a` times the result's gradient overflows.
 NULL
 
-#' @name ggml_sum
+#' @name ggml_argmax
 #' @section Differences from PyTorch:
 #' `NaN` is never the largest element: `ggml_argmax()` and `ggml_top_k()` pass over it, and it is
-#' sorted last in either order. Infinite logits are taken as in [ag_softmax()] and
-#' [ag_softmax_cross_entropy_loss()]. In f32, elements above 1e19 overflow a norm's sum of squares,
-#' and give 0.
+#' sorted last in either order.
 NULL
 
-#' @name ggml_conv_2d
+#' @name ggml_sum
+#' @section Differences from PyTorch:
+#' Infinite logits are taken as in [ag_softmax_cross_entropy_loss()].
+NULL
+
+#' @name ggml_soft_max
+#' @section Differences from PyTorch:
+#' Infinite logits are taken as in [ag_softmax()].
+NULL
+
+#' @name ggml_norm
+#' @section Differences from PyTorch:
+#' In f32, elements above 1e19 overflow the sum of squares, and give 0.
+NULL
+
+#' @name ggml_pool_1d
 #' @section Differences from PyTorch:
 #' Of equal maxima in a window, the gradient goes to the one in the first column, where PyTorch
 #' takes the first row. In a window with `NaN` it may go to several elements.

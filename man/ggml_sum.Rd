@@ -39,10 +39,7 @@ loss of the columns.
 }
 \section{Differences from PyTorch}{
 
-\code{NaN} is never the largest element: \code{ggml_argmax()} and \code{ggml_top_k()} pass over it, and it is
-sorted last in either order. Infinite logits are taken as in \code{\link[=ag_softmax]{ag_softmax()}} and
-\code{\link[=ag_softmax_cross_entropy_loss]{ag_softmax_cross_entropy_loss()}}. In f32, elements above 1e19 overflow a norm's sum of squares,
-and give 0.
+Infinite logits are taken as in \code{\link[=ag_softmax_cross_entropy_loss]{ag_softmax_cross_entropy_loss()}}.
 }
 
 \examples{
