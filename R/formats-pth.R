@@ -79,8 +79,7 @@ open_checkpoint <- function(path) {
   }
   pickle <- grep("^[^/]*/data[.]pkl$", listing$Name, value = TRUE, useBytes = TRUE)[1L]
   if (is.na(pickle)) {
-    why <- "it has been cut short, or is not a zip file of torch.save() from PyTorch 1.6 or later"
-    unless_refused(paste("it has no data.pkl:", why), failure)
+    unless_refused(paste("it has no data.pkl:", why_no_pickle(path, listing$Name)), failure)
   }
   checkpoint <- list(
     path = normalizePath(path), failure = failure,
@@ -95,11 +94,43 @@ open_checkpoint <- function(path) {
   c(checkpoint, list(pickle = read_pickle(entry_bytes(checkpoint, pickle), failure)))
 }
 
+why_no_pickle <- function(path, entries) {
+  inner <- grep("[.]pth?$", entries, value = TRUE, useBytes = TRUE)
+  if (length(inner) > 0L) { # as Stable-Baselines3 saves an agent
+    paste("it is an archive of checkpoints; unzip() it, and read one of", first_names(inner))
+  } else if (is_checkpoint_file(path) && file_bytes(path, 0, 1L) == 0x80) {
+    "it has the format from before PyTorch 1.6; torch.load() it and torch.save() it again"
+  } else {
+    "it has been cut short, or is not a zip file of torch.save() from PyTorch 1.6 or later"
+  }
+}
+
+# unz() searches the whole listing for each entry, which takes seconds for thousands of them. One
+# pass that copies out every entry is then quicker, unless the entries are large.
+is_quicker_unpacked <- function(checkpoint, count) {
+  comparisons <- as.double(count) * length(checkpoint$bytes)
+  comparisons > 1e5 && sum(checkpoint$bytes) < min(200 * comparisons, 2^31)
+}
+
+# The checkpoint with its entries as files in `folder`, if their names are plain and distinct.
+unpacked_into <- function(checkpoint, folder) {
+  files <- sub(".*/", "", names(checkpoint$bytes), useBytes = TRUE)
+  if (all(grepl("^[.]?[a-z0-9_][a-z0-9_.]*$", files, useBytes = TRUE)) && !anyDuplicated(files)) {
+    with_file_errors(verb = "read", path = checkpoint$path, {
+      utils::unzip(checkpoint$path, exdir = folder, junkpaths = TRUE, unzip = "internal")
+    })
+    checkpoint$files <- stats::setNames(file.path(folder, files), names(checkpoint$bytes))
+  }
+  checkpoint
+}
+
 # The first `count` bytes of an entry.
 entry_bytes <- function(checkpoint, entry, count = checkpoint$bytes[[entry]]) {
   with_file_errors(verb = "read", path = checkpoint$path, {
-    # unz() cannot open a name with a colon, and torch.save() puts the file's own name in each.
-    connection <- if (grepl(":", entry, fixed = TRUE, useBytes = TRUE)) {
+    connection <- if (!is.null(checkpoint$files)) {
+      file(checkpoint$files[[entry]], "rb", raw = TRUE)
+    } else if (grepl(":", entry, fixed = TRUE, useBytes = TRUE)) {
+      # unz() cannot open a name with a colon, and torch.save() puts the file's own name in each.
       folder <- tempfile()
       on.exit(unlink(folder, recursive = TRUE))
       file(utils::unzip(checkpoint$path, entry, exdir = folder, junkpaths = TRUE), "rb")
@@ -114,6 +145,8 @@ entry_bytes <- function(checkpoint, entry, count = checkpoint$bytes[[entry]]) {
 
 # ---- The tensors that its pickle describes ----
 
+first_names <- function(names) toString(encodeString(utils::head(names, 20L), quote = "\""), 400L)
+
 state_dict_keys <- c("model_state_dict", "state_dict", "model")
 
 # A training checkpoint may have a tensor, such as the loss, beside its state dict. With
@@ -123,9 +156,8 @@ checkpoint_tensors <- function(checkpoint, key = NULL, prefers_nested = FALSE) {
   pickle <- checkpoint$pickle
   entries <- pickled_entries(pickle, pickle$root)
   if (!is.null(pickled_tensor(checkpoint, pickle$root))) entries <- c(tensor = pickle$root)
-  listed <- \() toString(encodeString(utils::head(names(entries), 20L), quote = "\""), 400L)
   for (name in key) {
-    check(name %in% names(entries), name, paste("one of", listed()), "key")
+    check(name %in% names(entries), name, paste("one of", first_names(names(entries))), "key")
     entries <- pickled_entries(pickle, entries[[match(name, names(entries))]])
   }
   nested <- lapply(entries[intersect(state_dict_keys, names(entries))], \(value) {
@@ -140,7 +172,7 @@ checkpoint_tensors <- function(checkpoint, key = NULL, prefers_nested = FALSE) {
     }
   }
   advice <- if (length(entries) > 0L) {
-    sprintf("among %s; key of pth_load() chooses a dict among them", listed())
+    sprintf("among %s; key of pth_load() chooses a dict among them", first_names(names(entries)))
   } else {
     "in it; of a whole module, save its state_dict()"
   }
@@ -203,7 +235,10 @@ strided_tensor <- function(checkpoint, arguments, has_own_dtype) {
 checkpoint_arrays <- function(checkpoint, tensors, names = NULL) {
   rows <- match(names %||% names(tensors), names(tensors))
   if (anyNA(rows)) {
-    stop_argument("names has %s, but there is no such tensor", describe(names[is.na(rows)][1L]))
+    stop_argument(
+      "names has %s, but there is no such tensor among %s; key of pth_load() chooses another dict",
+      describe(names[is.na(rows)][1L]), first_names(names(tensors))
+    )
   }
   tensors <- tensors[rows]
   entries <- vapply(tensors, `[[`, "", "entry")
@@ -212,6 +247,11 @@ checkpoint_arrays <- function(checkpoint, tensors, names = NULL) {
   # Tensors may share or repeat their elements, so a small file can describe any number of them.
   counts <- vapply(tensors, \(tensor) prod(tensor$sizes), 0)
   check_memory(sum(counts) / 3 + max(0, counts, ends / 8))
+  if (is_quicker_unpacked(checkpoint, length(unique(entries)))) {
+    folder <- tempfile()
+    on.exit(unlink(folder, recursive = TRUE))
+    checkpoint <- unpacked_into(checkpoint, folder)
+  }
   for (sharing in split(seq_along(tensors), entries)) {
     bytes <- entry_bytes(checkpoint, entries[sharing[1L]], max(ends[sharing]))
     tensors[sharing] <- lapply(tensors[sharing], tensor_array, bytes)

@@ -82,7 +82,8 @@ test_that("a bad checkpoint is refused with its cause", {
   shape <- c(charToRaw("K"), 2, charToRaw("K"), 3, 0x86) # of the weight
   cases <- list(
     "No such file|cannot find" = tempfile(),
-    "no data.pkl.*1.6" = checkpoint("legacy.pt"),
+    "no data.pkl.*before PyTorch 1.6" = checkpoint("legacy.pt"),
+    "unzip.*data.pth" = edited(path, "data.pkl", "data.pth"),
     "no data.pkl" = checkpoint("tied.safetensors"),
     "cut short" = file_with(bytes_of_file(path)[1:1000]),
     "big-endian" = edited(path, "little", "big"),
@@ -95,6 +96,21 @@ test_that("a bad checkpoint is refused with its cause", {
     expect_error(pth_load(cases[[cause]]), cause, class = "ggmlR_error_file")
   }
   expect_identical(pth_load(edited(path, "linear/", "12:30h/"))[1:2], pth_load(path)[1:2])
+})
+
+test_that("many small entries are copied out in one pass, if their names are plain", {
+  sized <- \(bytes) list(bytes = rep(bytes, 3000))
+  expect_true(is_quicker_unpacked(sized(64), 3000L))
+  expect_false(is_quicker_unpacked(sized(64), 2L) || is_quicker_unpacked(sized(1e7), 3000L))
+  packed <- open_checkpoint(checkpoint("types.pt"))
+  unpacked <- unpacked_into(packed, withr::local_tempfile())
+  expect_length(unpacked$files, length(packed$bytes))
+  entries <- \(x) lapply(names(packed$bytes), entry_bytes, checkpoint = x)
+  expect_identical(entries(unpacked), entries(packed))
+  for (name in c("data/1", "data/\\")) {
+    odd <- open_checkpoint(edited(checkpoint("types.pt"), "data/0", name))
+    expect_null(unpacked_into(odd, withr::local_tempfile())$files)
+  }
 })
 
 test_that("a changed byte gives tensors or a classed error", {
