@@ -84,6 +84,8 @@ RunGGML.default <- function(object, op = "embed", assay = NULL, layer = NULL, # 
     input <- chosen_part(as_cell_matrix(object, "object"), genes, cells)
     return(ggml_run(ggml_task(op, input, params, device)))
   }
+  cells <- in_object_order(cells)
+  if (op %in% c("normalize", "scale")) genes <- in_object_order(genes)
   input <- if (is.null(reduction)) {
     layer <- layer %||% if (op %in% c("normalize", "largest_gene")) "counts" else container$layer
     ggml_extract(object, assay, layer, genes, cells, keep_sparse = TRUE)
@@ -96,6 +98,13 @@ RunGGML.default <- function(object, op = "embed", assay = NULL, layer = NULL, # 
   object <- ggml_inject(object, result, reduction_name, key, assay)
   if (inherits(object, "Seurat")) attr(object, "ggml_timings") <- result$timings
   object
+}
+
+# Without distinct names, a result goes back into its object by position. So a choice of genes or
+# cells must neither reorder nor repeat them.
+in_object_order <- function(chosen) {
+  if (is.numeric(chosen)) chosen <- sort(c(chosen), na.last = TRUE)
+  if (is.numeric(chosen) || is.character(chosen) || is.factor(chosen)) unique(chosen) else chosen
 }
 
 #' @export

@@ -157,6 +157,12 @@ test_that("a SingleCellExperiment gets the results of its matrix, in their place
     c("ggml", "ggml", "ggml", "nn", "snn", "ggml")
   ))
   expect_refusal(RunGGML(x, "scale", genes = 1:3), "subset it first")
+
+  unnamed <- SingleCellExperiment::SingleCellExperiment(list(counts = unname(counts)))
+  reversed <- RunGGML(unnamed, "normalize", genes = 30:1, cells = 90:1)
+  expect_close(ggml_extract(reversed), unname(data), 1e-5)
+  colnames(unnamed) <- rep(paste0("barcode", 1:45), 2L)
+  expect_refusal(RunGGML(unnamed, "normalize", cells = colnames(unnamed)), "result has 45 cells")
 })
 
 test_that("tasks and results print, and what cannot be run is refused", {
