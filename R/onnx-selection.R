@@ -50,9 +50,10 @@ suppress_boxes <- function(boxes, scores, most = as_value(0), overlap_limit = as
 # Along one axis of `size`, a box from `start` is cut into `bins`. Each has some samples, and each
 # sample two neighbours: the taps. Gives their `positions` and `weights`, a column for each bin.
 bin_taps <- function(start, length, bins, samples, size) {
+  is_sampled <- samples > 0 || length > 0 # otherwise a bin has no samples, and is 0
   if (samples <= 0) samples <- max(1, ceiling(as_single(length / bins)))
   at <- start + (positions_to(samples * bins) + 0.5) / samples * length / bins
-  is_inside <- at >= -1 & at <= size
+  is_inside <- is_sampled & at >= -1 & at <= size
   at <- clipped(at, 0, size - 1)
   part <- at - floor(at)
   list(

@@ -86,3 +86,15 @@ test_that("NonMaxSuppression has strict limits, prefers the first of equals, and
   expect_identical(run(omitted, overlap = 1, score = 1), rbind(0, 0, c(0, 2)))
   expect_identical(dim(run(names(inputs)[1:2], overlap = 0, score = 0)), c(3L, 0L))
 })
+
+test_that("RoiAlign gives 0 for a box without area, unless the samples are counted out", {
+  inputs <- list(x = c(1, 1, 4, 4), boxes = c(3, 4), images = 3)
+  run <- function(...) {
+    node <- pb_node("RoiAlign", names(inputs), ...)
+    model <- load_bytes(pb_model(node, inputs, types = c(images = 7)))
+    boxes <- c(1, 1, 3, 3, 2, 1, 2, 3, 1, 3, 3, 1)
+    c(onnx_run(model, list(x = rep(5, 16), boxes = boxes, images = numeric(3)))$y)
+  }
+  expect_identical(run(), c(5, 0, 0))
+  expect_identical(run(sampling_ratio = 2), c(5, 5, 5))
+})
