@@ -97,11 +97,22 @@ predict.onnx_model <- function(object, x, batch_size = NULL, ...) {
     outputs <- run_session(session, lapply(x, \(x) as.double(x[, taken])), shapes)
     if (count == length(taken)) outputs else Map(first_samples, outputs, length(taken), kept)
   })
+  warn_of_arbitrary_classes(x, batches[[1L]], session$graph)
   is_constant <- lengths(session$constants[session$graph$outputs]) > 0L
   outputs <- Map(names(batches[[1L]]), is_constant, f = function(name, is_constant) {
     output_of_batches(lapply(batches, \(batch) batch[[name]]), name, is_constant)
   })
   if (length(outputs) == 1L) outputs[[1L]] else outputs
+}
+
+# A float can say that it is unknown. A class or an action cannot, and looks like any other.
+warn_of_arbitrary_classes <- function(inputs, outputs, graph) {
+  classes <- Filter(\(output) output$type == "string" || is_whole_type(output$type), outputs)
+  expects_na <- any(c("IsNaN", "ai.onnx.ml.Imputer") %in% graph$ops)
+  if (length(classes) > 0L && !expects_na && anyNA(inputs, recursive = TRUE)) {
+    text <- "x has NA or NaN, which the model does not impute; for those samples, do not trust %s"
+    warn_of("diverged", text, quoted(names(classes)))
+  }
 }
 
 # A data frame may have a column for each input, as a pipeline of scikit-learn wants them.

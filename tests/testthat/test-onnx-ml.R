@@ -11,6 +11,12 @@ test_that("a classifier from scikit-learn gives its classes by name", {
   expect_identical(colnames(result$output_probability), classes)
   expect_identical(result$output_label, classes[max.col(result$output_probability, "first")])
   expect_named(onnx_run(model, list(X = c(5, NA, 1, 0)))$output_probability, classes)
+  expect_silent(predict(model, c(5, NA, 1, 0)))
+})
+
+test_that("a class that rests on NA comes with a warning", {
+  model <- load_bytes(pb_model(pb_node("ArgMax", "x", axis = 1), list(x = c(1, 2))))
+  expect_warning(predict(model, c(1, NA)), "do not trust \"y\"", class = "ggmlR_warning_diverged")
 })
 
 test_on(recording_devices, "a pipeline takes a data frame's text and factors, in any order", {
