@@ -1,27 +1,5 @@
 # Agents in files and in other processes.
 
-# The variables of the global environment that some functions use, at any depth.
-globals_used <- function(x, found = new.env(parent = emptyenv()), seen = utils::hashtab(
-  "address"
-)) {
-  if (is.list(x)) lapply(x, globals_used, found, seen)
-  is_users <- is.function(x) && !is.primitive(x) && identical(topenv(environment(x)), globalenv())
-  if (is_users && is.null(utils::gethash(seen, x))) {
-    utils::sethash(seen, x, TRUE)
-    for (name in setdiff(names_within(code_of(x)), c("", "..."))) {
-      home <- environment(x)
-      while (!identical(home, globalenv()) && !exists(name, home, inherits = FALSE)) {
-        home <- parent.env(home)
-      }
-      value <- tryCatch(get0(name, home, inherits = FALSE), error = \(error) NULL)
-      is_wanted <- !is.null(value) && !name %in% names(formals(x)) && !inherits(value, "ggml_agent")
-      if (is_wanted && identical(home, globalenv())) found[[name]] <- value
-      if (is_wanted) globals_used(value, found, seen)
-    }
-  }
-  as.list(found)
-}
-
 # A function takes its environment along, but no global variable.
 packed_agent <- function(agent) {
   agent$tag <- NULL
@@ -30,26 +8,8 @@ packed_agent <- function(agent) {
 
 # `packed` must be a copy, since its functions' environments are changed.
 unpacked_agent <- function(packed) {
-  home <- new.env(parent = globalenv())
-  rehome <- function(x) {
-    if (is.list(x)) {
-      return(`attributes<-`(lapply(x, rehome), attributes(x)))
-    }
-    if (!is.function(x) || is.primitive(x) || !identical(topenv(environment(x)), globalenv())) {
-      return(x)
-    }
-    if (identical(last <- environment(x), globalenv())) {
-      return(`environment<-`(x, home))
-    }
-    while (!identical(parent.env(last), globalenv())) last <- parent.env(last)
-    if (!identical(last, home)) parent.env(last) <- home
-    x
-  }
   agent <- packed$agent
-  if (length(packed$globals) > 0L) {
-    list2env(rehome(packed$globals), home)
-    agent[c("env", "settings")] <- rehome(agent[c("env", "settings")])
-  }
+  agent[c("env", "settings")] <- with_globals(agent[c("env", "settings")], packed$globals)
   structure(c(agent, tag = new_tag()), class = "ggml_agent")
 }
 

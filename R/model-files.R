@@ -6,7 +6,8 @@
 #' `ggml_save_model()` writes the layers, their weights, the compiled settings, the names of columns
 #' and classes, and the state that `ggml_fit(resume = TRUE)` needs. It leaves out the history and
 #' the device. `ggml_load_model()` also reads the files of the CRAN package. [saveRDS()] works on a
-#' model too, and keeps everything.
+#' model too, and keeps those as well. But only `ggml_save_model()` writes the global variables that
+#' a custom layer, loss or metric uses.
 #'
 #' Of an [agent][agent_ppo] it writes everything, with the global variables that its environment
 #' uses.
@@ -42,11 +43,14 @@ ggml_save_model <- function(model, path) {
     unclass(model)[intersect(saved_fields, names(model))],
     list(version = model_file_version)
   )
-  save_atomically(saved, path)
+  globals <- globals_used(saved[names(saved) %in% fields_with_code])
+  save_atomically(c(saved, if (length(globals) > 0L) list(globals = globals)), path)
   invisible(model)
 }
 
 model_file_version <- 4L
+
+fields_with_code <- c("layers", "nodes", "compilation")
 
 saved_settings <- c(
   "optimizer", "loss", "metrics", "loss_weights", "weight_decay", "predict_precision",
@@ -105,6 +109,8 @@ ggml_load_model <- function(path, backend = "auto") {
     return(invisible(if (saved$model_class == "ggml_mlp") read_mlp(saved) else read_agent(saved)))
   }
   check_model_file(saved, path)
+  has_code <- names(saved) %in% fields_with_code
+  saved[has_code] <- with_globals(saved[has_code], saved[["globals"]])
   readers <- list(ggml_sequential_model = read_sequential, ggml_functional_model = read_functional)
   class <- known_name(saved[["model_class"]], names(readers), "Unknown model class")
   settings <- as.list(saved[["compilation"]])

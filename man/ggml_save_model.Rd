@@ -33,7 +33,8 @@ a model whose training has diverged is refused.
 \code{ggml_save_model()} writes the layers, their weights, the compiled settings, the names of columns
 and classes, and the state that \code{ggml_fit(resume = TRUE)} needs. It leaves out the history and
 the device. \code{ggml_load_model()} also reads the files of the CRAN package. \code{\link[=saveRDS]{saveRDS()}} works on a
-model too, and keeps everything.
+model too, and keeps those as well. But only \code{ggml_save_model()} writes the global variables that
+a custom layer, loss or metric uses.
 
 Of an \link[=agent_ppo]{agent} it writes everything, with the global variables that its environment
 uses.

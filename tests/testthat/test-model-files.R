@@ -95,3 +95,27 @@ test_that("saveRDS() of a model grows linearly with its residual connections", {
   }
   expect_lt(size_of(16), 2.2 * size_of(8))
 })
+
+test_seeded("a file has the global variables of a custom layer and a loss, and no others", {
+  globals <- list(test_gain = 3, test_power = 4, test_data = 1:9, weights = 1:9)
+  list2env(globals, globalenv())
+  withr::defer(rm(list = names(globals), envir = globalenv()))
+  global <- \(f) `environment<-`(f, globalenv())
+  amplify <- ggml_layer_custom(global(function(ctx, x) {
+    test_data <- x * test_gain
+    test_data + length(ctx$weights)
+  }))
+  loss <- global(\(prediction, y) (prediction - y)^test_power)
+  x <- samples(5, 3)
+  input <- ggml_input(3)
+  for (model in list(amplify(starting_with(3L)), ggml_model(input, amplify(input)))) {
+    list2env(globals, globalenv())
+    path <- withr::local_tempfile()
+    ggml_save_model(compiled(model, loss), path)
+    expect_setequal(names(readRDS(path)$globals), c("test_gain", "test_power"))
+    list2env(list(test_gain = 0, test_power = 0), globalenv())
+    loaded <- suppressMessages(ggml_load_model(path, "cpu"))
+    expect_near(predict(loaded, x), 3 * x)
+    expect_near(ggml_evaluate(loaded, x, x)$loss / mean((2 * x)^4), 1)
+  }
+})
