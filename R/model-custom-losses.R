@@ -57,7 +57,14 @@ loss_on_rows <- function(f, prediction, y, form) {
   sizes <- dim(value) %||% length(value)
   is_by_sample <- sizes[1L] == rows || (prod(sizes[-1L]) == 1L && sizes[1L] %% rows == 0L)
   if (!is_tensor(value)) value <- ag_tensor(as.double(value))
-  if (is_by_sample) t(ag_reshape(value, rows, -1)) else ag_reshape(value, -1, 1)
+  if (!is_by_sample) {
+    return(ag_reshape(value, -1, 1))
+  }
+  shape <- form$output$shape
+  if (length(shape) == 2L && prod(sizes) == rows * prod(shape)) { # in the order of a padding mask
+    return(permute_axes(value, c(rows, shape), 3:1, prod(shape)))
+  }
+  t(ag_reshape(value, rows, -1))
 }
 
 compiled_on_rows <- function(f, prediction, y, form) {

@@ -9,7 +9,8 @@
 #' [ggml_layer_embedding()] for tokens, or with `ggml_layer_masking()` for numbers. The mask then
 #' travels with the data, and each sequence gets the result that it would get alone. A sequence
 #' that comes out of the model is 0 at its padding, and the labels there count for no loss or
-#' metric. Its class there is `NA`. A loss or metric of your own is handed those steps too.
+#' metric. Its class there is `NA`. A loss or metric of your own is handed those steps too. They are
+#' left out of a loss that gives a value for each step or each output, but not of one that sums.
 #'
 #' | layer | what it does with padding |
 #' |---|---|
@@ -55,18 +56,22 @@ without_padding <- function(x, mask) {
   by_columns_of(x, nrow(x) / nrow(mask), \(steps) ag_where(ag_reshape(mask, 1, -1), steps, 0))
 }
 
-# A factor for each of a batch's `rows`, which makes a mean down a column that of its real steps.
+# For an output of so many `rows`, a factor `by_step`, which makes a mean down a column that of its
+# real steps.
 step_emphasis <- function(mask, rows) {
-  steps <- nrow(mask)
-  by_step <- mask * steps / ag_maximum(ag_sum(mask, dim = 2), 1)
-  upsample_columns(by_step, c(1L, steps), rows / steps, "nearest")
+  list(by_step = mask * nrow(mask) / ag_maximum(ag_sum(mask, dim = 2), 1), rows = rows)
 }
 
-# Values that are not one for each output, such as sums over the steps, are taken as they are.
+# Values that are not one for each output or each step, such as sums, are taken as they are.
 mean_of_real <- function(values, emphasis) {
-  is_by_output <- !is.null(emphasis) && nrow(values) == nrow(emphasis) &&
-    ncol(values) == ncol(emphasis)
-  ag_mean(if (is_by_output) ag_where(emphasis > 0, values * emphasis, 0) else values)
+  by_step <- emphasis$by_step
+  if (is.null(by_step) || ncol(values) != ncol(by_step) ||
+    !nrow(values) %in% c(nrow(by_step), emphasis$rows)) {
+    return(ag_mean(values))
+  }
+  steps <- nrow(by_step)
+  factors <- upsample_columns(by_step, c(1L, steps), nrow(values) / steps, "nearest")
+  ag_mean(ag_where(factors > 0, values * factors, 0))
 }
 
 # A step is real if it is in all inputs.

@@ -58,6 +58,7 @@ ggml_model_part <- function(model, outputs = NULL, inputs = NULL) {
   if (!all(is_kept[starts]) || any(ends %in% starts)) {
     stop_argument("each of inputs must be a layer that comes before the outputs")
   }
+  for (start in starts) warn_of_lost_mask(graph, start)
   starts <- union(starts, graph$inputs[is_kept[graph$inputs]])
   part <- if (is_sequential(model)) {
     sequential_part(model, graph, starts, ends)
@@ -143,6 +144,16 @@ steps_behind <- function(graph, ends, starts = NULL) {
     if (is_needed[at]) is_needed[graph$steps[[at]]$parents] <- TRUE
   }
   is_needed
+}
+
+warn_of_lost_mask <- function(graph, start) {
+  makes_mask <- \(step) step$type == "masking" || isTRUE(step$config$mask_zero)
+  step <- graph$steps[[start]]
+  before <- graph$steps[steps_behind(graph, start)]
+  if (length(step$shape) == 2L && any(vapply(before, makes_mask, NA))) {
+    text <- "the part gets the values of %s without their padding mask, so it reads padding as data"
+    warn_of("mask", text, quoted(step$name))
+  }
 }
 
 sequential_part <- function(model, graph, start, end) {

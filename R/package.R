@@ -87,7 +87,7 @@
 #' | `tied` | a state has two values for one weight |
 #' | `file` | some of a file's tensors cannot be read |
 #' | `broadcast` | a plain vector, which is a column, meets a row |
-#' | `mask` | an additive mask has only 0 and 1 |
+#' | `mask` | an additive mask has only 0 and 1, or a part of a model loses its padding mask |
 #' | `key` | a random key lost digits |
 #' | `assigned` | code that is recorded assigns to a variable outside it |
 #' | `recorded_again` | a captured function reads a value that keeps changing |

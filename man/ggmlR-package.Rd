@@ -102,7 +102,7 @@ kind alone: \code{suppressWarnings(predict(model, x), classes = "ggmlR_warning_u
    \code{tied} \tab a state has two values for one weight \cr
    \code{file} \tab some of a file's tensors cannot be read \cr
    \code{broadcast} \tab a plain vector, which is a column, meets a row \cr
-   \code{mask} \tab an additive mask has only 0 and 1 \cr
+   \code{mask} \tab an additive mask has only 0 and 1, or a part of a model loses its padding mask \cr
    \code{key} \tab a random key lost digits \cr
    \code{assigned} \tab code that is recorded assigns to a variable outside it \cr
    \code{recorded_again} \tab a captured function reads a value that keeps changing \cr

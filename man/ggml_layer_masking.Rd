@@ -23,7 +23,8 @@ Pad short sequences at their end, and say which steps are padding: with \code{ma
 \code{\link[=ggml_layer_embedding]{ggml_layer_embedding()}} for tokens, or with \code{ggml_layer_masking()} for numbers. The mask then
 travels with the data, and each sequence gets the result that it would get alone. A sequence
 that comes out of the model is 0 at its padding, and the labels there count for no loss or
-metric. Its class there is \code{NA}. A loss or metric of your own is handed those steps too.
+metric. Its class there is \code{NA}. A loss or metric of your own is handed those steps too. They are
+left out of a loss that gives a value for each step or each output, but not of one that sums.
 }
 \details{
 \tabular{ll}{

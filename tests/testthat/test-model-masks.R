@@ -129,3 +129,29 @@ test_seeded("accuracy and AUC are of the real steps", {
   expect_equal(predict(tagger, x, type = "class"), ifelse(is_real, right + 1, NA))
   expect_near(scores(make("sigmoid", "binary_crossentropy"), x, +(x >= 0)), c(1, 1))
 })
+
+test_seeded("a loss in ordinary R leaves out the padding, by output or by step", {
+  x <- padded_samples(0)
+  y <- samples(3, 8, 2)
+  weights <- c(1, 2, 3)
+  by_sample <- rowSums((x - y)^2 * (x != 0)) / lengths_in_test / 2
+  tag <- \(x) ggml_layer_dense(ggml_layer_masking(x), 2, time_distributed = TRUE, name = "tag")
+  by_step <- \(p, y) ((p[, , 1] - y[, , 1])^2 + (p[, , 2] - y[, , 2])^2) / 2
+  for (loss in list(ag_jit(\(p, y) (p - y)^2), by_step)) {
+    model <- sequence_model(8, tag, loss, learning_rate = 0) |>
+      ggml_set_weights(list(tag = list(weight = diag(2), bias = c(0, 0))))
+    expect_near(ggml_evaluate(model, x, y)$loss, mean(by_sample))
+    fitted <- quiet_fit(model, x, y, sample_weight = weights)
+    expect_near(fitted$history$train_loss, mean(by_sample * weights))
+  }
+})
+
+test_seeded("a part that starts after the mask is made says so", {
+  model <- starting_with(c(8, 2)) |>
+    ggml_layer_masking() |>
+    ggml_layer_gru(2, TRUE) |>
+    ggml_layer_gru(2) |>
+    ggml_layer_dense(1)
+  expect_warning(ggml_model_part(model, inputs = 2), "padding mask")
+  expect_no_warning(ggml_model_part(model, inputs = 3))
+})
