@@ -9,6 +9,7 @@ fit_table <- function(x, y, settings, weights = NULL, build = NULL, training_fn 
                       validation = NULL) {
   if (NCOL(y) != 1L) stop_argument("y must be one outcome, not %d", NCOL(y))
   data <- training_table(x, y, weights, "x", guesses = FALSE)
+  if (stops_early(settings) && is.null(validation)) data <- with_counts_as_rows(data)
   if (!is.null(settings$seed)) {
     local_random_state()
     ggml_set_seed(settings$seed)

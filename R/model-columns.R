@@ -109,6 +109,39 @@ warn_of_unread <- function(column, levels, label) {
   }
 }
 
+# ---- Time zones ----
+
+names_a_zone <- function(text) grepl(":[0-9.]+ ?(Z|UTC|[-+][0-9:]+) *$", text, useBytes = TRUE)
+
+# The zone of a column of dates. It is NA if they are only what a calendar and a clock showed.
+column_zone <- function(column) {
+  if (inherits(column, "POSIXt")) {
+    return(c(attr(column, "tzone"), "")[1L])
+  }
+  if (is_text(column) && any(names_a_zone(unique(column)))) "UTC" else NA_character_
+}
+
+# New dates, as the fit's column with that `zone` would have had them: "06:00" is six o'clock there.
+in_zone <- function(column, zone) {
+  if (is.null(zone) || identical(zone, "UTC")) {
+    return(column)
+  }
+  if (inherits(column, "POSIXt")) {
+    clock <- \(times) as.POSIXct(format(times, "%F %T"), "UTC", format = "%F %T")
+    return(if (is.na(zone)) clock(column) + as.double(column) %% 1 else column)
+  }
+  if (is.na(zone) || !(is_text(column) || is_date(column))) {
+    return(column)
+  }
+  text <- text_of(as.character(column))
+  seconds <- round(text_as_days(text$distinct) * seconds_in_day)
+  at <- which(!is.na(seconds) & !names_a_zone(text$distinct))
+  times <- as.POSIXct(format(.POSIXct(seconds[at], "UTC"), "%F %T"), zone, format = "%F %T")
+  midnight <- ifelse(grepl(":", text$distinct[at], fixed = TRUE), "", " 00:00")
+  text$distinct[at] <- paste0(text$distinct[at], midnight, format(times, "%z"))
+  text$distinct[text$position]
+}
+
 # ---- Columns ----
 
 is_text <- function(column) is.character(column) || is.factor(column)

@@ -7,6 +7,7 @@
 #
 # It is a list of
 #   names, kinds, levels   for each column; see column_kind()
+#   zones                  for each column of dates, by name; see column_zone()
 #   center, scale          for each column; between the two steps, inputs are standardized by them
 #   features               for each kind of feature, a data frame with a row for each: the `input`
 #                          that it is made from, and its constants
@@ -45,6 +46,7 @@ learn_design <- function(table, rows, name) {
     column <- table[[i]]
     label <- column_label(design$names[i], name)
     design$kinds[i] <- column_kind(column, label)
+    if (design$kinds[i] == "date") design$zones[design$names[i]] <- list(column_zone(column))
     if (design$kinds[i] == "category") {
       design$levels[[i]] <- text_of(column[rows])$distinct
       warn_of_unread(column, design$levels[[i]], label)
@@ -171,6 +173,9 @@ new_inputs <- function(design, x, name) {
     stop_shape(text, name, ncol(table), length(design$names))
   }
   if (is_sparse(table) && any(design$kinds != "number")) table <- as_table(as.matrix(table), name)
+  for (i in match(names(design$zones), design$names)) {
+    table[[i]] <- in_zone(table[[i]], design$zones[[design$names[i]]])
+  }
   table_inputs(design, table, name)
 }
 

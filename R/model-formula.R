@@ -4,6 +4,8 @@
 # interactions itself, so `a * b` is `a + b`. To make them again from new data, a model keeps
 #   terms     which know what poly() and scale() took from the training data
 #   kinds     for each column that the terms read, its formula_kind()
+#   zones     for those with dates, their column_zone()
+#   factors   those that are factors in a call such as as.integer(x), without their rows
 
 # Gives `x`, the list `y`, `weights`, and that `recipe`. `weights` is the user's expression.
 formula_data <- function(formula, data, weights, caller) {
@@ -22,7 +24,12 @@ formula_data <- function(formula, data, weights, caller) {
   frame <- predictor_frame(list(terms = terms, kinds = kinds), columns, "data")
   terms <- attr(frame, "terms")
   environment(terms) <- own_environment(terms, names(columns))
-  recipe <- list(terms = terms, kinds = kinds)
+  in_calls <- unlist(lapply(Filter(is.call, as.list(attr(terms, "variables"))), all.vars))
+  factors <- Filter(is.factor, columns[kinds == "category" & names(columns) %in% in_calls])
+  recipe <- list(
+    terms = terms, kinds = kinds, factors = lapply(factors, \(column) column[0L]),
+    zones = lapply(columns[kinds %in% c("date", "time")], column_zone)
+  )
   warn_of_shared_rows(recipe, columns, frame)
   weights <- evaluated(eval(weights, data, caller), "weights")
   list(x = frame, y = y, weights = weights, recipe = recipe)
@@ -147,7 +154,31 @@ recipe_frame <- function(recipe, data, name) {
   if (is_sparse(data)) data <- as.matrix(data)
   if (is.matrix(data)) data <- as_table(data, name)
   check(is.data.frame(data), data, "a data frame", name)
-  predictor_frame(recipe, named_columns(data, names(recipe$kinds), name), name)
+  columns <- named_columns(data, names(recipe$kinds), name)
+  predictor_frame(recipe, as_in_fit(as.list(columns), recipe, name), name)
+}
+
+# A function in a formula must see the fit's levels and time zone, or "high" would get another
+# number, and a time another hour.
+as_in_fit <- function(columns, recipe, name) {
+  for (column in names(recipe$zones)) {
+    zone <- recipe$zones[[column]]
+    columns[[column]] <- in_zone(columns[[column]], zone)
+    times <- with_text_read(columns[column], name, recipe$kinds)[[1L]]
+    has_zone <- inherits(times, "POSIXt") && !is.na(zone)
+    columns[[column]] <- if (has_zone) .POSIXct(as.double(times), zone) else times
+  }
+  for (column in names(recipe$factors)) {
+    known <- recipe$factors[[column]]
+    values <- as.character(columns[[column]])
+    unseen <- setdiff(values, c(levels(known), NA))
+    if (length(unseen) > 0L) {
+      text <- "%s has %s, which the fit did not see; formula gets it as a last level"
+      warn_of("levels", text, column_label(column, name), toString(quoted(unseen), width = 80L))
+    }
+    columns[[column]] <- factor(values, c(levels(known), unseen), ordered = is.ordered(known))
+  }
+  columns
 }
 
 # A formula's environment may hold the whole data, which would be saved with the model. This one has

@@ -2,7 +2,9 @@
 #'
 #' Gives a row for each row of `newdata`, whose columns are found by name. They are treated as in
 #' the fit, so they may have `NA`. A level that the fit did not see counts as the average of those
-#' that it did, and a warning of class `ggmlR_warning_levels` names it.
+#' that it did, and a warning of class `ggmlR_warning_levels` names it. Text that names
+#' no time zone is read in that of the fit's column; if that had none, a time counts as its own
+#' clock shows it.
 #'
 #' @section Intervals:
 #' A `"prediction"` interval is for the outcome of a new row. It comes from the errors on held-out
@@ -103,7 +105,11 @@ outcome_prediction <- function(outcome, responses, errors, type, interval, level
     if (is_number) {
       return(c(fit))
     }
-    return(if ((type %||% "class") == "class") predicted_classes(fit, outcome$levels) else fit)
+    if ((type %||% "class") != "class") {
+      return(fit)
+    }
+    classes <- predicted_classes(fit, outcome$levels)
+    return(factor(classes, outcome$levels, ordered = isTRUE(outcome$is_ordered)))
   }
   limits <- if (interval == "confidence") {
     confidence_limits(outcome, responses, level, settings)

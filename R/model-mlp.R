@@ -45,6 +45,7 @@
 #' @param formula The outcome and the predictors, as in [lm()].
 #' @param data A data frame or a matrix. With a sparse matrix, the formula must end in `~ .`.
 #' @param weights A weight for each row. It may name a column of `data`, which `.` then leaves out.
+#'   In a table of counts, such as `as.data.frame(Titanic)`, cases are held out, not whole rows.
 #' @param hidden_layers The sizes of the hidden layers. Without any, the model is linear.
 #' @param activation Their activation: see [ggml_layer_dense()].
 #' @param dropout The share of hidden units that are dropped at random in training.
@@ -97,9 +98,11 @@ ggml_mlp <- function(formula, data = NULL, weights = NULL, hidden_layers = c(64,
   name <- if (is.null(given$recipe)) "x" else "data"
   data <- training_table(given$x, given$y, given$weights, name)
   rows <- length(data$weights)
-  settings$epochs <- settings$epochs %||% most_epochs(rows)
-  settings$patience <- settings$patience %||% usual_patience(rows)
-  settings$batch_size <- settings$batch_size %||% usual_batch_size(rows)
+  if (validation_split > 0) data <- with_counts_as_rows(data)
+  cases <- length(data$weights)
+  settings$epochs <- settings$epochs %||% most_epochs(cases)
+  settings$patience <- settings$patience %||% usual_patience(cases)
+  settings$batch_size <- settings$batch_size %||% usual_batch_size(cases)
   data$is_held <- held_out_rows(data, settings$members, validation_split)
 
   model <- c(

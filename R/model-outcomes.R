@@ -37,7 +37,7 @@ outcome_values <- function(column, label) {
 new_outcome <- function(values, label, finds_flags) {
   if (is.factor(values)) {
     if (nlevels(values) < 2L) stop_argument("%s needs at least two levels", label)
-    return(list(levels = levels(values)))
+    return(c(list(levels = levels(values)), if (is.ordered(values)) list(is_ordered = TRUE)))
   }
   if (finds_flags && setequal(values, 0:1)) {
     return(list(levels = c("0", "1"), is_flag = TRUE))
@@ -55,11 +55,12 @@ outcome_targets <- function(outcome, values) {
 
 # What a fit needs of the predictors `x` and the outcomes `y`, for the rows that it can use: the
 # `design` and its `inputs`, the `outcomes` with their `values` and `targets` [outcomes, rows],
-# and `weights` with a mean of 1. `name` is the user's for `x`.
+# and the `given_weights`, also as `weights` with a mean of 1. `name` is the user's for `x`.
 # Unless it `guesses`, exactly the factors are classes.
 training_table <- function(x, y, weights, name, guesses = TRUE) {
   table <- as_table(x, name)
   if (ncol(table) == 0L) stop_argument("%s has no columns to predict from", name)
+  if (inherits(y, "Matrix")) y <- as.matrix(y)
   check(is.atomic(y) && !is.null(y) || (is.list(y) && has_all_names(y)), y, "one or more outcomes")
   y <- if (is.list(y)) as.list(y) else list(y = y)
   if (any(vapply(y, inherits, NA, "Surv"))) {
@@ -77,8 +78,35 @@ training_table <- function(x, y, weights, name, guesses = TRUE) {
   c(learn_design(table, rows, name), list(
     outcomes = outcomes, values = values,
     targets = do.call(rbind, unname(Map(outcome_targets, outcomes, values))),
-    weights = weights[rows] / mean(weights[rows])
+    weights = weights[rows] / mean(weights[rows]), given_weights = weights[rows]
   ))
+}
+
+most_counted_rows <- 2000
+
+# In a table of counts, such as as.data.frame(Titanic), a row stands for many cases. Held out whole,
+# it would be the opposite of what the other rows with its predictors teach, and a fit would stop at
+# once. So such a row becomes several that share its weight.
+with_counts_as_rows <- function(data) {
+  counts <- data$given_weights
+  if (length(counts) >= most_counted_rows || all(counts == counts[1L])) {
+    return(data)
+  }
+  cells <- signif(as.vector(sin(seq_len(nrow(data$inputs))) %*% data$inputs), 12L)
+  if (any(counts %% 1 != 0)) {
+    are_shares <- are_all(data$outcomes, has_classes) &&
+      !anyDuplicated(cbind(cells, t(data$targets)))
+    counts <- if (are_shares) counts / min(counts) else 1
+  }
+  if (all(counts == 1) || mean(cells %in% cells[duplicated(cells, NA)]) <= 0.5) {
+    return(data)
+  }
+  copies <- ceiling(counts * min(1, most_counted_rows / sum(counts)))
+  rows <- rep(seq_along(copies), copies)
+  for (name in c("inputs", "targets")) data[[name]] <- data[[name]][, rows, drop = FALSE]
+  data$values <- lapply(data$values, `[`, rows)
+  data$weights <- (data$weights / copies)[rows] * mean(copies)
+  data
 }
 
 check_row_counts <- function(values, count, name) {

@@ -29,7 +29,8 @@ ggml_mlp(
 
 \item{data}{A data frame or a matrix. With a sparse matrix, the formula must end in \code{~ .}.}
 
-\item{weights}{A weight for each row. It may name a column of \code{data}, which \code{.} then leaves out.}
+\item{weights}{A weight for each row. It may name a column of \code{data}, which \code{.} then leaves out.
+In a table of counts, such as \code{as.data.frame(Titanic)}, cases are held out, not whole rows.}
 
 \item{hidden_layers}{The sizes of the hidden layers. Without any, the model is linear.}
 

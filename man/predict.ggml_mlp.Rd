@@ -34,7 +34,9 @@ numbers, a data frame if some are classes, and otherwise a list with an entry fo
 \description{
 Gives a row for each row of \code{newdata}, whose columns are found by name. They are treated as in
 the fit, so they may have \code{NA}. A level that the fit did not see counts as the average of those
-that it did, and a warning of class \code{ggmlR_warning_levels} names it.
+that it did, and a warning of class \code{ggmlR_warning_levels} names it. Text that names
+no time zone is read in that of the fit's column; if that had none, a time counts as its own
+clock shows it.
 }
 \section{Intervals}{
 

@@ -161,3 +161,25 @@ test_seeded("what cannot be fitted is refused with its cause", {
   expect_refusal(small_fit(mtcars, 1:3), "same number of rows")
   expect_refusal(small_fit(mpg ~ ., mtcars, learning_rate = 1e30), "diverged")
 })
+
+test_seeded("a table of counts is learned from as its cases are", {
+  data <- as.data.frame(Titanic)
+  surprise <- \(p) weighted.mean(-log(ifelse(data$Survived == "Yes", p, 1 - p)), data$Freq)
+  logistic <- surprise(fitted(glm(Survived ~ Class + Sex + Age, binomial, data, Freq)))
+  for (weights in list(data$Freq, proportions(data$Freq))) {
+    model <- ggml_mlp(data[1:3], data$Survived, weights, members = 2, epochs = 20)
+    expect_lt(surprise(predict(model, data, "prob")[, "Yes"]), logistic)
+  }
+  fit <- fit_table(data[1:3], data$Survived, c(learner_defaults, patience = 2), data$Freq)
+  expect_lt(surprise(predict_table(fit, data)[, "Yes"]), logistic)
+  apart <- training_table(mtcars[-1L], mtcars$mpg, mtcars$carb, "x")
+  expect_identical(with_counts_as_rows(apart), apart)
+})
+
+test_that("an ordered outcome is predicted as one, and a Matrix may be the outcome", {
+  classes <- predict(small_fit(agegp ~ ncases, esoph), esoph)
+  expect_identical(classes[0L], esoph$agegp[0L])
+  x <- as.matrix(mtcars[-1L])
+  predicted <- \(y) predict(small_fit(x, y), x)
+  expect_identical(predicted(Matrix::Matrix(mtcars$mpg)), predicted(mtcars$mpg))
+})

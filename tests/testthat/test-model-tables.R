@@ -122,3 +122,26 @@ test_seeded("a sparse matrix gives the fit of a dense one", {
   expect_identical(predict(model, dense), expected)
   expect_refusal(table_fit(y ~ a, sparse), "sparse data")
 })
+
+test_that("a time is the same as text and in the fit's zone", {
+  text <- c("2023-01-05 06:00:00", "2023-07-01 18:30:00", "2023-09-09 00:00:00", NA)
+  as_text <- data.frame(paid = text, total = 1:4)
+  zoned <- transform(as_text, paid = as.POSIXct(paid, "America/New_York"))
+  for (data in list(as_text, zoned)) {
+    hourly <- table_fit(total ~ paid + as.integer(format(paid, "%H")), data)
+    expect_identical(predict(hourly, as_text, "inputs")[, 2L], c(6, 18, 0, NA))
+    for (model in list(hourly, table_fit(data[1L], data$total))) {
+      inputs <- \(paid) predict(model, data.frame(paid), "inputs")
+      expect_identical(inputs(text), inputs(zoned$paid))
+      expect_identical(inputs("2023-09-09"), inputs(text[3L]))
+    }
+  }
+  expect_identical(predict(hourly, list(paid = "2023-01-05T11:00:00Z"), "inputs")[2L], 6)
+})
+
+test_that("a formula's functions see a factor with the fit's levels", {
+  model <- table_fit(ncases ~ as.integer(agegp) + I(tobgp > "20-29"), esoph)
+  new <- data.frame(agegp = factor("75+"), tobgp = "30+")
+  expect_identical(c(predict(model, new, "inputs")), c(6, 1))
+  expect_warning(predict(model, transform(new, agegp = "0-24")), class = "ggmlR_warning_levels")
+})
