@@ -4,7 +4,7 @@
 # `n_features`, `feature_names`, and the `design` and the `outcome` that lie around the model.
 
 # `build(n_features, n_out)` gives the model; `training_fn` is for an ag_sequential. `validation` is
-# a list of `x` and `y`.
+# a list of `x`, `y` and any `weights`.
 fit_table <- function(x, y, settings, weights = NULL, build = NULL, training_fn = NULL,
                       validation = NULL) {
   if (NCOL(y) != 1L) stop_argument("y must be one outcome, not %d", NCOL(y))
@@ -62,7 +62,8 @@ outcome_labels <- function(outcome, y) {
 
 validation_pair <- function(around, validation) {
   inputs <- new_inputs(around$design, validation$x, "the validation data")
-  list(feature_matrix(around$design, inputs), outcome_labels(around$outcome, validation$y))
+  pair <- list(feature_matrix(around$design, inputs), outcome_labels(around$outcome, validation$y))
+  c(pair, if (any(validation$weights > 0)) list(validation$weights / mean(validation$weights)))
 }
 
 # ---- Scaling ----

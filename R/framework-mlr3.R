@@ -5,7 +5,7 @@
 #'
 #' Features may be numbers, logicals, factors, text or dates, may be missing, and are matched by
 #' name. They are encoded, imputed and scaled as in [ggml_mlp()], and so is the target. The loss is
-#' cross-entropy or the mean squared error. A task's weights count.
+#' cross-entropy or the mean squared error. A task's weights count, in early stopping too.
 #'
 #' @section Parameters:
 #' | | initial value | |
@@ -143,8 +143,8 @@ learner_class <- function(type) {
       .extract_internal_tuned_values = function() self$model$tuned_values,
       .train = function(task) {
         # Before version 1.0, mlr3 left the weights to the task.
-        weights <- (private$.get_weights %||% \(task) task$weights$weight)(task)
-        with_learner_threads(self, train_learner(self, task, weights))
+        weights_of <- private$.get_weights %||% \(task) task$weights$weight
+        with_learner_threads(self, train_learner(self, task, weights_of))
       },
       .predict = function(task) with_learner_threads(self, predict_learner(self, task))
     )
@@ -206,7 +206,7 @@ with_learner_threads <- function(learner, expr) {
   expr
 }
 
-train_learner <- function(learner, task, weights) {
+train_learner <- function(learner, task, weights_of) {
   pars <- learner$param_set$get_values(tags = "train")
   pars <- replace(learner_defaults, names(pars), pars)
   model_fn <- learner$model_fn
@@ -222,12 +222,12 @@ train_learner <- function(learner, task, weights) {
   rows_of <- function(part) {
     y <- part$truth()
     if (is.factor(y)) y <- factor(y, task$class_names)
-    list(x = part$data(cols = task$feature_names), y = y)
+    list(x = part$data(cols = task$feature_names), y = y, weights = weights_of(part))
   }
   data <- rows_of(task)
   validation <- if (!is.null(learner$validate)) rows_of(task$internal_valid_task)
   fit <- fit_table(
-    data$x, data$y, pars, weights, if (!is.null(model_fn)) build, training_fn, validation
+    data$x, data$y, pars, data$weights, if (!is.null(model_fn)) build, training_fn, validation
   )
   if (!is.null(validation)) {
     predictions <- muffled("levels", predict_table(fit, validation$x))

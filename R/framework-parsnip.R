@@ -63,6 +63,7 @@ parsnip_fitter <- function(mode) {
     is_outcome <- if (classifies) is.factor else \(y) is_numeric_data(plain_numbers(y))
     holds <- if (is.data.frame(y) && !classifies) are_all(y, is_outcome) else is_outcome(y)
     check(holds, y, if (classifies) "a factor" else "numeric")
+    check_weight_count(weights, x)
     check_learning_rate(penalty, "penalty")
     check(is.null(stop_iter) || is_count(stop_iter), stop_iter, "NULL or a positive integer")
     as_switch(scale)
@@ -73,6 +74,15 @@ parsnip_fitter <- function(mode) {
     fit <- fit_table(x, y, settings, weights)
     fit <- c(fit, list(mode = mode, fit_time = seconds_now() - started))
     structure(fit, class = "ggmlr_parsnip_model")
+  }
+}
+
+check_weight_count <- function(weights, x) {
+  if (is.data.frame(x) && length(weights) > nrow(x)) {
+    stop_argument(paste(
+      "weights must be a number for each row, but there are %.0f for %.0f. With a formula, parsnip",
+      "leaves out the rows with NA but not their weights: use fit_xy() or a workflow"
+    ), length(weights), nrow(x))
   }
 }
 

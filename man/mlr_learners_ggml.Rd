@@ -12,7 +12,7 @@ own. They exist once ggmlR and mlr3 are both loaded, in either order.
 \details{
 Features may be numbers, logicals, factors, text or dates, may be missing, and are matched by
 name. They are encoded, imputed and scaled as in \code{\link[=ggml_mlp]{ggml_mlp()}}, and so is the target. The loss is
-cross-entropy or the mean squared error. A task's weights count.
+cross-entropy or the mean squared error. A task's weights count, in early stopping too.
 }
 \section{Parameters}{
 \tabular{lll}{

@@ -96,6 +96,14 @@ test_seeded("parameters and weights count", {
   expect_error(learner$param_set$set_values(dropout = 1), "dropout")
 })
 
+test_seeded("early stopping weighs the validation rows as the training ones", {
+  task <- as_task_regr(data.frame(x = 1, y = rep(c(0, 10), 100), weight = c(1, 9)), "y")
+  task$set_col_roles("weight", "weights_learner")
+  learner <- small_learner("regr", epochs = 100L, patience = 5L, learning_rate = 0.01, dropout = 0)
+  learner$validate <- 0.3
+  expect_near(learner$train(task)$predict(task)$response[1L] / 9, 1, 0.1)
+})
+
 test_seeded("awkward tasks give what clean ones do, or an error", {
   data <- data.frame(count = c(1L, 5L, 2L), flag = c(TRUE, FALSE, TRUE))
   data$y <- factor(c("b", "a", "b"), c("a", "b", "c"))

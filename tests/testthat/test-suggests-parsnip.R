@@ -90,3 +90,9 @@ test_that("the engine is there when parsnip loads first, and goes with the packa
   })
   expect_identical(there, list(modes = c("classification", "regression"), added = 0L))
 })
+
+test_that("weights that outnumber the rows that parsnip kept are explained", {
+  spec <- parsnip::set_engine(parsnip::mlp("regression", epochs = 1), "ggml")
+  weights <- parsnip::importance_weights(airquality$Day)
+  expect_error(fit(spec, Wind ~ Ozone, airquality, case_weights = weights), "use fit_xy")
+})
