@@ -57,7 +57,7 @@
 agent_ppo <- function(env, hidden = c(64, 64), activation = "tanh", network = NULL,
                       lr = function(steps) max(100 / (1e5 + steps), 1e-4), gamma = 0.99, envs = 16,
                       max_grad_norm = 0.5, normalize = TRUE, members = 1, horizon = 64, epochs = 4,
-                      minibatches = 8, lambda = 0.9, clip = 0.2, entropy = 0.01, target_kl = NULL,
+                      minibatches = 8, lambda = 0.93, clip = 0.2, entropy = 0.01, target_kl = NULL,
                       memory = NULL) {
   new_agent("ppo", environment())
 }

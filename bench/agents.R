@@ -1,6 +1,6 @@
 # Whether agents learn at their default settings. It trains ten seeds of each row, as one
 # population, and one alone for the time. agents.py does the same in Stable-Baselines3. Prints
-# task,algorithm,steps,seconds,goal,seeds that reach it,median return.
+# task,algorithm,steps,CPU seconds,goal,seeds that reach it,median return.
 #
 # usage: taskset -c 0 Rscript bench/agents.R [ROW...]
 library(ggmlR)
@@ -37,7 +37,7 @@ for (row in split(table, seq_len(nrow(table)))[if (length(rows) > 0L) rows else 
     agent <- do.call(paste0("agent_", row$algorithm), c(settings, members = members))
     fit(agent, row$steps, verbose = FALSE)
   }
-  seconds <- system.time(alone <- train(1))[[3L]]
+  seconds <- system.time(alone <- train(1))[[1L]]
   returns <- with(evaluate(train(10), 1000), tapply(return, member, mean))
   goal <- if (is.na(row$goal)) inventory_goal(alone) else row$goal
   cat(sprintf(
@@ -48,16 +48,16 @@ for (row in split(table, seq_len(nrow(table)))[if (length(rows) > 0L) rows else 
 
 if (length(rows) == 0L || 1L %in% rows) {
   agent <- agent_ppo(agent_env("cartpole"))
-  cat("first update,", system.time(fit(agent, 2048, verbose = FALSE))[[3L]], "s\n")
+  cat("first update,", system.time(fit(agent, 2048, verbose = FALSE))[[1L]], "s\n")
 
   # With one epoch, the learning that both share is small.
   in_r <- agent_env("cartpole", compile = FALSE)
   each <- function(env) {
     agent <- fit(agent_ppo(env, epochs = 1), 1e5, verbose = FALSE)
-    system.time(fit(agent, 204800, verbose = FALSE))[[3L]] / 0.2048
+    system.time(fit(agent, 204800, verbose = FALSE))[[1L]] / 0.2048
   }
   step <- in_r$step
   state <- in_r$reset()
-  own <- system.time(for (i in 1:1e6) step(state, 1L))[[3L]]
+  own <- system.time(for (i in 1:1e6) step(state, 1L))[[1L]]
   cat("added to a step in R,", round(each(in_r) - each(agent$env) - own, 1L), "us\n")
 }

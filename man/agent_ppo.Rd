@@ -18,7 +18,7 @@ agent_ppo(
   horizon = 64,
   epochs = 4,
   minibatches = 8,
-  lambda = 0.9,
+  lambda = 0.93,
   clip = 0.2,
   entropy = 0.01,
   target_kl = NULL,

@@ -158,7 +158,8 @@ clear_without_name <- paste(collapse = "|", c(
   # by saying what it is
   "made inside a recording", "buffer has been freed", "snapshot has been released",
   "file is already freed", "compiled", "Failed to load GGUF from memory", "^quantizing",
-  "an index must be", "slots must be", "gradients' norm", "training diverged", "^input \"",
+  "an index must be", "slots must be", "gradients' norm", "training diverged",
+  "would not load", "^input \"",
   # by saying what a function of the user's made of it
   "forward must return", "model has no parameters", "requires an ag_tensor", "loss must be a scalar"
 ))
