@@ -25,7 +25,7 @@ outcomes_in_r <- function(env, states, actions) {
   step <- env$step
   results <- vector("list", length(states))
   withCallingHandlers(
-    for (i in seq_along(states)) results[[i]] <- step(states[[i]], actions[[i]]) %||% list(),
+    for (i in seq_along(states)) results[i] <- list(step(states[[i]], actions[[i]])),
     error = \(e) stop_step(paste("step failed:", conditionMessage(e)), states[[i]], actions[[i]])
   )
   usual_outcomes(results, env$numbers_of_state) %||% {

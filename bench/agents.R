@@ -54,10 +54,10 @@ if (length(rows) == 0L || 1L %in% rows) {
   in_r <- agent_env("cartpole", compile = FALSE)
   each <- function(env) {
     agent <- fit(agent_ppo(env, epochs = 1), 1e5, verbose = FALSE)
-    system.time(fit(agent, 204800, verbose = FALSE))[[1L]] / 0.2048
+    min(replicate(3L, system.time(fit(agent, 204800, verbose = FALSE))[[1L]])) / 0.2048
   }
   step <- in_r$step
   state <- in_r$reset()
-  own <- system.time(for (i in 1:1e6) step(state, 1L))[[1L]]
+  own <- min(replicate(3L, system.time(for (i in 1:1e6) step(state, 1L))[[1L]]))
   cat("added to a step in R,", round(each(in_r) - each(agent$env) - own, 1L), "us\n")
 }
