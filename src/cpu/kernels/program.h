@@ -15,6 +15,18 @@ enum {
   REGISTER_LENGTH = BLOCK + CACHE_LINE / sizeof(Real),
 };
 
+// As pooling and strided windows ask. The compiler makes one shuffle of each vector's copies.
+INLINED void collect_every_other(Real *to, const Real *from, int64_t count) {
+  int64_t i = 0;
+  for (; i + LANES < count; i += LANES) {
+    Real pairs[2 * LANES], firsts[LANES];
+    store(pairs, load(from + 2 * i)), store(pairs + LANES, load(from + 2 * i + LANES));
+    for (int64_t lane = 0; lane < LANES; lane++) firsts[lane] = pairs[2 * lane];
+    store(to + i, load(firsts));
+  }
+  for (; i < count; i++) to[i] = from[2 * i];
+}
+
 // Copies `lines` runs along axis 0, which follow each other along axis 1. It may write a vector
 // past their end.
 INLINED void collect_lines(Real *to, const Real *from, const int64_t *strides, int64_t run,
@@ -30,6 +42,8 @@ INLINED void collect_lines(Real *to, const Real *from, const int64_t *strides, i
       for (int64_t i = 0; i < run - rest; i += LANES) store(to + i, load(from + i));
       if (rest > 0) store(to + run - rest, load_first(from + run - rest, rest));
     }
+  } else if (step == 2 && run > LANES) {
+    for (; lines > 0; lines--, to += run, from += line_step) collect_every_other(to, from, run);
   } else if (line_step == 1 && lines >= 4) {
     copy_transposed(to, run, from, step, run, lines);
   } else {
