@@ -20,7 +20,7 @@ room <- function(actions = c("heat", "off", "cool"), ...) {
 boiler <- function(...) room(list(low = -1000, high = 2000), ...)
 
 trainings <- alist(
-  `400` = trained(agent_ppo(agent_env("cartpole")), 5e4),
+  `350` = trained(agent_ppo(agent_env("cartpole"), members = 4), 5e4), # one in eight is slower
   `150` = trained(agent_dqn(agent_env("cartpole"), prioritized = TRUE), 2e4),
   `-300` = trained(agent_sac(agent_env("pendulum")), 6000),
   `0.9` = trained(agent_ppo(agent_env("t_maze"), memory = 8), 1e4),

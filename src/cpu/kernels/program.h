@@ -34,7 +34,8 @@ INLINED void collect_lines(Real *to, const Real *from, const int64_t *strides, i
   const int64_t step = strides[0], line_step = strides[1];
   if (step == 0) {
     for (; lines > 0; lines--, to += run, from += line_step) {
-      for (int64_t i = 0; i < run; i += LANES) store(to + i, splat(*from));
+      const Vector same = splat(*from);
+      for (int64_t i = 0; i < run; i += LANES) store(to + i, same);
     }
   } else if (step == 1) {
     const int rest = (int)(run % LANES);
