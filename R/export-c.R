@@ -95,7 +95,7 @@ c_along <- function(node, axis, counter) {
 # A dense node with other sizes.
 c_view <- function(node, sizes) {
   node$shape <- all_six(sizes)
-  node$strides <- cumprod(c(1, node$shape[-6L])) * (node$shape != 1)
+  node$strides <- dense_strides(node$shape) * (node$shape != 1)
   node
 }
 

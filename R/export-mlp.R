@@ -7,7 +7,7 @@ mlp_pass <- function(model, inputs) {
     standardized <- (tensors[[1L]] - ag_tensor(design$center)) * ag_tensor(1 / design$scale)
     features <- design_features(design, standardized)
     responses <- lapply(members, function(i) {
-      own <- map_weights(model$weights, \(all) ag_tensor(matrix(all[, , i], nrow(all))))
+      own <- with_each_leaf(model$weights, \(all) ag_tensor(matrix(all[, , i], nrow(all))))
       mlp_responses(model, own, features)
     })
     lapply(Reduce(\(a, b) Map(`+`, a, b), responses), \(total) total / length(members))

@@ -81,7 +81,7 @@ mlp_responses <- function(model, weights, features) {
 
 # For each outcome, an array [rows, classes or 1, members].
 member_responses <- function(model, inputs) {
-  weights <- with_place(cpu_place(fast = FALSE), map_weights(model$weights, ag_tensor))
+  weights <- with_place(cpu_place(fast = FALSE), with_each_leaf(model$weights, ag_tensor))
   pieces <- map_features(model$design, inputs, function(features, rows) {
     lapply(mlp_responses(model, weights, features), \(x) as.double(as.matrix(x)))
   })

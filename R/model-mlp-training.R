@@ -24,14 +24,6 @@ mlp_outputs <- function(weights, features, activation, dropout = 0) {
   linear + weights$gain * apply_layer(weights$output, hidden)
 }
 
-map_weights <- function(weights, f) {
-  if (is.list(weights)) lapply(weights, map_weights, f) else f(weights)
-}
-
-weight_leaves <- function(weights) {
-  if (is.list(weights)) do.call(c, lapply(unname(weights), weight_leaves)) else list(weights)
-}
-
 # ---- How long and how fast ----
 
 # Small data needs many epochs to make enough steps, and its held-out loss is noisy.
@@ -111,11 +103,11 @@ first_weights <- function(data, settings) {
 # `history`.
 train_members <- function(data, settings) {
   first <- first_weights(data, settings)
-  trained <- map_weights(first, ag_param)
+  trained <- with_each_leaf(first, ag_param)
   trained$gain <- ag_tensor(first$gain)
   # What predicts is a running average of the weights, over about two epochs. It has less of the
   # steps' noise, as if the rate had been lowered, whichever epoch turns out to be the last.
-  averaged <- map_weights(first, ag_param)
+  averaged <- with_each_leaf(first, ag_param)
   steps <- ceiling(length(data$weights) / settings$batch_size)
   step <- member_step(trained, averaged, min(0.1, max(0.005, 0.5 / steps)), data, settings)
   score <- own_capture(\(...) member_scores(averaged, data, settings$activation, 0, ...))
@@ -127,7 +119,7 @@ train_members <- function(data, settings) {
     feed$validate <- member_pass(score, data, 256L, FALSE)
     callbacks <- list(stopping_callback(settings$patience, "val_loss", settings$verbose))
   }
-  tensors <- weight_leaves(averaged)
+  tensors <- list_leaves(averaged)
   state <- list2env(list(
     get_weights = \() lapply(tensors, as.matrix),
     set_weights = \(values) write_together(tensors, values)
@@ -138,7 +130,8 @@ train_members <- function(data, settings) {
     run_epochs(run, feed, epochs, callbacks, state, settings$verbose)
   })
   run_callbacks(callbacks, "on_train_end", state, list())
-  weights <- map_weights(averaged, \(x) array(as.matrix(x), c(nrow(x), ncol(x), settings$members)))
+  as_array <- \(x) array(as.matrix(x), c(nrow(x), ncol(x), settings$members))
+  weights <- with_each_leaf(averaged, as_array)
   if (isTRUE(run$has_warned) || !all(is.finite(unlist(weights, use.names = FALSE)))) {
     stop_argument("training diverged: lower the learning_rate or the penalty")
   }
@@ -150,7 +143,7 @@ best_epoch <- function(history) c(which.min(history$val_loss), length(history$ep
 
 # The captured training step, which also moves the `averaged` weights by that `share`.
 member_step <- function(trained, averaged, share, data, settings) {
-  tensors <- weight_leaves(trained)
+  tensors <- list_leaves(trained)
   optimizer <- optimizer_adam(Filter(\(x) x$requires_grad, tensors), settings$learning_rate)
   layers <- c(trained[c("linear", "output")], trained$hidden)
   own_capture(params = tensors, function(...) {
@@ -159,7 +152,7 @@ member_step <- function(trained, averaged, share, data, settings) {
       loss <- with_penalty(scores$loss, lapply(layers, `[[`, "weight"), settings$penalty)
     })
     optimizer$step(backward(loss))
-    ag_soft_update(weight_leaves(averaged), tensors, share)
+    ag_soft_update(list_leaves(averaged), tensors, share)
     scores
   })
 }
