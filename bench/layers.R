@@ -1,9 +1,13 @@
-# Times one Adam update of the networks in layers.py, as a captured step on the fast CPU, and how
-# recording grows with the graph.
+# Times one Adam update of the networks in layers.py, as a captured step, and how recording grows
+# with the graph.
+#
+# usage: Rscript bench/layers.R cpu|gpu [workload ...]
 library(ggmlR)
 source("bench/timing.R")
 set.seed(1)
-ag_device("cpu", fast = TRUE)
+arguments <- commandArgs(trailingOnly = TRUE)
+device <- arguments[1L]
+if (device == "gpu") ag_device("gpu") else ag_device("cpu", fast = TRUE)
 
 step_of <- function(layers, forward) {
   optimizer <- optimizer_adam(ag_sequential(layers)$parameters(), lr = 3e-4)
@@ -33,6 +37,22 @@ conv <- function() {
   function() step(x = x, y = y)
 }
 
+nature <- function() {
+  layers <- list(
+    ag_conv2d_layer(4, 32, 8, c(84, 84), stride = 4, init = "torch"),
+    ag_conv2d_layer(32, 64, 4, c(20, 20), stride = 2, init = "torch"),
+    ag_conv2d_layer(64, 64, 3, c(9, 9), init = "torch"),
+    ag_linear(64 * 7 * 7, 512, "relu"), ag_linear(512, 6)
+  )
+  step <- step_of(layers, function(x) {
+    for (layer in layers[1:3]) x <- ag_relu(layer$forward(x))
+    layers[[5L]]$forward(layers[[4L]]$forward(x))
+  })
+  x <- normal(84 * 84 * 4, 32)
+  y <- normal(6, 32)
+  function() step(x = x, y = y)
+}
+
 transformer <- function() {
   layers <- list(
     norm1 = ag_layer_norm(128), norm2 = ag_layer_norm(128), q = ag_linear(128, 128),
@@ -50,7 +70,9 @@ transformer <- function() {
   function() step(x = x, y = y)
 }
 
-for (name in c("lstm", "conv", "transformer")) report("ggmlR", "cpu", name, get(name)())
+chosen <- if (length(arguments) > 1L) arguments[-1L] else c("lstm", "conv", "nature", "transformer")
+for (name in chosen) report("ggmlR", device, name, get(name)())
+if (length(arguments) > 1L) quit()
 
 # Tracing and compiling. A first call also has the system map its working memory, which grows with
 # the steps.

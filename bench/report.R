@@ -12,8 +12,9 @@ cpu,    wide,          wide,     torch|jax,  0.7,   1
 cpu,    gemm-f32,      gemm-f32, torch,      0.7,   1
 cpu,    gemm-f64,      gemm-f64, torch,      0.7,   1
 cpu,    lstm,          lstm,     torch,      2,     NA
-cpu,    conv,          conv,     torch,      0.8,   NA
-cpu,    transformer,   transformer, torch,   0.8,   NA
+cpu,    conv,          conv,     torch,      0.8,   1.3
+cpu,    nature,        nature,   torch,      NA,    1.3
+cpu,    transformer,   transformer, torch,   0.8,   1.4
 gpu,    op,            op,       torch|jax,  0.5,   2
 gpu,    act,           act,      torch|jax,  0.4,   1
 gpu,    ppo,           ppo,      torch|jax,  0.7,   2.5
@@ -23,6 +24,10 @@ gpu,    wide,          wide,     torch|jax,  0.25,  0.7
 gpu,    wide-resident, wide,     torch|jax,  NA,    NA
 gpu,    gemm-f32,      gemm-f32, torch,      0.3,   0.8
 gpu,    gemm-f16,      gemm-f16, torch,      NA,    0.5
+gpu,    lstm,          lstm,     torch,      NA,    1
+gpu,    conv,          conv,     torch,      NA,    1
+gpu,    nature,        nature,   torch,      NA,    1.5
+gpu,    transformer,   transformer, torch,   NA,    1.1
 ")
 
 times <- utils::read.csv(file("stdin"), FALSE, col.names = c("peer", "device", "workload", "us"))
