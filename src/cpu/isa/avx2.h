@@ -34,3 +34,21 @@ INLINED Vector at_most(Vector x, Real limit) {
 INLINED Vector at_least(Vector x, Real limit) {
   return BY_DTYPE(_mm256_max_ps, _mm256_max_pd)(splat(limit), x);
 }
+
+// Shuffles work within each half of a vector, which leaves its middle quarters swapped.
+INLINED Vector in_order(Vector x) { return (Vector)_mm256_permute4x64_pd((__m256d)x, 0xd8); }
+
+INLINED Vector evens(Vector a, Vector b) {
+  return in_order(BY_DTYPE(_mm256_shuffle_ps(a, b, 0x88), _mm256_unpacklo_pd(a, b)));
+}
+
+INLINED Vector odds(Vector a, Vector b) {
+  return in_order(BY_DTYPE(_mm256_shuffle_ps(a, b, 0xdd), _mm256_unpackhi_pd(a, b)));
+}
+
+INLINED Counters wide_product(Counters x, uint32_t factor, Counters *high) {
+  __m256i factors = _mm256_set1_epi64x(factor), even = _mm256_mul_epu32((__m256i)x, factors);
+  __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)x, 32), factors);
+  *high = (Counters)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xaa);
+  return (Counters)_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xaa);
+}

@@ -1,8 +1,11 @@
 // The types that kernels are written in. Define REAL_BITS, VECTOR_BYTES and TARGET first.
 //
 // Arithmetic, comparisons and bit operations are the compiler's vector extensions. An instruction
-// set adds only what those lack: splat(), fused(), square_root(), load_first(), store_first(), and
-// at_most() and at_least(), which keep a NaN.
+// set adds only what those lack:
+// - splat(), fused(), square_root(), load_first() and store_first();
+// - at_most() and at_least(), which keep a NaN;
+// - evens() and odds(), which give every other lane of two vectors in a row;
+// - wide_product(), which gives the low half of each lane's product and stores the high half.
 #pragma once
 
 #include <stdint.h>
@@ -22,6 +25,7 @@ typedef uint64_t Word;
 
 typedef Real Vector __attribute__((vector_size(VECTOR_BYTES)));
 typedef Word Bits __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t Counters __attribute__((vector_size(VECTOR_BYTES)));
 enum { LANES = VECTOR_BYTES / sizeof(Real) };
 
 // Each function names its instruction set, so that the build needs no -m flag.

@@ -131,6 +131,7 @@ INLINED void multiply_rows(Tile *tile, const Block *strip, const Real *a, int64_
   tile->a_tile_step = a_tile_step;
   tile->c = strip->c + first;
   tile->bias = strip->bias ? strip->bias + first : NULL;
+  tile->other = strip->other ? strip->other + first : NULL;
   tile->rows = (int)(end - first);
   multiply_tiles(tile);
 }
@@ -169,18 +170,20 @@ KERNEL void multiply_block(const Block *block, Real *panels, const Real *strips)
                .c_column_step = block->c_column_step,
                .depth = block->depth,
                .accumulates = block->accumulates,
-               .rectifies = block->epilogue == OP_RELU};
+               .epilogue = block->epilogue};
+  // A small strip is done so soon that several go together.
+  bool is_small = !strips && block->rows * block->depth <= 2 * (int64_t)L1_ELEMENTS &&
+                  block->depth <= 2 * (int64_t)NEAR_STEP;
+  int64_t width = (int64_t)(is_small ? 8 : 1) * TILE_COLUMNS;
   for (int64_t j = 0; j < block->columns; j += tile.columns) {
-    // A strip of one or two columns has too few sums to keep the processor busy: 8 is 4 + 4.
     int64_t left = block->columns - j;
-    bool splits_evenly = !strips && left > TILE_COLUMNS && left <= TILE_COLUMNS + 3;
-    Block strip = part_of(*block, 0, block->rows, j, splits_evenly ? left / 2 : TILE_COLUMNS);
+    Block strip = part_of(*block, 0, block->rows, j, !strips && left <= width + 3 ? left : width);
     tile.b = strips ? strips + j * block->depth : strip.b.data;
     tile.columns = (int)strip.columns;
     prefetch_strip(block, strips, j + tile.columns);
     multiply_rows(&tile, &strip, block->a.data, block->a.column_step, TILE_ROWS, 0, direct);
     multiply_rows(&tile, &strip, panels, TILE_ROWS, TILE_ROWS * block->depth, direct, block->rows);
-    if (block->epilogue != OP_COPY && !tile.rectifies) run_epilogue(&strip);
+    if (!is_quick_epilogue(block->epilogue)) run_epilogue(&strip);
   }
 }
 

@@ -1,44 +1,37 @@
 // Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011). Element i has the counter (i, 0, stream, 0).
 #pragma once
 
-#include "cpu/isa/vector.h"
-#include "cpu/kernels.h"
+#include "cpu/kernels/integers.h"
+#include "cpu/kernels/tile.h"
 
-// Counters go in loops of a fixed length, which the compiler vectorizes.
-enum { MANY_COUNTERS = 32 };
+enum { COUNTERS = sizeof(Counters) / sizeof(uint32_t) };
 
-INLINED void philox(uint32_t words[4][MANY_COUNTERS], int counters, uint32_t key_low,
-                    uint32_t key_high) {
-  for (int round = 0; round < 10; round++, key_low += 0x9e3779b9U, key_high += 0xbb67ae85U) {
-    for (int i = 0; i < counters; i++) {
-      uint64_t first = (uint64_t)0xd2511f53U * words[0][i],
-               second = (uint64_t)0xcd9e8d57U * words[2][i];
-      words[0][i] = (uint32_t)(second >> 32) ^ words[1][i] ^ key_low;
-      words[1][i] = (uint32_t)second;
-      words[2][i] = (uint32_t)(first >> 32) ^ words[3][i] ^ key_high;
-      words[3][i] = (uint32_t)first;
-    }
-  }
-}
-
-// Gives `count` numbers from the counter `first` on. `counters`, a constant, is no less.
-INLINED void draw(Real *result, int64_t count, int counters, int64_t first, const uint32_t key[2],
+// Gives `count` numbers, at most COUNTERS, from the counter `first` on.
+INLINED void draw(Real *result, int count, int64_t first, const uint32_t key[2],
                   const Draws *draws) {
-  uint32_t words[4][MANY_COUNTERS];
-  for (int i = 0; i < counters; i++) {
-    words[0][i] = (uint32_t)(first + i);
-    words[2][i] = (uint32_t)draws->stream;
-    words[1][i] = words[3][i] = 0;
+  static const uint32_t lanes[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const Counters zero = {0};
+  Counters w0, w1 = zero, w2 = zero + (uint32_t)draws->stream, w3 = zero;
+  Counters key_low = zero + key[0], key_high = zero + key[1], high0 = zero, high2 = zero;
+  memcpy(&w0, lanes, sizeof w0);
+  w0 += (uint32_t)first;
+  UNROLLED for (int round = 0; round < 10; round++) {
+    Counters low0 = wide_product(w0, 0xd2511f53U, &high0),
+             low2 = wide_product(w2, 0xcd9e8d57U, &high2);
+    w0 = high2 ^ w1 ^ key_low, w1 = low2, w2 = high0 ^ w3 ^ key_high, w3 = low0;
+    key_low += 0x9e3779b9U, key_high += 0xbb67ae85U;
   }
-  philox(words, counters, key[0], key[1]);
-  for (int i = 0; i < count; i++) {
-    result[i] = ((Real)(int32_t)(words[draws->word][i] >> 9) + (Real)0.5) * (Real)0x1p-23;
-  }
+  Counters word = draws->word == 0 ? w0 : draws->word == 1 ? w1 : draws->word == 2 ? w2 : w3;
+#if REAL_BITS == 32
+  Vector uniform = (__builtin_convertvector((Integers)(word >> 9), Vector) + 0.5F) * 0x1p-23F;
+  store_some(result, uniform, count < LANES, count);
+#else
+  for (int i = 0; i < count; i++) result[i] = ((int32_t)(word[i] >> 9) + 0.5) * 0x1p-23;
+#endif
 }
 
 // Its items are the result's elements.
 KERNEL void fill_uniform(const Work *work, int64_t at, int64_t end) {
-  enum { FEW_COUNTERS = 8 }; // are quicker one by one
   const Draws *draws = &work->kernel->draws;
   Real *result = output_of(work, 0);
   int64_t skipped = work->kernel->input_count == 1
@@ -49,15 +42,14 @@ KERNEL void fill_uniform(const Work *work, int64_t at, int64_t end) {
     uint32_t key[2];
     memcpy(key, (float[]){(float)given[0], (float)given[1]}, sizeof key);
     int64_t last = smaller(end, (o + 1) * draws->per_key), shift = skipped - o * draws->per_key;
-    for (int64_t count; last - at > FEW_COUNTERS; at += count) {
-      count = smaller(MANY_COUNTERS, last - at);
-      draw(result + at, count, MANY_COUNTERS, at + shift, key, draws);
+    for (int64_t count; at < last; at += count) {
+      count = smaller(COUNTERS, last - at);
+      draw(result + at, (int)count, at + shift, key, draws);
     }
-    for (; at < last; at++) draw(result + at, 1, 1, at + shift, key, draws);
   }
 }
 
 KERNEL void run_uniform(const Work *work) {
   int64_t count = work->kernel->outputs->count;
-  run_ranges(work, fill_uniform, count, 4 * count);
+  run_ranges(work, fill_uniform, count, 2 * count);
 }

@@ -7,10 +7,15 @@
 enum { FEW = 4, THIN_RUN = 256, DOT_DEPTH = 2048 };
 
 KERNEL void finish_thin(const Block *part) {
-  for (int64_t i = 0; part->bias && i < part->rows; i++) {
-    for (int64_t j = 0; j < part->columns; j++) {
-      part->c[i + j * part->c_column_step] += part->bias[i];
-    }
+  int64_t rows = part->rows, columns = part->columns, done = 0;
+  if (part->bias && rows == part->c_column_step && LANES % rows == 0 && columns >= LANES) {
+    Real biases[LANES];
+    UNROLLED for (int lane = 0; lane < LANES; lane++) biases[lane] = part->bias[lane & (rows - 1)];
+    done = columns - columns % LANES;
+    for (Real *c = part->c; c < part->c + rows * done; c += LANES) store(c, load(c) + load(biases));
+  }
+  for (int64_t i = 0; part->bias && i < rows; i++) {
+    for (int64_t j = done; j < columns; j++) part->c[i + j * part->c_column_step] += part->bias[i];
   }
   if (part->epilogue != OP_COPY) run_epilogue(part);
 }
@@ -36,55 +41,83 @@ KERNEL void multiply_turned(const Block *part, Real *workspace) {
   }
 }
 
-// Dot products of `few` lines, a constant of 1 or 2, with four others.
-INLINED void dot_lines(Real sums[2][4], int few, const Real *const x[2], const Real *const y[4],
-                       int64_t depth) {
-  Vector totals[2][4] = {{{0}}};
-  int64_t k = 0;
-  for (; k + LANES <= depth; k += LANES) {
-    UNROLLED for (int j = 0; j < 4; j++) {
-      Vector other = load(y[j] + k);
-      UNROLLED for (int i = 0; i < few; i++) {
-        totals[i][j] = fused(load(x[i] + k), other, totals[i][j]);
-      }
+enum { DOTS = 8 };
+
+// The sum of each vector's lanes, by adding neighbours until one is left. It spoils `x`.
+INLINED void sum_lanes(Real sums[DOTS], Vector x[DOTS]) {
+  UNROLLED for (int round = 1; round <= 4; round++) {
+    if (1 << round > LANES) break;
+    UNROLLED for (int64_t i = 0; i < larger(DOTS >> round, 1); i++) {
+      x[i] = evens(x[2 * i], x[2 * i + 1]) + odds(x[2 * i], x[2 * i + 1]);
     }
   }
-  UNROLLED for (int j = 0; j < 4; j++) {
-    if (k == depth) break;
-    Vector other = load_first(y[j] + k, (int)(depth - k));
-    UNROLLED for (int i = 0; i < few; i++) {
-      totals[i][j] = fused(load_first(x[i] + k, (int)(depth - k)), other, totals[i][j]);
-    }
-  }
-  UNROLLED for (int i = 0; i < few; i++) sum_lanes(sums[i], totals[i]);
+  memcpy(sums, x, DOTS * sizeof(Real));
 }
 
-// Each row of `few` against each column of `many`; both run along the depth in memory. The sum for
-// row i and column j goes to `c`, which is written through its steps.
-KERNEL void dot_all(Matrix c, Matrix few, int64_t rows, Matrix many, int64_t columns, int64_t depth,
-                    bool accumulates) {
-  for (int64_t j = 0; j < columns; j += 4) {
-    const Real *y[4];
-    UNROLLED for (int n = 0; n < 4; n++) {
-      y[n] = from_corner(many, 0, smaller(j + n, columns - 1)).data;
+// The dot products of `count` lines of `x` with DOTS / `count` lines of `y`. `count` is a constant.
+INLINED void dot_lines(Real sums[DOTS], int count, const Real *const *x, const Real *const *y,
+                       int64_t depth) {
+  Vector totals[DOTS];
+  UNROLLED for (int n = 0; n < DOTS; n++) totals[n] = splat(0);
+  int64_t k = 0;
+  for (; k + LANES <= depth; k += LANES) {
+    UNROLLED for (int n = 0; n < DOTS; n++) {
+      totals[n] = fused(load(x[n % count] + k), load(y[n / count] + k), totals[n]);
     }
-    for (int64_t i = 0; i < rows; i += 2) {
-      const Real *x[2] = {from_corner(few, i, 0).data,
-                          from_corner(few, smaller(i + 1, rows - 1), 0).data};
-      Real sums[2][4];
-      if (i + 1 < rows) {
-        dot_lines(sums, 2, x, y, depth);
-      } else {
-        dot_lines(sums, 1, x, y, depth);
-      }
-      for (int64_t m = 0; m < smaller(2, rows - i); m++) {
-        UNROLLED for (int n = 0; n < 4; n++) {
-          if (j + n >= columns) break;
-          Real *to = (Real *)from_corner(c, i + m, j + n).data;
-          *to = accumulates ? *to + sums[m][n] : sums[m][n];
-        }
+  }
+  if (k < depth) {
+    int rest = (int)(depth - k);
+    UNROLLED for (int n = 0; n < DOTS; n++) {
+      totals[n] =
+          fused(load_first(x[n % count] + k, rest), load_first(y[n / count] + k, rest), totals[n]);
+    }
+  }
+  sum_lanes(sums, totals);
+}
+
+// Each row of `few` against each column of `many`; both run along the depth in memory.
+typedef struct {
+  Matrix c, few, many; // `c` is written through its steps
+  int64_t rows, columns, depth;
+  bool accumulates;
+} Dots;
+
+// Takes `count` rows at once, a constant that is no less than their number.
+INLINED void dot_all_by(const Dots *given, int count) {
+  const Dots dots = *given; // a copy, which stores to `c` cannot alias
+  const int width = DOTS / count;
+  bool is_dense = !dots.accumulates && dots.rows == count && dots.c.column_step == count &&
+                  (count == 1 || dots.c.row_step == 1);
+  const Real *x[FEW], *y[DOTS];
+  UNROLLED for (int i = 0; i < count; i++) {
+    x[i] = from_corner(dots.few, smaller(i, dots.rows - 1), 0).data;
+  }
+  for (int64_t j = 0; j < dots.columns; j += width) {
+    int64_t columns = smaller(width, dots.columns - j);
+    y[0] = from_corner(dots.many, 0, j).data;
+    UNROLLED for (int n = 1; n < width; n++) {
+      y[n] = n < columns ? y[n - 1] + dots.many.column_step : y[0];
+    }
+    Real sums[DOTS];
+    dot_lines(sums, count, x, y, dots.depth);
+    if (is_dense && columns == width) {
+      memcpy((Real *)dots.c.data + j * count, sums, sizeof sums);
+      continue;
+    }
+    for (int64_t i = 0; i < dots.rows; i++) {
+      for (int64_t n = 0; n < columns; n++) {
+        Real *to = (Real *)from_corner(dots.c, i, j + n).data;
+        *to = dots.accumulates ? *to + sums[n * count + i] : sums[n * count + i];
       }
     }
+  }
+}
+
+KERNEL void dot_all(const Dots *dots) {
+  switch (dots->rows) {
+  case 1: dot_all_by(dots, 1); break;
+  case 2: dot_all_by(dots, 2); break;
+  default: dot_all_by(dots, FEW);
   }
 }
 
@@ -100,16 +133,18 @@ KERNEL void multiply_by_dots(const Block *part, Real *workspace) {
   for (int64_t first = 0; first < part->depth; first += DOT_DEPTH) {
     int64_t depth = smaller(DOT_DEPTH, part->depth - first);
     Matrix a = from_corner(part->a, 0, first), b = from_corner(part->b, first, 0);
-    if (a.column_step != 1) {
-      for (int64_t i = 0; i < part->rows; i++) {
-        for (int64_t k = 0; k < depth; k++) workspace[i * depth + k] = *from_corner(a, i, k).data;
-      }
-      a = (Matrix){workspace, depth, 1};
+    if (a.column_step != 1 && a.row_step == 1) {
+      copy_transposed(workspace, depth, a.data, a.column_step, depth, part->rows);
     }
+    for (int64_t i = 0; a.column_step != 1 && a.row_step != 1 && i < part->rows; i++) {
+      for (int64_t k = 0; k < depth; k++) workspace[i * depth + k] = *from_corner(a, i, k).data;
+    }
+    if (a.column_step != 1) a = (Matrix){workspace, depth, 1};
     if (part->rows <= part->columns) {
-      dot_all(c, a, part->rows, b, part->columns, depth, first > 0);
+      dot_all(&(Dots){c, a, b, part->rows, part->columns, depth, first > 0});
     } else {
-      dot_all(turned(c), turned(b), part->columns, turned(a), part->rows, depth, first > 0);
+      dot_all(
+          &(Dots){turned(c), turned(b), turned(a), part->columns, part->rows, depth, first > 0});
     }
   }
   finish_thin(part);

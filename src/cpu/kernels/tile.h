@@ -4,20 +4,27 @@
 #include "base/index_map.h"
 #include "base/memory.h"
 #include "cpu/isa/vector.h"
+#include "ir/op.h"
 
 enum { TILE_ROWS = TILE_VECTORS * LANES, TILE_COLUMNS = 6, TALL_VECTORS = 8 };
 
-// A column of tiles.
+// Some tiles: any number of rows and, unless `b` is packed, of columns.
 typedef struct {
   const Real *a; // whole vectors down each column; `a_step` leads to the next column
   const Real *b;
   Real *c;
-  const Real *bias; // or NULL
+  const Real *bias;  // or NULL
+  const Real *other; // the epilogue's second operand, which lies as `c` does
   int64_t a_step, a_tile_step, b_step, b_column_step, c_column_step, depth;
   int rows, columns;
   bool accumulates; // onto what `c` holds
-  bool rectifies;   // ReLU is too quick to repay a pass of its own
+  Op epilogue;      // ignored unless it is quick
 } Tile;
+
+// These are too quick to repay a pass of their own.
+INLINED bool is_quick_epilogue(Op op) {
+  return op == OP_COPY || op == OP_RELU || op == OP_RELU_BACKWARD || op == OP_TANH_BACKWARD;
+}
 
 // Runs the statement after it for column `j` and vector `v` of a tile.
 #define FOR_EACH_SUM                                                                               \
@@ -58,21 +65,36 @@ INLINED void multiply_tile(Tile *tile, int vectors, int columns, bool is_last) {
   if (bias) {
     FOR_EACH_SUM sums[j][v] += load_some(bias + v * LANES, v == cut, rest);
   }
-  if (tile->rectifies) {
+  if (tile->epilogue == OP_RELU) {
     FOR_EACH_SUM sums[j][v] = at_least(sums[j][v], 0);
+  } else if (tile->epilogue == OP_RELU_BACKWARD) {
+    FOR_EACH_SUM {
+      Vector y = load_some(tile->other + j * step + v * LANES, v == cut, rest);
+      sums[j][v] = WHERE(y <= 0, splat(0), sums[j][v]);
+    }
+  } else if (tile->epilogue == OP_TANH_BACKWARD) {
+    FOR_EACH_SUM {
+      Vector y = load_some(tile->other + j * step + v * LANES, v == cut, rest);
+      sums[j][v] *= fused(-y, y, splat(1));
+    }
   }
   FOR_EACH_SUM store_some(c + j * step + v * LANES, sums[j][v], v == cut, rest);
   int64_t rows = (int64_t)vectors * LANES;
   tile->a += vectors == TILE_VECTORS ? tile->a_tile_step : rows;
   tile->c += rows;
   if (bias) tile->bias += rows;
+  if (tile->other) tile->other += rows;
   tile->rows -= (int)rows;
 }
 
 #undef FOR_EACH_SUM
 
-INLINED void multiply_tiles_of(const Tile *given, int columns) {
+// The strip of `columns` that starts at column `first`.
+INLINED void multiply_strip(const Tile *given, int64_t first, int columns) {
   Tile tile = *given; // a copy, which stores to `c` cannot alias
+  tile.b += first * tile.b_column_step;
+  tile.c += first * tile.c_column_step;
+  if (tile.other) tile.other += first * tile.c_column_step;
   // One or two columns have enough sums to keep the processor busy only in a taller tile.
   bool may_be_tall = tile.a_tile_step == TILE_ROWS;
   while (may_be_tall && columns == 1 && tile.rows >= TALL_VECTORS * LANES) {
@@ -90,12 +112,17 @@ INLINED void multiply_tiles_of(const Tile *given, int columns) {
 }
 
 static TARGET __attribute__((noinline)) void multiply_tiles(const Tile *tile) {
-  switch (tile->columns) {
-  case 1: multiply_tiles_of(tile, 1); break;
-  case 2: multiply_tiles_of(tile, 2); break;
-  case 3: multiply_tiles_of(tile, 3); break;
-  case 4: multiply_tiles_of(tile, 4); break;
-  case 5: multiply_tiles_of(tile, 5); break;
-  default: multiply_tiles_of(tile, TILE_COLUMNS);
+  for (int first = 0, width; first < tile->columns; first += width) {
+    // A strip of one or two columns has too few sums to keep the processor busy: 8 is 4 + 4.
+    int left = tile->columns - first;
+    width = left <= TILE_COLUMNS ? left : left <= TILE_COLUMNS + 3 ? left / 2 : TILE_COLUMNS;
+    switch (width) {
+    case 1: multiply_strip(tile, first, 1); break;
+    case 2: multiply_strip(tile, first, 2); break;
+    case 3: multiply_strip(tile, first, 3); break;
+    case 4: multiply_strip(tile, first, 4); break;
+    case 5: multiply_strip(tile, first, 5); break;
+    default: multiply_strip(tile, first, TILE_COLUMNS);
+    }
   }
 }
