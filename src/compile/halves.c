@@ -1,5 +1,5 @@
-// Lets a product read f16 tensors as they are stored, on a device that can, in place of widened
-// copies.
+// Spares the widening of whole f16 tensors: a product reads them as they are stored, on a device
+// that can, and a small slice is widened alone.
 #include "compile/passes.h"
 
 enum { RUN = 8, WORTH_IT = 1 << 21 }; // elements; multiply-adds
@@ -24,17 +24,35 @@ static bool is_in_runs(const Node *operand) {
   return layout.strides[along] == 1 && steps % RUN == 0;
 }
 
+static Node *stored_view(Function *function, Node *operand) {
+  Attributes same = attributes_of_shape(&operand->shape);
+  Node *view = simplified_add(function, OP_EXPAND, &operand, 1, &same);
+  if (!view) return NULL;
+  view->layout = stored_layout(operand);
+  view->dtype = DTYPE_F16;
+  return view;
+}
+
+// A cast reads whole words, so it cannot start at an odd element.
+Node *widen_alone(Function *function, Node *slice) {
+  enum { SMALL_SHARE = 16 };
+  const Node *whole = slice->layout.base;
+  if (!is_widened(slice) || !layout_is_dense(slice) || stored_layout(slice).offset % 2 != 0 ||
+      SMALL_SHARE * shape_count(&slice->shape) > shape_count(&whole->shape)) {
+    return slice;
+  }
+  Node *view = stored_view(function, slice);
+  Node *widened = view ? simplified_add(function, OP_CAST, &view, 1, &whole->attributes) : NULL;
+  if (widened) widened->dtype = whole->dtype;
+  return widened;
+}
+
 bool read_halves_in_place(Function *function, const Shape *result, Node *operands[2]) {
   int64_t depth = operands[0]->shape.size[1];
   bool fits = result->size[0] % RUN == 0 && (double)shape_count(result) * (double)depth >= WORTH_IT;
   for (int i = 0; i < 2; i++) fits = fits && is_widened(operands[i]) && is_in_runs(operands[i]);
   for (int i = 0; fits && i < 2; i++) {
-    Attributes same = attributes_of_shape(&operands[i]->shape);
-    Node *view = simplified_add(function, OP_EXPAND, &operands[i], 1, &same);
-    if (!view) return false;
-    view->layout = stored_layout(operands[i]);
-    view->dtype = DTYPE_F16;
-    operands[i] = view;
+    if (!(operands[i] = stored_view(function, operands[i]))) return false;
   }
   return true;
 }

@@ -91,6 +91,10 @@ Node *simplified_add(Function *function, Op op, Node **operands, int count,
 // were and that pays. The widening is then dead, unless something else reads it.
 bool read_halves_in_place(Function *function, const Shape *result, Node *operands[2]);
 
+// Gives a node with the slice's value, which is the slice itself unless it is a small part of a
+// widened tensor; NULL on failure.
+Node *widen_alone(Function *function, Node *slice);
+
 // A step that computes `node` alone.
 Step *step_of_node(Node *node);
 

@@ -163,7 +163,8 @@ static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
     if (shape_equal(&kept->shape, &old->shape)) return kept;
     return intern_unary(rebuild, OP_EXPAND, kept, attributes_of_shape(&old->shape));
   }
-  return intern(rebuild, &pattern);
+  Node *node = intern(rebuild, &pattern);
+  return node && old->op == OP_SLICE ? widen_alone(compilation->function, node) : node;
 }
 
 // The value whose memory `node` has taken over, through any number of changes in place.

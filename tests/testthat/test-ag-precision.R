@@ -72,3 +72,12 @@ test_on("cpu", "an optimizer's state does not linger among the subnormal numbers
   expect_identical(optimizer$velocity[[1L]], matrix(0))
   expect_identical(as.numeric(ag_tensor(1e-307) / 100), 1e-307 / 100)
 })
+
+test_on("gpu", "a small slice of an f16 tensor has its values, wherever it starts", {
+  values <- matrix(seq_len(33 * 64) %% 1000, 33)
+  x <- ag_tensor(values, dtype = "f16")
+  for (columns in list(1, 2, 3:5, 63:64)) {
+    expect_identical(as.matrix(x[, columns]), values[, columns, drop = FALSE])
+    expect_identical(ag_capture(\() x[, columns] + 1)(), values[, columns, drop = FALSE] + 1)
+  }
+})
