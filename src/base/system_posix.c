@@ -107,7 +107,11 @@ bool system_start_thread(pthread_t *thread, void *(*run)(void *), void *argument
   sigset_t all, before; // a new thread inherits the mask
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  bool has_started = pthread_create(thread, NULL, run, argument) == 0;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, 8 << 20); // macOS gives too little for a driver's compiler
+  bool has_started = pthread_create(thread, &attributes, run, argument) == 0;
+  pthread_attr_destroy(&attributes);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return has_started;
 }

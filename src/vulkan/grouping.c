@@ -134,9 +134,9 @@ static bool compile_group(Gpu *gpu, GroupedLoop *loop, const Group *group) {
                                    (uint32_t)larger(group->shared_words, 4),
                                    (uint32_t)group_address_count(group)}};
   uint32_t *words = group_write(group, &bytes);
-  bool done = words && pipeline_of_code(gpu, words, bytes, &variant, &loop->pipeline);
+  loop->is_written = words && pipeline_of_code(gpu, words, bytes, &variant, &loop->pipeline);
   memory_free(words);
-  return done;
+  return loop->is_written;
 }
 
 static bool make_group(const Planner *planner, GroupedLoop *loop, const bool *is_aligned) {
@@ -266,7 +266,7 @@ void groups_forget(Gpu *gpu, const Plan *plan) {
 
 const GroupedLoop *group_of(const Gpu *gpu, const Kernel *loop) {
   const GroupedLoop *decision = decision_for(gpu, loop);
-  return decision && decision->pipeline ? decision : NULL;
+  return decision && decision->is_written ? decision : NULL;
 }
 
 int64_t vulkan_loop_workgroups(const Device *device, const Kernel *loop, const char **refusal) {

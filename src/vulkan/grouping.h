@@ -12,6 +12,7 @@ typedef struct GroupedLoop {
   int64_t parts;
   double seconds;                       // that a turn of one part takes on a fast card
   int64_t turns_at_once, parts_at_once; // in one dispatch
+  bool is_written;                      // its pipeline follows, with those of the recording
   VkPipeline pipeline;
   Storage workspace; // only if the body's arena is too small for it
 } GroupedLoop;

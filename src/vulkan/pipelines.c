@@ -1,4 +1,7 @@
 // Pipelines, made on first use from the shaders that tools/shaders compiled.
+#include <stdatomic.h>
+
+#include "base/system.h"
 #include "vulkan/state.h"
 
 #include "vulkan/compiled/argsort.inc"
@@ -83,7 +86,8 @@ static bool load_module(Gpu *gpu, const uint32_t *words, size_t bytes, VkShaderM
                                    module, "load a shader");
 }
 
-static bool compile(Gpu *gpu, VkShaderModule module, const Variant *variant, VkPipeline *pipeline) {
+static void compile(const Gpu *gpu, Order *order) {
+  const Variant *variant = &order->variant;
   VkSpecializationMapEntry entries[MAX_CONSTANTS];
   for (uint32_t i = 0; i < MAX_CONSTANTS; i++) {
     entries[i] = (VkSpecializationMapEntry){i, i * (uint32_t)sizeof(uint32_t), sizeof(uint32_t)};
@@ -97,26 +101,78 @@ static bool compile(Gpu *gpu, VkShaderModule module, const Variant *variant, VkP
                              ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
                              : 0,
                 .stage = VK_SHADER_STAGE_COMPUTE_BIT,
-                .module = module,
+                .module = order->module,
                 .pName = "main",
                 .pSpecializationInfo = &constants},
       .layout = gpu->layout};
-  VkResult result = vk.CreateComputePipelines(gpu->handle, gpu->cache, 1, &info, NULL, pipeline);
-  return gpu_check_made(gpu, result, pipeline, "compile a shader");
+  order->result =
+      vk.CreateComputePipelines(gpu->handle, gpu->cache, 1, &info, NULL, &order->handle);
 }
 
-static bool create_pipeline(Gpu *gpu, Pipeline *pipeline) {
-  uint32_t shader = pipeline->variant.shader;
-  return load_module(gpu, shaders[shader].words, shaders[shader].bytes, &gpu->modules[shader]) &&
-         compile(gpu, gpu->modules[shader], &pipeline->variant, &pipeline->handle);
+typedef struct {
+  const Gpu *gpu;
+  atomic_int taken;
+} Queue;
+
+// Orders are taken as they came. Generated code, which is the slowest, comes first.
+static void *take_orders(void *context) {
+  Queue *queue = context;
+  for (int at; (at = queue->taken++) < queue->gpu->orders.count;) {
+    compile(queue->gpu, &queue->gpu->orders.items[at]);
+  }
+  return NULL;
+}
+
+static bool deliver(Gpu *gpu, Order *order) {
+  bool done = gpu_check_made(gpu, order->result, &order->handle, "compile a shader");
+  if (order->target) {
+    *order->target = order->handle;
+    vk.DestroyShaderModule(gpu->handle, order->module, NULL);
+  } else {
+    gpu->pipelines.items[order->index].handle = order->handle;
+    gpu->pipelines.items[order->index].is_ordered = false;
+  }
+  return done;
+}
+
+bool pipelines_compile(Gpu *gpu) {
+  enum { MOST_HELPERS = 15 };
+  if (gpu->orders.count == 0) return true;
+  Queue queue = {gpu, 0};
+  pthread_t helpers[MOST_HELPERS];
+  int64_t wanted = smaller(smaller(gpu->orders.count, system_processor_count()) - 1, MOST_HELPERS);
+  int started = 0;
+  while (started < wanted && system_start_thread(&helpers[started], take_orders, &queue)) started++;
+  take_orders(&queue);
+  while (started > 0) pthread_join(helpers[--started], NULL);
+  bool done = true;
+  for (int at = 0; at < gpu->orders.count; at++) done &= deliver(gpu, &gpu->orders.items[at]);
+  memory_free(gpu->orders.items);
+  memset(&gpu->orders, 0, sizeof gpu->orders);
+  return done;
 }
 
 bool pipeline_of_code(Gpu *gpu, const uint32_t *words, size_t bytes, const Variant *variant,
                       VkPipeline *pipeline) {
-  VkShaderModule module = VK_NULL_HANDLE;
-  bool done = load_module(gpu, words, bytes, &module) && compile(gpu, module, variant, pipeline);
-  vk.DestroyShaderModule(gpu->handle, module, NULL);
-  return done;
+  Order order = {.variant = *variant, .target = pipeline};
+  if (!ARRAY_RESERVE(gpu->orders, 1) || !load_module(gpu, words, bytes, &order.module)) {
+    return false;
+  }
+  gpu->orders.items[gpu->orders.count++] = order;
+  return true;
+}
+
+static bool order_pipeline(Gpu *gpu, Pipeline *pipeline) {
+  uint32_t shader = pipeline->variant.shader;
+  if (!ARRAY_RESERVE(gpu->orders, 1) ||
+      !load_module(gpu, shaders[shader].words, shaders[shader].bytes, &gpu->modules[shader])) {
+    return false;
+  }
+  gpu->orders.items[gpu->orders.count++] = (Order){.variant = pipeline->variant,
+                                                   .module = gpu->modules[shader],
+                                                   .index = (int)(pipeline - gpu->pipelines.items)};
+  pipeline->is_ordered = true;
+  return true;
 }
 
 // The first key, from the variant's hash on, that is free or has that variant.
@@ -137,16 +193,17 @@ static Pipeline *add_pipeline(Gpu *gpu, Pipeline pipeline) {
     gpu->pipelines.items[gpu->pipelines.count] = pipeline;
     return &gpu->pipelines.items[gpu->pipelines.count++];
   }
-  vk.DestroyPipeline(gpu->handle, pipeline.handle, NULL);
   return NULL;
 }
 
 Pipeline *pipeline_for(Gpu *gpu, const Variant *variant) {
   int found;
   key_of(gpu, variant, &found);
-  if (found != NONE) return &gpu->pipelines.items[found];
-  Pipeline pipeline = {.variant = *variant};
-  return create_pipeline(gpu, &pipeline) ? add_pipeline(gpu, pipeline) : NULL;
+  Pipeline *pipeline = found != NONE ? &gpu->pipelines.items[found]
+                                     : add_pipeline(gpu, (Pipeline){.variant = *variant});
+  bool is_well =
+      pipeline && (pipeline->handle || pipeline->is_ordered || order_pipeline(gpu, pipeline));
+  return is_well ? pipeline : NULL;
 }
 
 bool pipelines_trim(Gpu *gpu) {

@@ -76,7 +76,7 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
               int64_t groups, int layers) {
   if (groups == 0) return true;
   Pipeline *pipeline = pipeline_for(encoder->gpu, variant);
-  if (!pipeline) return false;
+  if (!pipeline || (encoder->commands && !pipelines_compile(encoder->gpu))) return false;
   pipeline->holds += encoder->holds;
   dispatch_pipeline(encoder, pipeline->handle, arguments, bytes, groups, layers);
   return true;
@@ -171,6 +171,12 @@ static bool encode_plan(Encoder *encoder, const Plan *plan) {
 }
 // NOLINTEND(misc-no-recursion)
 
+// Makes every pipeline of the plan, and any that were ordered before. It encodes nothing.
+static bool rehearse(Encoder encoder, const Plan *plan) {
+  bool has_ordered = encode_plan(&encoder, plan);
+  return pipelines_compile(encoder.gpu) && has_ordered;
+}
+
 // The plan has been rehearsed.
 static bool stream_plan(Encoder encoder, const Plan *plan) {
   encoder.streams = true;
@@ -209,7 +215,7 @@ bool gpu_launch(Device *device, const Plan *plan, Storage *slots) {
   Encoder encoder = {.gpu = (Gpu *)device, .slots = slots};
   if (!gpu_check_usable(encoder.gpu) || !pipelines_trim(encoder.gpu)) return false;
   // Commands cannot be taken back, so half an update is ruled out by a rehearsal.
-  if (plan->overwrites && !encode_plan(&encoder, plan)) return false;
+  if (plan->overwrites && !rehearse(encoder, plan)) return false;
   if (is_streamed(plan)) return launch_streamed(encoder, plan, slots);
   size_t tables = table_bytes(encoder.gpu, plan->kernels, plan->kernel_count),
          scalars = slots[SLOT_SCALARS].bytes;
@@ -219,7 +225,12 @@ bool gpu_launch(Device *device, const Plan *plan, Storage *slots) {
   if (!encoder.commands) return false;
   memcpy((char *)encoder.tables.host + tables, slots[SLOT_SCALARS].host, scalars);
   slots[SLOT_SCALARS].address = encoder.tables.address + tables;
-  return encode_plan(&encoder, plan);
+  // Long work starts at once, while the host prepares what follows.
+  const double LONG_SECONDS = 2e-3; // on a slow card
+  Gpu *gpu = encoder.gpu;
+  return encode_plan(&encoder, plan) &&
+         (slow_seconds(gpu, plan->kernels, plan->kernel_count) < LONG_SECONDS ||
+          stream_submit(gpu));
 }
 
 // ---- Recordings: one command buffer, submitted as it is, unless the plan is streamed ----
@@ -241,10 +252,10 @@ static Encoder encoder_for(Gpu *gpu, const Recorded *recorded) {
 }
 
 // Gives whether it has found every pipeline.
-static bool rehearse(Gpu *gpu, const Recorded *recorded, int holds) {
+static bool hold_pipelines(Gpu *gpu, const Recorded *recorded, int holds) {
   Encoder encoder = encoder_for(gpu, recorded);
   encoder.holds = holds;
-  return encode_plan(&encoder, recorded->plan);
+  return rehearse(encoder, recorded->plan);
 }
 
 static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
@@ -274,14 +285,15 @@ void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
   Recorded *recorded = memory_zeroed(1, sizeof *recorded);
   if (!recorded) return NULL;
   *recorded = (Recorded){.plan = plan, .slots = slots};
-  bool is_prepared = groups_prepare(gpu, plan);
+  bool is_prepared = pipelines_trim(gpu) && groups_prepare(gpu, plan) &&
+                     rehearse(encoder_for(gpu, recorded), plan);
+  pipelines_compile(gpu); // what a failure left ordered
   recorded->seconds = slow_seconds(gpu, plan->kernels, plan->kernel_count);
   bool streams = is_streamed(plan) || recorded->seconds > SUBMIT_SECONDS;
   size_t tables = streams ? 0 : table_bytes(gpu, plan->kernels, plan->kernel_count);
   if (is_prepared && storage_allocate(&recorded->tables, device, tables, MEMORY_INBOUND) &&
-      pipelines_trim(gpu) &&
-      (streams ? rehearse(gpu, recorded, 0) : record(gpu, recorded, false))) {
-    recorded->holds_pipelines = rehearse(gpu, recorded, 1);
+      (streams || record(gpu, recorded, false))) {
+    recorded->holds_pipelines = hold_pipelines(gpu, recorded, 1);
     return recorded;
   }
   gpu_forget(device, recorded);
@@ -340,7 +352,7 @@ double gpu_count_dispatches(const void *recorded) {
 void gpu_forget(Device *device, void *recorded) {
   Gpu *gpu = (Gpu *)device;
   Recorded *own = recorded;
-  if (gpu_is_ours(gpu) && own->holds_pipelines) rehearse(gpu, own, -1);
+  if (gpu_is_ours(gpu) && own->holds_pipelines) hold_pipelines(gpu, own, -1);
   if (gpu_is_ours(gpu) && own->commands) {
     uint32_t count = own->repeatable ? 2 : 1; // Vulkan allows a null one, but Wine crashes on it
     vk.FreeCommandBuffers(gpu->handle, gpu->pool, count,

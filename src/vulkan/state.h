@@ -77,9 +77,20 @@ typedef struct {
 
 typedef struct {
   Variant variant;
-  VkPipeline handle;
-  int holds; // by recordings
+  VkPipeline handle; // NULL until it is compiled
+  int holds;         // by recordings
+  bool is_ordered;
 } Pipeline;
+
+// A pipeline that waits to be compiled.
+typedef struct {
+  Variant variant;
+  VkShaderModule module;
+  VkPipeline *target; // for generated code; else NULL
+  int index;          // among the device's pipelines, without a target
+  VkPipeline handle;
+  VkResult result;
+} Order;
 
 typedef struct {
   Device device; // first, so that a Device pointer is a Gpu pointer
@@ -107,6 +118,7 @@ typedef struct {
   VkShaderModule modules[SHADER_COUNT];
   ARRAY(Pipeline) pipelines;
   IndexMap pipeline_of;
+  ARRAY(Order) orders;
   int kept_pipelines;                // by the last trim
   struct GroupedLoop *grouped_loops; // of all recordings
 } Gpu;
@@ -189,11 +201,15 @@ void pipeline_cache_close(Gpu *gpu);
 // pipelines.c
 bool pipelines_open(Gpu *gpu);
 void pipelines_close(Gpu *gpu);
+
+// A driver takes long over each pipeline, so these two only order one. The caller must then call
+// pipelines_compile(), after a failure too, which makes all that were ordered at the same time.
 Pipeline *pipeline_for(Gpu *gpu, const Variant *variant);
 
 // For generated code, of which `variant` gives only the constants. The caller destroys it.
 bool pipeline_of_code(Gpu *gpu, const uint32_t *words, size_t bytes, const Variant *variant,
                       VkPipeline *pipeline);
+bool pipelines_compile(Gpu *gpu);
 
 // Destroys those that no recording holds, once there are SPARE_PIPELINES new ones.
 bool pipelines_trim(Gpu *gpu);

@@ -6,6 +6,7 @@
 #define _GNU_SOURCE // for madvise
 #define VK_NO_PROTOTYPES
 #include <dlfcn.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,9 +34,9 @@ static struct {
 
 enum { NEVER = -1 };
 
-static int objects_left = NEVER, calls_left = NEVER;
+// Pipelines are made on several threads at once.
+static atomic_int objects_left = NEVER, calls_left = NEVER, live_pipelines;
 static bool is_stalled, is_own_heap_full;
-static int live_pipelines;
 
 // That many more objects can be made. Gives back whether the last allowance was used up.
 void allow_objects(int *count) {
@@ -55,10 +56,10 @@ void fill_own_heap(const int *on) { is_own_heap_full = *on; }
 
 void count_pipelines(int *count) { *count = live_pipelines; }
 
-static bool is_used_up(int *left) {
-  if (*left <= 0) return *left == 0;
-  --*left;
-  return false;
+static bool is_used_up(atomic_int *left) {
+  int seen = *left;
+  while (seen > 0 && !atomic_compare_exchange_weak(left, &seen, seen - 1)) continue;
+  return seen == 0;
 }
 
 // ---- The journal, which shows whether devices work at the same time ----
