@@ -78,6 +78,7 @@ test_on("gpu", "a small slice of an f16 tensor has its values, wherever it start
   x <- ag_tensor(values, dtype = "f16")
   for (columns in list(1, 2, 3:5, 63:64)) {
     expect_identical(as.matrix(x[, columns]), values[, columns, drop = FALSE])
-    expect_identical(ag_capture(\() x[, columns] + 1)(), values[, columns, drop = FALSE] + 1)
+    captured <- ag_capture(\() x[, columns] + 1, params = list(x))
+    expect_identical(captured(), values[, columns, drop = FALSE] + 1)
   }
 })
