@@ -211,6 +211,14 @@ static bool launch_streamed(Encoder encoder, const Plan *plan, Storage *slots) {
   return done;
 }
 
+// Long work starts at once, while the host prepares what follows. A software GPU needs the host's
+// processors itself.
+static bool is_worth_a_submit(const Gpu *gpu, const Plan *plan) {
+  const double LONG_SECONDS = 2e-3; // on a slow card
+  return !gpu_is_software(gpu) &&
+         slow_seconds(gpu, plan->kernels, plan->kernel_count) > LONG_SECONDS;
+}
+
 bool gpu_launch(Device *device, const Plan *plan, Storage *slots) {
   Encoder encoder = {.gpu = (Gpu *)device, .slots = slots};
   if (!gpu_check_usable(encoder.gpu) || !pipelines_trim(encoder.gpu)) return false;
@@ -225,12 +233,8 @@ bool gpu_launch(Device *device, const Plan *plan, Storage *slots) {
   if (!encoder.commands) return false;
   memcpy((char *)encoder.tables.host + tables, slots[SLOT_SCALARS].host, scalars);
   slots[SLOT_SCALARS].address = encoder.tables.address + tables;
-  // Long work starts at once, while the host prepares what follows.
-  const double LONG_SECONDS = 2e-3; // on a slow card
-  Gpu *gpu = encoder.gpu;
   return encode_plan(&encoder, plan) &&
-         (slow_seconds(gpu, plan->kernels, plan->kernel_count) < LONG_SECONDS ||
-          stream_submit(gpu));
+         (!is_worth_a_submit(encoder.gpu, plan) || stream_submit(encoder.gpu));
 }
 
 // ---- Recordings: one command buffer, submitted as it is, unless the plan is streamed ----
