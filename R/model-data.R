@@ -82,21 +82,11 @@ data_source <- function(x, shape, name, may_be_infinite = FALSE) {
   (if (is.data.frame(x)) frame_source else array_source)(x, shape, name, may_be_infinite)
 }
 
-# The runs of `size` rows that cover `rows`. A last one of fewer than `least` joins the one before.
-batches_of <- function(rows, size, least = 1L) {
-  ends <- batch_ends(length(rows), size, least)
-  Map(\(start, end) rows[start:end], c(0, ends)[seq_along(ends)] + 1, ends)
-}
-
-batch_ends <- function(count, size, least) {
-  c(seq_len(max(0, count - least) %/% size) * as.double(size), if (count > 0) count)
-}
-
 # Calls `f(values, rows)` on pieces so small that no whole copy of the data is made.
 for_each_chunk <- function(source, f) {
-  size <- max(1, 2^16 %/% source$width)
-  for (chunk in seq_len(ceiling(source$rows / size))) {
-    rows <- ((chunk - 1) * size + 1):min(chunk * size, source$rows)
+  ends <- c(0, batch_ends(source$rows, max(1, 2^16 %/% source$width)))
+  for (chunk in seq_along(ends[-1L])) {
+    rows <- (ends[chunk] + 1):ends[chunk + 1L]
     f(source$read(rows), rows)
     # R lets garbage grow with the heap, and the heap holds the data.
     if (chunk %% 16L == 0L) collect_garbage(fully = FALSE)

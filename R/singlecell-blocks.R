@@ -44,14 +44,10 @@ dense_block <- function(mat, cells) {
   block
 }
 
-runs_of <- function(count, size) {
-  lapply(seq_len(ceiling(count / size)) - 1, \(i) (i * size + 1):min((i + 1) * size, count))
-}
-
 # The runs of cells. Unasked, a block has about 16 MB.
 cell_blocks <- function(mat, chunk_size) {
   check(is.null(chunk_size) || is_count(chunk_size), chunk_size, "NULL or a positive integer")
-  runs_of(ncol(mat), min(chunk_size, max(2^21 %/% nrow(mat), 64)))
+  batches_of(seq_len(ncol(mat)), min(chunk_size, max(2^21 %/% nrow(mat), 64)))
 }
 
 # What the CRAN package reports as work in blocks.

@@ -107,7 +107,8 @@ nearest_by_products <- function(x, k) {
   others[seq_len(ncol(x)), ] <- cbind(t(x), -colSums(x^2) / 2)
   others <- ag_tensor(others)
   best <- \(scores) sliced(argsort_columns(-scores), 1L, 0, k)
-  found <- lapply(runs_of(ncol(x), max(2^21 %/% nrow(others), 16)), function(cells) {
+  blocks <- batches_of(seq_len(ncol(x)), max(2^21 %/% nrow(others), 16))
+  found <- lapply(blocks, function(cells) {
     count <- length(cells)
     scores <- ag_matmul(others, rbind(x[, cells, drop = FALSE], 1))
     scores <- reshaped(scores, c(size, groups, count))

@@ -45,7 +45,7 @@ embed_cells <- function(mat, backend = "cpu", n_components, center = TRUE, chunk
 
 # x t(x) is symmetric, so only its bands of rows up to the diagonal are computed. The rest is 0.
 lower_products <- function(x) {
-  bands <- lapply(runs_of(nrow(x), 512L), function(rows) {
+  bands <- lapply(batches_of(seq_len(nrow(x)), 512L), function(rows) {
     end <- last_of(rows)
     band <- ag_matmul(sliced(x, 1L, rows[1L] - 1, length(rows)), t(sliced(x, 1L, 0, end)))
     padded(band, 2L, 0, nrow(x) - end)
