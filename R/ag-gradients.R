@@ -77,7 +77,7 @@ check_grad_anomaly <- function(params, grads, action = c("warn", "stop", "silent
   if (nrow(bad) > 0L && action != "silent") {
     findings <- toString(paste0(bad$param, " (", bad$status, ")"))
     message <- paste("gradient anomaly detected:", findings)
-    if (action == "stop") stop_argument("%s", message) else warning(message, call. = FALSE)
+    if (action == "stop") stop_argument("%s", message) else warn_engine(message, "anomaly")
   }
   invisible(report)
 }

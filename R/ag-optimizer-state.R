@@ -30,7 +30,7 @@ master_value <- function(parameter, master) {
 
 optimizer_state <- function(optimizer) {
   if (optimizer$accum_count > 0L) {
-    warning("the state is taken mid-accumulation, without the gradients so far", call. = FALSE)
+    warn_of("left_out", "the state is taken mid-accumulation, without the gradients so far")
   }
   masters <- Map(master_value, optimizer$params, optimizer$.kept[, kept_columns[["master"]]])
   list(
@@ -91,7 +91,7 @@ warn_of_hyperparameters <- function(optimizer, saved) {
   if (length(saved) > 0L && length(changed) > 0L) {
     warning(warningCondition(
       paste("hyperparameters that differ are NOT restored:", toString(names(changed))),
-      changed = changed, class = "ggmlR_opt_hyper_warning"
+      changed = changed, class = c("ggmlR_opt_hyper_warning", warning_classes("ignored"))
     ))
   }
 }

@@ -109,7 +109,7 @@ new_optimizer <- function(type, params, settings, accumulate_steps, average) {
   repeated <- duplicated(vapply(params, \(parameter) parameter$id, 1L))
   if (any(repeated)) {
     labels <- toString(parameter_labels(params)[repeated])
-    warning("a parameter is listed more than once, and is kept once: ", labels, call. = FALSE)
+    warn_of("tied", "a parameter is listed more than once, and is kept once: %s", labels)
     params <- params[!repeated]
   }
 

@@ -4,8 +4,10 @@ stop_engine <- function(message, kind) {
   stop(errorCondition(message, class = c(paste0("ggmlR_error_", kind), "ggmlR_error"), call = call))
 }
 
+warning_classes <- function(kinds) c(paste0("ggmlR_warning_", kinds), "ggmlR_warning")
+
 warn_engine <- function(message, kind, ...) {
-  classes <- c(paste0("ggmlR_warning_", c(kind, ...)), "ggmlR_warning")
+  classes <- warning_classes(c(kind, ...))
   warning(warningCondition(message, class = classes, call = users_call(sys.nframe())))
 }
 

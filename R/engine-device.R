@@ -157,10 +157,8 @@ gpu_place <- function() {
   if (is.null(why_none)) {
     return(0L)
   }
-  warning(warningCondition(
-    paste0("No GPU, so the fast CPU is used: ", why_none, ". ggml_sitrep() says what to install."),
-    class = "ggmlR_warning_no_gpu"
-  ))
+  text <- "No GPU, so the fast CPU is used: %s. ggml_sitrep() says what to install."
+  warn_of("no_gpu", text, why_none)
   cpu_place(TRUE)
 }
 

@@ -43,10 +43,8 @@ list_for_any_batch <- function(pass) {
       listing
     },
     error = function(error) {
-      warning(warningCondition(
-        sprintf("The batch size is fixed at %.0f. At others: %s", batch, conditionMessage(error)),
-        class = "ggmlR_warning_fixed_batch"
-      ))
+      text <- "The batch size is fixed at %.0f. At others: %s"
+      warn_of("fixed_batch", text, batch, conditionMessage(error))
       fixed
     }
   )

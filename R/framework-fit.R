@@ -44,7 +44,7 @@ fit_table <- function(x, y, settings, weights = NULL, build = NULL, training_fn 
 
 warn_ignored <- function(when, is_given) {
   if (any(is_given)) {
-    warning(sprintf("ignored %s: %s", when, toString(names(which(is_given)))), call. = FALSE)
+    warn_of("ignored", "ignored %s: %s", when, toString(names(which(is_given))))
   }
 }
 

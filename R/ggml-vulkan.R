@@ -108,7 +108,7 @@ ggml_vulkan_status <- function() {
 #' @export
 ggml_vulkan_shutdown <- function(hard = FALSE, status = 0L) {
   check(is_flag(hard), hard, "TRUE or FALSE")
-  if (hard) warning("a hard exit is not available, and not needed", call. = FALSE)
+  if (hard) warn_of("ignored", "a hard exit is not available, and not needed")
   if (ag_default_device() == "gpu") ag_device("cpu")
   collect_garbage(TRUE)
   invisible()

@@ -91,11 +91,11 @@ run_stream <- function(learner, stream, training, progress, observe = \(batch, i
   size <- \(i) stream$batch_size
   ran <- run_scored_batches(learner, take, size, stream$steps %||% Inf, progress, training)
   if (ran$steps == 0L) {
-    warning(stream$name, " returned NULL on the first step of an epoch", call. = FALSE)
+    warn_of("generator", "%s returned NULL on the first step of an epoch", stream$name)
     ran$means <- NULL
   } else if (ran$steps < stream$steps %||% 0L && !ran$has_diverged) {
     text <- sprintf("%s returned NULL after %d of %d steps", stream$name, ran$steps, stream$steps)
-    warning(text, call. = FALSE)
+    warn_engine(text, "generator")
   }
   c(ran, list(extra_logs = ran["steps"]))
 }

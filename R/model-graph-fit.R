@@ -78,7 +78,7 @@ ggml_fit_opt <- function(sched, ctx_compute, inputs, outputs, dataset,
     warn_of("batch", text, 100 * share)
   }
   if (batches * nbatch_logical < dataset$count) {
-    warning("samples beyond the last whole batch of nbatch_logical are left out", call. = FALSE)
+    warn_of("left_out", "samples beyond the last whole batch of nbatch_logical are left out")
   }
   samples <- shuffled(seq_len(dataset$count), shuffle_all)[seq_len(batches * nbatch_logical)]
   feed <- function(samples, shuffles) {
@@ -262,7 +262,7 @@ fit_graph <- function(learner, training, validation, epochs, callbacks, silent) 
   feed <- list(steps = training$steps, train = function(progress) {
     trained <- run_feed(learner, training, TRUE, progress)
     if (trained$steps == 0L) {
-      warning("generator returned NULL on the first step of an epoch", call. = FALSE)
+      warn_of("generator", "generator returned NULL on the first step of an epoch")
     }
     c(trained, list(extra_logs = trained["steps"], kept_logs = trained["steps"]))
   })

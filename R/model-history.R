@@ -30,7 +30,7 @@ ggml_training_history <- function(object, format = c("wide", "long"), ...) {
   format <- one_of(format, c("wide", "long"))
   history <- (if (is_mlp(object)) object else model_inside(object))$history
   if (is.null(history)) {
-    warning("the model has no training history", call. = FALSE)
+    warn_of("untrained", "the model has no training history")
     return(NULL)
   }
   table <- as.data.frame(history, format = format)

@@ -41,7 +41,7 @@ check_metrics <- function(metrics, outputs) {
   unknown <- setdiff(unlist(lapply(chosen, Filter, f = is.character)), metric_names)
   if (length(unknown) > 0L) {
     text <- "unsupported metric %s is ignored; use %s, or a function"
-    warning(sprintf(text, quoted(unknown), quoted(metric_names)), call. = FALSE)
+    warn_of("ignored", text, quoted(unknown), quoted(metric_names))
   }
   metrics
 }

@@ -134,7 +134,7 @@ prediction_batch <- function(declared, batch_size) {
   fixed <- setdiff(vapply(declared, \(input) input$shape[1L], 0), NA)
   if (length(fixed) > 1L) stop_shape("the inputs disagree on batch size: %s", toString(fixed))
   if (length(fixed) == 1L && !is.null(batch_size)) {
-    warning(sprintf("batch_size is ignored: the model has a fixed batch size of %.0f", fixed))
+    warn_of("ignored", "batch_size is ignored: the model has a fixed batch size of %.0f", fixed)
   }
   c(fixed, batch_size, 32)[1L]
 }

@@ -67,7 +67,7 @@
 #' | `worker` | a worker of a cluster has died, or has another version of ggmlR |
 #'
 #' @section Warnings:
-#' Some calls are allowed, but are probably mistakes. They give a warning. Most have the class
+#' Some calls are allowed, but are probably mistakes. They give a warning, with the class
 #' `ggmlR_warning`, and one more that tells the cause. If the call is what you meant, silence that
 #' kind alone: `suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")`.
 #'
@@ -76,7 +76,14 @@
 #' | `diverged` | a loss, logit or transition is `NaN` or infinite |
 #' | `no_gradient` | a loss or a step has no gradient |
 #' | `parted` | an optimizer's parameters were saved apart from their model |
+#' | `anomaly` | [check_grad_anomaly()] finds a doubtful gradient |
 #' | `no_effect` | the call changes nothing |
+#' | `ignored` | an argument or a saved setting is not used |
+#' | `left_out` | some samples or gradients are left out |
+#' | `generator` | a generator of batches ends too soon |
+#' | `no_gpu` | a GPU was asked for, and there is none |
+#' | `fixed_batch` | an export works at one batch size only |
+#' | `recycled` | in compiled R, one vector's length is not a multiple of another's |
 #' | `unclipped` | a step does not use the gradients that were clipped |
 #' | `untrained` | a model's weights were never fitted or set |
 #' | `pairing` | an output or its loss does not suit the labels |
@@ -84,7 +91,7 @@
 #' | `cells`, `levels` | a table has text among its numbers, or a level that the fit did not see |
 #' | `rows` | a variable of a formula depends on the other rows |
 #' | `batch` | batch normalization gets one sample |
-#' | `tied` | a state has two values for one weight |
+#' | `tied` | a state has two values for one weight, or a list has one parameter twice |
 #' | `file` | some of a file's tensors cannot be read |
 #' | `broadcast` | a plain vector, which is a column, meets a row |
 #' | `mask` | an additive mask has only 0 and 1, or a part of a model loses its padding mask |

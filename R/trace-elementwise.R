@@ -8,7 +8,7 @@ mapped <- function(f, operands, type = "double", operand_type = "double", range 
     return(vector(type, 0L))
   }
   if (any(count %% counts != 0)) {
-    warning("longer object length is not a multiple of shorter object length", call. = FALSE)
+    warn_of("recycled", "longer object length is not a multiple of shorter object length")
   }
   tensor <- do.call(f, lapply(operands, recycled, count, operand_type))
   traced(

@@ -84,14 +84,21 @@ The package's errors have the class \code{ggmlR_error}, and one more that tells 
 
 \section{Warnings}{
 
-Some calls are allowed, but are probably mistakes. They give a warning. Most have the class
+Some calls are allowed, but are probably mistakes. They give a warning, with the class
 \code{ggmlR_warning}, and one more that tells the cause. If the call is what you meant, silence that
 kind alone: \code{suppressWarnings(predict(model, x), classes = "ggmlR_warning_untrained")}.\tabular{ll}{
    after \code{ggmlR_warning_} \tab cause \cr
    \code{diverged} \tab a loss, logit or transition is \code{NaN} or infinite \cr
    \code{no_gradient} \tab a loss or a step has no gradient \cr
    \code{parted} \tab an optimizer's parameters were saved apart from their model \cr
+   \code{anomaly} \tab \code{\link[=check_grad_anomaly]{check_grad_anomaly()}} finds a doubtful gradient \cr
    \code{no_effect} \tab the call changes nothing \cr
+   \code{ignored} \tab an argument or a saved setting is not used \cr
+   \code{left_out} \tab some samples or gradients are left out \cr
+   \code{generator} \tab a generator of batches ends too soon \cr
+   \code{no_gpu} \tab a GPU was asked for, and there is none \cr
+   \code{fixed_batch} \tab an export works at one batch size only \cr
+   \code{recycled} \tab in compiled R, one vector's length is not a multiple of another's \cr
    \code{unclipped} \tab a step does not use the gradients that were clipped \cr
    \code{untrained} \tab a model's weights were never fitted or set \cr
    \code{pairing} \tab an output or its loss does not suit the labels \cr
@@ -99,7 +106,7 @@ kind alone: \code{suppressWarnings(predict(model, x), classes = "ggmlR_warning_u
    \code{cells}, \code{levels} \tab a table has text among its numbers, or a level that the fit did not see \cr
    \code{rows} \tab a variable of a formula depends on the other rows \cr
    \code{batch} \tab batch normalization gets one sample \cr
-   \code{tied} \tab a state has two values for one weight \cr
+   \code{tied} \tab a state has two values for one weight, or a list has one parameter twice \cr
    \code{file} \tab some of a file's tensors cannot be read \cr
    \code{broadcast} \tab a plain vector, which is a column, meets a row \cr
    \code{mask} \tab an additive mask has only 0 and 1, or a part of a model loses its padding mask \cr
