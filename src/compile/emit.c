@@ -108,6 +108,7 @@ static void emit_program(Kernel *kernel, const Step *step) {
       program->late_outputs |= 1U << output;
     }
     held[target] = node;
+    program->register_count = (int)larger(program->register_count, target + 1);
     instruction->op = (uint8_t)node->op;
     instruction->result = (uint8_t)target;
   }

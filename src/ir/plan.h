@@ -39,7 +39,7 @@ typedef enum { INPUT_DENSE, INPUT_UNIFORM, INPUT_STRIDED } InputKind;
 typedef struct {
   int axis_count; // after merging the axes that every input crosses evenly
   int64_t sizes[MAX_AXES];
-  int length;
+  int length, register_count;
   Instruction code[MAX_INSTRUCTIONS];
   unsigned late_outputs; // bit i: output i overwrites an input that a later instruction reads
   uint8_t input_kinds[MAX_INPUTS];

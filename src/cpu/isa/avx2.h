@@ -7,6 +7,7 @@
 #include "cpu/isa/vector.h"
 
 enum { TILE_VECTORS = 2 }; // 12 of the 16 registers hold sums
+enum { FUSES = true };
 
 INLINED Vector splat(Real x) { return BY_DTYPE(_mm256_set1_ps, _mm256_set1_pd)(x); }
 INLINED Vector fused(Vector a, Vector b, Vector c) {

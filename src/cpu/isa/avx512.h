@@ -7,6 +7,7 @@
 #include "cpu/isa/vector.h"
 
 enum { TILE_VECTORS = 4 }; // 24 of the 32 registers hold sums
+enum { FUSES = true };
 
 typedef BY_DTYPE(__mmask16, __mmask8) LaneMask;
 

@@ -8,6 +8,7 @@
 #include "cpu/isa/lanewise.h"
 
 enum { TILE_VECTORS = 2 };
+enum { FUSES = false }; // fused() rounds its product
 
 // No arithmetic, which would change an integer's bits.
 INLINED Vector splat(Real x) { return BY_DTYPE(((Vector){x, x, x, x}), ((Vector){x, x})); }

@@ -7,6 +7,7 @@
 #include "cpu/isa/lanewise.h"
 
 enum { TILE_VECTORS = 4 }; // 24 of the 32 registers hold sums
+enum { FUSES = true };
 
 INLINED Vector splat(Real x) { return BY_DTYPE(vdupq_n_f32, vdupq_n_f64)(x); }
 INLINED Vector fused(Vector a, Vector b, Vector c) {

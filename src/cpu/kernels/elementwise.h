@@ -40,8 +40,8 @@ INLINED Vector unless_nan(Vector x, Vector a, Vector b) {
   X(OP_GREATER,          2, WHERE(a > b, splat(1), splat(0))) \
   X(OP_GREATER_EQUAL,    2, WHERE(a >= b, splat(1), splat(0))) \
   X(OP_EQUAL,            2, WHERE(a == b, splat(1), splat(0))) \
-  X(OP_RELU_BACKWARD,    2, WHERE(b <= 0, splat(0), a)) \
-  X(OP_TANH_BACKWARD,    2, a * fused(-b, b, splat(1))) \
+  X(OP_RELU_BACKWARD,    2, relu_backward(a, b)) \
+  X(OP_TANH_BACKWARD,    2, tanh_backward(a, b)) \
   X(OP_SIGMOID_BACKWARD, 2, a * (b * (1 - b))) \
   X(OP_TO_REAL,          1, to_real(a)) \
   X(OP_TO_INTEGER,       1, to_integer(a)) \
@@ -77,7 +77,7 @@ INLINED Vector unless_nan(Vector x, Vector a, Vector b) {
   X(OP_INTEGER_REMAINDER, 2, integer_remainder(a, b)) \
   X(OP_INTEGER_GREATER,  2, WHERE(integer_greater(a, b), splat(1), splat(0))) \
   X(OP_INTEGER_EQUAL,    2, WHERE(integer_equal(a, b), splat(1), splat(0))) \
-  X(OP_REMAINDER,        2, each_pair(BY_DTYPE(fmodf, fmod), a, b)) \
+  X(OP_REMAINDER,        2, vector_remainder(a, b)) \
   X(OP_POWER,            2, each_pair(BY_DTYPE(powf, pow), a, b))
 // clang-format on
 

@@ -50,30 +50,76 @@ KERNEL void run_concat(const Work *work) {
 
 // Finding a slice costs more than copying a few elements.
 INLINED int64_t slices_cost(int64_t slices, const AxisWork *axis) {
-  return 6 * slices + slices * axis->inner / 4;
+  return 2 * slices + slices * axis->inner / 4;
+}
+
+// Slices that have an index each, and lie one after the other. The tables that they come from or go
+// to are `table_step` apart, which is 0 if they share one.
+typedef struct {
+  Real *slices, *table;
+  const Real *index;
+  int64_t count, table_step;
+} IndexedRun;
+
+// `op` and, if it is small, `width` are constants.
+INLINED void move_slices_of(Op op, IndexedRun run, const Word *positions, int64_t width) {
+  _Pragma("GCC unroll 2") for (int64_t j = 0; j < run.count; j++) {
+    Real *slice = run.slices + j * width;
+    Real *entry = run.table + j * run.table_step + (int64_t)positions[j] * width;
+    if (op == OP_GATHER) {
+      copy_slice(slice, entry, width);
+    } else if (op == OP_SCATTER_INTO) {
+      copy_slice(entry, slice, width);
+    } else if (width == 1) {
+      *entry += *slice;
+    } else {
+      apply_in_place(OP_ADD, entry, slice, width);
+    }
+  }
+}
+
+INLINED void move_slices(Op op, IndexedRun run, int64_t width, int64_t length, bool is_i32) {
+  enum { AT_ONCE = 8 * LANES };
+  Word positions[AT_ONCE];
+  for (int64_t left = run.count; left > 0; left -= AT_ONCE) {
+    run.count = smaller(left, AT_ONCE);
+    for (int64_t j = 0; j < run.count; j += LANES) {
+      Vector index = load_first(run.index + j, (int)smaller(LANES, run.count - j));
+      store((Real *)(void *)(positions + j), (Vector)clamped_indices(index, is_i32, length));
+    }
+    if (width == 1) {
+      move_slices_of(op, run, positions, 1);
+    } else {
+      move_slices_of(op, run, positions, width);
+    }
+    run.index += run.count, run.slices += run.count * width;
+    run.table += run.count * run.table_step;
+  }
+}
+
+// Slices `first` to `end - 1`, of which there are `each` for each table of `length`.
+INLINED void move_range(Op op, const Work *work, Real *slices, Real *tables, int64_t each,
+                        int64_t length, int64_t first, int64_t end) {
+  const AxisWork *axis = &work->kernel->axis;
+  const Real *index = input_of(work, 1);
+  const int64_t width = axis->inner, stride = axis->index_stride;
+  bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
+  bool picks_one = each == 1 && stride == 1; // of each table, so that one run crosses them all
+  for (int64_t o = first == 0 ? 0 : first / each; first < end; o++) {
+    int64_t last = picks_one ? end : smaller(end, (o + 1) * each);
+    IndexedRun run = {slices + first * width, tables + o * length * width,
+                      index + o * stride + first - o * each, last - first,
+                      picks_one ? length * width : 0};
+    move_slices(op, run, width, length, is_i32);
+    first = last;
+  }
 }
 
 // Its items are the result's slices.
 KERNEL void gather_slices(const Work *work, int64_t first, int64_t end) {
-  const AxisWork axis = work->kernel->axis; // a copy, which stores to the result cannot alias
-  int64_t o = first == 0 ? 0 : first / axis.result_length, j = first - o * axis.result_length;
-  const Real *x = (const Real *)input_of(work, 0) + o * axis.length * axis.inner;
-  const Real *index = (const Real *)input_of(work, 1) + o * axis.index_stride;
-  bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
-  Real *result = (Real *)output_of(work, 0) + first * axis.inner;
-  for (int64_t left = end - first; left > 0; j = 0) {
-    int64_t last = smaller(axis.result_length, j + left);
-    left -= last - j;
-    for (; axis.inner == 1 && j < last; j++) {
-      *result++ = x[clamped_index(index + j, is_i32, axis.length)];
-    }
-    for (; j < last; j++, result += axis.inner) {
-      copy_slice(result, x + clamped_index(index + j, is_i32, axis.length) * axis.inner,
-                 axis.inner);
-    }
-    index += axis.index_stride;
-    x += axis.length * axis.inner;
-  }
+  const AxisWork *axis = &work->kernel->axis;
+  move_range(OP_GATHER, work, output_of(work, 0), (Real *)input_of(work, 0), axis->result_length,
+             axis->length, first, end);
 }
 
 KERNEL void run_gather(const Work *work) {
@@ -101,28 +147,16 @@ KERNEL void run_long_scatter(const Work *work) {
 
 KERNEL void scatter_lines(const Work *work, int64_t first, int64_t end) {
   const AxisWork *axis = &work->kernel->axis;
-  const Real *x = (const Real *)input_of(work, 0) + first * axis->length * axis->inner;
-  const Real *index = (const Real *)input_of(work, 1) + first * axis->index_stride;
-  bool is_i32 = work->kernel->inputs[1].dtype == DTYPE_I32;
-  Real *result = output_of(work, 0);
-  bool adds = work->kernel->op != OP_SCATTER_INTO;
+  Real *x = (Real *)input_of(work, 0), *result = output_of(work, 0);
   if (work->kernel->op == OP_SCATTER_ADD) {
     int64_t width = axis->result_length * axis->inner;
     memset(result + first * width, 0, (size_t)((end - first) * width) * sizeof(Real));
   }
-  for (int64_t o = first; o < end; o++, index += axis->index_stride) {
-    for (int64_t j = 0; j < axis->length; j++, x += axis->inner) {
-      int64_t target =
-          o * axis->result_length + clamped_index(index + j, is_i32, axis->result_length);
-      Real *to = result + target * axis->inner;
-      if (!adds) {
-        copy_slice(to, x, axis->inner);
-      } else if (axis->inner == 1) {
-        *to += *x;
-      } else {
-        apply_in_place(OP_ADD, to, x, axis->inner);
-      }
-    }
+  int64_t each = axis->length, length = axis->result_length;
+  if (work->kernel->op == OP_SCATTER_INTO) {
+    move_range(OP_SCATTER_INTO, work, x, result, each, length, first * each, end * each);
+  } else {
+    move_range(OP_ADD_INTO, work, x, result, each, length, first * each, end * each);
   }
 }
 

@@ -97,3 +97,17 @@ INLINED int64_t clamped_index(const Real *index, bool is_i32, int64_t length) {
       (int64_t)WHERE(splat(*index) > 0, at_most(splat(*index), (Real)length), splat(0))[0],
       length - 1);
 }
+
+// The same for a vector of them.
+INLINED Bits clamped_indices(Vector index, bool is_i32, int64_t length) {
+#if REAL_BITS == 32
+  Vector limited = WHERE(index > 0, at_most(index, 0x1p30F), splat(0));
+  Integers whole = is_i32 ? (Integers)index : __builtin_convertvector(limited, Integers);
+  Integers last = (Integers){0} + (int32_t)smaller(length - 1, INT32_MAX);
+  return (Bits)WHERE(whole > last, (Vector)last, WHERE(whole > 0, (Vector)whole, splat(0)));
+#else
+  (void)is_i32;
+  Vector whole = vector_floor(WHERE(index > 0, at_most(index, (Real)(length - 1)), splat(0)));
+  return (Bits)(whole + ALL_WHOLE) ^ (Bits)splat(ALL_WHOLE);
+#endif
+}

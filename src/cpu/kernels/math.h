@@ -102,6 +102,9 @@ INLINED Vector vector_tanh(Vector x) {
   return saturating_ratio(x, 10, above, below, LENGTH_OF(above));
 }
 
+INLINED Vector relu_backward(Vector g, Vector y) { return WHERE(y <= 0, splat(0), g); }
+INLINED Vector tanh_backward(Vector g, Vector y) { return g * fused(-y, y, splat(1)); }
+
 // At the upper limit 2^n is infinite, and the result 0.
 INLINED Vector vector_sigmoid(Vector x) {
   Vector n, small = reduced_expm1(at_least(at_most(-x, BY_DTYPE(89, 710)), -40), &n);
@@ -148,6 +151,22 @@ INLINED Vector each_pair(Real (*function)(Real, Real), Vector x, Vector y) {
   return x;
 }
 
+INLINED bool is_any_lane(Bits mask) {
+  uint64_t words[VECTOR_BYTES / sizeof(uint64_t)], any = 0;
+  memcpy(words, &mask, sizeof words);
+  UNROLLED for (int i = 0; i < LENGTH_OF(words); i++) any |= words[i];
+  return any != 0;
+}
+
+// As fmod(). With a product that is not rounded, the rest of a moderate quotient is exact.
+INLINED Vector vector_remainder(Vector a, Vector b) {
+  Vector size = magnitude(b), quotient = vector_floor(magnitude(a) / size);
+  Bits is_moderate = (Bits)((quotient < ALL_WHOLE) & (size < (Real)INFINITY) & (size > 0x1p-60F));
+  if (!FUSES || is_any_lane(~is_moderate)) return each_pair(BY_DTYPE(fmodf, fmod), a, b);
+  Vector rest = WHERE(quotient == 0, magnitude(a), fused(-quotient, size, magnitude(a)));
+  return with_sign_of(WHERE(rest < 0, rest + size, rest), a); // if the quotient was rounded up
+}
+
 // In f32, fitted up to 4. The relative error is under 4e-7.
 INLINED Vector vector_erf(Vector x) {
   if (REAL_BITS == 64) return each_lane(BY_DTYPE(erff, erf), x);
@@ -176,8 +195,5 @@ INLINED Vector vector_sine(Vector x, Word quarters) {
                       polynomial(r * r, cosine, LENGTH_OF(cosine)));
   Vector y = (Vector)((Bits)size ^ (quadrant >> 1 << (REAL_BITS - 1)));
   Bits is_far = (Bits)(magnitude(x) > LIMIT);
-  uint64_t words[VECTOR_BYTES / sizeof(uint64_t)], any = 0;
-  memcpy(words, &is_far, sizeof words);
-  UNROLLED for (int i = 0; i < LENGTH_OF(words); i++) any |= words[i];
-  return any ? blend(is_far, each_lane(exact, x), y) : y;
+  return is_any_lane(is_far) ? blend(is_far, each_lane(exact, x), y) : y;
 }

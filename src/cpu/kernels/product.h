@@ -37,6 +37,8 @@ KERNEL void multiply(const Block *part, const Block *whole, Real *workspace) {
     multiply_by_dots(part, workspace);
   } else if (part->rows <= LANES / 2 && part->columns >= LANES && part->b.column_step == 1) {
     multiply_turned(part, workspace);
+  } else if (is_shallow(part)) {
+    multiply_shallow(part, workspace);
   } else {
     multiply_part(part, workspace);
   }

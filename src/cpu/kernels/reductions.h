@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/elementwise.h"
-#include "cpu/kernels/quads.h"
+#include "cpu/kernels/short_columns.h"
 
 enum { PIECE = 1024 };
 
@@ -65,6 +65,7 @@ KERNEL void sum_rows(Real *sums, const Real *x, int64_t rows, int64_t columns) {
 }
 
 KERNEL void sum_lines(const Work *work, int64_t first, int64_t end) {
+  if (work->kernel->axis.outer > 2 && run_if_short(work, sum_of_short, first, end)) return;
   const AxisWork *axis = &work->kernel->axis;
   const Real *x = (const Real *)input_of(work, 0) + first * axis->inner * axis->length;
   Real *sums = output_of(work, 0);
@@ -129,6 +130,7 @@ INLINED Real find_largest(const Real *x, int64_t count, int64_t step, int64_t *p
 }
 
 KERNEL void run_argmax(const Work *work, int64_t first, int64_t end) {
+  if (end - first > 2 && run_if_short(work, argmax_of_short, first, end)) return;
   const AxisWork *axis = &work->kernel->axis;
   const Real *x = (const Real *)input_of(work, 0) + first * axis->inner * axis->length;
   Real *result = (Real *)output_of(work, 0) + first * axis->inner;
@@ -178,45 +180,19 @@ KERNEL void log_softmax_of_group(Real *y, const Real *x, int64_t length, int64_t
   for (int64_t j = 0; j < columns; j++) subtract_from_each(y + j * length, sums[j], length);
 }
 
-enum { SHORT_GROUP = 4 * LANES };
-
-// Columns shorter than a vector are turned over, and each gets a lane. The sums are the same.
-KERNEL void log_softmax_of_short(Real *y, const Real *x, int64_t length, int64_t columns) {
-  Real rows[LANES][SHORT_GROUP];
-  for (int64_t i = 0; i < length; i++) store(rows[i] + (columns - 1) / LANES * LANES, splat(0));
-  copy_transposed(rows[0], SHORT_GROUP, x, length, columns, length);
-  for (int64_t j = 0; j < columns; j += LANES) {
-    Vector largest = splat(-(Real)INFINITY), total = splat(0);
-    for (int64_t i = 0; i < length; i++) {
-      largest = WHERE(load(rows[i] + j) > largest, load(rows[i] + j), largest);
-    }
-    for (int64_t i = 0; i < length; i++) {
-      Vector shifted = WHERE(load(rows[i] + j) == largest, splat(0), load(rows[i] + j) - largest);
-      store(rows[i] + j, shifted);
-      total += vector_exp(shifted);
-    }
-    total = vector_log(total);
-    for (int64_t i = 0; i < length; i++) store(rows[i] + j, load(rows[i] + j) - total);
-  }
-  copy_transposed(y, length, rows[0], SHORT_GROUP, length, columns);
-}
-
 KERNEL void run_log_softmax(const Work *work, int64_t first, int64_t end) {
-  int64_t length = work->kernel->axis.length;
-  int64_t group = length < LANES ? SHORT_GROUP : larger(1, PIECE / length);
+  if (run_if_short(work, log_softmax_of_short, first, end)) return;
+  int64_t length = work->kernel->axis.length, group = larger(1, PIECE / length);
   for (int64_t j = first; j < end; j += group) {
-    const Real *x = (const Real *)input_of(work, 0) + j * length;
-    Real *y = (Real *)output_of(work, 0) + j * length;
-    if (length < LANES) {
-      log_softmax_of_short(y, x, length, smaller(group, end - j));
-    } else {
-      log_softmax_of_group(y, x, length, smaller(group, end - j));
-    }
+    log_softmax_of_group((Real *)output_of(work, 0) + j * length,
+                         (const Real *)input_of(work, 0) + j * length, length,
+                         smaller(group, end - j));
   }
 }
 
 // g - exp(y) * sum(g), for each column.
 KERNEL void run_log_softmax_backward(const Work *work, int64_t first, int64_t end) {
+  if (run_if_short(work, log_softmax_backward_of_short, first, end)) return;
   const AxisWork *axis = &work->kernel->axis;
   const Real *g = (const Real *)input_of(work, 0) + first * axis->length;
   const Real *y = (const Real *)input_of(work, 1) + first * axis->length;

@@ -71,11 +71,23 @@ KERNEL const Ranked *sort_by_merging(Ranked *from, Ranked *to, int64_t length) {
 
 // A radix sort: one pass for each byte of the rank, the lowest first.
 KERNEL const Ranked *sort_by_bytes(Ranked *from, Ranked *to, int64_t length) {
-  for (int shift = 0; shift < REAL_BITS; shift += 8) {
-    int64_t next[UINT8_MAX + 2] = {0};
-    for (int64_t i = 0; i < length; i++) next[(uint8_t)(from[i].rank >> shift) + 1]++;
-    for (int byte = 1; byte <= UINT8_MAX; byte++) next[byte] += next[byte - 1];
-    for (int64_t i = 0; i < length; i++) to[next[(uint8_t)(from[i].rank >> shift)]++] = from[i];
+  Word next[sizeof(Word)][UINT8_MAX + 1] = {{0}}, starts[sizeof(Word)] = {0};
+  for (int64_t i = 0; i < length; i++) {
+    Word rank = from[i].rank;
+    UNROLLED for (size_t at = 0; at < sizeof(Word); at++) next[at][(uint8_t)(rank >> 8 * at)]++;
+  }
+  for (int byte = 0; byte <= UINT8_MAX; byte++) {
+    UNROLLED for (size_t at = 0; at < sizeof(Word); at++) {
+      Word count = next[at][byte];
+      next[at][byte] = starts[at];
+      starts[at] += count;
+    }
+  }
+  for (size_t at = 0; at < sizeof(Word); at++) {
+    for (int64_t i = 0; i < length; i++) {
+      Ranked item = from[i];
+      to[next[at][(uint8_t)(item.rank >> 8 * at)]++] = item;
+    }
     Ranked *dealt = to;
     to = from;
     from = dealt;

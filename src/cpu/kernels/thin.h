@@ -1,5 +1,5 @@
 // Products with only a few rows or columns, such as a policy's last layer, which would leave most
-// of the microkernel's lanes empty.
+// of the microkernel's lanes empty; and those of little depth, such as its first.
 #pragma once
 
 #include "cpu/kernels/blocked.h"
@@ -148,4 +148,64 @@ KERNEL void multiply_by_dots(const Block *part, Real *workspace) {
     }
   }
   finish_thin(part);
+}
+
+#define FOR_EACH_VECTOR UNROLLED for (int64_t v = 0; v < TILE_VECTORS; v++)
+
+// TILE_ROWS rows of `a` stay in registers while the columns pass. The sums are the microkernel's.
+INLINED void multiply_shallow_rows(const Block *given, int depth) {
+  const Block part = *given; // a copy, which stores to `c` cannot alias
+  Vector a[FEW][TILE_VECTORS], bias[TILE_VECTORS];
+  FOR_EACH_VECTOR {
+    UNROLLED for (int k = 0; k < depth; k++) a[k][v] = load(from_corner(part.a, v * LANES, k).data);
+    bias[v] = part.bias ? load(part.bias + v * LANES) : splat(-(Real)0);
+  }
+  for (int64_t j = 0; j < part.columns; j++) {
+    const int64_t at = j * part.c_column_step;
+    Vector sums[TILE_VECTORS];
+    FOR_EACH_VECTOR sums[v] = splat(0);
+    UNROLLED for (int k = 0; k < depth; k++) {
+      FOR_EACH_VECTOR sums[v] = fused(a[k][v], splat(*from_corner(part.b, k, j).data), sums[v]);
+    }
+    FOR_EACH_VECTOR sums[v] += bias[v];
+    if (part.epilogue == OP_RELU) {
+      FOR_EACH_VECTOR sums[v] = at_least(sums[v], 0);
+    } else if (part.epilogue == OP_TANH) {
+      FOR_EACH_VECTOR sums[v] = vector_tanh(sums[v]);
+    } else if (part.epilogue == OP_RELU_BACKWARD) {
+      FOR_EACH_VECTOR sums[v] = relu_backward(sums[v], load(part.other + at + v * LANES));
+    } else if (part.epilogue == OP_TANH_BACKWARD) {
+      FOR_EACH_VECTOR sums[v] = tanh_backward(sums[v], load(part.other + at + v * LANES));
+    }
+    FOR_EACH_VECTOR store(part.c + at + v * LANES, sums[v]);
+  }
+}
+
+#undef FOR_EACH_VECTOR
+
+INLINED bool is_shallow(const Block *part) {
+  return part->depth >= 1 && part->depth <= FEW && part->rows >= TILE_ROWS &&
+         part->rows <= 8 * (int64_t)TILE_ROWS &&
+         (is_quick_epilogue(part->epilogue) || part->epilogue == OP_TANH);
+}
+
+KERNEL void multiply_shallow(const Block *part, Real *workspace) {
+  enum { COLUMNS_AT_ONCE = 128 }; // whose results the next rows find in the cache
+  int64_t whole = part->rows - part->rows % TILE_ROWS;
+  if (part->a.row_step != 1) pack_a(workspace, part->a, whole, part->depth);
+  for (int64_t j = 0; j < part->columns; j += COLUMNS_AT_ONCE) {
+    for (int64_t i = 0; i < whole; i += TILE_ROWS) {
+      Block rows = part_of(*part, i, TILE_ROWS, j, COLUMNS_AT_ONCE);
+      if (rows.a.row_step != 1) rows.a = (Matrix){workspace + i * rows.depth, 1, TILE_ROWS};
+      switch (rows.depth) {
+      case 1: multiply_shallow_rows(&rows, 1); break;
+      case 2: multiply_shallow_rows(&rows, 2); break;
+      case 3: multiply_shallow_rows(&rows, 3); break;
+      default: multiply_shallow_rows(&rows, FEW);
+      }
+    }
+  }
+  if (whole == part->rows) return;
+  Block rest = part_of(*part, whole, TILE_ROWS, 0, part->columns);
+  multiply_part(&rest, workspace);
 }

@@ -3,7 +3,7 @@
 
 #include "base/index_map.h"
 #include "base/memory.h"
-#include "cpu/isa/vector.h"
+#include "cpu/kernels/math.h"
 #include "ir/op.h"
 
 enum { TILE_ROWS = TILE_VECTORS * LANES, TILE_COLUMNS = 6, TALL_VECTORS = 8 };
@@ -26,10 +26,6 @@ INLINED bool is_quick_epilogue(Op op) {
   return op == OP_COPY || op == OP_RELU || op == OP_RELU_BACKWARD || op == OP_TANH_BACKWARD;
 }
 
-// Runs the statement after it for column `j` and vector `v` of a tile.
-#define FOR_EACH_SUM                                                                               \
-  UNROLLED for (int64_t j = 0; j < columns; j++) UNROLLED for (int64_t v = 0; v < vectors; v++)
-
 INLINED Vector load_some(const Real *from, bool is_cut, int count) {
   return is_cut ? load_first(from, count) : load(from);
 }
@@ -42,87 +38,90 @@ INLINED void store_some(Real *to, Vector x, bool is_cut, int count) {
   }
 }
 
-// Does the first tile of `tile` and moves on to the next. `vectors`, `columns` and `is_last` are
-// constants wherever this is inlined, so the sums become registers.
-INLINED void multiply_tile(Tile *tile, int vectors, int columns, bool is_last) {
+// Runs the statement after it for column `j` and vector `v` of a tile.
+#define FOR_EACH_SUM                                                                               \
+  UNROLLED for (int64_t j = 0; j < columns; j++) UNROLLED for (int64_t v = 0; v < vectors; v++)
+#define AT_SUM(matrix) load_some((matrix) + j * step + v * LANES, v == cut, rest)
+
+// The tile whose corner is at `row` and `column`, and whose part of `a` starts at `a`. The other
+// arguments are constants wherever this is inlined, so the sums become registers.
+INLINED void multiply_tile_of(const Tile *tile, const Real *a, int64_t row, int64_t column,
+                              int vectors, int columns, bool is_last) {
   Vector sums[TILE_COLUMNS][TALL_VECTORS];
   FOR_EACH_SUM sums[j][v] = splat(0);
-  const Real *a = tile->a, *b = tile->b, *bias = tile->bias;
-  Real *c = tile->c;
   const int64_t step = tile->c_column_step;
+  const Real *b = tile->b + column * tile->b_column_step;
+  Real *c = tile->c + row + column * step;
   UNROLLED for (int j = 0; j < columns; j++) __builtin_prefetch(c + j * step + TILE_ROWS - 1, 1);
   _Pragma("GCC unroll 4") for (int64_t k = 0; k < tile->depth; k++) {
-    Vector column[TALL_VECTORS];
-    UNROLLED for (int64_t v = 0; v < vectors; v++) column[v] = load(a + v * LANES);
-    FOR_EACH_SUM sums[j][v] = fused(column[v], splat(b[j * tile->b_column_step]), sums[j][v]);
+    Vector factors[TALL_VECTORS];
+    UNROLLED for (int64_t v = 0; v < vectors; v++) factors[v] = load(a + v * LANES);
+    FOR_EACH_SUM sums[j][v] = fused(factors[v], splat(b[j * tile->b_column_step]), sums[j][v]);
     a += tile->a_step;
     b += tile->b_step;
   }
-  int cut = is_last ? vectors - 1 : NONE, rest = tile->rows - cut * LANES;
+  int cut = is_last ? vectors - 1 : NONE, rest = tile->rows - (int)row - cut * LANES;
   if (tile->accumulates) {
-    FOR_EACH_SUM sums[j][v] += load_some(c + j * step + v * LANES, v == cut, rest);
+    FOR_EACH_SUM sums[j][v] += AT_SUM(c);
   }
-  if (bias) {
-    FOR_EACH_SUM sums[j][v] += load_some(bias + v * LANES, v == cut, rest);
+  if (tile->bias) {
+    FOR_EACH_SUM sums[j][v] += load_some(tile->bias + row + v * LANES, v == cut, rest);
   }
   if (tile->epilogue == OP_RELU) {
     FOR_EACH_SUM sums[j][v] = at_least(sums[j][v], 0);
   } else if (tile->epilogue == OP_RELU_BACKWARD) {
-    FOR_EACH_SUM {
-      Vector y = load_some(tile->other + j * step + v * LANES, v == cut, rest);
-      sums[j][v] = WHERE(y <= 0, splat(0), sums[j][v]);
-    }
+    FOR_EACH_SUM sums[j][v] = relu_backward(sums[j][v], AT_SUM(tile->other + (c - tile->c)));
   } else if (tile->epilogue == OP_TANH_BACKWARD) {
-    FOR_EACH_SUM {
-      Vector y = load_some(tile->other + j * step + v * LANES, v == cut, rest);
-      sums[j][v] *= fused(-y, y, splat(1));
-    }
+    FOR_EACH_SUM sums[j][v] = tanh_backward(sums[j][v], AT_SUM(tile->other + (c - tile->c)));
   }
   FOR_EACH_SUM store_some(c + j * step + v * LANES, sums[j][v], v == cut, rest);
-  int64_t rows = (int64_t)vectors * LANES;
-  tile->a += vectors == TILE_VECTORS ? tile->a_tile_step : rows;
-  tile->c += rows;
-  if (bias) tile->bias += rows;
-  if (tile->other) tile->other += rows;
-  tile->rows -= (int)rows;
 }
 
 #undef FOR_EACH_SUM
+#undef AT_SUM
 
-// The strip of `columns` that starts at column `first`.
-INLINED void multiply_strip(const Tile *given, int64_t first, int columns) {
-  Tile tile = *given; // a copy, which stores to `c` cannot alias
-  tile.b += first * tile.b_column_step;
-  tile.c += first * tile.c_column_step;
-  if (tile.other) tile.other += first * tile.c_column_step;
-  // One or two columns have enough sums to keep the processor busy only in a taller tile.
-  bool may_be_tall = tile.a_tile_step == TILE_ROWS;
-  while (may_be_tall && columns == 1 && tile.rows >= TALL_VECTORS * LANES) {
-    multiply_tile(&tile, TALL_VECTORS, columns, false);
+// One or two columns have enough sums to keep the processor busy only in a taller tile.
+INLINED int64_t multiply_tile_with(const Tile *tile, const Real *a, int64_t row, int64_t column,
+                                   int columns) {
+  int64_t rows = tile->rows - row;
+  int tallest = columns == 1 ? TALL_VECTORS : columns == 2 ? TALL_VECTORS / 2 : TILE_VECTORS;
+  UNROLLED for (int halvings = 0; halvings <= 2; halvings++) {
+    int vectors = tallest >> halvings;
+    bool is_tall = vectors > TILE_VECTORS;
+    if (vectors < TILE_VECTORS || rows < (int64_t)vectors * LANES) continue;
+    if (is_tall && tile->a_tile_step != TILE_ROWS) continue;
+    multiply_tile_of(tile, a, row, column, vectors, columns, false);
+    return vectors / TILE_VECTORS;
   }
-  while (may_be_tall && columns <= 2 && tile.rows >= TALL_VECTORS / 2 * LANES) {
-    multiply_tile(&tile, TALL_VECTORS / 2, columns, false);
+  UNROLLED for (int vectors = 1; vectors <= TILE_VECTORS; vectors++) {
+    if (rows > (int64_t)vectors * LANES) continue;
+    multiply_tile_of(tile, a, row, column, vectors, columns, true);
+    break;
   }
-  while (tile.rows >= TILE_ROWS) multiply_tile(&tile, TILE_VECTORS, columns, false);
-  int vectors = (tile.rows + LANES - 1) / LANES;
-  if (vectors == 1) multiply_tile(&tile, 1, columns, true);
-  if (vectors == 2) multiply_tile(&tile, 2, columns, true);
-  if (vectors == 3 && TILE_VECTORS >= 3) multiply_tile(&tile, 3, columns, true);
-  if (vectors == 4 && TILE_VECTORS >= 4) multiply_tile(&tile, 4, columns, true);
+  return 1;
 }
 
-static TARGET __attribute__((noinline)) void multiply_tiles(const Tile *tile) {
-  for (int first = 0, width; first < tile->columns; first += width) {
+// Gives how many times TILE_ROWS it has done. Inlined into a loop, it would have the compiler work
+// out and spill the address of every sum beforehand, which takes as long as a shallow tile.
+static TARGET __attribute__((noinline)) int64_t
+multiply_tile(const Tile *tile, const Real *a, int64_t row, int64_t column, int columns) {
+  switch (columns) {
+  case 1: return multiply_tile_with(tile, a, row, column, 1);
+  case 2: return multiply_tile_with(tile, a, row, column, 2);
+  case 3: return multiply_tile_with(tile, a, row, column, 3);
+  case 4: return multiply_tile_with(tile, a, row, column, 4);
+  case 5: return multiply_tile_with(tile, a, row, column, 5);
+  default: return multiply_tile_with(tile, a, row, column, TILE_COLUMNS);
+  }
+}
+
+INLINED void multiply_tiles(const Tile *tile) {
+  for (int column = 0, width; column < tile->columns; column += width) {
     // A strip of one or two columns has too few sums to keep the processor busy: 8 is 4 + 4.
-    int left = tile->columns - first;
+    int left = tile->columns - column;
     width = left <= TILE_COLUMNS ? left : left <= TILE_COLUMNS + 3 ? left / 2 : TILE_COLUMNS;
-    switch (width) {
-    case 1: multiply_strip(tile, first, 1); break;
-    case 2: multiply_strip(tile, first, 2); break;
-    case 3: multiply_strip(tile, first, 3); break;
-    case 4: multiply_strip(tile, first, 4); break;
-    case 5: multiply_strip(tile, first, 5); break;
-    default: multiply_strip(tile, first, TILE_COLUMNS);
+    for (int64_t i = 0; i * TILE_ROWS < tile->rows;) {
+      i += multiply_tile(tile, tile->a + i * tile->a_tile_step, i * TILE_ROWS, column, width);
     }
   }
 }
