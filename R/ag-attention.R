@@ -6,8 +6,11 @@
 #'
 #' `ag_flash_attention()` computes `V %*% softmax(scale * t(K) %*% Q + mask)` for every head and
 #' sample at once. Below, `d` is the number of features, `Sq` that of queries in a sample, and `Skv`
-#' that of keys. A sample's steps are adjacent columns, and a head's features are adjacent rows. All
-#' `Skv * Sq` scores of each head and sample are held in memory.
+#' that of keys. A sample's steps are adjacent columns, and a head's features are adjacent rows.
+#'
+#' The scores are computed block by block, and again for the gradient, so memory grows with `Sq +
+#' Skv`. All `Skv * Sq` of them are held only for dropout, a mask's gradient, a second derivative,
+#' heads of over 128 features, or fewer than 8 queries.
 #'
 #' `ag_multihead_attention()` is a layer that also *projects* the queries, keys, values and result:
 #' it multiplies each by weights that it learns. Its `$forward(q, k = q, v = k, causal_mask = FALSE,
@@ -137,9 +140,7 @@ attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, 
                    key_mask = NULL) {
   queries <- ncol(q) / batch
   keys <- ncol(k) / batch
-  by_head <- function(x, order = c(1L, 3L, 2L)) {
-    permuted(reshaped(x, c(nrow(x) / n_heads, n_heads, ncol(x) / batch, batch)), order)
-  }
+  by_head <- function(x) reshaped(x, c(nrow(x) / n_heads, n_heads, ncol(x) / batch, batch))
   if (!is.null(mask)) {
     if (is_logical(mask)) mask <- ag_where(mask, 0, -Inf)
     mask <- reshaped(mask, c(keys, queries, 1, ncol(mask) / queries))
@@ -147,15 +148,13 @@ attend <- function(q, k, v, n_heads, batch, scale, mask = NULL, causal = FALSE, 
   if (!is.null(key_mask)) {
     mask <- ag_where(reshaped(key_mask, c(keys, 1, 1, batch)), mask %||% 0, -Inf)
   }
-  weigh <- function(scores) {
-    weights <- attention_weights(scores, mask, causal)
-    if (dropout == 0) {
-      return(weights)
-    }
+  kept <- NULL
+  if (dropout > 0) {
     # The CRAN package draws each head's dropout with the queries in rows.
-    uniform <- uniform_like(weights, queries, keys * n_heads * batch)
-    drop_out(weights, dropout, t(reshaped(uniform, c(queries, keys, n_heads, batch))))
+    members <- most_members(c(q, k, if (is_tensor(mask)) mask))
+    uniform <- uniform_like(q, queries, keys * n_heads * batch, members)
+    kept <- (t(reshaped(uniform, c(queries, keys, n_heads, batch))) > dropout) / (1 - dropout)
   }
-  mixed <- attention(by_head(ag_scale(q, scale)), by_head(k, c(3L, 1L, 2L)), by_head(v), weigh)
+  mixed <- attention(by_head(q), by_head(k), by_head(v), scale, mask, causal, kept = kept)
   ag_reshape(mixed, nrow(q), ncol(q))
 }

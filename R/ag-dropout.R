@@ -20,18 +20,19 @@ check_rate <- function(rate, name = "rate") {
 }
 
 # Uniform numbers, on the device of the tensor `like`.
-uniform_like <- function(like, rows = nrow(like), columns = ncol(like)) {
+uniform_like <- function(like, rows = nrow(like), columns = ncol(like),
+                         members = members_of(like)) {
   if (is_recording()) {
-    return(random_tensor(ag_key(), "uniform", rows, columns, members = members_of(like)))
+    return(random_tensor(ag_key(), "uniform", rows, columns, members = members))
   }
-  sizes <- c(rows, columns, members_of(like))
+  sizes <- c(rows, columns, members)
   ag_tensor(array(stats::runif(prod(sizes)), sizes), like$device, "f32")
 }
 
-drop_out <- function(x, rate, uniform = uniform_like(x)) {
+drop_out <- function(x, rate) {
   if (check_rate(rate) == 0) {
     return(x)
   }
   x <- as_tensor(x)
-  ag_where(uniform > rate, ag_scale(x, 1 / (1 - rate)), 0)
+  ag_where(uniform_like(x) > rate, ag_scale(x, 1 / (1 - rate)), 0)
 }

@@ -1,25 +1,21 @@
 # Attention and rotary position encoding, for every interface.
 
-# `q` and `v` are [depth, tokens, heads, batch], and `k` has its first two axes swapped. Heads and
-# samples are the batch axes of two products. The result is [depth, heads, queries, batch].
-# `weigh(scores)` turns the scores, [keys, queries, heads, batch], into the weights of the values.
-attention <- function(q, k, v, weigh, product = ag_matmul) {
-  permuted(product(v, weigh(product(k, q))), c(1L, 3L, 2L))
+# `q`, `k`, `v` and the result are [depth, heads, tokens, batch]; neighbouring heads of `q` may
+# share one of `k` or `v`. The scores are [keys, queries, heads, batch]. Each becomes
+# `cap * tanh(score / cap)`, then has `mask` added, and after the softmax is multiplied by `kept`. A
+# query that may attend to no key gives 0. If `causal`, query j sees only keys 1 to j.
+attention <- function(q, k, v, scale, mask = NULL, causal = FALSE, cap = NULL, kept = NULL) {
+  attributes <- list(
+    is_causal = causal, has_mask = !is.null(mask), is_capped = !is.null(cap), drops = !is.null(kept)
+  )
+  engine_op(
+    "attention", "OP_ATTENTION", q, k, v, mask %||% 0, scale, cap %||% 0, kept %||% 0,
+    attributes = attributes
+  )
 }
 
-# The softmax of `scores + mask`. A query that may attend to no key gets no weights. If `causal`,
-# query j sees only keys 1 to j.
-attention_weights <- function(scores, mask = NULL, causal = FALSE) {
-  hide_later <- function(x) {
-    sizes <- sizes_of(scores)
-    ag_where(positions_along(sizes[1L], 1L) > positions_along(sizes[2L], 2L), -Inf, x)
-  }
-  if (is.null(mask)) {
-    return(ag_softmax(if (causal) hide_later(scores) else scores))
-  }
-  if (causal) mask <- hide_later(mask)
-  ag_softmax(scores + mask) * (summed(mask != -Inf, 1L) > 0)
-}
+# Between [depth, tokens, heads, batch] and the order that attention() has.
+heads_swapped <- function(x) permuted(x, c(1L, 3L, 2L))
 
 # The angle by which each of `pairs` turns from one position to the next.
 rotation_speeds <- function(pairs, base) base^((1 - seq_len(pairs)) / pairs)

@@ -2,7 +2,8 @@
 #'
 #' Each query is compared with every key, and takes a weighted mean of the keys' values. The scores
 #' are `scale` times the dot products of queries and keys, and the weights are `softmax(scores +
-#' mask)`. The result is `[dv, heads, queries, batch]`. All the scores are held in memory.
+#' mask)`. The result is `[dv, heads, queries, batch]`. As in [ag_flash_attention()], the scores
+#' are computed block by block; with `logit_softcap` they are all held in memory.
 #'
 #' @inheritParams ggml_add
 #' @param q The queries, `[dk, queries, heads, batch]`.
@@ -35,11 +36,17 @@ ggml_flash_attn_ext <- function(ctx, q, k, v, mask = NULL, scale, max_bias = 0, 
   require_shapes(fits, "each must be [depth, tokens, heads, batch], to match", q, k, v)
   sources <- c(q, k, v, mask_in(mask, replace(q$sizes, 1L, k$sizes[2L])))
   f <- function(q, k, v, mask = NULL) {
-    attention(q, swapped_axes(k), v, product = shared_product, weigh = function(scores) {
-      scores <- scores * scale
-      if (logit_softcap != 0) scores <- logit_softcap * tanh(scores / logit_softcap)
-      masked_softmax(scores, mask, max_bias, attention_weights)
-    })
+    sizes <- replace(sizes_of(q), 1L, sizes_of(k)[2L])
+    for_each_sample <- function(x) {
+      own <- sizes_of(x)[4L]
+      if (own > 1 && own < sizes[4L]) x <- repeated_along(x, 4L, sizes[4L] / own, TRUE)
+      heads_swapped(x)
+    }
+    attention(
+      heads_swapped(q), for_each_sample(k), for_each_sample(v), scale,
+      mask = if (!is.null(mask)) mask_for_scores(mask, sizes, max_bias),
+      cap = if (logit_softcap != 0) logit_softcap
+    )
   }
   computed(ctx, sources, f, c(v$sizes[1L], q$sizes[c(3L, 2L, 4L)]), f32_type())
 }

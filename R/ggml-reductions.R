@@ -143,16 +143,12 @@ alibi_slopes <- function(heads, max_bias) {
   2^(-max_bias / power * ifelse(head <= power, head, head - power - 0.5))
 }
 
-masked_softmax <- function(x, mask, max_bias, softmax = \(x, mask) ag_softmax(x + mask)) {
-  if (is.null(mask)) {
-    return(ag_softmax(x))
-  }
-  sizes <- sizes_of(x)
+mask_for_scores <- function(mask, sizes, max_bias) {
   mask <- tiled(sliced(mask, 2L, 0, sizes[2L]), sizes)
   if (max_bias > 0) {
     mask <- mask * constant_tensor(alibi_slopes(sizes[3L], max_bias), c(1, 1, sizes[3L]))
   }
-  softmax(x, mask)
+  mask
 }
 
 #' @rdname ggml_soft_max
@@ -160,7 +156,10 @@ masked_softmax <- function(x, mask, max_bias, softmax = \(x, mask) ag_softmax(x 
 ggml_soft_max_ext <- function(ctx, a, mask = NULL, scale = 1, max_bias = 0) {
   as_numbers(scale, max_bias)
   a <- float_in(a)
-  f <- \(x, mask = NULL) masked_softmax(x * scale, mask, max_bias)
+  f <- function(x, mask = NULL) {
+    x <- x * scale
+    ag_softmax(if (is.null(mask)) x else x + mask_for_scores(mask, sizes_of(x), max_bias))
+  }
   computed(ctx, c(a, mask_in(mask, a$sizes)), f)
 }
 

@@ -33,6 +33,13 @@ attention_bias <- function(shape, mask, key_counts, is_causal, past) {
   bias
 }
 
+# attention() for values of [batch, heads, tokens, depth].
+value_attended <- function(q, k, v, scale, bias, causal) {
+  x <- lapply(c(q, k, v), \(x) heads_swapped(value_tensor(x)))
+  y <- attention(x[[1L]], x[[2L]], x[[3L]], scale, if (!is.null(bias)) value_tensor(bias), causal)
+  device_value(heads_swapped(y), c(q$shape[1:3], v$shape[4L]), q$type)
+}
+
 attention_operator <- function(q, k, v, mask = NULL, past_key = NULL, past_value = NULL,
                                key_counts = NULL, is_causal = 0, q_num_heads = NULL,
                                kv_num_heads = NULL, scale = NULL, softcap = 0,
@@ -48,19 +55,25 @@ attention_operator <- function(q, k, v, mask = NULL, past_key = NULL, past_value
   if (q$shape[2L] %% k$shape[2L] != 0) stop_shape("the keys' heads must divide the queries'")
   shape <- c(q$shape[1:3], k$shape[3L])
   scores <- value_reshaped(value_product(grouped(q), k, c(1, 2, 4, 3)), shape)
-  scores <- value_affine(scores, as_value(scale %||% (1 / sqrt(q$shape[4L]))))
+  scale <- scale %||% (1 / sqrt(q$shape[4L]))
+  scores <- value_affine(scores, as_value(scale))
   bias <- attention_bias(shape, mask, key_counts, is_causal, past_key$shape[3L] %||% 0)
   masked <- value_reshaped(elementwise_operators$Add(scores, bias), shape)
   # The standard caps the masked scores, which would show hidden keys again. So they are spared.
   # Exporters hide a key with -Inf, or with a number from -1e4 down.
   cap <- \(x, bias) either(bias <= -1e4, x, softcap * tanh(x / softcap))
   capped <- if (softcap > 0) value_mapped(cap, c(masked, bias)) else masked
+  can_see_none <- !is.null(mask) || !is.null(key_counts) # such a query gets no weights
   weights <- over_rows(capped, -1, 13, function(x) {
-    # A query that may attend to no key gets no weights.
-    can_see_none <- !is.null(mask) || !is.null(key_counts)
     if (can_see_none) ag_where(summed(x != -Inf, 1L) > 0, ag_softmax(x), 0) else ag_softmax(x)
   })
-  y <- value_reshaped(value_product(grouped(weights), v), c(shape[1:3], v$shape[4L]))
+  # The scores above are computed only if the cap needs them, or the model uses the last output.
+  y <- if (softcap > 0 || any(c(shape, q$shape) == 0)) {
+    value_reshaped(value_product(grouped(weights), v), c(shape[1:3], v$shape[4L]))
+  } else {
+    is_biased <- can_see_none || (is_causal && !is.null(past_key))
+    value_attended(q, k, v, scale, if (is_biased) bias, causal = is_causal && !is_biased)
+  }
   if (is_flat) {
     y <- value_rearranged(y, y$shape, c(1, 3, 2, 4), c(shape[c(1L, 3L)], prod(y$shape[c(2L, 4L)])))
   }

@@ -64,8 +64,10 @@ features are divided among \emph{heads}, each of which does this by itself.
 \details{
 \code{ag_flash_attention()} computes \code{V \%*\% softmax(scale * t(K) \%*\% Q + mask)} for every head and
 sample at once. Below, \code{d} is the number of features, \code{Sq} that of queries in a sample, and \code{Skv}
-that of keys. A sample's steps are adjacent columns, and a head's features are adjacent rows. All
-\code{Skv * Sq} scores of each head and sample are held in memory.
+that of keys. A sample's steps are adjacent columns, and a head's features are adjacent rows.
+
+The scores are computed block by block, and again for the gradient, so memory grows with \code{Sq + Skv}. All \code{Skv * Sq} of them are held only for dropout, a mask's gradient, a second derivative,
+heads of over 128 features, or fewer than 8 queries.
 
 \code{ag_multihead_attention()} is a layer that also \emph{projects} the queries, keys, values and result:
 it multiplies each by weights that it learns. Its \verb{$forward(q, k = q, v = k, causal_mask = FALSE, key_mask = NULL, batch = 1)} takes \code{batch} sequences side by side, \verb{[d_model, batch * S]}.

@@ -38,7 +38,8 @@ A tensor, which has values once a \link[=ggml_build_forward_expand]{graph} has c
 }
 \description{
 Each query is compared with every key, and takes a weighted mean of the keys' values. The scores
-are \code{scale} times the dot products of queries and keys, and the weights are \code{softmax(scores + mask)}. The result is \verb{[dv, heads, queries, batch]}. All the scores are held in memory.
+are \code{scale} times the dot products of queries and keys, and the weights are \code{softmax(scores + mask)}. The result is \verb{[dv, heads, queries, batch]}. As in \code{\link[=ag_flash_attention]{ag_flash_attention()}}, the scores
+are computed block by block; with \code{logit_softcap} they are all held in memory.
 }
 \examples{
 ctx <- ggml_init()

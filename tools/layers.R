@@ -7,7 +7,7 @@ r_layers <- c(
   "export framework", "package"
 )
 c_layers <- c(
-  "base", "ir formats", "nn transform cpu vulkan", "compile", "runtime", "engine", "r"
+  "base", "ir formats", "transform cpu vulkan", "nn compile", "runtime", "engine", "r"
 )
 
 level_of <- function(parts, layers) {

@@ -170,6 +170,13 @@ static Matrices matrices_of(const Node *node) {
                     shape_span(&node->shape, 2, MAX_AXES), node->attributes.is_reversed};
 }
 
+static Attention attention_of(const Node *node) {
+  const int64_t *q = node->operands[ATTEND_Q]->shape.size,
+                *v = node->operands[ATTEND_V]->shape.size;
+  return (Attention){
+      q[0], v[0], q[1], q[2], v[2], q[3], node->attributes.is_causal, node->attributes.has_mask};
+}
+
 // Fails if an index of this kernel might have been rounded on its way there.
 static bool check_positions(const Kernel *kernel) {
   const AxisWork *axis = &kernel->axis;
@@ -214,6 +221,7 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   }
   if (kernel->kind == KIND_RANDOM) kernel->draws = draws_of(node);
   if (kernel->kind == KIND_MATRIX) kernel->matrices = matrices_of(node);
+  if (kernel->kind == KIND_ATTENTION) kernel->attention = attention_of(node);
   return check_positions(kernel);
 }
 

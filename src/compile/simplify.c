@@ -66,8 +66,10 @@ static Node *intern_unary(Rebuild *rebuild, Op op, Node *x, Attributes attribute
   return intern(rebuild, &pattern);
 }
 
-static bool follows_strides(const Rebuild *rebuild, const Node *node, const Node *operand) {
+static bool follows_strides(const Rebuild *rebuild, const Node *node, int position,
+                            const Node *operand) {
   OpKind kind = node_kind(node);
+  if (kind == KIND_ATTENTION) return position <= ATTEND_V && operand->layout.strides[0] == 1;
   if (node->op == OP_CONCAT && rebuild->compilation->plan->place.device->is_host) {
     return layout_outer_step(operand, node->attributes.axis) != NONE;
   }
@@ -140,7 +142,7 @@ static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
   if (!pattern.operands) return NULL;
   for (int i = 0; i < old->operand_count; i++) {
     Node *operand = rebuild->image[old->operands[i]->index];
-    bool wants_dense = !follows_strides(rebuild, old, operand) ||
+    bool wants_dense = !follows_strides(rebuild, old, i, operand) ||
                        (old->op == OP_MATMUL && i == 0 && is_packed_often(rebuild, operand));
     if (wants_dense && !layout_is_dense(operand)) {
       operand = intern_unary(rebuild, OP_COPY, operand, NO_ATTRIBUTES);

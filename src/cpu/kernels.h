@@ -69,6 +69,11 @@ static inline void run_ranges(const Work *work, RangeKernel *kernel, int64_t cou
 // Their number depends on the shapes alone.
 static inline int64_t parts_of_sum(const Kernel *kernel) {
   enum { SHORTEST_PART = 512, FEWEST_PARTS = 8, MOST_PARTS = 32, LONGEST_SIDE = 128 };
+  if (kernel->op == OP_ATTEND_BACKWARD) { // its heads need no parts to be shared
+    const Attention *sizes = &kernel->attention;
+    int64_t wanted = divide_up(FEWEST_PARTS, sizes->heads * sizes->samples);
+    return larger(smaller(wanted, sizes->queries / LONGEST_SIDE), 1);
+  }
   int64_t length = 0;
   if (kernel->op == OP_MATMUL) {
     const Product *product = &kernel->product;

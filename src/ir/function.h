@@ -22,6 +22,7 @@ typedef struct {
   ARRAY(Function *) functions;
   DType reals, integers; // the dtypes of the arithmetic
   bool has_members;
+  bool is_for_export; // composites then keep to the ops that exporters know
 } Module;
 
 // How a parameter gets its value.

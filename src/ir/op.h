@@ -2,6 +2,8 @@
 // an expansion into other ops and needs neither.
 #pragma once
 
+#include <limits.h>
+
 #include "base/shape.h"
 
 typedef enum {
@@ -29,6 +31,7 @@ typedef enum {
   KIND_RANDOM,
   KIND_MATRIX,
   KIND_WINDOW,
+  KIND_ATTENTION,
   KIND_SQUARE_SUM,
   KIND_CAST,
   KIND_LOOP,
@@ -76,6 +79,9 @@ typedef union {
     int64_t absorbs; // of an elementwise op: a gradient of 0 stays 0, even where the slope is NaN
   };
   struct {
+    int64_t is_causal, has_mask, is_capped, drops, after_drops[4];
+  };
+  struct {
     int64_t order[MAX_AXES], after_order[2];
   };
   struct {
@@ -108,6 +114,21 @@ static inline bool attributes_equal(const Attributes *a, const Attributes *b) {
 enum { REPORT_SITE, REPORT_VALUE, REPORT_MEMBER, REPORT_TURN, REPORT_PARTS };
 enum { CHECK_IS_BAD = REPORT_PARTS, CHECK_FOUND, CHECK_TURN, CHECK_OPERAND_COUNT };
 
+// The operands of attention. The first three, and the result, are [depth, heads, tokens, samples].
+// Neighbouring heads may share their keys or values, and so may all samples. The mask is added to
+// the scores, which are [keys, queries, heads, samples]. A query that it hides all keys from gives
+// 0.
+enum { ATTEND_Q, ATTEND_K, ATTEND_V, ATTEND_MASK, ATTEND_SCALE };
+
+// The composite has two more: a bound on the scores, by a tanh, and dropout's factors on the
+// weights.
+enum { ATTEND_CAP = ATTEND_SCALE + 1, ATTEND_KEPT };
+
+// So has the gradient: the result, and its gradient.
+enum { ATTEND_Y = ATTEND_SCALE + 1, ATTEND_G };
+
+enum { DEEPEST_HEAD = 128 }; // that the kernels take
+
 // Ops that take ANY_NUMBER of operands may have more than MAX_OPERANDS.
 enum { MAX_OPERANDS = 3, ANY_NUMBER = -1 };
 
@@ -134,7 +155,7 @@ typedef Node *MapRule(const Node *node, Node **operands);
 // Builds a composite's result. To write to an operand, it replaces that entry of `operands`.
 typedef Node *Expansion(Node **operands, int count, const Attributes *attributes);
 
-enum { NO_OPERAND = 0, FIRST = 1, SECOND = 2, THIRD = 4, ALL = 7 };
+enum { NO_OPERAND = 0, FIRST = 1, SECOND = 2, THIRD = 4, ALL = 7, FIRST_FOUR = 15 };
 
 typedef struct {
   const char *name;
@@ -162,5 +183,5 @@ static inline bool op_can_absorb(Op op) {
 
 static inline bool op_is_differentiable(Op op, int operand) {
   unsigned mask = op_table[op].differentiable;
-  return mask == ALL || (operand < MAX_OPERANDS && ((mask >> operand) & 1));
+  return mask == ALL || (operand < CHAR_BIT && ((mask >> operand) & 1));
 }

@@ -37,6 +37,12 @@ double kernel_nanoseconds(const Kernel *kernel) {
   case KIND_WINDOW:
     return MULTIPLY_ADD * (kernel->op == OP_CONVOLVE ? written : read) *
            (double)(area_of(kernel->window.kernel) * kernel->window.channels);
+  case KIND_ATTENTION: {
+    const Attention *sizes = &kernel->attention;
+    double each = MULTIPLY_ADD * (double)(sizes->depth + sizes->value_depth) + OTHER_ELEMENT;
+    return (kernel->op == OP_ATTEND ? 1 : 3) * each * (double)sizes->keys *
+           (double)(sizes->queries * sizes->heads * sizes->samples);
+  }
   default: break;
   }
   if (kernel->op == OP_QUANTIZED_PRODUCT) {

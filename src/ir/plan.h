@@ -12,8 +12,8 @@ enum {
   FIRST_TENSOR_SLOT,
 };
 
-// An operand of a kernel. Only elementwise kernels and products follow the strides; the others
-// get dense operands, but for the CPU's OP_CONCAT.
+// An operand of a kernel. Only elementwise kernels and products follow all strides. The others get
+// dense operands, but for the CPU's OP_CONCAT, and attention's later axes of q, k and v.
 typedef struct {
   int slot;
   DType dtype;
@@ -73,6 +73,17 @@ typedef struct {
 // Elimination works on a copy of each matrix.
 static inline bool eliminates(Op op) { return op == OP_SOLVE || op == OP_LOG_DETERMINANT; }
 
+typedef struct {
+  int64_t depth, value_depth, heads, queries, keys, samples;
+  bool is_causal, has_mask;
+} Attention;
+
+// Where in OP_ATTEND_BACKWARD's result the gradient for ATTEND_K or ATTEND_V starts.
+static inline int64_t start_of_gradient(const Attention *sizes, int operand) {
+  int64_t tokens = sizes->queries + (operand == ATTEND_V ? sizes->keys : 0);
+  return sizes->depth * sizes->heads * tokens * sizes->samples;
+}
+
 // OP_UNIFORM's.
 typedef struct {
   int64_t keys, per_key, stream, word;
@@ -121,7 +132,12 @@ typedef struct Kernel {
     AxisWork axis; // also for KIND_QUANTIZED, along axis 0
     Draws draws;
     Matrices matrices;
-    Window window;
+    Attention attention;
+    struct { // a convolution may end as a product does, with one bias for each filter
+      Window window;
+      bool has_bias;
+      Op epilogue;
+    };
     Loop loop;
   };
 } Kernel;

@@ -25,6 +25,7 @@ static const Field fields[] = {
     OF_WINDOW(result, 2), OF_WINDOW(kernel, 2), OF_WINDOW(stride, 2), OF_WINDOW(dilation, 2),
     OF_WINDOW(padding, 2),
     [OTHERS] = WORD(stream), WORD(word), WORD(rows), WORD(columns), WORD(is_centered),
+    WORD(is_causal), WORD(has_mask), WORD(is_capped), WORD(drops),
 };
 // clang-format on
 

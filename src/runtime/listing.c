@@ -28,7 +28,9 @@ static bool check_pure(const Trace *trace, const Function *function) {
 // Exported code has one type of number.
 bool listing_make(Listing *listing, const Trace *trace) {
   *listing = (Listing){
-      {.reals = trace->place.dtype, .integers = trace->place.dtype}, {.place = trace->place}, {0}};
+      {.reals = trace->place.dtype, .integers = trace->place.dtype, .is_for_export = true},
+      {.place = trace->place},
+      {0}};
   Compilation *compilation = &listing->compilation;
   *compilation = (Compilation){&listing->module, lower_trace(&listing->module, trace, true),
                                .plan = &listing->plan};

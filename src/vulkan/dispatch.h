@@ -38,7 +38,8 @@ typedef Needs Measure(const Gpu *gpu, const Kernel *kernel);
 Encode encode_elementwise, encode_product, encode_axis, encode_window, encode_square_sum,
     encode_cast;
 Encode encode_quantized, encode_random, encode_matrix;
-Measure measure_matrix;
+Encode encode_attention;
+Measure measure_matrix, measure_attention;
 Measure measure_elementwise, measure_product, measure_axis, measure_window, measure_square_sum;
 Encode encode_product_f64;
 Measure measure_product_f64;

@@ -5,6 +5,7 @@
 #include "vulkan/state.h"
 
 #include "vulkan/compiled/argsort.inc"
+#include "vulkan/compiled/attention.inc"
 #include "vulkan/compiled/cast.inc"
 #include "vulkan/compiled/elementwise.inc"
 #include "vulkan/compiled/log_softmax.inc"
@@ -49,6 +50,7 @@ static const struct {
     [SHADER_WINDOW_ARGMAX] = {window_argmax_code, sizeof window_argmax_code},
     [SHADER_SPECIAL_FUNCTIONS] = {special_functions_code, sizeof special_functions_code},
     [SHADER_MATRIX] = {matrix_code, sizeof matrix_code},
+    [SHADER_ATTENTION] = {attention_code, sizeof attention_code},
 };
 
 // Shaders reach memory by address, so one layout with no descriptors serves them all.

@@ -14,6 +14,7 @@ static const Encoding encoders[] = {
     [KIND_RANDOM] = {encode_random, NULL},
     [KIND_MATRIX] = {encode_matrix, measure_matrix},
     [KIND_WINDOW] = {encode_window, measure_window},
+    [KIND_ATTENTION] = {encode_attention, measure_attention},
     [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum},
     [KIND_CAST] = {encode_cast, NULL},
 };

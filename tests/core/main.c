@@ -41,6 +41,7 @@ static void test_place(const char *name, Place place) {
   fflush(stdout);
   MUST(place.device && engine_switch(place));
   test_ops();
+  test_attention();
   test_integers();
   test_quantized();
   test_random_graphs();

@@ -56,6 +56,7 @@ Recording *start_recording(void);
 void test_base(void);
 void test_threads(void);
 void test_ops(void);
+void test_attention(void);
 void test_integers(void);
 void test_quantized(void);
 void test_random_graphs(void);

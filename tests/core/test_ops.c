@@ -373,13 +373,15 @@ static void test_losses(void) {
   run((Case){OP_CLASS_CROSS_ENTROPY, NO_ATTRIBUTES, {SHAPE(3, 13), SHAPE(1, 13)}, {SIGNED, WHOLE}});
 }
 
-// The rest are sources, or are tested where they are used: in recordings and in the R suite.
+// The rest are sources, or are tested elsewhere: in files of their own, in recordings and in the R
+// suite.
 static bool needs_a_case(Op op) {
   OpKind kind = op_table[op].kind;
   return kind != KIND_SOURCE && kind != KIND_ALIAS && kind != KIND_LOOP && kind != KIND_RESULT &&
          kind != KIND_MATRIX && op != OP_ADD_INTO && op != OP_CAST && op != OP_SCATTER_INTO &&
          op != OP_GUMBEL && op != OP_NORMAL && op != OP_DEQUANTIZE && op != OP_QUANTIZED_PRODUCT &&
-         op != OP_COEFFICIENT && op != OP_ADVANTAGES && op < OP_IS_NO_INDEX;
+         kind != KIND_ATTENTION && op != OP_ATTENTION && op != OP_COEFFICIENT &&
+         op != OP_ADVANTAGES && op < OP_IS_NO_INDEX;
 }
 
 void test_ops(void) {

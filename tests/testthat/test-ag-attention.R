@@ -49,6 +49,51 @@ test_attention(
   n_heads = 2, mask = additive, captured = "cpu"
 )
 
+test_attention(
+  "block by block", 18, 20, list(2, mask = causal_mask(10, 9), batch = 2),
+  n_heads = 2, causal = TRUE, batch = 2
+)
+
+test_on(recording_devices, "long attention holds no scores, forward or backward", {
+  x <- ag_param(draw(4, 512))
+  step <- ag_capture_step(
+    \(seen) ag_mean(ag_flash_attention(x, x, x, 2, key_mask = seen)),
+    optimizer = optimizer_sgd(list(x = x))
+  )
+  kernels <- ag_profile(step, seen = matrix(1:512 < 400), runs = 1)
+  expect_identical(grep("attend", kernels$ops, value = TRUE), c("attend", "attend_backward"))
+  expect_no_match(kernels$shapes, "512 x 512", fixed = TRUE)
+})
+
+test_on(real_devices, "blocks give 0 where all is hidden, and keep NaN to its query", {
+  q <- draw(4, 18)
+  k <- draw(4, 10)
+  attended <- \(q, ...) as.matrix(ag_flash_attention(q, k, k, 2, batch = 2, ...))
+  plain <- attention(q, k, k, 2, batch = 2)
+  seen <- cbind(rep(TRUE, 5), FALSE)
+  expect_close(attended(q, key_mask = seen), cbind(plain[, 1:9], matrix(0, 4, 9)))
+  expect_close(attended(replace(q, 1, NaN)), replace(plain, 1:2, NaN))
+  expect_close(attended(q * 1e15), attention(q * 1e15, k, k, 2, batch = 2))
+  lowest <- matrix(-3.4e38, 5, 9)
+  expect_close(attended(q, mask = lowest), attention(q * 0, k, k, 2, batch = 2))
+})
+
+test_on(real_devices, "attention by blocks has the second derivatives of single queries", {
+  k <- ag_param(draw(4, 5))
+  q <- ag_param(draw(4, 9))
+  penalty_gradients <- function(attended) {
+    with_grad_tape({
+      first <- ag_gradients(ag_sum(attended()^2), list(q, k))
+      penalty <- ag_sum(first[[1L]]^2) + ag_sum(first[[2L]]^2)
+    })
+    lapply(ag_gradients(penalty, list(q, k)), as.matrix)
+  }
+  whole <- penalty_gradients(\() ag_flash_attention(q, k, k, 2))
+  alone <- \(query) ag_flash_attention(q[, query], k, k, 2)
+  apart <- penalty_gradients(\() do.call(cbind, lapply(1:9, alone)))
+  for (i in 1:2) expect_close(whole[[i]], apart[[i]])
+})
+
 test_on(real_devices, "a recording takes a mask as an argument", {
   q <- draw(4, 2)
   k <- draw(4, 3)

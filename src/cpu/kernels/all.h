@@ -1,6 +1,7 @@
 // Defines KERNEL_SET for the instruction set whose header was included before this one.
 #pragma once
 
+#include "cpu/kernels/attention.h"
 #include "cpu/kernels/indexing.h"
 #include "cpu/kernels/loops.h"
 #include "cpu/kernels/matrices.h"
@@ -40,6 +41,8 @@ TARGET void KERNEL_SET(const Work *work) {
   case OP_CONVOLVE:
   case OP_CONVOLVE_TO_INPUT:
   case OP_CONVOLVE_TO_WEIGHT: run_convolution(work); break;
+  case OP_ATTEND:
+  case OP_ATTEND_BACKWARD: run_attention(work); break;
   case OP_CHOLESKY:
   case OP_BACKSOLVE:
   case OP_SOLVE:

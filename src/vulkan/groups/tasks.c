@@ -251,7 +251,7 @@ static const char *refusal_of(const Kernel *kernel, int depth) {
   case KIND_AXIS:
     return is_long_scatter(kernel->op, DTYPE_F32, &kernel->axis) ? "a scatter is too long" : NULL;
   case KIND_LOOP: break;
-  default: return "it holds a convolution, a pooling or a matrix decomposition";
+  default: return "it holds attention, a convolution, a pooling or a matrix decomposition";
   }
   const Plan *body = kernel->loop.body;
   if (depth == DEEPEST_NESTING) return "its loops are nested too deeply";

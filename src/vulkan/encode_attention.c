@@ -1,0 +1,63 @@
+// Attention: one dispatch for the results, and two for the gradient. See shaders/attention.comp.
+#include "vulkan/dispatch.h"
+
+enum { BLOCK = 32, VECTOR = 4 * sizeof(float) }; // tokens of a workgroup; bytes
+enum { FOR_RESULTS, FOR_QUERIES, FOR_KEYS };
+
+typedef struct {
+  uint64_t operands[ATTEND_G + 1], result, statistics;
+  uint32_t strides[ATTEND_V + 1][3];
+  uint32_t queries, keys, samples, first_group;
+} Arguments;
+
+_Static_assert(sizeof(Arguments) <= PUSH_BYTES, "the arguments must fit the push constants");
+
+Needs measure_attention(const Gpu *gpu, const Kernel *kernel) {
+  (void)gpu;
+  const Attention *sizes = &kernel->attention;
+  if (kernel->op == OP_ATTEND) return (Needs){.phases = 1};
+  return (Needs){2, (size_t)(sizes->queries * sizes->heads * sizes->samples) * VECTOR, 0};
+}
+
+static bool is_aligned(const Encoder *encoder, const Access *x) {
+  int64_t steps = x->shape.size[0] | x->strides[1] | x->strides[2] | x->strides[3];
+  return steps % 4 == 0 && address_of(encoder, x) % VECTOR == 0;
+}
+
+int encode_attention(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  (void)count;
+  const Attention *sizes = &kernels->attention;
+  const Access *inputs = kernels->inputs;
+  int64_t tokens = larger(sizes->queries, sizes->keys);
+  if (gpu_is_software(encoder->gpu) &&
+      divide_up(tokens, BLOCK) * (sizes->depth + sizes->value_depth + BLOCK) >
+          SOFTWARE_LOOP_LIMIT) {
+    return FAIL(FAILURE_DEVICE, "attention over %u tokens is too long for a software GPU",
+                (uint32_t)tokens);
+  }
+  Arguments arguments = {.result = address_of(encoder, kernels->outputs),
+                         .statistics = scratch_of(encoder, kernels),
+                         .queries = (uint32_t)sizes->queries,
+                         .keys = (uint32_t)sizes->keys,
+                         .samples = (uint32_t)sizes->samples};
+  uint32_t mask_axes = 0, are_aligned = true;
+  for (int i = 0; i < kernels->input_count; i++) {
+    arguments.operands[i] = address_of(encoder, &inputs[i]);
+    if (i != ATTEND_MASK && i != ATTEND_SCALE) are_aligned &= is_aligned(encoder, &inputs[i]);
+    for (int axis = 1; i <= ATTEND_V && axis <= 3; axis++) {
+      arguments.strides[i][axis - 1] = (uint32_t)inputs[i].strides[axis];
+    }
+  }
+  for (int axis = 0; axis < 4; axis++) {
+    if (inputs[ATTEND_MASK].strides[axis] != 0) mask_axes |= 1U << axis;
+  }
+  uint32_t purpose = kernels->op == OP_ATTEND ? FOR_RESULTS : FOR_QUERIES + (uint32_t)phase;
+  Variant variant = {SHADER_ATTENTION,
+                     {purpose, (uint32_t)sizes->depth, (uint32_t)sizes->value_depth,
+                      (uint32_t)sizes->heads, (uint32_t)inputs[ATTEND_K].shape.size[1],
+                      (uint32_t)inputs[ATTEND_V].shape.size[1], sizes->is_causal, sizes->has_mask,
+                      mask_axes, are_aligned}};
+  int64_t blocks = divide_up(purpose == FOR_KEYS ? sizes->keys : sizes->queries, BLOCK);
+  return dispatch_in_slices(encoder, kernels, &variant, &arguments, sizeof arguments,
+                            &arguments.first_group, blocks * sizes->heads * sizes->samples);
+}
