@@ -27,10 +27,13 @@ conversion <- function(a, type) {
 #' by a few columns, use [ag_buffer()].
 #'
 #' @inheritParams ggml_add
-#' @param a,b,data,updates Tensors.
+#' @param a The tensor to copy or to read; in the `ggml_set` functions, the one that is changed.
+#' @param b In `ggml_cpy()` the target, in `ggml_get_rows()` the indices, and else the new values.
+#' @param data,updates The tensor to copy, and the values to put in the copy at `indices`.
 #' @param c,indices I32 or I64 tensors, counted from 0; so is `b` in `ggml_get_rows()`.
 #' @param type A `GGML_TYPE_` constant.
-#' @param nb1,nb2,nb3,offset Bytes.
+#' @param nb1,nb2,nb3 The view's strides: the bytes from one position to the next along axes 1 to 3.
+#' @param offset The bytes from the start of `a` to the view.
 #' @param reduction 0 replaces, and 1 adds.
 #' @param axis An axis, counted from 0.
 #' @inherit ggml_add return

@@ -27,16 +27,20 @@ with_last_state <- function(outputs, states) {
 #' @inheritParams ggml_add
 #' @param sx,c The data and the kernel.
 #' @param s States, `[n, p, heads, any]`.
-#' @param x `[p, heads, tokens, sequences]`.
-#' @param dt `[heads, tokens, sequences]`.
-#' @param A `[1 or n, heads]`.
-#' @param B,C `[n, groups, tokens, sequences]`.
+#' @param x The input, `[p, heads, tokens, sequences]`.
+#' @param dt The lengths of the steps, before the softplus: `[heads, tokens, sequences]`.
+#' @param A The rates of decay, `[1 or n, heads]`.
+#' @param B,C The weights into and out of the state, `[n, groups, tokens, sequences]`.
 #' @param ids For each sequence, its first state in `s`: I32, counted from 0.
 #' @param K Only 1.
-#' @param k,v,r,td,q,g,w,a,b `[size, heads, tokens]`, with one sequence after another.
-#' @param tf `[size, heads]`.
+#' @param k,v Keys and values, whose product is added to the state. Each is `[size, heads, tokens]`,
+#'   with one sequence after another, and so are the next three groups.
+#' @param r,q Queries, which read the state.
+#' @param td,g,w The share of the state that each token keeps.
+#' @param a,b What reads the old state, and what spreads that over the new one.
+#' @param tf The weight of a token's own key and value in its output, `[size, heads]`.
 #' @param state `size * size * heads` numbers for each sequence.
-#' @param scale A number.
+#' @param scale A factor of the output.
 #' @param result A result of the op.
 #' @inherit ggml_add return
 #' @examples

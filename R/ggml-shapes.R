@@ -11,13 +11,18 @@
 #' the first two numbers of `key`; uniform numbers are the same on every back end.
 #'
 #' @inheritParams ggml_add
-#' @param a,b,key Tensors.
+#' @param a A tensor.
+#' @param b The tensor to put after `a`; in the two repeats, one with the result's shape.
+#' @param key A tensor whose first two numbers are the seed.
 #' @param dim An axis, counted from 0.
 #' @param p0,p1,p2,p3 How many elements to add after each axis; in `ggml_pad_reflect_1d()`, before
 #'   and after the first.
 #' @param lp,rp How many to add before and after each of four axes.
-#' @param shift0,shift1,shift2,shift3,n_past,stream Whole numbers.
-#' @param start,stop,step,c Numbers.
+#' @param shift0,shift1,shift2,shift3 How many places the elements move along each axis.
+#' @param n_past How many earlier tokens every token may see, besides those up to itself.
+#' @param stream A whole number. With the same key, each gives other random numbers.
+#' @param start,stop,step The first number, the one to stop before, and the distance between two.
+#' @param c The number to fill with.
 #' @param dist The distribution.
 #' @param dims The result's sizes.
 #' @inherit ggml_add return

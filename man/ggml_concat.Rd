@@ -48,7 +48,9 @@ ggml_rand(ctx, key, dist = c("uniform", "gumbel", "normal"), dims, stream = 0L)
 \arguments{
 \item{ctx}{A context: see \code{\link[=ggml_init]{ggml_init()}}.}
 
-\item{a, b, key}{Tensors.}
+\item{a}{A tensor.}
+
+\item{b}{The tensor to put after \code{a}; in the two repeats, one with the result's shape.}
 
 \item{dim}{An axis, counted from 0.}
 
@@ -57,13 +59,21 @@ and after the first.}
 
 \item{lp, rp}{How many to add before and after each of four axes.}
 
-\item{shift0, shift1, shift2, shift3, n_past, stream}{Whole numbers.}
+\item{shift0, shift1, shift2, shift3}{How many places the elements move along each axis.}
 
-\item{start, stop, step, c}{Numbers.}
+\item{n_past}{How many earlier tokens every token may see, besides those up to itself.}
+
+\item{c}{The number to fill with.}
+
+\item{start, stop, step}{The first number, the one to stop before, and the distance between two.}
+
+\item{key}{A tensor whose first two numbers are the seed.}
 
 \item{dist}{The distribution.}
 
 \item{dims}{The result's sizes.}
+
+\item{stream}{A whole number. With the same key, each gives other random numbers.}
 }
 \value{
 A tensor, which has values once a \link[=ggml_build_forward_expand]{graph} has computed it.

@@ -42,13 +42,19 @@ ggml_scatter_elements(ctx, data, updates, indices, reduction = 0L, axis = 0L)
 \arguments{
 \item{ctx}{A context: see \code{\link[=ggml_init]{ggml_init()}}.}
 
-\item{a, b, data, updates}{Tensors.}
+\item{a}{The tensor to copy or to read; in the \code{ggml_set} functions, the one that is changed.}
+
+\item{b}{In \code{ggml_cpy()} the target, in \code{ggml_get_rows()} the indices, and else the new values.}
 
 \item{type}{A \code{GGML_TYPE_} constant.}
 
-\item{nb1, nb2, nb3, offset}{Bytes.}
+\item{nb1, nb2, nb3}{The view's strides: the bytes from one position to the next along axes 1 to 3.}
+
+\item{offset}{The bytes from the start of \code{a} to the view.}
 
 \item{c, indices}{I32 or I64 tensors, counted from 0; so is \code{b} in \code{ggml_get_rows()}.}
+
+\item{data, updates}{The tensor to copy, and the values to put in the copy at \code{indices}.}
 
 \item{reduction}{0 replaces, and 1 adds.}
 

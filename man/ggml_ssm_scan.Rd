@@ -35,13 +35,13 @@ ggml_rwkv_state(ctx, result, k, state)
 
 \item{s}{States, \verb{[n, p, heads, any]}.}
 
-\item{x}{\verb{[p, heads, tokens, sequences]}.}
+\item{x}{The input, \verb{[p, heads, tokens, sequences]}.}
 
-\item{dt}{\verb{[heads, tokens, sequences]}.}
+\item{dt}{The lengths of the steps, before the softplus: \verb{[heads, tokens, sequences]}.}
 
-\item{A}{\verb{[1 or n, heads]}.}
+\item{A}{The rates of decay, \verb{[1 or n, heads]}.}
 
-\item{B, C}{\verb{[n, groups, tokens, sequences]}.}
+\item{B, C}{The weights into and out of the state, \verb{[n, groups, tokens, sequences]}.}
 
 \item{ids}{For each sequence, its first state in \code{s}: I32, counted from 0.}
 
@@ -51,13 +51,20 @@ ggml_rwkv_state(ctx, result, k, state)
 
 \item{sx, c}{The data and the kernel.}
 
-\item{k, v, r, td, q, g, w, a, b}{\verb{[size, heads, tokens]}, with one sequence after another.}
+\item{k, v}{Keys and values, whose product is added to the state. Each is \verb{[size, heads, tokens]},
+with one sequence after another, and so are the next three groups.}
 
-\item{tf}{\verb{[size, heads]}.}
+\item{r, q}{Queries, which read the state.}
+
+\item{tf}{The weight of a token's own key and value in its output, \verb{[size, heads]}.}
+
+\item{td, g, w}{The share of the state that each token keeps.}
 
 \item{state}{\code{size * size * heads} numbers for each sequence.}
 
-\item{scale}{A number.}
+\item{scale}{A factor of the output.}
+
+\item{a, b}{What reads the old state, and what spreads that over the new one.}
 }
 \value{
 A tensor, which has values once a \link[=ggml_build_forward_expand]{graph} has computed it.
