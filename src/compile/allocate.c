@@ -18,7 +18,7 @@ static bool place_outputs(Allocation *allocation, const Step *step) {
   Plan *plan = allocation->compilation->plan;
   for (int i = 0; i < step->output_count; i++) {
     Home *home = &allocation->compilation->homes[step->outputs[i]->index];
-    if (home->slot != SLOT_ARENA || home->owner) continue;
+    if (home->slot != SLOT_ARENA || home->owner || home->is_in_lane) continue;
     int64_t start, bytes = arena_bytes(step->outputs[i]);
     if (!ranges_take(&allocation->arena, bytes, &start)) return false;
     home->offset = (size_t)start;
@@ -31,7 +31,7 @@ static void release_inputs(Allocation *allocation, const Step *step) {
   for (int i = 0; i < step->input_count; i++) {
     const Node *base = owner_of(allocation->compilation, step->inputs[i]);
     Home home = allocation->compilation->homes[base->index];
-    if (--allocation->unread[base->index] == 0 && home.slot == SLOT_ARENA) {
+    if (--allocation->unread[base->index] == 0 && home.slot == SLOT_ARENA && !home.is_in_lane) {
       ranges_give_back(&allocation->arena, (Range){(int64_t)home.offset, arena_bytes(base)});
     }
   }

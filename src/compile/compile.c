@@ -71,7 +71,8 @@ static bool compile_loop(const Compilation *outer, const Step *step, BodyPlans *
 // It frees the compilation's lists, also unless it `has_results`.
 static bool run_passes(Compilation *compilation, bool has_results) {
   bool done = has_results && pass_simplify(compilation) && pass_fuse(compilation) &&
-              pass_hoist(compilation) && pass_schedule(compilation) && pass_allocate(compilation);
+              pass_hoist(compilation) && pass_line_up(compilation) && pass_schedule(compilation) &&
+              pass_tile(compilation) && pass_allocate(compilation);
   BodyPlans *bodies =
       done ? SCRATCH(compilation->module, BodyPlans, compilation->steps.count) : NULL;
   for (int i = 0; bodies && done && i < compilation->steps.count; i++) {

@@ -142,7 +142,7 @@ static Product product_of(const Step *step, Access *inputs) {
   return product;
 }
 
-static AxisWork axis_work_of(const Node *node) {
+AxisWork axis_work_of(const Node *node) {
   const Shape *x = &node->operands[0]->shape;
   int first = (int)node->attributes.axis;
   int end = first + (node->op == OP_SUM ? (int)node->attributes.axis_count : 1);
@@ -222,7 +222,7 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   if (kernel->kind == KIND_RANDOM) kernel->draws = draws_of(node);
   if (kernel->kind == KIND_MATRIX) kernel->matrices = matrices_of(node);
   if (kernel->kind == KIND_ATTENTION) kernel->attention = attention_of(node);
-  return check_positions(kernel);
+  return check_positions(kernel) && (!step->stretch || emit_tiles(compilation, step, kernel));
 }
 
 // The body's constants follow those that the plan has so far.

@@ -18,13 +18,15 @@ typedef struct {
   Node **inputs, **outputs;
   int member_count, input_count, output_count;
   int level;
+  struct Stretch *stretch; // NULL unless it runs in tiles
 } Step;
 
 // Where a node's value is kept.
 typedef struct {
   int slot;
   size_t offset;
-  Node *owner; // of that memory, if the node changes another's value in place; else NULL
+  Node *owner;     // of that memory, if the node changes another's value in place; else NULL
+  bool is_in_lane; // `offset` is then in the lane of a tiling
 } Home;
 
 typedef struct {
@@ -53,8 +55,14 @@ bool pass_fuse(Compilation *compilation);
 // Moves a chain up into the chain that it waits for.
 bool pass_hoist(Compilation *compilation);
 
+// On the CPU, brings steps together that can run on a tile of columns: see tiling.h.
+bool pass_line_up(Compilation *compilation);
+
 // Sends results to their slots and orders the steps into levels.
 bool pass_schedule(Compilation *compilation);
+
+// Sizes the tiles, and places the values that never leave one.
+bool pass_tile(Compilation *compilation);
 
 // Places every other value in the arena, reusing the memory of those that are done with.
 bool pass_allocate(Compilation *compilation);
@@ -69,6 +77,9 @@ typedef struct {
 
 // Writes the plan's kernels. `bodies` has the plans of each step that is a loop.
 bool pass_emit(Compilation *compilation, const BodyPlans *bodies);
+
+AxisWork axis_work_of(const Node *node);
+bool emit_tiles(Compilation *compilation, const Step *step, Kernel *whole);
 
 // A divisor of `most`; 1 if groups would not pay.
 int64_t choose_group_count(const Node *loop, const Plan *body, int64_t most);

@@ -113,10 +113,10 @@ static bool place_sources(Compilation *compilation) {
     if (node->op == OP_INPUT) {
       home->slot = node->position;
     } else if (node->op == OP_SCALAR) {
-      *home = (Home){SLOT_SCALARS, (size_t)node->position * bytes, NULL};
+      *home = (Home){SLOT_SCALARS, .offset = (size_t)node->position * bytes};
     } else if (node->op == OP_CONSTANT) {
-      *home =
-          (Home){SLOT_SCALARS, (size_t)(plan->scalar_count + plan->constant_count) * bytes, NULL};
+      *home = (Home){SLOT_SCALARS,
+                     .offset = (size_t)(plan->scalar_count + plan->constant_count) * bytes};
       dtype_store(plan->constants, node->dtype, plan->constant_count++, node->number);
     }
   }

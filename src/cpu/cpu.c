@@ -95,7 +95,7 @@ typedef struct {
 
 static void run_range(const void *context, int task, void *workspace) {
   const RangeJob *job = context;
-  job->kernel(&(Work){job->work->kernel, job->work->slots, workspace, true},
+  job->kernel(&(Work){job->work->kernel, job->work->slots, workspace, true, NULL},
               job->count * task / job->tasks, job->count * (task + 1) / job->tasks);
 }
 
@@ -136,6 +136,7 @@ static bool report_memory(Device *device, MemoryReport *report) {
 static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   (void)device;
   if (kernel->kind == KIND_LOOP) return loop_scratch_bytes(&kernel->loop);
+  if (kernel->tiling && !kernel->tiling->kernels[kernel - kernel->tiling->first].sums) return 0;
   if (parts_of_sum(kernel) > 1) {
     return (size_t)(parts_of_sum(kernel) * kernel->outputs->count) *
            dtype_bytes(kernel->outputs->dtype);
@@ -151,6 +152,19 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   return 4 * (size_t)kernel->axis.length * dtype_bytes(kernel->outputs->dtype);
 }
 
+// The kernels of a tiling share its time as they do on the first thread.
+static void time_span(KernelSet *run, const Work *work) {
+  int span = kernels_run_by(work->kernel);
+  for (int i = 0; i < span; i++) work->seconds[i] = 0;
+  double start = system_seconds();
+  run(work);
+  double all = system_seconds() - start, counted = 0;
+  for (int i = 0; i < span; i++) counted += work->seconds[i];
+  for (int i = 0; i < span; i++) {
+    work->seconds[i] = counted > 0 ? all * work->seconds[i] / counted : all / span;
+  }
+}
+
 // Without `seconds`, it is a plain launch.
 static bool time_kernels(Device *device, const Plan *plan, const Storage *slots, double *seconds) {
   (void)device;
@@ -163,10 +177,13 @@ static bool time_kernels(Device *device, const Plan *plan, const Storage *slots,
   bool flushes = plan->place.dtype == DTYPE_F32 || plan->overwrites;
   FloatMode before = float_mode();
   if (flushes) float_mode_set(float_mode_flushing(before));
-  for (int i = 0; i < plan->kernel_count; i++) {
-    double start = seconds ? system_seconds() : 0;
-    run(&(Work){&plan->kernels[i], slots, workspace, false});
-    if (seconds) seconds[i] = system_seconds() - start;
+  for (int i = 0; i < plan->kernel_count; i += kernels_run_by(&plan->kernels[i])) {
+    Work work = {&plan->kernels[i], slots, workspace, false, seconds ? seconds + i : NULL};
+    if (seconds) {
+      time_span(run, &work);
+    } else {
+      run(&work);
+    }
   }
   if (flushes) float_mode_set(before);
   return true;

@@ -11,7 +11,13 @@ typedef struct {
   const Storage *slots;
   void *workspace; // of the thread that runs it
   bool is_alone;   // the other threads have work of their own
+  double *seconds; // NULL, or where a tiling adds up the time of each of its kernels
 } Work;
+
+// Running the first kernel of a tiling runs them all.
+static inline int kernels_run_by(const Kernel *kernel) {
+  return kernel->tiling ? kernel->tiling->count : 1;
+}
 
 typedef void KernelSet(const Work *work);
 
@@ -74,6 +80,8 @@ static inline int64_t parts_of_sum(const Kernel *kernel) {
     int64_t wanted = divide_up(FEWEST_PARTS, sizes->heads * sizes->samples);
     return larger(smaller(wanted, sizes->queries / LONGEST_SIDE), 1);
   }
+  if (kernel->tiling) return kernel->tiling->parts;
+  if (kernel->is_for_tile) return 1;
   int64_t length = 0;
   if (kernel->op == OP_MATMUL) {
     const Product *product = &kernel->product;

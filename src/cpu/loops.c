@@ -73,7 +73,8 @@ static void run_lane(const void *context, int lane, void *workspace) {
       slots[FIRST_TENSOR_SLOT + i] = (Storage){.host = open_slot(slice, &groups->slots[i], group)};
     }
     kernel.loop.slots = group == 0 ? groups->first_slots : groups->kernel.loop.slots;
-    slice->turns(&(Work){&kernel, slots, workspace, slice->is_alone}, slice->first, slice->end);
+    slice->turns(&(Work){&kernel, slots, workspace, slice->is_alone, NULL}, slice->first,
+                 slice->end);
   }
 }
 

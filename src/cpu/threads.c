@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/system.h"
 #include "cpu/cpu.h"
+#include "ir/plan.h"
 
 // Long enough to bridge the gap between the kernels of a training step.
 static const double SPIN_SECONDS = 300e-6;
@@ -110,7 +111,7 @@ static void wake_workers(int last) {
 static void start_workers(int wanted) {
   while (pool.worker_count < wanted) {
     Seat *seat = &pool.seats[pool.worker_count + 1];
-    if (!(seat->workspace = memory_allocate(WORKSPACE_BYTES))) break;
+    if (!(seat->workspace = memory_allocate(WORKSPACE_BYTES + LANE_BYTES))) break;
     pthread_cond_init(&seat->wake, NULL);
     if (!system_start_thread(&seat->thread, work, seat)) {
       pthread_cond_destroy(&seat->wake);
@@ -122,7 +123,7 @@ static void start_workers(int wanted) {
 }
 
 void *threads_prepare(void) {
-  if (!pool.seats->workspace) pool.seats->workspace = memory_allocate(WORKSPACE_BYTES);
+  if (!pool.seats->workspace) pool.seats->workspace = memory_allocate(WORKSPACE_BYTES + LANE_BYTES);
   return pool.seats->workspace;
 }
 

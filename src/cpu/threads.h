@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-// Each thread has this much memory of its own, for packed panels and registers.
+// Each thread has this much memory of its own, for packed panels and registers. Its lane follows.
 enum { WORKSPACE_BYTES = 4 << 20 };
 
 typedef void Task(const void *context, int index, void *workspace);

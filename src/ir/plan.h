@@ -125,7 +125,9 @@ typedef struct Kernel {
   int level; // kernels of one level do not depend on each other
   Access *inputs, *outputs;
   int input_count, output_count;
-  size_t scratch; // where in the arena its working memory starts
+  size_t scratch;                // where in the arena its working memory starts
+  const struct TilePlan *tiling; // only on the CPU; NULL unless it runs a tile of columns at a time
+  bool is_for_tile;              // it does one of those tiles, and has no working memory
   union {
     Program program;
     Product product;
@@ -141,6 +143,26 @@ typedef struct Kernel {
     Loop loop;
   };
 } Kernel;
+
+// Each thread has a *lane*: memory for the values of the tile that it is working on, and in its
+// second half for a tile's term of a sum.
+enum { LANE_BYTES = 2 << 20, IN_LANE = -1 };
+
+typedef struct {
+  Kernel full, last; // for a tile. Operand i has slot i
+  int64_t
+      steps[MAX_INPUTS + MAX_OUTPUTS]; // of each operand from tile to tile, in bytes; or IN_LANE
+  bool sums;                           // over the tiles
+} TileKernel;
+
+// Kernels in a row that run tile by tile: see compile/tiling.h.
+typedef struct TilePlan {
+  const Kernel *first;
+  TileKernel *kernels;
+  int count;
+  int64_t tiles, parts; // a thread takes a part, which is a run of tiles
+  double nanoseconds;   // of all of it, roughly
+} TilePlan;
 
 typedef enum { GROUP_READS, GROUP_CARRIES, GROUP_WRITES, GROUP_NUMBER } GroupRole;
 

@@ -11,6 +11,7 @@
 #include "cpu/kernels/random.h"
 #include "cpu/kernels/reductions.h"
 #include "cpu/kernels/sequences.h"
+#include "cpu/kernels/tilings.h"
 #include "cpu/kernels/windows.h"
 
 INLINED void run_by_lines(const Work *work, RangeKernel *kernel) {
@@ -20,6 +21,10 @@ INLINED void run_by_lines(const Work *work, RangeKernel *kernel) {
 
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
 TARGET void KERNEL_SET(const Work *work) {
+  if (work->kernel->tiling) {
+    run_tiling(work);
+    return;
+  }
   switch (work->kernel->op) {
   case OP_MATMUL: run_product(work); break;
   case OP_QUANTIZED_PRODUCT: run_quantized_product(work); break;

@@ -35,10 +35,10 @@ KERNEL void run_turns(const Work *work, int64_t first, int64_t end) {
                          ? scalars_of(loop, slots, (char *)scratch_of(work) + scalars_offset(loop))
                          : NULL;
   bool is_quick = scalars && !scalars->has_kernels;
-  Work body = {NULL, slots, work->workspace, work->is_alone};
+  Work body = {NULL, slots, work->workspace, work->is_alone, NULL};
   for (int64_t done = first + 1;; done++) {
     if (scalars) run_scalars(scalars, &body);
-    for (int i = 0; !scalars && i < loop->body->kernel_count; i++) {
+    for (int i = 0; !scalars && i < loop->body->kernel_count; i += kernels_run_by(body.kernel)) {
       body.kernel = &loop->body->kernels[i];
       KERNEL_SET(&body);
     }

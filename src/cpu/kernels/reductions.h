@@ -36,11 +36,11 @@ INLINED double sum_of_run(const Real *x, int64_t count, bool squares) {
   return total;
 }
 
-// Adds up `count` columns of `rows` elements, `vectors` vectors of rows at a time.
-INLINED void sum_across(Real *sums, const Real *x, int64_t rows, int64_t count, int vectors,
+// Adds up `count` columns that are `step` apart, `vectors` vectors of rows at a time.
+INLINED void sum_across(Real *sums, const Real *x, int64_t step, int64_t count, int vectors,
                         int last_count, bool accumulates) {
   Vector totals[4] = {{0}};
-  for (int64_t j = 0; j < count; j++, x += rows) {
+  for (int64_t j = 0; j < count; j++, x += step) {
     UNROLLED for (int64_t v = 0; v < vectors; v++) {
       totals[v] += last_count == LANES ? load(x + v * LANES) : load_first(x, last_count);
     }
@@ -51,15 +51,16 @@ INLINED void sum_across(Real *sums, const Real *x, int64_t rows, int64_t count, 
   }
 }
 
-KERNEL void sum_rows(Real *sums, const Real *x, int64_t rows, int64_t columns) {
+// The columns are `step` apart.
+KERNEL void sum_rows(Real *sums, const Real *x, int64_t rows, int64_t step, int64_t columns) {
   int64_t at_once = larger(64, (int64_t)sqrt((double)columns));
-  for (int64_t j = 0; j < larger(columns, 1); j += at_once, x += at_once * rows) {
+  for (int64_t j = 0; j < larger(columns, 1); j += at_once, x += at_once * step) {
     int64_t count = smaller(at_once, columns - j), i = 0;
     for (; i + 4 * (int64_t)LANES <= rows; i += 4 * (int64_t)LANES) {
-      sum_across(sums + i, x + i, rows, count, 4, LANES, j > 0);
+      sum_across(sums + i, x + i, step, count, 4, LANES, j > 0);
     }
     for (; i < rows; i += LANES) {
-      sum_across(sums + i, x + i, rows, count, 1, (int)smaller(LANES, rows - i), j > 0);
+      sum_across(sums + i, x + i, step, count, 1, (int)smaller(LANES, rows - i), j > 0);
     }
   }
 }
@@ -73,7 +74,7 @@ KERNEL void sum_lines(const Work *work, int64_t first, int64_t end) {
     if (axis->inner == 1) {
       sums[o] = (Real)sum_of_run(x, axis->length, false);
     } else {
-      sum_rows(sums + o * axis->inner, x, axis->inner, axis->length);
+      sum_rows(sums + o * axis->inner, x, axis->inner, axis->inner, axis->length);
     }
   }
 }
@@ -84,14 +85,14 @@ KERNEL void sum_parts(const Work *work, int64_t first, int64_t end) {
   for (int64_t part = first; part < end; part++) {
     int64_t start = axis->length * part / parts;
     sum_rows((Real *)scratch_of(work) + part * axis->inner,
-             (const Real *)input_of(work, 0) + start * axis->inner, axis->inner,
+             (const Real *)input_of(work, 0) + start * axis->inner, axis->inner, axis->inner,
              axis->length * (part + 1) / parts - start);
   }
 }
 
 KERNEL void add_up_parts(const Work *work) {
-  sum_rows(output_of(work, 0), scratch_of(work), work->kernel->outputs->count,
-           parts_of_sum(work->kernel));
+  int64_t count = work->kernel->outputs->count;
+  sum_rows(output_of(work, 0), scratch_of(work), count, count, parts_of_sum(work->kernel));
 }
 
 KERNEL void run_sum(const Work *work) {

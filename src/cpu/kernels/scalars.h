@@ -142,7 +142,9 @@ KERNEL Scalars *scalars_of(const Loop *loop, const Storage *slots, void *room) {
   scalars->slots = slots;
   scalars->step_count = scalars->move_count = 0;
   scalars->has_kernels = false;
-  for (int i = 0; i < loop->body->kernel_count; i++) add_kernel(scalars, &loop->body->kernels[i]);
+  for (int i = 0; i < loop->body->kernel_count; i += kernels_run_by(&loop->body->kernels[i])) {
+    add_kernel(scalars, &loop->body->kernels[i]);
+  }
   return scalars->step_count <= MOST_STEPS && scalars->move_count <= MOST_MOVES ? scalars : NULL;
 }
 
