@@ -58,18 +58,23 @@ action_user <- function(space) {
     if (row > length(choices)) {
       return(use(if (is.null(names(choices))) value[[1L]] else `names<-`(value, names(choices))))
     }
-    go_on <- \(at) from_row(action, use, row + 1L, c(value, list(choices[[row]][at])))
-    among <- function(first, last) {
+    own <- choices[[row]]
+    go_on <- \(chosen) from_row(action, use, row + 1L, c(value, list(chosen)))
+    among <- function(f, first = 1L, last = length(own)) {
       middle <- (first + last) %/% 2L
       if (first == last) {
-        go_on(first)
-      } else if (action[row] < middle) {
-        among(first, middle)
+        f(own[first])
+      } else if (isTRUE(action[row] < middle)) {
+        among(f, first, middle)
       } else {
-        among(middle + 1L, last)
+        among(f, middle + 1L, last)
       }
     }
-    if (is.character(choices[[row]])) among(1L, length(choices[[row]])) else go_on(action[row] + 1)
+    if (is.character(own)) {
+      return(among(go_on))
+    }
+    # A few comparisons are quicker than an index, which must be checked.
+    go_on(if (length(own) <= 6L) among(identity) else own[action[row] + 1])
   }
   from_row
 }

@@ -19,7 +19,10 @@ saved_parts <- function(x, path = NULL) {
   do.call(c, unname(Map(saved_parts, x, paths)))
 }
 
-for_all_members <- function(x, members) array(x, c(NROW(x), NCOL(x), members))
+for_all_members <- function(x, members) {
+  sizes <- c(NROW(x), NCOL(x), members)
+  if (identical(dim(x), as.integer(sizes))) x else array(x, sizes)
+}
 
 as_tensor_data <- function(x) if (dim(x)[3L] == 1L) matrix(x, nrow(x)) else x
 
@@ -38,7 +41,7 @@ snapshot_of <- function(parts, members) {
       as.matrix(part)
     } else {
       read <- \(start) if (filled > 0) ag_buffer_read(part, start, filled)
-      array(as.double(unlist(lapply(starts, read))), c(nrow(part), filled, members))
+      `dim<-`(as.double(unlist(lapply(starts, read))), c(nrow(part), filled, members))
     }
     stats::setNames(list(value), path)
   }
@@ -96,6 +99,7 @@ new_task <- function(agent, envs = agent$settings$envs) {
   }
   list2env(envir = task, list(
     members = agent$members, envs = envs, inputs = env$inputs, actions = env$actions,
+    max_steps = env$max_steps,
     image = if (is_image(env)) dim(env$first_seen), has_legal = !is.null(env$legal),
     memory_rows = 2L * (agent$settings$memory %||% 0L), keeps_states = FALSE
   ))
@@ -248,7 +252,8 @@ machine_snapshot <- function(machine) {
 
 # Gives the round's sums, with a column for each member.
 run_round_of <- function(machine, agent, steps, is_stopped) {
-  for (name in intersect(scheduled_settings, names(machine$task$varying))) {
+  for (name in scheduled_settings) {
+    if (is.null(machine$task$varying[[name]])) next
     value <- setting_at(agent, name, steps) * !is_stopped
     if (!identical(value, machine$scheduled[[name]])) {
       machine$task[[name]]$data <- member_array(value, 1, 1, agent$members)

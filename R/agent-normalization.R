@@ -13,6 +13,9 @@ running_mean <- function(rows) {
   })
 }
 
+# ag_clamp() does more, for the sake of a gradient.
+within_limit <- function(x, limit) ag_minimum(ag_maximum(x, -limit), limit)
+
 # The pixels of an image share their statistics.
 observation_scaler <- function(task) {
   if (!task$normalize) {
@@ -24,7 +27,7 @@ observation_scaler <- function(task) {
   factor <- ag_tensor(rep(1, rows))
   list(
     middle = middle, variance = variance, factor = factor,
-    scaled = \(seen) ag_clamp((seen - middle$mean) * factor, -10, 10),
+    scaled = \(seen) within_limit((seen - middle$mean) * factor, 10),
     update = function(seen) {
       seen <- ag_reshape(seen, rows, -1)
       before <- ag_detach(middle$mean)
@@ -54,7 +57,7 @@ reward_scaler <- function(task) {
   list(
     means = means, square = square, offset = offset, scale = scale,
     # Only a reward that the statistics have not yet seen reaches the limit.
-    scaled = \(reward, terminated) ag_clamp(centred(reward, terminated) / scale, -1e4, 1e4),
+    scaled = \(reward, terminated) within_limit(centred(reward, terminated) / scale, 1e4),
     update = function(played) {
       means$update(rbind(played$reward, lost_share(played$terminated)))
       lost <- ag_maximum(means$mean[2L, ], 1e-3)

@@ -53,10 +53,10 @@ optional_settings <- c("network", "max_grad_norm", "target_kl", "memory", "tempe
 # They may be functions of the steps so far.
 scheduled_settings <- c("lr", "epsilon")
 
-kind_of_setting <- function(name) Find(\(kind) name %in% kind$names, setting_kinds)
+kinds_by_setting <- do.call(c, lapply(setting_kinds, \(kind) Map(\(name) kind, kind$names)))
 
 checked_setting <- function(value, name, members) {
-  kind <- kind_of_setting(name)
+  kind <- kinds_by_setting[[name]]
   if (is.null(value) && name %in% optional_settings) {
     return(NULL)
   }
@@ -71,7 +71,14 @@ checked_setting <- function(value, name, members) {
 
 setting_at <- function(agent, name, steps) {
   value <- agent$settings[[name]]
-  if (is.function(value)) checked_setting(value(steps), name, agent$members) else value
+  if (!is.function(value)) {
+    return(value)
+  }
+  value <- value(steps)
+  # This runs in every round, so the usual case is quick.
+  is_usual <- is.double(value) && length(value) == 1L && is.null(attributes(value)) &&
+    kinds_by_setting[[name]]$each(value)
+  if (is_usual) value else checked_setting(value, name, agent$members)
 }
 
 # `frame` is that of agent_ppo() or its kin.
@@ -156,7 +163,7 @@ fitted_settings <- function(settings, defaults, env, members) {
 
 swept_settings <- function(agent) {
   is_swept <- function(name) {
-    !is.null(kind_of_setting(name)$each) && length(setting_at(agent, name, 0)) > 1L
+    !is.null(kinds_by_setting[[name]]$each) && length(setting_at(agent, name, 0)) > 1L
   }
   Filter(is_swept, names(agent$settings))
 }

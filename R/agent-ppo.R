@@ -104,24 +104,41 @@ ppo_explore <- function(policy, task) {
   list(action = action, log_probability = policy$log_probability(action))
 }
 
+ppo_values <- function(nets, x, memory) {
+  if (!is.null(memory)) x <- rbind(x, nets$lstm$cell$forward(x, lstm_state(memory))$h)
+  nets$critic$forward(x)
+}
+
+# The value of the state that follows a step is that of the next step, but for the `last` step and
+# where an episode `is_cut_off`. Unless episodes are short, that happens at most once in a horizon.
+ppo_following <- function(nets, task, played, is_cut_off) {
+  value_at <- function(columns) {
+    picked <- \(x) if (is.null(x) || is.null(columns)) x else ag_take_cols(x, columns)
+    x <- task$observations$scaled(picked(played$following))
+    t(ag_reshape(ppo_values(nets, x, picked(played$memory_after)), task$envs, -1))
+  }
+  if (task$max_steps < task$horizon) {
+    values <- value_at(NULL)
+    return(list(cut_off = values, last = values[task$horizon, ]))
+  }
+  time <- ag_argmax(is_cut_off, as_tensor = TRUE)
+  times <- t(rbind(time, 0 * time + task$horizon - 1))
+  values <- value_at(ag_reshape(times * task$envs + (seq_len(task$envs) - 1), 1, -1))
+  list(cut_off = ag_where(is_cut_off, values[1L, ], 0), last = values[2L, ])
+}
+
 # What was played, with the advantage of each action and the value to learn for each state.
 ppo_samples <- function(nets, task, played) {
   by_time <- \(row) t(ag_reshape(row, task$envs, task$horizon))
   as_row <- \(x) ag_reshape(t(x), 1, -1)
-  value_of <- function(x, memory) {
-    features <- if (is.null(memory)) {
-      x
-    } else {
-      rbind(x, nets$lstm$cell$forward(x, lstm_state(memory))$h)
-    }
-    by_time(nets$critic$forward(features))
-  }
   x <- task$observations$scaled(played$seen)
-  following <- value_of(task$observations$scaled(played$following), played$memory_after)
+  terminated <- by_time(played$terminated)
+  ended <- by_time(played$ended)
+  following <- ppo_following(nets, task, played, ended - terminated)
   estimates <- ag_gae(
-    by_time(task$rewards$scaled(played$reward, played$terminated)), value_of(x, played[["memory"]]),
-    by_time(played$terminated), by_time(played$ended), following, following[task$horizon, ],
-    task$gamma, task$lambda
+    by_time(task$rewards$scaled(played$reward, played$terminated)),
+    by_time(ppo_values(nets, x, played[["memory"]])), terminated, ended, following$cut_off,
+    following$last, task$gamma, task$lambda
   )
   c(
     played[intersect(c("legal", "action", "log_probability"), names(played))],

@@ -5,8 +5,6 @@
 # nolint start: object_name_linter, cyclocomp_linter.
 plain_definitions <- list(
   xor = \(x, y) (x | y) & !(x & y),
-  isTRUE = \(x) is.logical(x) && length(x) == 1L && !is.na(x) && x,
-  isFALSE = \(x) is.logical(x) && length(x) == 1L && !is.na(x) && !x,
   any = \(..., na.rm = FALSE) !all(!c(...), na.rm = na.rm),
   anyNA = \(x, recursive = FALSE) any(is.na(unlist(x))),
   range = \(..., na.rm = FALSE) c(min(..., na.rm = na.rm), max(..., na.rm = na.rm)),

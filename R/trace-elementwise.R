@@ -177,7 +177,26 @@ logical_and <- function(a, b) {
   )
 }
 
-logical_or <- function(a, b) logical_not(logical_and(logical_not(a), logical_not(b)))
+logical_or <- function(a, b) {
+  is_known <- \(x) is_traced(x) && x$type == "logical" && !is.null(x$range)
+  if (is_known(a) && is_known(b)) {
+    return(mapped(ag_maximum, list(a, b), "logical", range = c(0, 1)))
+  }
+  logical_not(logical_and(logical_not(a), logical_not(b)))
+}
+
+# isTRUE() and isFALSE(), whose answer is never NA.
+is_one_logical <- function(truth) {
+  function(x) {
+    if (!is_traced(x)) {
+      return(isTRUE(if (is.logical(x)) x == truth))
+    }
+    if (x$type != "logical" || x$length != 1L) {
+      return(FALSE)
+    }
+    traced(operand_of(x) == +truth, "logical", range = c(0, 1))
+  }
+}
 
 # As in R, `yes` is evaluated only if some element is true, and `no` if some is false.
 ifelse_rule <- function(test, yes, no) {
@@ -278,6 +297,7 @@ element_question <- function(f) \(x) mapped(f, list(x), "logical", range = c(0, 
 elementwise_rules <- function() {
   list(
     `!` = logical_not, `&` = logical_and, `|` = logical_or,
+    isTRUE = is_one_logical(TRUE), isFALSE = is_one_logical(FALSE),
     pmin = parallel_extreme(FALSE), pmax = parallel_extreme(TRUE),
     is.na = element_question(\(x) x != x), is.finite = element_question(\(x) abs(x) < Inf),
     is.infinite = element_question(\(x) abs(x) == Inf),

@@ -81,11 +81,15 @@ INLINED void move_slices_of(Op op, IndexedRun run, const Word *positions, int64_
 INLINED void move_slices(Op op, IndexedRun run, int64_t width, int64_t length, bool is_i32) {
   enum { AT_ONCE = 8 * LANES };
   Word positions[AT_ONCE];
+  bool is_far = run.table_step == 0 && length * width > (32 << 10); // as a replay memory is
   for (int64_t left = run.count; left > 0; left -= AT_ONCE) {
     run.count = smaller(left, AT_ONCE);
     for (int64_t j = 0; j < run.count; j += LANES) {
       Vector index = load_first(run.index + j, (int)smaller(LANES, run.count - j));
       store((Real *)(void *)(positions + j), (Vector)clamped_indices(index, is_i32, length));
+    }
+    for (int64_t j = 0; is_far && j < run.count; j++) {
+      __builtin_prefetch(run.table + (int64_t)positions[j] * width, 0, 2);
     }
     if (width == 1) {
       move_slices_of(op, run, positions, 1);
