@@ -59,6 +59,7 @@ static Text shapes_of(const Device *device, const Kernel *kernel) {
     append(&shapes, kernel->kind != KIND_PRODUCT && kernel->input_count > 2 ? ", ... -> " : " -> ");
   }
   append(&shapes, "%s", shape_text(&kernel->outputs->shape).text);
+  if (kernel->tiling) append(&shapes, ", in %.0f tiles", (double)kernel->tiling->tiles);
   return shapes;
 }
 
