@@ -5,4 +5,4 @@ CORE_FOLDERS := base ir formats cpu cpu/isa vulkan vulkan/groups transform compi
 CORE_SOURCES := $(wildcard $(SOURCE)/*.c $(CORE_FOLDERS:%=$(SOURCE)/%/*.c))
 HEADERS := $(wildcard $(addprefix $(SOURCE)/,*.h */*.h */*/*.h ir/table.def))
 
-$(addprefix $(BUILD)/vulkan/,pipelines.o groups/spirv.o): $(wildcard $(SOURCE)/vulkan/compiled/*)
+$(addprefix $(BUILD)/vulkan/,pipelines.o groups/write.o): $(wildcard $(SOURCE)/vulkan/compiled/*)

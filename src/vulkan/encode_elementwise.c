@@ -1,20 +1,13 @@
 // Elementwise programs and casts. Neighbouring kernels with the same program become the layers of
 // one dispatch, which is how an optimizer updates all parameters at once.
 #include "vulkan/dispatch.h"
+#include "vulkan/programs.h"
 
 typedef struct {
   uint32_t count, unused, sizes[MAX_AXES];
   uint64_t inputs[MAX_INPUTS], outputs[MAX_OUTPUTS];
   uint32_t strides[MAX_INPUTS][MAX_AXES];
 } Layer;
-
-typedef struct {
-  uint32_t length, input_count, output_count, axis_count;
-  uint32_t code[MAX_INSTRUCTIONS];
-} Code;
-
-_Static_assert(sizeof(Code) == sizeof(((Variant *)0)->constants), "a program is also a variant");
-_Static_assert(OP_CHOOSE < 256 && MAX_REGISTERS <= 64, "an instruction must fit 32 bits");
 
 Needs measure_elementwise(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu, (void)kernel;
@@ -30,9 +23,9 @@ static Code code_of(const Kernel *kernel) {
                {0}};
   for (int at = 0; at < program->length; at++) {
     const Instruction *step = &program->code[at];
-    code.code[at] = step->op | (uint32_t)step->result << 8;
+    code.code[at] = step->op | (uint32_t)step->result << OP_BITS;
     for (int i = 0; i < MAX_OPERANDS; i++) {
-      code.code[at] |= (uint32_t)step->operands[i] << (14 + 6 * i);
+      code.code[at] |= (uint32_t)step->operands[i] << (OP_BITS + REGISTER_BITS * (1 + i));
     }
   }
   return code;

@@ -2,7 +2,7 @@
 #include <stdatomic.h>
 
 #include "base/system.h"
-#include "vulkan/state.h"
+#include "vulkan/programs.h"
 
 #include "vulkan/compiled/argsort.inc"
 #include "vulkan/compiled/attention.inc"
@@ -127,9 +127,11 @@ static void *take_orders(void *context) {
 
 static bool deliver(Gpu *gpu, Order *order) {
   bool done = gpu_check_made(gpu, order->result, &order->handle, "compile a shader");
+  if (order->target || is_program(&order->variant)) {
+    vk.DestroyShaderModule(gpu->handle, order->module, NULL);
+  }
   if (order->target) {
     *order->target = order->handle;
-    vk.DestroyShaderModule(gpu->handle, order->module, NULL);
   } else {
     gpu->pipelines.items[order->index].handle = order->handle;
     gpu->pipelines.items[order->index].is_ordered = false;
@@ -164,17 +166,26 @@ bool pipeline_of_code(Gpu *gpu, const uint32_t *words, size_t bytes, const Varia
   return true;
 }
 
-static bool order_pipeline(Gpu *gpu, Pipeline *pipeline) {
-  uint32_t shader = pipeline->variant.shader;
-  if (!ARRAY_RESERVE(gpu->orders, 1) ||
-      !load_module(gpu, shaders[shader].words, shaders[shader].bytes, &gpu->modules[shader])) {
-    return false;
+// A compiled shader's module is kept for all its variants. A program gets one of its own.
+static bool find_module(Gpu *gpu, const Variant *variant, VkShaderModule *module) {
+  const uint32_t *words = shaders[variant->shader].words;
+  size_t bytes = shaders[variant->shader].bytes;
+  if (!is_program(variant)) {
+    return load_module(gpu, words, bytes, &gpu->modules[variant->shader]) &&
+           (*module = gpu->modules[variant->shader]);
   }
-  gpu->orders.items[gpu->orders.count++] = (Order){.variant = pipeline->variant,
-                                                   .module = gpu->modules[shader],
-                                                   .index = (int)(pipeline - gpu->pipelines.items)};
-  pipeline->is_ordered = true;
-  return true;
+  uint32_t *written = program_write(variant, words, &bytes);
+  bool done = written && load_module(gpu, written, bytes, module);
+  memory_free(written);
+  return done;
+}
+
+static bool order_pipeline(Gpu *gpu, Pipeline *pipeline) {
+  Order order = {.variant = pipeline->variant, .index = (int)(pipeline - gpu->pipelines.items)};
+  pipeline->is_ordered =
+      ARRAY_RESERVE(gpu->orders, 1) && find_module(gpu, &order.variant, &order.module);
+  if (pipeline->is_ordered) gpu->orders.items[gpu->orders.count++] = order;
+  return pipeline->is_ordered;
 }
 
 // The first key, from the variant's hash on, that is free or has that variant.

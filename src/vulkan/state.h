@@ -87,7 +87,7 @@ typedef struct {
 typedef struct {
   Variant variant;
   VkShaderModule module;
-  VkPipeline *target; // for generated code; else NULL
+  VkPipeline *target; // for a group; else NULL
   int index;          // among the device's pipelines, without a target
   VkPipeline handle;
   VkResult result;

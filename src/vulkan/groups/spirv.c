@@ -3,9 +3,6 @@
 #include <string.h>
 
 #include "base/failure.h"
-#include "vulkan/compiled/group.inc"
-
-static const uint32_t *const library = group_code;
 
 // As the SPIR-V specification numbers them.
 typedef enum {
@@ -47,8 +44,11 @@ typedef enum {
 
 enum { HEADER_WORDS = 5, BOUND = 3, STANDARD_FMA = 50, DO_NOT_UNROLL = 2, MOST_OPERANDS = 16 };
 
-static Opcode opcode_at(size_t at) { return (Opcode)(library[at] & 0xffff); }
-static size_t length_at(size_t at) { return library[at] >> 16; }
+static Opcode opcode_at(const Spirv *spirv, size_t at) {
+  return (Opcode)(spirv->library[at] & 0xffff);
+}
+
+static size_t length_at(const Spirv *spirv, size_t at) { return spirv->library[at] >> 16; }
 
 // ---- Instructions ----
 
@@ -227,17 +227,17 @@ void spirv_end_loop(Spirv *spirv, const SpirvLoop *loop, int64_t step, const Id 
 // ---- The library ----
 
 static void note_function(Spirv *spirv, size_t at) {
-  Id result_type = library[at + 1], id = library[at + 2];
+  Id result_type = spirv->library[at + 1], id = spirv->library[at + 2];
   if (!spirv->functions_start) spirv->functions_start = at;
-  if (id == spirv->main) spirv->main_start = at, spirv->main_body = at + length_at(at);
+  if (id == spirv->main) spirv->main_start = at, spirv->main_body = at + length_at(spirv, at);
   for (int i = 0; i < spirv->function_count; i++) {
     if (spirv->functions[i].id == id) spirv->functions[i].result_type = result_type;
   }
 }
 
 static void note_instruction(Spirv *spirv, size_t at) {
-  const uint32_t *operands = &library[at + 1];
-  switch (opcode_at(at)) {
+  const uint32_t *operands = &spirv->library[at + 1];
+  switch (opcode_at(spirv, at)) {
   case IMPORT: spirv->standard_functions = operands[0]; break;
   case ENTRY_POINT: spirv->main = operands[1]; break;
   case NAME: {
@@ -263,9 +263,9 @@ static void note_instruction(Spirv *spirv, size_t at) {
   }
 }
 
-void spirv_open(Spirv *spirv) {
-  *spirv = (Spirv){.next = library[BOUND]};
-  for (size_t at = HEADER_WORDS; at < LENGTH_OF(group_code); at += length_at(at)) {
+void spirv_open(Spirv *spirv, const uint32_t *library, size_t bytes) {
+  *spirv = (Spirv){library, bytes / sizeof *library, .next = library[BOUND]};
+  for (size_t at = HEADER_WORDS; at < spirv->library_length; at += length_at(spirv, at)) {
     note_instruction(spirv, at);
   }
   start_block(spirv, spirv->next++);
@@ -276,12 +276,12 @@ void spirv_open(Spirv *spirv) {
 // every memory barrier for a place where all invocations meet. So both are removed.
 static void append_access(Spirv *spirv, Words *module, size_t at) {
   enum { MAKES_AVAILABLE = 8, MAKES_VISIBLE = 16, BARRIERS = MAKES_AVAILABLE | MAKES_VISIBLE };
-  size_t flags = opcode_at(at) == LOAD ? 4 : 3, length = length_at(at);
-  bool has_barrier = length > flags && (library[at + flags] & BARRIERS);
+  size_t flags = opcode_at(spirv, at) == LOAD ? 4 : 3, length = length_at(spirv, at);
+  bool has_barrier = length > flags && (spirv->library[at + flags] & BARRIERS);
   uint32_t words[MOST_OPERANDS];
-  memcpy(words, &library[at], length * sizeof(uint32_t));
+  memcpy(words, &spirv->library[at], length * sizeof(uint32_t));
   if (has_barrier) {
-    words[0] = (uint32_t)--length << 16 | opcode_at(at);
+    words[0] = (uint32_t)--length << 16 | opcode_at(spirv, at);
     words[flags] &= ~(uint32_t)BARRIERS;
   }
   append(spirv, module, words, (int)length);
@@ -289,12 +289,12 @@ static void append_access(Spirv *spirv, Words *module, size_t at) {
 
 // Names are left out: some are of variables of the `main` that is replaced.
 static void append_library(Spirv *spirv, Words *module, size_t start, size_t end) {
-  for (size_t at = start; at < end; at += length_at(at)) {
-    Opcode opcode = opcode_at(at);
+  for (size_t at = start; at < end; at += length_at(spirv, at)) {
+    Opcode opcode = opcode_at(spirv, at);
     if (opcode == LOAD || opcode == STORE) {
       append_access(spirv, module, at);
     } else if (opcode != NAME && opcode != MEMBER_NAME) {
-      append(spirv, module, &library[at], (int)length_at(at));
+      append(spirv, module, &spirv->library[at], (int)length_at(spirv, at));
     }
   }
 }
@@ -302,12 +302,13 @@ static void append_library(Spirv *spirv, Words *module, size_t start, size_t end
 uint32_t *spirv_close(Spirv *spirv, size_t *bytes) {
   Words module = {0};
   emit(spirv, RETURN, NULL, 0);
-  append(spirv, &module, IDS(library[0], library[1], library[2], spirv->next, 0));
+  append(spirv, &module,
+         IDS(spirv->library[0], spirv->library[1], spirv->library[2], spirv->next, 0));
   append_library(spirv, &module, HEADER_WORDS, spirv->functions_start);
   append(spirv, &module, spirv->constants.items, spirv->constants.count);
   append_library(spirv, &module, spirv->functions_start, spirv->main_body);
   append(spirv, &module, spirv->code.items, spirv->code.count);
-  append_library(spirv, &module, spirv->main_end, LENGTH_OF(group_code));
+  append_library(spirv, &module, spirv->main_end, spirv->library_length);
   memory_free(spirv->constants.items);
   memory_free(spirv->code.items);
   index_map_free(&spirv->constant_of);

@@ -1,5 +1,5 @@
-// Writes a SPIR-V module: the functions of shaders/group.comp, and a new `main` that calls them.
-// A failure is kept until the end, so that the callers need not check each instruction.
+// Writes a SPIR-V module: the functions of a compiled shader, its library, and a new `main` that
+// calls them. A failure is kept until the end, so that the callers need not check each instruction.
 #pragma once
 
 #include "base/index_map.h"
@@ -15,6 +15,8 @@ typedef struct {
 } LibraryFunction;
 
 typedef struct {
+  const uint32_t *library;
+  size_t library_length;
   Words constants, code;
   IndexMap constant_of;
   LibraryFunction functions[MOST_LIBRARY_FUNCTIONS];
@@ -28,7 +30,7 @@ typedef struct {
 // The ids in the list, and their number.
 #define IDS(...) (const Id[]){__VA_ARGS__}, (int)(sizeof((Id[]){__VA_ARGS__}) / sizeof(Id))
 
-void spirv_open(Spirv *spirv);
+void spirv_open(Spirv *spirv, const uint32_t *library, size_t bytes);
 
 // Gives the module for the caller to free, or NULL and a failure.
 uint32_t *spirv_close(Spirv *spirv, size_t *bytes);

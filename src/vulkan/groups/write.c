@@ -1,6 +1,8 @@
 // Writes a group's `main`: its loops, its barriers, and which invocations take each task.
 #include "vulkan/groups/writer.h"
 
+#include "vulkan/compiled/group.inc"
+
 static void meet(Writer *writer) { spirv_call(&writer->spirv, "meet", NULL, 0); }
 
 // Small tasks start at different warps, so that they run side by side. Gives where the next starts.
@@ -94,7 +96,7 @@ static void write_stores_back(Writer *writer) {
 uint32_t *group_write(const Group *group, size_t *bytes) {
   Writer writer = {.group = group};
   Spirv *spirv = &writer.spirv;
-  spirv_open(spirv);
+  spirv_open(spirv, group_code, sizeof group_code);
   writer.part =
       group->parts > 1 ? spirv_call(spirv, "own_part", NULL, 0) : spirv_constant(spirv, 0);
   writer.invocation = spirv_call(spirv, "own_invocation", NULL, 0);

@@ -65,7 +65,7 @@ float apply(uint op, float a, float b, float c) {
   }
 }
 
-// Any op, on the bits of its operands.
+// Any op, on the bits of its operands. Shaders call its cases as functions: see op_functions.glsl.
 int apply_to_bits(uint op, int a, int b, int c) {
   switch (op) {
   case OP_COPY:              return a;

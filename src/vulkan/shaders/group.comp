@@ -5,8 +5,8 @@
 #extension GL_EXT_buffer_reference_uvec2 : require
 #define HAS_SPECIAL_FUNCTIONS
 #include "common.glsl"
-#include "elementwise.glsl"
 #include "lines.glsl"
+#include "op_functions.glsl"
 #include "random.glsl"
 
 layout(local_size_x_id = 0) in;
@@ -205,23 +205,6 @@ LINE_OP(OP_LOG_SOFTMAX_BACKWARD) {
 uint draw(Run key, const uint position, const uint stream, const uint word) {
   return floatBitsToUint(uniform_number(uvec2(load(key, 0), load(key, 1)), position, stream, word));
 }
-
-// ---- A function for each elementwise op, which spares the driver a whole switch at each call ----
-
-#define REAL_OP(name, expression)                                                                  \
-  uint bits_of_##name(const uint x, const uint y, const uint z) {                                  \
-    const uint op = name;                                                                          \
-    float a = uintBitsToFloat(x), b = uintBitsToFloat(y), c = uintBitsToFloat(z);                  \
-    return floatBitsToUint(expression);                                                            \
-  }
-#define BITS_OP(name, expression)                                                                  \
-  uint bits_of_##name(const uint x, const uint y, const uint z) {                                  \
-    int a = int(x), b = int(y), c = int(z);                                                        \
-    return uint(expression);                                                                       \
-  }
-#include "generated/op_cases.glsl"
-#undef REAL_OP
-#undef BITS_OP
 
 // The generator replaces this. The compiler keeps only the functions that it calls.
 void main() {

@@ -1,0 +1,17 @@
+// A function for each elementwise op, which spares the driver a whole switch at each call.
+#include "elementwise.glsl"
+
+#define REAL_OP(name, expression)                                                                  \
+  uint bits_of_##name(const uint x, const uint y, const uint z) {                                  \
+    const uint op = name;                                                                          \
+    float a = uintBitsToFloat(x), b = uintBitsToFloat(y), c = uintBitsToFloat(z);                  \
+    return floatBitsToUint(expression);                                                            \
+  }
+#define BITS_OP(name, expression)                                                                  \
+  uint bits_of_##name(const uint x, const uint y, const uint z) {                                  \
+    int a = int(x), b = int(y), c = int(z);                                                        \
+    return uint(expression);                                                                       \
+  }
+#include "generated/op_cases.glsl"
+#undef REAL_OP
+#undef BITS_OP
