@@ -59,7 +59,9 @@ static void finalize(SEXP handle) {
 static size_t spacing_for(Device *device, size_t bytes, size_t live) {
   MemoryReport report;
   if (!device->report_memory(device, &report)) return LEAST_SPACING;
-  int64_t wanted = larger((int64_t)live, smaller(32 * (int64_t)bytes, (int64_t)report.total / 32));
+  int64_t tensors = device->is_host ? 32 : 128, share = device->is_host ? 32 : 16;
+  int64_t wanted =
+      larger((int64_t)live, smaller(tensors * (int64_t)bytes, (int64_t)report.total / share));
   return (size_t)larger(LEAST_SPACING, smaller(wanted, (int64_t)report.free / 2));
 }
 
@@ -83,13 +85,20 @@ static SEXP prepare_for_engine(SEXP handle) {
   return saved_on_demand(handle);
 }
 
-// Collects before a large tensor is made rather than after, when it would survive and grow old.
-static Tensor *allocate(Place place, const Shape *shape, DType label) {
-  size_t bytes = (size_t)shape_count(shape) * dtype_bytes(stored_dtype(place, label));
+static size_t bytes_of(Place place, const Shape *shape, DType label) {
+  return (size_t)shape_count(shape) * dtype_bytes(stored_dtype(place, label));
+}
+
+// Call it before a large tensor's handle is made, which would else survive and grow old.
+static void collect_if_due(Place place, const Shape *shape, DType label) {
+  size_t bytes = bytes_of(place, shape, label);
   if (storage_bytes_in_use() + bytes > collect_at) collect(false, place.device, bytes);
+}
+
+static Tensor *allocate(Place place, const Shape *shape, DType label) {
   Tensor *tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   if (!tensor && last_failure()->kind == FAILURE_MEMORY) {
-    collect(true, place.device, bytes);
+    collect(true, place.device, bytes_of(place, shape, label));
     tensor = tensor_new(place, shape, label, MEMORY_RESIDENT);
   }
   must(tensor);
@@ -100,6 +109,7 @@ static Tensor *allocate(Place place, const Shape *shape, DType label) {
 static Tensor *copy_to_engine(SEXP handle, const Tensor *original) {
   SEXP stand_in = PROTECT(prepare_for_engine(handle));
   Place place = tensor_place(original);
+  if (original->state == TENSOR_READY) collect_if_due(place, &original->shape, original->label);
   Tensor *tensor = original->state == TENSOR_READY
                        ? allocate(place, &original->shape, original->label)
                        : tensor_new_symbolic(place, &original->shape, original->label);
@@ -169,6 +179,7 @@ Tensor *as_tensor(SEXP x, const char *argument) {
 SEXP handle_new(Place place, const Shape *shape, DType label, TensorRole role) {
   must(shape_check(shape));
   bool is_in_r = place.device->is_host && role == ROLE_VALUE;
+  if (!is_in_r) collect_if_due(place, shape, label);
   SEXP handle = PROTECT(is_in_r ? empty_handle(role) : engine_handle(role));
   Tensor *tensor;
   if (is_in_r) {

@@ -3,8 +3,9 @@
 #include "vulkan/gpu.h"
 #include "vulkan/state.h"
 
-// Blocking on a fence costs about 25 us more than polling it, which is much of a small step.
-static const double POLL_SECONDS = 2e-3;
+// Blocking on a fence costs 25 us more than polling it, and up to a millisecond if the processor
+// has gone to sleep meanwhile.
+static const double POLL_SECONDS = 20e-3;
 static const uint64_t SLICE_NANOSECONDS = 50000000;
 
 static double submit_count;
