@@ -291,8 +291,13 @@ static Node *total_of(const Reversal *r, Node *second, const Term *term) {
 
 static bool collect(const Reversal *r, const bool *is_wanted, Node **gradients) {
   LoopAttributes first = r->loop->attributes.loop;
-  Attributes attributes = {
-      .loop = {{.function = r->back}, first.turns, !first.is_reversed, NONE, NONE, NONE}};
+  Attributes attributes = {.loop = {{.function = r->back},
+                                    first.turns,
+                                    !first.is_reversed,
+                                    NONE,
+                                    NONE,
+                                    NONE,
+                                    .writes = false}};
   if (first.condition != NONE) {
     attributes.loop.condition =
         position_of(r->image[r->body->parameters.items[first.condition].node->index]);
