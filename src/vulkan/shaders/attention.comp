@@ -179,13 +179,11 @@ void add_by_slopes(mat4 slopes, Floats other, Tokens others) {
   [[unroll]] for (uint c = 0; c + 1 < CHUNKS; c++) add_chunk(sums[c], fetch(other, others, DEPTH, c));
 }
 
+// Summed as the slopes are, so that the two cancel exactly where one key has all the weight.
 vec4 mean_slopes(Tokens results) {
-  vec4 mean = vec4(0);
-  [[unroll]] for (uint c = 0; c < VALUE_CHUNKS; c++) {
-    mat4 a = fetch(y, results, VALUE_DEPTH, c), b = fetch(g, results, VALUE_DEPTH, c);
-    mean += vec4(dot(a[0], b[0]), dot(a[1], b[1]), dot(a[2], b[2]), dot(a[3], b[3]));
-  }
-  return combined(mean, true);
+  mat4 dots = dot_products(g, results, y, results, VALUE_DEPTH);
+  vec4 diagonal = vec4(dots[0][0], dots[1][1], dots[2][2], dots[3][3]);
+  return combined(down == across ? diagonal : vec4(0), true);
 }
 
 // Turns scores into weights. Gives the factor by which those of earlier blocks fade.
