@@ -142,6 +142,15 @@ static Product product_of(const Step *step, Access *inputs) {
   return product;
 }
 
+static void emit_window(Kernel *kernel, const Step *step) {
+  kernel->window = step->members[0]->attributes.window;
+  kernel->has_bias =
+      step->member_count == 3 || (step->member_count == 2 && step->members[1]->op == OP_ADD &&
+                                  kernel->inputs[2].count != kernel->outputs->count);
+  bool has_epilogue = step->member_count > 1 + kernel->has_bias;
+  kernel->epilogue = has_epilogue ? step->members[step->member_count - 1]->op : OP_COPY;
+}
+
 AxisWork axis_work_of(const Node *node) {
   const Shape *x = &node->operands[0]->shape;
   int first = (int)node->attributes.axis;
@@ -212,7 +221,7 @@ static bool emit_kernel(Compilation *compilation, const Step *step, Kernel *kern
   }
   if (kernel->kind == KIND_ELEMENTWISE) emit_program(kernel, step);
   if (kernel->kind == KIND_PRODUCT) kernel->product = product_of(step, kernel->inputs);
-  if (kernel->kind == KIND_WINDOW) kernel->window = node->attributes.window;
+  if (kernel->kind == KIND_WINDOW) emit_window(kernel, step);
   if (kernel->kind == KIND_AXIS || kernel->kind == KIND_QUANTIZED) {
     kernel->axis = axis_work_of(node);
   }

@@ -18,8 +18,12 @@ typedef struct {
 
 static Node *last_member(const Step *step) { return step->members[step->member_count - 1]; }
 
+static bool has_epilogue(const Node *node) {
+  return node->op == OP_MATMUL || node->op == OP_CONVOLVE || node->op == OP_CONVOLVE_TO_INPUT;
+}
+
 Step *step_of_node(Node *node) {
-  bool can_grow = node_kind(node) == KIND_ELEMENTWISE || node_kind(node) == KIND_PRODUCT;
+  bool can_grow = node_kind(node) == KIND_ELEMENTWISE || has_epilogue(node);
   int members = can_grow ? MAX_INSTRUCTIONS : 1, outputs = can_grow ? MAX_OUTPUTS : 1;
   if (node->op == OP_LOOP) outputs = node->operand_count + loop_body(node)->outputs.count + 1;
   int inputs = can_grow ? MAX_INPUTS : node->operand_count;
@@ -42,18 +46,37 @@ Step *step_of_node(Node *node) {
 
 // ---- Epilogues ----
 
-// The elementwise node that is alone in reading `node`, and reads it as it is; or NULL.
-static Node *sole_reader(const Fusion *fusion, const Node *node) {
+// The node that is alone in reading a step's value, and reads it as it is; or NULL. A convolution
+// knows its sizes by its window, so that value may have been reshaped.
+static Node *sole_reader(const Fusion *fusion, const Step *step) {
+  const Node *node = last_member(step);
   const Readers *readers = &fusion->readers[node->index];
   Node *reader = readers->last;
   if (readers->count != 1 || readers->escapes || fusion->step_of[reader->index]) return NULL;
-  bool is_direct =
-      reader->operands[0] == node || (reader->op == OP_ADD && reader->operands[1] == node);
-  return is_direct && shape_equal(&reader->shape, &node->shape) ? reader : NULL;
+  const Node *read =
+      reader->operands[reader->op == OP_ADD && reader->operands[0]->layout.base != node];
+  bool is_direct = read == node || (node_kind(step->members[0]) == KIND_WINDOW &&
+                                    read->layout.base == node && layout_is_whole(read));
+  return is_direct && shape_equal(&reader->shape, &read->shape) ? reader : NULL;
 }
 
 static Node *other_operand(const Node *reader, const Node *node) {
-  return reader->operand_count < 2 ? NULL : reader->operands[reader->operands[0] == node];
+  return reader->operand_count < 2 ? NULL
+                                   : reader->operands[reader->operands[0]->layout.base == node];
+}
+
+// One number for each plane of a convolution's result.
+static bool is_bias_of_planes(const Node *convolution, const Node *reader) {
+  if (reader->op != OP_ADD) return false;
+  const Window *window = &convolution->attributes.window;
+  const Node *bias = other_operand(reader, convolution);
+  bool is_forward = convolution->op == OP_CONVOLVE;
+  int64_t planes = is_forward ? window->filters : window->channels;
+  int axis = 0;
+  while (axis < LAST_AXIS && bias->shape.size[axis] == 1) axis++;
+  return shape_count(&bias->shape) == planes && bias->shape.size[axis] == planes &&
+         layout_is_dense(bias) &&
+         shape_span(&reader->shape, 0, axis) == area_of(is_forward ? window->result : window->size);
 }
 
 static bool is_bias_for(const Node *product, const Node *reader) {
@@ -76,10 +99,15 @@ static bool is_epilogue_for(const Node *value, const Node *reader) {
   case OP_TANH_BACKWARD:
   case OP_SIGMOID_BACKWARD: {
     Node *other = other_operand(reader, value);
-    return shape_equal(&other->shape, &value->shape) && layout_is_dense(other);
+    return shape_equal(&other->shape, &reader->shape) && layout_is_dense(other);
   }
   default: return false;
   }
+}
+
+static bool is_epilogue_of_planes(const Node *value, const Node *reader) {
+  return (reader->op == OP_RELU || reader->op == OP_ADD || reader->op == OP_RELU_BACKWARD) &&
+         is_epilogue_for(value, reader);
 }
 
 static bool is_narrowing(const Node *value, const Node *reader) {
@@ -88,7 +116,7 @@ static bool is_narrowing(const Node *value, const Node *reader) {
 }
 
 static void absorb_if(Fusion *fusion, Step *step, bool (*fits)(const Node *, const Node *)) {
-  Node *value = last_member(step), *reader = sole_reader(fusion, value);
+  Node *value = last_member(step), *reader = sole_reader(fusion, step);
   if (!reader || !fits(value, reader)) return;
   Node *other = other_operand(reader, value);
   if (other) step->inputs[step->input_count++] = other;
@@ -99,11 +127,12 @@ static void absorb_if(Fusion *fusion, Step *step, bool (*fits)(const Node *, con
 static bool fuse_products(Fusion *fusion) {
   const Function *function = fusion->compilation->function;
   for (int i = 0; i < function->nodes.count; i++) {
-    if (node_kind(function->nodes.items[i]) != KIND_PRODUCT) continue;
+    if (!has_epilogue(function->nodes.items[i])) continue;
     Step *step = fusion->step_of[i] = step_of_node(function->nodes.items[i]);
     if (!step) return false;
-    absorb_if(fusion, step, is_bias_for);
-    absorb_if(fusion, step, is_epilogue_for);
+    bool is_product = step->members[0]->op == OP_MATMUL;
+    absorb_if(fusion, step, is_product ? is_bias_for : is_bias_of_planes);
+    absorb_if(fusion, step, is_product ? is_epilogue_for : is_epilogue_of_planes);
     if (step->inputs[0]->dtype == DTYPE_F16) absorb_if(fusion, step, is_narrowing);
   }
   return true;

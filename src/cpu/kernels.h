@@ -70,6 +70,11 @@ static inline void run_ranges(const Work *work, RangeKernel *kernel, int64_t cou
   }
 }
 
+// Of OP_CONVOLVE_TO_WEIGHT.
+static inline int64_t images_of_gradient(const Kernel *kernel) {
+  return kernel->inputs->count / (area_of(kernel->window.result) * kernel->window.filters);
+}
+
 // A long sum with a small result, such as a weight's gradient over a large batch, is cut into parts
 // for threads to share. Their results lie in the kernel's working memory, and are added in order.
 // Their number depends on the shapes alone.
@@ -82,6 +87,11 @@ static inline int64_t parts_of_sum(const Kernel *kernel) {
   }
   if (kernel->tiling) return kernel->tiling->parts;
   if (kernel->is_for_tile) return 1;
+  if (kernel->op == OP_CONVOLVE_TO_WEIGHT) { // in whole images, which outweigh the parts' results
+    int64_t read = kernel->inputs[0].count + kernel->inputs[1].count;
+    int64_t most = smaller(images_of_gradient(kernel), read / kernel->outputs->count);
+    return most < FEWEST_PARTS ? 1 : most < MOST_PARTS ? FEWEST_PARTS : MOST_PARTS / 2;
+  }
   int64_t length = 0;
   if (kernel->op == OP_MATMUL) {
     const Product *product = &kernel->product;

@@ -26,9 +26,11 @@ static Text ops_of(const Kernel *kernel) {
   for (int i = 0; kernel->kind == KIND_ELEMENTWISE && i < kernel->program.length; i++) {
     append_op(&ops, kernel->program.code[i].op);
   }
-  if (kernel->kind != KIND_PRODUCT) return ops;
-  if (kernel->product.has_bias) append(&ops, ", bias");
-  if (kernel->product.epilogue != OP_COPY) append_op(&ops, kernel->product.epilogue);
+  bool is_product = kernel->kind == KIND_PRODUCT;
+  if (!is_product && kernel->kind != KIND_WINDOW) return ops;
+  if (is_product ? kernel->product.has_bias : kernel->has_bias) append(&ops, ", bias");
+  Op epilogue = is_product ? kernel->product.epilogue : kernel->epilogue;
+  if (epilogue != OP_COPY) append_op(&ops, epilogue);
   return ops;
 }
 

@@ -13,7 +13,7 @@ typedef struct {
 
 // Elements per phase of a scatter or a scan, per invocation of a long sum, and in a sort's first
 // runs.
-enum { PHASE_RUN = 16384, SUM_RUN = 64, SORT_RUN = 64, MOST_PIECES = 4096 };
+enum { PHASE_RUN = 16384, SUM_RUN = 16, SORT_RUN = 64, MOST_PIECES = 4096 };
 
 static uint32_t lanes_for(int64_t inner, int64_t length) {
   // With neighbouring lines next to each other in memory, a group reads at least 8 of them.
@@ -24,7 +24,7 @@ static uint32_t lanes_for(int64_t inner, int64_t length) {
 
 static int64_t pieces_of_sum(const AxisWork *axis) {
   int64_t per_lane = axis->length / lanes_for(axis->inner, axis->length);
-  return per_lane <= 2 * (int64_t)SUM_RUN ? 1 : smaller(per_lane / SUM_RUN, MOST_PIECES);
+  return per_lane <= 4 * (int64_t)SUM_RUN ? 1 : smaller(per_lane / SUM_RUN, MOST_PIECES);
 }
 
 static int passes_of_sort(const AxisWork *axis) {

@@ -7,6 +7,7 @@
 #include "vulkan/compiled/argsort.inc"
 #include "vulkan/compiled/attention.inc"
 #include "vulkan/compiled/cast.inc"
+#include "vulkan/compiled/convolution.inc"
 #include "vulkan/compiled/elementwise.inc"
 #include "vulkan/compiled/log_softmax.inc"
 #include "vulkan/compiled/matrix.inc"
@@ -51,6 +52,7 @@ static const struct {
     [SHADER_SPECIAL_FUNCTIONS] = {special_functions_code, sizeof special_functions_code},
     [SHADER_MATRIX] = {matrix_code, sizeof matrix_code},
     [SHADER_ATTENTION] = {attention_code, sizeof attention_code},
+    [SHADER_CONVOLUTION] = {convolution_code, sizeof convolution_code},
 };
 
 // Shaders reach memory by address, so one layout with no descriptors serves them all.

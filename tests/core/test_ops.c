@@ -310,6 +310,7 @@ static void test_windows(void) {
       {1, 2, {19, 13}, {19, 13}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, // two tiles of positions
       {29, 2, {4, 3}, {2, 1}, {3, 3}, {1, 1}, {1, 1}, {0, 0}},    // and of taps
       {19, 29, {5, 4}, {3, 2}, {3, 3}, {2, 2}, {1, 1}, {1, 1}},   // no patches
+      {9, 31, {11, 8}, {4, 3}, {4, 2}, {2, 3}, {2, 1}, {1, 0}},   // pixels that no tap reads
       {17, 19, {37, 7}, {35, 7}, {3, 3}, {1, 1}, {1, 1}, {0, 1}}, // Winograd's cells, in long rows
       {67, 66, {7, 6}, {7, 6}, {3, 3}, {1, 1}, {1, 1}, {3, 0}}};  // and in two slabs
   for (int i = 0; i < LENGTH_OF(windows); i++) {
@@ -323,6 +324,8 @@ static void test_windows(void) {
     run((Case){OP_CONVOLVE_TO_WEIGHT, attributes, {y, x}, {SIGNED}});
     run((Case){OP_CONVOLUTION, attributes, {x, weight, SHAPE(window->filters)}, {SIGNED}});
   }
+  Attributes many = {.window = {2, 31, {6, 5}, {4, 3}, {3, 3}, {1, 1}, {1, 1}, {0, 0}}};
+  run((Case){OP_CONVOLVE_TO_WEIGHT, many, {SHAPE(372, 43), SHAPE(60, 43)}, {SIGNED}}); // in parts
   Attributes pool = {.window = {2, 2, {7, 6}, {3, 4}, {2, 3}, {2, 1}, {1, 1}, {0, 0}}};
   run((Case){OP_WINDOW_ARGMAX, pool, {SHAPE(84, 3)}, {WHOLE}});
   run((Case){OP_MAX_POOL, pool, {SHAPE(84, 3)}, {SIGNED}});

@@ -113,6 +113,10 @@ void test_threads(void) {
   Tensor *wide = tensor_random(SHAPE(37, 5001), false);
   Attributes deep = {.window = {16, 16, {20, 20}, {20, 20}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}};
   Tensor *deep_filters = tensor_random(SHAPE(16, 144), false);
+  Attributes strided = {.window = {16, 32, {20, 20}, {10, 10}, {3, 3}, {2, 2}, {1, 1}, {1, 1}}};
+  Tensor *strided_filters = tensor_random(SHAPE(32, 144), false),
+         *few_features = tensor_random(SHAPE(6400, 7), false),
+         *few_images = tensor_random(SHAPE(3200, 7), false);
   Tensor *short_lines = tensor_random(SHAPE(3, 9001), false);
   const struct {
     Op op;
@@ -126,6 +130,10 @@ void test_threads(void) {
       {OP_CONVOLVE, deep, features, deep_filters},
       {OP_CONVOLVE_TO_INPUT, deep, features, deep_filters},
       {OP_CONVOLVE_TO_WEIGHT, deep, features, features},
+      {OP_CONVOLVE_TO_WEIGHT, deep, few_features, few_features},
+      {OP_CONVOLVE, strided, few_features, strided_filters},
+      {OP_CONVOLVE_TO_INPUT, strided, few_images, strided_filters},
+      {OP_CONVOLVE_TO_WEIGHT, strided, few_images, few_features},
       {OP_MATMUL, NO_ATTRIBUTES, tensor_random(SHAPE(301, 270), false),
        tensor_random(SHAPE(270, 77), false)},
       {OP_MATMUL, NO_ATTRIBUTES, random_codes(600, 512), tensor_random(SHAPE(512, 5), false)},

@@ -36,6 +36,30 @@ test_convolution(
   stride = c(2, 1), padding = c(1, 0), dilation = c(1, 2), on = all_devices
 )
 
+test_on(recording_devices, "a convolution takes in its bias and what follows, by each method", {
+  # channels, filters, side, kernel, stride: tiles of patches, no patches, and Winograd's cells
+  for (sizes in list(c(2, 3, 5, 2, 1), c(9, 29, 9, 3, 2), c(17, 18, 9, 3, 1))) {
+    shape <- sizes[c(1L, 3L, 3L)]
+    layer <- randomized(ag_conv2d_layer(shape[1L], sizes[2L], sizes[4L], shape[2:3], sizes[5L]))
+    x <- ag_param(draw(prod(shape), 3))
+    other <- draw(layer$out_features, 3)
+    results <- function(other) {
+      with_grad_tape({
+        loss <- ag_sum(ag_relu(layer$forward(ag_relu(x))) * other)
+      })
+      list(loss = loss, sum = layer$forward(x) + other, gradient = ag_gradients(loss, x))
+    }
+    f <- ag_capture(results, params = c(layer$parameters(), x = x))
+    expected <- results(other)
+    for (i in 1:3) expect_close(f(other = other)[[i]], as.matrix(expected[[i]]))
+    ops <- ag_profile(f, other = other, runs = 1)$ops
+    expect_setequal(
+      grep("convolve", ops, value = TRUE),
+      c("convolve, bias, relu", "convolve, bias, add", "convolve_to_input, relu_backward")
+    )
+  }
+})
+
 test_on(cpu_devices, "a convolution does not flip its kernel, and needs no bias", {
   y <- ag_conv2d(ag_tensor(1:6), t(c(1, 10)), in_shape = c(1, 2, 3), kernel_size = c(1, 2))
   expect_close(y, matrix(c(21, 32, 54, 65)))

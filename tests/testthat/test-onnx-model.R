@@ -62,7 +62,7 @@ test_that("what is known at load stays out of the replay, and is uploaded once",
     pb_node("Reshape", c("b", "shape"))
   )))
   expect_close(predict(model, rbind(c(1, 1), c(0, 1))), rbind(c(2, 16), c(1, 7)), 1e-6)
-  expect_identical(kernels_of(model), 2) # the convolution and its bias
+  expect_identical(kernels_of(model), 1) # the convolution, with its bias
   session <- onnx_session(model)
   inputs <- list(new_value(c(1, 1, 2), "float", 1:2))
   expect_length(with_place("f32", lower_in_session(session, inputs))$weights, 0L)

@@ -5,7 +5,7 @@
 // Every sum is taken in the order of the taps, however the work is divided.
 #pragma once
 
-#include "cpu/kernels/product.h"
+#include "cpu/kernels/planes.h"
 
 enum {
   PANEL_VECTORS = 2,
@@ -22,7 +22,8 @@ typedef struct {
   Real sums[PIECE_FILTERS / PANEL_FILTERS][PIECE_POSITIONS + STRIP_POSITIONS][PANEL_FILTERS];
   Real panels[PIECE_FILTERS / PANEL_FILTERS][SLAB_TAPS + 1][PANEL_FILTERS];
   Real slab[SLAB_PIXELS];
-  int64_t corners[PIECE_POSITIONS + STRIP_POSITIONS], reaches[SLAB_TAPS]; // in the slab
+  int64_t corners[PIECE_POSITIONS + STRIP_POSITIONS],
+      reaches[SLAB_TAPS + STRIP_POSITIONS]; // in the slab
 } DirectSpace;
 
 _Static_assert(sizeof(DirectSpace) <= WORKSPACE_BYTES, "a piece must fit a thread's workspace");
@@ -30,6 +31,7 @@ _Static_assert(sizeof(DirectSpace) <= WORKSPACE_BYTES, "a piece must fit a threa
 // Positions and padded rows are counted through all the images, as if those were stacked.
 typedef struct {
   int64_t first_position, positions, first_filter, filters, first_row, rows;
+  bool repeats_filters; // of the thread's last piece
 } Piece;
 
 INLINED int64_t span_of(const Window *window, int axis) {
@@ -47,11 +49,12 @@ INLINED int64_t top_row_of(const Window *window, int64_t position) {
 }
 
 // Short sums do not repay transposing the result, least of all where a patch is just a pixel.
-INLINED bool suits_direct_convolution(const Window *window) {
+INLINED bool suits_direct_convolution(const Window *window, Op op) {
   int64_t taps = area_of(window->kernel), filters = window->filters;
   double most_rows = (double)(divide_up(PIECE_POSITIONS, window->result[0]) + 1) *
                      (double)larger(window->stride[1], span_of(window, 1));
-  return taps <= SLAB_TAPS && taps * window->channels >= (taps > 1 ? 64 : 256) &&
+  return taps <= SLAB_TAPS && op != OP_CONVOLVE_TO_INPUT &&
+         (op != OP_CONVOLVE || taps * window->channels >= (taps > 1 ? 64 : 256)) &&
          4 * round_up(filters, PANEL_FILTERS) <= 5 * filters &&
          most_rows * (double)padded_size(window, 0) <= SLAB_PIXELS;
 }
@@ -61,15 +64,58 @@ KERNEL void fill_slab(Real *slab, const Real *planes, const Window *window, cons
   const int64_t width = padded_size(window, 0), height = padded_size(window, 1);
   const int64_t left = window->padding[0], area = area_of(window->size);
   const int64_t start = larger(left, 0), end = smaller(width, left + window->size[0]);
-  memset(slab, 0, (size_t)(channels * piece->rows * width) * sizeof(Real));
-  for (int64_t row = 0; row < piece->rows && start < end; row++) {
-    int64_t image = (piece->first_row + row) / height;
-    int64_t y = (piece->first_row + row) % height - window->padding[1];
-    for (int64_t c = 0; c < channels && y >= 0 && y < window->size[1]; c++) {
+  const bool has_whole_rows = left == 0 && width == window->size[0];
+  if (start > 0 || end < width || window->padding[1] > 0 ||
+      height - window->padding[1] > window->size[1]) {
+    memset(slab, 0, (size_t)(channels * piece->rows * width) * sizeof(Real));
+  }
+  for (int64_t row = 0, rows; row < piece->rows && start < end; row += rows) {
+    int64_t image = (piece->first_row + row) / height, own = (piece->first_row + row) % height;
+    int64_t y = own - window->padding[1];
+    bool is_inside = y >= 0 && y < window->size[1];
+    rows = is_inside && has_whole_rows
+               ? smaller(piece->rows - row, smaller(height - own, window->size[1] - y))
+               : 1;
+    for (int64_t c = 0; c < channels && is_inside; c++) {
       memcpy(slab + (c * piece->rows + row) * width + start,
              planes + (image * window->channels + c) * area + y * window->size[0] + start - left,
-             (size_t)(end - start) * sizeof(Real));
+             (size_t)(rows * (end - start)) * sizeof(Real));
     }
+  }
+}
+
+// Finds a piece's rows, and where in a slab of them its positions and the taps lie. Both lists are
+// filled out for a last strip. Gives the number of channels in a slab.
+KERNEL int64_t lay_out_slab(const Window *window, Piece *piece, int64_t *corners,
+                            int64_t *reaches) {
+  const int64_t width = padded_size(window, 0), taps = area_of(window->kernel);
+  const int64_t first = piece->first_position, across = window->result[0];
+  piece->first_row = top_row_of(window, first);
+  piece->rows =
+      top_row_of(window, first + piece->positions - 1) + span_of(window, 1) - piece->first_row;
+  const int64_t at_once =
+      smaller(window->channels, smaller(SLAB_TAPS / taps, SLAB_PIXELS / (piece->rows * width)));
+  for (int64_t j = 0; j < piece->positions;) {
+    int64_t top = (top_row_of(window, first + j) - piece->first_row) * width;
+    for (int64_t x = (first + j) % across; x < across && j < piece->positions; x++) {
+      corners[j++] = top + x * window->stride[0];
+    }
+  }
+  for (int64_t row = 0; row < at_once * window->kernel[1]; row++) {
+    int64_t y =
+        row / window->kernel[1] * piece->rows + row % window->kernel[1] * window->dilation[1];
+    for (int64_t x = 0; x < window->kernel[0]; x++) {
+      reaches[row * window->kernel[0] + x] = y * width + x * window->dilation[0];
+    }
+  }
+  memset(corners + piece->positions, 0, STRIP_POSITIONS * sizeof *corners);
+  memset(reaches + at_once * taps, 0, STRIP_POSITIONS * sizeof *reaches);
+  return at_once;
+}
+
+KERNEL void clear_sums(DirectSpace *space, int64_t filters, int64_t positions) {
+  for (int64_t i = 0; i < divide_up(filters, PANEL_FILTERS); i++) {
+    memset(space->sums[i], 0, (size_t)(positions + STRIP_POSITIONS) * sizeof **space->sums);
   }
 }
 
@@ -119,12 +165,12 @@ INLINED void add_strip(DirectSpace *space, int64_t panel, int64_t first, int pos
 }
 
 // Strips of five and six share out the positions: a narrower one would leave the processor idle.
-static TARGET __attribute__((noinline)) void add_slab(DirectSpace *space, const Piece *piece,
-                                                      int64_t taps, const Real *next,
-                                                      int64_t next_count) {
-  const int64_t panels = divide_up(piece->filters, PANEL_FILTERS);
-  const int64_t strips = divide_up(piece->positions, STRIP_POSITIONS);
-  const int64_t wide = piece->positions - strips * (STRIP_POSITIONS - 1);
+static TARGET __attribute__((noinline)) void add_slab(DirectSpace *space, int64_t filters,
+                                                      int64_t positions, int64_t taps,
+                                                      const Real *next, int64_t next_count) {
+  const int64_t panels = divide_up(filters, PANEL_FILTERS);
+  const int64_t strips = divide_up(positions, STRIP_POSITIONS);
+  const int64_t wide = positions - strips * (STRIP_POSITIONS - 1);
   const int64_t step = next_count * (int64_t)sizeof(Real) / (panels * strips * taps);
   const char *ahead = (const char *)next;
   for (int64_t panel = 0; panel < panels; panel++) {
@@ -139,17 +185,15 @@ static TARGET __attribute__((noinline)) void add_slab(DirectSpace *space, const 
   }
 }
 
-KERNEL void write_piece(Real *results, const DirectSpace *space, const Window *window,
-                        const Piece *piece) {
-  const int64_t area = area_of(window->result);
+KERNEL void write_piece(const Work *work, const DirectSpace *space, const Piece *piece) {
+  const int64_t area = area_of(work->kernel->window.result);
   for (int64_t done = 0, run; done < piece->positions; done += run) {
     int64_t position = piece->first_position + done;
     run = smaller(piece->positions - done, area - position % area);
-    Real *to = results + (position / area * window->filters + piece->first_filter) * area +
-               position % area;
-    for (int64_t i = 0; i < piece->filters; i += 4) {
-      copy_transposed(to + i * area, area, &space->sums[i / PANEL_FILTERS][done][i % PANEL_FILTERS],
-                      PANEL_FILTERS, run, smaller(4, piece->filters - i));
+    for (int64_t i = 0; i < piece->filters; i += PANEL_FILTERS) {
+      Part part = {position / area, position % area, run, piece->first_filter + i,
+                   smaller(PANEL_FILTERS, piece->filters - i)};
+      write_planes(work, part, space->sums[i / PANEL_FILTERS][done], PANEL_FILTERS);
     }
   }
 }
@@ -157,23 +201,9 @@ KERNEL void write_piece(Real *results, const DirectSpace *space, const Window *w
 KERNEL void convolve_piece(const Work *work, Piece piece, void *workspace) {
   DirectSpace *space = workspace;
   const Window *window = &work->kernel->window;
-  const int64_t width = padded_size(window, 0), taps = area_of(window->kernel);
-  const int64_t last = piece.first_position + piece.positions - 1;
-  piece.first_row = top_row_of(window, piece.first_position);
-  piece.rows = top_row_of(window, last) + span_of(window, 1) - piece.first_row;
-  const int64_t at_once = smaller(SLAB_TAPS / taps, SLAB_PIXELS / (piece.rows * width));
-  for (int64_t j = 0; j < piece.positions + STRIP_POSITIONS; j++) {
-    int64_t position = smaller(piece.first_position + j, last);
-    space->corners[j] = (top_row_of(window, position) - piece.first_row) * width +
-                        position % window->result[0] * window->stride[0];
-  }
-  for (int64_t tap = 0; tap < at_once * taps; tap++) {
-    int64_t row = tap / taps * piece.rows + tap % taps / window->kernel[0] * window->dilation[1];
-    space->reaches[tap] = row * width + tap % window->kernel[0] * window->dilation[0];
-  }
-  for (int64_t i = 0; i < divide_up(piece.filters, PANEL_FILTERS); i++) {
-    memset(space->sums[i], 0, (size_t)(piece.positions + STRIP_POSITIONS) * sizeof **space->sums);
-  }
+  const int64_t taps = area_of(window->kernel);
+  const int64_t at_once = lay_out_slab(window, &piece, space->corners, space->reaches);
+  clear_sums(space, piece.filters, piece.positions);
   const Real *images = input_of(work, 0), *weights = input_of(work, 1);
   for (int64_t c = 0, channels; c < window->channels; c += channels) {
     channels = smaller(at_once, window->channels - c);
@@ -182,9 +212,10 @@ KERNEL void convolve_piece(const Work *work, Piece piece, void *workspace) {
                  channels * taps);
     weights += channels * taps * window->filters;
     int64_t next_channels = smaller(at_once, window->channels - c - channels);
-    add_slab(space, &piece, channels * taps, weights, next_channels * taps * window->filters);
+    add_slab(space, piece.filters, piece.positions, channels * taps, weights,
+             next_channels * taps * window->filters);
   }
-  write_piece(output_of(work, 0), space, window, &piece);
+  write_piece(work, space, &piece);
 }
 
 // The pieces form a grid: `runs` of positions by `groups` of panels of filters.
@@ -198,10 +229,12 @@ KERNEL void run_some_pieces(const void *context, int task, void *workspace) {
   const PieceJob *job = context;
   const int64_t pieces = job->runs * job->groups, width = job->panel_filters;
   const int64_t panels = divide_up(job->filters, width);
-  for (int64_t i = pieces * task / job->tasks; i < pieces * (task + 1) / job->tasks; i++) {
+  for (int64_t first = pieces * task / job->tasks, i = first; i < pieces * (task + 1) / job->tasks;
+       i++) {
     int64_t run = i / job->groups, group = i % job->groups;
     Piece piece = {.first_position = job->positions * run / job->runs,
-                   .first_filter = panels * group / job->groups * width};
+                   .first_filter = panels * group / job->groups * width,
+                   .repeats_filters = i > first && job->groups == 1};
     piece.positions = job->positions * (run + 1) / job->runs - piece.first_position;
     piece.filters =
         smaller(job->filters, panels * (group + 1) / job->groups * width) - piece.first_filter;

@@ -3,6 +3,7 @@
 // matrix exists at a time, and it stays in L2. Large ones go to winograd.h or direct.h.
 #pragma once
 
+#include "cpu/kernels/direct_gradients.h"
 #include "cpu/kernels/winograd_weights.h"
 
 enum { TILE_POSITIONS = 768 / sizeof(Real), TILE_TAPS = 42 * TILE_COLUMNS };
@@ -116,7 +117,8 @@ KERNEL void run_convolution_part(const void *context, int task, void *workspace)
   const ConvolutionJob *job = context;
   const Window *window = &job->work->kernel->window;
   int64_t images[] = {0, job->images}, taps[] = {0, area_of(window->kernel) * window->channels};
-  int64_t *shared = job->work->kernel->op == OP_CONVOLVE_TO_WEIGHT ? taps : images;
+  const Op op = job->work->kernel->op;
+  int64_t *shared = op == OP_CONVOLVE_TO_WEIGHT ? taps : images;
   shared[0] = shared[1] * task / job->tasks;
   shared[1] = shared[1] * (task + 1) / job->tasks;
   if (taps[0] == taps[1]) return;
@@ -130,11 +132,18 @@ KERNEL void run_convolution_part(const void *context, int task, void *workspace)
         tile.taps = smaller(most_taps, taps[1] - tile.first_tap);
         convolve_tile(job->work, image, &tile, workspace);
       }
+      if (op == OP_CONVOLVE) {
+        finish_planes(job->work,
+                      (Part){image, tile.first_position, tile.positions, 0, window->filters});
+      }
+    }
+    if (op == OP_CONVOLVE_TO_INPUT) {
+      finish_planes(job->work, (Part){image, 0, area_of(window->size), 0, window->channels});
     }
   }
 }
 
-KERNEL void run_convolution(const Work *work) {
+KERNEL void convolve(const Work *work) {
   const Kernel *kernel = work->kernel;
   const Window *window = &kernel->window;
   int64_t results = kernel->op == OP_CONVOLVE ? kernel->outputs[0].count : kernel->inputs[0].count;
@@ -145,16 +154,51 @@ KERNEL void run_convolution(const Work *work) {
                                                                                             tasks);
     return;
   }
-  if (kernel->op == OP_CONVOLVE && suits_direct_convolution(window)) {
-    run_direct_convolution(work, tasks);
+  if (kernel->op == OP_CONVOLVE_TO_INPUT && suits_bands(window)) {
+    run_direct_to_input(work, tasks);
     return;
   }
   if (kernel->op != OP_CONVOLVE) {
     memset(output_of(work, 0), 0, (size_t)kernel->outputs[0].count * sizeof(Real));
   }
+  if (results > 0 && suits_direct_convolution(window, kernel->op)) {
+    (kernel->op == OP_CONVOLVE ? run_direct_convolution : run_direct_to_weight)(work, tasks);
+    return;
+  }
   run_tasks(work, run_convolution_part,
             &(ConvolutionJob){work, results / (area_of(window->result) * window->filters), tasks},
             tasks);
+}
+
+// Each part is the weights' gradient for some of the images, as a kernel of its own.
+KERNEL void sum_over_images(const Work *work, int64_t first, int64_t end) {
+  const Kernel *whole = work->kernel;
+  const int64_t parts = parts_of_sum(whole), images = images_of_gradient(whole);
+  for (int64_t index = first; index < end; index++) {
+    Access accesses[] = {whole->inputs[0], whole->inputs[1], whole->outputs[0]};
+    for (int i = 0; i < 2; i++) {
+      int64_t each = accesses[i].count / images, start = images * index / parts;
+      accesses[i].offset += (size_t)(start * each) * sizeof(Real);
+      accesses[i].count = (images * (index + 1) / parts - start) * each;
+    }
+    accesses[2].slot = SLOT_ARENA;
+    accesses[2].offset = whole->scratch + (size_t)(index * accesses[2].count) * sizeof(Real);
+    Kernel part = *whole;
+    part.inputs = accesses;
+    part.outputs = accesses + 2;
+    convolve(&(Work){&part, work->slots, work->workspace, true});
+  }
+}
+
+KERNEL void run_convolution(const Work *work) {
+  const Kernel *kernel = work->kernel;
+  if (parts_of_sum(kernel) == 1) {
+    convolve(work);
+    return;
+  }
+  run_ranges(work, sum_over_images, parts_of_sum(kernel),
+             kernel->inputs->count / 32 * (8 + kernel->outputs->count / kernel->window.filters));
+  add_up_parts(work);
 }
 
 // NaN wins, so that pooling passes it on. Windows lie inside the image.

@@ -11,7 +11,7 @@
 enum {
   POINTS = 16,
   PIECE_CELLS = 11 * TILE_COLUMNS, // no fewer than SLAB_CHANNELS
-  RUN_CELLS = 16,                  // neighbours in a row, which are turned together
+  RUN_CELLS = 31,                  // neighbours in a row, which are turned together
   SLAB_CHANNELS = 64,
   CELL_FILTERS = 1024 / sizeof(Real),
   GAP = CACHE_LINE / sizeof(Real), // keeps the points out of each other's cache sets
@@ -22,7 +22,8 @@ typedef struct {
   Real pixels[POINTS][PIECE_CELLS * SLAB_CHANNELS + GAP];
   Real weights[POINTS][PIECE_CELLS * TILE_ROWS + GAP]; // or the gradients of a panel's results
   Real taps[CELL_FILTERS / TILE_ROWS][9 * SLAB_CHANNELS + 1][TILE_ROWS];
-  Real rows[4][2 * RUN_CELLS + 2][SLAB_CHANNELS]; // of an image or of its result
+  Real rows[4][2 * RUN_CELLS + 2][SLAB_CHANNELS]; // of an image, or of its result's gradient
+  Real results[4 * RUN_CELLS][SLAB_CHANNELS];
 } CellSpace;
 
 _Static_assert(sizeof(CellSpace) <= WORKSPACE_BYTES, "a piece must fit a thread's workspace");
@@ -96,8 +97,8 @@ KERNEL void read_row(Real (*to)[SLAB_CHANNELS], const Real *planes, const int32_
   memset(to, 0, (size_t)start * sizeof *to);
   memset(to + end, 0, (size_t)(width - end) * sizeof *to);
   if (start == end) return;
-  copy_transposed(to[start], SLAB_CHANNELS, planes + y * size[0] + left + start, area_of(size),
-                  channels, end - start);
+  read_planes(to[start], SLAB_CHANNELS, planes + y * size[0] + left + start, area_of(size),
+              end - start, channels);
 }
 
 KERNEL void read_run(CellSpace *space, const Real *planes, const Window *window, CellRun run,
@@ -171,8 +172,13 @@ KERNEL void read_panel(CellSpace *space, int64_t panel, int64_t filters, int64_t
   }
 }
 
-KERNEL void write_cells(Real *planes, CellSpace *space, const Real *sums, int64_t point_step,
-                        const Window *window, CellRun run, int64_t filters) {
+KERNEL void write_cells(const Work *work, CellSpace *space, const Real *sums, int64_t point_step,
+                        const Window *window, CellRun run, int64_t first_filter, int64_t filters) {
+  // Whole rows follow each other in the result, so the two are written as one.
+  const int64_t width = smaller(2 * run.cells, window->result[0] - run.x),
+                rows = smaller(2, window->result[1] - run.y),
+                at_once = 2 * run.cells == window->result[0] && run.x == 0 ? rows : 1;
+  Real(*results)[SLAB_CHANNELS] = space->results;
   for (int64_t cell = 0; cell < run.cells; cell++) {
     for (int64_t f = 0; f < filters; f += LANES) {
       Vector x[POINTS];
@@ -182,16 +188,14 @@ KERNEL void write_cells(Real *planes, CellSpace *space, const Real *sums, int64_
       UNROLLED for (int64_t i = 0; i < 4; i++) turn_sums(x + i, 4);
       UNROLLED for (int64_t i = 0; i < 2; i++) turn_sums(x + 4 * i, 1);
       UNROLLED for (int i = 0; i < 4; i++) {
-        store(&space->rows[i / 2][2 * cell + i % 2][f], x[i / 2 * 4 + i % 2]);
+        store(&results[2 * (i / 2 * run.cells + cell) + i % 2][f], x[i / 2 * 4 + i % 2]);
       }
     }
   }
-  const int64_t area = area_of(window->result);
-  for (int64_t row = 0; row < smaller(2, window->result[1] - run.y); row++) {
-    copy_transposed(planes + run.image * window->filters * area +
-                        (run.y + row) * window->result[0] + run.x,
-                    area, space->rows[row][0], SLAB_CHANNELS,
-                    smaller(2 * run.cells, window->result[0] - run.x), filters);
+  for (int64_t row = 0; row < rows; row += at_once) {
+    Part part = {run.image, (run.y + row) * window->result[0] + run.x, at_once * width,
+                 first_filter, filters};
+    write_planes(work, part, results[2 * row * run.cells], SLAB_CHANNELS);
   }
 }
 
@@ -215,23 +219,23 @@ KERNEL void convolve_cells(const Work *work, Piece piece, void *workspace) {
   for (int64_t c = 0; c < window.channels; c += SLAB_CHANNELS) {
     const int64_t channels = smaller(SLAB_CHANNELS, window.channels - c);
     read_cells(space, input_of(work, 0), &window, &piece, c, channels);
-    pack_taps(space, work, &piece, c, channels);
+    const bool has_taps = piece.repeats_filters && channels == window.channels;
+    if (!has_taps) pack_taps(space, work, &piece, c, channels);
     for (int64_t f = 0; f < piece.filters; f += TILE_ROWS) {
       const int64_t filters = smaller(TILE_ROWS, piece.filters - f);
       const int64_t panel = window.channels > SLAB_CHANNELS ? f / TILE_ROWS : 0;
       Real *sums = space->sums + panel * POINTS * point_step;
-      read_panel(space, f / TILE_ROWS, filters, channels);
+      if (!has_taps || filters < piece.filters) read_panel(space, f / TILE_ROWS, filters, channels);
       multiply_points(space, sums, point_step,
                       (Block){.b = {NULL, 1, SLAB_CHANNELS},
                               .rows = filters,
                               .columns = piece.positions,
                               .depth = channels,
                               .accumulates = c > 0});
-      Real *results =
-          (Real *)output_of(work, 0) + (piece.first_filter + f) * area_of(window.result);
       for (int64_t done = 0; c + channels == window.channels && done < piece.positions;) {
         CellRun run = run_at(&window, &piece, done);
-        write_cells(results, space, sums + done * TILE_ROWS, point_step, &window, run, filters);
+        write_cells(work, space, sums + done * TILE_ROWS, point_step, &window, run,
+                    piece.first_filter + f, filters);
         done += run.cells;
       }
     }

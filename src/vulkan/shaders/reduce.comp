@@ -15,7 +15,15 @@ void main() {
 
   float value = op == OP_SUM ? 0 : MINUS_INFINITY;
   if (op == OP_SUM) {
-    for (uint j = piece * end + lane; j < stop; j += lanes) value += x.at[line + j * inner];
+    // Several reads are on their way at once: each takes a GPU hundreds of cycles.
+    const uint AT_ONCE = 8;
+    for (uint j = piece * end + lane; j < stop; j += AT_ONCE * lanes) {
+      float terms[AT_ONCE];
+      [[unroll]] for (uint i = 0; i < AT_ONCE; i++) {
+        terms[i] = j + i * lanes < stop ? x.at[line + (j + i * lanes) * inner] : 0;
+      }
+      [[unroll]] for (uint i = 0; i < AT_ONCE; i++) value += terms[i];
+    }
   } else {
     for (uint j = lane; j < stop; j += lanes) {
       float element = x.at[line + j * inner];
