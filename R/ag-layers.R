@@ -98,7 +98,11 @@ ag_sequential <- function(...) {
 
 sequential_methods <- list(
   forward = function(self, x) {
-    for (layer in self$layers) x <- layer$forward(x)
+    # On an object with a class, `$` looks for a method for as long as a small layer takes to run.
+    for (layer in .subset2(self, "layers")) {
+      forward <- .subset2(layer, "forward") %||% layer$forward
+      x <- forward(x)
+    }
     x
   },
   parameters = \(self) numbered(lapply(self$layers, parameters_of))

@@ -41,9 +41,9 @@ simulator_code <- function(env) {
     look = \(fields) c(view(form$state_of(fields)), list(state = as.double(unlist(fields)))),
     move = function(fields, action, is_last) {
       result <- outcome(fields, action)
-      is_bad <- is.na(do.call(sum, c(result$fields, list(result$done, 0))))
       # Single precision would round a larger integer.
-      for (x in result$fields) if (is.integer(x)) is_bad <- is_bad | !isTRUE(all(abs(x) <= 2^24))
+      is_large <- Map(\(x) is.integer(x) && !isTRUE(all(abs(x) <= 2^24)), result$fields)
+      is_bad <- is.na(do.call(sum, c(result$fields, list(result$done, 0)))) | Reduce(`|`, is_large)
       terminated <- is_bad | isTRUE(as.logical(result$done))
       ended <- terminated | isTRUE(is_last > 0)
       after <- if (terminated) nothing else view(form$state_of(result$fields))

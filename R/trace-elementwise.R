@@ -179,7 +179,7 @@ logical_and <- function(a, b) {
 
 logical_or <- function(a, b) {
   is_known <- \(x) is_traced(x) && x$type == "logical" && !is.null(x$range)
-  if (is_known(a) && is_known(b)) {
+  if (is_known(a) && (is_known(b) || identical(b, FALSE))) {
     return(mapped(ag_maximum, list(a, b), "logical", range = c(0, 1)))
   }
   logical_not(logical_and(logical_not(a), logical_not(b)))

@@ -100,9 +100,13 @@ KERNEL void add_indexing(Scalars *scalars, const Kernel *kernel, int64_t element
 
 #define IS_LIGHT(light, ...) || op == (light)
 
-// A heavy op costs as much for one element as for a vector.
+// A heavy op costs as much for one element as for a vector. So does a whole kernel, whose start
+// takes about a step for each operand.
 KERNEL bool is_tiny_program(const Kernel *kernel) {
-  bool is_light = kernel->outputs->count <= TINY;
+  enum { START = 8 }; // steps
+  bool is_light = kernel->outputs->count <= TINY &&
+                  (kernel->outputs->count - 1) * kernel->program.length <=
+                      START + kernel->input_count + kernel->output_count;
   for (int at = 0; is_light && at < kernel->program.length; at++) {
     int op = kernel->program.code[at].op;
     is_light = false LIGHT_OPS(IS_LIGHT);
