@@ -100,10 +100,11 @@ only_legal <- function(scores, legal) if (is.null(legal)) scores else ag_where(l
 
 choice_distribution <- function(space, logits, legal) {
   logits <- only_legal(logits, legal)
-  parts <- lapply(unname(rows_by_choice(space)), \(rows) ag_log_softmax(logits[rows, ]))
-  stacked <- \(f) do.call(rbind, lapply(parts, f))
+  scores <- lapply(unname(rows_by_choice(space)), \(rows) logits[rows, ])
+  parts <- lapply(scores, ag_log_softmax)
+  stacked <- \(f, of = parts) do.call(rbind, lapply(of, f))
   list(
-    sample = \() stacked(\(part) ag_sample_categorical(part, ag_key())),
+    sample = \() stacked(\(own) ag_sample_categorical(own, ag_key()), scores),
     best = \() stacked(\(part) ag_argmax(part, as_tensor = TRUE)),
     probabilities = \() stacked(exp),
     log_probability = function(action) {

@@ -14,6 +14,12 @@ int64_t system_process_id(void);
 // The processors that this process may run on.
 int system_processor_count(void);
 
+#ifndef _WIN32
+// At most `processors`, by the limits under the folder `root` on the control groups that the file
+// `groups` lists.
+int system_processors_within_quota(int processors, const char *root, const char *groups);
+#endif
+
 // Installed memory, or a container's share, and unused memory, in bytes; 0 where the system does
 // not tell.
 double system_total_memory(void);

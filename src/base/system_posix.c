@@ -51,22 +51,42 @@ static void read_numbers(const char *path, double numbers[2]) {
   for (int i = 0; i < 2; i++) numbers[i] = has_text ? strtod(rest, &rest) : 0;
 }
 
-// A container may use so many microseconds in each period. The files differ with the version of
+// A control group may use so many microseconds in each period. The files differ with the version of
 // Linux's cgroups. Gives 0 if there is no limit.
-static double processor_quota(void) {
+static double quota_in(const char *root, const char *group) {
+  char path[LONGEST_PATH];
   double quota[2], period[2];
-  read_numbers("/sys/fs/cgroup/cpu.max", quota);
+  snprintf(path, sizeof path, "%s%s/cpu.max", root, group);
+  read_numbers(path, quota);
   if (quota[0] > 0 && quota[1] > 0) return quota[0] / quota[1];
-  read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", quota);
-  read_numbers("/sys/fs/cgroup/cpu/cpu.cfs_period_us", period);
+  snprintf(path, sizeof path, "%s/cpu%s/cpu.cfs_quota_us", root, group);
+  read_numbers(path, quota);
+  snprintf(path, sizeof path, "%s/cpu%s/cpu.cfs_period_us", root, group);
+  read_numbers(path, period);
   return quota[0] > 0 && period[0] > 0 ? quota[0] / period[0] : 0;
 }
 
+// Each line of `groups` is like "0::/user.slice/job" or "3:cpu,cpuacct:/job". The groups around
+// that one limit it too, and a container sees its own as the root.
+int system_processors_within_quota(int processors, const char *root, const char *groups) {
+  char line[512];
+  FILE *file = fopen(groups, "r");
+  while (file && fgets(line, sizeof line, file)) {
+    char *group = strchr(line, '/');
+    if (!group || !(strstr(line, "::") || strstr(line, ":cpu:") || strstr(line, ":cpu,"))) continue;
+    for (char *end = group + strcspn(group, "\n"); end; end = strrchr(group, '/')) {
+      *end = '\0';
+      double quota = quota_in(root, group);
+      if (quota > 0 && quota < processors) processors = quota < 1 ? 1 : (int)(quota + 0.5);
+    }
+  }
+  if (file) fclose(file);
+  return processors;
+}
+
 int system_processor_count(void) {
-  int allowed = allowed_processors();
-  double quota = processor_quota();
-  if (quota == 0 || quota >= allowed) return allowed;
-  return quota < 1 ? 1 : (int)(quota + 0.5);
+  return system_processors_within_quota(allowed_processors(), "/sys/fs/cgroup",
+                                        "/proc/self/cgroup");
 }
 
 static double page_bytes(int which) {

@@ -10,7 +10,7 @@ typedef struct {
 
 static bool has_stand_in(const Node *node) {
   if (node->known || node->op == OP_COPY || node_kind(node) == KIND_ALIAS) return true;
-  bool only_resizes = node->op == OP_SUM || node->op == OP_PAD ||
+  bool only_resizes = node->op == OP_SUM || node->op == OP_PAD || node->op == OP_CONCAT ||
                       (node_kind(node) == KIND_VIEW && node->op != OP_PERMUTE);
   return only_resizes && shape_equal(&node->shape, &node->operands[0]->shape);
 }

@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include "base/ranges.h"
 #include "base/sealed_file.h"
 #include "formats/mapping.h"
@@ -122,7 +124,53 @@ static void test_files(void) {
   CHECK(!system_real_path(folder, real[0]), "a removed folder has a path");
 }
 
+#ifndef _WIN32
+static void test_quotas(void) {
+  static const char *const files[][2] = {{"job/step/cpu.max", "max 100000"},
+                                         {"job/cpu.max", "300000 100000"},
+                                         {"cpu/old/cpu.cfs_quota_us", "20000"},
+                                         {"cpu/old/cpu.cfs_period_us", "100000"},
+                                         {"cpu.max", "560000 100000"},
+                                         {"nested", "0::/job/step"},
+                                         {"first version", "4:memory:/job\n3:cpu,cpuacct:/old"},
+                                         {"container", "0::/"}};
+  static const char *const folders[] = {"", "job", "job/step", "cpu", "cpu/old"};
+  static const struct {
+    const char *groups;
+    int processors, allowed;
+  } cases[] = {{"nested", 16, 3},
+               {"nested", 2, 2},
+               {"first version", 16, 1},
+               {"container", 16, 6},
+               {"absent", 16, 16}};
+  char root[32], path[96];
+  snprintf(root, sizeof root, "cgroup %d", (int)system_process_id());
+  for (int i = 0; i < LENGTH_OF(folders); i++) {
+    snprintf(path, sizeof path, "%s/%s", root, folders[i]);
+    MUST(mkdir(path, S_IRWXU) == 0);
+  }
+  for (int i = 0; i < LENGTH_OF(files); i++) {
+    snprintf(path, sizeof path, "%s/%s", root, files[i][0]);
+    FILE *file = fopen(path, "w");
+    MUST(file && fprintf(file, "%s\n", files[i][1]) > 0 && fclose(file) == 0);
+  }
+  for (int i = 0; i < LENGTH_OF(cases); i++) {
+    snprintf(path, sizeof path, "%s/%s", root, cases[i].groups);
+    int allowed = system_processors_within_quota(cases[i].processors, root, path);
+    CHECK(allowed == cases[i].allowed, "the quota of %s allows %d", cases[i].groups, allowed);
+  }
+  for (int i = LENGTH_OF(files) + LENGTH_OF(folders) - 1; i >= 0; i--) {
+    int file = i - LENGTH_OF(folders);
+    snprintf(path, sizeof path, "%s/%s", root, file >= 0 ? files[file][0] : folders[i]);
+    system_remove(path);
+  }
+}
+#endif
+
 void test_base(void) {
+#ifndef _WIN32
+  test_quotas();
+#endif
   test_files();
   test_half_precision();
   test_ranges();

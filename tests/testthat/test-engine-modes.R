@@ -89,3 +89,19 @@ test_that("a process starts with the threads that it is allowed, and a worker wi
   expect_true(is_worker_process(c("R", "-e", "mirai::daemon(\"ipc:///socket\")")))
   expect_false(is_worker_process(c("R", "--file=train.R")))
 })
+
+test_that("a process that may run on one processor starts with one thread", {
+  skip_on_os(c("windows", "mac"))
+  allowed <- parallel::mcaffinity()
+  withr::defer(parallel::mcaffinity(allowed))
+  parallel::mcaffinity(allowed[1L])
+  expect_identical(in_new_process(\() ggml_get_n_threads()), 1L)
+})
+
+test_on("fast", "idle threads sleep", {
+  local_threads(4L)
+  x <- ag_tensor(matrix(1, 300, 300))
+  ag_matmul(x, x)
+  # Three that kept looking for work would use at least the whole pause.
+  expect_lt(sum(system.time(Sys.sleep(0.4), gcFirst = FALSE)[1:2]), 0.1)
+})

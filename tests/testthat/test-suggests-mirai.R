@@ -10,6 +10,16 @@ test_on("fast", "everything works on a daemon, and comes back", {
   })
 })
 
+test_that("a worker of mirai or future starts with one thread", {
+  skip_if_not_installed("future")
+  mirai::daemons(1L, .compute = "ggmlR")
+  withr::defer(mirai::daemons(0L, .compute = "ggmlR"))
+  expect_identical(mirai::mirai(ggmlR::ggml_get_n_threads(), .compute = "ggmlR")[], 1L)
+  before <- future::plan(future::multisession, workers = I(1L))
+  withr::defer(future::plan(before))
+  expect_identical(future::value(future::future(ggmlR::ggml_get_n_threads())), 1L)
+})
+
 test_on("cpu", "dp_train() runs on daemons, names one that dies, and resumes", {
   cluster <- local_cluster(2L, "mirai")
   expect_equal(noisy_run(cluster = cluster, n_gpu = 3), noisy_run(n_gpu = 3), tolerance = 1e-4)
