@@ -192,12 +192,10 @@ ppo_learner <- function(nets, task) {
       )
       list(carry = goes_on, y = lapply(losses, ag_detach))
     }
-    epoch <- function(goes_on, i) {
-      count <- task$envs * if (has_memory) 1 else task$horizon
-      order <- t(ag_permutation(ag_key(), count, members = task$members))
-      ag_scan(minibatch, goes_on, order, n = task$minibatches)
-    }
-    ag_scan(epoch, 1, n = task$epochs)$y
+    # A random order for each epoch. Threads sort them side by side.
+    count <- task$envs * if (has_memory) 1 else task$horizon
+    orders <- argsort_columns(ag_rand(ag_key(), "uniform", c(count, task$epochs, task$members)))
+    ag_scan(minibatch, 1, ag_reshape(orders, 1, -1), n = task$epochs * task$minibatches)$y
   }
   list(parts = list(updater), steps = task$horizon, turns = 1, warmup = 1, after_round = learn)
 }

@@ -149,7 +149,8 @@ static size_t scratch_bytes(const Device *device, const Kernel *kernel) {
   }
   if (kernel->op != OP_ARGSORT) return 0;
   // Sorting works between two lists of (rank, position).
-  return 4 * (size_t)kernel->axis.length * dtype_bytes(kernel->outputs->dtype);
+  return 4 * (size_t)(shares_of_sort(kernel) * kernel->axis.length) *
+         dtype_bytes(kernel->outputs->dtype);
 }
 
 // The kernels of a tiling share its time as they do on the first thread.

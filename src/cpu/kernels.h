@@ -103,3 +103,8 @@ static inline int64_t parts_of_sum(const Kernel *kernel) {
   int64_t parts = length / SHORTEST_PART;
   return parts < FEWEST_PARTS ? 1 : smaller(parts, MOST_PARTS);
 }
+
+// The most threads that sort a kernel's lines.
+static inline int64_t shares_of_sort(const Kernel *kernel) {
+  return smaller(kernel->axis.outer, 16);
+}

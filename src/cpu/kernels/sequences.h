@@ -95,13 +95,15 @@ KERNEL const Ranked *sort_by_bytes(Ranked *from, Ranked *to, int64_t length) {
   return from;
 }
 
-KERNEL void run_argsort(const Work *work) {
+// Its items are shares of the lines, each with working memory of its own.
+KERNEL void sort_shares(const Work *work, int64_t share, int64_t end_share) {
   enum { LONG_LINE = 8 * REAL_BITS };
-  int64_t length = work->kernel->axis.length;
-  const Real *x = input_of(work, 0);
-  Real *result = output_of(work, 0);
-  for (int64_t o = 0; o < work->kernel->axis.outer; o++, x += length, result += length) {
-    Ranked *from = scratch_of(work);
+  int64_t length = work->kernel->axis.length, lines = work->kernel->axis.outer;
+  int64_t shares = shares_of_sort(work->kernel), first = lines * share / shares;
+  const Real *x = (const Real *)input_of(work, 0) + first * length;
+  Real *result = (Real *)output_of(work, 0) + first * length;
+  for (int64_t o = first; o < lines * end_share / shares; o++, x += length, result += length) {
+    Ranked *from = (Ranked *)scratch_of(work) + 2 * share * length;
     for (int64_t i = 0; i < length; i++) from[i] = (Ranked){rank_of(x[i]), (Word)i};
     const Ranked *sorted = length < LONG_LINE ? sort_by_merging(from, from + length, length)
                                               : sort_by_bytes(from, from + length, length);
@@ -110,4 +112,8 @@ KERNEL void run_argsort(const Work *work) {
                      work->kernel->outputs->dtype == DTYPE_I32);
     }
   }
+}
+
+KERNEL void run_argsort(const Work *work) {
+  run_ranges(work, sort_shares, shares_of_sort(work->kernel), 16 * work->kernel->inputs->count);
 }
