@@ -178,7 +178,7 @@ static void test_elementwise(Op op, Fill first) {
 static void test_products(void) {
   // rows, depth, columns: empty, thin, one past each tile and block, and deep enough to be split
   static const int64_t sizes[][3] = {{1, 1, 1},     {3, 0, 2},    {0, 4, 2},     {64, 64, 1},
-                                     {1, 67, 13},   {17, 5, 7},   {65, 33, 25},  {33, 257, 11},
+                                     {1, 67, 13},   {17, 5, 7},   {65, 33, 25},  {70, 515, 11},
                                      {257, 40, 14}, {2, 3, 1153}, {47, 130, 70}, {4, 70001, 1},
                                      {131, 9, 2},   {3, 41, 263}, {150, 19, 1}};
   for (int i = 0; i < LENGTH_OF(sizes); i++) {

@@ -8,10 +8,11 @@
 #include "cpu/kernels/tile.h"
 #include "cpu/threads.h"
 
+// A block of `a` takes 256 KB, or twice that with AVX-512, whose processors have an L2 of 1 MB.
 enum {
-  BLOCK_DEPTH = 256,
+  BLOCK_DEPTH = VECTOR_BYTES == 64 ? 512 : 256,
   BLOCK_ROWS = 1024 / sizeof(Real),
-  BLOCK_COLUMNS = 192 * TILE_COLUMNS,
+  BLOCK_COLUMNS = (384 << 10) / sizeof(Real) / BLOCK_DEPTH * TILE_COLUMNS,
   L2_ELEMENTS = (512 << 10) / sizeof(Real),
   L1_ELEMENTS = 24576 / sizeof(Real), // an operand this small stays in L1 whatever its strides
   NEAR_STEP = 256 / sizeof(Real),     // lines this close are read in order, as packed ones are
@@ -51,12 +52,6 @@ INLINED Block part_of(Block block, int64_t row, int64_t rows, int64_t column, in
   block.rows = smaller(rows, block.rows - row);
   block.columns = smaller(columns, block.columns - column);
   return block;
-}
-
-INLINED void prefetch_run(const Real *from, int64_t count) {
-  for (int64_t i = 0; i < count; i += CACHE_LINE / (int)sizeof(Real)) {
-    __builtin_prefetch(from + i, 0, 2);
-  }
 }
 
 // Packs rows of `a` as panels of TILE_ROWS, filled out to a whole vector.

@@ -38,6 +38,22 @@ INLINED void store_some(Real *to, Vector x, bool is_cut, int count) {
   }
 }
 
+INLINED void prefetch_run(const Real *from, int64_t count) {
+  for (int64_t i = 0; i < count; i += CACHE_LINE / (int)sizeof(Real)) {
+    __builtin_prefetch(from + i, 0, 2);
+  }
+}
+
+// A deep tile lasts long enough for its part of `c` to come from main memory meanwhile.
+enum { LONG_DEPTH = 128 };
+
+INLINED void prefetch_results(const Tile *tile, int64_t corner, int columns) {
+  for (int64_t j = 0; j < columns; j++, corner += tile->c_column_step) {
+    prefetch_run(tile->c + corner, TILE_ROWS);
+    if (tile->other) prefetch_run(tile->other + corner, TILE_ROWS);
+  }
+}
+
 // Runs the statement after it for column `j` and vector `v` of a tile.
 #define FOR_EACH_SUM                                                                               \
   UNROLLED for (int64_t j = 0; j < columns; j++) UNROLLED for (int64_t v = 0; v < vectors; v++)
@@ -105,6 +121,9 @@ INLINED int64_t multiply_tile_with(const Tile *tile, const Real *a, int64_t row,
 // out and spill the address of every sum beforehand, which takes as long as a shallow tile.
 static TARGET __attribute__((noinline)) int64_t
 multiply_tile(const Tile *tile, const Real *a, int64_t row, int64_t column, int columns) {
+  if (tile->depth >= LONG_DEPTH) {
+    prefetch_results(tile, row + column * tile->c_column_step, columns);
+  }
   switch (columns) {
   case 1: return multiply_tile_with(tile, a, row, column, 1);
   case 2: return multiply_tile_with(tile, a, row, column, 2);
