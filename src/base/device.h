@@ -64,8 +64,8 @@ struct Device {
   bool (*launch)(Device *device, const struct Plan *plan, Storage *slots);
 
   // Prepares a plan to run many times on fixed slots; `replay` returns when it has run. Optional:
-  // without them a replay is a launch.
-  void *(*record)(Device *device, const struct Plan *plan, const Storage *slots);
+  // without them a replay is a launch. `record` may replace the arena by a larger one.
+  void *(*record)(Device *device, const struct Plan *plan, Storage *slots);
   bool (*replay)(Device *device, void *recorded);
   void (*forget)(Device *device, void *recorded);
 
@@ -73,6 +73,9 @@ struct Device {
   bool (*enqueue)(Device *device, void *recorded);
   bool (*wait)(Device *device);
   double (*count_dispatches)(const void *recorded);
+
+  // The plan as replays run it, with kernels joined in groups; or as it was, and why.
+  const struct Plan *(*plan_of)(const void *recorded, const char **refusal);
 
   // Runs a plan on the slots of a recording, and gives the seconds that each kernel takes.
   bool (*time_kernels)(Device *device, const struct Plan *plan, const Storage *slots,

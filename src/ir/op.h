@@ -35,6 +35,7 @@ typedef enum {
   KIND_SQUARE_SUM,
   KIND_CAST,
   KIND_LOOP,
+  KIND_GROUP, // of no op: kernels that a GPU runs as one shader
 } OpKind;
 
 // How a window slides over images. A tensor has one image in each column, with the width varying

@@ -114,10 +114,19 @@ typedef struct {
   int slot_count;
   Storage *storages;           // room for loop_slots()
   const struct Groups *groups; // only on the CPU; NULL unless it takes the members in groups
+  struct Kernel *shader; // only on a GPU; NULL unless that runs all turns, in place of the body
 } Loop;
 
 // What a loop leaves in its `failure` when an interrupt has ended it early.
 enum { INTERRUPTED = -1 };
+
+// What a KIND_GROUP does, and how. Its inputs are all that it reads or writes.
+typedef struct {
+  const struct Kernel **members;
+  int member_count;
+  int64_t workgroups;
+  struct Dispatches *dispatches; // the back end's
+} Grouped;
 
 typedef struct Kernel {
   OpKind kind;
@@ -128,6 +137,7 @@ typedef struct Kernel {
   size_t scratch;                // where in the arena its working memory starts
   const struct TilePlan *tiling; // only on the CPU; NULL unless it runs a tile of columns at a time
   bool is_for_tile;              // it does one of those tiles, and has no working memory
+  const char *why_alone; // only on a GPU: why it is in no KIND_GROUP, if those were sought
   union {
     Program program;
     Product product;
@@ -141,6 +151,7 @@ typedef struct Kernel {
       Op epilogue;
     };
     Loop loop;
+    Grouped grouped;
   };
 } Kernel;
 

@@ -2,7 +2,6 @@
 #include <stdarg.h>
 
 #include "r/wiring.h"
-#include "vulkan/gpu.h"
 
 typedef struct {
   char text[640];
@@ -20,8 +19,24 @@ static void append_op(Text *text, Op op) {
   append(text, "%s%s", *text->text ? ", " : "", op_table[op].name + strlen("OP_"));
 }
 
+// How many of each op there are, with all elementwise chains as one kind.
+static Text ops_of_group(const Grouped *group) {
+  int counts[OP_COUNT] = {0}, chains = 0;
+  for (int i = 0; i < group->member_count; i++) {
+    const Kernel *member = group->members[i];
+    ++*(member->kind == KIND_ELEMENTWISE ? &chains : &counts[member->op]);
+  }
+  Text ops = {"group"};
+  for (int op = 0; op < OP_COUNT; op++) {
+    if (counts[op] > 0) append(&ops, ", %d %s", counts[op], op_table[op].name + strlen("OP_"));
+  }
+  if (chains > 0) append(&ops, ", %d elementwise", chains);
+  return ops;
+}
+
 static Text ops_of(const Kernel *kernel) {
   Text ops = {""};
+  if (kernel->kind == KIND_GROUP) return ops_of_group(&kernel->grouped);
   if (kernel->kind != KIND_ELEMENTWISE) append_op(&ops, kernel->op);
   for (int i = 0; kernel->kind == KIND_ELEMENTWISE && i < kernel->program.length; i++) {
     append_op(&ops, kernel->program.code[i].op);
@@ -34,24 +49,28 @@ static Text ops_of(const Kernel *kernel) {
   return ops;
 }
 
-static void append_grouping(Text *text, const Device *device, const Kernel *loop) {
-  const char *refusal;
-  int64_t workgroups = vulkan_loop_workgroups(device, loop, &refusal);
-  if (workgroups == 0) {
-    append(text, ", not as one shader: %s", refusal);
-  } else {
-    append(text, ", as one shader on %.0f workgroup%s", (double)workgroups,
-           workgroups == 1 ? "" : "s");
-  }
+static void append_shader(Text *text, const Grouped *group) {
+  append(text, "as one shader on %.0f workgroup%s", (double)group->workgroups,
+         group->workgroups == 1 ? "" : "s");
 }
 
-static Text shapes_of(const Device *device, const Kernel *kernel) {
+// `refusal` is why a GPU has made no groups at all, if so.
+static Text shapes_of_loop(const Kernel *kernel, const char *refusal) {
+  const Loop *loop = &kernel->loop;
   Text shapes = {""};
-  if (kernel->kind == KIND_LOOP) {
-    append(&shapes, "%.0f turns of %d kernels", (double)kernel->loop.turns,
-           kernel->loop.body->kernels_in_all);
-    if (kernel->loop.groups) append(&shapes, ", in %d groups", kernel->loop.groups->count);
-    if (!device->is_host) append_grouping(&shapes, device, kernel);
+  append(&shapes, "%.0f turns of %d kernels", (double)loop->turns, loop->body->kernels_in_all);
+  if (loop->groups) append(&shapes, ", in %d groups", loop->groups->count);
+  if (kernel->why_alone) refusal = kernel->why_alone;
+  if (refusal) append(&shapes, ", not as one shader: %s", refusal);
+  if (loop->shader) append(&shapes, ", "), append_shader(&shapes, &loop->shader->grouped);
+  return shapes;
+}
+
+static Text shapes_of(const Kernel *kernel, const char *refusal) {
+  if (kernel->kind == KIND_LOOP) return shapes_of_loop(kernel, refusal);
+  Text shapes = {""};
+  if (kernel->kind == KIND_GROUP) {
+    append_shader(&shapes, &kernel->grouped);
     return shapes;
   }
   for (int i = 0; kernel->kind != KIND_ELEMENTWISE && i < smaller(kernel->input_count, 2); i++) {
@@ -62,11 +81,13 @@ static Text shapes_of(const Device *device, const Kernel *kernel) {
   }
   append(&shapes, "%s", shape_text(&kernel->outputs->shape).text);
   if (kernel->tiling) append(&shapes, ", in %.0f tiles", (double)kernel->tiling->tiles);
+  if (kernel->why_alone) append(&shapes, ", in no group: %s", kernel->why_alone);
   return shapes;
 }
 
 SEXP profile_recording(Recording *recording, int runs) {
-  const Plan *plan = recording_plan(recording);
+  const char *refusal;
+  const Plan *plan = recording_running_plan(recording, &refusal);
   int count = plan->kernel_count;
   SEXP result =
       PROTECT(Rf_mkNamed(VECSXP, (const char *[]){"level", "ops", "shapes", "seconds", ""}));
@@ -77,7 +98,7 @@ SEXP profile_recording(Recording *recording, int runs) {
   for (int i = 0; i < count; i++) {
     levels[i] = plan->kernels[i].level;
     SET_STRING_ELT(ops, i, Rf_mkChar(ops_of(&plan->kernels[i]).text));
-    SET_STRING_ELT(shapes, i, Rf_mkChar(shapes_of(plan->place.device, &plan->kernels[i]).text));
+    SET_STRING_ELT(shapes, i, Rf_mkChar(shapes_of(&plan->kernels[i], refusal).text));
   }
   must(recording_time_kernels(recording, runs, seconds));
   UNPROTECT(1);

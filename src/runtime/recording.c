@@ -235,7 +235,8 @@ bool recording_replay(Recording *recording, int64_t runs, ScalarSource *source, 
 
 bool recording_time_kernels(Recording *recording, int runs, double *seconds) {
   const Contents *contents = &recording->contents;
-  const Plan *plan = contents->plan;
+  const char *unused;
+  const Plan *plan = recording_running_plan(recording, &unused);
   int count = contents->dependencies.count;
   reports_clear(&contents->reports);
   Tensor **saved = queue_flush() ? memory_zeroed((size_t)count, sizeof(Tensor *)) : NULL;
@@ -288,5 +289,12 @@ const Tensor *recording_output(const Recording *recording, int index) {
 }
 
 const Plan *recording_plan(const Recording *recording) { return recording->contents.plan; }
+
+const Plan *recording_running_plan(const Recording *recording, const char **refusal) {
+  const Contents *contents = &recording->contents;
+  *refusal = NULL;
+  return contents->prepared ? contents->plan->place.device->plan_of(contents->prepared, refusal)
+                            : contents->plan;
+}
 
 Trace *recording_trace(Recording *recording) { return &recording->contents.builder.trace; }

@@ -43,7 +43,10 @@ bool recording_replay(Recording *recording, int64_t runs, ScalarSource *source, 
 // What the checks of the last replay have found: see runtime/checks.h.
 const Reports *recording_reports(const Recording *recording);
 
-// Gives the seconds of each kernel, for one run after another. Every tensor keeps its value.
+// The plan as replays run it: on a GPU, with groups. If it has made none, `refusal` says why.
+const Plan *recording_running_plan(const Recording *recording, const char **refusal);
+
+// Gives the seconds of each of its kernels, for one run after another. Every tensor keeps its value.
 bool recording_time_kernels(Recording *recording, int runs, double *seconds);
 
 // How many launches of a kernel a replay makes, and the memory that the recording alone holds.

@@ -41,6 +41,8 @@ Encode encode_quantized, encode_random, encode_matrix;
 Encode encode_attention;
 Measure measure_matrix, measure_attention;
 Measure measure_elementwise, measure_product, measure_axis, measure_window, measure_square_sum;
+Encode encode_group;
+Measure measure_group;
 Encode encode_product_f64;
 Measure measure_product_f64;
 

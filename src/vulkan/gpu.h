@@ -32,11 +32,6 @@ GpuTraits vulkan_traits(const Device *device);
 // only when much has collected, or a result is read.
 bool vulkan_submit(Device *device);
 
-// For a loop in the plan of a recording on that device: how many workgroups run it as one generated
-// shader. With 0, `refusal` says why it runs as ordinary dispatches.
-int64_t vulkan_loop_workgroups(const Device *device, const struct Kernel *loop,
-                               const char **refusal);
-
 // How many times work has been submitted to a queue. Tests use it to show that a replay is one.
 double vulkan_submit_count(void);
 

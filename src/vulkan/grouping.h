@@ -1,28 +1,35 @@
-// Loops that run as one generated shader. groups/ writes those; this is how the back end uses them.
+// Kernels and loops that run as generated shaders. groups/ finds and writes those; this is how the
+// back end uses them.
 #pragma once
 
 #include "vulkan/dispatch.h"
 
-// What was decided for one loop of a recording.
-typedef struct GroupedLoop {
-  struct GroupedLoop *next;
-  const Plan *plan; // of the recording
-  const Kernel *kernel;
-  const char *refusal; // why it runs as ordinary dispatches; else NULL
-  int64_t parts;
-  double seconds;                       // that a turn of one part takes on a fast card
+// How a KIND_GROUP is run.
+typedef struct Dispatches {
+  struct Dispatches *next;
+  struct Group *group;   // until it is written
+  double seconds;        // that a turn of one part takes on a fast card
+  int64_t turns;         // of the loop that it is; else 1
   int64_t turns_at_once, parts_at_once; // in one dispatch
-  bool is_written;                      // its pipeline follows, with those of the recording
   VkPipeline pipeline;
-  Storage workspace; // only if the body's arena is too small for it
-} GroupedLoop;
+} Dispatches;
 
-// grouping.c. NULL unless that loop runs as a group.
-const GroupedLoop *group_of(const Gpu *gpu, const Kernel *loop);
+// A recording's plan with its groups.
+typedef struct Regrouping {
+  struct Regrouping *next; // of the same device
+  const Plan *plan;
+  Dispatches *groups;
+  const char *refusal; // why `plan` is the recording's own; else NULL
+  Region region;
+} Regrouping;
+
+// grouping.c. It may replace the arena among the slots, and only orders the pipelines. Forget the
+// regrouping after a failure too.
+bool regroup(Gpu *gpu, Regrouping *regrouping, const Plan *plan, Storage *slots);
+void regrouping_forget(Gpu *gpu, Regrouping *regrouping);
 
 // How long a slow card takes for so many of its parts and turns.
-double group_slow_seconds(const GroupedLoop *group, int64_t parts, int64_t turns);
+double group_slow_seconds(const Kernel *group, int64_t parts, int64_t turns);
 
 // encode_group.c. Encodes `turns_at_once` turns after the first `done`, or the rest.
-size_t group_table_bytes(const GroupedLoop *group);
-bool encode_group(Encoder *encoder, const GroupedLoop *group, const Storage *around, int64_t done);
+bool encode_turns(Encoder *encoder, const Kernel *group, int64_t done);

@@ -67,7 +67,7 @@ bool pipelines_open(Gpu *gpu) {
 }
 
 void pipelines_close(Gpu *gpu) {
-  groups_forget(gpu, NULL);
+  groups_close(gpu);
   pipeline_cache_close(gpu);
   for (int i = 0; i < gpu->pipelines.count; i++) {
     vk.DestroyPipeline(gpu->handle, gpu->pipelines.items[i].handle, NULL);

@@ -17,6 +17,7 @@ static const Encoding encoders[] = {
     [KIND_ATTENTION] = {encode_attention, measure_attention},
     [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum},
     [KIND_CAST] = {encode_cast, NULL},
+    [KIND_GROUP] = {encode_group, measure_group},
 };
 
 static Encoding encoding_of(const Kernel *kernel) {
@@ -33,14 +34,17 @@ size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel) {
   return needs_of((const Gpu *)device, kernel).scratch_bytes;
 }
 
+static int64_t turns_at_once(const Loop *loop) {
+  return loop->shader ? loop->shader->grouped.dispatches->turns_at_once : 1;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
 size_t table_bytes(const Gpu *gpu, const Kernel *kernels, int count) {
   size_t bytes = 0;
   for (const Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
     const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
-    const GroupedLoop *group = loop ? group_of(gpu, kernel) : NULL;
-    if (group) {
-      bytes += (size_t)divide_up(loop->turns, group->turns_at_once) * group_table_bytes(group);
+    if (loop && loop->shader) {
+      bytes += (size_t)divide_up(loop->turns, turns_at_once(loop)) * table_bytes(gpu, loop->shader, 1);
     } else if (loop) {
       bytes +=
           (size_t)loop->turns * table_bytes(gpu, loop->body->kernels, loop->body->kernel_count);
@@ -111,8 +115,7 @@ static bool find_if_over(const Encoder *encoder, const Kernel *kernel, int64_t d
 static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
   const Loop *loop = &kernel->loop;
   const Storage *around = encoder->slots;
-  const GroupedLoop *group = group_of(encoder->gpu, kernel);
-  int64_t step = group ? group->turns_at_once : 1;
+  int64_t step = turns_at_once(loop);
   bool is_well = true;
   for (int64_t done = 0;
        is_well && done < (encoder->commands || encoder->streams ? loop->turns : 1); done += step) {
@@ -127,7 +130,8 @@ static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
       break;
     }
     if (done > 0 && !encoder->streams) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
-    is_well = group ? encode_group(encoder, group, around, done) : encode_plan(encoder, loop->body);
+    if (loop->shader) encoder->slots = around;
+    is_well = loop->shader ? encode_turns(encoder, loop->shader, done) : encode_plan(encoder, loop->body);
   }
   encoder->slots = around;
   return is_well;
@@ -149,8 +153,9 @@ bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
       taken = phase < own_phases
                   ? encoding_of(&kernels[at]).encode(encoder, &kernels[at], count - at, phase)
                   : 1;
+      bool is_counted = phase > 0 || kernels[at].kind == KIND_GROUP;
       if (taken == 0 ||
-          (phase == 0 && !count_work(encoder, slow_seconds(encoder->gpu, &kernels[at], taken)))) {
+          (!is_counted && !count_work(encoder, slow_seconds(encoder->gpu, &kernels[at], taken)))) {
         return false;
       }
     }
@@ -241,7 +246,8 @@ bool gpu_launch(Device *device, const Plan *plan, Storage *slots) {
 // ---- Recordings: one command buffer, submitted as it is, unless the plan is streamed ----
 
 typedef struct {
-  const Plan *plan;
+  Regrouping regrouping;
+  const Plan *plan; // the regrouping's
   const Storage *slots;
   Storage tables;
   VkCommandBuffer commands;
@@ -285,13 +291,14 @@ static bool record(Gpu *gpu, Recorded *recorded, bool is_repeatable) {
   return false;
 }
 
-void *gpu_record(Device *device, const Plan *plan, const Storage *slots) {
+void *gpu_record(Device *device, const Plan *given, Storage *slots) {
   Gpu *gpu = (Gpu *)device;
   Recorded *recorded = memory_zeroed(1, sizeof *recorded);
   if (!recorded) return NULL;
-  *recorded = (Recorded){.plan = plan, .slots = slots};
-  bool is_prepared = pipelines_trim(gpu) && groups_prepare(gpu, plan) &&
-                     rehearse(encoder_for(gpu, recorded), plan);
+  *recorded = (Recorded){.regrouping.plan = given, .slots = slots};
+  bool is_prepared = pipelines_trim(gpu) && regroup(gpu, &recorded->regrouping, given, slots);
+  const Plan *plan = recorded->plan = recorded->regrouping.plan;
+  is_prepared = is_prepared && rehearse(encoder_for(gpu, recorded), plan);
   pipelines_compile(gpu); // what a failure left ordered
   recorded->seconds = slow_seconds(gpu, plan->kernels, plan->kernel_count);
   bool streams = is_streamed(plan) || recorded->seconds > SUBMIT_SECONDS;
@@ -332,26 +339,32 @@ bool gpu_wait(Device *device) { return stream_finish((Gpu *)device, WAIT_TO_THE_
 
 // A kernel outside a group counts as one.
 // NOLINTNEXTLINE(misc-no-recursion): as deep as loops are nested
-static double streamed_dispatches(const Gpu *gpu, const Plan *plan) {
-  double count = 0;
-  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count;
-       kernel++) {
-    const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
-    const GroupedLoop *group = loop ? group_of(gpu, kernel) : NULL;
-    if (group) {
-      count += (double)(divide_up(loop->turns, group->turns_at_once) *
-                        divide_up(group->parts, group->parts_at_once));
+static double streamed_dispatches(const Kernel *kernels, int count) {
+  double total = 0;
+  for (const Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
+    const Loop *loop = &kernel->loop;
+    if (kernel->kind == KIND_GROUP) {
+      total += (double)divide_up(kernel->grouped.workgroups, kernel->grouped.dispatches->parts_at_once);
+    } else if (kernel->kind == KIND_LOOP) {
+      total += (double)divide_up(loop->turns, turns_at_once(loop)) *
+               (loop->shader ? streamed_dispatches(loop->shader, 1)
+                             : streamed_dispatches(loop->body->kernels, loop->body->kernel_count));
     } else {
-      count += loop ? (double)loop->turns * streamed_dispatches(gpu, loop->body) : 1;
+      total++;
     }
   }
-  return count;
+  return total;
 }
 
 double gpu_count_dispatches(const void *recorded) {
   const Recorded *own = recorded;
-  return own->commands ? own->dispatch_count
-                       : streamed_dispatches((const Gpu *)own->plan->place.device, own->plan);
+  return own->commands ? own->dispatch_count : streamed_dispatches(own->plan->kernels, own->plan->kernel_count);
+}
+
+const Plan *gpu_plan_of(const void *recorded, const char **refusal) {
+  const Recorded *own = recorded;
+  *refusal = own->regrouping.refusal;
+  return own->plan;
 }
 
 void gpu_forget(Device *device, void *recorded) {
@@ -363,7 +376,7 @@ void gpu_forget(Device *device, void *recorded) {
     vk.FreeCommandBuffers(gpu->handle, gpu->pool, count,
                           (VkCommandBuffer[]){own->commands, own->repeatable});
   }
-  groups_forget(gpu, own->plan);
+  regrouping_forget(gpu, &own->regrouping);
   storage_release(&own->tables);
   memory_free(own);
 }

@@ -122,7 +122,7 @@ typedef struct {
   IndexMap pipeline_of;
   ARRAY(Order) orders;
   int kept_pipelines;                // by the last trim
-  struct GroupedLoop *grouped_loops; // of all recordings
+  struct Regrouping *regroupings; // of all recordings
 } Gpu;
 
 static inline bool gpu_is_software(const Gpu *gpu) {
@@ -216,16 +216,14 @@ bool pipelines_compile(Gpu *gpu);
 // Destroys those that no recording holds, once there are SPARE_PIPELINES new ones.
 bool pipelines_trim(Gpu *gpu);
 
-// grouping.c. Decides which loops of a recording's plan run as groups, and compiles those.
-bool groups_prepare(Gpu *gpu, const Plan *plan);
-
-// Those of that plan; with NULL, all.
-void groups_forget(Gpu *gpu, const Plan *plan);
+// grouping.c. Destroys the generated pipelines of all recordings.
+void groups_close(Gpu *gpu);
 
 // plans.c
 size_t gpu_scratch_bytes(const Device *device, const Kernel *kernel);
 bool gpu_launch(Device *device, const Plan *plan, Storage *slots);
-void *gpu_record(Device *device, const Plan *plan, const Storage *slots);
+void *gpu_record(Device *device, const Plan *plan, Storage *slots);
+const Plan *gpu_plan_of(const void *recorded, const char **refusal);
 bool gpu_replay(Device *device, void *recorded);
 bool gpu_enqueue(Device *device, void *recorded);
 bool gpu_wait(Device *device);

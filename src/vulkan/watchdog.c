@@ -27,9 +27,9 @@ double slow_seconds(const Gpu *gpu, const Kernel *kernels, int count) {
   double seconds = 0;
   for (const Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
     const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
-    const GroupedLoop *group = loop ? group_of(gpu, kernel) : NULL;
+    const Kernel *group = loop ? loop->shader : kernel->kind == KIND_GROUP ? kernel : NULL;
     if (group) {
-      seconds += group_slow_seconds(group, group->parts, loop->turns);
+      seconds += group_slow_seconds(group, group->grouped.workgroups, loop ? loop->turns : 1);
     } else if (loop) {
       const Plan *body = loop->body;
       seconds += (double)loop->turns * slow_seconds(gpu, body->kernels, body->kernel_count);

@@ -1,4 +1,4 @@
-# A loop that runs as one generated shader gives what its ordinary dispatches give. The validation
+# Kernels that run as a generated shader give what their ordinary dispatches give. The validation
 # layer puts each generated module through spirv-val. Lavapipe is slow to compile a large one, so
 # the large cases need a real card.
 
@@ -8,20 +8,25 @@ run_with_groups <- function(policy, make) {
   set.seed(1)
   f <- make()
   values <- unlist(replicate(2L, lapply(f(), as.numeric), simplify = FALSE))
-  profile <- ag_profile(f, runs = 1)
-  list(values = values, loops = profile$shapes[profile$ops == "loop"])
+  list(values = values, rows = paste(ag_profile(f, runs = 1)$shapes, collapse = "\n"))
 }
 
-expect_groups_agree <- function(make, how = ", as one shader", tolerance = 1e-4) {
-  grouped <- run_with_groups("always", make)
+# "always" keeps each loop in one shader. "divided" shares out even small work, in many stages.
+expect_groups_agree <- function(make, how = "as one shader on", tolerance = 1e-4,
+                                policies = c("always", if (is_thorough()) "divided")) {
   ordinary <- run_with_groups("never", make)
-  expect_match(grouped$loops, how)
-  expect_match(ordinary$loops, "not as one shader")
+  expect_no_match(ordinary$rows, "as one shader on")
   is_finite <- is.finite(ordinary$values)
-  expect_identical(grouped$values[!is_finite], ordinary$values[!is_finite])
-  errors <- abs(grouped$values - ordinary$values) / pmax(abs(ordinary$values), 1)
-  expect_lt(max(errors[is_finite]), tolerance)
+  for (policy in policies) {
+    grouped <- run_with_groups(policy, make)
+    if (policy == policies[1L]) expect_match(grouped$rows, how)
+    expect_identical(grouped$values[!is_finite], ordinary$values[!is_finite])
+    errors <- abs(grouped$values - ordinary$values) / pmax(abs(ordinary$values), 1)
+    expect_lt(max(errors[is_finite]), tolerance)
+  }
 }
+
+is_thorough <- function() has_real_card() || is_long_run()
 
 has_real_card <- function() !grepl("llvmpipe", ggml_vulkan_device_description(0L), fixed = TRUE)
 
@@ -124,7 +129,7 @@ test_on("gpu", "a loop ends when its condition says so", {
   compiled <- ag_jit(collatz_steps)
   expect_identical(vapply(c(27, 1, 6), \(n) as.numeric(compiled(n)), 0), c(111, 0, 8))
   profile <- ag_profile(compiled, 27, runs = 1)
-  expect_match(profile$shapes[profile$ops == "loop"], ", as one shader")
+  expect_match(profile$shapes, "as one shader on", all = FALSE)
 })
 
 test_on("gpu", "a long loop with a branch and a buffer runs in slices", {
@@ -195,8 +200,7 @@ random_step <- function(rows, columns, members) {
 
 test_on("gpu", "random programs agree", {
   sides <- c(2, 3, 4, 6, 8, 16, 20, if (has_real_card()) c(37, 64, 96))
-  is_thorough <- has_real_card() || is_long_run()
-  for (seed in seq_len(if (is_thorough) 60L else 6L)) {
+  for (seed in seq_len(if (is_thorough()) 60L else 6L)) {
     expect_groups_agree(function() {
       set.seed(seed)
       shape <- c(sample(sides, 2L, TRUE), sample(c(1, 1, 2, 3, 4), 1L))

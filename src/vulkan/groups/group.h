@@ -1,98 +1,104 @@
-// A group: a loop, with all that it holds, as one shader. A workgroup takes one part of the work,
-// such as a member or some columns, through many turns, and never waits for another workgroup.
+// A group: kernels, and whole loops, that run as one generated shader. Each workgroup takes one
+// part of their work, such as a member or some columns, and never waits for another workgroup.
 // The passes below run in the order in which they are declared.
 #pragma once
 
-#include "ir/plan.h"
+#include "vulkan/groups/task.h"
 
-enum { TASK_AXES = MAX_AXES + 1, DEEPEST_NESTING = 6 };
+// Times are in cycles of a fast card. A level of dispatches takes the first of these before any of
+// its work, and each dispatch the second. Vulkan tells neither a clock nor a number of processors.
+enum { LEVEL_CYCLES = 4500, DISPATCH_CYCLES = 900, PROCESSORS = 128 };
+static const double CYCLE_SECONDS = 0.6e-9;
 
-// Invocations that a card runs in step. It guides the choices, and no result depends on it.
-enum { WARP = 32 };
+// ---- From a plan to groups ----
 
-// Where a value lies, if not in a slot of the loop. The workspace is memory of the device, of which
-// each workgroup has its own piece. It takes the place of the body's arena.
-enum { HOME_SHARED = -1, HOME_WORKSPACE = SLOT_ARENA };
-
-// An array that the loop is given or computes. All sizes here are in elements.
+// What goes into a group as a whole or not at all: a kernel, or one step of a kernel that was split.
 typedef struct {
-  int64_t count;
-  int64_t period; // the least that a loop takes of it in a turn
-  int64_t share;  // that each part has of a period; 0 if every workgroup needs the whole
-  int home;
-  int64_t start; // in shared memory or the workspace
-  int first_level, last_level;
-  double uses;       // by tasks, in one turn
-  const char *known; // the elements of a constant
-  bool is_written, is_aligned, moves;
-} Value;
-
-// The elements of a value that a task takes: `run` of them at each of its positions.
-typedef struct {
-  Value *value;
-  int64_t offset, run;
-  int64_t strides[TASK_AXES], turn_strides[DEEPEST_NESTING], part_stride;
-} View;
-
-typedef enum {
-  TASK_PROGRAM,
-  TASK_COPY,
-  TASK_SUM,        // over DEPTH: of one input, or of the products of two
-  TASK_SQUARE_SUM, // until the tiling makes sums of it
-  TASK_RANDOM,
-  TASK_LINES, // an op along an axis
-  TASK_OPEN_LOOP,
-  TASK_CLOSE_LOOP,
-} TaskKind;
-
-// The axes of a sum. The depth is divided into pieces if a second task adds up their results.
-enum { ROWS, COLUMNS, INNER_BATCH, OUTER_BATCH, PIECES, DEPTH };
-
-// The axes of an op along an axis: its outer positions, and the invocations that share each.
-enum { OUTER, ITEMS };
-
-// Work that needs no barrier. An invocation takes one tile of its positions at a time.
-typedef struct {
-  TaskKind kind;
-  const Kernel *kernel;
-  int level, phase; // a barrier parts tasks that differ in either
-  double runs;      // in one turn of the group's loop
-  int64_t sizes[TASK_AXES], tile[TASK_AXES];
-  int divided_axis; // among the parts, or NONE
-  View *views;      // inputs, then outputs; for a loop, its flags
-  int input_count, view_count;
-  AxisWork axis;
-  int factors;   // of a sum. The inputs after them are those of the product's epilogue
-  bool finishes; // a sum applies that epilogue
-  int64_t chunk; // of the depth that a sum loads at once
-} Task;
-
-typedef ARRAY(Task) Tasks;
+  Task operands;              // a view for each of its kernel's
+  int first_task, task_count; // in the list
+  const char *refusal;        // why no group takes it
+  bool needs_group;           // it has no dispatch of its own, or only a slower one
+  const Plan *body;           // that a loop runs outside a group
+  double work;                // its cycles outside a group, without those of its dispatch
+  double least;               // its cycles in the group that suits it best
+  int stage;                  // 0 until it has one; the last is 1
+} Unit;
 
 typedef struct {
-  const Kernel *loop;
+  TaskList list;
+  ARRAY(Unit) units;
+} Work;
+
+typedef struct {
+  int64_t words;
+  bool is_aligned; // always at a multiple of 16 bytes
+} SlotFacts;
+
+// list.c
+bool list_work(Work *work, const Plan *plan, const SlotFacts *slots, int slot_count);
+
+// split.c. Each replaces the list's last task by several, if that gives more to do side by side.
+// With a sum that is only of use where the results of its pieces can pass between groups.
+bool split_square_sum(TaskList *list);
+bool split_argmax(TaskList *list);
+bool split_long_sum(TaskList *list);
+
+// Makes `first` sum pieces of the depth, along that axis, and `second` add those up. Each has room
+// for its views. The caller gives them the value that passes between them.
+void cut_depth(const Task *whole, int axis, int64_t pieces, Task *first, Task *second);
+
+// A longer run of additions would lose more digits than an ordinary dispatch does.
+enum { LONGEST_RUN = 1024, MOST_PIECES = 256 };
+
+// parts.c. Units join a group last first. Gives why these tasks cannot, or NULL. Then either keep
+// what it has found or undo it.
+void parts_forget(const Task *tasks, int count);
+const char *parts_try(const Task *tasks, int count, int64_t parts);
+void parts_keep(const Task *tasks, int count);
+void parts_undo(const Task *tasks, int count);
+
+// The axis that the parts divide, or NONE; and the task as one part does it.
+int parts_axis(const Task *task, int64_t parts);
+void parts_cut(Task *task, int64_t parts);
+
+// stages.c. A stage is a group, or units that stay as they are.
+typedef struct {
+  int number;    // that its units have
+  int64_t parts; // 0 if it is no group
+  double cycles; // of one part
+} Stage;
+
+typedef struct {
+  bool is_eager;       // for tests: makes a group even where it would not gain
+  double slowness;     // for tests: of a processor, so that small work is divided too; else 1
+  double longest; // the most cycles of a part, but for a loop that is alone
+} Wishes;
+
+// Calls `take` for each stage, the last first, while the values are divided as it needs them. Gives
+// the cycles of all.
+typedef bool TakeStage(void *context, const Stage *stage);
+bool find_stages(Work *work, const Wishes *wishes, TakeStage *take, void *context,
+ double *cycles);
+
+// ---- One group ----
+
+typedef struct Group {
+  TaskList list;
   int64_t parts;
   int64_t invocations; // of a workgroup: a power of two
-  Region region;
-  ARRAY(Value *) values;
-  Tasks tasks;
-  Tasks loads, stores; // copy values to their homes before the turns, and back after them
+  bool is_one_loop;    // which may take several dispatches
+  Task operands;       // the plan's values that it is given, in the order of their slots
+  Tasks loads, stores; // before and after the other tasks
   int64_t shared_words, workspace_words; // of each workgroup
-  const char *refusal;                   // why the loop cannot be a group
 } Group;
 
-// The passes give false only if memory runs out.
-
-// tasks.c. `is_aligned` says which slots of the body always start at a multiple of 16 bytes.
-bool group_list_tasks(Group *group, const bool *is_aligned);
-Value *group_add_value(Group *group, int64_t count, int level);
-bool task_start(Group *group, Task *task, TaskKind kind, int input_count, int output_count);
+// form.c
+bool group_form(Group *group, Work *work, const Stage *stage);
 void group_free(Group *group);
 
-// parts.c
-void group_divide(Group *group);
-
 // tiles.c
+enum { TALLEST_TILE = 4, WIDEST_TILE = 8, MOST_CHUNK = 16 };
+int64_t items_of_lines(const Task *task, int64_t invocations); // that share one outer position
 bool group_tile(Group *group, int64_t most_invocations);
 
 // homes.c
@@ -101,26 +107,23 @@ bool group_find_homes(Group *group, int64_t shared_bytes);
 // write.c. The caller frees the words.
 uint32_t *group_write(const Group *group, size_t *bytes);
 
-// costs.c: estimates for one workgroup, in cycles of a fast card.
-double task_cycles(const Task *task, int64_t invocations);
-double group_cycles(const Group *group);
+// The addresses that the shader is given: the workspace's, and one for each operand.
+static inline int group_address_count(const Group *group) { return 1 + group->operands.input_count; }
 
-// No invocation passes more often through the ends of loops in one turn.
-double group_iterations(const Group *group);
+// ---- costs.c ----
 
-static inline int64_t task_items(const Task *task) {
-  int64_t items = 1;
-  for (int axis = 0; axis < TASK_AXES; axis++) items *= task->sizes[axis] / task->tile[axis];
-  return items;
-}
+typedef struct {
+  double latency; // how long it takes with a processor to spare
+  double load;    // how long it keeps a processor from other work
+} Estimate;
 
-static inline bool task_is_loop(const Task *task) {
-  return task->kind == TASK_OPEN_LOOP || task->kind == TASK_CLOSE_LOOP;
-}
+// For tasks that parts_try() has accepted, before they have tiles.
+Estimate estimate_tasks(const Task *tasks, int count, int64_t parts);
+double cycles_of_parts(Estimate each, int64_t parts);
+double cycles_of_kernel(const Kernel *kernel);
 
-static inline bool value_is_in_slot(const Value *value) { return value->home > HOME_WORKSPACE; }
+// For a task with its tile.
+double cycles_of_tiled(const Task *task, const Group *group);
 
-// The addresses that the shader is given: one for each slot of the body.
-static inline int group_address_count(const Group *group) {
-  return FIRST_TENSOR_SLOT + group->loop->loop.slot_count;
-}
+// No invocation passes more often through the ends of loops, in one of so many turns.
+double group_iterations(const Group *group, int64_t turns);

@@ -1,6 +1,6 @@
-// Divides the work among workgroups. A plan does not say which of its axes are independent, so this
-// starts from the hope that every value can be divided, and gives that up for each value of which
-// some part would need another's share. Every workgroup computes its own copy of such a value.
+// Divides a group's work among workgroups. A plan does not say which of its axes are independent,
+// so this hopes that every value can be divided, and gives that up for each value of which some
+// part would need another's share. Every workgroup computes its own copy of such a value.
 #include "vulkan/groups/group.h"
 
 // The positions that one part takes of an axis, before those of the next part.
@@ -57,14 +57,13 @@ static bool keeps_to_share(const Task *task, View view, Cut cut, int64_t parts) 
 }
 
 // Gives whether it found any. A value's readers decide about its writers, so this goes backwards.
-static bool find_whole_values(const Group *group) {
+static bool find_whole_values(const Task *tasks, int count, int64_t parts) {
   bool has_found = false;
-  for (int at = group->tasks.count - 1; at >= 0; at--) {
-    const Task *task = &group->tasks.items[at];
+  for (const Task *task = tasks + count; task-- > tasks;) {
     if (task_is_loop(task)) continue;
-    Cut cut = cut_of(task, group->parts);
-    for (const View *view = task->views; view < task->views + task->view_count; view++) {
-      if (view->value->share == 0 || keeps_to_share(task, *view, cut, group->parts)) continue;
+    Cut cut = cut_of(task, parts);
+    FOR_VIEWS(view, task) {
+      if (view->value->share == 0 || keeps_to_share(task, *view, cut, parts)) continue;
       view->value->share = 0;
       has_found = true;
     }
@@ -72,37 +71,83 @@ static bool find_whole_values(const Group *group) {
   return has_found;
 }
 
-// All workgroups must take the same turns, or their copies of a whole value would differ. Taking
-// turns that no one needs does no harm, but a loop that ends by its flags may allow very many.
-static void keep_whole_flags(Group *group, Task *task) {
-  enum { MOST_FLAGS = 16, MOST_IDLE_TURNS = 64 };
-  int kept = 0;
-  for (const View *flags = task->views; flags < task->views + task->view_count; flags++) {
-    if (flags->value->share == 0 && flags->run <= MOST_FLAGS) task->views[kept++] = *flags;
+// A loop takes one period in each turn. A product with too few columns can divide its rows.
+static void ask_for_period(const Task *task, const View *view, int64_t parts) {
+  Value *value = view->value;
+  int64_t period = value->period ? value->period : value->count;
+  for (int depth = 0; depth < task->depth; depth++) {
+    if (view->turn_strides[depth] > 0) period = smaller(period, view->turn_strides[depth]);
   }
-  if (kept < task->view_count && task->kernel->loop.turns > MOST_IDLE_TURNS) {
-    group->refusal = "its members leave a loop at different turns";
-  }
-  task->input_count = task->view_count = kept;
+  bool is_whole_result = task->kind == TASK_SUM && task->depth == 0 && view_is_output(task, view) &&
+                         task->sizes[ROWS] * task->sizes[COLUMNS] == value->count;
+  if (is_whole_result && task->sizes[COLUMNS] % parts != 0) period = task->sizes[ROWS];
+  bool divides = parts > 1 && !value->known && period % parts == 0 && value->count % period == 0;
+  value->period = period;
+  value->share = divides ? period / parts : 0;
 }
 
-void group_divide(Group *group) {
-  int64_t parts = group->parts;
-  for (int i = 0; i < group->values.count; i++) {
-    Value *value = group->values.items[i];
-    bool divides = parts > 1 && !value->known && value->period % parts == 0 &&
-                   value->count % value->period == 0;
-    value->share = divides ? value->period / parts : 0;
+// All workgroups must take the same turns, or their copies of a whole value would differ.
+static bool can_heed(const View *flags) {
+  enum { MOST_FLAGS = 16 };
+  return flags->value->share == 0 && flags->run <= MOST_FLAGS;
+}
+
+#define FOR_ALL_VIEWS(view)                                                                        \
+  for (const Task *task = tasks; task < tasks + count; task++) FOR_VIEWS(view, task)
+
+void parts_forget(const Task *tasks, int count) {
+  FOR_ALL_VIEWS(view) {
+    Value *value = view->value;
+    value->period = value->share = value->earlier_period = value->earlier_share = 0;
+    value->is_written = false;
   }
-  while (find_whole_values(group)) continue;
-  for (Task *task = group->tasks.items; task < group->tasks.items + group->tasks.count; task++) {
-    if (task_is_loop(task)) {
-      keep_whole_flags(group, task);
-      continue;
+}
+
+const char *parts_try(const Task *tasks, int count, int64_t parts) {
+  // Taking turns that no one needs does no harm, but a loop that ends by its flags may allow many.
+  enum { MOST_IDLE_TURNS = 64 };
+  FOR_ALL_VIEWS(view) {
+    if (view->value->earlier_period == 0) ask_for_period(task, view, parts);
+  }
+  while (find_whole_values(tasks, count, parts)) continue;
+  FOR_ALL_VIEWS(view) {
+    const Value *value = view->value;
+    if (value->is_written && value->share != value->earlier_share) return "its parts would meet";
+    if (task_is_loop(task) && !can_heed(view) && task->kernel->loop.turns > MOST_IDLE_TURNS) {
+      return "its members leave a loop at different turns";
     }
-    Cut cut = cut_of(task, parts);
-    if ((task->divided_axis = cut.axis) == NONE) continue;
-    cut_sizes(task->sizes, cut, parts);
-    for (int i = 0; i < task->view_count; i++) cut_view(&task->views[i], cut, parts);
   }
+  return NULL;
+}
+
+void parts_keep(const Task *tasks, int count) {
+  FOR_ALL_VIEWS(view) {
+    Value *value = view->value;
+    value->earlier_period = value->period, value->earlier_share = value->share;
+    value->is_written |= view_is_output(task, view);
+  }
+}
+
+void parts_undo(const Task *tasks, int count) {
+  FOR_ALL_VIEWS(view) {
+    Value *value = view->value;
+    value->period = value->earlier_period, value->share = value->earlier_share;
+  }
+}
+
+int parts_axis(const Task *task, int64_t parts) { return cut_of(task, parts).axis; }
+
+void parts_cut(Task *task, int64_t parts) {
+  if (task_is_loop(task)) {
+    int kept = 0;
+    FOR_VIEWS(flags, task) {
+      if (can_heed(flags)) task->views[kept++] = *flags;
+    }
+    task->input_count = task->view_count = kept;
+    return;
+  }
+  Cut cut = cut_of(task, parts);
+  if ((task->divided_axis = cut.axis) == NONE) return;
+  cut_sizes(task->sizes, cut, parts);
+  FOR_VIEWS(view, task) cut_view(view, cut, parts);
 }

@@ -33,6 +33,7 @@ typedef enum {
   REMAINDER = 137,
   LOGICAL_AND = 167,
   IS_BELOW = 176,
+  BITWISE_OR = 197,
   PHI = 245,
   LOOP_MERGE = 246,
   SELECTION_MERGE = 247,
@@ -109,6 +110,10 @@ Id spirv_remainder(Spirv *spirv, Id a, int64_t b) {
 
 Id spirv_is_below(Spirv *spirv, Id a, Id b) {
   return compute(spirv, IS_BELOW, spirv->bool_type, IDS(a, b));
+}
+
+Id spirv_either_bit(Spirv *spirv, Id a, Id b) {
+  return compute(spirv, BITWISE_OR, spirv->word_type, IDS(a, b));
 }
 
 Id spirv_both(Spirv *spirv, Id a, Id b) {

@@ -43,6 +43,7 @@ Id spirv_multiply(Spirv *spirv, Id a, int64_t b);
 Id spirv_divide(Spirv *spirv, Id a, int64_t b);
 Id spirv_remainder(Spirv *spirv, Id a, int64_t b);
 Id spirv_is_below(Spirv *spirv, Id a, Id b);
+Id spirv_either_bit(Spirv *spirv, Id a, Id b);
 Id spirv_both(Spirv *spirv, Id a, Id b);
 
 Id spirv_real_of_bits(Spirv *spirv, Id bits);
@@ -66,7 +67,7 @@ static inline Id spirv_call(Spirv *spirv, const char *name, const Id *arguments,
 Id spirv_if(Spirv *spirv, Id condition);
 void spirv_end_if(Spirv *spirv, Id end);
 
-enum { MOST_CARRIED = 16 };
+enum { MOST_CARRIED = 32 };
 
 // A loop with a counter, which carries reals from pass to pass. The driver is told to keep it
 // rolled.

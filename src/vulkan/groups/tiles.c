@@ -4,32 +4,19 @@
 
 #include "vulkan/groups/group.h"
 
-enum { PHASE_PACK, PHASE_MAIN, PHASE_FINISH, PHASE_TOTAL };
-
-// A longer run of additions would lose more digits than an ordinary dispatch does.
-enum { LONGEST_RUN = 1024, MOST_PIECES = 256 };
-
-// A view of new memory for the task's positions along these axes, in this order.
-static bool add_temporary(Group *group, const Task *task, const int *axes, int count, View *view) {
-  int64_t elements = 1;
-  *view = (View){.run = 1};
-  for (int i = 0; i < count; i++) {
-    view->strides[axes[i]] = elements;
-    elements *= task->sizes[axes[i]];
-  }
-  view->value = group_add_value(group, elements, task->level);
+// Gives the view new memory, of `count` words.
+static bool add_temporary(Group *group, const Task *task, int64_t count, View *view) {
+  view->value = task_list_add_value(&group->list, count, task->depth);
+  if (view->value) view->value->period = count, view->value->is_written = true;
   return view->value != NULL;
 }
 
-static int64_t results_of(const Task *task) {
-  return task->sizes[ROWS] * task->sizes[COLUMNS] * task->sizes[INNER_BATCH] *
-         task->sizes[OUTER_BATCH];
-}
+// ---- Sums ----
 
 // The loads of a chunk are in flight together, so they must fit the registers.
 static int64_t chunk_of(const Task *task) {
-  enum { MOST_LOADED = 32 };
-  int64_t most = MOST_LOADED / (task->tile[ROWS] + task->tile[COLUMNS]);
+  enum { MOST_LOADED = 48 };
+  int64_t most = smaller(MOST_CHUNK, MOST_LOADED / (task->tile[ROWS] + task->tile[COLUMNS]));
   for (int64_t step = 4;; step = 1) {
     for (int64_t chunk = most / step * step; chunk > 0; chunk -= step) {
       if (task->sizes[DEPTH] % chunk == 0) return chunk;
@@ -38,135 +25,126 @@ static int64_t chunk_of(const Task *task) {
 }
 
 // Sets the tile that is quickest, and gives its cycles.
-static double choose_tile(Task *task, int64_t invocations) {
+static double choose_tile(const Group *group, Task *task) {
   double least = INFINITY;
   Task trial = *task;
   trial.tile[DEPTH] = trial.sizes[DEPTH];
-  for (int64_t height = 1; height <= 4 && trial.sizes[ROWS] % height == 0; height *= 2) {
-    int64_t widest = trial.factors == 2 ? 4 : 1;
-    for (int64_t width = 1; width <= widest && trial.sizes[COLUMNS] % width == 0; width *= 2) {
+  for (int64_t height = 1; height <= TALLEST_TILE; height++) {
+    for (int64_t width = 1; width <= (trial.factors == 2 ? WIDEST_TILE : 1); width++) {
+      if (trial.sizes[ROWS] % height != 0 || trial.sizes[COLUMNS] % width != 0) continue;
       trial.tile[ROWS] = height;
       trial.tile[COLUMNS] = width;
       trial.chunk = chunk_of(&trial);
-      double cycles = task_cycles(&trial, invocations);
+      double cycles = cycles_of_tiled(&trial, group);
       if (cycles < least) least = cycles, *task = trial;
     }
   }
   return least;
 }
 
-// Makes `first` sum pieces of the depth, and `second` add those up. Each has room for its views.
-static void cut_depth(const Task *whole, int64_t pieces, Task *first, Task *second) {
-  View *firsts = first->views, *seconds = second->views;
-  *first = *second = *whole;
-  first->views = memcpy(firsts, whole->views, (size_t)whole->factors * sizeof(View));
-  first->input_count = whole->factors;
-  first->view_count = whole->factors + 1;
-  first->finishes = false;
-  first->sizes[PIECES] = pieces;
-  first->sizes[DEPTH] /= pieces;
-  // With few results, neighbouring invocations have different pieces, and should read neighbours.
-  bool interleaves = results_of(whole) < WARP;
-  for (View *factor = firsts; factor < firsts + whole->factors; factor++) {
-    factor->strides[PIECES] = factor->strides[DEPTH] * (interleaves ? 1 : first->sizes[DEPTH]);
-    if (interleaves) factor->strides[DEPTH] *= pieces;
+// One way to take a sum. With one piece it is only `first`.
+typedef struct {
+  Task first, second;
+  View views[2][5]; // two factors, a bias, another operand of the epilogue, and the result
+  double cycles;
+} Summing;
+
+static void plan_sum(const Group *group, Task task, int64_t pieces, bool is_woven, Summing *way) {
+  way->first.views = way->views[0];
+  way->second.views = way->views[1];
+  if (pieces == 1) {
+    way->first = task;
+    way->cycles = choose_tile(group, &way->first);
+    return;
   }
-  second->views = seconds;
-  seconds[0] = (View){.strides = {[ROWS] = 1}};
-  memcpy(seconds + 1, whole->views + whole->factors,
-         (size_t)(whole->view_count - whole->factors) * sizeof(View));
-  second->factors = 1;
-  second->input_count -= whole->factors - 1;
-  second->view_count -= whole->factors - 1;
-  second->sizes[DEPTH] = pieces;
-  second->phase = PHASE_FINISH;
+  task.is_woven = is_woven;
+  cut_depth(&task, PIECES, pieces, &way->first, &way->second);
+  View *sums = &way->views[0][task.factors];
+  *sums = (View){.run = 1};
+  int64_t results = 1;
+  for (int axis = ROWS; axis < PIECES; results *= task.sizes[axis++]) sums->strides[axis] = results;
+  // Neighbours that store an odd distance apart do not wait for each other.
+  sums->strides[PIECES] = is_woven ? results | 1 : results;
+  way->views[1][0] = *sums;
+  way->views[1][0].strides[DEPTH] = sums->strides[PIECES];
+  way->cycles = choose_tile(group, &way->first) + choose_tile(group, &way->second);
 }
 
-static bool add_sum(Group *group, Task task) {
-  int64_t depth = task.sizes[DEPTH], invocations = group->invocations, best = 1;
-  Task first = task, second = task;
-  if (!task_start(group, &first, TASK_SUM, task.factors, 1) ||
-      !task_start(group, &second, TASK_SUM, task.view_count, 0)) {
-    return false;
-  }
-  double least = depth <= LONGEST_RUN ? choose_tile(&task, invocations) : INFINITY;
-  for (int64_t pieces = 2; pieces <= smaller(depth / 2, MOST_PIECES); pieces++) {
+static void plan_best_sum(const Group *group, const Task *task, Summing *way) {
+  int64_t depth = task->sizes[DEPTH], best = 1;
+  bool is_best_woven = false;
+  double least = INFINITY;
+  for (int64_t pieces = 1; pieces <= larger(1, smaller(depth / 2, MOST_PIECES)); pieces++) {
     if (depth % pieces != 0 || depth / pieces > LONGEST_RUN) continue;
-    cut_depth(&task, pieces, &first, &second);
-    double cycles = choose_tile(&first, invocations) + choose_tile(&second, invocations);
-    if (cycles < least) least = cycles, best = pieces;
+    for (int is_woven = 0; is_woven <= (pieces > 1 && depth / pieces % 4 == 0); is_woven++) {
+      plan_sum(group, *task, pieces, is_woven, way);
+      if (way->cycles < least) least = way->cycles, best = pieces, is_best_woven = is_woven;
+    }
   }
-  if (isinf(least)) group->refusal = "a sum is too long";
-  if (best == 1) return ARRAY_APPEND(group->tasks, task);
-  cut_depth(&task, best, &first, &second);
-  choose_tile(&first, invocations);
-  choose_tile(&second, invocations);
-  static const int axes[] = {ROWS, COLUMNS, INNER_BATCH, OUTER_BATCH, PIECES};
-  if (!add_temporary(group, &first, axes, LENGTH_OF(axes), &first.views[first.factors])) {
-    return false;
-  }
-  second.views[0] = first.views[first.factors];
-  second.views[0].strides[DEPTH] = second.views[0].strides[PIECES];
-  return ARRAY_APPEND(group->tasks, first) && ARRAY_APPEND(group->tasks, second);
+  plan_sum(group, *task, best, is_best_woven, way);
+}
+
+static bool add_with_own_views(Group *group, Task task) {
+  View *views = region_zeroed(&group->list.region, (size_t)task.view_count, sizeof(View));
+  if (views) task.views = memcpy(views, task.views, (size_t)task.view_count * sizeof(View));
+  return views && ARRAY_APPEND(group->list.tasks, task);
+}
+
+static bool add_summing(Group *group, Summing *way) {
+  int64_t pieces = way->first.sizes[PIECES];
+  if (pieces == 1) return add_with_own_views(group, way->first);
+  View *sums = &way->views[0][way->first.factors];
+  if (!add_temporary(group, &way->first, pieces * sums->strides[PIECES], sums)) return false;
+  way->views[1][0].value = sums->value;
+  return add_with_own_views(group, way->first) && add_with_own_views(group, way->second);
+}
+
+// A copy of the left factor in which its rows are neighbours. It goes by blocks, and pads each
+// column, so that neither its loads nor its stores wait long for each other.
+static Task turning_of(const Task *product, View views[2]) {
+  int64_t rows = product->sizes[ROWS], depth = product->sizes[DEPTH];
+  int64_t block = depth % 16 == 0 ? 16 : 4, column = rows + 4;
+  const int64_t *from = product->views->strides, *sizes = product->sizes;
+  views[0] = *product->views;
+  int64_t strides[TASK_AXES] = {from[DEPTH], from[ROWS], block * from[DEPTH], from[INNER_BATCH],
+                                from[OUTER_BATCH]};
+  memcpy(views[0].strides, strides, sizeof strides);
+  views[1] = (View){.run = 1,
+                    .strides = {column, 1, block * column, depth * column,
+                                depth * column * sizes[INNER_BATCH]}};
+  return (Task){TASK_COPY, product->kernel, product->level, product->depth, product->runs,
+                .sizes = {block, rows, depth / block, sizes[INNER_BATCH], sizes[OUTER_BATCH], 1, 1},
+                .tile = {4, 1, 1, 1, 1, 1, 1}, NONE, views, 1, 2};
 }
 
 // Neighbouring invocations have neighbouring rows, and wait for each other if those lie far apart.
 // So a left factor that is transposed, and read for many columns, is first turned round.
-static bool pack_left_factor(Group *group, Task *product) {
-  View *left = product->views;
-  if (product->factors != 2 || left->strides[ROWS] == 1 || product->sizes[ROWS] < WARP / 2 ||
-      product->sizes[COLUMNS] < WARP / 2 || product->sizes[DEPTH] % 4 != 0) {
-    return true;
+static bool add_sum(Group *group, const Task *task) {
+  Summing direct, turned;
+  plan_best_sum(group, task, &direct);
+  if (task->factors != 2 || task->views->strides[ROWS] == 1 || task->sizes[ROWS] % 4 != 0 ||
+      task->sizes[DEPTH] % 4 != 0) {
+    return add_summing(group, &direct);
   }
-  Task copy = *product;
-  if (!task_start(group, &copy, TASK_COPY, 1, 1)) return false;
-  static const int axes[] = {ROWS, DEPTH, INNER_BATCH, OUTER_BATCH};
-  View turned;
-  if (!add_temporary(group, product, axes, LENGTH_OF(axes), &turned)) return false;
-  copy.views[0] = *left;
-  copy.views[1] = turned;
-  for (int i = 0; i < LENGTH_OF(axes); i++) {
-    copy.sizes[i] = product->sizes[axes[i]];
-    copy.views[0].strides[i] = left->strides[axes[i]];
-    copy.views[1].strides[i] = turned.strides[axes[i]];
+  View ends[2], views[LENGTH_OF(direct.views[0])];
+  Task turning = turning_of(task, ends), product = *task;
+  product.views = memcpy(views, task->views, (size_t)task->view_count * sizeof(View));
+  const int64_t *to = ends[1].strides;
+  views[0] = (View){.run = 1,
+                    .strides = {[ROWS] = 1, [DEPTH] = to[0], [INNER_BATCH] = to[3], [OUTER_BATCH] = to[4]}};
+  plan_best_sum(group, &product, &turned);
+  if (direct.cycles <= turned.cycles + cycles_of_tiled(&turning, group)) {
+    return add_summing(group, &direct);
   }
-  copy.tile[1] = 4;
-  copy.phase = PHASE_PACK;
-  *left = turned;
-  return ARRAY_APPEND(group->tasks, copy);
+  if (!add_temporary(group, task, to[4] * task->sizes[OUTER_BATCH], &ends[1])) return false;
+  views[0].value = turned.views[0][0].value = ends[1].value;
+  return add_with_own_views(group, turning) && add_summing(group, &turned);
 }
 
-// Each operand gives one total, and a last task adds those up.
-static bool add_square_sum(Group *group, const Task *whole) {
-  Task total = *whole;
-  if (!task_start(group, &total, TASK_SUM, 1, 1)) return false;
-  total.sizes[INNER_BATCH] = whole->sizes[OUTER];
-  total.sizes[DEPTH] = whole->input_count;
-  total.factors = 1;
-  total.phase = PHASE_TOTAL;
-  if (!add_temporary(group, &total, (int[]){INNER_BATCH, DEPTH}, 2, total.views)) return false;
-  total.views[1] = whole->views[whole->input_count];
-  total.views[1].strides[INNER_BATCH] = 1;
-  for (int i = 0; i < whole->input_count; i++) {
-    Task task = *whole;
-    if (!task_start(group, &task, TASK_SUM, 2, 1)) return false;
-    View *x = &task.views[0];
-    *x = whole->views[i];
-    task.sizes[INNER_BATCH] = whole->sizes[OUTER];
-    task.sizes[DEPTH] = x->strides[INNER_BATCH] = x->run;
-    x->strides[DEPTH] = 1;
-    task.factors = 2;
-    task.views[1] = *x;
-    task.views[2] = total.views[0];
-    task.views[2].offset = i * total.views[0].strides[DEPTH];
-    if (!add_sum(group, task)) return false;
-  }
-  choose_tile(&total, group->invocations);
-  return ARRAY_APPEND(group->tasks, total);
-}
+// ---- The other tasks ----
 
-// How many invocations share one outer position: see shaders/group.comp.
-static int64_t items_of_lines(const Task *task, int64_t invocations) {
+// See shaders/group.comp.
+int64_t items_of_lines(const Task *task, int64_t invocations) {
   const AxisWork *axis = &task->axis;
   switch (task->kernel->op) {
   case OP_GATHER:
@@ -183,47 +161,38 @@ static int64_t items_of_lines(const Task *task, int64_t invocations) {
 }
 
 static bool add_tiled(Group *group, Task task) {
-  task.phase = PHASE_MAIN;
-  if (task.kind == TASK_SUM) return pack_left_factor(group, &task) && add_sum(group, task);
-  if (task.kind == TASK_SQUARE_SUM) return add_square_sum(group, &task);
+  if (task.kind == TASK_SUM) return add_sum(group, &task);
   if (task.kind == TASK_LINES) task.sizes[ITEMS] = items_of_lines(&task, group->invocations);
   if ((task.kind == TASK_PROGRAM || task.kind == TASK_COPY) && task.sizes[0] % 4 == 0 &&
       task_items(&task) >= 4 * group->invocations) {
     task.tile[0] = 4;
   }
-  return ARRAY_APPEND(group->tasks, task);
-}
-
-// Tasks come level by level, so only a few are out of place.
-static void sort_by_phase(const Tasks *tasks) {
-  for (int i = 1; i < tasks->count; i++) {
-    Task task = tasks->items[i], *place = &tasks->items[i];
-    for (; place > tasks->items && place[-1].level == task.level && place[-1].phase > task.phase;
-         place--) {
-      *place = place[-1];
-    }
-    *place = task;
-  }
+  return ARRAY_APPEND(group->list.tasks, task);
 }
 
 // Idle invocations still cost time at each barrier, and keep other workgroups off the processor.
-static int64_t invocations_for(const Tasks *tasks, int64_t most) {
-  int64_t largest = 0, invocations = 4 * (int64_t)WARP;
+static int64_t invocations_for(const Group *group, int64_t most) {
+  enum { LEAST = 4 * WARP, WORDS_FOR_EACH = 16 };
+  const Tasks *tasks = &group->list.tasks;
+  bool is_crowded = group->parts > PROCESSORS;
+  int64_t largest = 0, invocations = is_crowded ? LEAST : 2 * LEAST;
   for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
-    if (task_is_loop(task)) continue;
-    largest = larger(largest, task_items(task) * task->views[task->view_count - 1].run);
+    FOR_VIEWS(view, task) largest = larger(largest, view_words(task, view));
   }
-  while (2 * invocations <= most && 16 * invocations < largest) invocations *= 2;
+  while (invocations < (is_crowded ? 2 : 4) * LEAST && WORDS_FOR_EACH * invocations < largest) {
+    invocations *= 2;
+  }
+  while (invocations > most) invocations /= 2;
   return invocations;
 }
 
 bool group_tile(Group *group, int64_t most_invocations) {
-  Tasks whole = group->tasks;
-  group->invocations = invocations_for(&whole, most_invocations);
-  group->tasks = (Tasks){0};
+  Tasks whole = group->list.tasks;
+  group->invocations = invocations_for(group, most_invocations);
+  group->list.tasks = (Tasks){0};
   bool is_well = true;
   for (int i = 0; is_well && i < whole.count; i++) is_well = add_tiled(group, whole.items[i]);
   memory_free(whole.items);
-  sort_by_phase(&group->tasks);
+  if (is_well) order_tasks(&group->list);
   return is_well;
 }

@@ -3,7 +3,19 @@
 
 #include "vulkan/compiled/group.inc"
 
-static void meet(Writer *writer) { spirv_call(&writer->spirv, "meet", NULL, 0); }
+// Whether the task uses memory of the device through which invocations may pass values.
+static bool passes_through_device(const Task *task) {
+  FOR_VIEWS(view, task) {
+    const Value *value = view->value;
+    if (value->home == HOME_WORKSPACE) return true;
+    if (value->home != HOME_SHARED && value->is_written && value->views > 1) return true;
+  }
+  return false;
+}
+
+static void meet(Writer *writer, bool is_through_device) {
+  spirv_call(&writer->spirv, is_through_device ? "meet" : "meet_in_shared", NULL, 0);
+}
 
 // Small tasks start at different warps, so that they run side by side. Gives where the next starts.
 static int64_t write_task(Writer *writer, const Task *task, int64_t first) {
@@ -28,7 +40,7 @@ static int64_t write_task(Writer *writer, const Task *task, int64_t first) {
 static SpirvLoop open_loop(Writer *writer, const Task *task) {
   Spirv *spirv = &writer->spirv;
   const Loop *turns = &task->kernel->loop;
-  bool is_outermost = writer->depth == 0;
+  bool is_outermost = writer->depth == 0 && writer->group->is_one_loop;
   Id first = is_outermost ? spirv_call(spirv, "first_of_turns", NULL, 0) : spirv_constant(spirv, 0);
   Id end = is_outermost ? spirv_call(spirv, "end_of_turns", NULL, 0)
                         : spirv_constant(spirv, turns->turns);
@@ -47,11 +59,13 @@ static SpirvLoop open_loop(Writer *writer, const Task *task) {
   return loop;
 }
 
-static void write_turns(Writer *writer) {
-  const Tasks *tasks = &writer->group->tasks;
+static void write_levels(Writer *writer) {
+  const Tasks *tasks = &writer->group->list.tasks;
+  const Task *end = tasks->items + tasks->count;
   SpirvLoop loops[DEEPEST_NESTING];
   int64_t first = 0;
-  for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
+  bool is_through_device = false;
+  for (const Task *task = tasks->items; task < end; task++) {
     int depth = writer->depth;
     if (task->kind == TASK_OPEN_LOOP) {
       loops[depth] = open_loop(writer, task);
@@ -60,37 +74,112 @@ static void write_turns(Writer *writer) {
       spirv_end_loop(&writer->spirv, &loops[depth], 1, NULL);
     } else {
       first = write_task(writer, task, first);
-      if (task[1].level == task->level && task[1].phase == task->phase) continue;
-      meet(writer);
-      first = 0;
+      is_through_device |= passes_through_device(task);
+      if (task + 1 < end ? task[1].level == task->level : writer->group->stores.count == 0) continue;
+      meet(writer, is_through_device);
+      first = 0, is_through_device = false;
     }
   }
 }
 
-static bool is_in_every_part(const Group *group, const Task *copy) {
-  return group->parts > 1 && copy->views->value->share == 0;
-}
+// ---- Before and after the levels ----
 
-// A value that every part has computed goes back only once no part can still need the old one.
-static void write_stores_back(Writer *writer) {
-  const Group *group = writer->group;
-  const Task *stores = group->stores.items;
-  int64_t first = 0, common = 0;
-  for (int i = 0; i < group->stores.count; i++) {
-    if (is_in_every_part(group, &stores[i])) {
-      common++;
-    } else {
-      first = write_task(writer, &stores[i], first);
-    }
-  }
-  if (common == 0) return;
+// A warp's worth of the items of a load.
+typedef struct {
+  const Task *task;
+  Id is_inside, tiles[TASK_AXES], bits[TALLEST_TILE];
+} Fetch;
+
+static bool is_fetched(const Task *load) { return load->kind == TASK_TOUCH || task_items(load) <= WARP; }
+
+static void finish_fetches(Writer *writer, const Fetch *fetches, int64_t count) {
   Spirv *spirv = &writer->spirv;
-  Id parts = spirv_constant(spirv, group->parts);
-  Id after = spirv_if(spirv, spirv_call(spirv, "finishes_last", IDS(parts)));
-  for (int i = 0; i < group->stores.count; i++) {
-    if (is_in_every_part(group, &stores[i])) first = write_task(writer, &stores[i], first);
+  Id touched = 0;
+  for (const Fetch *fetch = fetches; fetch < fetches + count; fetch++) {
+    const Task *task = fetch->task;
+    if (task->kind == TASK_TOUCH) {
+      touched = touched ? spirv_either_bit(spirv, touched, fetch->bits[0]) : fetch->bits[0];
+      continue;
+    }
+    Id after = spirv_if(spirv, fetch->is_inside);
+    write_stores(writer, cursor_of(writer, task, &task->views[1], fetch->tiles), 0, task->tile[0], fetch->bits);
+    spirv_end_if(spirv, after);
   }
+  if (touched) spirv_call(spirv, "pretend_to_use", IDS(touched));
+}
+
+// The warps take turns with the fetches. Each starts all of its own before it waits for any.
+static void write_fetches(Writer *writer, int64_t warp) {
+  enum { MOST_IN_FLIGHT = 24 };
+  Spirv *spirv = &writer->spirv;
+  const Tasks *loads = &writer->group->loads;
+  Id lane = spirv_subtract(spirv, writer->invocation, spirv_constant(spirv, warp * WARP));
+  Id after = spirv_if(spirv, spirv_is_below(spirv, lane, spirv_constant(spirv, WARP)));
+  Fetch fetches[MOST_IN_FLIGHT];
+  int64_t count = 0, turn = 0;
+  for (const Task *task = loads->items; task < loads->items + loads->count; task++) {
+    int64_t items = is_fetched(task) ? task_items(task) : 0;
+    for (int64_t first = 0; first < items; first += WARP) {
+      if (turn++ % (writer->group->invocations / WARP) != warp) continue;
+      if (count == MOST_IN_FLIGHT) finish_fetches(writer, fetches, count), count = 0;
+      Fetch *fetch = &fetches[count++];
+      int64_t lanes = smaller(WARP, items - first);
+      Id item = spirv_add(spirv, spirv_constant(spirv, first), spirv_remainder(spirv, lane, lanes));
+      *fetch = (Fetch){.task = task, .is_inside = spirv_is_below(spirv, lane, spirv_constant(spirv, lanes))};
+      find_tiles(spirv, task, item, fetch->tiles);
+      write_loads(writer, cursor_of(writer, task, task->views, fetch->tiles), 0, task->tile[0], fetch->bits);
+    }
+  }
+  finish_fetches(writer, fetches, count);
   spirv_end_if(spirv, after);
+}
+
+static void write_operands_in(Writer *writer) {
+  const Group *group = writer->group;
+  bool is_through_device = false;
+  for (int64_t warp = 0; warp < group->invocations / WARP; warp++) write_fetches(writer, warp);
+  int64_t first = 0;
+  for (const Task *load = group->loads.items; load < group->loads.items + group->loads.count; load++) {
+    if (!is_fetched(load)) first = write_task(writer, load, first);
+    is_through_device |= load->kind == TASK_COPY && load->views[1].value->home != HOME_SHARED;
+  }
+  if (group->loads.count > 0) meet(writer, is_through_device);
+}
+
+// A value that every part has computed is stored by one. If they also read the old value, that must
+// be the last to have done so.
+typedef enum { STORED_BY_EACH, STORED_BY_FIRST, STORED_BY_LAST } Storer;
+
+static Storer storer_of(const Group *group, const Task *store) {
+  const Value *value = store->views->value;
+  if (group->parts == 1 || value->share > 0) return STORED_BY_EACH;
+  return value->is_read_first ? STORED_BY_LAST : STORED_BY_FIRST;
+}
+
+static bool has_storer(const Group *group, Storer storer) {
+  for (int i = 0; i < group->stores.count; i++) {
+    if (storer_of(group, &group->stores.items[i]) == storer) return true;
+  }
+  return false;
+}
+
+static void write_operands_out(Writer *writer, Id ticket) {
+  Spirv *spirv = &writer->spirv;
+  const Group *group = writer->group;
+  int64_t first = 0;
+  for (Storer storer = STORED_BY_EACH; storer <= STORED_BY_LAST; storer++) {
+    if (!has_storer(group, storer)) continue;
+    Id after = 0, parts = spirv_constant(spirv, group->parts);
+    if (storer == STORED_BY_FIRST) {
+      after = spirv_if(spirv, spirv_is_below(spirv, writer->part, spirv_constant(spirv, 1)));
+    } else if (storer == STORED_BY_LAST) {
+      after = spirv_if(spirv, spirv_call(spirv, "is_last_part", IDS(ticket, parts)));
+    }
+    for (const Task *store = group->stores.items; store < group->stores.items + group->stores.count; store++) {
+      if (storer_of(group, store) == storer) first = write_task(writer, store, first);
+    }
+    if (after) spirv_end_if(spirv, after);
+  }
 }
 
 uint32_t *group_write(const Group *group, size_t *bytes) {
@@ -102,12 +191,9 @@ uint32_t *group_write(const Group *group, size_t *bytes) {
   writer.invocation = spirv_call(spirv, "own_invocation", NULL, 0);
   writer.zero = spirv_call(spirv, "hidden_zero", NULL, 0);
   spirv_call(spirv, "fetch_addresses", NULL, 0);
-  int64_t first = 0;
-  for (int i = 0; i < group->loads.count; i++) {
-    first = write_task(&writer, &group->loads.items[i], first);
-  }
-  meet(&writer);
-  write_turns(&writer);
-  write_stores_back(&writer);
+  write_operands_in(&writer);
+  Id ticket = has_storer(group, STORED_BY_LAST) ? spirv_call(spirv, "take_ticket", NULL, 0) : 0;
+  write_levels(&writer);
+  write_operands_out(&writer, ticket);
   return spirv_close(spirv, bytes);
 }

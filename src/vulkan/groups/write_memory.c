@@ -20,7 +20,8 @@ static void add_term(Spirv *spirv, Cursor *cursor, Id times, int64_t stride) {
 
 // A driver may simplify x * 0 or x + Inf as if there were no NaN, so it is not shown such numbers.
 static Id constant_of(Writer *writer, const Task *task, const View *view) {
-  bool is_one_element = view->value->known && view->part_stride == 0;
+  const Value *value = view->value;
+  bool is_one_element = value->known && view->offset >= value->first_known && view->part_stride == 0;
   for (int axis = 0; axis < TASK_AXES; axis++) {
     is_one_element &= task->sizes[axis] == 1 || view->strides[axis] == 0;
   }
@@ -29,7 +30,7 @@ static Id constant_of(Writer *writer, const Task *task, const View *view) {
     uint32_t bits;
     float real;
   } element;
-  memcpy(&element, view->value->known + (size_t)view->offset * sizeof element, sizeof element);
+  memcpy(&element, value->known + (size_t)(view->offset - value->first_known) * WORD, sizeof element);
   Id constant = spirv_constant(&writer->spirv, element.bits);
   return isnormal(element.real) ? constant : spirv_add(&writer->spirv, constant, writer->zero);
 }
@@ -55,11 +56,20 @@ Cursor cursor_of(Writer *writer, const Task *task, const View *view, const Id *t
     cursor.strides[axis] = distance_at_home(value, view->strides[axis]);
     if (tiles) add_term(spirv, &cursor, tiles[axis], cursor.strides[axis] * task->tile[axis]);
   }
+  if (value->home != HOME_SHARED && !cursor.constant) {
+    Id home = spirv_constant(spirv, value->home), first = spirv_call(spirv, "address_of", IDS(home));
+    cursor.address = spirv_call(spirv, "address_after", IDS(first, cursor.start));
+  }
   return cursor;
 }
 
 Cursor cursor_advanced(Writer *writer, Cursor cursor, int axis, int64_t count, Id times) {
-  add_term(&writer->spirv, &cursor, times, count * cursor.strides[axis]);
+  Spirv *spirv = &writer->spirv;
+  add_term(spirv, &cursor, times, count * cursor.strides[axis]);
+  if (cursor.address) {
+    Id distance = spirv_multiply(spirv, times, count * cursor.strides[axis]);
+    cursor.address = spirv_call(spirv, "address_after", IDS(cursor.address, distance));
+  }
   return cursor;
 }
 
@@ -83,8 +93,9 @@ static bool has_fours(const Cursor *cursor, int axis, int64_t count) {
 static Id access_memory(Spirv *spirv, const Cursor *cursor, bool in_fours, Id stored) {
   static const char *const prefixes[2][2] = {{"load_", "load_four_"}, {"store_", "store_four_"}};
   bool is_shared = cursor->value->home == HOME_SHARED;
-  Id home = spirv_constant(spirv, cursor->value->home);
-  Id arguments[] = {home, position_of(spirv, cursor, in_fours), stored};
+  Id position = is_shared ? position_of(spirv, cursor, in_fours)
+                          : spirv_constant(spirv, cursor->offset / (in_fours ? 4 : 1));
+  Id arguments[] = {cursor->address, position, stored};
   return spirv_call_for(spirv, prefixes[stored != 0][in_fours], is_shared ? "shared" : "global",
                         arguments + is_shared, 2 + (stored != 0) - is_shared);
 }

@@ -1,19 +1,16 @@
 // Writes the code for one item of each kind of task.
 #include "vulkan/groups/writer.h"
 
-enum { MOST_TILE = 4, MOST_CHUNK = 16 };
-
 static Id apply(Spirv *spirv, Op op, Id a, Id b, Id c) {
   return op == OP_COPY ? a : spirv_call_for(spirv, "bits_of_", op_table[op].name, IDS(a, b, c));
 }
 
 // Every input is loaded before any output is stored, since they may be the same memory.
 static void write_program(Writer *writer, const Task *task, const Id *tiles) {
-  int axis = task->tile[1] > 1;
-  int64_t count = task->tile[axis];
-  Id registers[MAX_REGISTERS][MOST_TILE] = {{0}};
+  int64_t count = task->tile[0];
+  Id registers[MAX_REGISTERS][TALLEST_TILE] = {{0}};
   for (int i = 0; i < task->input_count; i++) {
-    write_loads(writer, cursor_of(writer, task, &task->views[i], tiles), axis, count, registers[i]);
+    write_loads(writer, cursor_of(writer, task, &task->views[i], tiles), 0, count, registers[i]);
   }
   if (task->kind == TASK_COPY) memcpy(registers[1], registers[0], sizeof registers[0]);
   for (int at = 0; task->kind == TASK_PROGRAM && at < task->kernel->program.length; at++) {
@@ -25,35 +22,41 @@ static void write_program(Writer *writer, const Task *task, const Id *tiles) {
     }
   }
   for (int i = task->input_count; i < task->view_count; i++) {
-    write_stores(writer, cursor_of(writer, task, &task->views[i], tiles), axis, count,
+    write_stores(writer, cursor_of(writer, task, &task->views[i], tiles), 0, count,
                  registers[i]);
   }
 }
 
 // ---- Sums and products. A tile's sums are listed column by column ----
 
-// The reals of one factor for a chunk of the depth, loaded in the direction of its memory.
-static void load_chunk(Writer *writer, const Task *task, Cursor cursor, int side,
-                       Id reals[MOST_TILE][MOST_CHUNK]) {
+// The reals of one factor for `steps` of the depth from `first` on, loaded in the direction of its
+// memory.
+static void load_steps(Writer *writer, const Task *task, Cursor cursor, int side, int first, int steps,
+                       Id reals[WIDEST_TILE][MOST_CHUNK]) {
   bool runs_deep = task->tile[side] == 1 || cursor.strides[side] != 1;
-  int64_t runs = runs_deep ? task->tile[side] : task->chunk,
-          length = runs_deep ? task->chunk : task->tile[side];
+  int64_t runs = runs_deep ? task->tile[side] : steps, length = runs_deep ? steps : task->tile[side];
   for (int run = 0; run < runs; run++) {
     Id bits[MOST_CHUNK];
     write_loads(writer, cursor_moved(cursor, runs_deep ? side : DEPTH, run),
                 runs_deep ? DEPTH : side, length, bits);
     for (int i = 0; i < length; i++) {
-      *(runs_deep ? &reals[run][i] : &reals[i][run]) = spirv_real_of_bits(&writer->spirv, bits[i]);
+      *(runs_deep ? &reals[run][first + i] : &reals[i][first + run]) =
+          spirv_real_of_bits(&writer->spirv, bits[i]);
     }
   }
 }
 
 static void add_chunk(Writer *writer, const Task *task, const Cursor *factors, Id chunk, Id *sums) {
   Spirv *spirv = &writer->spirv;
-  Id reals[2][MOST_TILE][MOST_CHUNK] = {{{0}}};
+  Id reals[2][WIDEST_TILE][MOST_CHUNK] = {{{0}}};
+  int steps = task->is_woven ? 4 : (int)task->chunk;
+  int64_t spread = task->is_woven ? task->sizes[PIECES] : 1;
   for (int i = 0; i < task->factors; i++) {
-    load_chunk(writer, task, cursor_advanced(writer, factors[i], DEPTH, task->chunk, chunk),
-               i == 0 ? ROWS : COLUMNS, reals[i]);
+    Cursor cursor = cursor_advanced(writer, factors[i], DEPTH, task->chunk * spread, chunk);
+    for (int first = 0; first < task->chunk; first += steps) {
+      load_steps(writer, task, cursor_moved(cursor, DEPTH, first * spread), i == 0 ? ROWS : COLUMNS,
+                 first, steps, reals[i]);
+    }
   }
   for (int k = 0; k < task->chunk; k++) {
     for (int i = 0; i < task->tile[ROWS] * task->tile[COLUMNS]; i++) {
@@ -90,7 +93,7 @@ static void write_sum(Writer *writer, const Task *task, const Id *tiles) {
   const Product *product =
       task->finishes ? &task->kernel->product : &(Product){.epilogue = OP_COPY};
   int64_t height = task->tile[ROWS], width = task->tile[COLUMNS];
-  Id sums[MOST_CARRIED], biases[MOST_TILE] = {0}, others[MOST_TILE][MOST_TILE] = {{0}};
+  Id sums[MOST_CARRIED], biases[TALLEST_TILE] = {0}, others[WIDEST_TILE][TALLEST_TILE] = {{0}};
   Id zero = spirv_real_of_bits(spirv, spirv_constant(spirv, 0));
   for (int i = 0; i < MOST_CARRIED; i++) sums[i] = zero;
   add_depth(writer, task, tiles, sums, (int)(height * width));
@@ -106,7 +109,7 @@ static void write_sum(Writer *writer, const Task *task, const Id *tiles) {
   }
   Cursor result = cursor_of(writer, task, view, tiles);
   for (int column = 0; column < width; column++) {
-    Id bits[MOST_TILE];
+    Id bits[TALLEST_TILE];
     for (int row = 0; row < height; row++) {
       Id x = spirv_bits_of_real(spirv, sums[column * height + row]);
       if (product->has_bias) x = apply(spirv, OP_ADD, x, biases[row], x);
@@ -153,11 +156,10 @@ static void write_random(Writer *writer, const Task *task, const Id *tiles) {
   write_stores(writer, cursor_of(writer, task, &task->views[1], tiles), 0, 1, &bits);
 }
 
-// Neighbouring items should touch neighbouring elements, so those of one line come together.
-static void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles) {
+void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles) {
   int64_t left = task_items(task);
   for (int i = 0; i < TASK_AXES; i++) {
-    int axis = task->kind == TASK_LINES && i <= ITEMS ? ITEMS - i : i;
+    int axis = task_axis_in_turn(task, i);
     int64_t count = task->sizes[axis] / task->tile[axis];
     left /= count;
     tiles[axis] = left == 1 && count > 1 ? item : spirv_remainder(spirv, item, count);

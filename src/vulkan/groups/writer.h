@@ -19,6 +19,7 @@ typedef struct {
   int64_t strides[TASK_AXES];
   Id start;
   Id first_four;  // `start` in fours, if that is always whole; else 0
+  Id address;     // of `start`, unless that is in shared memory
   Id constant;    // its only element, if that is known; else 0
   int64_t offset; // from `start`
 } Cursor;
@@ -41,5 +42,6 @@ Id cursor_run(Writer *writer, const Cursor *cursor);
 void write_loads(Writer *writer, Cursor cursor, int axis, int64_t count, Id *bits);
 void write_stores(Writer *writer, Cursor cursor, int axis, int64_t count, const Id *bits);
 
-// write_tasks.c
+// write_tasks.c. Which tile of the task along each axis an item is; and the code for that item.
+void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles);
 void write_item(Writer *writer, const Task *task, Id item);

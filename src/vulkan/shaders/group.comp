@@ -17,7 +17,7 @@ BY_ADDRESS(4) nonprivate buffer Elements { uint at[]; };
 BY_ADDRESS(16) nonprivate buffer Fours { uvec4 at[]; };
 
 BY_ADDRESS(16) buffer Table {
-  uint finished; // parts; 0 between runs
+  uint tickets; // 0 between runs
   uvec2 addresses[];
 };
 
@@ -44,22 +44,39 @@ void meet() {
                  gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
 }
 
-void fetch_addresses() {
-  for (uint i = own_invocation(); i < ADDRESS_COUNT; i += gl_WorkGroupSize.x) {
-    addresses[i] = table.addresses[i];
-  }
-  meet();
+// Quicker, where the tasks before it pass nothing on but in shared memory.
+void meet_in_shared() {
+  controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsShared,
+                 gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
 }
 
-// If so, every other part has long read what it was given.
-bool finishes_last(const uint parts) {
-  if (own_invocation() == 0) {
-    is_last = atomicAdd(table.finished, 1u, gl_ScopeQueueFamily, gl_StorageSemanticsBuffer,
-                        gl_SemanticsAcquireRelease) == parts - 1;
-    if (is_last) table.finished = 0;
+void fetch_addresses() {
+  [[unroll]] for (uint first = 0; first < ADDRESS_COUNT; first += gl_WorkGroupSize.x) {
+    uint i = first + own_invocation();
+    if (i < ADDRESS_COUNT) addresses[i] = table.addresses[i];
   }
-  meet();
+  meet_in_shared();
+}
+
+// Says that this part has loaded its operands, and gives how many parts had done so before. Nothing
+// waits for the answer until is_last_part().
+uint take_ticket() {
+  return own_invocation() == 0 ? atomicAdd(table.tickets, 1u, gl_ScopeQueueFamily, 0, 0) : 0;
+}
+
+// If so, no other part still needs the old value of an operand.
+bool is_last_part(const uint ticket, const uint parts) {
+  if (own_invocation() == 0) {
+    is_last = ticket == parts - 1;
+    if (is_last) table.tickets = 0;
+  }
+  meet_in_shared();
   return is_last;
+}
+
+// Makes the driver load the bits, though nothing needs them.
+void pretend_to_use(const uint bits) {
+  if ((bits & zero) != 0) is_last = true;
 }
 
 // ---- Memory. The position of four elements counts fours, so that they are seen to be aligned ----
@@ -76,15 +93,22 @@ void store_four_shared(const uint i, const uvec4 bits) {
   words[4 * i + 2] = bits.z, words[4 * i + 3] = bits.w;
 }
 
-uint load_global(const uint home, const uint i) { return Elements(addresses[home]).at[i]; }
-uvec4 load_four_global(const uint home, const uint i) { return Fours(addresses[home]).at[i]; }
+uvec2 address_of(const uint home) { return addresses[home]; }
 
-void store_global(const uint home, const uint i, const uint bits) {
-  Elements(addresses[home]).at[i] = bits;
+// Positions are added to an address ahead of the loads, so that theirs are constants.
+uvec2 address_after(const uvec2 address, const uint count) {
+  uint high, low, carry;
+  umulExtended(count, 4, high, low);
+  low = uaddCarry(address.x, low, carry);
+  return uvec2(low, address.y + high + carry);
 }
 
-void store_four_global(const uint home, const uint i, const uvec4 bits) {
-  Fours(addresses[home]).at[i] = bits;
+uint load_global(const uvec2 address, const uint i) { return Elements(address).at[i]; }
+uvec4 load_four_global(const uvec2 address, const uint i) { return Fours(address).at[i]; }
+void store_global(const uvec2 address, const uint i, const uint bits) { Elements(address).at[i] = bits; }
+
+void store_four_global(const uvec2 address, const uint i, const uvec4 bits) {
+  Fours(address).at[i] = bits;
 }
 
 // A run of elements: their home, and where in it they start.
@@ -92,14 +116,14 @@ void store_four_global(const uint home, const uint i, const uvec4 bits) {
 const uint HOME_SHARED = ~0u;
 
 uint load(Run run, const uint i) {
-  return run.x == HOME_SHARED ? load_shared(run.y + i) : load_global(run.x, run.y + i);
+  return run.x == HOME_SHARED ? load_shared(run.y + i) : load_global(address_of(run.x), run.y + i);
 }
 
 void store(Run run, const uint i, const uint bits) {
   if (run.x == HOME_SHARED) {
     store_shared(run.y + i, bits);
   } else {
-    store_global(run.x, run.y + i, bits);
+    store_global(address_of(run.x), run.y + i, bits);
   }
 }
 
@@ -149,14 +173,21 @@ LINE_OP(OP_SCATTER_ADD) {
                       is_reversed, has_integers);
 }
 
+// A long line is taken in heats. With a `result_length` of 2 this is one, and gives its winner and
+// that one's position. With a `start`, x holds the winners of heats of so many elements.
 LINE_OP(OP_ARGMAX) {
   float largest = MINUS_INFINITY;
-  uint position = 0;
+  uint position = 0, step = start == 0 ? inner : 2;
   for (uint j = 0; j < length; j++) {
-    float element = load_real(x, j * inner + item);
-    if (is_greater(element, largest)) largest = element, position = j;
+    float element = load_real(x, j * step + item);
+    if (!is_nan(element) && element > largest) largest = element, position = j;
   }
-  store(result, item, position_bits(position, has_integers != 0));
+  if (start != 0) position = position * start + load(x, 2 * position + 1);
+  if (result_length == 2) {
+    store_real(result, 0, largest), store(result, 1, position);
+  } else {
+    store(result, item, position_bits(position, has_integers != 0));
+  }
 }
 
 // Each element counts those that go before it.
@@ -209,8 +240,9 @@ uint draw(Run key, const uint position, const uint stream, const uint word) {
 // The generator replaces this. The compiler keeps only the functions that it calls.
 void main() {
   Run run = uvec2(0);
-  own_part(), first_of_turns(), end_of_turns(), hidden_zero(), fetch_addresses(), finishes_last(0);
-  store_four_shared(0, load_four_shared(0)), store_four_global(0, 0, load_four_global(0, 0));
+  own_part(), first_of_turns(), end_of_turns(), hidden_zero(), fetch_addresses();
+  is_last_part(take_ticket(), 0), pretend_to_use(0), address_after(run, 0);
+  store_four_shared(0, load_four_shared(0)), store_four_global(run, 0, load_four_global(run, 0));
   is_any_set(run, 0), draw(run, 0, 0, 0);
 #define KEEP(op) line_of_##op(run, run, run, 0, 0, 0, 0, 0, 0, 0, 0)
   KEEP(OP_GATHER), KEEP(OP_SCATTER_INTO), KEEP(OP_PAD), KEEP(OP_SCATTER_ADD), KEEP(OP_ARGMAX);

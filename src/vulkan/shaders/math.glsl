@@ -15,12 +15,12 @@ float with_sign_of(float size, float x) {
   return uintBitsToFloat(magnitude_bits(size) | (floatBitsToUint(x) & 0x80000000u));
 }
 
-float exact_sqrt(float x) {
-  return is_nan(x) || x < 0 ? NAN : x == 0 || !is_finite(x) ? x : sqrt(x);
+float exact_sqrt(const float x) {
+  return mix(mix(sqrt(x), x, x == 0 || !is_finite(x)), NAN, is_nan(x) || x < 0);
 }
 
-float exact_exp(float x) {
-  return is_nan(x) ? x : x > 88.72284 ? INFINITY : x < -104 ? 0 : exp(x);
+float exact_exp(const float x) {
+  return mix(mix(mix(exp(x), 0.0, x < -104), INFINITY, x > 88.72284), x, is_nan(x));
 }
 
 const float EXPM1_SERIES_REACH = 0.35;
@@ -56,13 +56,15 @@ float exact_log1p(float x) {
   return is_greater(0.29, magnitude(x)) ? 2 * odd_series(x / (2 + x), 1) : exact_log(1 + x);
 }
 
-// Without branches, since a product's tile has many in a row, which can then overlap.
+// Without branches, since a product's tile has many in a row, which can then overlap. Below 0.6 it
+// is the polynomial with the least relative error, 8e-8. That also passes NaN on.
 float exact_tanh(const float x) {
-  uint bits = floatBitsToUint(x), size = bits & 0x7fffffffu;
-  float twice = 2 * uintBitsToFloat(min(size, floatBitsToUint(10.0)));
-  float e = mix(exp(twice) - 1, expm1_series(twice), twice < EXPM1_SERIES_REACH);
-  uint result = floatBitsToUint(mix(e / (e + 2), 1.0, twice > 18)) | (bits & 0x80000000u);
-  return uintBitsToFloat(mix(result, bits, size > 0x7f800000u));
+  const uint REACH = floatBitsToUint(0.6);
+  uint size = magnitude_bits(x);
+  float u = x * x;
+  float near = x + x * u * (-0.333326216 + u * (0.133135208 + u * (-0.0522311122 + u * 0.0156404901)));
+  float far = 1 - 2 / (exp2(2.885390082 * uintBitsToFloat(min(size, floatBitsToUint(10.0)))) + 1);
+  return with_sign_of(mix(far, near, size - REACH > 0x7f800000u - REACH), x);
 }
 
 float sigmoid(float x) {

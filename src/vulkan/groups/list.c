@@ -1,17 +1,15 @@
-// Lists the kernels of a loop, and of the loops in it, as tasks on values. A plan's arena reuses
-// memory in a way that only holds while all members keep step, so the values are recovered from it.
+// Lists the kernels of a plan, and of the loops in it, as tasks on values. A plan's arena reuses
+// memory in a way that only holds while its levels run in order, so the values are recovered from it.
 #include "vulkan/groups/group.h"
-
-enum { WORD = sizeof(float), MOST_TASKS = 1024 };
 
 typedef struct {
   Value *value;
   size_t offset;
 } Resident;
 
-// One body, while its kernels are listed.
+// The plan or a loop's body, while its kernels are listed.
 typedef struct {
-  Group *group;
+  TaskList *list;
   View *slots;
   Resident *residents; // of its arena, oldest first
   int resident_count;
@@ -19,39 +17,12 @@ typedef struct {
   double runs;
 } Scope;
 
-Value *group_add_value(Group *group, int64_t count, int level) {
-  Value *value = region_zeroed(&group->region, 1, sizeof *value);
-  if (!value || !ARRAY_APPEND(group->values, value)) return NULL;
-  *value = (Value){.count = count,
-                   .period = count,
-                   .home = HOME_WORKSPACE,
-                   .first_level = level,
-                   .last_level = level,
-                   .is_aligned = true};
-  return value;
-}
-
-// Keeps the task's kernel and its place in the order.
-bool task_start(Group *group, Task *task, TaskKind kind, int input_count, int output_count) {
-  *task = (Task){.kind = kind,
-                 .kernel = task->kernel,
-                 .level = task->level,
-                 .phase = task->phase,
-                 .runs = task->runs,
-                 .divided_axis = NONE,
-                 .input_count = input_count,
-                 .view_count = input_count + output_count};
-  for (int axis = 0; axis < TASK_AXES; axis++) task->sizes[axis] = task->tile[axis] = 1;
-  task->views = region_zeroed(&group->region, (size_t)task->view_count, sizeof(View));
-  return task->views != NULL;
-}
-
-void group_free(Group *group) {
-  region_free(&group->region);
-  memory_free((void *)group->values.items);
-  memory_free(group->tasks.items);
-  memory_free(group->loads.items);
-  memory_free(group->stores.items);
+static bool scope_open(Scope *scope, const Plan *plan, int slot_count) {
+  size_t results = 0;
+  for (int i = 0; i < plan->kernel_count; i++) results += (size_t)plan->kernels[i].output_count;
+  scope->slots = region_zeroed(&scope->list->region, (size_t)slot_count, sizeof(View));
+  scope->residents = region_zeroed(&scope->list->region, results, sizeof(Resident));
+  return scope->slots && scope->residents;
 }
 
 // ---- Operands ----
@@ -70,7 +41,6 @@ static View view_of(const Scope *scope, const Access *access) {
   }
   view.offset += (int64_t)(offset / WORD);
   view.run = 1;
-  view.value->last_level = *scope->level;
   return view;
 }
 
@@ -86,7 +56,7 @@ static bool add_results(Scope *scope, const Kernel *kernel) {
   for (const Access *output = kernel->outputs; output < kernel->outputs + kernel->output_count;
        output++) {
     if (output->slot != SLOT_ARENA || is_changed_in_place(kernel, output)) continue;
-    Value *value = group_add_value(scope->group, output->count, *scope->level);
+    Value *value = task_list_add_value(scope->list, access_words(output), scope->depth);
     if (!value) return false;
     scope->residents[scope->resident_count++] = (Resident){value, output->offset};
   }
@@ -185,30 +155,42 @@ static void describe_random(Task *task) {
 
 static TaskKind kind_of(const Kernel *kernel) {
   if (kernel->kind == KIND_ELEMENTWISE) return TASK_PROGRAM;
-  if (kernel->kind == KIND_PRODUCT || kernel->op == OP_SUM) return TASK_SUM;
-  if (kernel->kind == KIND_SQUARE_SUM) return TASK_SQUARE_SUM;
+  if (kernel->kind == KIND_PRODUCT || kernel->kind == KIND_SQUARE_SUM || kernel->op == OP_SUM) {
+ return TASK_SUM;
+}
   return kernel->kind == KIND_RANDOM ? TASK_RANDOM : TASK_LINES;
 }
 
 static Task task_in(const Scope *scope, const Kernel *kernel) {
-  return (Task){.kernel = kernel, .level = *scope->level, .runs = scope->runs};
+  return (Task){.kernel = kernel, .level = *scope->level, .depth = scope->depth, .runs = scope->runs};
+}
+
+static bool start_on_operands(const Scope *scope, Task *task, TaskKind kind) {
+  const Kernel *kernel = task->kernel;
+  if (!task_start(scope->list, task, kind, kernel->input_count, kernel->output_count)) {
+    return false;
+  }
+  for (int i = 0; i < task->view_count; i++) { // a kernel's outputs follow its inputs
+    task->views[i] = view_of(scope, &kernel->inputs[i]);
+  }
+  return true;
 }
 
 static bool add_concat(Scope *scope, const Kernel *kernel) {
   View result = view_of(scope, kernel->outputs);
-  result.value->is_written = true;
   for (int i = 0; i < kernel->input_count; i++) {
     Task task = task_in(scope, kernel);
-    if (!task_start(scope->group, &task, TASK_COPY, 1, 1)) return false;
+    if (!task_start(scope->list, &task, TASK_COPY, 1, 1)) return false;
     task.sizes[0] = kernel->inputs[i].count / kernel->axis.outer;
     task.sizes[1] = kernel->axis.outer;
+    task.fills_a_piece = true;
     task.views[0] = view_of(scope, &kernel->inputs[i]);
     make_dense(&task.views[0], task.sizes);
     task.views[1] = result;
     task.views[1].strides[0] = 1;
     task.views[1].strides[1] = kernel->outputs->count / kernel->axis.outer;
     result.offset += task.sizes[0];
-    if (!ARRAY_APPEND(scope->group->tasks, task)) return false;
+    if (!ARRAY_APPEND(scope->list->tasks, task)) return false;
   }
   return true;
 }
@@ -216,33 +198,46 @@ static bool add_concat(Scope *scope, const Kernel *kernel) {
 static bool add_kernel(Scope *scope, const Kernel *kernel) {
   if (kernel->op == OP_CONCAT) return add_concat(scope, kernel);
   Task task = task_in(scope, kernel);
-  if (!task_start(scope->group, &task, kind_of(kernel), kernel->input_count,
-                  kernel->output_count)) {
-    return false;
+  if (!start_on_operands(scope, &task, kind_of(kernel))) return false;
+  switch (kernel->kind) {
+  case KIND_ELEMENTWISE: describe_program(&task); break;
+  case KIND_PRODUCT: describe_product(&task); break;
+  case KIND_SQUARE_SUM: describe_runs(&task, kernel->outputs->count); break;
+  case KIND_RANDOM: describe_random(&task); break;
+  default: (kernel->op == OP_SUM ? describe_sum : describe_lines)(&task);
   }
-  for (int i = 0; i < task.view_count; i++) { // a kernel's outputs follow its inputs
-    task.views[i] = view_of(scope, &kernel->inputs[i]);
-    task.views[i].value->is_written |= i >= task.input_count;
-  }
-  switch (task.kind) {
-  case TASK_PROGRAM: describe_program(&task); break;
-  case TASK_SUM: (kernel->kind == KIND_PRODUCT ? describe_product : describe_sum)(&task); break;
-  case TASK_SQUARE_SUM: describe_runs(&task, kernel->outputs->count); break;
-  case TASK_RANDOM: describe_random(&task); break;
-  default: describe_lines(&task);
-  }
-  return ARRAY_APPEND(scope->group->tasks, task);
+  return ARRAY_APPEND(scope->list->tasks, task) &&
+         (kernel->kind != KIND_SQUARE_SUM || split_square_sum(scope->list)) &&
+         (kernel->op != OP_ARGMAX || split_argmax(scope->list));
 }
 
 // ---- Loops ----
 
+static bool has_fitting_depth(const Kernel *kernel) {
+  for (int i = 0; i < (kernel->kind == KIND_SQUARE_SUM ? kernel->input_count : 1); i++) {
+    int64_t depth = kernel->kind == KIND_PRODUCT      ? kernel->product.depth
+                    : kernel->kind == KIND_SQUARE_SUM ? kernel->inputs[i].count / kernel->outputs->count
+                    : kernel->op == OP_SUM            ? kernel->axis.length
+                                                      : 1;
+    int64_t pieces = MOST_PIECES;
+    while (depth % pieces != 0) pieces--;
+    if (depth / pieces > LONGEST_RUN) return false;
+  }
+  return true;
+}
+
 // NOLINTBEGIN(misc-no-recursion): as deep as loops are nested
 static const char *refusal_of(const Kernel *kernel, int depth) {
+  enum { MOST_KERNELS = 1024, MOST_OPERANDS_OF_ONE = 400 };
+  if (kernel->input_count + kernel->output_count > MOST_OPERANDS_OF_ONE) {
+    return "it has too many operands";
+  }
   for (int i = 0; i < kernel->input_count + kernel->output_count; i++) {
     const Access *access = &kernel->inputs[i];
     if (access->dtype != DTYPE_F32 && access->dtype != DTYPE_I32) return "a value is not 32-bit";
     if (access->count == 0) return "a value is empty";
   }
+  if (!has_fitting_depth(kernel)) return "a sum is too long";
   switch (kernel->kind) {
   case KIND_ELEMENTWISE:
   case KIND_PRODUCT:
@@ -251,11 +246,11 @@ static const char *refusal_of(const Kernel *kernel, int depth) {
   case KIND_AXIS:
     return is_long_scatter(kernel->op, DTYPE_F32, &kernel->axis) ? "a scatter is too long" : NULL;
   case KIND_LOOP: break;
-  default: return "it holds attention, a convolution, a pooling or a matrix decomposition";
+  default: return "convolution, pooling, attention and decompositions have shaders of their own";
   }
   const Plan *body = kernel->loop.body;
   if (depth == DEEPEST_NESTING) return "its loops are nested too deeply";
-  const char *refusal = body->kernels_in_all > MOST_TASKS ? "it has too many kernels" : NULL;
+  const char *refusal = body->kernels_in_all > MOST_KERNELS ? "it has too many kernels" : NULL;
   for (int i = 0; !refusal && i < body->kernel_count; i++) {
     refusal = refusal_of(&body->kernels[i], depth + 1);
   }
@@ -267,7 +262,7 @@ static bool add_bracket(Scope *body, const Kernel *kernel, TaskKind kind) {
   ++*body->level;
   Task task = task_in(body, kernel);
   int flags[] = {kernel->loop.condition, kernel->loop.goes_on};
-  if (!task_start(body->group, &task, kind, LENGTH_OF(flags), 0)) return false;
+  if (!task_start(body->list, &task, kind, LENGTH_OF(flags), 0)) return false;
   task.view_count = 0;
   for (int i = 0; kind == TASK_OPEN_LOOP && i < LENGTH_OF(flags); i++) {
     if (flags[i] == NONE) continue;
@@ -275,71 +270,84 @@ static bool add_bracket(Scope *body, const Kernel *kernel, TaskKind kind) {
     task.views[task.view_count++].run = kernel->inputs[flags[i]].count;
   }
   task.input_count = task.view_count;
-  return ARRAY_APPEND(body->group->tasks, task);
+  return ARRAY_APPEND(body->list->tasks, task);
 }
 
-static bool add_inner_loop(const Scope *around, const Kernel *kernel);
-
-// `body` has its slots, as they lie in the first turn.
-static bool add_loop(Scope *body, const Kernel *kernel) {
+static bool add_loop(const Scope *around, const Kernel *kernel) {
   const Loop *loop = &kernel->loop;
-  const Kernel *kernels = loop->body->kernels;
-  View *tensors = body->slots + FIRST_TENSOR_SLOT;
-  for (int i = 0; i < loop->slot_count; i++) {
-    int64_t stride = tensors[i].turn_strides[body->depth] = (int64_t)(loop->slots[i].stride / WORD);
-    if (stride > 0) tensors[i].value->period = smaller(tensors[i].value->period, stride);
-  }
-  size_t results = 0;
-  for (int i = 0; i < loop->body->kernel_count; i++) results += (size_t)kernels[i].output_count;
-  body->residents = region_zeroed(&body->group->region, results, sizeof(Resident));
-  bool is_well = body->residents && add_bracket(body, kernel, TASK_OPEN_LOOP);
-  for (int i = 0; is_well && i < loop->body->kernel_count; i++) {
-    bool is_loop = kernels[i].kind == KIND_LOOP;
-    *body->level += i == 0 || is_loop || kernels[i - 1].kind == KIND_LOOP ||
-                    kernels[i].level != kernels[i - 1].level;
-    is_well = add_results(body, &kernels[i]) &&
-              (is_loop ? add_inner_loop(body, &kernels[i]) : add_kernel(body, &kernels[i]));
-  }
-  is_well = is_well && add_bracket(body, kernel, TASK_CLOSE_LOOP);
-  // The next turn needs them again.
-  for (int i = 0; i < loop->slot_count; i++) tensors[i].value->last_level = *body->level;
-  return is_well;
-}
-
-static bool add_inner_loop(const Scope *around, const Kernel *kernel) {
-  const Loop *loop = &kernel->loop;
-  Scope body = {around->group,
-                region_zeroed(&around->group->region, FIRST_TENSOR_SLOT + (size_t)loop->slot_count,
-                              sizeof(View)),
-                .depth = around->depth + 1, .level = around->level,
+  Scope body = {around->list, .depth = around->depth + 1, .level = around->level,
                 .runs = around->runs * (double)loop->turns};
-  if (!body.slots) return false;
+  if (!scope_open(&body, loop->body, FIRST_TENSOR_SLOT + loop->slot_count)) return false;
   body.slots[SLOT_SCALARS] = around->slots[SLOT_SCALARS];
   body.slots[SLOT_SCALARS].offset += (int64_t)(loop->constants / WORD);
   for (int i = 0; i < loop->slot_count; i++) {
-    body.slots[FIRST_TENSOR_SLOT + i] = view_of(around, loop->slots[i].access);
+    View *slot = &body.slots[FIRST_TENSOR_SLOT + i];
+    *slot = view_of(around, loop->slots[i].access);
+    slot->turn_strides[around->depth] = (int64_t)(loop->slots[i].stride / WORD);
   }
-  return add_loop(&body, kernel);
+  bool is_well = add_bracket(&body, kernel, TASK_OPEN_LOOP);
+  const Kernel *kernels = loop->body->kernels;
+  for (int i = 0; is_well && i < loop->body->kernel_count; i++) {
+    bool is_loop = kernels[i].kind == KIND_LOOP;
+    *body.level += i == 0 || is_loop || kernels[i - 1].kind == KIND_LOOP ||
+                   kernels[i].level != kernels[i - 1].level;
+    is_well = add_results(&body, &kernels[i]) &&
+              (is_loop ? add_loop(&body, &kernels[i]) : add_kernel(&body, &kernels[i]));
+  }
+  return is_well && add_bracket(&body, kernel, TASK_CLOSE_LOOP);
 }
 // NOLINTEND(misc-no-recursion)
 
-bool group_list_tasks(Group *group, const bool *is_aligned) {
-  const Loop *loop = &group->loop->loop;
-  if ((group->refusal = refusal_of(group->loop, 0))) return true;
-  int level = 0, count = group_address_count(group);
-  Scope body = {group, region_zeroed(&group->region, (size_t)count, sizeof(View)), .level = &level,
-                .runs = 1};
-  if (!body.slots) return false;
-  for (int slot = SLOT_SCALARS; slot < count; slot++) {
-    const LoopSlot *given = slot == SLOT_SCALARS ? NULL : &loop->slots[slot - FIRST_TENSOR_SLOT];
-    Value *value =
-        group_add_value(group, given ? given->access->count : loop->body->constant_count, level);
+// ---- The plan ----
+
+static bool is_long_reduction(const Kernel *kernel) {
+  if (kernel->kind == KIND_PRODUCT) return kernel->product.depth >= LONGEST_RUN;
+  return (kernel->op == OP_SUM || kernel->op == OP_ARGMAX) && kernel->axis.length >= LONGEST_RUN;
+}
+
+// Each step of a long reduction is a unit, so that the first can join the group that feeds it.
+static bool add_units(Work *work, Scope *scope, const Plan *plan, const Kernel *kernel) {
+  enum { MOST_STRAIGHT_KERNELS = 400 }; // a driver takes about 10 ms for each
+  const Tasks *tasks = &work->list.tasks;
+  Unit unit = {task_in(scope, kernel), tasks->count, .refusal = refusal_of(kernel, 0)};
+  if (kernel->kind != KIND_LOOP && plan->kernel_count > MOST_STRAIGHT_KERNELS) {
+    unit.refusal = "so many kernels would take too long to compile";
+  }
+  if (!add_results(scope, kernel) || !start_on_operands(scope, &unit.operands, TASK_DISPATCH)) {
+    return false;
+  }
+  if (unit.refusal) return ARRAY_APPEND(work->units, unit);
+  bool is_long = is_long_reduction(kernel);
+  if (!(kernel->kind == KIND_LOOP ? add_loop(scope, kernel) : add_kernel(scope, kernel)) ||
+      (is_long && kernel->op != OP_ARGMAX && !split_long_sum(&work->list))) {
+    return false;
+  }
+  unit.task_count = tasks->count - unit.first_task;
+  if (!is_long || unit.task_count == 1) return ARRAY_APPEND(work->units, unit);
+  for (int at = unit.first_task; at < tasks->count; at++) {
+    if (!ARRAY_APPEND(work->units, ((Unit){tasks->items[at], at, 1, .needs_group = true}))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool list_work(Work *work, const Plan *plan, const SlotFacts *slots, int slot_count) {
+  int level = 0;
+  Scope scope = {&work->list, .level = &level, .runs = 1};
+  if (!scope_open(&scope, plan, slot_count)) return false;
+  for (int slot = SLOT_SCALARS; slot < slot_count; slot++) {
+    Value *value = scope.slots[slot].value = task_list_add_value(scope.list, slots[slot].words, 0);
     if (!value) return false;
     value->home = slot;
-    value->is_aligned = is_aligned[slot];
-    value->moves = given && given->stride > 0;
-    value->known = given ? NULL : loop->body->constants;
-    body.slots[slot].value = value;
+    value->is_aligned = slots[slot].is_aligned;
   }
-  return add_loop(&body, group->loop);
+  Value *scalars = scope.slots[SLOT_SCALARS].value;
+  scalars->count = plan->scalar_count + plan->constant_count;
+  scalars->known = plan->constants;
+  scalars->first_known = plan->scalar_count;
+  for (int i = 0; i < plan->kernel_count; i++) {
+    if (!add_units(work, &scope, plan, &plan->kernels[i])) return false;
+  }
+  return true;
 }
