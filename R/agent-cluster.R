@@ -32,7 +32,7 @@ trainer_by_members <- function(agent, workers, shares) {
   ask <- \(...) Filter(Negate(is.null), ask_workers(workers, "ask_trainer", ...))
   list(
     round_steps = ask("round_steps")[[1L]], device = paste(ask("device")[[1L]], "of each worker"),
-    most_rounds = 8, run = \(...) do.call(Map, c(cbind, ask("run", ...))),
+    run = \(...) do.call(Map, c(cbind, ask("run", ...))), done = \() list(),
     snapshot = \() joined_snapshots(ask("snapshot")), restore = \(snapshot) ask("restore", snapshot)
   )
 }

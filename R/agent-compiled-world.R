@@ -87,15 +87,15 @@ conformer_code <- function(form) {
 }
 
 # `play(choose, steps)` moves a world on, where `choose(seen, legal, memory)` gives a list with the
-# `action`. The kinds of world differ in how much can be compiled, so each supplies three wrappers
+# `action`. The kinds of world differ in how much can be compiled, so each supplies four wrappers
 # and compiles what it can: `program()` for code that plays, `inside()` for the work on tensors
-# within that, and `each()` for a loop around those.
+# within that, `each()` for a loop around those, and `again()` to call a program many times.
 compiled_world <- function(env, task) {
   code <- simulator_code(env)
   as_columns <- function(x) {
     if (is.list(x)) lapply(x, as_columns) else if (!is.null(x)) ag_reshape(x, -1, task$envs)
   }
-  mapped <- lapply(code[c("look", "move")], \(f) ag_vmap(f))
+  mapped <- lapply(code[c("start", "look", "move")], \(f) ag_vmap(f))
   blank <- \(rows) ag_tensor(member_array(0, rows, task$envs, task$members))
   now <- list(fields = lapply(lengths(code$form$likes), blank), age = blank(1), total = blank(1))
   if (task$memory_rows > 0L) now$memory <- blank(task$memory_rows)
@@ -125,13 +125,14 @@ compiled_world <- function(env, task) {
       run$y
     },
     program = \(f, params) ag_capture(f, c(params, list_leaves(now))),
-    inside = \(f, params) f,
+    inside = \(f, params) f, again = ag_capture_repeat,
+    state_rows = sum(lengths(code$form$likes)),
     each = function(count, f) {
       if (count == 1) f() else ag_scan(\(carry, i) list(y = f()), NULL, n = count)$y
     },
     start = function(states = NULL) {
       fields <- if (is.null(states)) {
-        as_columns(ag_vmap(code$start)(now$age))
+        as_columns(mapped$start(now$age))
       } else {
         do.call(
           Map,

@@ -53,25 +53,33 @@ agent_callbacks <- function(callbacks) {
   lapply(callbacks, \(x) if (is.function(x)) list(on_epoch_end = x) else x)
 }
 
-# A trainer `run`s a number of rounds from some step on, and gives a list of their sums.
+# A trainer `run`s a number of rounds from some step on, and gives a list of their sums. After an
+# interrupt it gives those of the rounds that were `done` by then.
 local_trainer <- function(agent, machine = NULL) {
   machine <- machine %||% on_agent_device(built_for(agent, "machine", NULL, new_machine))
   on_agent_device(load_machine(machine, agent))
-  run <- function(steps, is_stopped) {
+  ledger <- machine$ledger
+  ledger$close() # what an error in another fit has left
+  run <- function(starts, is_stopped) {
     withCallingHandlers(
-      run_round_of(machine, agent, steps, is_stopped),
+      run_rounds_of(machine, agent, starts, is_stopped),
       ggmlR_warning_diverged = \(warning) invokeRestart("muffleWarning"), # the sums show it too
       ggmlR_error_argument = function(error) {
-        if (startsWith(conditionMessage(error), "clip_grad_norm")) stop_diverged(steps)
+        if (!startsWith(conditionMessage(error), "clip_grad_norm")) {
+          return()
+        }
+        stop_at_fault(agent$env, ledger$fault())
+        stop_diverged(starts[ledger$rounds() + 1])
       }
     )
+    ledger$close()
   }
   list(
-    round_steps = machine$round_steps, device = on_agent_device(ag_device_name()), most_rounds = 1,
+    round_steps = machine$round_steps, device = on_agent_device(ag_device_name()),
     run = function(rounds, steps, is_stopped) {
-      starts <- steps + (seq_len(rounds) - 1) * machine$round_steps
-      on_agent_device(lapply(starts, run, is_stopped))
+      on_agent_device(run(steps + (seq_len(rounds) - 1) * machine$round_steps, is_stopped))
     },
+    done = ledger$close,
     snapshot = \() on_agent_device(machine_snapshot(machine)),
     restore = \(snapshot) on_agent_device(restore(machine$parts, snapshot)),
     close = \() NULL
@@ -80,7 +88,8 @@ local_trainer <- function(agent, machine = NULL) {
 
 train_agent <- function(agent, trainer, goal, verbose, callbacks) {
   rounds <- max(ceiling((goal - agent$steps) / trainer$round_steps), 0)
-  ends <- unique(ceiling(rounds * (1:100) / 100))[rounds > 0]
+  percents <- if (length(callbacks) > 0L) 1:100 else 100
+  ends <- unique(ceiling(rounds * percents / 100))[rounds > 0]
   agent$device <- trainer$device
   progress <- agent_progress(verbose, agent$steps, rounds * trainer$round_steps)
   on.exit(progress$clear())
@@ -101,19 +110,26 @@ train_agent <- function(agent, trainer, goal, verbose, callbacks) {
   logs <- \() list(steps = agent$steps, return = mean(recent_returns(agent$history), na.rm = TRUE))
 
   done <- 0
+  pace <- 1 # rounds in a call, which should take about a tenth of a second
+  count_in <- function(reports) {
+    force(reports)
+    suspendInterrupts(for (sums in reports) {
+      agent <<- after_round(agent, sums, trainer$round_steps)
+      done <<- done + 1
+    })
+  }
   tryCatch(interrupt = function(condition) {
+    count_in(trainer$done())
     warn_of("interrupted", "the fit was interrupted; the agent keeps what it has learned")
   }, {
     call_back("on_train_begin", list())
     for (epoch in seq_along(ends)) {
       call_back("on_epoch_begin", epoch, list())
       while (done < ends[epoch]) {
-        count <- min(ends[epoch] - done, trainer$most_rounds)
-        reports <- trainer$run(count, agent$steps, agent$is_stopped)
-        suspendInterrupts(
-          for (sums in reports) agent <- after_round(agent, sums, trainer$round_steps)
-        )
-        done <- done + count
+        count <- min(ends[epoch] - done, pace)
+        started <- seconds_now()
+        count_in(trainer$run(count, agent$steps, agent$is_stopped))
+        pace <- min(ceiling(0.1 * count / max(seconds_now() - started, 1e-6)), most_rounds)
         progress$show(agent)
       }
       call_back("on_epoch_end", epoch, logs())

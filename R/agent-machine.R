@@ -158,18 +158,21 @@ new_machine <- function(agent, ...) {
   learner <- algorithm$learner(policy$nets, task)
   world <- new_world(agent$env, task, ...)
   parts <- c(policy$parts, saved_parts(list(learner = learner$parts, world = world$parts)))
-  params <- unname(Filter(Negate(is_optimizer), c(parts, task$varying)))
+  ledger <- new_ledger(task, world$state_rows)
+  params <- unname(Filter(Negate(is_optimizer), c(parts, task$varying, ledger$tensors)))
   explore <- algorithm$explore %||% \(policy, task) list(action = policy$sample())
 
-  new_round <- function(choose, after_turn, after_round) {
+  new_round <- function(choose, after_turn, after_round, is_learning) {
+    begin_round <- world$inside(\(nothing) ledger$begin_round(), params)
     after_turn <- if (!is.null(after_turn)) world$inside(after_turn, params)
     close_round <- world$inside(params = params, function(played) {
       task$rewards$update(played)
       losses <- if (!is.null(after_round)) after_round(played)
       task$observations$update(played$seen)
-      round_report(c(played, losses))
+      ledger$end_round(c(played, losses), is_learning)
     })
     world$program(params = params, function() {
+      begin_round(list())
       close_round(world$each(learner$turns, function() {
         played <- world$play(choose, learner$steps)
         c(played, if (!is.null(after_turn)) after_turn(played))
@@ -178,47 +181,21 @@ new_machine <- function(agent, ...) {
   }
   rounds <- list(
     warming = new_round(
-      \(seen, legal, memory) list(action = random_actions(task, legal)), learner$remember, NULL
+      \(seen, legal, memory) list(action = random_actions(task, legal)), learner$remember,
+      after_round = NULL, is_learning = FALSE
     ),
     learning = new_round(after_turn = learner$after_turn, after_round = learner$after_round,
-      function(...) {
+      is_learning = TRUE, function(...) {
       now <- policy$at(...)
       c(explore(now, task), memory_after = now$memory_after)
     })
   )
   list2env(list(
-    task = task, parts = parts, world = world, rounds = rounds, warmup = learner$warmup,
+    task = task, parts = parts, world = world, rounds = rounds, ledger = ledger,
+    warmup = learner$warmup,
     round_steps = learner$turns * learner$steps * task$envs,
     blank = snapshot_of(parts[!names(parts) %in% names(policy$parts)], agent$members)
   ))
-}
-
-loss_names <- c("policy_loss", "value_loss", "entropy", "kl")
-
-# The sums that the history keeps. After them, the first state and action that went wrong, if any.
-round_report <- function(played) {
-  sums <- list(sum(played$ended), sum(played$ended * played$total), sum(played$ended * played$age))
-  losses <- lapply(loss_names, \(name) mean(played[[name]] %||% (0 * sums[[1L]])))
-  c(sums = do.call(rbind, c(sums, losses)), fault = if (!is.null(played$state)) first_fault(played))
-}
-
-first_fault <- function(played) {
-  is_bad <- !(abs(played$reward + ag_sum(played$following + played$seen, dim = 2L)) < Inf)
-  first <- ag_argmax(t(is_bad), as_tensor = TRUE)
-  do.call(rbind, lapply(list(is_bad, played$action, played$state), ag_take_cols, first))
-}
-
-stop_at_fault <- function(env, fault) {
-  if (is.null(fault) || all((fault <- matrix(fault, nrow(fault)))[1L, ] == 0)) {
-    return()
-  }
-  fault <- fault[-1L, which.max(fault[1L, ]), drop = FALSE]
-  is_action <- seq_along(fault) <= env$actions$rows
-  stop_step(
-    "step or observe gave NA, an infinite reward or observation, or an integer above 2^24",
-    states_from(env$example, signif(fault[!is_action, , drop = FALSE], 7L))[[1L]],
-    action_values(env$actions, fault[is_action, , drop = FALSE])[[1L]]
-  )
 }
 
 load_machine <- function(machine, agent) {
@@ -250,20 +227,14 @@ machine_snapshot <- function(machine) {
   )
 }
 
-# Gives the round's sums, with a column for each member.
-run_round_of <- function(machine, agent, steps, is_stopped) {
-  for (name in scheduled_settings) {
-    if (is.null(machine$task$varying[[name]])) next
-    value <- setting_at(agent, name, steps) * !is_stopped
-    if (!identical(value, machine$scheduled[[name]])) {
-      machine$task[[name]]$data <- member_array(value, 1, 1, agent$members)
-      machine$scheduled[[name]] <- value
-    }
-  }
-  is_learning <- steps >= machine$warmup
-  report <- machine$rounds[[1L + is_learning]]()
-  stop_at_fault(agent$env, report$fault)
-  rbind(matrix(report$sums, ncol = agent$members), is_learning, deparse.level = 0)
+# `starts` are the steps at which the rounds begin. Their sums are left in the ledger.
+run_rounds_of <- function(machine, agent, starts, is_stopped) {
+  each <- \(steps, name) rep_len(setting_at(agent, name, steps), agent$members)
+  values_of <- \(name) matrix(vapply(starts, each, double(agent$members), name), agent$members)
+  machine$ledger$open(values_of, is_stopped)
+  counts <- c(warming = sum(starts < machine$warmup), learning = sum(starts >= machine$warmup))
+  for (kind in names(counts)[counts > 0]) machine$world$again(machine$rounds[[kind]], counts[[kind]])
+  stop_at_fault(agent$env, machine$ledger$fault())
 }
 
 # ---- Keeping programs from call to call ----

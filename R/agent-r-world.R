@@ -149,7 +149,7 @@ r_world <- function(env, task, outcomes = \(...) outcomes_in_r(env, ...)) {
         utils::sethash(programs, choose, acting(choose, task))
       in_order_of_time(lapply(seq_len(steps), \(i) step(act)), task)
     },
-    program = \(f, params) f,
+    program = \(f, params) f, again = \(f, count) for (i in seq_len(count)) f(),
     inside = \(f, params) captured_on_list(f, params),
     each = \(count, f) in_order_of_time(lapply(seq_len(count), \(i) f()), task, 1L),
     start = function(states = NULL) {
