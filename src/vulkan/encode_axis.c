@@ -13,7 +13,7 @@ typedef struct {
 
 // Elements per phase of a scatter or a scan, per invocation of a long sum, and in a sort's first
 // runs.
-enum { PHASE_RUN = 16384, SUM_RUN = 16, SORT_RUN = 64, MOST_PIECES = 4096 };
+enum { PHASE_RUN = 16384, SUM_RUN = 16, SORT_RUN = 64, MERGED_RUNS = 8, MOST_PIECES = 4096 };
 
 static uint32_t lanes_for(int64_t inner, int64_t length) {
   // With neighbouring lines next to each other in memory, a group reads at least 8 of them.
@@ -29,15 +29,21 @@ static int64_t pieces_of_sum(const AxisWork *axis) {
 
 static int passes_of_sort(const AxisWork *axis) {
   int passes = 1;
-  while ((int64_t)SORT_RUN << (passes - 1) < axis->length) passes++;
+  for (int64_t run = SORT_RUN; run < axis->length; run *= MERGED_RUNS) passes++;
   return passes;
+}
+
+// Of a sort's elements between two passes.
+static size_t list_bytes(const Kernel *kernel) {
+  return 2 * sizeof(uint32_t) * (size_t)kernel->outputs->count;
 }
 
 Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
   const AxisWork *axis = &kernel->axis;
   if (kernel->op == OP_ARGSORT) {
-    return (Needs){passes_of_sort(axis), (size_t)kernel->outputs->count * sizeof(float), 0};
+    int passes = passes_of_sort(axis);
+    return (Needs){passes, (size_t)smaller(passes - 1, 2) * list_bytes(kernel), 0};
   }
   if (kernel->op == OP_SCATTER_ADD || kernel->op == OP_ADD_INTO || kernel->op == OP_RECURRENCE) {
     bool is_long = is_long_scatter(kernel->op, DTYPE_F32, axis);
@@ -96,12 +102,14 @@ static bool encode_scatter_add(Encoder *encoder, const Kernel *kernel, Arguments
 
 // The passes take turns with the result and the working memory, and the last writes the result.
 static bool encode_argsort(Encoder *encoder, const Kernel *kernel, Arguments arguments, int phase) {
-  uint64_t lists[] = {arguments.result, scratch_of(encoder, kernel)};
-  int turn = (passes_of_sort(&kernel->axis) - 1 - phase) % 2;
-  arguments.result = lists[turn];
-  arguments.second = lists[1 - turn];
-  arguments.first = (uint32_t)phase;
-  arguments.end = (uint32_t)SORT_RUN << phase;
+  uint64_t lists[] = {scratch_of(encoder, kernel), scratch_of(encoder, kernel) + list_bytes(kernel)};
+  arguments.variant = phase == passes_of_sort(&kernel->axis) - 1;
+  if (!arguments.variant) arguments.result = lists[phase % 2];
+  arguments.second = lists[1 - phase % 2];
+  int64_t run = 0, merged = SORT_RUN;
+  for (int pass = 0; pass < phase; pass++) run = merged, merged *= MERGED_RUNS;
+  arguments.first = (uint32_t)run;
+  arguments.end = (uint32_t)smaller(merged, kernel->axis.length);
   return dispatch(encoder, &(Variant){.shader = SHADER_ARGSORT}, &arguments, sizeof arguments,
                   divide_up(kernel->outputs->count, GROUP), 1);
 }

@@ -1,5 +1,6 @@
 // The dispatches of a group.
 #include "vulkan/grouping.h"
+#include "vulkan/groups/group.h"
 
 // The table of shaders/group.comp, in units of an address: a counter, the workspace, the operands.
 enum { WORKSPACE_ENTRY = 1, FIRST_OPERAND_ENTRY };
@@ -8,9 +9,20 @@ static int table_length(const Kernel *group) {
   return (int)round_up(FIRST_OPERAND_ENTRY + group->input_count, 2);
 }
 
+// A Fetch as the shader reads it.
+typedef struct {
+  uint64_t address;
+  uint32_t part_stride, place_and_last; // 24 bits; and the last lane that has a word, in 8
+} FetchEntry;
+
+static int fetch_count(const Kernel *kernel) {
+  const Group *group = kernel->grouped.dispatches->group;
+  return (int)(group_fetch_rounds(group) * (group->invocations / WARP));
+}
+
 Needs measure_group(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
-  return (Needs){.phases = 1, .table_bytes = (size_t)table_length(kernel) * sizeof(uint64_t)};
+  return (Needs){.phases = 1, .table_bytes = (size_t)table_length(kernel) * sizeof(uint64_t) + (size_t)fetch_count(kernel) * sizeof(FetchEntry)};
 }
 
 static uint64_t table_entry(const Encoder *encoder, const Kernel *group, int at) {
@@ -28,12 +40,31 @@ static uint64_t add_addresses(Encoder *encoder, const Kernel *group) {
   return start;
 }
 
+// Warps that have none in the last round touch the table itself.
+static uint64_t add_fetches(Encoder *encoder, const Kernel *kernel) {
+  enum { PLACE_BITS = 24, NO_PLACE = (1 << PLACE_BITS) - 1 };
+  const Group *group = kernel->grouped.dispatches->group;
+  uint64_t start = encoder->tables.address;
+  for (int at = 0; at < fetch_count(kernel); at++) {
+    FetchEntry entry = {start, 0, NO_PLACE};
+    if (at < group->fetches.count) {
+      const Fetch *fetch = &group->fetches.items[at];
+      entry = (FetchEntry){address_of(encoder, &kernel->inputs[fetch->operand]) + (uint64_t)fetch->offset * WORD,
+                           (uint32_t)fetch->part_stride,
+                           (uint32_t)((fetch->place & NO_PLACE) | (fetch->count - 1) << PLACE_BITS)};
+    }
+    add_table(encoder, &entry, sizeof entry);
+  }
+  return start;
+}
+
 static bool dispatch_turns(Encoder *encoder, const Kernel *group, int64_t first_turn, int64_t end_turn) {
   const Dispatches *how = group->grouped.dispatches;
+  uint64_t table = add_addresses(encoder, group);
   struct {
-    uint64_t table;
+    uint64_t table, fetches;
     uint32_t first_turn, end_turn, first_part, zero;
-  } arguments = {add_addresses(encoder, group), (uint32_t)first_turn, (uint32_t)end_turn, 0, 0};
+  } arguments = {table, add_fetches(encoder, group), (uint32_t)first_turn, (uint32_t)end_turn, 0, 0};
   for (int64_t first = 0; first < group->grouped.workgroups; first += how->parts_at_once) {
     arguments.first_part = (uint32_t)first;
     int64_t parts = smaller(how->parts_at_once, group->grouped.workgroups - first);

@@ -48,7 +48,7 @@ static bool order_pipeline(Gpu *gpu, Dispatches *how) {
   const Group *group = how->group;
   Variant variant = {.constants = {(uint32_t)group->invocations,
                                    (uint32_t)larger(group->shared_words, 4),
-                                   (uint32_t)group_address_count(group)}};
+                                   (uint32_t)group_address_count(group), (uint32_t)group_fetch_rounds(group)}};
   size_t bytes;
   uint32_t *words = group_write(group, &bytes);
   bool done = words && pipeline_of_code(gpu, words, bytes, &variant, &how->pipeline);
@@ -115,7 +115,6 @@ bool regroup(Gpu *gpu, Regrouping *regrouping, const Plan *plan, Storage *slots)
     regrouping->plan = rewritten;
     is_well = for_all_groups(gpu, rewritten, order_pipeline);
   }
-  for (Dispatches *how = regrouping->groups; how; how = how->next) group_free(how->group);
   return is_well;
 }
 
@@ -131,6 +130,7 @@ void regrouping_forget(Gpu *gpu, Regrouping *regrouping) {
   Regrouping **link = &gpu->regroupings;
   while (*link && *link != regrouping) link = &(*link)->next;
   if (*link) *link = regrouping->next;
+  for (Dispatches *how = regrouping->groups; how; how = how->next) group_free(how->group);
   region_free(&regrouping->region);
 }
 

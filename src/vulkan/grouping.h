@@ -7,7 +7,7 @@
 // How a KIND_GROUP is run.
 typedef struct Dispatches {
   struct Dispatches *next;
-  struct Group *group;   // until it is written
+  struct Group *group;
   double seconds;        // that a turn of one part takes on a fast card
   int64_t turns;         // of the loop that it is; else 1
   int64_t turns_at_once, parts_at_once; // in one dispatch

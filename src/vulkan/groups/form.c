@@ -64,6 +64,7 @@ bool group_form(Group *group, Work *work, const Stage *stage) {
 
 void group_free(Group *group) {
   task_list_free(&group->list);
+  memory_free(group->fetches.items);
   memory_free(group->loads.items);
   memory_free(group->stores.items);
 }

@@ -82,13 +82,25 @@ bool find_stages(Work *work, const Wishes *wishes, TakeStage *take, void *contex
 
 // ---- One group ----
 
+// What a warp loads of an operand before the first task: some words that it puts in shared memory,
+// or else the first word of some sectors, only so that the cache has those.
+typedef struct {
+  int operand;                 // in the order of their slots
+  int64_t offset, part_stride; // in words
+  int64_t count;               // of words or sectors, up to WARP
+  int64_t place;               // in shared memory, or NONE
+} Fetch;
+
+enum { SECTOR = 8, MOST_FETCH_ROUNDS = 16 };
+
 typedef struct Group {
   TaskList list;
   int64_t parts;
   int64_t invocations; // of a workgroup: a power of two
   bool is_one_loop;    // which may take several dispatches
   Task operands;       // the plan's values that it is given, in the order of their slots
-  Tasks loads, stores; // before and after the other tasks
+  ARRAY(Fetch) fetches;
+  Tasks loads, stores; // of operands, before and after the other tasks
   int64_t shared_words, workspace_words; // of each workgroup
 } Group;
 
@@ -103,6 +115,13 @@ bool group_tile(Group *group, int64_t most_invocations);
 
 // homes.c
 bool group_find_homes(Group *group, int64_t shared_bytes);
+
+// fetches.c. Makes fetches of small loads, and has the cache take in what else will be read.
+bool group_fetch_early(Group *group);
+
+static inline int64_t group_fetch_rounds(const Group *group) {
+  return divide_up(group->fetches.count, group->invocations / WARP);
+}
 
 // write.c. The caller frees the words.
 uint32_t *group_write(const Group *group, size_t *bytes);

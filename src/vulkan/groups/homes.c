@@ -46,7 +46,7 @@ static bool add_copy(Group *group, Tasks *tasks, Value *from, Value *to) {
   if (!task_start(&group->list, &task, TASK_COPY, 1, 1)) return false;
   task.sizes[0] = from->share ? from->share : from->count;
   task.sizes[1] = from->share ? from->count / from->period : 1;
-  if (task.sizes[0] % 4 == 0 && task.sizes[0] > WARP) task.tile[0] = 4;
+  if (task.sizes[0] % 4 == 0 && task.sizes[0] > group->invocations) task.tile[0] = 4;
   for (int i = 0; i < 2; i++) {
     task.views[i] = (View){i == 0 ? from : to, .run = 1, .strides = {1, from->period},
                            .part_stride = from->share};
@@ -77,45 +77,11 @@ static bool find_home(Group *group, Value *value, int64_t room, Space *shared, S
   bool may_stay = is_operand && !(value->is_written && value->share == 0 && group->parts > 1);
   if (is_operand && value->is_read_first) value->first_level = 0;
   if (is_operand && value->is_written) value->last_level = INT_MAX;
-  bool fits = first_gap(shared, value) + words_of(value) <= room;
+  bool fits = first_gap(shared, value) + words_of(value) <= room && words_of(value) != KNOB("NOSH", 0) && words_of(value) != KNOB("NOSH2", 0);
   if (may_stay && !(fits && is_worth_moving(value))) return true;
   if (is_operand && !add_copies(group, value)) return false;
   value->home = fits ? HOME_SHARED : HOME_WORKSPACE;
   return space_place(fits ? shared : workspace, value);
-}
-
-// The first load of an operand comes from afar. Rather than wait for that at level after level, a
-// group begins by touching what its tasks will read, as far as the cache will hold it.
-static bool add_touches(Group *group) {
-  enum { SECTOR = 8, SMALL_TABLE = 2048, CACHED_WORDS = 24 << 10 };
-  int64_t left = CACHED_WORDS;
-  const Tasks *tasks = &group->list.tasks;
-  for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
-    FOR_VIEWS(view, task) {
-      Value *value = view->value;
-      int64_t span = view->run;
-      for (int axis = 0; axis < TASK_AXES; axis++) {
-        span += (task->sizes[axis] - 1) * view->strides[axis];
-      }
-      if (task->is_woven && view < task->views + task->factors) {
-        span += (task->sizes[DEPTH] - 4) * (task->sizes[PIECES] - 1) * view->strides[DEPTH];
-      }
-      bool is_constant = value->known && view->offset >= value->first_known;
-      if (!value_is_in_slot(value) || !value->is_read_first || value->is_touched || is_constant ||
-          view_is_output(task, view) || span > left ||
-          span > larger(SMALL_TABLE, 2 * view_words(task, view))) {
-        continue;
-      }
-      Task touch = {.runs = 1};
-      if (!task_start(&group->list, &touch, TASK_TOUCH, 1, 0)) return false;
-      touch.sizes[0] = divide_up(span, SECTOR);
-      touch.views[0] = (View){value, view->offset, 1, {SECTOR}, .part_stride = view->part_stride};
-      if (!ARRAY_APPEND(group->loads, touch)) return false;
-      value->is_touched = true;
-      left -= larger(span, WARP * SECTOR);
-    }
-  }
-  return true;
 }
 
 bool group_find_homes(Group *group, int64_t shared_bytes) {
@@ -138,5 +104,5 @@ bool group_find_homes(Group *group, int64_t shared_bytes) {
   group->shared_words = shared.words, group->workspace_words = workspace.words;
   memory_free((void *)shared.occupants.items);
   memory_free((void *)workspace.occupants.items);
-  return is_well && add_touches(group);
+  return is_well;
 }

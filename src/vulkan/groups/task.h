@@ -4,6 +4,9 @@
 
 #include "ir/plan.h"
 
+#include <stdlib.h>
+#define KNOB(name, usual) (getenv(name) ? atof(getenv(name)) : (usual))
+
 enum { TASK_AXES = MAX_AXES + 1, DEEPEST_NESTING = 6, WORD = sizeof(float) };
 
 // Invocations that a card runs in step. It guides the choices, and no result depends on it.
@@ -38,7 +41,8 @@ typedef struct Value {
 
   // homes.c
   double uses; // of each of its words
-  bool is_touched;
+
+  bool is_cached; // fetches.c
 } Value;
 
 // The elements of a value that a task takes: `run` of them at each of its positions.

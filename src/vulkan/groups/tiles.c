@@ -16,7 +16,7 @@ static bool add_temporary(Group *group, const Task *task, int64_t count, View *v
 // The loads of a chunk are in flight together, so they must fit the registers.
 static int64_t chunk_of(const Task *task) {
   enum { MOST_LOADED = 48 };
-  int64_t most = smaller(MOST_CHUNK, MOST_LOADED / (task->tile[ROWS] + task->tile[COLUMNS]));
+  int64_t most = smaller(MOST_CHUNK, (int64_t)KNOB("LOADED", MOST_LOADED) / (task->tile[ROWS] + task->tile[COLUMNS]));
   for (int64_t step = 4;; step = 1) {
     for (int64_t chunk = most / step * step; chunk > 0; chunk -= step) {
       if (task->sizes[DEPTH] % chunk == 0) return chunk;
@@ -30,8 +30,9 @@ static double choose_tile(const Group *group, Task *task) {
   Task trial = *task;
   trial.tile[DEPTH] = trial.sizes[DEPTH];
   for (int64_t height = 1; height <= TALLEST_TILE; height++) {
-    for (int64_t width = 1; width <= (trial.factors == 2 ? WIDEST_TILE : 1); width++) {
+    for (int64_t width = 1; width <= (trial.factors == 2 ? (int)KNOB("WID", WIDEST_TILE) : 1); width++) {
       if (trial.sizes[ROWS] % height != 0 || trial.sizes[COLUMNS] % width != 0) continue;
+      if (getenv("TILE") && trial.factors == 2 && atoi(getenv("TILE")) != 10 * height + width) continue;
       trial.tile[ROWS] = height;
       trial.tile[COLUMNS] = width;
       trial.chunk = chunk_of(&trial);
@@ -50,6 +51,7 @@ typedef struct {
 } Summing;
 
 static void plan_sum(const Group *group, Task task, int64_t pieces, bool is_woven, Summing *way) {
+  enum { FEW_SUMS = 2048 };
   way->first.views = way->views[0];
   way->second.views = way->views[1];
   if (pieces == 1) {
@@ -67,7 +69,9 @@ static void plan_sum(const Group *group, Task task, int64_t pieces, bool is_wove
   sums->strides[PIECES] = is_woven ? results | 1 : results;
   way->views[1][0] = *sums;
   way->views[1][0].strides[DEPTH] = sums->strides[PIECES];
-  way->cycles = choose_tile(group, &way->first) + choose_tile(group, &way->second);
+  // Many sums would crowd others out of shared memory, or pass through the device's.
+  double crowding = (double)larger(0, results * pieces - FEW_SUMS);
+  way->cycles = choose_tile(group, &way->first) + choose_tile(group, &way->second) + crowding / 2;
 }
 
 static void plan_best_sum(const Group *group, const Task *task, Summing *way) {
@@ -76,6 +80,7 @@ static void plan_best_sum(const Group *group, const Task *task, Summing *way) {
   double least = INFINITY;
   for (int64_t pieces = 1; pieces <= larger(1, smaller(depth / 2, MOST_PIECES)); pieces++) {
     if (depth % pieces != 0 || depth / pieces > LONGEST_RUN) continue;
+    if (getenv("TILE") && pieces > 1) continue;
     for (int is_woven = 0; is_woven <= (pieces > 1 && depth / pieces % 4 == 0); is_woven++) {
       plan_sum(group, *task, pieces, is_woven, way);
       if (way->cycles < least) least = way->cycles, best = pieces, is_best_woven = is_woven;
@@ -179,9 +184,10 @@ static int64_t invocations_for(const Group *group, int64_t most) {
   for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
     FOR_VIEWS(view, task) largest = larger(largest, view_words(task, view));
   }
-  while (invocations < (is_crowded ? 2 : 4) * LEAST && WORDS_FOR_EACH * invocations < largest) {
+  while (invocations < most && WORDS_FOR_EACH * invocations < largest) {
     invocations *= 2;
   }
+  if (getenv("INV")) return most;
   while (invocations > most) invocations /= 2;
   return invocations;
 }

@@ -84,64 +84,13 @@ static void write_levels(Writer *writer) {
 
 // ---- Before and after the levels ----
 
-// A warp's worth of the items of a load.
-typedef struct {
-  const Task *task;
-  Id is_inside, tiles[TASK_AXES], bits[TALLEST_TILE];
-} Fetch;
-
-static bool is_fetched(const Task *load) { return load->kind == TASK_TOUCH || task_items(load) <= WARP; }
-
-static void finish_fetches(Writer *writer, const Fetch *fetches, int64_t count) {
-  Spirv *spirv = &writer->spirv;
-  Id touched = 0;
-  for (const Fetch *fetch = fetches; fetch < fetches + count; fetch++) {
-    const Task *task = fetch->task;
-    if (task->kind == TASK_TOUCH) {
-      touched = touched ? spirv_either_bit(spirv, touched, fetch->bits[0]) : fetch->bits[0];
-      continue;
-    }
-    Id after = spirv_if(spirv, fetch->is_inside);
-    write_stores(writer, cursor_of(writer, task, &task->views[1], fetch->tiles), 0, task->tile[0], fetch->bits);
-    spirv_end_if(spirv, after);
-  }
-  if (touched) spirv_call(spirv, "pretend_to_use", IDS(touched));
-}
-
-// The warps take turns with the fetches. Each starts all of its own before it waits for any.
-static void write_fetches(Writer *writer, int64_t warp) {
-  enum { MOST_IN_FLIGHT = 24 };
-  Spirv *spirv = &writer->spirv;
-  const Tasks *loads = &writer->group->loads;
-  Id lane = spirv_subtract(spirv, writer->invocation, spirv_constant(spirv, warp * WARP));
-  Id after = spirv_if(spirv, spirv_is_below(spirv, lane, spirv_constant(spirv, WARP)));
-  Fetch fetches[MOST_IN_FLIGHT];
-  int64_t count = 0, turn = 0;
-  for (const Task *task = loads->items; task < loads->items + loads->count; task++) {
-    int64_t items = is_fetched(task) ? task_items(task) : 0;
-    for (int64_t first = 0; first < items; first += WARP) {
-      if (turn++ % (writer->group->invocations / WARP) != warp) continue;
-      if (count == MOST_IN_FLIGHT) finish_fetches(writer, fetches, count), count = 0;
-      Fetch *fetch = &fetches[count++];
-      int64_t lanes = smaller(WARP, items - first);
-      Id item = spirv_add(spirv, spirv_constant(spirv, first), spirv_remainder(spirv, lane, lanes));
-      *fetch = (Fetch){.task = task, .is_inside = spirv_is_below(spirv, lane, spirv_constant(spirv, lanes))};
-      find_tiles(spirv, task, item, fetch->tiles);
-      write_loads(writer, cursor_of(writer, task, task->views, fetch->tiles), 0, task->tile[0], fetch->bits);
-    }
-  }
-  finish_fetches(writer, fetches, count);
-  spirv_end_if(spirv, after);
-}
-
 static void write_operands_in(Writer *writer) {
   const Group *group = writer->group;
   bool is_through_device = false;
-  for (int64_t warp = 0; warp < group->invocations / WARP; warp++) write_fetches(writer, warp);
   int64_t first = 0;
   for (const Task *load = group->loads.items; load < group->loads.items + group->loads.count; load++) {
-    if (!is_fetched(load)) first = write_task(writer, load, first);
-    is_through_device |= load->kind == TASK_COPY && load->views[1].value->home != HOME_SHARED;
+    first = write_task(writer, load, first);
+    is_through_device |= load->views[1].value->home != HOME_SHARED;
   }
   if (group->loads.count > 0) meet(writer, is_through_device);
 }
@@ -190,7 +139,7 @@ uint32_t *group_write(const Group *group, size_t *bytes) {
       group->parts > 1 ? spirv_call(spirv, "own_part", NULL, 0) : spirv_constant(spirv, 0);
   writer.invocation = spirv_call(spirv, "own_invocation", NULL, 0);
   writer.zero = spirv_call(spirv, "hidden_zero", NULL, 0);
-  spirv_call(spirv, "fetch_addresses", NULL, 0);
+  spirv_call(spirv, "fetch_operands", NULL, 0);
   write_operands_in(&writer);
   Id ticket = has_storer(group, STORED_BY_LAST) ? spirv_call(spirv, "take_ticket", NULL, 0) : 0;
   write_levels(&writer);

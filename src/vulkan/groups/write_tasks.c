@@ -27,6 +27,13 @@ static void write_program(Writer *writer, const Task *task, const Id *tiles) {
   }
 }
 
+static void write_touch(Writer *writer, const Task *task, const Id *tiles) {
+  Id bits[TALLEST_TILE];
+  write_loads(writer, cursor_of(writer, task, task->views, tiles), 0, task->tile[0], bits);
+  for (int i = 1; i < task->tile[0]; i++) bits[0] = spirv_either_bit(&writer->spirv, bits[0], bits[i]);
+  spirv_call(&writer->spirv, "pretend_to_use", bits, 1);
+}
+
 // ---- Sums and products. A tile's sums are listed column by column ----
 
 // The reals of one factor for `steps` of the depth from `first` on, loaded in the direction of its
@@ -156,7 +163,7 @@ static void write_random(Writer *writer, const Task *task, const Id *tiles) {
   write_stores(writer, cursor_of(writer, task, &task->views[1], tiles), 0, 1, &bits);
 }
 
-void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles) {
+static void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles) {
   int64_t left = task_items(task);
   for (int i = 0; i < TASK_AXES; i++) {
     int axis = task_axis_in_turn(task, i);
@@ -172,6 +179,7 @@ void write_item(Writer *writer, const Task *task, Id item) {
   find_tiles(&writer->spirv, task, item, tiles);
   switch (task->kind) {
   case TASK_SUM: write_sum(writer, task, tiles); break;
+  case TASK_TOUCH: write_touch(writer, task, tiles); break;
   case TASK_LINES: write_lines(writer, task, tiles); break;
   case TASK_RANDOM: write_random(writer, task, tiles); break;
   default: write_program(writer, task, tiles);

@@ -42,6 +42,5 @@ Id cursor_run(Writer *writer, const Cursor *cursor);
 void write_loads(Writer *writer, Cursor cursor, int axis, int64_t count, Id *bits);
 void write_stores(Writer *writer, Cursor cursor, int axis, int64_t count, const Id *bits);
 
-// write_tasks.c. Which tile of the task along each axis an item is; and the code for that item.
-void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles);
+// write_tasks.c
 void write_item(Writer *writer, const Task *task, Id item);

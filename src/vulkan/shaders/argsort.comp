@@ -1,40 +1,49 @@
 #version 460
 // One pass of a merge sort: each element counts those that go before it among `end` neighbours.
-// The first pass compares it with all of them. Later ones search the other half of `second`.
+// The first pass compares it with all of them. Later ones search sorted runs of `first` elements.
+// Between passes an element is its rank and its position. The last pass has a `variant` of 1.
 #include "common.glsl"
 #include "axis.glsl"
 
-uint line;
+const uint MERGED_RUNS = 8; // as in encode_axis.c
 
-uint rank_of(uint position) { return sorting_rank(x.at[line + position]); }
+BY_ADDRESS(8) buffer Pairs { uvec2 at[]; };
 
-bool goes_before(uint position, uint own, uint own_rank) {
-  uint rank = rank_of(position);
-  return rank < own_rank || (rank == own_rank && position < own);
+uint count_in_all(uint line, uint from, uint stop, uvec2 own) {
+  uint count = 0;
+  for (uint i = from; i < stop; i++) {
+    uint rank = sorting_rank(x.at[line + i]);
+    count += uint(rank < own.x || (rank == own.x && i < own.y));
+  }
+  return count;
 }
 
-uint sorted_so_far(uint element) { return loaded_position(Words(second).at[element]); }
+// The searches advance together, so that their loads overlap. Equal elements keep their order.
+uint count_in_runs(uint line, uint from, uint stop, uint j, uint own_rank) {
+  uint counts[MERGED_RUNS], count = 0;
+  [[unroll]] for (uint run = 0; run < MERGED_RUNS; run++) counts[run] = 0;
+  for (uint step = first; step > 0; step /= 2) {
+    [[unroll]] for (uint run = 0; run < MERGED_RUNS; run++) {
+      uint probe = from + run * first + counts[run] + step - 1;
+      uint rank = Pairs(second).at[line + min(probe, stop - 1)].x;
+      bool precedes = rank < own_rank || (rank == own_rank && probe < j);
+      if (counts[run] + step <= first && probe < stop && precedes) counts[run] += step;
+    }
+  }
+  [[unroll]] for (uint run = 0; run < MERGED_RUNS; run++) count += counts[run];
+  return count;
+}
 
 void main() {
   uint element = invocation_index(), j = element % length;
   if (element / length >= outer) return;
-  line = element - j;
-  uint run = j / end * end, stop = min(run + end, length), place = run;
-  uint own = first == 0 ? j : sorted_so_far(element), rank = rank_of(own);
-  if (first == 0) {
-    for (uint i = run; i < stop; i++) place += uint(goes_before(i, own, rank));
+  uint line = element - j, from = j / end * end, stop = min(from + end, length);
+  uvec2 own = first == 0 ? uvec2(sorting_rank(x.at[element]), j) : Pairs(second).at[element];
+  uint place = line + from + (first == 0 ? count_in_all(line, from, stop, own)
+                                         : count_in_runs(line, from, stop, j, own.x));
+  if (variant == 1) {
+    Words(result).at[place] = stored_position(own.y);
   } else {
-    uint middle = min(run + end / 2, length);
-    uint low = j < middle ? middle : run, high = j < middle ? stop : middle;
-    while (low < high) {
-      uint probe = (low + high) / 2;
-      if (goes_before(sorted_so_far(line + probe), own, rank)) {
-        low = probe + 1;
-      } else {
-        high = probe;
-      }
-    }
-    place = j + low - middle;
+    Pairs(result).at[place] = own;
   }
-  Words(result).at[line + place] = stored_position(own);
 }

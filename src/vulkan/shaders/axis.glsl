@@ -15,5 +15,3 @@ uint clamped_index(uint j, uint o, uint limit) {
 }
 
 uint stored_position(uint position) { return position_bits(position, has_integers != 0); }
-
-uint loaded_position(uint bits) { return has_integers != 0 ? bits : uint(uintBitsToFloat(bits)); }

@@ -12,6 +12,7 @@
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const uint SHARED_WORDS = 4;
 layout(constant_id = 2) const uint ADDRESS_COUNT = 2;
+layout(constant_id = 3) const uint FETCH_ROUNDS = 0;
 
 BY_ADDRESS(4) nonprivate buffer Elements { uint at[]; };
 BY_ADDRESS(16) nonprivate buffer Fours { uvec4 at[]; };
@@ -21,8 +22,12 @@ BY_ADDRESS(16) buffer Table {
   uvec2 addresses[];
 };
 
+// See Fetch in groups/group.h, and encode_group.c.
+BY_ADDRESS(16) readonly buffer Fetches { uvec4 at[]; };
+
 layout(push_constant) uniform Arguments {
   Table table;
+  Fetches fetches;
   uint first_turn, end_turn, first_part, zero;
 };
 
@@ -48,14 +53,6 @@ void meet() {
 void meet_in_shared() {
   controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsShared,
                  gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
-}
-
-void fetch_addresses() {
-  [[unroll]] for (uint first = 0; first < ADDRESS_COUNT; first += gl_WorkGroupSize.x) {
-    uint i = first + own_invocation();
-    if (i < ADDRESS_COUNT) addresses[i] = table.addresses[i];
-  }
-  meet_in_shared();
 }
 
 // Says that this part has loaded its operands, and gives how many parts had done so before. Nothing
@@ -109,6 +106,33 @@ void store_global(const uvec2 address, const uint i, const uint bits) { Elements
 
 void store_four_global(const uvec2 address, const uint i, const uvec4 bits) {
   Fours(address).at[i] = bits;
+}
+
+// Every load here starts before any is waited for. A warp takes one fetch in each round.
+void fetch_operands() {
+  const uint WARP = 32, SECTOR = 8, MOST_ROUNDS = 16, NO_PLACE = 0xffffff;
+  const uint lane = own_invocation() % WARP, warp = own_invocation() / WARP;
+  uvec4 own[MOST_ROUNDS];
+  uint bits[MOST_ROUNDS], touched = 0;
+  [[unroll]] for (uint i = 0; i < FETCH_ROUNDS; i++) {
+    own[i] = fetches.at[i * (gl_WorkGroupSize.x / WARP) + warp];
+  }
+  [[unroll]] for (uint first = 0; first < ADDRESS_COUNT; first += gl_WorkGroupSize.x) {
+    uint i = first + own_invocation();
+    if (i < ADDRESS_COUNT) addresses[i] = table.addresses[i];
+  }
+  [[unroll]] for (uint i = 0; i < FETCH_ROUNDS; i++) {
+    uint step = (own[i].w & NO_PLACE) == NO_PLACE ? SECTOR : 1;
+    uint position = own_part() * own[i].z + min(lane, own[i].w >> 24) * step;
+    bits[i] = load_global(address_after(own[i].xy, position), 0);
+  }
+  [[unroll]] for (uint i = 0; i < FETCH_ROUNDS; i++) {
+    uint place = own[i].w & NO_PLACE;
+    if (place != NO_PLACE && lane <= own[i].w >> 24) store_shared(place + lane, bits[i]);
+    touched |= bits[i];
+  }
+  pretend_to_use(touched);
+  meet_in_shared();
 }
 
 // A run of elements: their home, and where in it they start.
@@ -240,7 +264,7 @@ uint draw(Run key, const uint position, const uint stream, const uint word) {
 // The generator replaces this. The compiler keeps only the functions that it calls.
 void main() {
   Run run = uvec2(0);
-  own_part(), first_of_turns(), end_of_turns(), hidden_zero(), fetch_addresses();
+  own_part(), first_of_turns(), end_of_turns(), hidden_zero(), fetch_operands();
   is_last_part(take_ticket(), 0), pretend_to_use(0), address_after(run, 0);
   store_four_shared(0, load_four_shared(0)), store_four_global(run, 0, load_four_global(run, 0));
   is_any_set(run, 0), draw(run, 0, 0, 0);
