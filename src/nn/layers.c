@@ -15,7 +15,21 @@ static Node *mean_of_columns(Node *x) {
 EXPANSION(expand_normalize) {
   Node *deviation = attributes->is_centered ? subtract(x[0], mean_of_columns(x[0])) : x[0];
   Node *size = unary(OP_SQRT, add(mean_of_columns(square(deviation)), x[1]));
-  return multiply(deviation, divide(number(size, 1), size));
+  Node *factor = divide(number(size, 1), size);
+  return build(OP_NORMALIZED, (Node *[]){multiply(deviation, factor), x[0], factor}, 3,
+               *attributes);
+}
+
+// Each element divides for itself, so that the sums need no kernel of their own for that.
+static Node *mean_beside_each(Node *x) {
+  return x ? scale(expand(sum_columns(x), &x->shape), 1 / (double)x->shape.size[0]) : NULL;
+}
+
+Node *gradient_of_normalized(Node *y, Node *g, int operand) {
+  (void)operand;
+  Node *rest = subtract(g, multiply(y, mean_beside_each(multiply(g, y))));
+  if (y->attributes.is_centered) rest = subtract(rest, mean_beside_each(g));
+  return multiply(rest, y->operands[2]);
 }
 
 EXPANSION(expand_convolution) {
