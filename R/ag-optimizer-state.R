@@ -106,7 +106,6 @@ set_kept <- function(optimizer, values, ...) {
   for (i in which(is_given & !is_held)) {
     kept[[i]] <- ag_tensor(values[[i]], owners[[i]]$device, "f32")
   }
-  for (i in which(is_held & !is_given)) values[[i]] <- array(0, dim(kept[[i]]))
   kept[!is_held & !is_given] <- list(NULL)
   is_master <- is_given & col(kept) == kept_columns[["master"]]
   suspendInterrupts({
@@ -138,4 +137,8 @@ load_optimizer_state <- function(optimizer, state) {
   values[, kept_columns[["master"]]] <- masters
   set_kept(optimizer, values, t = as.integer(state$t), accum_count = as.integer(state$accum_count))
   invisible(TRUE)
+}
+
+reset_optimizer <- function(optimizer) {
+  set_kept(optimizer, array(list(), dim(optimizer$.kept)), t = 0L, accum_count = 0L)
 }

@@ -84,9 +84,12 @@ check_savable <- function(values) {
 }
 
 # As `$data <-` for each tensor, but neither an error nor an interrupt can leave some unwritten.
+# A value of NULL stands for zeros.
 write_together <- function(tensors, values) {
-  stopifnot(vapply(tensors, \(tensor) prod(dim(tensor)), 0) == lengths(values))
-  .Call(ffi_write_together, as.list(tensors), lapply(values, as.double))
+  counts <- vapply(tensors, \(tensor) prod(dim(tensor)), 0)
+  stopifnot(counts == lengths(values) | vapply(values, is.null, NA))
+  as_doubles <- \(value) if (is.null(value) || is.double(value)) value else as.double(value)
+  .Call(ffi_write_together, as.list(tensors), lapply(values, as_doubles))
 }
 
 named_parameters <- function(model) {

@@ -194,13 +194,16 @@ new_machine <- function(agent, ...) {
     task = task, parts = parts, world = world, rounds = rounds, ledger = ledger,
     warmup = learner$warmup,
     round_steps = learner$turns * learner$steps * task$envs,
-    blank = snapshot_of(parts[!names(parts) %in% names(policy$parts)], agent$members)
+    blank = snapshot_of(
+      Filter(Negate(is_optimizer), parts[!names(parts) %in% names(policy$parts)]), agent$members
+    )
   ))
 }
 
 load_machine <- function(machine, agent) {
   is_fresh <- agent$steps == 0
   restore(machine$parts, c(agent$state, if (is_fresh) machine$blank))
+  if (is_fresh) lapply(Filter(is_optimizer, machine$parts), reset_optimizer)
   world <- machine$world
   if (is_fresh || agent$env$is_single) {
     world$start()

@@ -25,7 +25,7 @@ typedef struct {
 } Storage;
 
 // A run of elements of a storage, and the host array on the other side of a transfer. An upload
-// to a GPU with no array zeroes the whole storage.
+// with no array zeroes the whole storage.
 typedef struct {
   const Storage *storage;
   DType dtype;

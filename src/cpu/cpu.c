@@ -116,6 +116,10 @@ static void *stored_at(const Transfer *transfer) {
 }
 
 static bool upload(const Transfer *transfer) {
+  if (!transfer->host) {
+    memset(transfer->storage->host, 0, transfer->storage->bytes);
+    return true;
+  }
   dtype_convert(stored_at(transfer), transfer->dtype, transfer->host, transfer->host_dtype,
                 transfer->count);
   return true;

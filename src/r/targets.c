@@ -35,10 +35,10 @@ SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
   return R_NilValue;
 }
 
-// Each value is a double vector with as many elements as its target.
+// Each value is a double vector with as many elements as its target, or NULL for zeros.
 SEXP ffi_write_together(SEXP targets, SEXP values) {
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
-    REAL_RO(VECTOR_ELT(values, i)); // a lazy one is read now
+    if (VECTOR_ELT(values, i) != R_NilValue) REAL_RO(VECTOR_ELT(values, i)); // a lazy one is read now
     Tensor *target = tensor_in(VECTOR_ELT(targets, i));
     if (dtype_is_quantized(target->dtype)) {
       stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed");
@@ -48,8 +48,9 @@ SEXP ffi_write_together(SEXP targets, SEXP values) {
   }
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
     SEXP value = VECTOR_ELT(values, i);
-    must(tensor_write(tensor_in(VECTOR_ELT(targets, i)), 0, XLENGTH(value), REAL_RO(value),
-                      DTYPE_F64));
+    Tensor *target = tensor_in(VECTOR_ELT(targets, i));
+    must(tensor_write(target, 0, shape_count(&target->shape),
+                      value == R_NilValue ? NULL : REAL_RO(value), DTYPE_F64));
   }
   return R_NilValue;
 }

@@ -107,7 +107,7 @@ static double passes_of(const Task *task, const View *view, bool is_of_fours) {
       span += (count - 1) * step;
     }
   }
-  return (double)larger(lines * divide_up(span, WARP), is_of_fours ? 4 : 1);
+  return (double)larger(lines * divide_up(span, WARP), is_of_fours ? 5 : 1);
 }
 
 // Of one warp.
@@ -132,7 +132,7 @@ double cycles_of_tiled(const Task *task, const Group *group) {
   // Code that runs once in a turn is seldom in the cache. Other tasks fill some of the waits.
   double code = cost.instructions;
   if (task->kind == TASK_SUM) code -= independent * (double)(task->sizes[DEPTH] - task->chunk);
-  return load + KNOB("CODE", 2) * code + KNOB("LATW", 0.7) * (BARRIER_CYCLES + latency);
+  return load + KNOB("CODE", 2) * code + KNOB("LATW", 0.4) * (BARRIER_CYCLES + latency);
 }
 
 double group_iterations(const Group *group, int64_t turns) {
@@ -178,7 +178,7 @@ static Estimate estimate_task(Task task, int64_t parts) {
     // Each part keeps its own copy of a whole value that it writes.
     if (parts > 1 && value->share == 0 && view_is_output(&task, view)) fetched += (double)value->count;
     bool is_far = words > CACHED_WORDS / 4 || view->turn_strides[0] > 0;
-    if (value->share > 0 && words > SHARED_WORDS) fetched += (double)words * task.runs * KNOB("SPILL", 0.25);
+    if (value->share > 0 && words > SHARED_WORDS) fetched += (double)words * task.runs * KNOB("SPILL", 2);
     if (value->depth == 0 || is_far) fetched += (double)words * (is_far ? task.runs : 1);
   }
   Estimate each;
