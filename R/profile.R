@@ -8,6 +8,9 @@
 #' kernels that do not depend on each other form a *level*, and run side by side. For small kernels,
 #' expect about 2 microseconds for each level, plus the time to send the work and wait for it.
 #'
+#' On the CPU, kernels on a wide batch may run together, one *tile* of its columns at a time. Their
+#' `shapes` then give the number of tiles.
+#'
 #' @param f A function from [ag_jit()], [ag_derivative()] or [ag_vmap()], or from [ag_capture()].
 #'   For the latter the device must be the fast CPU or a GPU.
 #' @param ... Its arguments.

@@ -28,6 +28,9 @@ Parameters, optimizers, buffers and the random state stay as they were.
 A GPU is timed by its own clock, one kernel at a time. A real call can take less than their sum:
 kernels that do not depend on each other form a \emph{level}, and run side by side. For small kernels,
 expect about 2 microseconds for each level, plus the time to send the work and wait for it.
+
+On the CPU, kernels on a wide batch may run together, one \emph{tile} of its columns at a time. Their
+\code{shapes} then give the number of tiles.
 }
 \examples{
 old <- ag_device("cpu", fast = TRUE)

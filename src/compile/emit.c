@@ -170,7 +170,7 @@ AxisWork axis_work_of(const Node *node) {
 
 static Draws draws_of(const Node *node) {
   return (Draws){shape_span(&node->shape, 2, MAX_AXES), shape_span(&node->shape, 0, 2),
-                 node->attributes.stream, node->attributes.word};
+                 node->attributes.stream, node->attributes.word, 0};
 }
 
 static Matrices matrices_of(const Node *node) {

@@ -87,6 +87,7 @@ static inline int64_t start_of_gradient(const Attention *sizes, int operand) {
 // OP_UNIFORM's.
 typedef struct {
   int64_t keys, per_key, stream, word;
+  int64_t first; // the counter of a tile's first element
 } Draws;
 
 // An f32 total that takes its terms one by one loses their low digits as it grows: by 6% after ten

@@ -162,6 +162,7 @@ static void test_elementwise(Op op, Fill first) {
                                         {SHAPE(0, 3), SHAPE(1, 3), SHAPE(0)},
                                         {SHAPE(37, 29), SHAPE(37, 29), SHAPE(1)},
                                         {SHAPE(1, 131), SHAPE(5), SHAPE(5, 131)},
+                                        {SHAPE(4, 27), SHAPE(4), SHAPE(1, 27)},
                                         {SHAPE(3, 1, 17, 2), SHAPE(3, 19, 1, 2), SHAPE(1, 19, 17)}};
   Fill second = op == OP_REMAINDER ? POSITIVE : SIGNED; // its jumps crowd near a divisor of 0
   for (int i = 0; i < LENGTH_OF(shapes); i++) {
@@ -177,10 +178,10 @@ static void test_elementwise(Op op, Fill first) {
 
 static void test_products(void) {
   // rows, depth, columns: empty, thin, one past each tile and block, and deep enough to be split
-  static const int64_t sizes[][3] = {{1, 1, 1},     {3, 0, 2},    {0, 4, 2},     {64, 64, 1},
-                                     {1, 67, 13},   {17, 5, 7},   {65, 33, 25},  {70, 515, 11},
-                                     {257, 40, 14}, {2, 3, 1153}, {47, 130, 70}, {4, 70001, 1},
-                                     {131, 9, 2},   {3, 41, 263}, {150, 19, 1}};
+  static const int64_t sizes[][3] = {
+      {1, 1, 1},    {3, 0, 2},     {0, 4, 2},     {64, 64, 1},  {1, 67, 13},   {17, 5, 7},
+      {65, 33, 25}, {70, 515, 11}, {257, 40, 14}, {2, 3, 1153}, {47, 130, 70}, {4, 70001, 1},
+      {131, 9, 2},  {3, 41, 263},  {150, 19, 1},  {2, 50, 35},  {4, 33, 18}};
   for (int i = 0; i < LENGTH_OF(sizes); i++) {
     run((Case){OP_MATMUL,
                NO_ATTRIBUTES,
@@ -198,6 +199,14 @@ static void test_products(void) {
     run((Case){OP_DENSE,
                {.activation = activations[i]},
                {SHAPE(260, 259), SHAPE(259, 2), SHAPE(260)},
+               {SIGNED}});
+    run((Case){OP_DENSE, // shallow
+               {.activation = activations[i]},
+               {SHAPE(133, i + 1), SHAPE(i + 1, 9), SHAPE(133)},
+               {SIGNED}});
+    run((Case){OP_DENSE, // thin
+               {.activation = activations[i]},
+               {SHAPE(i + 1, 37), SHAPE(37, 19), SHAPE(i + 1)},
                {SIGNED}});
   }
 }

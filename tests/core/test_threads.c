@@ -104,6 +104,41 @@ static void test_groups(CheckKind kind, double *limits) {
   for (int i = 0; i < 2; i++) free(together[i].data);
 }
 
+// The products of tanh(weight x)'s rows with x's, and the sums of its log-softmax's rows.
+static void run_in_tiles(Tensor *weight, Tensor *x, bool records, Array found[2]) {
+  Recording *recording = records ? start_recording() : NULL;
+  Tensor *hidden = binary(OP_TANH, binary(OP_MATMUL, weight, x), NULL);
+  Tensor *turned = make(OP_PERMUTE, (Attributes){.order = {1, 0, 2, 3, 4, 5}}, x, NULL, NULL);
+  Tensor *results[] = {binary(OP_MATMUL, hidden, turned),
+                       make(OP_SUM, (Attributes){.axis = 1, .axis_count = 1},
+                            binary(OP_LOG_SOFTMAX, hidden, NULL), NULL, NULL)};
+  for (int i = 0; records && i < 2; i++) MUST(recording_add_output(recording, results[i]));
+  if (records) {
+    MUST(recording_finish(recording) && recording_replay(recording, 1, NULL, NULL));
+    const TilePlan *tiling = recording_plan(recording)->kernels->tiling;
+    CHECK(tiling && tiling->count == 4, "a wide batch goes through all kernels tile by tile");
+  }
+  for (int i = 0; i < 2; i++) {
+    found[i] = array_of(records ? recording_output(recording, i) : results[i]);
+  }
+  if (records) recording_free(recording);
+}
+
+static void test_tiles(void) {
+  Tensor *weight = tensor_random(SHAPE(200, 5), true), *x = tensor_random(SHAPE(5, 20011), true);
+  Array by_ops[2], alone[2], shared[2];
+  cpu_set_thread_count(1);
+  run_in_tiles(weight, x, false, by_ops);
+  run_in_tiles(weight, x, true, alone);
+  cpu_set_thread_count(3);
+  run_in_tiles(weight, x, true, shared);
+  for (int i = 0; i < 2; i++) {
+    CHECK(difference(&alone[i], &by_ops[i], 1e3) < 1e-4, "tiles change value %d", i);
+    CHECK(difference(&shared[i], &alone[i], 1) == 0, "threads change value %d of tiles", i);
+    free(by_ops[i].data), free(alone[i].data), free(shared[i].data);
+  }
+}
+
 void test_threads(void) {
   seed_random(2);
   Attributes window = {.window = {8, 16, {20, 20}, {20, 20}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}};
@@ -146,6 +181,8 @@ void test_threads(void) {
       {OP_CONCAT, NO_ATTRIBUTES, wide, wide},
       {OP_PAD, {.start = 2, .length = 41}, wide, NULL},
       {OP_ARGMAX, NO_ATTRIBUTES, wide, NULL},
+      {OP_ARGSORT, NO_ATTRIBUTES, wide, NULL},
+      {OP_SUM, {.axis = 1, .axis_count = 1}, features, NULL},
       {OP_LOG_SOFTMAX, NO_ATTRIBUTES, wide, NULL},
       {OP_LOG_SOFTMAX_BACKWARD, NO_ATTRIBUTES, wide, wide},
       {OP_GATHER, NO_ATTRIBUTES, wide, random_indices(SHAPE(7, 5001), 37)},
@@ -166,6 +203,7 @@ void test_threads(void) {
     }
     free(alone.data);
   }
+  test_tiles();
   test_groups(CHECK_STOPS, (double[]){99, 99, 99, 99, 99, 99});
   test_groups(CHECK_STOPS, (double[]){99, 12, 99, 99, 7, 99});
   test_groups(CHECK_NOTES, (double[]){12, 12, 12, 12, 7, 7});

@@ -146,3 +146,36 @@ test_on(cpu_devices, "long columns are sorted as short ones are, with ties, zero
     expect_equal(as.matrix(argsort_columns(ag_tensor(x))), apply(x, 2L, order) - 1)
   }
 })
+
+test_on(cpu_devices, "a remainder is exact, also where the quotient is rounded up", {
+  before <- cpu_settings()
+  withr::defer(cpu_settings(before$instruction_set))
+  # In units of 2^-20, all of these are whole and exact in f32.
+  b <- sample(2^12, 4096L, replace = TRUE) + 2^12
+  a <- (b * sample(2^10, 4096L, replace = TRUE) + -1:2) * rep(c(1, -1, 2^14, 2^24), each = 1024L)
+  for (set in before$available) {
+    cpu_settings(set)
+    rest <- engine_op("%%", "OP_REMAINDER", ag_tensor(a / 2^20), ag_tensor(b / 2^20))
+    expect_identical(as.double(rest) * 2^20, sign(a) * (abs(a) %% b))
+  }
+})
+
+test_on(cpu_devices, "short columns give what long ones give, with every instruction set", {
+  before <- cpu_settings()
+  withr::defer(cpu_settings(before$instruction_set))
+  for (set in before$available) {
+    cpu_settings(set)
+    for (rows in 1:5) {
+      x <- matrix(round(rnorm(rows * 301)), rows)
+      picks <- sample(rows, 301L, replace = TRUE)
+      expect_equal(c(as.matrix(ag_sum(x, dim = 2L))), colSums(x))
+      expect_equal(c(as.matrix(ag_argmax(x, as_tensor = TRUE))), apply(x, 2L, which.max) - 1)
+      shares <- exp(x) / rep(colSums(exp(x)), each = rows)
+      w <- ag_param(x)
+      loss <- with_grad_tape(sum(ag_gather(ag_log_softmax(w), t(picks - 1))))
+      expect_equal(as.double(loss), sum(log(shares[cbind(picks, 1:301)])), tolerance = 1e-5)
+      wanted <- (row(x) == picks[col(x)]) - shares
+      expect_equal(as.matrix(ag_gradients(loss, w)), wanted, tolerance = 1e-5)
+    }
+  }
+})

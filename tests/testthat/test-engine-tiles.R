@@ -56,6 +56,7 @@ column_steps <- list(
   \(a, b) a - ag_mean(b, dim = 1L),
   \(a, b) a / sqrt(1 + mean(b^2)),
   \(a, b) a + b[, 2],
+  \(a, b) a * ag_rand(c(1, 2), "uniform", dim(a)) + ag_rand(c(3, 4), "normal", c(1, ncol(a))),
   \(a, b) cbind(a[, -1], b[, 1]),
   \(a, b) a + ag_gather(b, t(seq_len(ncol(b)) %% 6)),
   \(a, b) a + ag_take_cols(b, rev(seq_len(ncol(b))) - 1),

@@ -35,7 +35,7 @@ KERNEL void fill_uniform(const Work *work, int64_t at, int64_t end) {
   const Draws *draws = &work->kernel->draws;
   Real *result = output_of(work, 0);
   int64_t skipped = work->kernel->input_count == 1
-                        ? 0
+                        ? draws->first
                         : (int64_t) * (const Real *)input_of(work, 1) * draws->per_key;
   for (int64_t o = at == 0 ? 0 : at / draws->per_key; at < end; o++) {
     const Real *given = (const Real *)input_of(work, 0) + 2 * o;

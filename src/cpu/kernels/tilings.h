@@ -30,6 +30,12 @@ KERNEL void run_on_tile(const Work *whole, const TileKernel *own, int64_t tile, 
   Real *total = (Real *)scratch_of(whole) + part * kernel->outputs->count;
   Real *term = (Real *)(void *)(lane + LANE_BYTES / 2);
   if (own->sums) slots[kernel->input_count].host = starts_part ? total : term;
+  Kernel drawing;
+  if (kernel->kind == KIND_RANDOM) {
+    drawing = *kernel;
+    drawing.draws.first = tile * own->full.outputs->count;
+    kernel = &drawing;
+  }
   KERNEL_SET(&(Work){kernel, slots, whole->workspace, true, NULL});
   if (own->sums && !starts_part) apply_in_place(OP_ADD, total, term, kernel->outputs->count);
 }
