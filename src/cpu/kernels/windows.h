@@ -186,7 +186,7 @@ KERNEL void sum_over_images(const Work *work, int64_t first, int64_t end) {
     Kernel part = *whole;
     part.inputs = accesses;
     part.outputs = accesses + 2;
-    convolve(&(Work){&part, work->slots, work->workspace, true});
+    convolve(&(Work){&part, work->slots, work->workspace, true, NULL});
   }
 }
 
