@@ -143,6 +143,10 @@ static void lay_in_binding(const Frontier *frontier, Probe probe) {
     put(frontier, R_ActiveBindingFunction(symbol, environment));
     return;
   }
+  // Where a nearer variable hides this one, only other code can read it.
+  for (SEXP scope = probe.from; scope && scope != environment; scope = parent_environment(scope)) {
+    if (R_existsVarInFrame(scope, symbol)) probe.from = environment;
+  }
   probe.original = binding_of(environment, symbol);
   if (probe.original == R_MissingArg || is_own_name(symbol, probe.original)) return;
   if (TYPEOF(probe.original) == PROMSXP && environment != R_GlobalEnv &&

@@ -98,3 +98,14 @@ test_on(recording_devices, "in check mode a capture names the first op that is n
   expect_refusal(f(0), "log", "NaN")
   expect_refusal(f(100), "exp", "Inf") # a double would hold it
 })
+
+test_on("fast", "a variable is guarded where a nearer one of its name hides it from some code", {
+  for (own in c(2, 5)) {
+    n <- 2
+    scaled <- \(x) x * n
+    shifted <- (\(n) ag_capture(\(x) scaled(x) + n))(own)
+    expect_equal(c(shifted(1)), 2 + own)
+    n <- 3
+    expect_equal(c(shifted(1)), 3 + own)
+  }
+})
