@@ -117,7 +117,7 @@ static void *stored_at(const Transfer *transfer) {
 
 static bool upload(const Transfer *transfer) {
   if (!transfer->host) {
-    memset(transfer->storage->host, 0, transfer->storage->bytes);
+    memset(transfer->storage->host, 0, (size_t)transfer->count * dtype_bytes(transfer->dtype));
     return true;
   }
   dtype_convert(stored_at(transfer), transfer->dtype, transfer->host, transfer->host_dtype,

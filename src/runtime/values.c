@@ -38,10 +38,6 @@ bool tensor_replace(Tensor *tensor, Tensor *donor) {
 
 // For new tensors, also while recording: it goes straight to the device.
 bool tensor_fill_zeros(Tensor *tensor) {
-  if (tensor->storage.device->is_host) {
-    memset(tensor->storage.host, 0, tensor_bytes(tensor));
-    return true;
-  }
   return tensor_upload(tensor, 0, shape_count(&tensor->shape), NULL, tensor->dtype);
 }
 
