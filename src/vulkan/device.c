@@ -90,6 +90,7 @@ static const char *find_lack(Gpu *gpu) {
   vk.GetPhysicalDeviceFeatures2(gpu->physical, &core);
   gpu->has_f64 = core.features.shaderFloat64;
   gpu->has_memory_model = features.vulkanMemoryModel && features.vulkanMemoryModelDeviceScope;
+  gpu->has_i64 = core.features.shaderInt64;
   if (!features.bufferDeviceAddress) return "buffer device addresses";
   return find_compute_queue(gpu) ? NULL : "a compute queue";
 }
@@ -181,7 +182,7 @@ static bool create_device(Gpu *gpu) {
       .bufferDeviceAddress = VK_TRUE,
       .vulkanMemoryModel = gpu->has_memory_model,
       .vulkanMemoryModelDeviceScope = gpu->has_memory_model};
-  VkPhysicalDeviceFeatures core = {.shaderFloat64 = gpu->has_f64};
+  VkPhysicalDeviceFeatures core = {.shaderFloat64 = gpu->has_f64, .shaderInt64 = gpu->has_i64};
   if (may_have_units) enable_matrix_units(gpu, &features);
   for (int i = 0; gpu->fragment_edge > 0 && i < LENGTH_OF(matrix_extensions); i++) {
     enabled[enabled_count++] = matrix_extensions[i];

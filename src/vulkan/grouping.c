@@ -28,6 +28,7 @@ static Wishes wishes_for(const Gpu *gpu) {
 static const char *refusal_of_device(const Gpu *gpu, const Plan *plan, const Wishes *wishes) {
   if (is_wished("never")) return "GGMLR_GPU_GROUPS forbids it";
   if (!gpu->has_memory_model) return "the device lacks Vulkan's memory model";
+  if (!gpu->has_i64) return "the device lacks 64-bit integers";
   if (plan->place.dtype != DTYPE_F32) return "a value is not 32-bit";
   if (gpu_is_software(gpu) && !wishes->is_eager) return "a software GPU would not gain";
   return refusal_of_plan(plan);

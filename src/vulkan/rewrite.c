@@ -66,12 +66,13 @@ static Dispatches *new_group(Rewriting *rewriting, const Stage *stage) {
   if (!how || !group) return NULL;
   *how = (Dispatches){rewriting->regrouping->groups, group, .turns = 1};
   rewriting->regrouping->groups = how;
-  int64_t invocations = smaller((int64_t)KNOB("INV", MOST_INVOCATIONS), smaller(limits->maxComputeWorkGroupInvocations,
+  int64_t invocations = smaller(MOST_INVOCATIONS, smaller(limits->maxComputeWorkGroupInvocations,
                                                           limits->maxComputeWorkGroupSize[0]));
   if (!group_form(group, &rewriting->work, stage) || !group_tile(group, invocations) ||
       !group_find_homes(group, limits->maxComputeSharedMemorySize) || !group_fetch_early(group)) {
     return NULL;
   }
+  group_find_twins(group);
   if (group->is_one_loop) how->turns = group->list.tasks.items->kernel->loop.turns;
   how->seconds = CYCLE_SECONDS * stage->cycles / (double)how->turns;
   size_dispatches(rewriting->gpu, how);

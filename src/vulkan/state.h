@@ -103,7 +103,7 @@ typedef struct {
   uint32_t queue_family, clock_bits, subgroup_size, subgroup_operations;
   uint32_t fragment_edge;               // of its matrix units; 0 without them
   const struct Tiling *tiling_on_trial; // for bench/products.c, in place of the usual choice
-  bool has_budget, has_f64, has_memory_model, is_lost;
+  bool has_budget, has_f64, has_i64, has_memory_model, is_lost;
 
   VkDevice handle; // NULL while closed
   VkQueue queue;

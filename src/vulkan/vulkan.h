@@ -180,7 +180,7 @@ typedef struct {
 } VkPhysicalDeviceVulkan12Properties;
 
 typedef struct {
-  VkBool32 unused_1[39], shaderFloat64, unused_2[15];
+  VkBool32 unused_1[39], shaderFloat64, shaderInt64, unused_2[14];
 } VkPhysicalDeviceFeatures;
 
 typedef struct {

@@ -130,9 +130,10 @@ double cycles_of_tiled(const Task *task, const Group *group) {
                     WAIT_CYCLES * cost.waits + memory);
   double load = warps * fmax((INDEXING + cost.instructions) / ISSUED, memory);
   // Code that runs once in a turn is seldom in the cache. Other tasks fill some of the waits.
+  const double COLD_INSTRUCTION = 3, UNFILLED_SHARE = 0.4;
   double code = cost.instructions;
   if (task->kind == TASK_SUM) code -= independent * (double)(task->sizes[DEPTH] - task->chunk);
-  return load + KNOB("CODE", 2) * code + KNOB("LATW", 0.4) * (BARRIER_CYCLES + latency);
+  return load + COLD_INSTRUCTION * code + UNFILLED_SHARE * (BARRIER_CYCLES + latency);
 }
 
 double group_iterations(const Group *group, int64_t turns) {
@@ -178,7 +179,8 @@ static Estimate estimate_task(Task task, int64_t parts) {
     // Each part keeps its own copy of a whole value that it writes.
     if (parts > 1 && value->share == 0 && view_is_output(&task, view)) fetched += (double)value->count;
     bool is_far = words > CACHED_WORDS / 4 || view->turn_strides[0] > 0;
-    if (value->share > 0 && words > SHARED_WORDS) fetched += (double)words * task.runs * KNOB("SPILL", 2);
+    // A large share is stored and fetched, where a smaller one would stay in shared memory.
+    if (value->share > 0 && words > SHARED_WORDS) fetched += (double)words * task.runs;
     if (value->depth == 0 || is_far) fetched += (double)words * (is_far ? task.runs : 1);
   }
   Estimate each;

@@ -72,15 +72,14 @@ static bool fetch_operands(Group *group) {
   return true;
 }
 
-// A sum loads one chunk after the other, and any task one round of its items after the other.
+// A sum loads one chunk after the other, so it would wait most often.
 static bool add_touches(Group *group, const Task *task, Tasks *tasks) {
   enum { FEWEST_CHUNKS = 3, TOGETHER = 4 };
-  bool is_deep = task->kind == TASK_SUM && task->sizes[DEPTH] >= FEWEST_CHUNKS * task->chunk;
-  bool has_rounds = task->kind == TASK_PROGRAM && task_items(task) > group->invocations && !KNOB("NOPT", 0);
-  for (const View *view = task->views; view < task->views + (is_deep ? task->factors : has_rounds ? task->input_count : 0); view++) {
+  if (task->kind != TASK_SUM || task->sizes[DEPTH] < FEWEST_CHUNKS * task->chunk) return true;
+  for (const View *view = task->views; view < task->views + task->factors; view++) {
     int64_t items = span_to_cache(task, view) / SECTOR / TOGETHER;
     Task touch = *task;
-    if (items == 0 || KNOB("NOTOUCH", 0)) continue;
+    if (items == 0) continue;
     if (!task_start(&group->list, &touch, TASK_TOUCH, 1, 0)) return false;
     touch.sizes[0] = touch.tile[0] = TOGETHER;
     touch.sizes[1] = items;

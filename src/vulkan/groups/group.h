@@ -93,6 +93,10 @@ typedef struct {
 
 enum { SECTOR = 8, MOST_FETCH_ROUNDS = 16 };
 
+// A value that every part has computed is stored by one. If they also read the old value, that must
+// be the last to have done so.
+typedef enum { STORED_BY_EACH, STORED_BY_FIRST, STORED_BY_LAST } Storer;
+
 typedef struct Group {
   TaskList list;
   int64_t parts;
@@ -100,7 +104,7 @@ typedef struct Group {
   bool is_one_loop;    // which may take several dispatches
   Task operands;       // the plan's values that it is given, in the order of their slots
   ARRAY(Fetch) fetches;
-  Tasks loads, stores; // of operands, before and after the other tasks
+  Tasks loads, stores; // of operands, before and after the other tasks. A store's level is a Storer
   int64_t shared_words, workspace_words; // of each workgroup
 } Group;
 
@@ -122,6 +126,20 @@ bool group_fetch_early(Group *group);
 static inline int64_t group_fetch_rounds(const Group *group) {
   return divide_up(group->fetches.count, group->invocations / WARP);
 }
+
+// twins.c. Puts the tasks of a level side by side that differ only in where their values lie.
+enum { MOST_TWINS = 15 };
+void group_find_twins(Group *group);
+
+// A view as it lies in its value's home.
+typedef struct {
+  int64_t offset, part_stride, strides[TASK_AXES], turn_strides[DEEPEST_NESTING];
+  bool is_aligned;  // the first of these are multiples of four words, from such a start
+  bool is_constant; // it is one element, whose bits are known
+  uint32_t bits;
+} Placement;
+
+Placement placement_of(const Group *group, const Task *task, const View *view);
 
 // write.c. The caller frees the words.
 uint32_t *group_write(const Group *group, size_t *bytes);

@@ -41,8 +41,8 @@ static int by_worth(const void *first, const void *second) {
   return a->first_level != b->first_level ? a->first_level - b->first_level : a->index - b->index;
 }
 
-static bool add_copy(Group *group, Tasks *tasks, Value *from, Value *to) {
-  Task task = {.runs = 1};
+static bool add_copy(Group *group, Tasks *tasks, Value *from, Value *to, int level) {
+  Task task = {.level = level, .runs = 1};
   if (!task_start(&group->list, &task, TASK_COPY, 1, 1)) return false;
   task.sizes[0] = from->share ? from->share : from->count;
   task.sizes[1] = from->share ? from->count / from->period : 1;
@@ -60,8 +60,10 @@ static bool add_copies(Group *group, Value *value) {
   if (!origin) return false;
   *origin = *value;
   value->is_aligned = true;
-  return (!value->is_read_first || add_copy(group, &group->loads, origin, value)) &&
-         (!value->is_written || add_copy(group, &group->stores, value, origin));
+  Storer storer = value->is_read_first ? STORED_BY_LAST : STORED_BY_FIRST;
+  if (group->parts == 1 || value->share > 0) storer = STORED_BY_EACH;
+  return (!value->is_read_first || add_copy(group, &group->loads, origin, value, 0)) &&
+         (!value->is_written || add_copy(group, &group->stores, value, origin, (int)storer));
 }
 
 static bool is_worth_moving(const Value *operand) {
@@ -77,7 +79,7 @@ static bool find_home(Group *group, Value *value, int64_t room, Space *shared, S
   bool may_stay = is_operand && !(value->is_written && value->share == 0 && group->parts > 1);
   if (is_operand && value->is_read_first) value->first_level = 0;
   if (is_operand && value->is_written) value->last_level = INT_MAX;
-  bool fits = first_gap(shared, value) + words_of(value) <= room && words_of(value) != KNOB("NOSH", 0) && words_of(value) != KNOB("NOSH2", 0);
+  bool fits = first_gap(shared, value) + words_of(value) <= room;
   if (may_stay && !(fits && is_worth_moving(value))) return true;
   if (is_operand && !add_copies(group, value)) return false;
   value->home = fits ? HOME_SHARED : HOME_WORKSPACE;
@@ -101,6 +103,7 @@ bool group_find_homes(Group *group, int64_t shared_bytes) {
   for (int i = 0; is_well && i < group->list.values.count; i++) {
     is_well = find_home(group, values[i], room, &shared, &workspace);
   }
+  sort_by_level(&group->stores);
   group->shared_words = shared.words, group->workspace_words = workspace.words;
   memory_free((void *)shared.occupants.items);
   memory_free((void *)workspace.occupants.items);

@@ -50,7 +50,7 @@ static void keep_through_loop(const Task *close) {
 }
 
 // Most tasks are in order already.
-static void sort_by_level(const Tasks *tasks) {
+void sort_by_level(const Tasks *tasks) {
   for (int i = 1; i < tasks->count; i++) {
     Task task = tasks->items[i], *at = &tasks->items[i];
     for (; at > tasks->items && at[-1].level > task.level; at--) *at = at[-1];

@@ -32,6 +32,7 @@ typedef enum {
   DIVIDE = 134,
   REMAINDER = 137,
   LOGICAL_AND = 167,
+  SELECT = 169,
   IS_BELOW = 176,
   BITWISE_OR = 197,
   PHI = 245,
@@ -98,6 +99,15 @@ Id spirv_subtract(Spirv *spirv, Id a, Id b) {
 Id spirv_multiply(Spirv *spirv, Id a, int64_t b) {
   Id zero = spirv_constant(spirv, 0);
   return b == 0 || a == zero ? zero : b == 1 ? a : with_constant(spirv, MULTIPLY, a, b);
+}
+
+Id spirv_product(Spirv *spirv, Id a, Id b) {
+  Id zero = spirv_constant(spirv, 0);
+  return a == zero || b == zero ? zero : compute(spirv, MULTIPLY, spirv->word_type, IDS(a, b));
+}
+
+Id spirv_select(Spirv *spirv, Id condition, Id a, Id b) {
+  return compute(spirv, SELECT, spirv->word_type, IDS(condition, a, b));
 }
 
 Id spirv_divide(Spirv *spirv, Id a, int64_t b) {
@@ -254,7 +264,7 @@ static void note_instruction(Spirv *spirv, size_t at) {
   case TYPE_BOOL: spirv->bool_type = operands[0]; break;
   case TYPE_FLOAT: spirv->real_type = operands[0]; break;
   case TYPE_INTEGER:
-    if (operands[2] == 0) spirv->word_type = operands[0]; // it has no sign
+    if (operands[1] == 32 && operands[2] == 0) spirv->word_type = operands[0]; // it has no sign
     break;
   case TYPE_VECTOR:
     if (operands[1] == spirv->word_type && operands[2] == 2) spirv->pair_type = operands[0];

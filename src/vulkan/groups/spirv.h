@@ -40,6 +40,8 @@ Id spirv_constant(Spirv *spirv, int64_t value);
 Id spirv_add(Spirv *spirv, Id a, Id b);
 Id spirv_subtract(Spirv *spirv, Id a, Id b);
 Id spirv_multiply(Spirv *spirv, Id a, int64_t b);
+Id spirv_product(Spirv *spirv, Id a, Id b);
+Id spirv_select(Spirv *spirv, Id condition, Id a, Id b);
 Id spirv_divide(Spirv *spirv, Id a, int64_t b);
 Id spirv_remainder(Spirv *spirv, Id a, int64_t b);
 Id spirv_is_below(Spirv *spirv, Id a, Id b);

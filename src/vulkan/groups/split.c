@@ -89,7 +89,7 @@ bool split_long_sum(TaskList *list) {
   enum { NARROWEST_TILE = 16 };
   const Task *last = &list->tasks.items[list->tasks.count - 1];
   int64_t rows = last->sizes[ROWS], columns = last->sizes[COLUMNS], depth = last->sizes[DEPTH];
-  int64_t pieces = largest_divisor(depth, smaller((int64_t)KNOB("PIECES", MOST_PIECES), depth / NARROWEST_TILE));
+  int64_t pieces = largest_divisor(depth, smaller(MOST_PIECES, depth / NARROWEST_TILE));
   bool is_plain = last->input_count == last->factors &&
                   (!last->finishes || last->kernel->product.epilogue == OP_COPY);
   bool shrinks = rows * columns * pieces <= (rows + columns) * depth;

@@ -58,7 +58,6 @@ static void add_choice(Search *search, int64_t parts) {
 // What can be divided is the last axis of a result: its members, or else its columns.
 static void find_choices(Search *search) {
   enum { MOST_USEFUL = 8 * PROCESSORS };
-  if (getenv("PARTS")) { add_choice(search, atoi(getenv("PARTS"))); return; }
   add_choice(search, 1);
   const Tasks *tasks = &search->work->list.tasks;
   int64_t before = 0;

@@ -4,9 +4,6 @@
 
 #include "ir/plan.h"
 
-#include <stdlib.h>
-#define KNOB(name, usual) (getenv(name) ? atof(getenv(name)) : (usual))
-
 enum { TASK_AXES = MAX_AXES + 1, DEEPEST_NESTING = 6, WORD = sizeof(float) };
 
 // Invocations that a card runs in step. It guides the choices, and no result depends on it.
@@ -81,6 +78,7 @@ typedef struct {
   View *views;      // inputs, then outputs; for a loop, its flags
   int input_count, view_count;
   bool fills_a_piece; // of its result, whose rest comes from other tasks of its kernel
+  int twins;          // how many of the tasks after it share its code
   AxisWork axis;
   int factors;   // of a sum. The inputs after them are those of the product's epilogue
   bool finishes; // a sum applies that epilogue
@@ -112,6 +110,7 @@ int64_t view_words(const Task *task, const View *view);
 // order.c. Gives each task the first level at which it may run, from 1 on, sorts them by it, and
 // notes how each value is used.
 void order_tasks(TaskList *list);
+void sort_by_level(const Tasks *tasks);
 
 // homes.c. Lets values share memory if they are not needed at the same levels.
 typedef struct {
@@ -134,6 +133,11 @@ static inline bool task_is_loop(const Task *task) {
 
 static inline int64_t access_words(const Access *access) {
   return divide_up(access->count * (int64_t)dtype_bytes(access->dtype), WORD);
+}
+
+// For an op along an axis that takes or gives positions.
+static inline bool has_integer_positions(const Kernel *kernel) {
+  return (kernel->input_count > 1 ? &kernel->inputs[1] : kernel->outputs)->dtype == DTYPE_I32;
 }
 
 static inline bool value_is_in_slot(const Value *value) { return value->home > HOME_WORKSPACE; }

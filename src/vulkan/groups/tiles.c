@@ -16,7 +16,7 @@ static bool add_temporary(Group *group, const Task *task, int64_t count, View *v
 // The loads of a chunk are in flight together, so they must fit the registers.
 static int64_t chunk_of(const Task *task) {
   enum { MOST_LOADED = 48 };
-  int64_t most = smaller(MOST_CHUNK, (int64_t)KNOB("LOADED", MOST_LOADED) / (task->tile[ROWS] + task->tile[COLUMNS]));
+  int64_t most = smaller(MOST_CHUNK, MOST_LOADED / (task->tile[ROWS] + task->tile[COLUMNS]));
   for (int64_t step = 4;; step = 1) {
     for (int64_t chunk = most / step * step; chunk > 0; chunk -= step) {
       if (task->sizes[DEPTH] % chunk == 0) return chunk;
@@ -30,9 +30,8 @@ static double choose_tile(const Group *group, Task *task) {
   Task trial = *task;
   trial.tile[DEPTH] = trial.sizes[DEPTH];
   for (int64_t height = 1; height <= TALLEST_TILE; height++) {
-    for (int64_t width = 1; width <= (trial.factors == 2 ? (int)KNOB("WID", WIDEST_TILE) : 1); width++) {
+    for (int64_t width = 1; width <= (trial.factors == 2 ? WIDEST_TILE : 1); width++) {
       if (trial.sizes[ROWS] % height != 0 || trial.sizes[COLUMNS] % width != 0) continue;
-      if (getenv("TILE") && trial.factors == 2 && atoi(getenv("TILE")) != 10 * height + width) continue;
       trial.tile[ROWS] = height;
       trial.tile[COLUMNS] = width;
       trial.chunk = chunk_of(&trial);
@@ -80,7 +79,6 @@ static void plan_best_sum(const Group *group, const Task *task, Summing *way) {
   double least = INFINITY;
   for (int64_t pieces = 1; pieces <= larger(1, smaller(depth / 2, MOST_PIECES)); pieces++) {
     if (depth % pieces != 0 || depth / pieces > LONGEST_RUN) continue;
-    if (getenv("TILE") && pieces > 1) continue;
     for (int is_woven = 0; is_woven <= (pieces > 1 && depth / pieces % 4 == 0); is_woven++) {
       plan_sum(group, *task, pieces, is_woven, way);
       if (way->cycles < least) least = way->cycles, best = pieces, is_best_woven = is_woven;
@@ -187,7 +185,6 @@ static int64_t invocations_for(const Group *group, int64_t most) {
   while (invocations < most && WORDS_FOR_EACH * invocations < largest) {
     invocations *= 2;
   }
-  if (getenv("INV")) return most;
   while (invocations > most) invocations /= 2;
   return invocations;
 }

@@ -3,9 +3,9 @@
 
 #include "vulkan/compiled/group.inc"
 
-// Whether the task uses memory of the device through which invocations may pass values.
-static bool passes_through_device(const Task *task) {
-  FOR_VIEWS(view, task) {
+// Whether the task or a twin uses memory of the device through which invocations may pass values.
+static bool passes_through_device(const Task *first) {
+  for (const Task *task = first; task <= first + first->twins; task++) FOR_VIEWS(view, task) {
     const Value *value = view->value;
     if (value->home == HOME_WORKSPACE) return true;
     if (value->home != HOME_SHARED && value->is_written && value->views > 1) return true;
@@ -20,7 +20,8 @@ static void meet(Writer *writer, bool is_through_device) {
 // Small tasks start at different warps, so that they run side by side. Gives where the next starts.
 static int64_t write_task(Writer *writer, const Task *task, int64_t first) {
   Spirv *spirv = &writer->spirv;
-  int64_t invocations = writer->group->invocations, items = task_items(task);
+  int64_t invocations = writer->group->invocations, items = 0;
+  for (int i = 0; i <= task->twins; i++) items += task_items(&task[i]);
   Id item = spirv_add(spirv, writer->invocation, spirv_constant(spirv, invocations - first));
   item = spirv_remainder(spirv, item, invocations);
   Id end = spirv_constant(spirv, items);
@@ -75,6 +76,7 @@ static void write_levels(Writer *writer) {
     } else {
       first = write_task(writer, task, first);
       is_through_device |= passes_through_device(task);
+      task += task->twins;
       if (task + 1 < end ? task[1].level == task->level : writer->group->stores.count == 0) continue;
       meet(writer, is_through_device);
       first = 0, is_through_device = false;
@@ -84,30 +86,24 @@ static void write_levels(Writer *writer) {
 
 // ---- Before and after the levels ----
 
-static void write_operands_in(Writer *writer) {
-  const Group *group = writer->group;
-  bool is_through_device = false;
+// Those of one level.
+static void write_copies(Writer *writer, const Tasks *copies, int level) {
   int64_t first = 0;
-  for (const Task *load = group->loads.items; load < group->loads.items + group->loads.count; load++) {
-    first = write_task(writer, load, first);
-    is_through_device |= load->views[1].value->home != HOME_SHARED;
+  for (const Task *copy = copies->items; copy < copies->items + copies->count; copy += 1 + copy->twins) {
+    if (copy->level == level) first = write_task(writer, copy, first);
   }
-  if (group->loads.count > 0) meet(writer, is_through_device);
 }
 
-// A value that every part has computed is stored by one. If they also read the old value, that must
-// be the last to have done so.
-typedef enum { STORED_BY_EACH, STORED_BY_FIRST, STORED_BY_LAST } Storer;
-
-static Storer storer_of(const Group *group, const Task *store) {
-  const Value *value = store->views->value;
-  if (group->parts == 1 || value->share > 0) return STORED_BY_EACH;
-  return value->is_read_first ? STORED_BY_LAST : STORED_BY_FIRST;
+static void write_operands_in(Writer *writer) {
+  const Tasks *loads = &writer->group->loads;
+  spirv_call(&writer->spirv, "fetch_operands", NULL, 0);
+  write_copies(writer, loads, 0);
+  if (loads->count > 0) meet(writer, writer->group->workspace_words > 0);
 }
 
 static bool has_storer(const Group *group, Storer storer) {
   for (int i = 0; i < group->stores.count; i++) {
-    if (storer_of(group, &group->stores.items[i]) == storer) return true;
+    if (group->stores.items[i].level == (int)storer) return true;
   }
   return false;
 }
@@ -115,19 +111,15 @@ static bool has_storer(const Group *group, Storer storer) {
 static void write_operands_out(Writer *writer, Id ticket) {
   Spirv *spirv = &writer->spirv;
   const Group *group = writer->group;
-  int64_t first = 0;
-  for (Storer storer = STORED_BY_EACH; storer <= STORED_BY_LAST; storer++) {
+  write_copies(writer, &group->stores, STORED_BY_EACH);
+  for (Storer storer = STORED_BY_FIRST; storer <= STORED_BY_LAST; storer++) {
     if (!has_storer(group, storer)) continue;
-    Id after = 0, parts = spirv_constant(spirv, group->parts);
-    if (storer == STORED_BY_FIRST) {
-      after = spirv_if(spirv, spirv_is_below(spirv, writer->part, spirv_constant(spirv, 1)));
-    } else if (storer == STORED_BY_LAST) {
-      after = spirv_if(spirv, spirv_call(spirv, "is_last_part", IDS(ticket, parts)));
-    }
-    for (const Task *store = group->stores.items; store < group->stores.items + group->stores.count; store++) {
-      if (storer_of(group, store) == storer) first = write_task(writer, store, first);
-    }
-    if (after) spirv_end_if(spirv, after);
+    Id parts = spirv_constant(spirv, group->parts);
+    Id after = spirv_if(spirv, storer == STORED_BY_FIRST
+                                   ? spirv_is_below(spirv, writer->part, spirv_constant(spirv, 1))
+                                   : spirv_call(spirv, "is_last_part", IDS(ticket, parts)));
+    write_copies(writer, &group->stores, (int)storer);
+    spirv_end_if(spirv, after);
   }
 }
 
@@ -139,7 +131,6 @@ uint32_t *group_write(const Group *group, size_t *bytes) {
       group->parts > 1 ? spirv_call(spirv, "own_part", NULL, 0) : spirv_constant(spirv, 0);
   writer.invocation = spirv_call(spirv, "own_invocation", NULL, 0);
   writer.zero = spirv_call(spirv, "hidden_zero", NULL, 0);
-  spirv_call(spirv, "fetch_operands", NULL, 0);
   write_operands_in(&writer);
   Id ticket = has_storer(group, STORED_BY_LAST) ? spirv_call(spirv, "take_ticket", NULL, 0) : 0;
   write_levels(&writer);

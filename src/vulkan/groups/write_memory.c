@@ -3,10 +3,14 @@
 
 #include "vulkan/groups/writer.h"
 
-// A workgroup's own copy of a divided value holds only its share of each period.
-static int64_t distance_at_home(const Value *value, int64_t distance) {
-  if (value->share == 0 || value_is_in_slot(value)) return distance;
-  return distance / value->period * value->share + distance % value->period;
+Id pick(Writer *writer, const Task *task, const int64_t *numbers) {
+  Spirv *spirv = &writer->spirv;
+  Id picked = spirv_constant(spirv, numbers[task->twins]);
+  for (int i = task->twins - 1; i >= 0; i--) {
+    if (numbers[i] == numbers[i + 1]) continue;
+    picked = spirv_select(spirv, writer->is_before[i], spirv_constant(spirv, numbers[i]), picked);
+  }
+  return picked;
 }
 
 static void add_term(Spirv *spirv, Cursor *cursor, Id times, int64_t stride) {
@@ -19,45 +23,46 @@ static void add_term(Spirv *spirv, Cursor *cursor, Id times, int64_t stride) {
 }
 
 // A driver may simplify x * 0 or x + Inf as if there were no NaN, so it is not shown such numbers.
-static Id constant_of(Writer *writer, const Task *task, const View *view) {
-  const Value *value = view->value;
-  bool is_one_element = value->known && view->offset >= value->first_known && view->part_stride == 0;
-  for (int axis = 0; axis < TASK_AXES; axis++) {
-    is_one_element &= task->sizes[axis] == 1 || view->strides[axis] == 0;
+static Id constant_of(Writer *writer, uint32_t bits) {
+  float real;
+  memcpy(&real, &bits, sizeof real);
+  Id constant = spirv_constant(&writer->spirv, bits);
+  return isnormal(real) ? constant : spirv_add(&writer->spirv, constant, writer->zero);
+}
+
+// Where the view starts for this part, and this twin.
+static void find_start(Writer *writer, const Task *task, int view, Cursor *cursor) {
+  Spirv *spirv = &writer->spirv;
+  int64_t homes[1 + MOST_TWINS], offsets[1 + MOST_TWINS], part_strides[1 + MOST_TWINS];
+  bool is_aligned = true;
+  for (int i = 0; i <= task->twins; i++) {
+    Placement place = placement_of(writer->group, &task[i], &task[i].views[view]);
+    homes[i] = task[i].views[view].value->home;
+    offsets[i] = place.offset, part_strides[i] = place.part_stride;
+    is_aligned &= place.is_aligned;
   }
-  if (!is_one_element) return 0;
-  union {
-    uint32_t bits;
-    float real;
-  } element;
-  memcpy(&element, value->known + (size_t)(view->offset - value->first_known) * WORD, sizeof element);
-  Id constant = spirv_constant(&writer->spirv, element.bits);
-  return isnormal(element.real) ? constant : spirv_add(&writer->spirv, constant, writer->zero);
+  for (int i = 0; is_aligned && i <= task->twins; i++) offsets[i] /= 4, part_strides[i] /= 4;
+  Id start = spirv_add(spirv, pick(writer, task, offsets),
+                       spirv_product(spirv, writer->part, pick(writer, task, part_strides)));
+  cursor->home = pick(writer, task, homes);
+  cursor->start = spirv_multiply(spirv, start, is_aligned ? 4 : 1);
+  cursor->first_four = is_aligned ? start : 0;
 }
 
 Cursor cursor_of(Writer *writer, const Task *task, const View *view, const Id *tiles) {
   Spirv *spirv = &writer->spirv;
-  const Value *value = view->value;
-  Id zero = spirv_constant(spirv, 0);
-  Cursor cursor = {value, .start = zero, .first_four = value->is_aligned ? zero : 0,
-                   .constant = constant_of(writer, task, view),
-                   .offset = value->start + distance_at_home(value, view->offset)};
-  if (value->home == HOME_WORKSPACE) {
-    add_term(spirv, &cursor, writer->part, writer->group->workspace_words);
-  }
-  if (value->share == 0 || value_is_in_slot(value)) {
-    add_term(spirv, &cursor, writer->part, view->part_stride);
-  }
+  Placement place = placement_of(writer->group, task, view);
+  Cursor cursor = {.constant = place.is_constant ? constant_of(writer, place.bits) : 0};
+  find_start(writer, task, (int)(view - task->views), &cursor);
   for (int depth = 0; depth < writer->depth; depth++) {
-    add_term(spirv, &cursor, writer->turns[depth],
-             distance_at_home(value, view->turn_strides[depth]));
+    add_term(spirv, &cursor, writer->turns[depth], place.turn_strides[depth]);
   }
   for (int axis = 0; axis < TASK_AXES; axis++) {
-    cursor.strides[axis] = distance_at_home(value, view->strides[axis]);
+    cursor.strides[axis] = place.strides[axis];
     if (tiles) add_term(spirv, &cursor, tiles[axis], cursor.strides[axis] * task->tile[axis]);
   }
-  if (value->home != HOME_SHARED && !cursor.constant) {
-    Id home = spirv_constant(spirv, value->home), first = spirv_call(spirv, "address_of", IDS(home));
+  if (view->value->home != HOME_SHARED && !cursor.constant) {
+    Id first = spirv_call(spirv, "address_of", IDS(cursor.home));
     cursor.address = spirv_call(spirv, "address_after", IDS(first, cursor.start));
   }
   return cursor;
@@ -80,8 +85,8 @@ static Id position_of(Spirv *spirv, const Cursor *cursor, bool in_fours) {
 
 Id cursor_run(Writer *writer, const Cursor *cursor) {
   Spirv *spirv = &writer->spirv;
-  Id home = spirv_constant(spirv, cursor->value->home), start = position_of(spirv, cursor, false);
-  return spirv_vector(spirv, IDS(home, start));
+  Id start = position_of(spirv, cursor, false);
+  return spirv_vector(spirv, IDS(cursor->home, start));
 }
 
 static bool has_fours(const Cursor *cursor, int axis, int64_t count) {
@@ -92,7 +97,7 @@ static bool has_fours(const Cursor *cursor, int axis, int64_t count) {
 // Loads, or else stores the bits that it is given.
 static Id access_memory(Spirv *spirv, const Cursor *cursor, bool in_fours, Id stored) {
   static const char *const prefixes[2][2] = {{"load_", "load_four_"}, {"store_", "store_four_"}};
-  bool is_shared = cursor->value->home == HOME_SHARED;
+  bool is_shared = !cursor->address;
   Id position = is_shared ? position_of(spirv, cursor, in_fours)
                           : spirv_constant(spirv, cursor->offset / (in_fours ? 4 : 1));
   Id arguments[] = {cursor->address, position, stored};

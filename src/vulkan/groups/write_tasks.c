@@ -115,10 +115,13 @@ static void write_sum(Writer *writer, const Task *task, const Id *tiles) {
     }
   }
   Cursor result = cursor_of(writer, task, view, tiles);
+  bool is_stored_as_summed = height == 4 && task->chunk < task->sizes[DEPTH] && !product->has_bias && product->epilogue == OP_COPY;
   for (int column = 0; column < width; column++) {
     Id bits[TALLEST_TILE];
     for (int row = 0; row < height; row++) {
       Id x = spirv_bits_of_real(spirv, sums[column * height + row]);
+      // A driver would else keep the sums twice, and copy them in each pass of their loop.
+      if (is_stored_as_summed) x = spirv_either_bit(spirv, x, writer->zero);
       if (product->has_bias) x = apply(spirv, OP_ADD, x, biases[row], x);
       bits[row] =
           apply(spirv, product->epilogue, x, product->has_other ? others[column][row] : x, x);
@@ -137,10 +140,9 @@ static Id run_of(Writer *writer, const Task *task, int view, const Id *tiles) {
 static void write_lines(Writer *writer, const Task *task, const Id *tiles) {
   const Kernel *kernel = task->kernel;
   const AxisWork *axis = &task->axis;
-  const Access *positions = kernel->input_count > 1 ? &kernel->inputs[1] : kernel->outputs;
   int64_t numbers[] = {task->sizes[ITEMS],           axis->inner, axis->length,
                        axis->result_length,          axis->start, axis->is_reversed,
-                       positions->dtype == DTYPE_I32};
+                       has_integer_positions(kernel)};
   int views[] = {0, task->input_count > 1, task->input_count}, count = 0;
   Id arguments[LENGTH_OF(views) + 1 + LENGTH_OF(numbers)];
   for (int i = 0; i < LENGTH_OF(views); i++) {
@@ -157,8 +159,11 @@ static void write_random(Writer *writer, const Task *task, const Id *tiles) {
   Spirv *spirv = &writer->spirv;
   Id earlier = spirv_multiply(spirv, writer->part, task->divided_axis == 0 ? task->sizes[0] : 0);
   Id key = run_of(writer, task, 0, tiles), position = spirv_add(spirv, earlier, tiles[0]);
-  Id stream = spirv_constant(spirv, task->kernel->draws.stream),
-     word = spirv_constant(spirv, task->kernel->draws.word);
+  int64_t streams[1 + MOST_TWINS], words[1 + MOST_TWINS];
+  for (int i = 0; i <= task->twins; i++) {
+    streams[i] = task[i].kernel->draws.stream, words[i] = task[i].kernel->draws.word;
+  }
+  Id stream = pick(writer, task, streams), word = pick(writer, task, words);
   Id bits = spirv_call(spirv, "draw", IDS(key, position, stream, word));
   write_stores(writer, cursor_of(writer, task, &task->views[1], tiles), 0, 1, &bits);
 }
@@ -175,8 +180,15 @@ static void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles) {
 }
 
 void write_item(Writer *writer, const Task *task, Id item) {
+  Spirv *spirv = &writer->spirv;
   Id tiles[TASK_AXES];
-  find_tiles(&writer->spirv, task, item, tiles);
+  int64_t firsts[1 + MOST_TWINS] = {0};
+  for (int i = 0; i < task->twins; i++) {
+    firsts[i + 1] = firsts[i] + task_items(&task[i]);
+    writer->is_before[i] = spirv_is_below(spirv, item, spirv_constant(spirv, firsts[i + 1]));
+  }
+  if (task->twins > 0) item = spirv_subtract(spirv, item, pick(writer, task, firsts));
+  find_tiles(spirv, task, item, tiles);
   switch (task->kind) {
   case TASK_SUM: write_sum(writer, task, tiles); break;
   case TASK_TOUCH: write_touch(writer, task, tiles); break;

@@ -11,12 +11,13 @@ typedef struct {
   Id zero;                   // which the driver cannot see to be 0
   Id turns[DEEPEST_NESTING]; // of the open loops
   int depth;
+  Id is_before[MOST_TWINS]; // whether the item is before those of each twin of the present task
 } Writer;
 
 // A view as it lies in its home, from one position of its task on.
 typedef struct {
-  const Value *value;
   int64_t strides[TASK_AXES];
+  Id home;
   Id start;
   Id first_four;  // `start` in fours, if that is always whole; else 0
   Id address;     // of `start`, unless that is in shared memory
@@ -24,7 +25,10 @@ typedef struct {
   int64_t offset; // from `start`
 } Cursor;
 
-// write_memory.c. `tiles` says which tile of the task along each axis; NULL is the first.
+// write_memory.c. Of a number for the task and one for each of its twins, that of the present item.
+Id pick(Writer *writer, const Task *task, const int64_t *numbers);
+
+// `tiles` says which tile of the task along each axis; NULL is the first.
 Cursor cursor_of(Writer *writer, const Task *task, const View *view, const Id *tiles);
 
 // Moves it on by `times` times `count` positions.

@@ -3,6 +3,7 @@
 // `const`, so that they are passed by value. All values travel as bits.
 #pragma use_vulkan_memory_model
 #extension GL_EXT_buffer_reference_uvec2 : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
 #define HAS_SPECIAL_FUNCTIONS
 #include "common.glsl"
 #include "lines.glsl"
@@ -94,10 +95,7 @@ uvec2 address_of(const uint home) { return addresses[home]; }
 
 // Positions are added to an address ahead of the loads, so that theirs are constants.
 uvec2 address_after(const uvec2 address, const uint count) {
-  uint high, low, carry;
-  umulExtended(count, 4, high, low);
-  low = uaddCarry(address.x, low, carry);
-  return uvec2(low, address.y + high + carry);
+  return unpackUint2x32(packUint2x32(address) + uint64_t(count) * 4);
 }
 
 uint load_global(const uvec2 address, const uint i) { return Elements(address).at[i]; }
