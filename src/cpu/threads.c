@@ -1,5 +1,6 @@
 #include "cpu/threads.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -11,6 +12,9 @@
 
 // Long enough to bridge the gap between the kernels of a training step.
 static const double SPIN_SECONDS = 300e-6;
+
+// A wait that is longer than this, and than the work, is for a worker that lost its processor.
+static const double STALL_SECONDS = 500e-6;
 
 // A thread, and the task with the same number. The calling thread is number 0. A thread takes its
 // own task first, so from kernel to kernel it gets the same columns, which its cache still holds.
@@ -34,6 +38,8 @@ static struct {
   const void *context;
   FloatMode float_mode;
   atomic_int count, unfinished;
+
+  double credit, alone_until; // in seconds: see keep_score()
 } pool;
 
 // A forked child has none of the workers, and their lock may be held for ever.
@@ -59,9 +65,9 @@ void cpu_set_thread_count(int count) {
   pool.limit = (int)larger(1, smaller(count, MAX_THREADS));
 }
 
-// Its own task, and then those of the threads that have not come yet.
-static void take_tasks(const Seat *own) {
-  int count = pool.count, first = (int)(own - pool.seats);
+// Its own task, and then those of the threads that have not come yet. Gives how many it did.
+static int take_tasks(const Seat *own) {
+  int done = 0, count = pool.count, first = (int)(own - pool.seats);
   for (int i = 0; i < count; i++) {
     int index = (first + i) % count;
     atomic_bool *has_task = &pool.seats[index].has_task;
@@ -69,7 +75,9 @@ static void take_tasks(const Seat *own) {
     float_mode_set(pool.float_mode);
     pool.task(pool.context, index, own->workspace);
     pool.unfinished--;
+    done++;
   }
+  return done;
 }
 
 static bool is_called(const Seat *seat) { return seat->has_task || pool.is_stopping; }
@@ -97,14 +105,18 @@ static void *work(void *seat) {
 }
 
 // The workers from 1 to `last`. Each is woken once, however many jobs pass before it comes.
-static void wake_workers(int last) {
+// Gives whether any was asleep.
+static bool wake_workers(int last) {
+  bool any = false;
   for (Seat *seat = pool.seats + 1; seat <= pool.seats + last; seat++) {
     if (!seat->is_asleep) continue;
     pthread_mutex_lock(&pool.mutex);
     seat->is_asleep = false;
     pthread_mutex_unlock(&pool.mutex);
     pthread_cond_signal(&seat->wake);
+    any = true;
   }
+  return any;
 }
 
 // If a worker cannot start, the other threads take its tasks.
@@ -127,11 +139,25 @@ void *threads_prepare(void) {
   return pool.seats->workspace;
 }
 
+bool threads_are_awake(void) { return pool.worker_count > 0 && !pool.seats[1].is_asleep; }
+
 int threads_share(double cost, double worth_a_thread) {
   double shares = cost / worth_a_thread;
-  if (shares < 2) return 1;
+  if (shares < 2 || (pool.alone_until > 0 && system_seconds() < pool.alone_until)) return 1;
   int limit = cpu_thread_count();
   return shares < limit ? (int)shares : limit;
+}
+
+// On a busy machine a worker may not come, or may lose its processor in the middle of a task and
+// keep all waiting. When such jobs have taken longer than the others, the caller works alone for so
+// long that the loss stays a few percent.
+static void keep_score(bool went_badly, double start, double end) {
+  const double MOST_CREDIT = 0.1, MOST_DEBT = 4e-3, PAUSE_PER_DEBT = 40, LONGEST_PAUSE = 1;
+  pool.alone_until = 0;
+  pool.credit = fmin(pool.credit + (went_badly ? start - end : end - start), MOST_CREDIT);
+  if (pool.credit > -MOST_DEBT) return;
+  pool.alone_until = end + fmin(PAUSE_PER_DEBT * -pool.credit, LONGEST_PAUSE);
+  pool.credit = 0;
 }
 
 void threads_run(Task *task, const void *context, int count) {
@@ -139,18 +165,24 @@ void threads_run(Task *task, const void *context, int count) {
     task(context, 0, pool.seats->workspace);
     return;
   }
-  if (pool.worker_count < count - 1) start_workers(count - 1);
+  bool are_new = pool.worker_count < count - 1;
+  if (are_new) start_workers(count - 1);
   pool.task = task;
   pool.context = context;
   pool.float_mode = float_mode();
   pool.unfinished = pool.count = count;
   for (int i = 0; i < count; i++) pool.seats[i].has_task = true;
-  wake_workers(count - 1);
-  take_tasks(pool.seats);
+  double start = system_seconds();
+  bool were_asleep = wake_workers(count - 1);
+  int done = take_tasks(pool.seats);
+  double own = system_seconds() - start;
   for (unsigned spins = 1; pool.unfinished > 0; spins++) {
     system_pause();
     if (spins % 4096 == 0) sched_yield(); // the worker may be waiting for this very processor
   }
+  double end = system_seconds();
+  bool has_stalled = end - start > STALL_SECONDS + 3 * own;
+  if (!are_new) keep_score(has_stalled || (done == count && !were_asleep), start, end);
 }
 
 void threads_stop(void) {

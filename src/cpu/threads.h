@@ -15,6 +15,9 @@ void *threads_prepare(void);
 // How many tasks to cut `cost` into so that each has at least `worth_a_thread` of it.
 int threads_share(double cost, double worth_a_thread);
 
+// Whether workers are still looking for work, so that a small share costs little to hand out.
+bool threads_are_awake(void);
+
 // Runs tasks 0 to `count - 1` and returns when all are done. There is at most one per thread.
 void threads_run(Task *task, const void *context, int count);
 

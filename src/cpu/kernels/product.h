@@ -55,7 +55,7 @@ KERNEL void run_product_part(const void *context, int task, void *workspace) {
   const Product *product = &job->work->kernel->product;
   int64_t cells = job->row_parts * job->column_parts, cell = task % cells;
   int64_t rows = round_up(divide_up(product->rows, job->row_parts), TILE_ROWS);
-  int64_t columns = round_up(divide_up(product->columns, job->column_parts), TILE_COLUMNS);
+  int64_t columns = divide_up(product->columns, job->column_parts);
   int64_t row = cell % job->row_parts * rows, column = cell / job->row_parts * columns;
   if (row >= product->rows || column >= product->columns) return;
   int64_t first = task / cells * job->batches_per_task;
@@ -90,6 +90,33 @@ KERNEL void run_deep_product(const Work *work) {
   finish_thin(&whole);
 }
 
+INLINED int tasks_for_product(const Work *work) {
+  // In a thin product most of the time goes to reading `b`, and to finishing the results.
+  enum { FEWEST_ROWS = 2 * LANES, FINISHING = 16 }; // the latter in multiply-adds
+  const Product *product = &work->kernel->product;
+  double cost = (double)(product->batches[0] * product->batches[1] * product->columns) *
+                (double)(larger(product->rows, FEWEST_ROWS) * (product->depth + FINISHING));
+  if (work->is_alone || cost < PRODUCT_WORTH_A_THREAD) return 1;
+  // Threads that are at work already have the operands in their caches.
+  return threads_share(cost, PRODUCT_WORTH_A_THREAD / (threads_are_awake() ? 8 : 1));
+}
+
+// The squarest cells pack the least. But with a small weight each thread keeps its columns of a
+// batch from layer to layer, since another thread's cache is as slow to read as memory.
+INLINED int64_t row_parts_for(const Kernel *kernel, int64_t cells) {
+  const Product *product = &kernel->product;
+  int64_t row_parts = 1;
+  bool keeps_columns = kernel->inputs[1].strides[0] <= 1 &&
+                       product->rows * product->depth <= L2_ELEMENTS &&
+                       product->columns >= 4 * (int64_t)TILE_COLUMNS * cells;
+  for (int64_t parts = 2; !keeps_columns && parts <= cells; parts++) {
+    int64_t edge = product->rows / parts + product->columns / (cells / parts);
+    int64_t best = product->rows / row_parts + product->columns / (cells / row_parts);
+    if (cells % parts == 0 && edge < best) row_parts = parts;
+  }
+  return row_parts;
+}
+
 KERNEL void run_product(const Work *work) {
   if (parts_of_sum(work->kernel) > 1) {
     run_deep_product(work);
@@ -97,24 +124,14 @@ KERNEL void run_product(const Work *work) {
   }
   const Product *product = &work->kernel->product;
   int64_t batches = product->batches[0] * product->batches[1];
-  // In a thin product most of the time goes to empty lanes, and to finishing the results.
-  enum { FINISHING = 16 }; // in multiply-adds
-  int64_t results = batches * larger(product->rows, LANES / 2) * product->columns;
-  int tasks = share_work(work, (double)results * (double)(product->depth + FINISHING),
-                         PRODUCT_WORTH_A_THREAD);
+  int tasks = tasks_for_product(work);
   for (int64_t batch = 0; tasks == 1 && batch < batches; batch++) {
     Block whole = whole_product(work, batch);
     multiply(&whole, &whole, work->workspace);
   }
   if (tasks == 1) return;
   int64_t groups = smaller(batches, tasks), cells = tasks / groups;
-  // The squarest cells pack the least. Columns win a tie: they keep a batch with one thread.
-  int64_t row_parts = 1;
-  for (int64_t parts = 2; parts <= cells; parts++) {
-    int64_t edge = product->rows / parts + product->columns / (cells / parts);
-    int64_t best = product->rows / row_parts + product->columns / (cells / row_parts);
-    if (cells % parts == 0 && edge < best) row_parts = parts;
-  }
+  int64_t row_parts = row_parts_for(work->kernel, cells);
   ProductJob job = {work, divide_up(batches, groups), row_parts, cells / row_parts};
   run_tasks(work, run_product_part, &job, (int)(groups * cells));
 }

@@ -90,6 +90,16 @@ KERNEL void sum_parts(const Work *work, int64_t first, int64_t end) {
   }
 }
 
+enum { ROW_GROUP = 2 * LANES };
+
+// Its items are groups of rows, of the one matrix.
+KERNEL void sum_row_groups(const Work *work, int64_t first, int64_t end) {
+  const AxisWork *axis = &work->kernel->axis;
+  int64_t row = first * ROW_GROUP;
+  sum_rows((Real *)output_of(work, 0) + row, (const Real *)input_of(work, 0) + row,
+           smaller(end * ROW_GROUP, axis->inner) - row, axis->inner, axis->length);
+}
+
 KERNEL void add_up_parts(const Work *work) {
   int64_t count = work->kernel->outputs->count;
   sum_rows(output_of(work, 0), scratch_of(work), count, count, parts_of_sum(work->kernel));
@@ -99,6 +109,13 @@ KERNEL void run_sum(const Work *work) {
   // Elements are quick, and each sum is slow to begin and end.
   int64_t parts = parts_of_sum(work->kernel),
           elements = work->kernel->inputs->count / 4 + 2 * work->kernel->axis.outer;
+  const AxisWork *axis = &work->kernel->axis;
+  if (parts == 1 && axis->outer == 1 && axis->inner > ROW_GROUP) {
+    // One thread would be slow to fetch all that the others have just computed.
+    run_ranges(work, sum_row_groups, divide_up(axis->inner, ROW_GROUP),
+               threads_are_awake() ? 8 * elements : elements);
+    return;
+  }
   if (parts == 1) {
     run_ranges(work, sum_lines, work->kernel->axis.outer, elements);
     return;
