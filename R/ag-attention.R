@@ -10,7 +10,7 @@
 #'
 #' The scores are computed block by block, and again for the gradient, so memory grows with `Sq +
 #' Skv`. All `Skv * Sq` of them are held only for dropout, a mask's gradient, a second derivative,
-#' heads of over 128 features, or fewer than 8 queries.
+#' or heads of over 128 features; and where queries are so few that this is faster.
 #'
 #' `ag_multihead_attention()` is a layer that also *projects* the queries, keys, values and result:
 #' it multiplies each by weights that it learns. Its `$forward(q, k = q, v = k, causal_mask = FALSE,

@@ -67,7 +67,7 @@ sample at once. Below, \code{d} is the number of features, \code{Sq} that of que
 that of keys. A sample's steps are adjacent columns, and a head's features are adjacent rows.
 
 The scores are computed block by block, and again for the gradient, so memory grows with \code{Sq + Skv}. All \code{Skv * Sq} of them are held only for dropout, a mask's gradient, a second derivative,
-heads of over 128 features, or fewer than 8 queries.
+or heads of over 128 features; and where queries are so few that this is faster.
 
 \code{ag_multihead_attention()} is a layer that also \emph{projects} the queries, keys, values and result:
 it multiplies each by weights that it learns. Its \verb{$forward(q, k = q, v = k, causal_mask = FALSE, key_mask = NULL, batch = 1)} takes \code{batch} sequences side by side, \verb{[d_model, batch * S]}.

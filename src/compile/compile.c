@@ -91,7 +91,9 @@ Plan *plan_compile(const Trace *trace) {
   if (!plan) return NULL;
   plan->place = trace->place;
   plan->scalar_count = trace->scalars.count;
-  Module module = {.reals = trace->place.dtype, .integers = integers_beside(trace->place.dtype)};
+  Module module = {.reals = trace->place.dtype,
+                   .integers = integers_beside(trace->place.dtype),
+                   .is_for_gpu = !trace->place.device->is_host};
   Compilation compilation = {&module,
                              lower_trace(&module, trace, false),
                              .is_unfused = trace->is_unfused,

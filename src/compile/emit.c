@@ -254,7 +254,8 @@ static bool emit_loop(Compilation *compilation, const Step *step, const BodyPlan
                  region_zeroed(compilation->lasting, most, sizeof(LoopSlot)),
                  0,
                  region_zeroed(compilation->lasting, FIRST_TENSOR_SLOT + most, sizeof(Storage)),
-                 NULL, NULL};
+                 NULL,
+                 NULL};
   if (!loop->slots || !loop->storages) return false;
   memcpy(plan->constants + (size_t)plan->constant_count * bytes, body->constants,
          (size_t)body->constant_count * bytes);

@@ -22,7 +22,7 @@ typedef struct {
   ARRAY(Function *) functions;
   DType reals, integers; // the dtypes of the arithmetic
   bool has_members;
-  bool is_for_export; // composites then keep to the ops that exporters know
+  bool is_for_export, is_for_gpu; // by which a composite may choose its expansion
 } Module;
 
 // How a parameter gets its value.

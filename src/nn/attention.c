@@ -95,12 +95,20 @@ static Node *plain_attention(Node **x, const Attributes *given) {
   return permuted(shared_product(permuted(x[ATTEND_V], 0, 2, 1), weights), 0, 2, 1);
 }
 
-// The kernels work on many queries at once. Fewer have scores that are smaller than their keys.
+// Whether the plain form is faster, and its scores are small. The kernels work on many queries at
+// once, and a GPU is idle while only a few blocks of them go through a long row of keys.
+static bool has_few_queries(const Node *q, int64_t keys) {
+  enum { FEWEST_QUERIES = 8, FILLS_A_GPU = 8192, SHORT_ROW = 128, FEW_SCORES = 1 << 24 };
+  int64_t in_all = shape_span(&q->shape, 1, MAX_AXES) * q->shape.members;
+  return q->shape.size[2] < FEWEST_QUERIES ||
+         (q->function->module->is_for_gpu && keys > SHORT_ROW && in_all < FILLS_A_GPU &&
+          in_all * keys <= FEW_SCORES);
+}
+
 EXPANSION(expand_attention) {
-  enum { FEWEST_QUERIES = 8 };
   bool is_plain = attributes->is_capped || attributes->drops ||
                   x[ATTEND_Q]->function->module->is_for_export ||
-                  x[ATTEND_Q]->shape.size[2] < FEWEST_QUERIES;
+                  has_few_queries(x[ATTEND_Q], x[ATTEND_K]->shape.size[2]);
   for (int i = ATTEND_K; i <= ATTEND_V; i++) {
     is_plain |= shape_count(&x[i]->shape) == 0 || x[i]->shape.size[0] > DEEPEST_HEAD;
   }

@@ -1,7 +1,7 @@
 // Attention: one dispatch for the results, and two for the gradient. See shaders/attention.comp.
 #include "vulkan/dispatch.h"
 
-enum { BLOCK = 32, VECTOR = 4 * sizeof(float) }; // tokens of a workgroup; bytes
+enum { VECTOR = 4 * sizeof(float) }; // in bytes
 enum { FOR_RESULTS, FOR_QUERIES, FOR_KEYS };
 
 typedef struct {
@@ -24,13 +24,26 @@ static bool is_aligned(const Encoder *encoder, const Access *x) {
   return steps % 4 == 0 && address_of(encoder, x) % VECTOR == 0;
 }
 
+// The tokens of a workgroup, and the depth that it takes at once. The smaller block keeps within
+// Vulkan's least limits.
+static uint32_t block_of(const Gpu *gpu, const Attention *sizes) {
+  enum { SMALL = 32, LARGE = 64, INVOCATIONS = 256, SHARED_BYTES = 38 << 10 };
+  const VkPhysicalDeviceLimits *limits = &gpu->properties.limits;
+  bool fits = limits->maxComputeWorkGroupInvocations >= INVOCATIONS &&
+              limits->maxComputeWorkGroupSize[0] >= INVOCATIONS &&
+              limits->maxComputeSharedMemorySize >= SHARED_BYTES;
+  bool fills = smaller(sizes->depth, smaller(sizes->queries, sizes->keys)) > SMALL;
+  return fits && fills ? LARGE : SMALL;
+}
+
 int encode_attention(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   (void)count;
   const Attention *sizes = &kernels->attention;
   const Access *inputs = kernels->inputs;
+  const uint32_t block = block_of(encoder->gpu, sizes), side = block / 4;
   int64_t tokens = larger(sizes->queries, sizes->keys);
   if (gpu_is_software(encoder->gpu) &&
-      divide_up(tokens, BLOCK) * (sizes->depth + sizes->value_depth + BLOCK) >
+      divide_up(tokens, block) * (sizes->depth + sizes->value_depth + block) >
           SOFTWARE_LOOP_LIMIT) {
     return FAIL(FAILURE_DEVICE, "attention over %u tokens is too long for a software GPU",
                 (uint32_t)tokens);
@@ -56,8 +69,8 @@ int encode_attention(Encoder *encoder, const Kernel *kernels, int count, int pha
                      {purpose, (uint32_t)sizes->depth, (uint32_t)sizes->value_depth,
                       (uint32_t)sizes->heads, (uint32_t)inputs[ATTEND_K].shape.size[1],
                       (uint32_t)inputs[ATTEND_V].shape.size[1], sizes->is_causal, sizes->has_mask,
-                      mask_axes, are_aligned}};
-  int64_t blocks = divide_up(purpose == FOR_KEYS ? sizes->keys : sizes->queries, BLOCK);
+                      mask_axes, are_aligned, side, side * side}};
+  int64_t blocks = divide_up(purpose == FOR_KEYS ? sizes->keys : sizes->queries, block);
   return dispatch_in_slices(encoder, kernels, &variant, &arguments, sizeof arguments,
                             &arguments.first_group, blocks * sizes->heads * sizes->samples);
 }

@@ -19,8 +19,9 @@ static void attend(const Case *test, Tensor **x, Tensor *weights, bool is_plain,
   Attributes attributes = {
       .is_causal = test->is_causal, .has_mask = test->masking != NO_MASK, .drops = is_plain};
   tape_set_recording(true);
-  Tensor *y = keep(call_op(
-      &(Call){OP_ATTENTION, operands, LENGTH_OF(operands), attributes, .name = "attention"}));
+  Call call = {is_plain ? OP_ATTENTION : OP_ATTEND, operands,
+               1 + (is_plain ? ATTEND_KEPT : ATTEND_SCALE), attributes, .name = "attention"};
+  Tensor *y = keep(call_op(&call));
   Tensor *loss = make(OP_SUM, ALL_AXES, make(OP_MULTIPLY, NO_ATTRIBUTES, y, weights, NULL), 0, 0);
   tape_set_recording(false);
   Tensor *gradients[TENSORS];
@@ -81,6 +82,7 @@ void test_attention(void) {
       {8, 8, 2, 2, 70, 90, 2, 2, NO_MASK, true, 0},
       {5, 35, 4, 2, 17, 41, 2, 1, BY_ALL, true, 0},
       {35, 5, 3, 1, 19, 300, 1, 1, BY_PAIR, false, 0}, // two blocks of keys on a CPU
+      {68, 40, 1, 1, 70, 65, 1, 1, BY_KEY, true, 0},   // large blocks on a GPU
       {3, 2, 1, 1, 330, 290, 1, 1, NO_MASK, true, 0},  // and a head in parts
       {3, 2, 1, 1, 260, 9, 1, 1, BY_QUERY, false, 0},
       {8, 8, 2, 2, 9, 11, 3, 3, BY_KEY, false, 1U << ATTEND_K},

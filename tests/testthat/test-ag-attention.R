@@ -54,15 +54,15 @@ test_attention(
   n_heads = 2, causal = TRUE, batch = 2
 )
 
-test_on(recording_devices, "long attention holds no scores, forward or backward", {
-  x <- ag_param(draw(4, 512))
+test_on(recording_devices, "attention holds no scores, forward or backward", {
+  x <- ag_param(draw(4, 120))
   step <- ag_capture_step(
     \(seen) ag_mean(ag_flash_attention(x, x, x, 2, key_mask = seen)),
     optimizer = optimizer_sgd(list(x = x))
   )
-  kernels <- ag_profile(step, seen = matrix(1:512 < 400), runs = 1)
+  kernels <- ag_profile(step, seen = matrix(1:120 < 100), runs = 1)
   expect_identical(grep("attend", kernels$ops, value = TRUE), c("attend", "attend_backward"))
-  expect_no_match(kernels$shapes, "512 x 512", fixed = TRUE)
+  expect_no_match(kernels$shapes, "120 x 120", fixed = TRUE)
 })
 
 test_on(real_devices, "blocks give 0 where all is hidden, and keep NaN to its query", {

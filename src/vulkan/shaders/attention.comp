@@ -6,8 +6,7 @@
 #include "common.glsl"
 #include "math.glsl"
 
-const uint SIDE = 8, BLOCK = 4 * SIDE; // an invocation has 4 x 4 of the BLOCK x BLOCK scores
-layout(local_size_x = SIDE * SIDE) in;
+layout(local_size_x_id = 11) in;
 
 const uint FOR_RESULTS = 0, FOR_QUERIES = 1, FOR_KEYS = 2;
 #define SETTING(id, name) layout(constant_id = id) const uint name = 1;
@@ -16,6 +15,9 @@ SETTING(3, HEADS)    SETTING(4, KEY_HEADS)  SETTING(5, VALUE_HEADS)
 SETTING(6, IS_CAUSAL) SETTING(7, HAS_MASK)
 SETTING(8, MASK_AXES)  // a bit for each along which it varies
 SETTING(9, IS_ALIGNED) // every operand can be read as vectors
+SETTING(10, SIDE)      // of the square of invocations
+
+const uint BLOCK = 4 * SIDE; // an invocation has 4 x 4 of the BLOCK x BLOCK scores
 
 BY_ADDRESS(16) buffer Vectors { vec4 at[]; };
 
@@ -26,10 +28,10 @@ layout(push_constant) uniform Arguments {
   uint queries, keys, samples, first_group;
 };
 
-// A tile has a row for each token of a block. That holds one chunk of the token's depth, or its
-// factors for the tokens of the other side. The spare vector spreads a column over the banks.
-const uint PITCH = SIDE + 1, OWN = 0, OTHER = BLOCK * PITCH, FACTORS = 2 * OTHER;
-shared vec4 tiles[3 * BLOCK * PITCH];
+// A tile has a row for each token of a block. That holds one chunk of the token's depth; an own
+// token's then holds its factors for the others. The spare vector spreads a column over the banks.
+const uint PITCH = SIDE + 1, OWN = 0, OTHER = BLOCK * PITCH, FACTORS = OWN;
+shared vec4 tiles[2 * BLOCK * PITCH];
 shared vec4 exchanged[SIDE * SIDE];
 
 const uint CHUNKS = (DEPTH + BLOCK - 1) / BLOCK, VALUE_CHUNKS = (VALUE_DEPTH + BLOCK - 1) / BLOCK;
@@ -84,7 +86,7 @@ mat4 dot_products(Floats own, Tokens owned, Floats other, Tokens others, const u
     barrier();
     put(OWN, a), put(OTHER, b);
     barrier();
-    for (uint at = 0; at < min(SIDE, (depth - chunk * BLOCK + 3) / 4); at++) {
+    [[dont_unroll]] for (uint at = 0; at < min(SIDE, (depth - chunk * BLOCK + 3) / 4); at++) {
       [[unroll]] for (uint i = 0; i < 4; i++) {
         a[i] = tiles[OWN + (down + SIDE * i) * PITCH + at];
         b[i] = tiles[OTHER + (across + SIDE * i) * PITCH + at];
@@ -100,7 +102,7 @@ mat4 dot_products(Floats own, Tokens owned, Floats other, Tokens others, const u
 
 // Adds the chunk in the others' tile, by the factors.
 void add_tile(inout mat4 total) {
-  for (uint at = 0; at < SIDE; at++) {
+  [[dont_unroll]] for (uint at = 0; at < SIDE; at++) {
     mat4 factors, others;
     [[unroll]] for (uint i = 0; i < 4; i++) {
       factors[i] = tiles[FACTORS + (down + SIDE * i) * PITCH + at];
@@ -176,7 +178,9 @@ void add_by_slopes(mat4 slopes, Floats other, Tokens others) {
   put(FACTORS, slopes);
   barrier();
   add_tile(sums[CHUNKS - 1]);
-  [[unroll]] for (uint c = 0; c + 1 < CHUNKS; c++) add_chunk(sums[c], fetch(other, others, DEPTH, c));
+  [[unroll]] for (uint c = 0; c + 1 < CHUNKS; c++) {
+    add_chunk(sums[c], fetch(other, others, DEPTH, c));
+  }
 }
 
 // Summed as the slopes are, so that the two cancel exactly where one key has all the weight.
@@ -199,6 +203,8 @@ vec4 weigh(inout mat4 scores, inout vec4 largest, inout vec4 total) {
   total = total * fading + vec4(1) * scores;
   return fading;
 }
+
+uint place_of(uint query) { return (sample_index * HEADS + head) * queries + query; }
 
 void go_through_keys(uint own) {
   Tokens results = dense_tokens(VALUE_DEPTH, queries, own);
@@ -237,8 +243,7 @@ void go_through_keys(uint own) {
   [[unroll]] for (uint i = 0; i < 4; i++) {
     uint query = own + down + SIDE * i;
     if (across != 0 || query >= queries) continue;
-    statistics.at[(sample_index * HEADS + head) * queries + query] =
-        vec4(largest[i], inverse[i], mean[i], 0);
+    statistics.at[place_of(query)] = vec4(largest[i], inverse[i], mean[i], 0);
   }
 }
 
@@ -247,7 +252,7 @@ void go_through_queries(uint own) {
     mat4 known = mat4(0);
     [[unroll]] for (uint j = 0; j < 4; j++) {
       uint query = other + across + SIDE * j;
-      if (query < queries) known[j] = statistics.at[(sample_index * HEADS + head) * queries + query];
+      if (query < queries) known[j] = statistics.at[place_of(query)];
     }
     known = transpose(known);
     Tokens results = dense_tokens(VALUE_DEPTH, queries, other);
@@ -258,6 +263,7 @@ void go_through_queries(uint own) {
       slopes[i] = weights[i] * (slopes[i] - known[2]);
     }
     mat4 early = fetch(g, results, VALUE_DEPTH, 0);
+    barrier();
     add_by_slopes(slopes, q, tokens_of(0, HEADS, other));
     barrier();
     put(FACTORS, weights);
@@ -277,15 +283,16 @@ void go_through_queries(uint own) {
 
 void main() {
   uint blocks = ((PURPOSE == FOR_KEYS ? keys : queries) + BLOCK - 1) / BLOCK;
-  uint group = first_group + group_index();
+  uint group = first_group + group_index(), block = group / (HEADS * samples);
+  if (block >= blocks) return;
+  head = group % HEADS, sample_index = group / HEADS % samples;
   down = gl_LocalInvocationID.x / SIDE, across = gl_LocalInvocationID.x % SIDE;
-  head = group / blocks % HEADS, sample_index = group / blocks / HEADS;
-  if (sample_index >= samples) return;
   [[unroll]] for (uint c = 0; c < CHUNKS; c++) sums[c] = mat4(0);
   [[unroll]] for (uint c = 0; c < VALUE_CHUNKS; c++) value_sums[c] = mat4(0);
+  // The blocks that have most to do, if causal, start first.
   if (PURPOSE == FOR_KEYS) {
-    go_through_queries(group % blocks * BLOCK);
+    go_through_queries(block * BLOCK);
   } else {
-    go_through_keys(group % blocks * BLOCK);
+    go_through_keys((blocks - 1 - block) * BLOCK);
   }
 }
