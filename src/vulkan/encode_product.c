@@ -5,14 +5,17 @@
 // The first that fits the device and gives enough workgroups is used; bench/products.c compares
 // them.
 static const Tiling tilings[] = {
-    {{16, 16}, {2, 2}, 1, 16, 1, 240}, {{16, 8}, {2, 2}, 2, 16, 2, 120},
-    {{16, 16}, {1, 1}, 1, 16, 2, 120}, {{8, 8}, {1, 1}, 4, 64, 1, 120},
-    {{4, 4}, {1, 1}, 8, 64, 1, 0}, // within Vulkan's guaranteed limits, as the last of the next
+    {{8, 16}, {4, 2}, 1, 8, 2, 480, true},
+    {{16, 16}, {2, 2}, 1, 16, 1, 240, false},
+    {{16, 8}, {2, 2}, 2, 16, 2, 120, false},
+    {{16, 16}, {1, 1}, 1, 16, 2, 120, false},
+    {{8, 8}, {1, 1}, 4, 64, 1, 120, false},
+    {{4, 4}, {1, 1}, 8, 64, 1, 0, false}, // within Vulkan's guarantees, as the last of the next
 };
 
 static const Tiling half_tilings[] = {
-    {{2, 2}, {4, 4}, 1, 32, 1, 120},
-    {{2, 1}, {2, 4}, 1, 32, 1, 0},
+    {{2, 2}, {4, 4}, 1, 32, 1, 120, false},
+    {{2, 1}, {2, 4}, 1, 32, 1, 0, false},
 };
 
 typedef struct {
@@ -40,6 +43,9 @@ static bool try_tiling(const Gpu *gpu, const Kernel *kernel, Schedule *schedule)
       tiling->sides[0] * tiling->sides[1] * (is_half(kernel) ? gpu->subgroup_size : tiling->slices);
   schedule->tiles = divide_up(product->rows, height) * divide_up(product->columns, width) *
                     product->batches[0] * product->batches[1];
+  // Vulkan does not tell how many registers an invocation may have. NVIDIA's have 255.
+  enum { NVIDIA = 0x10de };
+  if (tiling->needs_many_registers && gpu->properties.vendorID != NVIDIA) return false;
   return schedule->invocations <=
              smaller(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) &&
          shared_bytes <= limits->maxComputeSharedMemorySize &&
@@ -79,6 +85,9 @@ typedef struct {
 
 _Static_assert(sizeof(Arguments) <= PUSH_BYTES, "the arguments must fit the push constants");
 
+// See A_READING in shaders/product.glsl.
+enum { RUNS_DEEP = 1, ALIGNED = 2 };
+
 // The operand's axis `side` is `width` long; the other is the depth.
 static uint32_t reading_of(uint64_t address, const Access *operand, int side, int64_t width,
                            int64_t depth) {
@@ -90,11 +99,11 @@ static uint32_t reading_of(uint64_t address, const Access *operand, int side, in
   return (runs_deep ? RUNS_DEEP : 0U) | (is_aligned ? ALIGNED : 0U);
 }
 
-bool dispatch_product(Encoder *encoder, const Kernel *kernel, int phase, const uint32_t windowed[2],
-                      const Window *window) {
-  const Product *product = &kernel->product;
-  const Access *inputs = kernel->inputs;
-  Schedule schedule = schedule_of(encoder->gpu, kernel);
+int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  (void)count;
+  const Product *product = &kernels->product;
+  const Access *inputs = kernels->inputs;
+  Schedule schedule = schedule_of(encoder->gpu, kernels);
   int64_t loops = larger(schedule.splits, schedule.split_depth / schedule.tiling->step);
   if (gpu_is_software(encoder->gpu) && loops > SOFTWARE_LOOP_LIMIT) {
     return FAIL(FAILURE_DEVICE, "a sum of %u products is too long for a software GPU",
@@ -102,15 +111,15 @@ bool dispatch_product(Encoder *encoder, const Kernel *kernel, int phase, const u
   }
   Arguments arguments = {.a = address_of(encoder, &inputs[0]),
                          .b = address_of(encoder, &inputs[1]),
-                         .result = address_of(encoder, kernel->outputs),
+                         .result = address_of(encoder, kernels->outputs),
                          .bias = product->has_bias ? address_of(encoder, &inputs[2]) : 0,
-                         .other = address_of(encoder, &inputs[kernel->input_count - 1]),
-                         .partial = scratch_of(encoder, kernel),
+                         .other = address_of(encoder, &inputs[kernels->input_count - 1]),
+                         .partial = scratch_of(encoder, kernels),
                          .rows = (uint32_t)product->rows,
                          .columns = (uint32_t)product->columns,
                          .depth = (uint32_t)product->depth,
                          .inner_batches = (uint32_t)product->batches[0],
-                         .count = (uint32_t)kernel->outputs->count,
+                         .count = (uint32_t)kernels->outputs->count,
                          .tiles = (uint32_t)schedule.tiles,
                          .splits = (uint32_t)schedule.splits,
                          .split_depth = (uint32_t)schedule.split_depth,
@@ -126,25 +135,13 @@ bool dispatch_product(Encoder *encoder, const Kernel *kernel, int phase, const u
                     divide_up(arguments.count, GROUP), 1);
   }
   const Tiling *tiling = schedule.tiling;
-  Variant variant = {is_half(kernel) ? SHADER_PRODUCT_F16 : SHADER_PRODUCT,
+  Variant variant = {is_half(kernels) ? SHADER_PRODUCT_F16 : SHADER_PRODUCT,
                      {product->epilogue, schedule.invocations, tiling->sides[0], tiling->sides[1],
                       tiling->fours[0], tiling->fours[1], schedule.invocations, tiling->step,
                       tiling->buffers,
                       reading_of(arguments.a, &inputs[0], 0, product->rows, product->depth),
                       reading_of(arguments.b, &inputs[1], 1, product->columns, product->depth),
-                      [FRAGMENT_EDGE] = encoder->gpu->fragment_edge,
-                      [NARROWS] = kernel->outputs->dtype == DTYPE_F16}};
-  for (int i = 0; i < 2; i++) {
-    if (windowed[i]) variant.constants[FIRST_READING + i] = windowed[i];
-  }
-  memcpy(&variant.constants[FIRST_OF_WINDOW], window, sizeof *window);
-  return dispatch_in_slices(encoder, kernel, &variant, &arguments, sizeof arguments,
+                      encoder->gpu->fragment_edge, kernels->outputs->dtype == DTYPE_F16}};
+  return dispatch_in_slices(encoder, kernels, &variant, &arguments, sizeof arguments,
                             &arguments.first_group, schedule.tiles * schedule.splits);
-}
-
-int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase) {
-  (void)count;
-  static const Window unused = {1,      1,      {1, 1}, {1, 1},
-                                {1, 1}, {1, 1}, {1, 1}, {0, 0}}; // never divide by 0
-  return dispatch_product(encoder, kernels, phase, (uint32_t[]){0, 0}, &unused);
 }

@@ -1,4 +1,4 @@
-// What the encoders of products share.
+// The tilings of a product, which bench/products.c compares.
 #pragma once
 
 #include "vulkan/dispatch.h"
@@ -10,16 +10,7 @@ typedef struct Tiling {
   uint32_t fours[2]; // that each computes
   uint32_t slices;   // copies of the tile, which share the depth
   uint32_t step;     // of the depth held in shared memory
-  uint32_t buffers;  // of that size
+  uint32_t buffers;  // of that size; always 1 on matrix units
   int64_t fewest_groups;
+  bool needs_many_registers;
 } Tiling;
-
-// See A_READING in shaders/product.glsl.
-enum { RUNS_DEEP = 1, ALIGNED = 2, AS_PATCHES = 4, AS_SPREAD = 8, AS_POSITIONS = 12 };
-
-// Among the shaders' constants.
-enum { FIRST_READING = 9, FRAGMENT_EDGE = 11, NARROWS = 12, FIRST_OF_WINDOW = 16 };
-
-// `windowed` says how to read an operand that is seen through `window`; it is 0 for a matrix.
-bool dispatch_product(Encoder *encoder, const Kernel *kernel, int phase, const uint32_t windowed[2],
-                      const Window *window);

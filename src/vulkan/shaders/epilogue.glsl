@@ -10,8 +10,16 @@ layout(push_constant) uniform Arguments {
   uint tiles, splits, split_depth, has_bias, has_other, first_group;
 };
 
+// At 2, each batch has a bias of its own.
+float bias_of(uint batch, uint row) {
+  return has_bias == 0 ? 0 : bias.at[has_bias == 2 ? batch * rows + row : row];
+}
+
+// The ops before OP_ADD take one operand.
+float other_of(uint element) {
+  return EPILOGUE >= OP_ADD && has_other != 0 ? other.at[element] : 0;
+}
+
 float finished(uint element, uint row, float sum) {
-  if (has_bias == 1) sum += bias.at[row];
-  if (has_bias == 2) sum += bias.at[element / (rows * columns) * rows + row]; // one for each batch
-  return apply(EPILOGUE, sum, has_other != 0 ? other.at[element] : 0, 0);
+  return apply(EPILOGUE, sum + bias_of(element / (rows * columns), row), other_of(element), 0);
 }

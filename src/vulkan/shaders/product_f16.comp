@@ -29,74 +29,97 @@ const uint B_START = (A_RUNS + 1) * A_LINES, BUFFER = B_START + (B_RUNS + 1) * B
 
 // It then holds a column of fragments of each subgroup.
 const uint SUM_PITCH = DOWN * EDGE / 4 + 1, SUM_ROOM = SIDE_DOWN * SIDE_ACROSS * EDGE * SUM_PITCH;
-shared uvec4 stage[BUFFERS * BUFFER > SUM_ROOM ? BUFFERS * BUFFER : SUM_ROOM];
+shared uvec4 stage[BUFFER > SUM_ROOM ? BUFFER : SUM_ROOM];
 
 #define FRAGMENT(type, use) coopmat<type, gl_ScopeSubgroup, EDGE, EDGE, use>
+const uint DEEP = STEP / EDGE; // fragments along a step
 FRAGMENT(float, gl_MatrixUseAccumulator) sums[DOWN * ACROSS];
+FRAGMENT(float16_t, gl_MatrixUseA) left[DEEP * DOWN];
+FRAGMENT(float16_t, gl_MatrixUseB) right[DEEP * ACROSS];
 uvec4 next_a[A_LOADS], next_b[B_LOADS];
-uint depth_left; // from the start of those
 
-// As (run, line).
-uvec2 position_of_load(uint load, uint runs) {
-  uint i = gl_LocalInvocationID.x + load * INVOCATIONS;
-  return uvec2(i % runs, i / runs);
+// As (across the tile, along the depth). Eight neighbours store at once. With lines of four runs,
+// they meet no bank twice if their lines are four apart.
+uvec2 position_of_load(uint load, bool is_deep, uint runs) {
+  uint id = gl_LocalInvocationID.x, line = id / runs;
+  if (runs == 4) line = line / 8 * 8 + line % 2 * 4 + line / 2 % 4;
+  uvec2 at = uvec2(8 * (id % runs), line + load * (INVOCATIONS / runs));
+  return is_deep ? at.yx : at;
 }
 
-// A load outside the operand repeats one inside, so that none waits for a branch.
-uvec4 fetch(Floats source, Panel panel, bool is_deep, uvec2 position, uint first) {
-  uvec2 run = is_deep ? uvec2(1, 8) : uvec2(8, 1);
-  uvec2 at = min((is_deep ? position.yx : position) * run + uvec2(0, first), panel.size - run);
-  return Runs(source).at[(panel.start + at.x * panel.strides.x + at.y * panel.strides.y) / 8];
+uvec4 fetch(Floats source, Panel panel, bool is_deep, uvec2 at, uint first, bool is_last) {
+  if (is_last && first + at.y >= panel.size.y) return uvec4(0);
+  return Runs(source).at[place_of_run(panel, is_deep, at, first, 8)];
 }
 
-uvec4 within_depth(uvec4 run, bool is_deep, uvec2 position) {
-  return (is_deep ? 8 * position.x : position.y) < depth_left ? run : uvec4(0);
-}
-
-void fetch_step(Panel panel_a, Panel panel_b, uint first) {
-  depth_left = panel_a.size.y - first;
+void fetch_step(Work work, uint first, bool is_last) {
   [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
-    next_a[i] = fetch(a, panel_a, A_IS_DEEP, position_of_load(i, A_RUNS), first);
+    next_a[i] = fetch(a, work.a, A_IS_DEEP, position_of_load(i, A_IS_DEEP, A_RUNS), first, is_last);
   }
   [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
-    next_b[i] = fetch(b, panel_b, B_IS_DEEP, position_of_load(i, B_RUNS), first);
+    next_b[i] = fetch(b, work.b, B_IS_DEEP, position_of_load(i, B_IS_DEEP, B_RUNS), first, is_last);
   }
 }
 
-void share_step(uint start) {
+uint place_of(uvec2 at, bool is_deep, uint runs) {
+  return is_deep ? at.x * (runs + 1) + at.y / 8 : at.y * (runs + 1) + at.x / 8;
+}
+
+void share_step() {
   [[unroll]] for (uint i = 0; i < A_LOADS; i++) {
-    uvec2 at = position_of_load(i, A_RUNS);
-    stage[start + at.y * (A_RUNS + 1) + at.x] = within_depth(next_a[i], A_IS_DEEP, at);
+    stage[place_of(position_of_load(i, A_IS_DEEP, A_RUNS), A_IS_DEEP, A_RUNS)] = next_a[i];
   }
   [[unroll]] for (uint i = 0; i < B_LOADS; i++) {
-    uvec2 at = position_of_load(i, B_RUNS);
-    stage[start + B_START + at.y * (B_RUNS + 1) + at.x] = within_depth(next_b[i], B_IS_DEEP, at);
+    uint place = B_START + place_of(position_of_load(i, B_IS_DEEP, B_RUNS), B_IS_DEEP, B_RUNS);
+    stage[place] = next_b[i];
   }
-}
-
-uint place_of(uint side, uint k, bool is_deep, uint runs) {
-  return is_deep ? side * (runs + 1) + k / 8 : k * (runs + 1) + side / 8;
 }
 
 const int BY_ROWS = gl_CooperativeMatrixLayoutRowMajor;
 const int BY_COLUMNS = gl_CooperativeMatrixLayoutColumnMajor;
 
-void multiply_step(uint start, uvec2 own) {
-  [[unroll]] for (uint k = 0; k < STEP; k += EDGE) {
-    FRAGMENT(float16_t, gl_MatrixUseA) left[DOWN];
-    [[unroll]] for (uint down = 0; down < DOWN; down++) {
-      uint place = start + place_of(own.x + down * EDGE, k, A_IS_DEEP, A_RUNS);
-      coopMatLoad(left[down], stage, place, A_RUNS + 1, A_IS_DEEP ? BY_ROWS : BY_COLUMNS);
+void load_fragments(uvec2 own) {
+  [[unroll]] for (uint k = 0; k < DEEP; k++) {
+    [[unroll]] for (uint i = 0; i < DOWN; i++) {
+      uint place = place_of(uvec2(own.x + i * EDGE, k * EDGE), A_IS_DEEP, A_RUNS);
+      coopMatLoad(left[k * DOWN + i], stage, place, A_RUNS + 1, A_IS_DEEP ? BY_ROWS : BY_COLUMNS);
     }
-    [[unroll]] for (uint across = 0; across < ACROSS; across++) {
-      FRAGMENT(float16_t, gl_MatrixUseB) right;
-      uint place = start + B_START + place_of(own.y + across * EDGE, k, B_IS_DEEP, B_RUNS);
-      coopMatLoad(right, stage, place, B_RUNS + 1, B_IS_DEEP ? BY_COLUMNS : BY_ROWS);
-      [[unroll]] for (uint down = 0; down < DOWN; down++) {
-        sums[across * DOWN + down] = coopMatMulAdd(left[down], right, sums[across * DOWN + down]);
-      }
+    [[unroll]] for (uint j = 0; j < ACROSS; j++) {
+      uint place = B_START + place_of(uvec2(own.y + j * EDGE, k * EDGE), B_IS_DEEP, B_RUNS);
+      coopMatLoad(right[k * ACROSS + j], stage, place, B_RUNS + 1,
+                  B_IS_DEEP ? BY_COLUMNS : BY_ROWS);
     }
   }
+}
+
+// Those of a step's products of two fragments that have these numbers.
+void multiply(const uint first, const uint end) {
+  [[unroll]] for (uint i = first; i < end; i++) {
+    uint at = i % (DOWN * ACROSS), k = i / (DOWN * ACROSS);
+    sums[at] = coopMatMulAdd(left[k * DOWN + at % DOWN], right[k * ACROSS + at / DOWN], sums[at]);
+  }
+}
+
+// A step's fragments all go to registers, so the matrix units have work on both sides of a barrier
+// while the next step takes its place in shared memory.
+void sum_over_depth(Work work, uvec2 own) {
+  const uint QUARTER = DEEP * DOWN * ACROSS / 4; // of a step's products
+  fetch_step(work, last_step(work), true);
+  stay_within_depth(work);
+  share_step();
+  fetch_step(work, 0, false);
+  barrier();
+  [[dont_unroll]] for (uint done = 0; done < work.a.size.y; done += STEP) {
+    load_fragments(own);
+    multiply(0, 2 * QUARTER);
+    barrier();
+    multiply(2 * QUARTER, 3 * QUARTER);
+    share_step();
+    fetch_step(work, next_step(work, done + STEP), false);
+    barrier();
+    multiply(3 * QUARTER, 4 * QUARTER);
+  }
+  barrier();
 }
 
 uint narrowed(vec2 pair) { return packFloat2x16(f16vec2(pair)); }
@@ -142,7 +165,7 @@ void main() {
   [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) {
     sums[i] = FRAGMENT(float, gl_MatrixUseAccumulator)(0.0);
   }
-  SUM_OVER_DEPTH(work, own)
+  sum_over_depth(work, own);
   [[dont_unroll]] for (uint i = 0; i < ACROSS; i++) {
     write_fragments(i, work.corner + own, work.batch);
   }

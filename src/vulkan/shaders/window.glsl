@@ -20,12 +20,3 @@ uint pixel_of_patch(uint position, uint tap, uint image) {
   uint plane = image * CHANNELS + tap / (KERNEL_X * KERNEL_Y);
   return at.x < SIZE_X && at.y < SIZE_Y ? (plane * SIZE_Y + at.y) * SIZE_X + at.x : OUTSIDE;
 }
-
-// The element of the results that read a pixel through `weight`, which counts filters, then taps.
-uint reader_of_pixel(uint pixel, uint weight, uint image) {
-  uvec2 from = uvec2(pixel % SIZE_X, pixel / SIZE_X) - reach_of(weight / FILTERS);
-  uvec2 at = from / uvec2(STRIDE_X, STRIDE_Y);
-  bool is_inside = at * uvec2(STRIDE_X, STRIDE_Y) == from && at.x < RESULT_X && at.y < RESULT_Y;
-  uint plane = image * FILTERS + weight % FILTERS;
-  return is_inside ? (plane * RESULT_Y + at.y) * RESULT_X + at.x : OUTSIDE;
-}
