@@ -121,7 +121,8 @@ typedef struct {
 // What a loop leaves in its `failure` when an interrupt has ended it early.
 enum { INTERRUPTED = -1 };
 
-// What a KIND_GROUP does, and how. Its inputs are all that it reads or writes.
+// What a KIND_GROUP does, and how. Its inputs are all that it reads or writes. It has no outputs:
+// `outputs` points at its last member's, which gives a profile a shape to show.
 typedef struct {
   const struct Kernel **members;
   int member_count;
@@ -138,7 +139,7 @@ typedef struct Kernel {
   size_t scratch;                // where in the arena its working memory starts
   const struct TilePlan *tiling; // only on the CPU; NULL unless it runs a tile of columns at a time
   bool is_for_tile;              // it does one of those tiles, and has no working memory
-  const char *why_alone; // only on a GPU: why it is in no KIND_GROUP, if those were sought
+  const char *why_alone;         // only on a GPU: why it is in no KIND_GROUP, if those were sought
   union {
     Program program;
     Product product;

@@ -46,7 +46,8 @@ const Reports *recording_reports(const Recording *recording);
 // The plan as replays run it: on a GPU, with groups. If it has made none, `refusal` says why.
 const Plan *recording_running_plan(const Recording *recording, const char **refusal);
 
-// Gives the seconds of each of its kernels, for one run after another. Every tensor keeps its value.
+// Gives the seconds of each of its kernels, for one run after another. Every tensor keeps its
+// value.
 bool recording_time_kernels(Recording *recording, int runs, double *seconds);
 
 // How many launches of a kernel a replay makes, and the memory that the recording alone holds.

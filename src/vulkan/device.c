@@ -243,7 +243,7 @@ Device *vulkan_device(int index) {
                          .enqueue = gpu_enqueue,
                          .wait = gpu_wait,
                          .count_dispatches = gpu_count_dispatches,
-.plan_of = gpu_plan_of,
+                         .plan_of = gpu_plan_of,
                          .time_kernels = gpu_time_kernels};
   if (create_device(gpu) && pipelines_open(gpu) && stream_open(gpu)) return &gpu->device;
   close_device(gpu);

@@ -102,7 +102,8 @@ static bool encode_scatter_add(Encoder *encoder, const Kernel *kernel, Arguments
 
 // The passes take turns with the result and the working memory, and the last writes the result.
 static bool encode_argsort(Encoder *encoder, const Kernel *kernel, Arguments arguments, int phase) {
-  uint64_t lists[] = {scratch_of(encoder, kernel), scratch_of(encoder, kernel) + list_bytes(kernel)};
+  uint64_t lists[] = {scratch_of(encoder, kernel),
+                      scratch_of(encoder, kernel) + list_bytes(kernel)};
   arguments.variant = phase == passes_of_sort(&kernel->axis) - 1;
   if (!arguments.variant) arguments.result = lists[phase % 2];
   arguments.second = lists[1 - phase % 2];

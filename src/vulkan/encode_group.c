@@ -22,13 +22,16 @@ static int fetch_count(const Kernel *kernel) {
 
 Needs measure_group(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
-  return (Needs){.phases = 1, .table_bytes = (size_t)table_length(kernel) * sizeof(uint64_t) + (size_t)fetch_count(kernel) * sizeof(FetchEntry)};
+  return (Needs){.phases = 1,
+                 .table_bytes = (size_t)table_length(kernel) * sizeof(uint64_t) +
+                                (size_t)fetch_count(kernel) * sizeof(FetchEntry)};
 }
 
 static uint64_t table_entry(const Encoder *encoder, const Kernel *group, int at) {
   int operand = at - FIRST_OPERAND_ENTRY;
   if (at == WORKSPACE_ENTRY) return scratch_of(encoder, group);
-  return operand >= 0 && operand < group->input_count ? address_of(encoder, &group->inputs[operand]) : 0;
+  return operand >= 0 && operand < group->input_count ? address_of(encoder, &group->inputs[operand])
+                                                      : 0;
 }
 
 static uint64_t add_addresses(Encoder *encoder, const Kernel *group) {
@@ -49,22 +52,25 @@ static uint64_t add_fetches(Encoder *encoder, const Kernel *kernel) {
     FetchEntry entry = {start, 0, NO_PLACE};
     if (at < group->fetches.count) {
       const Fetch *fetch = &group->fetches.items[at];
-      entry = (FetchEntry){address_of(encoder, &kernel->inputs[fetch->operand]) + (uint64_t)fetch->offset * WORD,
-                           (uint32_t)fetch->part_stride,
-                           (uint32_t)((fetch->place & NO_PLACE) | (fetch->count - 1) << PLACE_BITS)};
+      entry = (FetchEntry){
+          address_of(encoder, &kernel->inputs[fetch->operand]) + (uint64_t)fetch->offset * WORD,
+          (uint32_t)fetch->part_stride,
+          (uint32_t)((fetch->place & NO_PLACE) | (fetch->count - 1) << PLACE_BITS)};
     }
     add_table(encoder, &entry, sizeof entry);
   }
   return start;
 }
 
-static bool dispatch_turns(Encoder *encoder, const Kernel *group, int64_t first_turn, int64_t end_turn) {
+static bool dispatch_turns(Encoder *encoder, const Kernel *group, int64_t first_turn,
+                           int64_t end_turn) {
   const Dispatches *how = group->grouped.dispatches;
   uint64_t table = add_addresses(encoder, group);
   struct {
     uint64_t table, fetches;
     uint32_t first_turn, end_turn, first_part, zero;
-  } arguments = {table, add_fetches(encoder, group), (uint32_t)first_turn, (uint32_t)end_turn, 0, 0};
+  } arguments = {table, add_fetches(encoder, group), (uint32_t)first_turn, (uint32_t)end_turn, 0,
+                 0};
   for (int64_t first = 0; first < group->grouped.workgroups; first += how->parts_at_once) {
     arguments.first_part = (uint32_t)first;
     int64_t parts = smaller(how->parts_at_once, group->grouped.workgroups - first);
@@ -85,7 +91,8 @@ bool encode_turns(Encoder *encoder, const Kernel *group, int64_t done) {
   int64_t end = smaller(done + how->turns_at_once, how->turns);
   if (encoder->streams) {
     encoder->bound = VK_NULL_HANDLE;
-    encoder->commands = stream_next(encoder->gpu, table_bytes(encoder->gpu, group, 1), &encoder->tables);
+    encoder->commands =
+        stream_next(encoder->gpu, table_bytes(encoder->gpu, group, 1), &encoder->tables);
     if (!encoder->commands) return false;
   }
   // A frame full of long dispatches would keep an interrupt waiting.

@@ -22,7 +22,8 @@ static bool is_wished(const char *wish) {
 static Wishes wishes_for(const Gpu *gpu) {
   return (Wishes){.is_eager = is_wished("always") || is_wished("divided"),
                   .slowness = is_wished("divided") ? 1000 : 1,
-                  .longest = gpu_is_software(gpu) ? SOFTWARE_LOOP_LIMIT : LONGEST_SECONDS / CYCLE_SECONDS};
+                  .longest =
+                      gpu_is_software(gpu) ? SOFTWARE_LOOP_LIMIT : LONGEST_SECONDS / CYCLE_SECONDS};
 }
 
 static const char *refusal_of_device(const Gpu *gpu, const Plan *plan, const Wishes *wishes) {
@@ -36,7 +37,8 @@ static const char *refusal_of_device(const Gpu *gpu, const Plan *plan, const Wis
 
 void size_dispatches(const Gpu *gpu, Dispatches *how) {
   const Group *group = how->group;
-  double rounds = fmax(1, floor(LONGEST_SECONDS / how->seconds)); // of workgroups, each for one turn
+  double rounds =
+      fmax(1, floor(LONGEST_SECONDS / how->seconds)); // of workgroups, each for one turn
   double turns = fmax(1, floor(rounds / (double)divide_up(group->parts, FEWEST_PROCESSORS)));
   if (gpu_is_software(gpu)) {
     turns = fmin(turns, floor(SOFTWARE_LOOP_LIMIT / group_iterations(group, how->turns)));
@@ -47,9 +49,9 @@ void size_dispatches(const Gpu *gpu, Dispatches *how) {
 
 static bool order_pipeline(Gpu *gpu, Dispatches *how) {
   const Group *group = how->group;
-  Variant variant = {.constants = {(uint32_t)group->invocations,
-                                   (uint32_t)larger(group->shared_words, 4),
-                                   (uint32_t)group_address_count(group), (uint32_t)group_fetch_rounds(group)}};
+  Variant variant = {
+      .constants = {(uint32_t)group->invocations, (uint32_t)larger(group->shared_words, 4),
+                    (uint32_t)group_address_count(group), (uint32_t)group_fetch_rounds(group)}};
   size_t bytes;
   uint32_t *words = group_write(group, &bytes);
   bool done = words && pipeline_of_code(gpu, words, bytes, &variant, &how->pipeline);
@@ -73,13 +75,15 @@ static bool for_all_groups(Gpu *gpu, const Plan *plan, bool (*test)(Gpu *, Dispa
 static bool is_within_limits(Gpu *gpu, Dispatches *how) {
   enum { LARGEST_WORKSPACE = INT32_MAX / WORD }; // drivers compute offsets in 32 bits
   (void)gpu;
-  return how->turns_at_once > 0 && how->group->workspace_words * how->group->parts <= LARGEST_WORKSPACE;
+  return how->turns_at_once > 0 &&
+         how->group->workspace_words * how->group->parts <= LARGEST_WORKSPACE;
 }
 
 static const Plan *rewrite_whole(Gpu *gpu, Regrouping *regrouping, const Wishes *wishes,
                                  const Plan *plan, const Storage *slots) {
   int count = FIRST_TENSOR_SLOT;
-  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count; kernel++) {
+  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count;
+       kernel++) {
     for (int i = 0; i < kernel->input_count + kernel->output_count; i++) {
       count = (int)larger(count, kernel->inputs[i].slot + 1);
     }
@@ -103,7 +107,8 @@ static bool make_room(Gpu *gpu, Storage *arena, size_t bytes) {
 
 bool regroup(Gpu *gpu, Regrouping *regrouping, const Plan *plan, Storage *slots) {
   Wishes wishes = wishes_for(gpu);
-  *regrouping = (Regrouping){gpu->regroupings, plan, .refusal = refusal_of_device(gpu, plan, &wishes)};
+  *regrouping =
+      (Regrouping){gpu->regroupings, plan, .refusal = refusal_of_device(gpu, plan, &wishes)};
   gpu->regroupings = regrouping;
   if (regrouping->refusal) return true;
   const Plan *rewritten = rewrite_whole(gpu, regrouping, &wishes, plan, slots);

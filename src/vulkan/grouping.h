@@ -8,8 +8,8 @@
 typedef struct Dispatches {
   struct Dispatches *next;
   struct Group *group;
-  double seconds;        // that a turn of one part takes on a fast card
-  int64_t turns;         // of the loop that it is; else 1
+  double seconds;                       // that a turn of one part takes on a fast card
+  int64_t turns;                        // of the loop that it is; else 1
   int64_t turns_at_once, parts_at_once; // in one dispatch
   VkPipeline pipeline;
 } Dispatches;

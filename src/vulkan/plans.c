@@ -44,7 +44,8 @@ size_t table_bytes(const Gpu *gpu, const Kernel *kernels, int count) {
   for (const Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
     const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
     if (loop && loop->shader) {
-      bytes += (size_t)divide_up(loop->turns, turns_at_once(loop)) * table_bytes(gpu, loop->shader, 1);
+      bytes +=
+          (size_t)divide_up(loop->turns, turns_at_once(loop)) * table_bytes(gpu, loop->shader, 1);
     } else if (loop) {
       bytes +=
           (size_t)loop->turns * table_bytes(gpu, loop->body->kernels, loop->body->kernel_count);
@@ -131,7 +132,8 @@ static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
     }
     if (done > 0 && !encoder->streams) command_barrier(encoder->commands, BARRIER_BETWEEN_KERNELS);
     if (loop->shader) encoder->slots = around;
-    is_well = loop->shader ? encode_turns(encoder, loop->shader, done) : encode_plan(encoder, loop->body);
+    is_well =
+        loop->shader ? encode_turns(encoder, loop->shader, done) : encode_plan(encoder, loop->body);
   }
   encoder->slots = around;
   return is_well;
@@ -153,11 +155,10 @@ bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
       taken = phase < own_phases
                   ? encoding_of(&kernels[at]).encode(encoder, &kernels[at], count - at, phase)
                   : 1;
-      bool is_counted = phase > 0 || kernels[at].kind == KIND_GROUP;
-      if (taken == 0 ||
-          (!is_counted && !count_work(encoder, slow_seconds(encoder->gpu, &kernels[at], taken)))) {
-        return false;
-      }
+      if (taken == 0) return false;
+      // A kernel is counted once, and a group counts each of its own dispatches.
+      if (phase > 0 || kernels[at].kind == KIND_GROUP) continue;
+      if (!count_work(encoder, slow_seconds(encoder->gpu, &kernels[at], taken))) return false;
     }
   }
   return true;
@@ -344,7 +345,8 @@ static double streamed_dispatches(const Kernel *kernels, int count) {
   for (const Kernel *kernel = kernels; kernel < kernels + count; kernel++) {
     const Loop *loop = &kernel->loop;
     if (kernel->kind == KIND_GROUP) {
-      total += (double)divide_up(kernel->grouped.workgroups, kernel->grouped.dispatches->parts_at_once);
+      total +=
+          (double)divide_up(kernel->grouped.workgroups, kernel->grouped.dispatches->parts_at_once);
     } else if (kernel->kind == KIND_LOOP) {
       total += (double)divide_up(loop->turns, turns_at_once(loop)) *
                (loop->shader ? streamed_dispatches(loop->shader, 1)
@@ -358,7 +360,8 @@ static double streamed_dispatches(const Kernel *kernels, int count) {
 
 double gpu_count_dispatches(const void *recorded) {
   const Recorded *own = recorded;
-  return own->commands ? own->dispatch_count : streamed_dispatches(own->plan->kernels, own->plan->kernel_count);
+  return own->commands ? own->dispatch_count
+                       : streamed_dispatches(own->plan->kernels, own->plan->kernel_count);
 }
 
 const Plan *gpu_plan_of(const void *recorded, const char **refusal) {

@@ -1,5 +1,5 @@
-// Writes a plan anew, with a KIND_GROUP for each group that groups/stages.c finds in it. Its kernels
-// then run in another order, so its arena is laid out again.
+// Writes a plan anew, with a KIND_GROUP for each group that groups/stages.c finds in it. Its
+// kernels then run in another order, so its arena is laid out again.
 #include "vulkan/rewrite.h"
 
 // Each kernel of the new plan is first a step: a task on its operands, with its working memory as
@@ -54,7 +54,8 @@ static bool add_unit(Rewriting *rewriting, const Unit *unit) {
   if (!kernel) return false;
   kernel->why_alone = unit->refusal ? unit->refusal : "a group would not gain";
   if (unit->body) kernel->loop.body = unit->body;
-  size_t bytes = unit->body ? unit->body->arena_bytes : gpu_scratch_bytes(&rewriting->gpu->device, kernel);
+  size_t bytes =
+      unit->body ? unit->body->arena_bytes : gpu_scratch_bytes(&rewriting->gpu->device, kernel);
   return add_step(rewriting, kernel, &unit->operands, divide_up((int64_t)bytes, WORD));
 }
 
@@ -86,8 +87,10 @@ static bool add_group(Rewriting *rewriting, const Stage *stage) {
   const Group *group = how->group;
   const Unit *loop = NULL;
   int count = group->operands.input_count, member_count = 0;
-  for (int i = 0; i < work->units.count; i++) member_count += work->units.items[i].stage == stage->number;
-  const Kernel **members = (const Kernel **)lasting(rewriting, (size_t)member_count, sizeof(Kernel *));
+  for (int i = 0; i < work->units.count; i++)
+    member_count += work->units.items[i].stage == stage->number;
+  const Kernel **members =
+      (const Kernel **)lasting(rewriting, (size_t)member_count, sizeof(Kernel *));
   Kernel *kernel = lasting(rewriting, 1, sizeof *kernel);
   Access *operands = lasting(rewriting, (size_t)count, sizeof(Access));
   if (!members || !kernel || !operands) return false;
@@ -97,7 +100,8 @@ static bool add_group(Rewriting *rewriting, const Stage *stage) {
     members[at++] = loop->operands.kernel;
   }
   for (int i = 0; i < count; i++) operands[i].slot = group->operands.views[i].value->home;
-  *kernel = (Kernel){KIND_GROUP, OP_LOOP, .inputs = operands, .outputs = members[member_count - 1]->outputs,
+  *kernel = (Kernel){KIND_GROUP,           OP_LOOP,
+                     .inputs = operands,   .outputs = members[member_count - 1]->outputs,
                      .input_count = count, .grouped = {members, member_count, group->parts, how}};
   int64_t workspace = group->workspace_words * group->parts;
   if (!group->is_one_loop) return add_step(rewriting, kernel, &group->operands, workspace);
@@ -123,7 +127,8 @@ static bool place_values(TaskList *list, Plan *plan) {
   bool is_well = true;
   for (int i = 0; is_well && i < list->values.count; i++) {
     Value *value = list->values.items[i];
-    if (value->views > 0 && value->count > 0 && !value_is_in_slot(value)) is_well = space_place(&arena, value);
+    if (value->views > 0 && value->count > 0 && !value_is_in_slot(value))
+      is_well = space_place(&arena, value);
   }
   plan->arena_bytes = (size_t)arena.words * WORD;
   memory_free((void *)arena.occupants.items);
@@ -160,7 +165,8 @@ static const Plan *write_plan(Rewriting *rewriting, const Plan *old) {
   Kernel *kernels = lasting(rewriting, (size_t)rewriting->steps.count, sizeof(Kernel));
   steps->count = 0;
   if (!plan || !kernels || !ARRAY_RESERVE(*steps, rewriting->steps.count)) return NULL;
-  while (rewriting->steps.count > 0) steps->items[steps->count++] = rewriting->steps.items[--rewriting->steps.count];
+  while (rewriting->steps.count > 0)
+    steps->items[steps->count++] = rewriting->steps.items[--rewriting->steps.count];
   *plan = *old;
   plan->kernels = kernels, plan->kernel_count = steps->count;
   plan->kernels_in_all = 0, plan->kernel_runs = 0;
@@ -185,7 +191,8 @@ static const Plan *write_plan(Rewriting *rewriting, const Plan *old) {
 const char *refusal_of_plan(const Plan *plan) {
   enum { MOST_KERNELS = 2048 }; // the search takes more than linear time
   if (plan->kernel_count > MOST_KERNELS) return "the plan has too many kernels";
-  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count; kernel++) {
+  for (const Kernel *kernel = plan->kernels; kernel < plan->kernels + plan->kernel_count;
+       kernel++) {
     for (int i = 0; i < kernel->input_count + kernel->output_count; i++) {
       if (kernel->inputs[i].count == 0) return "a value is empty";
     }
@@ -206,7 +213,8 @@ static bool rewrite_body(Rewriting *rewriting, const Wishes *wishes, Unit *unit)
         (SlotFacts){slot->stride ? (int64_t)slot->stride / WORD : access_words(slot->access),
                     value->is_aligned && (slot->access->offset | slot->stride) % 16 == 0};
   }
-  unit->body = slots ? rewrite_plan(rewriting->gpu, rewriting->regrouping, wishes, loop->body, slots, count, &unit->work)
+  unit->body = slots ? rewrite_plan(rewriting->gpu, rewriting->regrouping, wishes, loop->body,
+                                    slots, count, &unit->work)
                      : NULL;
   unit->work *= (double)loop->turns;
   return unit->body != NULL;

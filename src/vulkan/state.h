@@ -121,7 +121,7 @@ typedef struct {
   ARRAY(Pipeline) pipelines;
   IndexMap pipeline_of;
   ARRAY(Order) orders;
-  int kept_pipelines;                // by the last trim
+  int kept_pipelines;             // by the last trim
   struct Regrouping *regroupings; // of all recordings
 } Gpu;
 

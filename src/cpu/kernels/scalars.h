@@ -104,9 +104,9 @@ KERNEL void add_indexing(Scalars *scalars, const Kernel *kernel, int64_t element
 // takes about a step for each operand.
 KERNEL bool is_tiny_program(const Kernel *kernel) {
   enum { START = 8 }; // steps
-  bool is_light = kernel->outputs->count <= TINY &&
-                  (kernel->outputs->count - 1) * kernel->program.length <=
-                      START + kernel->input_count + kernel->output_count;
+  bool is_light =
+      kernel->outputs->count <= TINY && (kernel->outputs->count - 1) * kernel->program.length <=
+                                            START + kernel->input_count + kernel->output_count;
   for (int at = 0; is_light && at < kernel->program.length; at++) {
     int op = kernel->program.code[at].op;
     is_light = false LIGHT_OPS(IS_LIGHT);

@@ -143,7 +143,8 @@ double group_iterations(const Group *group, int64_t turns) {
     for (int i = 0; i < lists[list]->count; i++) {
       const Task *task = &lists[list]->items[i];
       // The pass that finds a loop to be over counts too.
-      iterations += ceil(task->runs / (double)turns) * (double)(divide_up(task_items(task), group->invocations) + 1) *
+      iterations += ceil(task->runs / (double)turns) *
+                    (double)(divide_up(task_items(task), group->invocations) + 1) *
                     (1 + cost_of(task).iterations);
     }
   }
@@ -177,7 +178,8 @@ static Estimate estimate_task(Task task, int64_t parts) {
     const Value *value = view->value;
     int64_t words = view_words(&task, view);
     // Each part keeps its own copy of a whole value that it writes.
-    if (parts > 1 && value->share == 0 && view_is_output(&task, view)) fetched += (double)value->count;
+    if (parts > 1 && value->share == 0 && view_is_output(&task, view))
+      fetched += (double)value->count;
     bool is_far = words > CACHED_WORDS / 4 || view->turn_strides[0] > 0;
     // A large share is stored and fetched, where a smaller one would stay in shared memory.
     if (value->share > 0 && words > SHARED_WORDS) fetched += (double)words * task.runs;
@@ -228,7 +230,8 @@ double cycles_of_kernel(const Kernel *kernel) {
     int64_t most = kernel->op == OP_GATHER ? kernel->outputs->count : kernel->inputs->count;
     cycles += (double)(is_table || kernel->kind == KIND_ELEMENTWISE
                            ? smaller(count, is_table ? most : kernel->outputs->count)
-                           : count) / WORDS_PER_CYCLE;
+                           : count) /
+              WORDS_PER_CYCLE;
   }
   if (kernel->kind == KIND_PRODUCT) {
     cycles += (double)kernel->outputs->count * (double)kernel->product.depth / PRODUCTS_PER_CYCLE;

@@ -1,6 +1,6 @@
 // The first load of a word from the device's memory takes ten times as long as one from the cache,
-// also after the workgroup has itself written it. Rather than wait for that again and again, a group
-// asks for many words at once, ahead of the tasks that need them.
+// also after the workgroup has itself written it. Rather than wait for that again and again, a
+// group asks for many words at once, ahead of the tasks that need them.
 #include "vulkan/groups/group.h"
 
 enum { CACHED_WORDS = 32 << 10 };
@@ -12,7 +12,8 @@ static int64_t room_for_fetches(const Group *group) {
 static bool add_fetches(Group *group, const View *view, int64_t count, int64_t place) {
   for (int64_t first = 0; first < count; first += WARP) {
     Fetch fetch = {view->value->home - 1, view->offset + first * (place == NONE ? SECTOR : 1),
-                   view->part_stride, smaller(WARP, count - first), place == NONE ? NONE : place + first};
+                   view->part_stride, smaller(WARP, count - first),
+                   place == NONE ? NONE : place + first};
     if (!ARRAY_APPEND(group->fetches, fetch)) return false;
   }
   return true;
@@ -21,7 +22,8 @@ static bool add_fetches(Group *group, const View *view, int64_t count, int64_t p
 static bool fetch_small_loads(Group *group) {
   enum { MOST_FETCHES_OF_ONE = 4 };
   int kept = 0;
-  for (const Task *load = group->loads.items; load < group->loads.items + group->loads.count; load++) {
+  for (const Task *load = group->loads.items; load < group->loads.items + group->loads.count;
+       load++) {
     const Value *copy = load->views[1].value;
     int64_t needed = divide_up(load->sizes[0], WARP);
     if (copy->home != HOME_SHARED || load->sizes[1] > 1 ||
@@ -46,7 +48,8 @@ static int64_t span_to_cache(const Task *task, const View *view) {
     return 0;
   }
   int64_t span = view->run;
-  for (int axis = 0; axis < TASK_AXES; axis++) span += (task->sizes[axis] - 1) * view->strides[axis];
+  for (int axis = 0; axis < TASK_AXES; axis++)
+    span += (task->sizes[axis] - 1) * view->strides[axis];
   if (task->is_woven && view < task->views + task->factors) {
     span += (task->sizes[DEPTH] - 4) * (task->sizes[PIECES] - 1) * view->strides[DEPTH];
   }
@@ -97,12 +100,14 @@ static bool touch_factors(Group *group) {
   *tasks = (Tasks){0};
   for (const Task *task = given.items; task < given.items + given.count; task++) {
     FOR_VIEWS(view, task) { // a later turn reads what an earlier one has written, or other words
-      if (task->depth > 0 && (view->value->is_written || view->value->moves)) view->value->is_cached = false;
+      if (task->depth > 0 && (view->value->is_written || view->value->moves))
+        view->value->is_cached = false;
     }
   }
   bool is_well = true;
   for (int first = 0, end = 0; is_well && first < given.count; first = end) {
-    for (; is_well && end < given.count && given.items[end].level == given.items[first].level; end++) {
+    for (; is_well && end < given.count && given.items[end].level == given.items[first].level;
+         end++) {
       is_well = add_touches(group, &given.items[end], tasks);
     }
     for (const Task *task = given.items + first; is_well && task < given.items + end; task++) {

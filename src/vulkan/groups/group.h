@@ -12,7 +12,8 @@ static const double CYCLE_SECONDS = 0.6e-9;
 
 // ---- From a plan to groups ----
 
-// What goes into a group as a whole or not at all: a kernel, or one step of a kernel that was split.
+// What goes into a group as a whole or not at all: a kernel, or one step of a kernel that was
+// split.
 typedef struct {
   Task operands;              // a view for each of its kernel's
   int first_task, task_count; // in the list
@@ -69,16 +70,15 @@ typedef struct {
 } Stage;
 
 typedef struct {
-  bool is_eager;       // for tests: makes a group even where it would not gain
-  double slowness;     // for tests: of a processor, so that small work is divided too; else 1
-  double longest; // the most cycles of a part, but for a loop that is alone
+  bool is_eager;   // for tests: makes a group even where it would not gain
+  double slowness; // for tests: of a processor, so that small work is divided too; else 1
+  double longest;  // the most cycles of a part, but for a loop that is alone
 } Wishes;
 
 // Calls `take` for each stage, the last first, while the values are divided as it needs them. Gives
 // the cycles of all.
 typedef bool TakeStage(void *context, const Stage *stage);
-bool find_stages(Work *work, const Wishes *wishes, TakeStage *take, void *context,
- double *cycles);
+bool find_stages(Work *work, const Wishes *wishes, TakeStage *take, void *context, double *cycles);
 
 // ---- One group ----
 
@@ -145,7 +145,9 @@ Placement placement_of(const Group *group, const Task *task, const View *view);
 uint32_t *group_write(const Group *group, size_t *bytes);
 
 // The addresses that the shader is given: the workspace's, and one for each operand.
-static inline int group_address_count(const Group *group) { return 1 + group->operands.input_count; }
+static inline int group_address_count(const Group *group) {
+  return 1 + group->operands.input_count;
+}
 
 // ---- costs.c ----
 

@@ -1,5 +1,6 @@
 // Lists the kernels of a plan, and of the loops in it, as tasks on values. A plan's arena reuses
-// memory in a way that only holds while its levels run in order, so the values are recovered from it.
+// memory in a way that only holds while its levels run in order, so the values are recovered from
+// it.
 #include "vulkan/groups/group.h"
 
 typedef struct {
@@ -156,13 +157,14 @@ static void describe_random(Task *task) {
 static TaskKind kind_of(const Kernel *kernel) {
   if (kernel->kind == KIND_ELEMENTWISE) return TASK_PROGRAM;
   if (kernel->kind == KIND_PRODUCT || kernel->kind == KIND_SQUARE_SUM || kernel->op == OP_SUM) {
- return TASK_SUM;
-}
+    return TASK_SUM;
+  }
   return kernel->kind == KIND_RANDOM ? TASK_RANDOM : TASK_LINES;
 }
 
 static Task task_in(const Scope *scope, const Kernel *kernel) {
-  return (Task){.kernel = kernel, .level = *scope->level, .depth = scope->depth, .runs = scope->runs};
+  return (Task){
+      .kernel = kernel, .level = *scope->level, .depth = scope->depth, .runs = scope->runs};
 }
 
 static bool start_on_operands(const Scope *scope, Task *task, TaskKind kind) {
@@ -215,10 +217,11 @@ static bool add_kernel(Scope *scope, const Kernel *kernel) {
 
 static bool has_fitting_depth(const Kernel *kernel) {
   for (int i = 0; i < (kernel->kind == KIND_SQUARE_SUM ? kernel->input_count : 1); i++) {
-    int64_t depth = kernel->kind == KIND_PRODUCT      ? kernel->product.depth
-                    : kernel->kind == KIND_SQUARE_SUM ? kernel->inputs[i].count / kernel->outputs->count
-                    : kernel->op == OP_SUM            ? kernel->axis.length
-                                                      : 1;
+    int64_t depth = kernel->kind == KIND_PRODUCT ? kernel->product.depth
+                    : kernel->kind == KIND_SQUARE_SUM
+                        ? kernel->inputs[i].count / kernel->outputs->count
+                    : kernel->op == OP_SUM ? kernel->axis.length
+                                           : 1;
     int64_t pieces = MOST_PIECES;
     while (depth % pieces != 0) pieces--;
     if (depth / pieces > LONGEST_RUN) return false;

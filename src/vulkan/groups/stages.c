@@ -124,7 +124,8 @@ static void weigh_unit(const Search *search, Unit *unit) {
 static bool is_awaited(const Search *search, const Unit *unit) {
   FOR_VIEWS(view, &unit->operands) {
     const Mark *mark = &search->marks[view->value->index];
-    if (mark->is_written_outside || (mark->is_read_outside && view_is_output(&unit->operands, view))) {
+    if (mark->is_written_outside ||
+        (mark->is_read_outside && view_is_output(&unit->operands, view))) {
       return true;
     }
   }
@@ -134,7 +135,8 @@ static bool is_awaited(const Search *search, const Unit *unit) {
 static void leave_out(const Search *search, const Unit *unit) {
   FOR_VIEWS(view, &unit->operands) {
     Mark *mark = &search->marks[view->value->index];
-    *(view_is_output(&unit->operands, view) ? &mark->is_written_outside : &mark->is_read_outside) = true;
+    *(view_is_output(&unit->operands, view) ? &mark->is_written_outside : &mark->is_read_outside) =
+        true;
   }
 }
 
@@ -260,7 +262,8 @@ static bool run_search(Search *search, TakeStage *take, void *context, double *c
       Trial trial = best_group(search, number);
       if (trial.tasks == 0) return true;
       own = trial.levels * LEVEL_CYCLES + trial.ordinary;
-      double grouped = LEVEL_CYCLES + DISPATCH_CYCLES + cycles_of_parts(trial.each, trial.stage.parts);
+      double grouped =
+          LEVEL_CYCLES + DISPATCH_CYCLES + cycles_of_parts(trial.each, trial.stage.parts);
       if (grouped < own || trial.is_needed || search->wishes->is_eager) {
         own = grouped, stage = trial.stage;
       }
@@ -285,7 +288,8 @@ static void tune_slacks(Search *search, int first, int end, double *least) {
 
 // Each choice of a group is greedy. How much slack is wise shows only in the whole.
 bool find_stages(Work *work, const Wishes *wishes, TakeStage *take, void *context, double *cycles) {
-  Search search = {work, wishes, .marks = memory_zeroed((size_t)work->list.values.count, sizeof(Mark))};
+  Search search = {work, wishes,
+                   .marks = memory_zeroed((size_t)work->list.values.count, sizeof(Mark))};
   if (!search.marks) return false;
   find_choices(&search);
   FOR_UNITS(unit, work) weigh_unit(&search, unit);

@@ -3,8 +3,8 @@
 Value *task_list_add_value(TaskList *list, int64_t count, int depth) {
   Value *value = region_zeroed(&list->region, 1, sizeof *value);
   if (!value || !ARRAY_APPEND(list->values, value)) return NULL;
-  *value = (Value){list->values.count - 1, count, HOME_WORKSPACE, .depth = depth,
-                   .is_aligned = true};
+  *value =
+      (Value){list->values.count - 1, count, HOME_WORKSPACE, .depth = depth, .is_aligned = true};
   return value;
 }
 
@@ -15,9 +15,14 @@ void task_list_free(TaskList *list) {
 }
 
 bool task_start(TaskList *list, Task *task, TaskKind kind, int input_count, int output_count) {
-  *task = (Task){kind,       task->kernel,         task->level,
-                 task->depth, task->runs,           .divided_axis = NONE,
-                 .input_count = input_count, .view_count = input_count + output_count};
+  *task = (Task){kind,
+                 task->kernel,
+                 task->level,
+                 task->depth,
+                 task->runs,
+                 .divided_axis = NONE,
+                 .input_count = input_count,
+                 .view_count = input_count + output_count};
   for (int axis = 0; axis < TASK_AXES; axis++) task->sizes[axis] = task->tile[axis] = 1;
   task->views = region_zeroed(&list->region, (size_t)task->view_count, sizeof(View));
   return task->views != NULL;

@@ -112,12 +112,20 @@ static Task turning_of(const Task *product, View views[2]) {
   int64_t strides[TASK_AXES] = {from[DEPTH], from[ROWS], block * from[DEPTH], from[INNER_BATCH],
                                 from[OUTER_BATCH]};
   memcpy(views[0].strides, strides, sizeof strides);
-  views[1] = (View){.run = 1,
-                    .strides = {column, 1, block * column, depth * column,
-                                depth * column * sizes[INNER_BATCH]}};
-  return (Task){TASK_COPY, product->kernel, product->level, product->depth, product->runs,
+  views[1] = (View){
+      .run = 1,
+      .strides = {column, 1, block * column, depth * column, depth * column * sizes[INNER_BATCH]}};
+  return (Task){TASK_COPY,
+                product->kernel,
+                product->level,
+                product->depth,
+                product->runs,
                 .sizes = {block, rows, depth / block, sizes[INNER_BATCH], sizes[OUTER_BATCH], 1, 1},
-                .tile = {4, 1, 1, 1, 1, 1, 1}, NONE, views, 1, 2};
+                .tile = {4, 1, 1, 1, 1, 1, 1},
+                NONE,
+                views,
+                1,
+                2};
 }
 
 // Neighbouring invocations have neighbouring rows, and wait for each other if those lie far apart.
@@ -133,8 +141,9 @@ static bool add_sum(Group *group, const Task *task) {
   Task turning = turning_of(task, ends), product = *task;
   product.views = memcpy(views, task->views, (size_t)task->view_count * sizeof(View));
   const int64_t *to = ends[1].strides;
-  views[0] = (View){.run = 1,
-                    .strides = {[ROWS] = 1, [DEPTH] = to[0], [INNER_BATCH] = to[3], [OUTER_BATCH] = to[4]}};
+  views[0] = (View){
+      .run = 1,
+      .strides = {[ROWS] = 1, [DEPTH] = to[0], [INNER_BATCH] = to[3], [OUTER_BATCH] = to[4]}};
   plan_best_sum(group, &product, &turned);
   if (direct.cycles <= turned.cycles + cycles_of_tiled(&turning, group)) {
     return add_summing(group, &direct);

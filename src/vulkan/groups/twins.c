@@ -1,6 +1,6 @@
-// Code that runs once in a turn comes from afar, at several cycles for each instruction, and a driver
-// takes long to compile it. Yet much of it is the same, such as the update of each weight, or the
-// layers of two networks. Such tasks are twins, and are written once.
+// Code that runs once in a turn comes from afar, at several cycles for each instruction, and a
+// driver takes long to compile it. Yet much of it is the same, such as the update of each weight,
+// or the layers of two networks. Such tasks are twins, and are written once.
 #include "vulkan/groups/group.h"
 
 // A workgroup's own copy of a divided value holds only its share of each period.
@@ -74,11 +74,14 @@ static bool can_follow(const Group *group, const Task *first, const Task *task) 
   }
   bool is_single = task_items(task) == 1 && task->tile[0] == 1 && is_flat(task);
   for (int i = 0; i < task->view_count; i++) {
-    Placement a = placement_of(group, first, &first->views[i]), b = placement_of(group, task, &task->views[i]);
-    if ((first->views[i].value->home == HOME_SHARED) != (task->views[i].value->home == HOME_SHARED) ||
+    Placement a = placement_of(group, first, &first->views[i]),
+              b = placement_of(group, task, &task->views[i]);
+    if ((first->views[i].value->home == HOME_SHARED) !=
+            (task->views[i].value->home == HOME_SHARED) ||
         a.is_constant != b.is_constant || a.bits != b.bits || !IS_SAME(&a, &b, turn_strides) ||
         (!is_single && !IS_SAME(&a, &b, strides)) ||
-        (a.is_aligned != b.is_aligned && task_items(task) > WARP && !(is_flat(task) && task->tile[0] == 1))) {
+        (a.is_aligned != b.is_aligned && task_items(task) > WARP &&
+         !(is_flat(task) && task->tile[0] == 1))) {
       return false;
     }
   }
@@ -96,7 +99,8 @@ static void find_twins(const Group *group, const Tasks *tasks) {
   Task *end = tasks->items + tasks->count;
   for (Task *first = tasks->items; first < end; first += 1 + first->twins) {
     for (Task *task = first + 1; task < end && task->level == first->level; task++) {
-      if (task->sizes[0] > first->sizes[0] && can_follow(group, task, first)) move_back(task, first);
+      if (task->sizes[0] > first->sizes[0] && can_follow(group, task, first))
+        move_back(task, first);
     }
     for (Task *task = first + 1; task < end && task->level == first->level; task++) {
       if (first->twins < MOST_TWINS && can_follow(group, first, task)) {

@@ -22,15 +22,15 @@ static void write_program(Writer *writer, const Task *task, const Id *tiles) {
     }
   }
   for (int i = task->input_count; i < task->view_count; i++) {
-    write_stores(writer, cursor_of(writer, task, &task->views[i], tiles), 0, count,
-                 registers[i]);
+    write_stores(writer, cursor_of(writer, task, &task->views[i], tiles), 0, count, registers[i]);
   }
 }
 
 static void write_touch(Writer *writer, const Task *task, const Id *tiles) {
   Id bits[TALLEST_TILE];
   write_loads(writer, cursor_of(writer, task, task->views, tiles), 0, task->tile[0], bits);
-  for (int i = 1; i < task->tile[0]; i++) bits[0] = spirv_either_bit(&writer->spirv, bits[0], bits[i]);
+  for (int i = 1; i < task->tile[0]; i++)
+    bits[0] = spirv_either_bit(&writer->spirv, bits[0], bits[i]);
   spirv_call(&writer->spirv, "pretend_to_use", bits, 1);
 }
 
@@ -38,10 +38,11 @@ static void write_touch(Writer *writer, const Task *task, const Id *tiles) {
 
 // The reals of one factor for `steps` of the depth from `first` on, loaded in the direction of its
 // memory.
-static void load_steps(Writer *writer, const Task *task, Cursor cursor, int side, int first, int steps,
-                       Id reals[WIDEST_TILE][MOST_CHUNK]) {
+static void load_steps(Writer *writer, const Task *task, Cursor cursor, int side, int first,
+                       int steps, Id reals[WIDEST_TILE][MOST_CHUNK]) {
   bool runs_deep = task->tile[side] == 1 || cursor.strides[side] != 1;
-  int64_t runs = runs_deep ? task->tile[side] : steps, length = runs_deep ? steps : task->tile[side];
+  int64_t runs = runs_deep ? task->tile[side] : steps,
+          length = runs_deep ? steps : task->tile[side];
   for (int run = 0; run < runs; run++) {
     Id bits[MOST_CHUNK];
     write_loads(writer, cursor_moved(cursor, runs_deep ? side : DEPTH, run),
@@ -115,7 +116,8 @@ static void write_sum(Writer *writer, const Task *task, const Id *tiles) {
     }
   }
   Cursor result = cursor_of(writer, task, view, tiles);
-  bool is_stored_as_summed = height == 4 && task->chunk < task->sizes[DEPTH] && !product->has_bias && product->epilogue == OP_COPY;
+  bool is_stored_as_summed = height == 4 && task->chunk < task->sizes[DEPTH] &&
+                             !product->has_bias && product->epilogue == OP_COPY;
   for (int column = 0; column < width; column++) {
     Id bits[TALLEST_TILE];
     for (int row = 0; row < height; row++) {
