@@ -74,8 +74,9 @@ Cut cut_of(const Step *step) {
   case KIND_PRODUCT: cut = cut_of_product(step); break;
   case KIND_AXIS: cut = cut_along_axis(step); break;
   case KIND_RANDOM: // with one key
-    if (step->input_count == 1 && last_axis(node) <= 1)
+    if (step->input_count == 1 && last_axis(node) <= 1) {
       cut.columns = node->shape.size[last_axis(node)];
+    }
     break;
   case KIND_SQUARE_SUM: cut = cut_of_square_sum(step); break;
   default: break;

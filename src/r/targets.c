@@ -38,8 +38,9 @@ SEXP ffi_blend(SEXP targets, SEXP sources, SEXP shares) {
 // Each value is a double vector with as many elements as its target, or NULL for zeros.
 SEXP ffi_write_together(SEXP targets, SEXP values) {
   for (R_xlen_t i = 0; i < XLENGTH(targets); i++) {
-    if (VECTOR_ELT(values, i) != R_NilValue)
+    if (VECTOR_ELT(values, i) != R_NilValue) {
       REAL_RO(VECTOR_ELT(values, i)); // a lazy one is read now
+    }
     Tensor *target = tensor_in(VECTOR_ELT(targets, i));
     if (dtype_is_quantized(target->dtype)) {
       stop(FAILURE_ARGUMENT, "a quantized tensor cannot be changed");

@@ -85,10 +85,11 @@ static bool add_group(Rewriting *rewriting, const Stage *stage) {
   Dispatches *how = new_group(rewriting, stage);
   if (!how) return false;
   const Group *group = how->group;
-  const Unit *loop = NULL;
+  const Unit *last = work->units.items;
   int count = group->operands.input_count, member_count = 0;
-  for (int i = 0; i < work->units.count; i++)
+  for (int i = 0; i < work->units.count; i++) {
     member_count += work->units.items[i].stage == stage->number;
+  }
   const Kernel **members =
       (const Kernel **)lasting(rewriting, (size_t)member_count, sizeof(Kernel *));
   Kernel *kernel = lasting(rewriting, 1, sizeof *kernel);
@@ -96,18 +97,18 @@ static bool add_group(Rewriting *rewriting, const Stage *stage) {
   if (!members || !kernel || !operands) return false;
   for (int i = 0, at = 0; i < work->units.count; i++) {
     if (work->units.items[i].stage != stage->number) continue;
-    loop = &work->units.items[i];
-    members[at++] = loop->operands.kernel;
+    last = &work->units.items[i];
+    members[at++] = last->operands.kernel;
   }
   for (int i = 0; i < count; i++) operands[i].slot = group->operands.views[i].value->home;
   *kernel = (Kernel){KIND_GROUP,           OP_LOOP,
-                     .inputs = operands,   .outputs = members[member_count - 1]->outputs,
+                     .inputs = operands,   .outputs = last->operands.kernel->outputs,
                      .input_count = count, .grouped = {members, member_count, group->parts, how}};
   int64_t workspace = group->workspace_words * group->parts;
   if (!group->is_one_loop) return add_step(rewriting, kernel, &group->operands, workspace);
-  Kernel *around = copy_kernel(rewriting, loop->operands.kernel);
+  Kernel *around = copy_kernel(rewriting, last->operands.kernel);
   if (around) around->loop.shader = kernel;
-  return around && add_step(rewriting, around, &loop->operands, workspace);
+  return around && add_step(rewriting, around, &last->operands, workspace);
 }
 
 static bool take_stage(void *context, const Stage *stage) {
@@ -127,8 +128,9 @@ static bool place_values(TaskList *list, Plan *plan) {
   bool is_well = true;
   for (int i = 0; is_well && i < list->values.count; i++) {
     Value *value = list->values.items[i];
-    if (value->views > 0 && value->count > 0 && !value_is_in_slot(value))
+    if (value->views > 0 && value->count > 0 && !value_is_in_slot(value)) {
       is_well = space_place(&arena, value);
+    }
   }
   plan->arena_bytes = (size_t)arena.words * WORD;
   memory_free((void *)arena.occupants.items);
@@ -165,8 +167,9 @@ static const Plan *write_plan(Rewriting *rewriting, const Plan *old) {
   Kernel *kernels = lasting(rewriting, (size_t)rewriting->steps.count, sizeof(Kernel));
   steps->count = 0;
   if (!plan || !kernels || !ARRAY_RESERVE(*steps, rewriting->steps.count)) return NULL;
-  while (rewriting->steps.count > 0)
+  while (rewriting->steps.count > 0) {
     steps->items[steps->count++] = rewriting->steps.items[--rewriting->steps.count];
+  }
   *plan = *old;
   plan->kernels = kernels, plan->kernel_count = steps->count;
   plan->kernels_in_all = 0, plan->kernel_runs = 0;

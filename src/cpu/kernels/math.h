@@ -160,9 +160,10 @@ INLINED bool is_any_lane(Bits mask) {
 
 // As fmod(). With a product that is not rounded, the rest of a moderate quotient is exact.
 INLINED Vector vector_remainder(Vector a, Vector b) {
+  if (!FUSES) return each_pair(BY_DTYPE(fmodf, fmod), a, b);
   Vector size = magnitude(b), quotient = vector_floor(magnitude(a) / size);
   Bits is_moderate = (Bits)((quotient < ALL_WHOLE) & (size < (Real)INFINITY) & (size > 0x1p-60F));
-  if (!FUSES || is_any_lane(~is_moderate)) return each_pair(BY_DTYPE(fmodf, fmod), a, b);
+  if (is_any_lane(~is_moderate)) return each_pair(BY_DTYPE(fmodf, fmod), a, b);
   Vector rest = WHERE(quotient == 0, magnitude(a), fused(-quotient, size, magnitude(a)));
   return with_sign_of(WHERE(rest < 0, rest + size, rest), a); // if the quotient was rounded up
 }

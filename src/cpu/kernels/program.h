@@ -273,8 +273,9 @@ INLINED bool repeats_in_each_vector(const Program *program, const int64_t *strid
 INLINED void fill_strip(Real *strip, Vector same, int64_t count) {
   UNROLLED for (int64_t v = 0; v < STRIP_VECTORS / 2; v++) store(strip + v * LANES, same);
   if (count < STRIP) return;
-  UNROLLED for (int64_t v = STRIP_VECTORS / 2; v < STRIP_VECTORS; v++)
-      store(strip + v * LANES, same);
+  UNROLLED for (int64_t v = STRIP_VECTORS / 2; v < STRIP_VECTORS; v++) {
+    store(strip + v * LANES, same);
+  }
 }
 
 // Gives whether any is staged.

@@ -178,8 +178,9 @@ static Estimate estimate_task(Task task, int64_t parts) {
     const Value *value = view->value;
     int64_t words = view_words(&task, view);
     // Each part keeps its own copy of a whole value that it writes.
-    if (parts > 1 && value->share == 0 && view_is_output(&task, view))
+    if (parts > 1 && value->share == 0 && view_is_output(&task, view)) {
       fetched += (double)value->count;
+    }
     bool is_far = words > CACHED_WORDS / 4 || view->turn_strides[0] > 0;
     // A large share is stored and fetched, where a smaller one would stay in shared memory.
     if (value->share > 0 && words > SHARED_WORDS) fetched += (double)words * task.runs;

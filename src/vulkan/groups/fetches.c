@@ -48,8 +48,9 @@ static int64_t span_to_cache(const Task *task, const View *view) {
     return 0;
   }
   int64_t span = view->run;
-  for (int axis = 0; axis < TASK_AXES; axis++)
+  for (int axis = 0; axis < TASK_AXES; axis++) {
     span += (task->sizes[axis] - 1) * view->strides[axis];
+  }
   if (task->is_woven && view < task->views + task->factors) {
     span += (task->sizes[DEPTH] - 4) * (task->sizes[PIECES] - 1) * view->strides[DEPTH];
   }
@@ -100,8 +101,9 @@ static bool touch_factors(Group *group) {
   *tasks = (Tasks){0};
   for (const Task *task = given.items; task < given.items + given.count; task++) {
     FOR_VIEWS(view, task) { // a later turn reads what an earlier one has written, or other words
-      if (task->depth > 0 && (view->value->is_written || view->value->moves))
+      if (task->depth > 0 && (view->value->is_written || view->value->moves)) {
         view->value->is_cached = false;
+      }
     }
   }
   bool is_well = true;

@@ -99,8 +99,9 @@ static void find_twins(const Group *group, const Tasks *tasks) {
   Task *end = tasks->items + tasks->count;
   for (Task *first = tasks->items; first < end; first += 1 + first->twins) {
     for (Task *task = first + 1; task < end && task->level == first->level; task++) {
-      if (task->sizes[0] > first->sizes[0] && can_follow(group, task, first))
+      if (task->sizes[0] > first->sizes[0] && can_follow(group, task, first)) {
         move_back(task, first);
+      }
     }
     for (Task *task = first + 1; task < end && task->level == first->level; task++) {
       if (first->twins < MOST_TWINS && can_follow(group, first, task)) {

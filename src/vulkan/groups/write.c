@@ -5,11 +5,13 @@
 
 // Whether the task or a twin uses memory of the device through which invocations may pass values.
 static bool passes_through_device(const Task *first) {
-  for (const Task *task = first; task <= first + first->twins; task++) FOR_VIEWS(view, task) {
+  for (const Task *task = first; task <= first + first->twins; task++) {
+    FOR_VIEWS(view, task) {
       const Value *value = view->value;
       if (value->home == HOME_WORKSPACE) return true;
       if (value->home != HOME_SHARED && value->is_written && value->views > 1) return true;
     }
+  }
   return false;
 }
 
@@ -77,8 +79,9 @@ static void write_levels(Writer *writer) {
       first = write_task(writer, task, first);
       is_through_device |= passes_through_device(task);
       task += task->twins;
-      if (task + 1 < end ? task[1].level == task->level : writer->group->stores.count == 0)
+      if (task + 1 < end ? task[1].level == task->level : writer->group->stores.count == 0) {
         continue;
+      }
       meet(writer, is_through_device);
       first = 0, is_through_device = false;
     }

@@ -33,7 +33,8 @@ static Id constant_of(Writer *writer, uint32_t bits) {
 // Where the view starts for this part, and this twin.
 static void find_start(Writer *writer, const Task *task, int view, Cursor *cursor) {
   Spirv *spirv = &writer->spirv;
-  int64_t homes[1 + MOST_TWINS], offsets[1 + MOST_TWINS], part_strides[1 + MOST_TWINS];
+  int64_t homes[1 + MOST_TWINS] = {0}, offsets[1 + MOST_TWINS] = {0},
+                    part_strides[1 + MOST_TWINS] = {0};
   bool is_aligned = true;
   for (int i = 0; i <= task->twins; i++) {
     Placement place = placement_of(writer->group, &task[i], &task[i].views[view]);

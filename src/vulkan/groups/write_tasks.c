@@ -29,8 +29,9 @@ static void write_program(Writer *writer, const Task *task, const Id *tiles) {
 static void write_touch(Writer *writer, const Task *task, const Id *tiles) {
   Id bits[TALLEST_TILE];
   write_loads(writer, cursor_of(writer, task, task->views, tiles), 0, task->tile[0], bits);
-  for (int i = 1; i < task->tile[0]; i++)
+  for (int i = 1; i < task->tile[0]; i++) {
     bits[0] = spirv_either_bit(&writer->spirv, bits[0], bits[i]);
+  }
   spirv_call(&writer->spirv, "pretend_to_use", bits, 1);
 }
 
