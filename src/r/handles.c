@@ -75,7 +75,7 @@ static void collect(bool fully, Device *device, size_t bytes) {
   if (fully) call_package("collect_garbage", Rf_ScalarLogical(TRUE), R_NilValue);
   size_t live = storage_bytes_in_use();
   if (fully || live < live_after_full) live_after_full = live;
-  collect_at = live + spacing_for(device, bytes, live);
+  collect_at = live_after_full + spacing_for(device, bytes, live_after_full);
 }
 
 // Does what can jump before an engine-owned tensor is attached. The caller stores the result in the
