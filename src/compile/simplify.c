@@ -134,8 +134,30 @@ static Node *intern_loop(Rebuild *rebuild, const Node *pattern) {
   return loop;
 }
 
+// Whether it joins neighbouring slices of one tensor, as when a sequence comes as a list of steps.
+static bool rejoins_slices(const Node *node) {
+  if (node->op != OP_CONCAT || node->operands[0]->op != OP_SLICE) return false;
+  const Node *whole = node->operands[0]->operands[0];
+  int64_t next = node->operands[0]->attributes.start;
+  for (int i = 0; i < node->operand_count; i++) {
+    const Node *part = node->operands[i];
+    if (part->op != OP_SLICE || part->operands[0] != whole ||
+        part->attributes.axis != node->attributes.axis || part->attributes.start != next) {
+      return false;
+    }
+    next += part->attributes.length;
+  }
+  return true;
+}
+
 static Node *rebuild_node(Rebuild *rebuild, const Node *old) {
   if (has_stand_in(old)) return rebuild->image[stand_in(old)->index];
+  if (rejoins_slices(old)) {
+    const Node *first = old->operands[0];
+    Attributes window = first->attributes;
+    window.length = old->shape.size[window.axis];
+    return intern_unary(rebuild, OP_SLICE, rebuild->image[first->operands[0]->index], window);
+  }
 
   Node pattern = *old;
   pattern.operands = SCRATCH(rebuild->compilation->module, Node *, old->operand_count);
