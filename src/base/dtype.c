@@ -109,3 +109,5 @@ void dtype_convert(void *target, DType target_dtype, const void *source, DType s
     dtype_store(target, target_dtype, done, dtype_load(source, source_dtype, done));
   }
 }
+
+void (*dtype_convert_in_bulk)(void *, DType, const void *, DType, int64_t) = dtype_convert;

@@ -42,3 +42,8 @@ double dtype_load(const void *data, DType dtype, int64_t index);
 void dtype_store(void *data, DType dtype, int64_t index, double value);
 void dtype_convert(void *target, DType target_dtype, const void *source, DType source_dtype,
                    int64_t count);
+
+// As dtype_convert(), but the CPU back end makes it share much data among its threads. On one,
+// narrowing a large batch takes longer than a GPU takes to train on it. Not for use in a kernel.
+extern void (*dtype_convert_in_bulk)(void *target, DType target_dtype, const void *source,
+                                     DType source_dtype, int64_t count);

@@ -55,13 +55,6 @@ bool cpu_use_instruction_set(const char *name) {
   return FAIL(FAILURE_ARGUMENT, "this processor has no instruction set \"%s\"", name);
 }
 
-void cpu_start(void) {
-  cpu_use_instruction_set(cpu_available_instruction_set(0));
-  cpu_set_thread_count(system_processor_count());
-}
-
-void cpu_stop(void) { threads_stop(); }
-
 typedef struct {
   char *target;
   const char *source;
@@ -78,14 +71,22 @@ static void convert_part(const void *context, int task, void *workspace) {
                 smaller(job->per_task, job->count - first));
 }
 
-void cpu_convert(void *target, DType target_dtype, const void *source, DType source_dtype,
-                 int64_t count) {
+static void convert_on_threads(void *target, DType target_dtype, const void *source,
+                               DType source_dtype, int64_t count) {
   const double WORTH_A_THREAD = 1e5; // elements
   int tasks = threads_share((double)count, WORTH_A_THREAD);
   int64_t per_task = tasks == 1 ? count : round_up(divide_up(count, tasks), CACHE_LINE);
   threads_run(convert_part,
               &(Conversion){target, source, target_dtype, source_dtype, count, per_task}, tasks);
 }
+
+void cpu_start(void) {
+  dtype_convert_in_bulk = convert_on_threads;
+  cpu_use_instruction_set(cpu_available_instruction_set(0));
+  cpu_set_thread_count(system_processor_count());
+}
+
+void cpu_stop(void) { threads_stop(); }
 
 typedef struct {
   const Work *work;
@@ -120,14 +121,14 @@ static bool upload(const Transfer *transfer) {
     memset(transfer->storage->host, 0, (size_t)transfer->count * dtype_bytes(transfer->dtype));
     return true;
   }
-  dtype_convert(stored_at(transfer), transfer->dtype, transfer->host, transfer->host_dtype,
-                transfer->count);
+  dtype_convert_in_bulk(stored_at(transfer), transfer->dtype, transfer->host, transfer->host_dtype,
+                        transfer->count);
   return true;
 }
 
 static bool download(const Transfer *transfer) {
-  dtype_convert(transfer->host, transfer->host_dtype, stored_at(transfer), transfer->dtype,
-                transfer->count);
+  dtype_convert_in_bulk(transfer->host, transfer->host_dtype, stored_at(transfer), transfer->dtype,
+                        transfer->count);
   return true;
 }
 

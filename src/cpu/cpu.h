@@ -16,11 +16,6 @@ const char *cpu_instruction_set(void);
 const char *cpu_available_instruction_set(int index);
 bool cpu_use_instruction_set(const char *name);
 
-// As dtype_convert(), on several threads if there is much of it: narrowing a large batch on one
-// takes longer than a GPU takes to train on it.
-void cpu_convert(void *target, DType target_dtype, const void *source, DType source_dtype,
-                 int64_t count);
-
 // The most threads that a kernel uses. Results do not depend on it. A forked child starts with one.
 enum { MAX_THREADS = 256 };
 int cpu_thread_count(void);

@@ -25,7 +25,7 @@ Shape shape_of_numeric(SEXP x) {
 void copy_numeric(void *target, DType dtype, SEXP x) {
   R_xlen_t count = XLENGTH(x);
   if (TYPEOF(x) == REALSXP) {
-    cpu_convert(target, dtype, REAL_RO(x), DTYPE_F64, count);
+    dtype_convert_in_bulk(target, dtype, REAL_RO(x), DTYPE_F64, count);
     return;
   }
   const int *whole = TYPEOF(x) == INTSXP ? INTEGER_RO(x) : LOGICAL_RO(x);

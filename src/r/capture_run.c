@@ -143,8 +143,8 @@ static bool has_rounded_key(const Wiring *wired, SEXP inputs) {
 static SEXP output_matrix(const Recording *recording, int index) {
   const Tensor *output = recording_output(recording, index);
   SEXP matrix = new_matrix(&output->shape);
-  dtype_convert(REAL(matrix), DTYPE_F64, output->storage.host, output->dtype,
-                shape_count(&output->shape));
+  dtype_convert_in_bulk(REAL(matrix), DTYPE_F64, output->storage.host, output->dtype,
+                        shape_count(&output->shape));
   return matrix;
 }
 

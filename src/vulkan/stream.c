@@ -172,7 +172,7 @@ static bool move_piece(const Transfer *transfer, int64_t done, int64_t count, bo
   VkCommandBuffer commands = stream_next(gpu, uploads ? bytes : 0, &inbound);
   if (!commands) return false;
   if (uploads) {
-    dtype_convert(inbound.host, transfer->dtype, host, transfer->host_dtype, count);
+    dtype_convert_in_bulk(inbound.host, transfer->dtype, host, transfer->host_dtype, count);
     VkBufferCopy region = {offset_of(&inbound), stored, bytes};
     vk.CmdCopyBuffer(commands, buffer_of(&inbound), buffer_of(transfer->storage), 1, &region);
     return true;
@@ -180,7 +180,7 @@ static bool move_piece(const Transfer *transfer, int64_t done, int64_t count, bo
   VkBufferCopy region = {stored, offset_of(&gpu->outbound), bytes};
   vk.CmdCopyBuffer(commands, buffer_of(transfer->storage), buffer_of(&gpu->outbound), 1, &region);
   if (!stream_finish(gpu, WAIT_UNTIL_INTERRUPTED)) return false;
-  dtype_convert(host, transfer->host_dtype, gpu->outbound.host, transfer->dtype, count);
+  dtype_convert_in_bulk(host, transfer->host_dtype, gpu->outbound.host, transfer->dtype, count);
   return true;
 }
 
