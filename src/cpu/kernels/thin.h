@@ -47,7 +47,8 @@ enum { DOTS = 8 };
 INLINED void sum_lanes(Real sums[DOTS], Vector x[DOTS]) {
   UNROLLED for (int round = 1; round <= 4; round++) {
     if (1 << round > LANES) break;
-    UNROLLED for (int64_t i = 0; i < larger(DOTS >> round, 1); i++) {
+    const int64_t pairs = larger(DOTS >> round, 1);
+    UNROLLED for (int64_t i = 0; i < pairs; i++) {
       x[i] = evens(x[2 * i], x[2 * i + 1]) + odds(x[2 * i], x[2 * i + 1]);
     }
   }

@@ -6,7 +6,7 @@
 #include "cpu/kernels/math.h"
 #include "ir/op.h"
 
-enum { TILE_ROWS = TILE_VECTORS * LANES, TILE_COLUMNS = 6, TALL_VECTORS = 8 };
+enum { TILE_ROWS = TILE_VECTORS * LANES, TILE_COLUMNS = 6, TALL_VECTORS = 8, WIDE_COLUMNS = 8 };
 
 // Some tiles: any number of rows and, unless `b` is packed, of columns.
 typedef struct {
@@ -63,7 +63,7 @@ INLINED void prefetch_results(const Tile *tile, int64_t corner, int columns) {
 // arguments are constants wherever this is inlined, so the sums become registers.
 INLINED void multiply_tile_of(const Tile *tile, const Real *a, int64_t row, int64_t column,
                               int vectors, int columns, bool is_last) {
-  Vector sums[TILE_COLUMNS][TALL_VECTORS];
+  Vector sums[WIDE_COLUMNS][TALL_VECTORS];
   FOR_EACH_SUM sums[j][v] = splat(0);
   const int64_t step = tile->c_column_step;
   const Real *b = tile->b + column * tile->b_column_step;
@@ -134,7 +134,17 @@ multiply_tile(const Tile *tile, const Real *a, int64_t row, int64_t column, int 
   }
 }
 
+static TARGET __attribute__((noinline)) void multiply_wide_tile(const Tile *tile, int64_t row) {
+  const Real *a = tile->a + row / TILE_ROWS * tile->a_tile_step + row % TILE_ROWS;
+  multiply_tile_of(tile, a, row, 0, TILE_VECTORS / 2, WIDE_COLUMNS, false);
+}
+
 INLINED void multiply_tiles(const Tile *tile) {
+  // With so few columns the time goes to reading `a`, which one wide strip does only once.
+  if (TILE_VECTORS == 4 && tile->columns == WIDE_COLUMNS && tile->rows % (TILE_ROWS / 2) == 0) {
+    for (int row = 0; row < tile->rows; row += TILE_ROWS / 2) multiply_wide_tile(tile, row);
+    return;
+  }
   for (int column = 0, width; column < tile->columns; column += width) {
     // A strip of one or two columns has too few sums to keep the processor busy: 8 is 4 + 4.
     int left = tile->columns - column;
