@@ -69,7 +69,8 @@ static Dispatches *new_group(Rewriting *rewriting, const Stage *stage) {
   rewriting->regrouping->groups = how;
   int64_t invocations = smaller(MOST_INVOCATIONS, smaller(limits->maxComputeWorkGroupInvocations,
                                                           limits->maxComputeWorkGroupSize[0]));
-  if (!group_form(group, &rewriting->work, stage) || !group_tile(group, invocations) ||
+  if (!group_form(group, &rewriting->work, stage) || !group_add_relays(group) ||
+      !group_tile(group, invocations) ||
       !group_find_homes(group, limits->maxComputeSharedMemorySize) || !group_fetch_early(group)) {
     return NULL;
   }

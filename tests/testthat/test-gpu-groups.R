@@ -95,6 +95,45 @@ test_on("gpu", "a recurrence and its gradient divide their columns among workgro
   })
 })
 
+# A step on one column holds its weight in registers, and relays the gates that it keeps.
+test_on("gpu", "recurrent layers and their gradients agree", {
+  for (new_layer in c(ag_lstm, if (is_thorough()) ag_gru)) {
+    expect_groups_agree(function() {
+      units <- if (has_real_card()) 64 else 8
+      layer <- new_layer(3, units)
+      optimizer <- optimizer_sgd(layer$parameters(), lr = 1)
+      x <- noise(3, 5 * 2)
+      captured(function() {
+        loss <- with_grad_tape(mean(layer$forward(x, steps = 5)$outputs^2))
+        optimizer$step(backward(loss))
+        c(list(loss), unname(layer$parameters()))
+      })
+    })
+  }
+})
+
+test_on("gpu", "straight code is divided into stages, and like tasks share their code", {
+  expect_groups_agree(policies = "divided", how = "on [0-9]+ workgroups", function() {
+    weights <- replicate(2L, noise(4, 4))
+    optimizer <- optimizer_sgd(weights, lr = 0.1, momentum = 0.5)
+    x <- noise(4, 32)
+    captured(function() {
+      hidden <- \(weight) tanh(ag_matmul(weight, x))
+      loss <- with_grad_tape(mean(hidden(weights[[1L]]) * hidden(weights[[2L]])))
+      optimizer$step(backward(loss))
+      c(list(loss), weights)
+    })
+  })
+})
+
+test_on("gpu", "long sums and searches pass their pieces from group to group", {
+  expect_groups_agree(policies = "divided", how = "on [0-9]+ workgroups", function() {
+    x <- noise(2048, 1)
+    tied <- ag_param(replace(rep(0:1, 1024), 1:700, c(NaN, 0)))
+    captured(\() list(sum(x), sum(x^2), ag_argmax(x, as_tensor = TRUE), ag_argmax(tied, TRUE)))
+  })
+})
+
 shared_counter <- function(rounds) {
   state <- noise(4, 600, 3)
   count <- ag_tensor(0)
@@ -206,12 +245,12 @@ test_on("gpu", "random programs agree", {
       shape <- c(sample(sides, 2L, TRUE), sample(c(1, 1, 2, 3, 4), 1L))
       steps <- replicate(4L, random_step(shape[1L], shape[2L], shape[3L]))
       first <- noise(shape[1L], shape[2L], shape[3L])
-      xs <- noise(shape[1L], 3 * shape[2L], sample(c(1, shape[3L]), 1L))
+      xs <- noise(shape[1L], 4 * shape[2L], sample(c(1, shape[3L]), 1L))
       turn <- function(h, x) {
         for (step in steps) h <- step(h, x)
         list(carry = h, y = h)
       }
-      captured(\() ag_scan(turn, first, xs, n = 3, reverse = seed %% 2 == 0))
+      captured(\() ag_scan(turn, first, xs, n = 4, reverse = seed %% 2 == 0))
     })
   }
 })

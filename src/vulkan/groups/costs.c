@@ -50,7 +50,7 @@ static bool loads_fours(const Task *task, int factor) {
 }
 
 static double loads_of(const Task *task, int factor) {
-  if (factor >= task->factors) return 0;
+  if (factor >= task->factors || (factor == 0 && task->holds)) return 0;
   return (double)task->tile[factor == 0 ? ROWS : COLUMNS] / (loads_fours(task, factor) ? 4 : 1);
 }
 
@@ -132,7 +132,8 @@ double cycles_of_tiled(const Task *task, const Group *group) {
   // Code that runs once in a turn is seldom in the cache. Other tasks fill some of the waits.
   const double COLD_INSTRUCTION = 3, UNFILLED_SHARE = 0.4;
   double code = cost.instructions;
-  if (task->kind == TASK_SUM) code -= independent * (double)(task->sizes[DEPTH] - task->chunk);
+  if (task->kind == TASK_SUM && !task->holds)
+    code -= independent * (double)(task->sizes[DEPTH] - task->chunk);
   return load + COLD_INSTRUCTION * code + UNFILLED_SHARE * (BARRIER_CYCLES + latency);
 }
 
@@ -163,6 +164,9 @@ static Estimate estimate_sum(const Task *task) {
          width = (double)side_of_tile(task->sizes[COLUMNS], WIDEST_TILE),
          depth = (double)task->sizes[DEPTH], results = (double)task_items(task) / depth;
   double per_cycle = task->factors == 1 ? WARP : 0.8 * WARP * height * width / (height + width);
+  for (int i = 0; i < task->factors; i++) { // each chunk of a large factor comes from afar
+    if (view_words(task, &task->views[i]) > CACHED_WORDS) per_cycle /= 2;
+  }
   Cost epilogue = task->finishes ? cost_of_op(task->kernel->product.epilogue) : (Cost){0};
   return (Estimate){(depth > 8 ? 2 : 1) * (BARRIER_CYCLES + 2 * WAIT_CYCLES) + 2 * sqrt(depth) +
                         DEPENDENT * epilogue.instructions,
@@ -170,7 +174,7 @@ static Estimate estimate_sum(const Task *task) {
 }
 
 static Estimate estimate_task(Task task, int64_t parts) {
-  enum { CACHED_WORDS = 1 << 15, SHARED_WORDS = 2048 };
+  enum { SHARED_WORDS = 2048 };
   int axis = task_is_loop(&task) ? NONE : parts_axis(&task, parts);
   if (axis != NONE) task.sizes[axis] /= parts;
   double fetched = 0;

@@ -3,8 +3,6 @@
 // group asks for many words at once, ahead of the tasks that need them.
 #include "vulkan/groups/group.h"
 
-enum { CACHED_WORDS = 32 << 10 };
-
 static int64_t room_for_fetches(const Group *group) {
   return MOST_FETCH_ROUNDS * (group->invocations / WARP) - group->fetches.count;
 }
@@ -37,23 +35,15 @@ static bool fetch_small_loads(Group *group) {
   return true;
 }
 
-// The words from the view's first to its last; 0 unless it is worth having them all in the cache.
-static int64_t span_to_cache(const Task *task, const View *view) {
+int64_t span_to_cache(const Task *task, const View *view) {
   enum { SMALL_TABLE = 2048 };
   const Value *value = view->value;
   bool is_constant = value->known && view->offset >= value->first_known;
   bool is_compacted = !value_is_in_slot(value) && value->share > 0 && value->period < value->count;
-  if (value->home == HOME_SHARED || value->is_cached || is_constant || is_compacted ||
-      view_is_output(task, view)) {
+  if (value->home == HOME_SHARED || is_constant || is_compacted || view_is_output(task, view)) {
     return 0;
   }
-  int64_t span = view->run;
-  for (int axis = 0; axis < TASK_AXES; axis++) {
-    span += (task->sizes[axis] - 1) * view->strides[axis];
-  }
-  if (task->is_woven && view < task->views + task->factors) {
-    span += (task->sizes[DEPTH] - 4) * (task->sizes[PIECES] - 1) * view->strides[DEPTH];
-  }
+  int64_t span = view_span(task, view);
   return span <= smaller(CACHED_WORDS, larger(SMALL_TABLE, 2 * view_words(task, view))) ? span : 0;
 }
 
@@ -64,8 +54,8 @@ static bool fetch_operands(Group *group) {
     FOR_VIEWS(view, task) {
       Value *value = view->value;
       int64_t span = span_to_cache(task, view), sectors = divide_up(span, SECTOR);
-      if (span == 0 || span > left || !value_is_in_slot(value) || !value->is_read_first ||
-          divide_up(sectors, WARP) > room_for_fetches(group)) {
+      if (span == 0 || value->is_cached || span > left || !value_is_in_slot(value) ||
+          !value->is_read_first || divide_up(sectors, WARP) > room_for_fetches(group)) {
         continue;
       }
       if (!add_fetches(group, view, sectors, NONE)) return false;
@@ -80,10 +70,10 @@ static bool fetch_operands(Group *group) {
 static bool add_touches(Group *group, const Task *task, Tasks *tasks) {
   enum { FEWEST_CHUNKS = 3, TOGETHER = 4 };
   if (task->kind != TASK_SUM || task->sizes[DEPTH] < FEWEST_CHUNKS * task->chunk) return true;
-  for (const View *view = task->views; view < task->views + task->factors; view++) {
+  for (const View *view = task->views + task->holds; view < task->views + task->factors; view++) {
     int64_t items = span_to_cache(task, view) / SECTOR / TOGETHER;
     Task touch = *task;
-    if (items == 0) continue;
+    if (items == 0 || view->value->is_cached) continue;
     if (!task_start(&group->list, &touch, TASK_TOUCH, 1, 0)) return false;
     touch.sizes[0] = touch.tile[0] = TOGETHER;
     touch.sizes[1] = items;

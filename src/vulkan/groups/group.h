@@ -10,6 +10,8 @@
 enum { LEVEL_CYCLES = 4500, DISPATCH_CYCLES = 900, PROCESSORS = 128 };
 static const double CYCLE_SECONDS = 0.6e-9;
 
+enum { CACHED_WORDS = 32 << 10 }; // by one processor
+
 // ---- From a plan to groups ----
 
 // What goes into a group as a whole or not at all: a kernel, or one step of a kernel that was
@@ -112,8 +114,12 @@ typedef struct Group {
 bool group_form(Group *group, Work *work, const Stage *stage);
 void group_free(Group *group);
 
+// relays.c
+bool group_add_relays(Group *group);
+
 // tiles.c
 enum { TALLEST_TILE = 4, WIDEST_TILE = 8, MOST_CHUNK = 16 };
+enum { MOST_HELD = 64 }; // words of each invocation, in one loop
 int64_t items_of_lines(const Task *task, int64_t invocations); // that share one outer position
 bool group_tile(Group *group, int64_t most_invocations);
 
@@ -122,6 +128,9 @@ bool group_find_homes(Group *group, int64_t shared_bytes);
 
 // fetches.c. Makes fetches of small loads, and has the cache take in what else will be read.
 bool group_fetch_early(Group *group);
+
+// The words from the view's first to its last; 0 unless it is worth having them all in the cache.
+int64_t span_to_cache(const Task *task, const View *view);
 
 static inline int64_t group_fetch_rounds(const Group *group) {
   return divide_up(group->fetches.count, group->invocations / WARP);

@@ -93,8 +93,9 @@ bool group_find_homes(Group *group, int64_t shared_bytes) {
   const Tasks *tasks = &group->list.tasks;
   for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
     FOR_VIEWS(view, task) {
-      view->value->uses +=
-          task->runs * (double)view_words(task, view) / (double)words_of(view->value);
+      bool is_held = task->holds && view == task->views;
+      view->value->uses += (is_held ? 1 : task->runs) * (double)view_words(task, view) /
+                           (double)words_of(view->value);
     }
   }
   Value **values = group->list.values.items;

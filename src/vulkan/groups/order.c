@@ -37,8 +37,7 @@ static void note_uses(const Task *task) {
 
 // What a loop does not make anew, each of its turns needs again.
 static void keep_through_loop(const Task *close) {
-  const Task *open = close;
-  while (open->kind != TASK_OPEN_LOOP || open->depth != close->depth) open--;
+  const Task *open = task_loop(close);
   for (const Task *task = open; task < close; task++) {
     FOR_VIEWS(view, task) {
       Value *value = view->value;

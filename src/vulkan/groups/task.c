@@ -44,3 +44,29 @@ int64_t view_words(const Task *task, const View *view) {
   return task->input_count > 1 ? smaller(words, task->sizes[OUTER] * task->axis.inner * picked)
                                : words;
 }
+
+int64_t view_span(const Task *task, const View *view) {
+  int64_t span = view->run;
+  for (int axis = 0; axis < TASK_AXES; axis++) {
+    span += (task->sizes[axis] - 1) * view->strides[axis];
+  }
+  if (task->is_woven && view < task->views + task->factors) {
+    span += (task->sizes[DEPTH] - 4) * (task->sizes[PIECES] - 1) * view->strides[DEPTH];
+  }
+  return span;
+}
+
+const Task *task_loop(const Task *task) {
+  const Task *open = task;
+  while (open->kind != TASK_OPEN_LOOP || open->depth != task->depth) open--;
+  return open;
+}
+
+bool loop_writes(const Task *open, const Value *value) {
+  FOR_TASKS_OF_LOOP(task, open) {
+    FOR_VIEWS(view, task) {
+      if (view->value == value && view_is_output(task, view)) return true;
+    }
+  }
+  return false;
+}

@@ -83,6 +83,7 @@ typedef struct {
   int factors;   // of a sum. The inputs after them are those of the product's epilogue
   bool finishes; // a sum applies that epilogue
   bool is_woven; // its pieces take four steps of the depth each in turn, and are neighbours
+  bool holds;    // its first factor in registers, which it loads once before its loop
   int64_t chunk; // of the depth that it loads at once
 } Task;
 
@@ -106,6 +107,15 @@ int task_axis_in_turn(const Task *task, int turn);
 
 // The words that the task takes of that view, in one turn.
 int64_t view_words(const Task *task, const View *view);
+
+// Those from its first to its last.
+int64_t view_span(const Task *task, const View *view);
+
+// The task that opens the innermost loop around this one, which must have one.
+const Task *task_loop(const Task *task);
+
+// Whether a task of that loop, or of one inside it, writes the value.
+bool loop_writes(const Task *open, const Value *value);
 
 // order.c. Gives each task the first level at which it may run, from 1 on, sorts them by it, and
 // notes how each value is used.
@@ -144,6 +154,11 @@ static inline bool value_is_in_slot(const Value *value) { return value->home > H
 
 #define FOR_VIEWS(view, task)                                                                      \
   for (View * (view) = (task)->views; (view) < (task)->views + (task)->view_count; (view)++)
+
+// With those of the loops inside it.
+#define FOR_TASKS_OF_LOOP(task, open)                                                              \
+  for (const Task *(task) = (open);                                                                \
+       (task)->kind != TASK_CLOSE_LOOP || (task)->depth != (open)->depth; (task)++)
 
 static inline bool view_is_output(const Task *task, const View *view) {
   return view >= task->views + task->input_count;

@@ -24,8 +24,8 @@ static int64_t chunk_of(const Task *task) {
   }
 }
 
-// Sets the tile that is quickest, and gives its cycles.
-static double choose_tile(const Group *group, Task *task) {
+// Sets the tile that is quickest, and gives its cycles. It may hold `room` words in registers.
+static double choose_tile(const Group *group, Task *task, int64_t room) {
   double least = INFINITY;
   Task trial = *task;
   trial.tile[DEPTH] = trial.sizes[DEPTH];
@@ -35,6 +35,7 @@ static double choose_tile(const Group *group, Task *task) {
       trial.tile[ROWS] = height;
       trial.tile[COLUMNS] = width;
       trial.chunk = chunk_of(&trial);
+      trial.holds = height * trial.sizes[DEPTH] <= room && task_items(&trial) <= group->invocations;
       double cycles = cycles_of_tiled(&trial, group);
       if (cycles < least) least = cycles, *task = trial;
     }
@@ -46,6 +47,7 @@ static double choose_tile(const Group *group, Task *task) {
 typedef struct {
   Task first, second;
   View views[2][5]; // two factors, a bias, another operand of the epilogue, and the result
+  int64_t room;     // for the first factor, in each invocation's registers
   double cycles;
 } Summing;
 
@@ -55,7 +57,7 @@ static void plan_sum(const Group *group, Task task, int64_t pieces, bool is_wove
   way->second.views = way->views[1];
   if (pieces == 1) {
     way->first = task;
-    way->cycles = choose_tile(group, &way->first);
+    way->cycles = choose_tile(group, &way->first, way->room);
     return;
   }
   task.is_woven = is_woven;
@@ -70,7 +72,8 @@ static void plan_sum(const Group *group, Task task, int64_t pieces, bool is_wove
   way->views[1][0].strides[DEPTH] = sums->strides[PIECES];
   // Many sums would crowd others out of shared memory, or pass through the device's.
   double crowding = (double)larger(0, results * pieces - FEW_SUMS);
-  way->cycles = choose_tile(group, &way->first) + choose_tile(group, &way->second) + crowding / 2;
+  way->cycles = choose_tile(group, &way->first, way->room) + choose_tile(group, &way->second, 0) +
+                crowding / 2;
 }
 
 static void plan_best_sum(const Group *group, const Task *task, Summing *way) {
@@ -128,10 +131,37 @@ static Task turning_of(const Task *product, View views[2]) {
                 2};
 }
 
+// A weight that every turn of a loop multiplies by a few columns takes longer to load than to use.
+// So an innermost loop may hold it in registers.
+static bool may_hold(const Task *task) {
+  enum { FEWEST_TURNS = 4, LARGEST_RESULT = 1024 };
+  if (task->kind != TASK_SUM || task->factors != 2 || task->depth == 0) return false;
+  const Task *open = task_loop(task);
+  const View *weight = task->views;
+  FOR_TASKS_OF_LOOP(each, open) {
+    if (each->depth > open->depth) return false;
+  }
+  int64_t results = view_words(task, &task->views[task->view_count - 1]);
+  return open->kernel->loop.turns >= FEWEST_TURNS && weight->turn_strides[task->depth - 1] == 0 &&
+         results <= smaller(view_words(task, weight) / 4, LARGEST_RESULT) &&
+         !loop_writes(open, weight->value);
+}
+
+// What the earlier tasks of the loop have left.
+static int64_t room_to_hold(const Group *group, const Task *task) {
+  if (!may_hold(task)) return 0;
+  int64_t room = MOST_HELD;
+  const Task *earlier = group->list.tasks.items + group->list.tasks.count;
+  while ((--earlier)->kind != TASK_OPEN_LOOP) {
+    if (earlier->holds) room -= earlier->tile[ROWS] * earlier->sizes[DEPTH];
+  }
+  return room;
+}
+
 // Neighbouring invocations have neighbouring rows, and wait for each other if those lie far apart.
 // So a left factor that is transposed, and read for many columns, is first turned round.
 static bool add_sum(Group *group, const Task *task) {
-  Summing direct, turned;
+  Summing direct = {.room = room_to_hold(group, task)}, turned = {0};
   plan_best_sum(group, task, &direct);
   if (task->factors != 2 || task->views->strides[ROWS] == 1 || task->sizes[ROWS] % 4 != 0 ||
       task->sizes[DEPTH] % 4 != 0) {
@@ -172,8 +202,9 @@ int64_t items_of_lines(const Task *task, int64_t invocations) {
   }
 }
 
-static bool add_tiled(Group *group, Task task) {
-  if (task.kind == TASK_SUM) return add_sum(group, &task);
+static bool add_tiled(Group *group, const Task *whole) {
+  if (whole->kind == TASK_SUM) return add_sum(group, whole);
+  Task task = *whole;
   if (task.kind == TASK_LINES) task.sizes[ITEMS] = items_of_lines(&task, group->invocations);
   if ((task.kind == TASK_PROGRAM || task.kind == TASK_COPY) && task.sizes[0] % 4 == 0 &&
       task_items(&task) >= 4 * group->invocations) {
@@ -189,7 +220,11 @@ static int64_t invocations_for(const Group *group, int64_t most) {
   bool is_crowded = group->parts > PROCESSORS;
   int64_t largest = 0, invocations = is_crowded ? LEAST : 2 * LEAST;
   for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
-    FOR_VIEWS(view, task) largest = larger(largest, view_words(task, view));
+    FOR_VIEWS(view, task) {
+      bool is_held = view == task->views && may_hold(task);
+      largest =
+          larger(largest, view_words(task, view) / (is_held ? MOST_HELD / WORDS_FOR_EACH : 1));
+    }
   }
   while (invocations < most && WORDS_FOR_EACH * invocations < largest) {
     invocations *= 2;
@@ -203,7 +238,7 @@ bool group_tile(Group *group, int64_t most_invocations) {
   group->invocations = invocations_for(group, most_invocations);
   group->list.tasks = (Tasks){0};
   bool is_well = true;
-  for (int i = 0; is_well && i < whole.count; i++) is_well = add_tiled(group, whole.items[i]);
+  for (int i = 0; is_well && i < whole.count; i++) is_well = add_tiled(group, &whole.items[i]);
   memory_free(whole.items);
   if (is_well) order_tasks(&group->list);
   return is_well;

@@ -45,7 +45,7 @@ static bool do_the_same(const Task *a, const Task *b) {
   case TASK_PROGRAM: return have_same_program(&x->program, &y->program);
   case TASK_SUM:
     return a->factors == b->factors && a->chunk == b->chunk && a->is_woven == b->is_woven &&
-           a->finishes == b->finishes &&
+           !a->holds && !b->holds && a->finishes == b->finishes &&
            (!a->finishes || (x->product.epilogue == y->product.epilogue &&
                              x->product.has_bias == y->product.has_bias));
   case TASK_RANDOM: return a->divided_axis == b->divided_axis;

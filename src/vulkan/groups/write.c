@@ -1,4 +1,4 @@
-// Writes a group's `main`: its loops, its barriers, and which invocations take each task.
+// Writes a group's `main`: its barriers, and which invocations take each task.
 #include "vulkan/groups/writer.h"
 
 #include "vulkan/compiled/group.inc"
@@ -23,6 +23,7 @@ static void meet(Writer *writer, bool is_through_device) {
 static int64_t write_task(Writer *writer, const Task *task, int64_t first) {
   Spirv *spirv = &writer->spirv;
   int64_t invocations = writer->group->invocations, items = 0;
+  if (task->holds) first = 0;
   for (int i = 0; i <= task->twins; i++) items += task_items(&task[i]);
   Id item = spirv_add(spirv, writer->invocation, spirv_constant(spirv, invocations - first));
   item = spirv_remainder(spirv, item, invocations);
@@ -40,41 +41,18 @@ static int64_t write_task(Writer *writer, const Task *task, int64_t first) {
   return (first + round_up(items, WARP)) % invocations;
 }
 
-static SpirvLoop open_loop(Writer *writer, const Task *task) {
-  Spirv *spirv = &writer->spirv;
-  const Loop *turns = &task->kernel->loop;
-  bool is_outermost = writer->depth == 0 && writer->group->is_one_loop;
-  Id first = is_outermost ? spirv_call(spirv, "first_of_turns", NULL, 0) : spirv_constant(spirv, 0);
-  Id end = is_outermost ? spirv_call(spirv, "end_of_turns", NULL, 0)
-                        : spirv_constant(spirv, turns->turns);
-  SpirvLoop loop = spirv_loop(spirv, first, NULL, 0);
-  Id goes_on = spirv_is_below(spirv, loop.counter, end);
-  for (const View *view = task->views; view < task->views + task->view_count; view++) {
-    Cursor cursor = cursor_of(writer, task, view, NULL);
-    Id flags = cursor_run(writer, &cursor), count = spirv_constant(spirv, view->run);
-    goes_on = spirv_both(spirv, goes_on, spirv_call(spirv, "is_any_set", IDS(flags, count)));
-  }
-  spirv_loop_while(spirv, &loop, goes_on);
-  writer->turns[writer->depth++] =
-      turns->is_reversed
-          ? spirv_subtract(spirv, spirv_constant(spirv, turns->turns - 1), loop.counter)
-          : loop.counter;
-  return loop;
-}
-
 static void write_levels(Writer *writer) {
   const Tasks *tasks = &writer->group->list.tasks;
   const Task *end = tasks->items + tasks->count;
-  SpirvLoop loops[DEEPEST_NESTING];
+  OpenLoop loops[DEEPEST_NESTING];
   int64_t first = 0;
   bool is_through_device = false;
   for (const Task *task = tasks->items; task < end; task++) {
     int depth = writer->depth;
     if (task->kind == TASK_OPEN_LOOP) {
-      loops[depth] = open_loop(writer, task);
+      loops[depth] = write_loop_start(writer, task);
     } else if (task->kind == TASK_CLOSE_LOOP) {
-      writer->depth = --depth;
-      spirv_end_loop(&writer->spirv, &loops[depth], 1, NULL);
+      write_loop_end(writer, &loops[depth - 1]);
     } else {
       first = write_task(writer, task, first);
       is_through_device |= passes_through_device(task);

@@ -55,17 +55,31 @@ static void load_steps(Writer *writer, const Task *task, Cursor cursor, int side
   }
 }
 
+static void load_chunk(Writer *writer, const Task *task, Cursor cursor, int side, Id chunk,
+                       Id reals[WIDEST_TILE][MOST_CHUNK]) {
+  int steps = task->is_woven ? 4 : (int)task->chunk;
+  int64_t spread = task->is_woven ? task->sizes[PIECES] : 1;
+  cursor = cursor_advanced(writer, cursor, DEPTH, task->chunk * spread, chunk);
+  for (int first = 0; first < task->chunk; first += steps) {
+    load_steps(writer, task, cursor_moved(cursor, DEPTH, first * spread), side, first, steps,
+               reals);
+  }
+}
+
+// Moves the next chunk of the first factor to the registers that a loop holds, or from them.
+static void pass_held(Writer *writer, const Task *task, Id reals[][MOST_CHUNK], bool keeps) {
+  for (int row = 0; row < task->tile[ROWS]; row++, writer->held_count += (int)task->chunk) {
+    Id *held = &writer->held[writer->held_count];
+    memcpy(keeps ? held : reals[row], keeps ? reals[row] : held, (size_t)task->chunk * sizeof(Id));
+  }
+}
+
 static void add_chunk(Writer *writer, const Task *task, const Cursor *factors, Id chunk, Id *sums) {
   Spirv *spirv = &writer->spirv;
   Id reals[2][WIDEST_TILE][MOST_CHUNK] = {{{0}}};
-  int steps = task->is_woven ? 4 : (int)task->chunk;
-  int64_t spread = task->is_woven ? task->sizes[PIECES] : 1;
-  for (int i = 0; i < task->factors; i++) {
-    Cursor cursor = cursor_advanced(writer, factors[i], DEPTH, task->chunk * spread, chunk);
-    for (int first = 0; first < task->chunk; first += steps) {
-      load_steps(writer, task, cursor_moved(cursor, DEPTH, first * spread), i == 0 ? ROWS : COLUMNS,
-                 first, steps, reals[i]);
-    }
+  if (task->holds) pass_held(writer, task, reals[0], false);
+  for (int i = task->holds; i < task->factors; i++) {
+    load_chunk(writer, task, factors[i], i == 0 ? ROWS : COLUMNS, chunk, reals[i]);
   }
   for (int k = 0; k < task->chunk; k++) {
     for (int i = 0; i < task->tile[ROWS] * task->tile[COLUMNS]; i++) {
@@ -82,13 +96,13 @@ static void add_depth(Writer *writer, const Task *task, const Id *tiles, Id *sum
   for (int i = 0; i < task->factors; i++) {
     factors[i] = cursor_of(writer, task, &task->views[i], tiles);
   }
-  Id zero = spirv_constant(spirv, 0);
   int64_t chunks = task->sizes[DEPTH] / task->chunk;
-  if (chunks == 1) {
-    add_chunk(writer, task, factors, zero, sums);
+  if (chunks == 1 || task->holds) {
+    for (int i = 0; i < chunks; i++)
+      add_chunk(writer, task, factors, spirv_constant(spirv, i), sums);
     return;
   }
-  SpirvLoop loop = spirv_loop(spirv, zero, sums, area);
+  SpirvLoop loop = spirv_loop(spirv, spirv_constant(spirv, 0), sums, area);
   spirv_loop_while(spirv, &loop,
                    spirv_is_below(spirv, loop.counter, spirv_constant(spirv, chunks)));
   memcpy(sums, loop.carried, (size_t)area * sizeof(Id));
@@ -179,6 +193,17 @@ static void find_tiles(Spirv *spirv, const Task *task, Id item, Id *tiles) {
     left /= count;
     tiles[axis] = left == 1 && count > 1 ? item : spirv_remainder(spirv, item, count);
     if (left > 1) item = spirv_divide(spirv, item, count);
+  }
+}
+
+void write_holding(Writer *writer, const Task *task) {
+  Spirv *spirv = &writer->spirv;
+  Id tiles[TASK_AXES], reals[WIDEST_TILE][MOST_CHUNK];
+  find_tiles(spirv, task, spirv_remainder(spirv, writer->invocation, task_items(task)), tiles);
+  Cursor weight = cursor_of(writer, task, task->views, tiles);
+  for (int i = 0; i < task->sizes[DEPTH] / task->chunk; i++) {
+    load_chunk(writer, task, weight, ROWS, spirv_constant(spirv, i), reals);
+    pass_held(writer, task, reals, true);
   }
 }
 

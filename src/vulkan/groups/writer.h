@@ -12,6 +12,8 @@ typedef struct {
   Id turns[DEEPEST_NESTING]; // of the open loops
   int depth;
   Id is_before[MOST_TWINS]; // whether the item is before those of each twin of the present task
+  Id held[MOST_HELD];       // the reals that the innermost loop holds, task by task and row by row
+  int held_count;           // of those, how many the tasks so far have taken
 } Writer;
 
 // A view as it lies in its home, from one position of its task on.
@@ -48,3 +50,15 @@ void write_stores(Writer *writer, Cursor cursor, int axis, int64_t count, const 
 
 // write_tasks.c
 void write_item(Writer *writer, const Task *task, Id item);
+
+// Loads what the task holds. Its item is the invocation's number.
+void write_holding(Writer *writer, const Task *task);
+
+// write_loops.c
+typedef struct {
+  SpirvLoop loop;
+  Id loaded_ahead; // or 0
+} OpenLoop;
+
+OpenLoop write_loop_start(Writer *writer, const Task *open);
+void write_loop_end(Writer *writer, const OpenLoop *open);
