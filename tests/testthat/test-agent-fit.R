@@ -70,6 +70,16 @@ test_on("fast", "two fits equal one, also through a file, and leave their argume
   }
 })
 
+# A callback after each round makes every call run just one.
+test_on("fast", "rounds that run in one call each get their own place in a schedule", {
+  agent <- small(agent_ppo, room(), lr = \(steps) 0.01 * (steps %% 192 == 0), members = 2)
+  one_by_one <- trained(agent, 40 * 64, callbacks = \(epoch, logs, state) NULL)
+  expect_identical(trained(agent, 40 * 64)[c("state", "history")], one_by_one[c("state", "history")])
+  weights <- \(rounds) trained(agent, rounds * 64)$state[1:4]
+  expect_identical(weights(6), weights(4))
+  expect_false(identical(weights(7), weights(6)))
+})
+
 test_that("a GPU trains as the CPU does", {
   skip_without_gpu()
   for (code in small_agents[if (is_long_run()) 1:3 else 2L]) {

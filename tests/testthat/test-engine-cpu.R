@@ -138,7 +138,20 @@ test_on("fast", "rbind() and cbind() read rows and columns where they lie", {
   expect_equal(as.matrix(ag_capture(turned)(x)), turned(x))
 })
 
-test_on(cpu_devices, "long columns are sorted as short ones are, with ties, zeros and NaN", {
+test_on(recording_devices, "slices are joined without a copy only if they are neighbours", {
+  x <- matrix(as.double(1:24), 3)
+  joins <- list(
+    \(x) cbind(x[, 2:3], x[, 4:7]), \(x) cbind(x[, 4:7], x[, 2:3]), \(x) cbind(x[, 1:2], x[, 4:5]),
+    \(x) rbind(x[, 1:2], x[, 3:4]), \(x) cbind(x[, 1:2], (-x)[, 3:4])
+  )
+  for (i in seq_along(joins)) {
+    f <- ag_capture(\(x) joins[[i]](x) + 1)
+    expect_identical(f(x = x), joins[[i]](x) + 1)
+    expect_identical(any(grepl("concat", ag_profile(f, x = x, runs = 1)$ops)), i > 1L)
+  }
+})
+
+test_on(real_devices, "long columns are sorted as short ones are, with ties, zeros and NaN", {
   withr::local_seed(1)
   for (length in c(200, 700)) {
     values <- c(round(rnorm(2 * length - 6) * 64) / 8, NaN, Inf, -Inf, 0, -0, NaN)

@@ -55,6 +55,24 @@ test_on("cpu", "an interrupted fit ends at once, and leaves the model it was giv
   expect_true(outcome$found)
 })
 
+test_on("fast", "an agent that is interrupted among many rounds counts those that it has run", {
+  outcome <- interrupted(device, function() {
+    agent <- agent_ppo(agent_env("cartpole"), hidden = 4, epochs = 1, minibatches = 1)
+    agent <- fit(agent, 2048, FALSE)
+    cut <- NULL
+    list(
+      endless = function() {
+        muffle <- \(warning) invokeRestart("muffleWarning")
+        cut <<- withCallingHandlers(fit(agent, 1e9, FALSE), ggmlR_warning_interrupted = muffle)
+      },
+      after = \() c(rounds = cut$steps / 1024 - 1, updates = cut$state[["learner/1/optimizer 1"]])
+    )
+  })
+  expect_lt(outcome$waited, 1)
+  expect_gt(outcome$found[["rounds"]], 32)
+  expect_identical(outcome$found[["updates"]], outcome$found[["rounds"]])
+})
+
 test_on(cpu_devices, "wherever an interrupt lands, modes are restored and no load is half done", {
   skip_on_os("windows")
   count <- if (is_long_run()) 3000 else 150
