@@ -54,7 +54,8 @@ new_ledger <- function(task, state_rows) {
       }
       all <- array(as.matrix(sums), c(nrow(sums), most_rounds, task$members))
       is_open <<- FALSE
-      lapply(which(all[nrow(all), , 1L] > 0), \(i) matrix(all[-nrow(all), i, ], ncol = task$members))
+      rounds <- which(all[nrow(all), , 1L] > 0)
+      lapply(rounds, \(i) matrix(all[-nrow(all), i, ], ncol = task$members))
     }
   )
 }

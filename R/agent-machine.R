@@ -236,7 +236,9 @@ run_rounds_of <- function(machine, agent, starts, is_stopped) {
   values_of <- \(name) matrix(vapply(starts, each, double(agent$members), name), agent$members)
   machine$ledger$open(values_of, is_stopped)
   counts <- c(warming = sum(starts < machine$warmup), learning = sum(starts >= machine$warmup))
-  for (kind in names(counts)[counts > 0]) machine$world$again(machine$rounds[[kind]], counts[[kind]])
+  for (kind in names(counts)[counts > 0]) {
+    machine$world$again(machine$rounds[[kind]], counts[[kind]])
+  }
   stop_at_fault(agent$env, machine$ledger$fault())
 }
 

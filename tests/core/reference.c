@@ -223,33 +223,46 @@ static int64_t pixel_of(const Window *window, int64_t position, int64_t tap) {
   return (tap / area_of(window->kernel) * window->size[1] + at[1]) * window->size[0] + at[0];
 }
 
+static double cell(const Array *x, int64_t row, int64_t column) {
+  return x->data[column * x->shape.size[0] + row];
+}
+
+// The position at which the window's tap reads a pixel, or NONE.
+static int64_t reader_of(const Window *window, int64_t pixel, int64_t tap) {
+  int64_t at[] = {pixel % window->size[0], pixel / window->size[0] % window->size[1]};
+  int64_t in_kernel[] = {tap % window->kernel[0], tap / window->kernel[0] % window->kernel[1]};
+  for (int i = 0; i < 2; i++) {
+    at[i] += window->padding[i] - in_kernel[i] * window->dilation[i];
+    if (at[i] < 0 || at[i] % window->stride[i] != 0) return NONE;
+    if ((at[i] /= window->stride[i]) >= window->result[i]) return NONE;
+  }
+  return at[1] * window->result[0] + at[0];
+}
+
 // All three are sums of terms that join one result, one pixel and one weight; each fixes one of
 // them.
 static double convolved(Op op, const Window *window, const Array *x, Shape at) {
-  int64_t positions = area_of(window->result), taps = area_of(window->kernel) * window->channels;
+  int64_t positions = area_of(window->result), area = area_of(window->kernel);
   int64_t row = at.size[0], column = at.size[1];
   double total = 0;
-  for (int64_t tap = 0; op == OP_CONVOLVE && tap < taps; tap++) {
+  for (int64_t tap = 0; op == OP_CONVOLVE && tap < area; tap++) {
     int64_t pixel = pixel_of(window, row % positions, tap);
-    if (pixel != NONE) {
-      total += get(x, shape_matrix(pixel, column)) * get(&x[1], shape_matrix(row / positions, tap));
+    for (int64_t channel = 0; pixel != NONE && channel < window->channels; channel++) {
+      total += cell(x, channel * area_of(window->size) + pixel, column) *
+               cell(&x[1], row / positions, channel * area + tap);
     }
   }
-  for (int64_t position = 0; op != OP_CONVOLVE && position < positions; position++) {
-    for (int64_t image = 0; op == OP_CONVOLVE_TO_WEIGHT && image < x->shape.size[1]; image++) {
-      int64_t pixel = pixel_of(window, position, column);
-      if (pixel != NONE) {
-        total += get(x, shape_matrix(row * positions + position, image)) *
-                 get(&x[1], shape_matrix(pixel, image));
-      }
+  for (int64_t position = 0; op == OP_CONVOLVE_TO_WEIGHT && position < positions; position++) {
+    int64_t pixel = pixel_of(window, position, column);
+    for (int64_t image = 0; pixel != NONE && image < x->shape.size[1]; image++) {
+      total += cell(x, row * positions + position, image) * cell(&x[1], pixel, image);
     }
-    for (int64_t i = 0; op == OP_CONVOLVE_TO_INPUT && i < area_of(window->kernel); i++) {
-      int64_t tap = row / area_of(window->size) * area_of(window->kernel) + i;
-      for (int64_t filter = 0; filter < window->filters && pixel_of(window, position, tap) == row;
-           filter++) {
-        total += get(x, shape_matrix(filter * positions + position, column)) *
-                 get(&x[1], shape_matrix(filter, tap));
-      }
+  }
+  for (int64_t tap = 0; op == OP_CONVOLVE_TO_INPUT && tap < area; tap++) {
+    int64_t position = reader_of(window, row, tap), channel = row / area_of(window->size);
+    for (int64_t filter = 0; position != NONE && filter < window->filters; filter++) {
+      total += cell(x, filter * positions + position, column) *
+               cell(&x[1], filter, channel * area + tap);
     }
   }
   return total;

@@ -74,7 +74,8 @@ test_on("fast", "two fits equal one, also through a file, and leave their argume
 test_on("fast", "rounds that run in one call each get their own place in a schedule", {
   agent <- small(agent_ppo, room(), lr = \(steps) 0.01 * (steps %% 192 == 0), members = 2)
   one_by_one <- trained(agent, 40 * 64, callbacks = \(epoch, logs, state) NULL)
-  expect_identical(trained(agent, 40 * 64)[c("state", "history")], one_by_one[c("state", "history")])
+  together <- trained(agent, 40 * 64)
+  expect_identical(together[c("state", "history")], one_by_one[c("state", "history")])
   weights <- \(rounds) trained(agent, rounds * 64)$state[1:4]
   expect_identical(weights(6), weights(4))
   expect_false(identical(weights(7), weights(6)))
