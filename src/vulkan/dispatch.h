@@ -82,10 +82,10 @@ void dispatch_pipeline(Encoder *encoder, VkPipeline pipeline, const void *argume
 // watchdog.c. How long the kernels may take on a slow card of this one's kind.
 double slow_seconds(const Gpu *gpu, const Kernel *kernels, int count);
 
-// Call it after encoding work that may take so long. It may replace `encoder->commands`.
+// Call it before encoding work that may take so long. It may replace `encoder->commands`.
 bool count_work(Encoder *encoder, double seconds);
 
-// As dispatch(), but spreads a long kernel over several submits. `first_group` points to the one of
-// the arguments that the shader adds to the number of its workgroup.
+// As dispatch(), but counts the kernel, and spreads a long one over several submits. `first_group`
+// points to the one of the arguments that the shader adds to the number of its workgroup.
 bool dispatch_in_slices(Encoder *encoder, const Kernel *kernel, const Variant *variant,
                         const void *arguments, size_t bytes, uint32_t *first_group, int64_t groups);

@@ -4,14 +4,18 @@
 
 #include "vulkan/rewrite.h"
 
-// A dispatch must end within a tenth of a second on a card that takes four times as long for a
-// workgroup, and runs only so many at a time.
-enum { SLOWDOWN = 4, FEWEST_PROCESSORS = 8 };
-static const double LONGEST_SECONDS = 0.1 / SLOWDOWN;
+// A dispatch must fit a submit on a card that takes four times as long for a workgroup, and runs
+// only a few at a time.
+enum { SLOWDOWN = 4 };
+#define LONGEST_SECONDS (SUBMIT_SECONDS / SLOWDOWN)
 
-double group_slow_seconds(const Kernel *group, int64_t parts, int64_t turns) {
+static int64_t fewest_processors(const Gpu *gpu) {
+  return gpu_is_discrete(gpu) && gpu->fragment_edge > 0 ? 24 : 8;
+}
+
+double group_slow_seconds(const Gpu *gpu, const Kernel *group, int64_t parts, int64_t turns) {
   return SLOWDOWN * group->grouped.dispatches->seconds * (double)turns *
-         (double)divide_up(parts, FEWEST_PROCESSORS);
+         (double)divide_up(parts, fewest_processors(gpu));
 }
 
 static bool is_wished(const char *wish) {
@@ -39,12 +43,13 @@ void size_dispatches(const Gpu *gpu, Dispatches *how) {
   const Group *group = how->group;
   double rounds =
       fmax(1, floor(LONGEST_SECONDS / how->seconds)); // of workgroups, each for one turn
-  double turns = fmax(1, floor(rounds / (double)divide_up(group->parts, FEWEST_PROCESSORS)));
+  double turns = fmax(1, floor(rounds / (double)divide_up(group->parts, fewest_processors(gpu))));
   if (gpu_is_software(gpu)) {
     turns = fmin(turns, floor(SOFTWARE_LOOP_LIMIT / group_iterations(group, how->turns)));
   }
   how->turns_at_once = (int64_t)fmin(turns, (double)how->turns);
-  how->parts_at_once = (int64_t)fmin(rounds * FEWEST_PROCESSORS, MOST_GROUPS_PER_AXIS);
+  int64_t parts = (int64_t)fmin(rounds * (double)fewest_processors(gpu), MOST_GROUPS_PER_AXIS);
+  how->parts_at_once = parts > PROCESSORS ? parts - parts % PROCESSORS : parts;
 }
 
 static bool order_pipeline(Gpu *gpu, Dispatches *how) {

@@ -29,7 +29,7 @@ bool regroup(Gpu *gpu, Regrouping *regrouping, const Plan *plan, Storage *slots)
 void regrouping_forget(Gpu *gpu, Regrouping *regrouping);
 
 // How long a slow card takes for so many of its parts and turns.
-double group_slow_seconds(const Kernel *group, int64_t parts, int64_t turns);
+double group_slow_seconds(const Gpu *gpu, const Kernel *group, int64_t parts, int64_t turns);
 
 // encode_group.c. Encodes `turns_at_once` turns after the first `done`, or the rest.
 bool encode_turns(Encoder *encoder, const Kernel *group, int64_t done);

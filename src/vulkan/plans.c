@@ -139,6 +139,20 @@ static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
   return is_well;
 }
 
+// As an Encode. Those that divide their work among dispatches count each of them themselves.
+static int encode_phase(Encoder *encoder, const Kernel *kernels, int count, int phase) {
+  OpKind kind = kernels->kind;
+  bool is_sliced =
+      kind == KIND_GROUP || kind == KIND_PRODUCT || kind == KIND_WINDOW || kind == KIND_ATTENTION;
+  if (!is_sliced && phase == 0 && !count_work(encoder, slow_seconds(encoder->gpu, kernels, 1))) {
+    return 0;
+  }
+  int taken = encoding_of(kernels).encode(encoder, kernels, count, phase);
+  return taken > 1 && !count_work(encoder, slow_seconds(encoder->gpu, kernels + 1, taken - 1))
+             ? 0
+             : taken;
+}
+
 bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
   if (kernels->kind == KIND_LOOP) return encode_loop(encoder, kernels);
   if (encoder->streams) {
@@ -152,13 +166,8 @@ bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {
     for (int at = 0, taken; at < count; at += taken) {
       int own_phases = needs_of(encoder->gpu, &kernels[at]).phases;
       phases = (int)larger(phases, own_phases);
-      taken = phase < own_phases
-                  ? encoding_of(&kernels[at]).encode(encoder, &kernels[at], count - at, phase)
-                  : 1;
+      taken = phase < own_phases ? encode_phase(encoder, &kernels[at], count - at, phase) : 1;
       if (taken == 0) return false;
-      // A kernel is counted once, and a group counts each of its own dispatches.
-      if (phase > 0 || kernels[at].kind == KIND_GROUP) continue;
-      if (!count_work(encoder, slow_seconds(encoder->gpu, &kernels[at], taken))) return false;
     }
   }
   return true;
@@ -328,12 +337,12 @@ bool gpu_enqueue(Device *device, void *recorded) {
   if (!own->commands) return stream_plan(encoder_for(gpu, own), own->plan);
   if (!gpu_check_usable(gpu) || (!own->repeatable && !record(gpu, own, true))) return false;
   Storage unused;
-  VkCommandBuffer commands = stream_next(gpu, 0, &unused);
+  VkCommandBuffer commands =
+      stream_next(gpu, 0, &unused) ? stream_count_work(gpu, own->seconds) : NULL;
   if (!commands) return false;
   vk.CmdExecuteCommands(commands, 1, &own->repeatable);
   // A long plan starts at once, rather than when its frame is full.
-  return stream_count_work(gpu, own->seconds) &&
-         (own->plan->kernel_runs < LAUNCHES_PER_FRAME || stream_submit(gpu));
+  return own->plan->kernel_runs < LAUNCHES_PER_FRAME || stream_submit(gpu);
 }
 
 bool gpu_wait(Device *device) { return stream_finish((Gpu *)device, WAIT_TO_THE_END); }

@@ -171,10 +171,10 @@ VkCommandBuffer stream_next(Gpu *gpu, size_t bytes, Storage *inbound);
 VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const Touch *touches,
                                int count);
 
-// See watchdog.c. The last piece of work in a submit may take as long again.
-static const double SUBMIT_SECONDS = 0.5;
+// See watchdog.c.
+static const double SUBMIT_SECONDS = 0.1;
 
-// Notes that the work just added may take so long. Gives the command buffer to go on in, which is a
+// Notes that the next work may take so long. Gives the command buffer to go on in, which is a
 // new one if the old has been submitted; the mapped memory stays. NULL if the GPU is lost.
 VkCommandBuffer stream_count_work(Gpu *gpu, double seconds);
 

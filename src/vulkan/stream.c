@@ -137,15 +137,16 @@ VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const T
 VkCommandBuffer stream_count_work(Gpu *gpu, double seconds) {
   Frame *frame = &gpu->frames[gpu->frame];
   VkCommandBuffer full = frame->commands, next;
+  bool has_room = frame->seconds == 0 || frame->seconds + seconds <= SUBMIT_SECONDS;
   frame->seconds += seconds;
   // Without memory the submit grows, since a failure here would leave half a plan done.
-  if (frame->seconds < SUBMIT_SECONDS || !ARRAY_RESERVE(frame->submitted, 1) ||
+  if (has_room || !ARRAY_RESERVE(frame->submitted, 1) ||
       !commands_allocate(gpu, VK_COMMAND_BUFFER_LEVEL_PRIMARY, &next)) {
     return full;
   }
   frame->submitted.items[frame->submitted.count++] = full;
   frame->commands = next;
-  frame->seconds = 0;
+  frame->seconds = seconds;
   VkResult result = vk.EndCommandBuffer(full);
   if (result == VK_SUCCESS) result = commands_submit(gpu, full, VK_NULL_HANDLE);
   if (result == VK_SUCCESS) {

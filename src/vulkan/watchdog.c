@@ -1,13 +1,13 @@
 // Keeping each submit short. Windows, and Linux on some cards, reset a GPU that has spent two
 // seconds on one submit, and all its tensors are lost. So the time of the work is estimated for a
-// slow card of its kind, and a submit ends once it holds SUBMIT_SECONDS.
+// slow card of its kind, and a submit ends before it would hold over SUBMIT_SECONDS.
 #include <math.h>
 
 #include "vulkan/grouping.h"
 
 // In CPU cores. Vulkan does not tell a device's speed, but none with matrix units is very slow.
 static double least_speed(const Gpu *gpu) {
-  if (gpu_is_software(gpu)) return 0.0125;
+  if (gpu_is_software(gpu)) return 0.0625;
   if (!gpu_is_discrete(gpu)) return 0.5;
   return gpu->fragment_edge > 0 ? 50 : 10;
 }
@@ -29,7 +29,7 @@ double slow_seconds(const Gpu *gpu, const Kernel *kernels, int count) {
     const Loop *loop = kernel->kind == KIND_LOOP ? &kernel->loop : NULL;
     const Kernel *group = loop ? loop->shader : kernel->kind == KIND_GROUP ? kernel : NULL;
     if (group) {
-      seconds += group_slow_seconds(group, group->grouped.workgroups, loop ? loop->turns : 1);
+      seconds += group_slow_seconds(gpu, group, group->grouped.workgroups, loop ? loop->turns : 1);
     } else if (loop) {
       const Plan *body = loop->body;
       seconds += (double)loop->turns * slow_seconds(gpu, body->kernels, body->kernel_count);
@@ -53,12 +53,13 @@ bool count_work(Encoder *encoder, double seconds) {
 bool dispatch_in_slices(Encoder *encoder, const Kernel *kernel, const Variant *variant,
                         const void *arguments, size_t bytes, uint32_t *first_group,
                         int64_t groups) {
-  int64_t slices = (int64_t)ceil(slow_seconds(encoder->gpu, kernel, 1) / SUBMIT_SECONDS);
+  double seconds = slow_seconds(encoder->gpu, kernel, 1);
+  int64_t slices = (int64_t)ceil(seconds / SUBMIT_SECONDS);
   // A dispatch of two dimensions may run a few more groups, which would belong to the next slice.
-  int64_t step = slices > 1 ? smaller(divide_up(groups, slices), MOST_GROUPS_PER_AXIS) : groups;
+  int64_t step = slices > 1 ? smaller(larger(groups / slices, 1), MOST_GROUPS_PER_AXIS) : groups;
   for (int64_t first = 0; first < groups; first += step) {
     *first_group = (uint32_t)first;
-    if ((first > 0 && !count_work(encoder, SUBMIT_SECONDS)) ||
+    if (!count_work(encoder, seconds * (double)step / (double)groups) ||
         !dispatch(encoder, variant, arguments, bytes, smaller(step, groups - first), 1)) {
       return false;
     }

@@ -66,7 +66,7 @@ test_that("a MoltenVK that would multiply wrongly is refused", {
   expect_identical(nrow(report_on("10300")$gpus), 1L)
 })
 
-# A software GPU is taken to do 5e8 multiply-adds a second, and a submit ends at half a second.
+# A software GPU is taken to do 2.5e9 multiply-adds a second, and a submit holds 0.1 seconds.
 test_that("long work is spread over submits, and gives the same", {
   seen <- on_strict_driver(function(driver) {
     set.seed(1)
@@ -92,6 +92,7 @@ test_that("long work is spread over submits, and gives the same", {
     })
   })
   expect_identical(seen["submits", "short"], 1)
-  expect_true(all(seen["submits", -1L] >= 3))
+  multiply_adds <- c(20 * 300^3, 20 * 300^3, 700^3, 16 * 300^3) # f64 counts 16 times
+  expect_true(all(seen["submits", -1L] >= multiply_adds / 2.5e8))
   expect_lt(max(seen["error", ]), 1e-4)
 })

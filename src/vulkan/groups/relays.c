@@ -22,8 +22,9 @@ static int64_t words_to_relay(const Task *open, const View *kept) {
           (writes ? is_read || task->depth > open->depth : filled == 0)) {
         return 0;
       }
-      if (writes && (task->kernel->op == OP_SCATTER_INTO || task->kernel->op == OP_ADD_INTO))
+      if (writes && (task->kernel->op == OP_SCATTER_INTO || task->kernel->op == OP_ADD_INTO)) {
         return 0;
+      }
       filled += writes ? view_words(task, view) : 0;
       end = larger(end, view->offset + view_span(task, view));
       is_read |= !writes;

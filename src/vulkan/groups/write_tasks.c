@@ -98,8 +98,9 @@ static void add_depth(Writer *writer, const Task *task, const Id *tiles, Id *sum
   }
   int64_t chunks = task->sizes[DEPTH] / task->chunk;
   if (chunks == 1 || task->holds) {
-    for (int i = 0; i < chunks; i++)
+    for (int i = 0; i < chunks; i++) {
       add_chunk(writer, task, factors, spirv_constant(spirv, i), sums);
+    }
     return;
   }
   SpirvLoop loop = spirv_loop(spirv, spirv_constant(spirv, 0), sums, area);
