@@ -14,6 +14,7 @@ static const Tiling tilings[] = {
 };
 
 static const Tiling half_tilings[] = {
+    {{4, 2}, {4, 4}, 1, 32, 1, 480, true},
     {{2, 2}, {4, 4}, 1, 32, 1, 120, false},
     {{2, 1}, {2, 4}, 1, 32, 1, 0, false},
 };
