@@ -73,7 +73,7 @@ static void convert_part(const void *context, int task, void *workspace) {
 
 static void convert_on_threads(void *target, DType target_dtype, const void *source,
                                DType source_dtype, int64_t count) {
-  const double WORTH_A_THREAD = 1e5; // elements
+  const double WORTH_A_THREAD = 3e4; // elements
   int tasks = threads_share((double)count, WORTH_A_THREAD);
   int64_t per_task = tasks == 1 ? count : round_up(divide_up(count, tasks), CACHE_LINE);
   threads_run(convert_part,

@@ -13,9 +13,6 @@
 // Long enough to bridge the gap between the kernels of a training step.
 static const double SPIN_SECONDS = 300e-6;
 
-// A wait that is longer than this, and than the work, is for a worker that lost its processor.
-static const double STALL_SECONDS = 500e-6;
-
 // A thread, and the task with the same number. The calling thread is number 0. A thread takes its
 // own task first, so from kernel to kernel it gets the same columns, which its cache still holds.
 typedef struct {
@@ -149,14 +146,14 @@ int threads_share(double cost, double worth_a_thread) {
 }
 
 // On a busy machine a worker may not come, or may lose its processor in the middle of a task and
-// keep all waiting. When such jobs have taken longer than the others, the caller works alone for so
-// long that the loss stays a few percent.
-static void keep_score(bool went_badly, double start, double end) {
+// keep all waiting. When workers have cost more time than they have saved, the caller works alone
+// for so long that the loss stays a few percent.
+static void keep_score(double saved, double now) {
   const double MOST_CREDIT = 0.1, MOST_DEBT = 4e-3, PAUSE_PER_DEBT = 40, LONGEST_PAUSE = 1;
   pool.alone_until = 0;
-  pool.credit = fmin(pool.credit + (went_badly ? start - end : end - start), MOST_CREDIT);
+  pool.credit = fmin(pool.credit + saved, MOST_CREDIT);
   if (pool.credit > -MOST_DEBT) return;
-  pool.alone_until = end + fmin(PAUSE_PER_DEBT * -pool.credit, LONGEST_PAUSE);
+  pool.alone_until = now + fmin(PAUSE_PER_DEBT * -pool.credit, LONGEST_PAUSE);
   pool.credit = 0;
 }
 
@@ -172,17 +169,21 @@ void threads_run(Task *task, const void *context, int count) {
   pool.float_mode = float_mode();
   pool.unfinished = pool.count = count;
   for (int i = 0; i < count; i++) pool.seats[i].has_task = true;
-  double start = system_seconds();
+  double called = system_seconds();
   bool were_asleep = wake_workers(count - 1);
+  double start = were_asleep ? system_seconds() : called;
   int done = take_tasks(pool.seats);
   double own = system_seconds() - start;
   for (unsigned spins = 1; pool.unfinished > 0; spins++) {
     system_pause();
     if (spins % 4096 == 0) sched_yield(); // the worker may be waiting for this very processor
   }
-  double end = system_seconds();
-  bool has_stalled = end - start > STALL_SECONDS + 3 * own;
-  if (!are_new) keep_score(has_stalled || (done == count && !were_asleep), start, end);
+  double end = system_seconds(), taken = end - called;
+  // The caller's own tasks may have been held up too, so a saving counts no more than the job took.
+  // A worker that is awake and does not come has taken a processor from someone.
+  double saved =
+      done == count && !were_asleep ? -taken / 4 : fmin(own * count / fmax(done, 1) - taken, taken);
+  if (!are_new) keep_score(saved, end);
 }
 
 void threads_stop(void) {
