@@ -182,8 +182,8 @@ SEXP ffi_clip_grad_norm(SEXP params, SEXP grads, SEXP max_norm) {
   SEXP values = PROTECT(tape_is_own() ? R_NilValue : matrix_of(size));
   bool is_number = values != R_NilValue && size->shape.members == 1;
   if (!is_number || limit.tensor ||
-      !(REAL(values)[0] <= limit.number)) { // else nothing is to be done
-    check_norm(size);
+      !(REAL(values)[0] <= limit.number)) {                         // else nothing is to be done
+    if (!is_number || !isfinite(REAL(values)[0])) check_norm(size); // spares a GPU a second read
     if (size->shape.members > 1) note_finite_members(grads, norm);
     SEXP factor =
         PROTECT(run_call(&(Call){OP_CLIP_FACTOR, (Operand[]){{size, 0}, limit}, .count = 2}));
