@@ -14,20 +14,25 @@ peak_memory <- function(device, rounds, make, size = 1024) {
   in_new_process(measure, devices[[device]], rounds, make, size)
 }
 
+# AddressSanitizer keeps freed memory aside for a while.
+expect_flat <- function(peaks) {
+  expect_lt(peaks[2L], (if (nzchar(Sys.getenv("ASAN_OPTIONS"))) 1.5 else 1.1) * peaks[1L])
+}
+
 test_on("cpu", "a million eager ops keep memory flat without gc()", {
   peaks <- peak_memory(device, c(1e5, 9e5), \(x, i) ag_scale(x, i), size = 4)
-  expect_lt(peaks[2L], 1.1 * peaks[1L])
+  expect_flat(peaks)
 })
 
 test_on("fast", "large dead results do not pile up", {
   peaks <- peak_memory(device, c(500, 1500), \(x, i) ag_scale(x, i))
-  expect_lt(peaks[2L], 1.1 * peaks[1L])
+  expect_flat(peaks)
 })
 
 # Buffers, since a software GPU takes too long to compute this many large results.
 test_on("gpu", "dead tensors that the engine owns do not pile up", {
   peaks <- peak_memory(device, c(500, 1500), \(x, i) ag_buffer(1024, 1024))
-  expect_lt(peaks[2L], 1.1 * peaks[1L])
+  expect_flat(peaks)
 })
 
 test_on("graph", "a queue that nobody reads runs before it holds half a gigabyte", {
@@ -62,7 +67,7 @@ test_on(recording_devices, "replays and eager steps keep memory flat", {
     list(peaks = peaks, steps = optimizer$t)
   })
   expect_equal(seen$steps, 1.1 * replays)
-  expect_lt(seen$peaks[2L], 1.1 * seen$peaks[1L])
+  expect_flat(seen$peaks)
 })
 
 test_on("fast", "the plan cache stays bounded through ever new shapes", {
