@@ -192,3 +192,10 @@ test_on(cpu_devices, "short columns give what long ones give, with every instruc
     }
   }
 })
+
+test_on("fast", "one bad index among many is found", {
+  table <- ag_param(matrix(1:6, 2))
+  for (bad in c(-1, 3, 0.5, 2 - 2^-23, NaN, Inf)) {
+    expect_refusal(ag_take_cols(table, replace(rep(0:2, 70), 100, bad)), "ag_take_cols")
+  }
+})
