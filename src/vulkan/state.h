@@ -110,8 +110,7 @@ typedef struct {
   VkCommandPool pool;
   VkFence replay_fence;
   Frame frames[FRAME_COUNT];
-  int frame;        // the one that is filled next
-  int short_frames; // that are still to come since the device was last idle
+  int frame; // the one that is filled next
   Storage outbound;
   Block *blocks;
 

@@ -4,9 +4,6 @@
 
 enum { STAGING_BYTES = 4 << 20 };
 
-// An idle card should start on the first ops while the host is still adding later ones.
-enum { SHORT_FRAMES = FRAME_COUNT - 1, LAUNCHES_PER_SHORT_FRAME = 12 };
-
 bool stream_open(Gpu *gpu) {
   VkCommandPoolCreateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                   .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
@@ -45,7 +42,6 @@ bool stream_submit(Gpu *gpu) {
   if (result == VK_SUCCESS) result = commands_submit(gpu, frame->commands, frame->fence);
   if (!gpu_check_vital(gpu, result, "submit work")) return false;
   frame->state = FRAME_SUBMITTED;
-  gpu->short_frames = (int)larger(gpu->short_frames - 1, 0);
   gpu->frame = (gpu->frame + 1) % FRAME_COUNT;
   return true;
 }
@@ -68,18 +64,13 @@ bool stream_finish(Gpu *gpu, Patience patience) {
   for (int i = 0; done && i < FRAME_COUNT; i++) {
     done = await_frame(gpu, &gpu->frames[(gpu->frame + i) % FRAME_COUNT], patience);
   }
-  gpu->short_frames = gpu_is_software(gpu) ? 0 : SHORT_FRAMES;
   return done;
-}
-
-static bool has_all_launches(const Gpu *gpu) {
-  return gpu->frames[gpu->frame].launches >=
-         (gpu->short_frames > 0 ? LAUNCHES_PER_SHORT_FRAME : LAUNCHES_PER_FRAME);
 }
 
 bool gpu_make_room(Device *device) {
   Gpu *gpu = (Gpu *)device;
-  return gpu_check_usable(gpu) && (!has_all_launches(gpu) || stream_submit(gpu)) &&
+  return gpu_check_usable(gpu) &&
+         (gpu->frames[gpu->frame].launches < LAUNCHES_PER_FRAME || stream_submit(gpu)) &&
          await_frame(gpu, &gpu->frames[gpu->frame], WAIT_UNTIL_INTERRUPTED);
 }
 
@@ -124,7 +115,8 @@ VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const T
   if (!gpu_check_usable(gpu)) return NULL;
   bytes = (size_t)round_up((int64_t)bytes, CACHE_LINE);
   Frame *frame = &gpu->frames[gpu->frame];
-  bool is_full = has_all_launches(gpu) || frame->used + bytes > frame->inbound.bytes;
+  bool is_full =
+      frame->launches == LAUNCHES_PER_FRAME || frame->used + bytes > frame->inbound.bytes;
   if (is_full && !stream_submit(gpu)) return NULL;
   frame = &gpu->frames[gpu->frame];
   if (frame->state != FRAME_OPEN && !open_frame(gpu, frame, bytes)) return NULL;
