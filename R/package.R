@@ -106,8 +106,8 @@
 #' They are read when the package loads, except where this list says otherwise.
 #' * `GGMLR_ISA`: `avx512`, `avx2`, `neon` or `generic` forces that instruction set.
 #' * `GGMLR_AG_DEFER=1` turns on [ag_graph_mode()], and `GGMLR_AG_GRAPH_CHECK=1` its `check`.
-#' * `GGMLR_GPU_GROUPS`: a GPU can run a whole loop as one program, and does so where that should be
-#'   faster. `never` or `always` overrules that choice. It is read at each recording.
+#' * `GGMLR_GPU_GROUPS`: a GPU can run many kernels as one program, a *group*, and does so where
+#'   that should be faster. `never` or `always` overrules that choice. It is read at each recording.
 #' * `GGMLR_CACHE`: the folder that keeps a GPU's compiled kernels between sessions, up to 64 MB for
 #'   each card, or empty for none. The default is `tools::R_user_dir("ggmlR", "cache")`; it is safe
 #'   to delete.

@@ -8,6 +8,10 @@
 #' kernels that do not depend on each other form a *level*, and run side by side. For small kernels,
 #' expect about 2 microseconds for each level, plus the time to send the work and wait for it.
 #'
+#' A GPU can also run many small kernels, and whole loops, as one program: a *group*. That has one
+#' row, whose `ops` count its kernels. Its `shapes` say how many *workgroups*, or teams of threads,
+#' share its work. For a kernel or loop that is in no group, they say why.
+#'
 #' On the CPU, kernels on a wide batch may run together, one *tile* of its columns at a time. Their
 #' `shapes` then give the number of tiles.
 #'

@@ -29,6 +29,10 @@ A GPU is timed by its own clock, one kernel at a time. A real call can take less
 kernels that do not depend on each other form a \emph{level}, and run side by side. For small kernels,
 expect about 2 microseconds for each level, plus the time to send the work and wait for it.
 
+A GPU can also run many small kernels, and whole loops, as one program: a \emph{group}. That has one
+row, whose \code{ops} count its kernels. Its \code{shapes} say how many \emph{workgroups}, or teams of threads,
+share its work. For a kernel or loop that is in no group, they say why.
+
 On the CPU, kernels on a wide batch may run together, one \emph{tile} of its columns at a time. Their
 \code{shapes} then give the number of tiles.
 }

@@ -125,8 +125,8 @@ They are read when the package loads, except where this list says otherwise.
 \itemize{
 \item \code{GGMLR_ISA}: \code{avx512}, \code{avx2}, \code{neon} or \code{generic} forces that instruction set.
 \item \code{GGMLR_AG_DEFER=1} turns on \code{\link[=ag_graph_mode]{ag_graph_mode()}}, and \code{GGMLR_AG_GRAPH_CHECK=1} its \code{check}.
-\item \code{GGMLR_GPU_GROUPS}: a GPU can run a whole loop as one program, and does so where that should be
-faster. \code{never} or \code{always} overrules that choice. It is read at each recording.
+\item \code{GGMLR_GPU_GROUPS}: a GPU can run many kernels as one program, a \emph{group}, and does so where
+that should be faster. \code{never} or \code{always} overrules that choice. It is read at each recording.
 \item \code{GGMLR_CACHE}: the folder that keeps a GPU's compiled kernels between sessions, up to 64 MB for
 each card, or empty for none. The default is \code{tools::R_user_dir("ggmlR", "cache")}; it is safe
 to delete.
