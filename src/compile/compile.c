@@ -56,12 +56,15 @@ static Plan *compile_body(const Compilation *outer, const Step *step, const Func
 
 static bool compile_loop(const Compilation *outer, const Step *step, BodyPlans *plans) {
   const Node *loop = step->members[0];
-  Function *source = loop_body(loop)->unmapped, *grouped;
+  Function *unmapped = loop_body(loop)->unmapped, *grouped;
+  Function *source = unmapped ? unmapped : loop_body(loop);
+  plans->source = source;
   if (!(plans->whole = compile_body(outer, step, loop_body(loop)))) return false;
-  if (!source || outer->is_for_group || !outer->plan->place.device->is_host) return true;
-  plans->group_count = choose_group_count(loop, plans->whole, most_groups(source));
+  if (outer->is_for_group || !outer->plan->place.device->is_host) return true;
+  int64_t most = most_groups(source), columns = most == 0 ? batch_columns(source, &most) : 0;
+  plans->group_count = choose_group_count(loop, plans->whole, most);
   if (plans->group_count == 1) return true;
-  if (!group_function(source, plans->group_count, &grouped)) return false;
+  if (!group_function(source, plans->group_count, columns, &grouped)) return false;
   if (!(plans->grouped = grouped)) return true;
   if (!(plans->group = compile_body(outer, step, map_function(grouped)))) return false;
   plans->slice_turns = choose_slice_turns(loop, plans);

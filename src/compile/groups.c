@@ -1,6 +1,7 @@
-// Decides whether the CPU's threads take a population through a loop in groups, and lays that out.
-// Nothing here depends on the number of threads or on a clock, so no result does.
+// Decides whether the CPU's threads take a population or a batch through a loop in groups, and lays
+// that out. Nothing here depends on the number of threads or on a clock, so no result does.
 #include "compile/passes.h"
+#include "transform/transform.h"
 
 // Rough times on one core, in nanoseconds.
 static const double KERNEL_START = 30, COPIED_BYTE = 0.04, WORTH_GROUPS = 1e5, SLICE = 5e8;
@@ -39,6 +40,33 @@ static double bytes_carried(const Function *body) {
     bytes += (double)shape_count(&node->shape) * (double)dtype_bytes(node->dtype);
   }
   return bytes;
+}
+
+// A group reads every weight in each turn, so those must fit its cache, and it needs enough columns
+// for a product's tile. A wider batch keeps all threads busy anyway.
+int64_t batch_columns(const Function *body, int64_t *most) {
+  enum {
+    NARROWEST = 8,
+    FEWEST_ELEMENTS = 512,
+    WIDEST_BATCH = 512,
+    MOST_GROUPS = 8,
+    CACHED_BYTES = 512 << 10
+  };
+  int64_t columns = 0, elements = 0, bytes = 0;
+  for (int i = 0; i < body->parameters.count; i++) {
+    const Parameter *parameter = &body->parameters.items[i];
+    const Shape *shape = &parameter->node->shape;
+    if (parameter->passing == PASS_WHOLE) {
+      bytes += shape_count(shape) * (int64_t)dtype_bytes(parameter->node->dtype);
+    } else if (parameter->passing == PASS_CARRIED) {
+      columns = larger(columns, shape->size[1]);
+      elements = larger(elements, shape_count(shape));
+    }
+  }
+  *most = smaller(smaller(columns / NARROWEST, elements / FEWEST_ELEMENTS), MOST_GROUPS);
+  if (bytes > CACHED_BYTES || columns > WIDEST_BATCH) *most = 1;
+  while (*most > 1 && columns % *most != 0) --*most;
+  return *most > 1 ? columns : 0;
 }
 
 // Each group starts every kernel again. The first few groups are worth more of that than the rest,
@@ -83,11 +111,12 @@ static size_t take(size_t *used, size_t bytes) {
   return start;
 }
 
-// `node` has the shape of one turn's value for the whole population.
-static void add_slot(Groups *groups, const LoopSlot *whole, const Node *node, GroupRole role) {
+// `node` has the shape of one turn's value for all groups, and `own` for one.
+static void add_slot(Groups *groups, const LoopSlot *whole, const Node *node, const Node *own,
+                     GroupRole role) {
   Loop *loop = &groups->kernel.loop;
   int at = loop->slot_count++;
-  bool is_shared = node->shape.members == 1;
+  bool is_shared = node->shape.members == 1 && shape_equal(&node->shape, &own->shape);
   int64_t count = shape_count(&node->shape) / (is_shared ? 1 : groups->count);
   GroupSlot *slot = &groups->slots[at];
   *slot = (GroupSlot){whole, role, is_shared, (size_t)count * dtype_bytes(node->dtype), 0};
@@ -99,7 +128,7 @@ static void add_slot(Groups *groups, const LoopSlot *whole, const Node *node, Gr
 }
 
 bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *plans, Loop *whole) {
-  const Function *source = loop_body(step->members[0])->unmapped;
+  const Function *source = plans->source, *grouped = plans->grouped;
   Region *region = compilation->lasting;
   size_t count = (size_t)whole->slot_count + 1;
   Groups *groups = region_zeroed(region, 1, sizeof *groups);
@@ -107,6 +136,7 @@ bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *pl
   Cost turn = cost_of(plans->group);
   *groups = (Groups){.count = (int)plans->group_count,
                      .slice_turns = plans->slice_turns,
+                     .is_of_columns = most_groups(source) == 0,
                      .kernel_nanoseconds = turn.work / (turn.kernel_runs + 1),
                      .slots = region_zeroed(region, count, sizeof(GroupSlot)),
                      .first_slots = region_zeroed(region, count, sizeof(LoopSlot)),
@@ -128,13 +158,16 @@ bool emit_groups(Compilation *compilation, const Step *step, const BodyPlans *pl
   for (int i = 0; i < source->parameters.count; i++) {
     const Parameter *parameter = &source->parameters.items[i];
     bool is_changed = parameter->passing == PASS_CARRIED || i == whole->failure;
-    add_slot(groups, slot++, parameter->node, is_changed ? GROUP_CARRIES : GROUP_READS);
+    add_slot(groups, slot++, parameter->node, grouped->parameters.items[i].node,
+             is_changed ? GROUP_CARRIES : GROUP_READS);
   }
-  add_slot(groups, NULL, plans->grouped->parameters.items[source->parameters.count].node,
-           GROUP_NUMBER);
+  const Node *number = grouped->parameters.items[source->parameters.count].node;
+  add_slot(groups, NULL, number, number, GROUP_NUMBER);
   for (int i = 0; i < step->output_count; i++) {
     int output = step->outputs[i]->position - source->parameters.count;
-    if (output >= 0) add_slot(groups, slot++, source->outputs.items[output].node, GROUP_WRITES);
+    if (output < 0) continue;
+    add_slot(groups, slot++, source->outputs.items[output].node,
+             grouped->outputs.items[output].node, GROUP_WRITES);
   }
   whole->groups = groups;
   return true;

@@ -34,7 +34,7 @@ typedef struct {
   const Function *source;
   Function *function; // the simplified copy that the later passes work on
   bool is_unfused;    // one kernel for each op: the reference that fusion is tested against
-  bool is_for_group;  // of a population's members, which is not divided again
+  bool is_for_group;  // of members or columns, which is not divided again
   int slot_count;
   ARRAY(Result) results;
   ARRAY(Step *) steps;
@@ -70,7 +70,8 @@ bool pass_allocate(Compilation *compilation);
 // What the body of a loop was compiled to.
 typedef struct {
   const Plan *whole;
-  const Function *grouped; // the rest is for one group of members, unless `slice_turns` is 0
+  const Function *source;  // that was divided
+  const Function *grouped; // the rest is for one group, unless `slice_turns` is 0
   const Plan *group;
   int64_t group_count, slice_turns;
 } BodyPlans;
@@ -80,6 +81,10 @@ bool pass_emit(Compilation *compilation, const BodyPlans *bodies);
 
 AxisWork axis_work_of(const Node *node);
 bool emit_tiles(Compilation *compilation, const Step *step, Kernel *whole);
+
+// The columns of the batch that a body without members carries, and the most groups that are worth
+// making of them; 0 and 1 if none are.
+int64_t batch_columns(const Function *body, int64_t *most);
 
 // A divisor of `most`; 1 if groups would not pay.
 int64_t choose_group_count(const Node *loop, const Plan *body, int64_t most);

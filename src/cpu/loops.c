@@ -1,4 +1,4 @@
-// Threads take groups of members through a loop, and meet only after a slice of its turns.
+// Threads take groups of members or columns through a loop, and meet only after a slice of it.
 //
 // A failed check must stop all members at the same point, but other groups may be far ahead by
 // then. So each group keeps what it carried into the slice. If anything goes wrong, all go back to

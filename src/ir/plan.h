@@ -114,7 +114,7 @@ typedef struct {
   LoopSlot *slots;                 // from FIRST_TENSOR_SLOT on
   int slot_count;
   Storage *storages;           // room for loop_slots()
-  const struct Groups *groups; // only on the CPU; NULL unless it takes the members in groups
+  const struct Groups *groups; // only on the CPU; NULL unless it runs in groups
   struct Kernel *shader; // only on a GPU; NULL unless that runs all turns, in place of the body
 } Loop;
 
@@ -182,14 +182,15 @@ typedef enum { GROUP_READS, GROUP_CARRIES, GROUP_WRITES, GROUP_NUMBER } GroupRol
 typedef struct {
   const LoopSlot *whole; // the population's; NULL for the group's number
   GroupRole role;
-  bool is_shared; // it has no members
+  bool is_shared; // it is not divided
   size_t bytes;   // that one group sees in one turn
   size_t copy;    // where in the group's own memory it has a copy, if it needs one
 } GroupSlot;
 
-// A loop over a population as so many equal loops, each for a group of members.
+// A loop as so many equal loops, each for a group of its members or of its batch's columns.
 typedef struct Groups {
   int count;
+  bool is_of_columns; // it then gives the same bits as the whole loop, which one thread runs sooner
   int64_t slice_turns;       // after which the groups meet
   double kernel_nanoseconds; // roughly, on average
   Kernel kernel;             // a group's loop. Each of its operands has a slot to itself

@@ -3,11 +3,15 @@
 // A value with members is cut to those of the group. One without is computed by every group, unless
 // it holds the members' elements side by side, as random numbers do before they are dealt out. A
 // group then computes only its part: one of equal runs along the last axis that has elements.
+//
+// A body without members can be divided by the columns of its batch instead, as a recurrent layer's
+// can. A group is then given only its part of what has those columns.
 #include "ir/build.h"
 #include "transform/transform.h"
 
 typedef struct {
   int64_t groups;
+  int64_t columns; // of the batch, if that is what is divided; else 0
   Function *function;
   Node *group;  // its number, from 0
   Node **image; // by node; NULL if it depends on other groups
@@ -78,6 +82,38 @@ static Node *broadcast_part(Grouping *grouping, const Node *node) {
   return rebuilt(grouping, node, operands, node->operand_count, attributes);
 }
 
+static bool is_of_batch(const Grouping *grouping, const Node *node) {
+  return grouping->columns > 0 && last_axis_of(&node->shape) == 1 &&
+         node->shape.size[1] == grouping->columns;
+}
+
+static bool treats_columns_apart(const Node *node) {
+  switch (node->op) {
+  case OP_MATMUL: return node->operands[0]->shape.size[1] < 1024; // deeper sums go by the shape
+  case OP_LOG_SOFTMAX:
+  case OP_LOG_SOFTMAX_BACKWARD: return true;
+  case OP_SUM: return node->attributes.axis == 0 && node->attributes.axis_count == 1;
+  case OP_SLICE:
+  case OP_PAD:
+  case OP_CONCAT: return node->attributes.axis == 0;
+  default: return false;
+  }
+}
+
+static Node *columns_part(Grouping *grouping, const Node *node) {
+  Node **operands = SCRATCH(grouping->function->module, Node *, node->operand_count);
+  if (!operands) return made(grouping, NULL);
+  for (int i = 0; i < node->operand_count; i++) {
+    const Node *operand = node->operands[i];
+    if (node->op == OP_MATMUL && i == 0) {
+      operands[i] = grouping->image[operand->index];
+    } else if (is_of_batch(grouping, operand)) {
+      operands[i] = part_of(grouping, operand);
+    }
+  }
+  return rebuilt(grouping, node, operands, node->operand_count, node->attributes);
+}
+
 static Node *new_part(Grouping *grouping, const Node *node) {
   if (node->known) return part_of(grouping, node->known);
   if (node->operand_count == 0) return NULL;
@@ -97,6 +133,8 @@ static Node *new_part(Grouping *grouping, const Node *node) {
     attributes.columns = shape.size[1];
     return rebuilt(grouping, node, (Node *[]){image, grouping->group}, 2, attributes);
   }
+  if (is_of_batch(grouping, node) && treats_columns_apart(node))
+    return columns_part(grouping, node);
   bool broadcasts = node->op == OP_EXPAND || node_kind(node) == KIND_ELEMENTWISE;
   return broadcasts ? broadcast_part(grouping, node) : NULL;
 }
@@ -148,7 +186,7 @@ static Node *result_image(Grouping *grouping, const Node *node, Node *image_of_l
 static Node *loop_image(Grouping *grouping, const Node *node, Node **operands) {
   Attributes attributes = node->attributes;
   grouping->has_failed |=
-      !group_function(loop_body(node), grouping->groups, &attributes.loop.body.function);
+      !group_function(loop_body(node), grouping->groups, 0, &attributes.loop.body.function);
   if (!attributes.loop.body.function) return NULL;
   operands[node->operand_count] = grouping->group;
   return rebuilt(grouping, node, operands, node->operand_count + 1, attributes);
@@ -172,11 +210,13 @@ static bool add_parameters(Grouping *grouping, const Function *body) {
   for (int i = 0; i < body->parameters.count; i++) {
     const Parameter *parameter = &body->parameters.items[i];
     const Node *old = parameter->node;
-    Shape shape = shape_with_members(old->shape, own_members(grouping, old));
+    bool is_cut = parameter->passing != PASS_WHOLE && is_of_batch(grouping, old);
+    Shape shape = is_cut ? shape_of_part(grouping, old)
+                         : shape_with_members(old->shape, own_members(grouping, old));
     Node *node = function_parameter(grouping->function, &shape, old->dtype, parameter->passing);
     if (!node) return false;
     bool can_be_cut = old->shape.members == 1 || !dtype_is_quantized(old->dtype);
-    grouping->image[old->index] = can_be_cut ? node : NULL;
+    (is_cut ? grouping->part : grouping->image)[old->index] = can_be_cut ? node : NULL;
   }
   Shape scalar = shape_scalar();
   grouping->group =
@@ -184,26 +224,34 @@ static bool add_parameters(Grouping *grouping, const Function *body) {
   return grouping->group != NULL;
 }
 
+static Node *left_by_group(Grouping *grouping, const Node *node) {
+  return is_of_batch(grouping, node) ? part_of(grouping, node) : grouping->image[node->index];
+}
+
 // Gives whether the group can compute all that the body leaves.
 static bool add_results(Grouping *grouping, const Function *body) {
   Function *function = grouping->function;
   for (int i = 0; i < body->parameters.count; i++) {
-    Node *next = grouping->image[body->parameters.items[i].next->index];
-    if (!(function->parameters.items[i].next = next)) return false;
+    const Parameter *old = &body->parameters.items[i];
+    Parameter *own = &function->parameters.items[i];
+    own->next = old->passing == PASS_WHOLE ? grouping->image[old->next->index]
+                                           : left_by_group(grouping, old->next);
+    if (!own->next) return false;
   }
   for (int i = 0; i < body->outputs.count; i++) {
-    Node *output = grouping->image[body->outputs.items[i].node->index];
+    Node *output = left_by_group(grouping, body->outputs.items[i].node);
     if (!output) return false;
     function->outputs.items[function->outputs.count++] = (Output){output, NONE};
   }
   return true;
 }
 
-bool group_function(Function *body, int64_t groups, Function **grouped) {
-  *grouped = body->groups == groups ? body->grouped : NULL;
-  if (body->groups == groups) return true;
+bool group_function(Function *body, int64_t groups, int64_t columns, Function **grouped) {
+  bool is_known = columns == 0 && body->groups == groups;
+  *grouped = is_known ? body->grouped : NULL;
+  if (is_known) return true;
   Module *module = body->module;
-  Grouping grouping = {groups, function_new(module),
+  Grouping grouping = {groups, columns, function_new(module),
                        .image = SCRATCH(module, Node *, body->nodes.count),
                        .part = SCRATCH(module, Node *, body->nodes.count)};
   if (!grouping.function || !grouping.image || !grouping.part || !add_parameters(&grouping, body) ||
@@ -216,9 +264,9 @@ bool group_function(Function *body, int64_t groups, Function **grouped) {
     grouping.image[i] = new_image(&grouping, node);
     if (has_parts(&grouping, node)) grouping.part[i] = new_part(&grouping, node);
   }
+  if (!grouping.has_failed && add_results(&grouping, body)) *grouped = grouping.function;
   if (grouping.has_failed) return false;
-  body->groups = groups;
-  *grouped = body->grouped = add_results(&grouping, body) ? grouping.function : NULL;
+  if (columns == 0) body->groups = groups, body->grouped = *grouped;
   return true;
 }
 

@@ -15,8 +15,8 @@ Function *map_function(Function *function);
 int64_t most_groups(const Function *body);
 
 // Sets `grouped` to the body for one of so many groups, whose number is one more parameter; or to
-// NULL if members depend on each other.
-bool group_function(Function *body, int64_t groups, Function **grouped);
+// NULL if they depend on each other. They divide the members, or else a batch of so many `columns`.
+bool group_function(Function *body, int64_t groups, int64_t columns, Function **grouped);
 
 // Adds to a function the gradient of the scalar `loss` for each of `leaves`.
 bool differentiate(Node *loss, Node *const *leaves, int count, Node **gradients);

@@ -92,6 +92,37 @@ test_on("fast", "members that train a shared weight stay together", {
   })
 })
 
+test_on("fast", "groups divide the columns of a batch, unless a turn mixes them", {
+  job_of <- function(mix) {
+    w <- ag_param(matrix(rnorm(128 * 64, sd = 0.1), 128))
+    context <- ag_param(matrix(rnorm(64), 1))
+    list(first = ag_tensor(matrix(rnorm(64^2), 64)), step = function(state, turn) {
+      gates <- ag_matmul(w, state) + context
+      noise <- ag_rand(rbind(turn + ag_tensor(0), 7), "uniform", dim(state))
+      mix(rbind(ag_log_softmax(gates[1:32, ]) / 4, tanh(gates[97:128, ])) + noise)
+    })
+  }
+  expect_loop_as_turns(\() job_of(\(x) x - ag_mean(x, 2)))
+  mixes <- c(\(x) x - ag_mean(x, 1), t, \(x) cbind(x[, 2:64], x[, 1]), \(x) ag_matmul(x, x) / 64)
+  for (mix in mixes) expect_loop_as_turns(\() job_of(mix), has_groups = FALSE, turns = 8L)
+})
+
+test_on("fast", "recurrent layers learn the same bits on one thread and in groups", {
+  for (new_layer in c(ag_lstm, ag_gru)) {
+    trained <- lapply(c(1L, 3L), function(threads) {
+      local_threads(threads)
+      set.seed(1)
+      layer <- new_layer(5, 50)
+      x <- matrix(rnorm(5 * 36 * 20), 5)
+      loss_of <- \(x) mean(layer$forward(x, steps = 20)$outputs^2)
+      step <- ag_capture_step(loss_of, optimizer = optimizer_adam(layer$parameters()))
+      expect_true(is_in_groups(step, x = x))
+      c(replicate(2L, step(x = x)), unlist(lapply(layer$parameters(), as.matrix)))
+    })
+    expect_identical(trained[[2L]], trained[[1L]])
+  }
+})
+
 test_on("fast", "an interrupt leaves all groups at the same turn", {
   skip_on_os("windows")
   counts <- in_new_process(function() {

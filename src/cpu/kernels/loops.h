@@ -49,7 +49,7 @@ KERNEL void run_turns(const Work *work, int64_t first, int64_t end) {
 
 KERNEL void run_loop(const Work *work) {
   const Loop *loop = &work->kernel->loop;
-  if (!loop->groups) {
+  if (!loop->groups || (loop->groups->is_of_columns && share_work(work, 2, 1) == 1)) {
     run_turns(work, 0, loop->turns);
     return;
   }
