@@ -133,8 +133,9 @@ static Node *new_part(Grouping *grouping, const Node *node) {
     attributes.columns = shape.size[1];
     return rebuilt(grouping, node, (Node *[]){image, grouping->group}, 2, attributes);
   }
-  if (is_of_batch(grouping, node) && treats_columns_apart(node))
+  if (is_of_batch(grouping, node) && treats_columns_apart(node)) {
     return columns_part(grouping, node);
+  }
   bool broadcasts = node->op == OP_EXPAND || node_kind(node) == KIND_ELEMENTWISE;
   return broadcasts ? broadcast_part(grouping, node) : NULL;
 }

@@ -74,8 +74,10 @@ static bool dispatch_turns(Encoder *encoder, const Kernel *group, int64_t first_
   for (int64_t first = 0; first < group->grouped.workgroups; first += how->parts_at_once) {
     arguments.first_part = (uint32_t)first;
     int64_t parts = smaller(how->parts_at_once, group->grouped.workgroups - first);
-    if (!count_work(encoder, group_slow_seconds(encoder->gpu, group, parts, end_turn - first_turn)))
+    if (!count_work(encoder,
+                    group_slow_seconds(encoder->gpu, group, parts, end_turn - first_turn))) {
       return false;
+    }
     dispatch_pipeline(encoder, how->pipeline, &arguments, sizeof arguments, parts, 1);
   }
   return true;

@@ -132,8 +132,9 @@ double cycles_of_tiled(const Task *task, const Group *group) {
   // Code that runs once in a turn is seldom in the cache. Other tasks fill some of the waits.
   const double COLD_INSTRUCTION = 3, UNFILLED_SHARE = 0.4;
   double code = cost.instructions;
-  if (task->kind == TASK_SUM && !task->holds)
+  if (task->kind == TASK_SUM && !task->holds) {
     code -= independent * (double)(task->sizes[DEPTH] - task->chunk);
+  }
   return load + COLD_INSTRUCTION * code + UNFILLED_SHARE * (BARRIER_CYCLES + latency);
 }
 

@@ -151,9 +151,10 @@ static bool may_hold(const Task *task) {
 static int64_t room_to_hold(const Group *group, const Task *task) {
   if (!may_hold(task)) return 0;
   int64_t room = MOST_HELD;
-  const Task *earlier = group->list.tasks.items + group->list.tasks.count;
-  while ((--earlier)->kind != TASK_OPEN_LOOP) {
-    if (earlier->holds) room -= earlier->tile[ROWS] * earlier->sizes[DEPTH];
+  const Tasks *earlier = &group->list.tasks;
+  for (int i = earlier->count - 1; i >= 0 && earlier->items[i].kind != TASK_OPEN_LOOP; i--) {
+    const Task *each = &earlier->items[i];
+    if (each->holds) room -= each->tile[ROWS] * each->sizes[DEPTH];
   }
   return room;
 }
