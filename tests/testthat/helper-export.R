@@ -156,3 +156,8 @@ keras_cases <- function() {
 export_cases <- function() c(layer_cases(), function_cases(), keras_cases())
 
 row_major <- function(arrays) unlist(lapply(arrays, aperm), use.names = FALSE)
+
+# In the C locale, as on a bare Debian, R cannot give a function an argument with an accent.
+local_utf8 <- function(envir = parent.frame()) {
+  if (!l10n_info()[["UTF-8"]]) withr::local_locale(c(LC_CTYPE = "C.UTF-8"), .local_envir = envir)
+}

@@ -76,6 +76,7 @@ test_on("cpu", "a ggml_mlp() is exported with its preprocessing, and its users' 
 })
 
 test_on("cpu", "ONNX keeps names as they are, and the axes of a model's input", {
+  local_utf8()
   odd <- c("a \"name\"\n\u00e9", "v0", "v_1")
   fn <- \(...) stats::setNames(list(..1 + ..2, -..1, ..2), odd)
   inputs <- stats::setNames(list(1, 2), odd[1:2])
@@ -96,6 +97,7 @@ test_on("cpu", "a recurrent state can be updated in place", {
 })
 
 test_on("cpu", "odd names, weights and indices do no harm in C", {
+  local_utf8()
   odd <- c("x*/ #error \"\n\\", "x??/ _error_", "\u00e9", "\u00e8", "int")
   weights <- c(NaN, Inf, -Inf, 1e300, 1e-300, 1e-40, -0.1)
   table <- ag_embedding(3, 1)
