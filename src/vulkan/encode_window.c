@@ -88,7 +88,7 @@ static Kernel sum_of_splits(const Kernel *kernel, const Schedule *schedule, Acce
                   .input_count = 1,
                   .output_count = 1,
                   .scratch = kernel->scratch + (size_t)splits->count * sizeof(float),
-                  .axis = {kernel->outputs->count, schedule->layers, 1, 1}};
+                  .axis = {kernel->outputs->count, schedule->layers, 1, .outer = 1}};
 }
 
 static bool is_split(const Kernel *kernel, const Schedule *schedule) {
