@@ -57,6 +57,7 @@ void *memory_allocate(size_t bytes) {
     return NULL;
   }
   allocation_count++;
+  system_prefer_large_pages(start, bytes);
   size_t distance = CACHE_LINE - (uintptr_t)start % CACHE_LINE;
   start[distance - 1] = (unsigned char)distance;
   return start + distance;

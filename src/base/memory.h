@@ -17,6 +17,11 @@ static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t n, int64_t unit) { return (n + unit - 1) / unit; }
 static inline int64_t round_up(int64_t n, int64_t unit) { return divide_up(n, unit) * unit; }
 
+static inline int64_t largest_divisor(int64_t n, int64_t most) {
+  while (n % most != 0) most--;
+  return most;
+}
+
 // Uninitialized memory that starts on a cache line, or NULL and a failure.
 void *memory_allocate(size_t bytes);
 void *memory_zeroed(size_t count, size_t item_bytes);

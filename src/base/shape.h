@@ -54,6 +54,13 @@ static inline Shape shape_resized(Shape shape, int64_t axis, int64_t size) {
   return shape;
 }
 
+// The last axis whose size is not 1, or else the first.
+static inline int shape_last_axis(const Shape *shape) {
+  int axis = LAST_AXIS;
+  while (axis > 0 && shape->size[axis] == 1) axis--;
+  return axis;
+}
+
 // Raises the rank until it covers every axis whose size is not 1.
 static inline Shape shape_settled(Shape shape) {
   int64_t rank = MAX_AXES;

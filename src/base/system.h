@@ -25,6 +25,10 @@ int system_processors_within_quota(int processors, const char *root, const char 
 double system_total_memory(void);
 double system_free_memory(void);
 
+// Asks for the largest pages behind a large block that has not been written yet. Mapping small ones
+// can take longer than the op that fills them.
+void system_prefer_large_pages(void *block, size_t bytes);
+
 double system_seconds(void);
 
 // The thread leaves signals to the host program.

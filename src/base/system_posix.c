@@ -117,6 +117,17 @@ double system_free_memory(void) {
 #endif
 }
 
+void system_prefer_large_pages(void *block, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  enum { WORTH_ASKING = 3 << 20 };
+  if (bytes < WORTH_ASKING) return;
+  size_t before = (uintptr_t)block % (size_t)sysconf(_SC_PAGESIZE);
+  madvise((char *)block - before, before + bytes, MADV_HUGEPAGE);
+#else
+  (void)block, (void)bytes;
+#endif
+}
+
 double system_seconds(void) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC, &now);

@@ -44,6 +44,9 @@ double system_total_memory(void) { return (double)memory_status().ullTotalPhys; 
 
 double system_free_memory(void) { return (double)memory_status().ullAvailPhys; }
 
+// Windows gives them only to a process with a special privilege.
+void system_prefer_large_pages(void *block, size_t bytes) { (void)block, (void)bytes; }
+
 double system_seconds(void) {
   LARGE_INTEGER ticks, per_second;
   QueryPerformanceCounter(&ticks);

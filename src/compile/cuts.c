@@ -12,14 +12,8 @@ static bool is_small(const Node *node) {
   return shape_count(&node->shape) * (int64_t)dtype_bytes(node->dtype) <= LARGEST_SHARED;
 }
 
-static int last_axis(const Node *node) {
-  int axis = MAX_AXES - 1;
-  while (axis > 0 && node->shape.size[axis] == 1) axis--;
-  return axis;
-}
-
 static Cut cut_of_chain(const Step *step) {
-  int axis = last_axis(step->members[0]);
+  int axis = shape_last_axis(&step->members[0]->shape);
   Cut cut = {.columns = step->members[0]->shape.size[axis]};
   for (int i = 0; i < step->input_count; i++) cut.steps[i] = step->inputs[i]->layout.strides[axis];
   return cut;
@@ -27,7 +21,7 @@ static Cut cut_of_chain(const Step *step) {
 
 static Cut cut_of_product(const Step *step) {
   const Node *product = step->members[0], *a = step->inputs[0], *b = step->inputs[1];
-  if (last_axis(product) > 1) return (Cut){0};
+  if (shape_last_axis(&product->shape) > 1) return (Cut){0};
   if (is_small(a) && b->shape.size[1] >= a->shape.size[1]) {
     Cut cut = {.columns = product->shape.size[1]};
     for (int i = 1; i < step->input_count; i++) cut.steps[i] = step->inputs[i]->layout.strides[1];
@@ -60,7 +54,9 @@ static Cut cut_along_axis(const Step *step) {
 static Cut cut_of_square_sum(const Step *step) {
   const Node *x = step->inputs[0];
   if (step->input_count > 1 || shape_count(&step->members[0]->shape) > 1) return (Cut){0};
-  return (Cut){x->shape.size[last_axis(x)], true, {shape_span(&x->shape, 0, last_axis(x))}};
+  return (Cut){x->shape.size[shape_last_axis(&x->shape)],
+               true,
+               {shape_span(&x->shape, 0, shape_last_axis(&x->shape))}};
 }
 
 Cut cut_of(const Step *step) {
@@ -74,8 +70,8 @@ Cut cut_of(const Step *step) {
   case KIND_PRODUCT: cut = cut_of_product(step); break;
   case KIND_AXIS: cut = cut_along_axis(step); break;
   case KIND_RANDOM: // with one key
-    if (step->input_count == 1 && last_axis(node) <= 1) {
-      cut.columns = node->shape.size[last_axis(node)];
+    if (step->input_count == 1 && shape_last_axis(&node->shape) <= 1) {
+      cut.columns = node->shape.size[shape_last_axis(&node->shape)];
     }
     break;
   case KIND_SQUARE_SUM: cut = cut_of_square_sum(step); break;

@@ -65,7 +65,7 @@ int64_t batch_columns(const Function *body, int64_t *most) {
   }
   *most = smaller(smaller(columns / NARROWEST, elements / FEWEST_ELEMENTS), MOST_GROUPS);
   if (bytes > CACHED_BYTES || columns > WIDEST_BATCH) *most = 1;
-  while (*most > 1 && columns % *most != 0) --*most;
+  if (*most > 1) *most = largest_divisor(columns, *most);
   return *most > 1 ? columns : 0;
 }
 

@@ -1,5 +1,6 @@
 #include <stdarg.h>
 
+#include "base/system.h"
 #include "r/glue.h"
 
 #include <R_ext/GraphicsEngine.h> // declares R's interrupt flags
@@ -108,11 +109,12 @@ static SEXP give_nothing(SEXP error, void *unused) {
 SEXP allocate_vector(SEXPTYPE type, R_xlen_t length) {
   const double WORTH_CATCHING = 16e6; // bytes; catching R's error costs tens of microseconds
   double bytes = (double)length * (type == REALSXP ? 8 : 1);
-  if (bytes < WORTH_CATCHING) return Rf_allocVector(type, length);
-  SEXP vector = memory_could_hold(bytes)
+  SEXP vector = bytes < WORTH_CATCHING ? Rf_allocVector(type, length)
+                : memory_could_hold(bytes)
                     ? R_tryCatchError(try_request, &(Request){type, length}, give_nothing, NULL)
                     : R_NilValue;
   if (vector == R_NilValue) memory_record_lack(bytes);
   must(vector != R_NilValue);
+  system_prefer_large_pages(type == REALSXP ? (void *)REAL(vector) : RAW(vector), (size_t)bytes);
   return vector;
 }

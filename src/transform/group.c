@@ -42,19 +42,13 @@ static Node *rebuilt(Grouping *grouping, const Node *old, Node **operands, int c
 
 // ---- Parts ----
 
-static int last_axis_of(const Shape *shape) {
-  int axis = LAST_AXIS;
-  while (axis > 0 && shape->size[axis] == 1) axis--;
-  return axis;
-}
-
 static bool has_parts(const Grouping *grouping, const Node *node) {
   return node->shape.members == 1 && shape_count(&node->shape) > 0 &&
-         node->shape.size[last_axis_of(&node->shape)] % grouping->groups == 0;
+         node->shape.size[shape_last_axis(&node->shape)] % grouping->groups == 0;
 }
 
 static Shape shape_of_part(const Grouping *grouping, const Node *node) {
-  int axis = last_axis_of(&node->shape);
+  int axis = shape_last_axis(&node->shape);
   return shape_resized(node->shape, axis, node->shape.size[axis] / grouping->groups);
 }
 
@@ -70,7 +64,7 @@ static Node *part_of(Grouping *grouping, const Node *node) {
 }
 
 static Node *broadcast_part(Grouping *grouping, const Node *node) {
-  int axis = last_axis_of(&node->shape);
+  int axis = shape_last_axis(&node->shape);
   Node *operands[MAX_OPERANDS];
   for (int i = 0; i < node->operand_count; i++) {
     const Node *operand = node->operands[i];
@@ -83,7 +77,7 @@ static Node *broadcast_part(Grouping *grouping, const Node *node) {
 }
 
 static bool is_of_batch(const Grouping *grouping, const Node *node) {
-  return grouping->columns > 0 && last_axis_of(&node->shape) == 1 &&
+  return grouping->columns > 0 && shape_last_axis(&node->shape) == 1 &&
          node->shape.size[1] == grouping->columns;
 }
 

@@ -79,7 +79,15 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
 void dispatch_pipeline(Encoder *encoder, VkPipeline pipeline, const void *arguments, size_t bytes,
                        int64_t groups, int layers);
 
-// watchdog.c. How long the kernels may take on a slow card of this one's kind.
+// watchdog.c
+typedef struct {
+  double speed; // in CPU cores
+  int64_t processors;
+} SlowCard;
+
+SlowCard slow_card_like(const Gpu *gpu);
+
+// How long the kernels may take on a slow card of this one's kind.
 double slow_seconds(const Gpu *gpu, const Kernel *kernels, int count);
 
 // Call it before encoding work that may take so long. It may replace `encoder->commands`.

@@ -9,13 +9,9 @@
 enum { SLOWDOWN = 4 };
 #define LONGEST_SECONDS (SUBMIT_SECONDS / SLOWDOWN)
 
-static int64_t fewest_processors(const Gpu *gpu) {
-  return gpu_is_discrete(gpu) && gpu->fragment_edge > 0 ? 24 : 8;
-}
-
 double group_slow_seconds(const Gpu *gpu, const Kernel *group, int64_t parts, int64_t turns) {
   return SLOWDOWN * group->grouped.dispatches->seconds * (double)turns *
-         (double)divide_up(parts, fewest_processors(gpu));
+         (double)divide_up(parts, slow_card_like(gpu).processors);
 }
 
 static bool is_wished(const char *wish) {
@@ -43,12 +39,14 @@ void size_dispatches(const Gpu *gpu, Dispatches *how) {
   const Group *group = how->group;
   double rounds =
       fmax(1, floor(LONGEST_SECONDS / how->seconds)); // of workgroups, each for one turn
-  double turns = fmax(1, floor(rounds / (double)divide_up(group->parts, fewest_processors(gpu))));
+  double turns =
+      fmax(1, floor(rounds / (double)divide_up(group->parts, slow_card_like(gpu).processors)));
   if (gpu_is_software(gpu)) {
     turns = fmin(turns, floor(SOFTWARE_LOOP_LIMIT / group_iterations(group, how->turns)));
   }
   how->turns_at_once = (int64_t)fmin(turns, (double)how->turns);
-  int64_t parts = (int64_t)fmin(rounds * (double)fewest_processors(gpu), MOST_GROUPS_PER_AXIS);
+  int64_t parts =
+      (int64_t)fmin(rounds * (double)slow_card_like(gpu).processors, MOST_GROUPS_PER_AXIS);
   how->parts_at_once = parts > PROCESSORS ? parts - parts % PROCESSORS : parts;
 }
 

@@ -4,25 +4,27 @@
 typedef struct {
   Encode *encode;
   Measure *measure;
+  bool counts_its_work; // since it divides that among dispatches
 } Encoding;
 
 static const Encoding encoders[] = {
-    [KIND_ELEMENTWISE] = {encode_elementwise, measure_elementwise},
-    [KIND_PRODUCT] = {encode_product, measure_product},
-    [KIND_AXIS] = {encode_axis, measure_axis},
-    [KIND_QUANTIZED] = {encode_quantized, NULL},
-    [KIND_RANDOM] = {encode_random, NULL},
-    [KIND_MATRIX] = {encode_matrix, measure_matrix},
-    [KIND_WINDOW] = {encode_window, measure_window},
-    [KIND_ATTENTION] = {encode_attention, measure_attention},
-    [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum},
-    [KIND_CAST] = {encode_cast, NULL},
-    [KIND_GROUP] = {encode_group, measure_group},
+    [KIND_ELEMENTWISE] = {encode_elementwise, measure_elementwise, false},
+    [KIND_PRODUCT] = {encode_product, measure_product, true},
+    [KIND_AXIS] = {encode_axis, measure_axis, false},
+    [KIND_QUANTIZED] = {encode_quantized, NULL, false},
+    [KIND_RANDOM] = {encode_random, NULL, false},
+    [KIND_MATRIX] = {encode_matrix, measure_matrix, false},
+    [KIND_WINDOW] = {encode_window, measure_window, true},
+    [KIND_ATTENTION] = {encode_attention, measure_attention, true},
+    [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum, false},
+    [KIND_CAST] = {encode_cast, NULL, false},
+    [KIND_GROUP] = {encode_group, measure_group, true},
 };
 
 static Encoding encoding_of(const Kernel *kernel) {
-  return kernel->outputs->dtype == DTYPE_F64 ? (Encoding){encode_product_f64, measure_product_f64}
-                                             : encoders[kernel->kind];
+  return kernel->outputs->dtype == DTYPE_F64
+             ? (Encoding){encode_product_f64, measure_product_f64, true}
+             : encoders[kernel->kind];
 }
 
 static Needs needs_of(const Gpu *gpu, const Kernel *kernel) {
@@ -139,15 +141,14 @@ static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
   return is_well;
 }
 
-// As an Encode. Those that divide their work among dispatches count each of them themselves.
+// As an Encode, and counts the work.
 static int encode_phase(Encoder *encoder, const Kernel *kernels, int count, int phase) {
-  OpKind kind = kernels->kind;
-  bool is_sliced =
-      kind == KIND_GROUP || kind == KIND_PRODUCT || kind == KIND_WINDOW || kind == KIND_ATTENTION;
-  if (!is_sliced && phase == 0 && !count_work(encoder, slow_seconds(encoder->gpu, kernels, 1))) {
+  Encoding encoding = encoding_of(kernels);
+  if (!encoding.counts_its_work && phase == 0 &&
+      !count_work(encoder, slow_seconds(encoder->gpu, kernels, 1))) {
     return 0;
   }
-  int taken = encoding_of(kernels).encode(encoder, kernels, count, phase);
+  int taken = encoding.encode(encoder, kernels, count, phase);
   return taken > 1 && !count_work(encoder, slow_seconds(encoder->gpu, kernels + 1, taken - 1))
              ? 0
              : taken;

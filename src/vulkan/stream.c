@@ -170,7 +170,9 @@ static bool move_piece(const Transfer *transfer, int64_t done, int64_t count, bo
   VkDeviceSize stored = offset_of(transfer->storage) + (size_t)(transfer->first + done) * element;
   if (!uploads && !gpu_make_room(&gpu->device)) return false;
   Storage inbound;
-  VkCommandBuffer commands = stream_next(gpu, uploads ? bytes : 0, &inbound);
+  uint64_t start = ((Block *)transfer->storage->block)->address + stored;
+  VkCommandBuffer commands = stream_next_on(gpu, uploads ? bytes : 0, &inbound,
+                                            &(Touch){start, start + bytes, uploads}, 1);
   if (!commands) return false;
   if (uploads) {
     dtype_convert_in_bulk(inbound.host, transfer->dtype, host, transfer->host_dtype, count);

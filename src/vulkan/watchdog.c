@@ -5,11 +5,11 @@
 
 #include "vulkan/grouping.h"
 
-// In CPU cores. Vulkan does not tell a device's speed, but none with matrix units is very slow.
-static double least_speed(const Gpu *gpu) {
-  if (gpu_is_software(gpu)) return 0.0625;
-  if (!gpu_is_discrete(gpu)) return 0.5;
-  return gpu->fragment_edge > 0 ? 50 : 10;
+// Vulkan does not tell a device's speed, but none with matrix units is very slow.
+SlowCard slow_card_like(const Gpu *gpu) {
+  if (gpu_is_software(gpu)) return (SlowCard){0.0625, 8};
+  if (!gpu_is_discrete(gpu)) return (SlowCard){0.5, 8};
+  return gpu->fragment_edge > 0 ? (SlowCard){50, 24} : (SlowCard){10, 8};
 }
 
 // A thin product mostly waits for its operands, and most cards have few units for f64.
@@ -34,7 +34,7 @@ double slow_seconds(const Gpu *gpu, const Kernel *kernels, int count) {
       const Plan *body = loop->body;
       seconds += (double)loop->turns * slow_seconds(gpu, body->kernels, body->kernel_count);
     } else {
-      seconds += 1e-9 * nanoseconds_on_a_core(kernel) / least_speed(gpu);
+      seconds += 1e-9 * nanoseconds_on_a_core(kernel) / slow_card_like(gpu).speed;
     }
   }
   return seconds;

@@ -155,14 +155,9 @@ double group_iterations(const Group *group, int64_t turns) {
 
 // ---- Before the tiles are known ----
 
-static int64_t side_of_tile(int64_t size, int64_t most) {
-  while (size % most != 0) most--;
-  return most;
-}
-
 static Estimate estimate_sum(const Task *task) {
-  double height = (double)side_of_tile(task->sizes[ROWS], TALLEST_TILE),
-         width = (double)side_of_tile(task->sizes[COLUMNS], WIDEST_TILE),
+  double height = (double)largest_divisor(task->sizes[ROWS], TALLEST_TILE),
+         width = (double)largest_divisor(task->sizes[COLUMNS], WIDEST_TILE),
          depth = (double)task->sizes[DEPTH], results = (double)task_items(task) / depth;
   double per_cycle = task->factors == 1 ? WARP : 0.8 * WARP * height * width / (height + width);
   for (int i = 0; i < task->factors; i++) { // each chunk of a large factor comes from afar

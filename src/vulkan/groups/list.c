@@ -222,9 +222,7 @@ static bool has_fitting_depth(const Kernel *kernel) {
                         ? kernel->inputs[i].count / kernel->outputs->count
                     : kernel->op == OP_SUM ? kernel->axis.length
                                            : 1;
-    int64_t pieces = MOST_PIECES;
-    while (depth % pieces != 0) pieces--;
-    if (depth / pieces > LONGEST_RUN) return false;
+    if (depth / largest_divisor(depth, MOST_PIECES) > LONGEST_RUN) return false;
   }
   return true;
 }

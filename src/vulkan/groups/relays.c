@@ -34,10 +34,9 @@ static int64_t words_to_relay(const Task *open, const View *kept) {
 }
 
 static bool add_relay(Group *group, const Task *open, View kept, int64_t words) {
-  Value *relay = task_list_add_value(&group->list, words, open->depth);
+  Value *relay = task_list_add_temporary(&group->list, words, open->depth);
   Task copy = *open;
   if (!relay || !task_start(&group->list, &copy, TASK_COPY, 1, 1)) return false;
-  relay->period = words, relay->is_written = true;
   FOR_TASKS_OF_LOOP(task, open) {
     FOR_VIEWS(view, task) {
       if (view->value != kept.value) continue;

@@ -3,11 +3,6 @@
 
 static Task take_last(TaskList *list) { return list->tasks.items[--list->tasks.count]; }
 
-static int64_t largest_divisor(int64_t number, int64_t most) {
-  while (number % most != 0) most--;
-  return most;
-}
-
 // Each operand gives one total, and a last task adds those up.
 bool split_square_sum(TaskList *list) {
   Task whole = take_last(list), total = whole;

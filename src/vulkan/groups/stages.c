@@ -64,8 +64,7 @@ static void find_choices(Search *search) {
   for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
     if (task_is_loop(task)) continue;
     const Access *result = task->kernel->outputs;
-    int axis = LAST_AXIS;
-    while (axis > 0 && result->shape.size[axis] == 1) axis--;
+    int axis = shape_last_axis(&result->shape);
     int64_t size = result->shape.size[axis];
     if (size == before) continue;
     before = size;

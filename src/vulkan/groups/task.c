@@ -8,6 +8,12 @@ Value *task_list_add_value(TaskList *list, int64_t count, int depth) {
   return value;
 }
 
+Value *task_list_add_temporary(TaskList *list, int64_t count, int depth) {
+  Value *value = task_list_add_value(list, count, depth);
+  if (value) value->period = count, value->is_written = true;
+  return value;
+}
+
 void task_list_free(TaskList *list) {
   region_free(&list->region);
   memory_free((void *)list->values.items);

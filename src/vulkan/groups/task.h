@@ -99,6 +99,9 @@ typedef struct {
 Value *task_list_add_value(TaskList *list, int64_t count, int depth);
 void task_list_free(TaskList *list);
 
+// A value that a group which is already divided into parts writes, and each part has whole.
+Value *task_list_add_temporary(TaskList *list, int64_t count, int depth);
+
 // Keeps the task's kernel and its place in the order.
 bool task_start(TaskList *list, Task *task, TaskKind kind, int input_count, int output_count);
 

@@ -4,13 +4,6 @@
 
 #include "vulkan/groups/group.h"
 
-// Gives the view new memory, of `count` words.
-static bool add_temporary(Group *group, const Task *task, int64_t count, View *view) {
-  view->value = task_list_add_value(&group->list, count, task->depth);
-  if (view->value) view->value->period = count, view->value->is_written = true;
-  return view->value != NULL;
-}
-
 // ---- Sums ----
 
 // The loads of a chunk are in flight together, so they must fit the registers.
@@ -100,7 +93,9 @@ static bool add_summing(Group *group, Summing *way) {
   int64_t pieces = way->first.sizes[PIECES];
   if (pieces == 1) return add_with_own_views(group, way->first);
   View *sums = &way->views[0][way->first.factors];
-  if (!add_temporary(group, &way->first, pieces * sums->strides[PIECES], sums)) return false;
+  sums->value =
+      task_list_add_temporary(&group->list, pieces * sums->strides[PIECES], way->first.depth);
+  if (!sums->value) return false;
   way->views[1][0].value = sums->value;
   return add_with_own_views(group, way->first) && add_with_own_views(group, way->second);
 }
@@ -179,7 +174,9 @@ static bool add_sum(Group *group, const Task *task) {
   if (direct.cycles <= turned.cycles + cycles_of_tiled(&turning, group)) {
     return add_summing(group, &direct);
   }
-  if (!add_temporary(group, task, to[4] * task->sizes[OUTER_BATCH], &ends[1])) return false;
+  ends[1].value =
+      task_list_add_temporary(&group->list, to[4] * task->sizes[OUTER_BATCH], task->depth);
+  if (!ends[1].value) return false;
   views[0].value = turned.views[0][0].value = ends[1].value;
   return add_with_own_views(group, turning) && add_summing(group, &turned);
 }
