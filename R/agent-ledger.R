@@ -17,19 +17,18 @@ new_ledger <- function(task, state_rows) {
   done <- ag_tensor(0)
   counted <- Filter(Negate(is.null), list(sums, fault, done))
   is_now <- \() t(seq_len(most_rounds) - 1) == done
-  is_open <- FALSE
+  open_rounds <- 0L
   list(
     tensors = c(unname(settings), counted, list(is_stopped)),
     # `values_of(name)` has a row for each member and a column for each round.
-    open = function(values_of, stopped) {
-      for (name in names(settings)) {
-        values <- values_of(name)
-        padded <- cbind(values, matrix(0, task$members, most_rounds - ncol(values)))
-        settings[[name]]$data <- member_array(t(padded), 1, most_rounds, task$members)
+    open = function(rounds, values_of, stopped) {
+      padded <- function(name) {
+        rbind(t(values_of(name)), matrix(0, most_rounds - rounds, task$members))
       }
-      is_stopped$data <- member_array(stopped, 1, 1, task$members)
-      for (tensor in counted) tensor$data <- array(0, dim(tensor))
-      is_open <<- TRUE
+      values <- c(lapply(names(settings), padded), list(rep_len(stopped, task$members)))
+      zeros <- vector("list", length(counted))
+      write_together(c(settings, list(is_stopped), counted), c(values, zeros))
+      open_rounds <<- rounds
     },
     begin_round = function() {
       for (name in names(settings)) {
@@ -49,13 +48,14 @@ new_ledger <- function(task, state_rows) {
     fault = \() if (!is.null(fault)) as.matrix(fault), rounds = \() as.double(done),
     # The sums of each round that is done, with a column for each member. It gives them only once.
     close = function() {
-      if (!is_open) {
+      if (open_rounds == 0L) {
         return(list())
       }
-      all <- array(as.matrix(sums), c(nrow(sums), most_rounds, task$members))
-      is_open <<- FALSE
+      all <- as.matrix(sums[, 1:open_rounds])
+      dim(all) <- c(nrow(sums), open_rounds, task$members)
+      open_rounds <<- 0L
       rounds <- which(all[nrow(all), , 1L] > 0)
-      lapply(rounds, \(i) matrix(all[-nrow(all), i, ], ncol = task$members))
+      lapply(rounds, \(i) `dim<-`(all[-nrow(all), i, ], c(nrow(all) - 1L, task$members)))
     }
   )
 }

@@ -234,7 +234,7 @@ machine_snapshot <- function(machine) {
 run_rounds_of <- function(machine, agent, starts, is_stopped) {
   each <- \(steps, name) rep_len(setting_at(agent, name, steps), agent$members)
   values_of <- \(name) matrix(vapply(starts, each, double(agent$members), name), agent$members)
-  machine$ledger$open(values_of, is_stopped)
+  machine$ledger$open(length(starts), values_of, is_stopped)
   counts <- c(warming = sum(starts < machine$warmup), learning = sum(starts >= machine$warmup))
   for (kind in names(counts)[counts > 0]) {
     machine$world$again(machine$rounds[[kind]], counts[[kind]])

@@ -3,6 +3,7 @@
 #include "base/failure.h"
 #include "base/system.h"
 #include "cpu/loops.h"
+#include "cpu/spares.h"
 #include "cpu/threads.h"
 
 typedef struct {
@@ -86,7 +87,10 @@ void cpu_start(void) {
   cpu_set_thread_count(system_processor_count());
 }
 
-void cpu_stop(void) { threads_stop(); }
+void cpu_stop(void) {
+  threads_stop();
+  spares_drop();
+}
 
 typedef struct {
   const Work *work;
@@ -106,11 +110,11 @@ void run_ranges_on_threads(const Work *work, RangeKernel *kernel, int64_t count,
 
 static bool allocate(Device *device, Storage *storage, size_t bytes, MemoryUse use) {
   (void)device, (void)use;
-  storage->host = storage->block = memory_allocate(bytes);
+  storage->host = storage->block = spares_take(bytes);
   return storage->block != NULL;
 }
 
-static void release(Storage *storage) { memory_free(storage->block); }
+static void release(Storage *storage) { spares_give(storage->block, storage->bytes); }
 
 static void *stored_at(const Transfer *transfer) {
   return (char *)transfer->storage->host + (size_t)transfer->first * dtype_bytes(transfer->dtype);

@@ -7,6 +7,9 @@
 void cpu_start(void);
 void cpu_stop(void);
 
+// The memory of such a tensor is used again: see spares.h.
+enum { LARGE_TENSOR_BYTES = 256 << 10 };
+
 Device *cpu_device(void);
 
 // "avx512", "avx2", "neon" or "generic".

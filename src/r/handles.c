@@ -178,7 +178,8 @@ Tensor *as_tensor(SEXP x, const char *argument) {
 
 SEXP handle_new(Place place, const Shape *shape, DType label, TensorRole role) {
   must(shape_check(shape));
-  bool is_in_r = place.device->is_host && role == ROLE_VALUE;
+  bool is_in_r = place.device->is_host && role == ROLE_VALUE &&
+                 bytes_of(place, shape, label) < LARGE_TENSOR_BYTES;
   if (!is_in_r) collect_if_due(place, shape, label);
   SEXP handle = PROTECT(is_in_r ? empty_handle(role) : engine_handle(role));
   Tensor *tensor;
