@@ -31,7 +31,7 @@ typedef struct {
   VkFence fence;
   Storage inbound;
   size_t used;
-  int launches;
+  int launches, barriers;
   double seconds;                   // that `commands` may take on a slow card
   ARRAY(VkCommandBuffer) submitted; // ahead of `commands`, since the work was long
   Touch touches[MOST_TOUCHES];      // since the last barrier

@@ -67,10 +67,17 @@ bool stream_finish(Gpu *gpu, Patience patience) {
   return done;
 }
 
+// Each barrier takes a card some microseconds, so it starts on a chain of small ops while the host
+// adds more. A software GPU needs the host's processors itself.
+static bool is_full(const Gpu *gpu, const Frame *frame) {
+  enum { BARRIERS_PER_FRAME = 14 };
+  return frame->launches == LAUNCHES_PER_FRAME ||
+         (frame->barriers == BARRIERS_PER_FRAME && !gpu_is_software(gpu));
+}
+
 bool gpu_make_room(Device *device) {
   Gpu *gpu = (Gpu *)device;
-  return gpu_check_usable(gpu) &&
-         (gpu->frames[gpu->frame].launches < LAUNCHES_PER_FRAME || stream_submit(gpu)) &&
+  return gpu_check_usable(gpu) && (!is_full(gpu, &gpu->frames[gpu->frame]) || stream_submit(gpu)) &&
          await_frame(gpu, &gpu->frames[gpu->frame], WAIT_UNTIL_INTERRUPTED);
 }
 
@@ -85,7 +92,7 @@ static bool open_frame(Gpu *gpu, Frame *frame, size_t bytes) {
   if (!gpu_check_vital(gpu, result, "record commands")) return false;
   frame->state = FRAME_OPEN;
   frame->used = 0;
-  frame->launches = 0;
+  frame->launches = frame->barriers = 0;
   frame->seconds = 0;
   frame->touch_count = NONE;
   return true;
@@ -115,9 +122,9 @@ VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const T
   if (!gpu_check_usable(gpu)) return NULL;
   bytes = (size_t)round_up((int64_t)bytes, CACHE_LINE);
   Frame *frame = &gpu->frames[gpu->frame];
-  bool is_full =
-      frame->launches == LAUNCHES_PER_FRAME || frame->used + bytes > frame->inbound.bytes;
-  if (is_full && !stream_submit(gpu)) return NULL;
+  if ((is_full(gpu, frame) || frame->used + bytes > frame->inbound.bytes) && !stream_submit(gpu)) {
+    return NULL;
+  }
   frame = &gpu->frames[gpu->frame];
   if (frame->state != FRAME_OPEN && !open_frame(gpu, frame, bytes)) return NULL;
   *inbound = frame->inbound;
@@ -127,6 +134,7 @@ VkCommandBuffer stream_next_on(Gpu *gpu, size_t bytes, Storage *inbound, const T
   frame->launches++;
   if (must_wait(frame, touches, count)) {
     command_barrier(frame->commands, BARRIER_AFTER_EVERYTHING);
+    frame->barriers++;
     frame->touch_count = count == NONE ? NONE : 0;
   }
   for (int i = 0; i < count; i++) frame->touches[frame->touch_count++] = touches[i];
