@@ -36,7 +36,9 @@ static Cut cut_along_axis(const Step *step) {
   AxisWork axis = axis_work_of(node);
   if (axis.outer == 1 && node->op == OP_GATHER) return (Cut){axis.result_length, false, {0, 1}};
   if (axis.outer == 1 && node->op == OP_SUM && is_small(node)) {
-    return (Cut){axis.length, true, {axis.inner}};
+    const Shape *x = &step->inputs[0]->shape;
+    int64_t columns = smaller(axis.length, x->size[shape_last_axis(x)]);
+    return (Cut){columns, true, {shape_count(x) / columns}};
   }
   // A tile's kernels have no working memory.
   if (node->op == OP_ARGSORT || is_long_scatter(node->op, node->dtype, &axis)) return (Cut){0};
@@ -97,7 +99,10 @@ void cut_kernel(Kernel *kernel, const Cut *cut, int64_t width) {
   } else if (kernel->kind == KIND_PRODUCT) {
     *(cut->sums ? &kernel->product.depth : &kernel->product.columns) = width;
   } else if (kernel->kind == KIND_AXIS) {
-    *(axis->outer > 1 ? &axis->outer : cut->sums ? &axis->length : &axis->result_length) = width;
+    int64_t *size = axis->outer > 1 ? &axis->outer
+                    : cut->sums     ? &axis->length
+                                    : &axis->result_length;
+    *size = *size / cut->columns * width;
   }
   for (int i = 0; i < kernel->input_count + kernel->output_count; i++) {
     Access *access = &kernel->inputs[i]; // the outputs follow

@@ -56,33 +56,8 @@ bool cpu_use_instruction_set(const char *name) {
   return FAIL(FAILURE_ARGUMENT, "this processor has no instruction set \"%s\"", name);
 }
 
-typedef struct {
-  char *target;
-  const char *source;
-  DType target_dtype, source_dtype;
-  int64_t count, per_task;
-} Conversion;
-
-static void convert_part(const void *context, int task, void *workspace) {
-  (void)workspace;
-  const Conversion *job = context;
-  int64_t first = smaller(task * job->per_task, job->count);
-  dtype_convert(job->target + (size_t)first * dtype_bytes(job->target_dtype), job->target_dtype,
-                job->source + (size_t)first * dtype_bytes(job->source_dtype), job->source_dtype,
-                smaller(job->per_task, job->count - first));
-}
-
-static void convert_on_threads(void *target, DType target_dtype, const void *source,
-                               DType source_dtype, int64_t count) {
-  const double WORTH_A_THREAD = 3e4; // elements
-  int tasks = threads_share((double)count, WORTH_A_THREAD);
-  int64_t per_task = tasks == 1 ? count : round_up(divide_up(count, tasks), CACHE_LINE);
-  threads_run(convert_part,
-              &(Conversion){target, source, target_dtype, source_dtype, count, per_task}, tasks);
-}
-
 void cpu_start(void) {
-  dtype_convert_in_bulk = convert_on_threads;
+  dtype_convert_in_bulk = cpu_convert;
   cpu_use_instruction_set(cpu_available_instruction_set(0));
   cpu_set_thread_count(system_processor_count());
 }

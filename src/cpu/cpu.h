@@ -23,3 +23,10 @@ bool cpu_use_instruction_set(const char *name);
 enum { MAX_THREADS = 256 };
 int cpu_thread_count(void);
 void cpu_set_thread_count(int count);
+
+// bulk.c. As dtype_convert().
+void cpu_convert(void *target, DType target_dtype, const void *source, DType source_dtype,
+                 int64_t count);
+
+// Whether all are whole numbers from 0 to `limit - 1`. It gives false for any from 2^23 on.
+bool cpu_are_surely_indices(const float *indices, int64_t count, int64_t limit);

@@ -104,28 +104,12 @@ static bool has_values(const Tensor *tensor) {
          (!is_building() || (tensor->traits & TRAIT_CONSTANT));
 }
 
-// How many leading elements are surely good. Fixed runs without a branch let -O2 use vectors.
-static int64_t count_good(const float *indices, int64_t count, int64_t limit) {
-  enum { RUN = 64, WHOLE_FROM = 1 << 23 }; // adding that rounds a smaller f32 to a whole number
-  float end = (float)smaller(limit, WHOLE_FROM);
-  int64_t done = 0;
-  for (; done + RUN <= count; done += RUN) {
-    int are_good = 1;
-    for (int i = 0; i < RUN; i++) {
-      float index = indices[done + i], shifted = index + WHOLE_FROM;
-      are_good &= (index >= 0) & (index < end) & (shifted - WHOLE_FROM == index);
-    }
-    if (!are_good) break;
-  }
-  return done;
-}
-
 // NA comes first, then a fraction.
 static bool find_in(const Tensor *indices, const void *data, int64_t limit, double *value) {
   int worst = 0;
   int64_t count = shape_count(&indices->shape);
-  for (int64_t i = indices->dtype == DTYPE_F32 ? count_good(data, count, limit) : 0; i < count;
-       i++) {
+  if (indices->dtype == DTYPE_F32 && cpu_are_surely_indices(data, count, limit)) return false;
+  for (int64_t i = 0; i < count; i++) {
     double index = dtype_load(data, indices->dtype, i);
     if (index >= 0 && index < (double)limit && index == (double)(int64_t)index) continue;
     int badness = isnan(index) ? 3 : index != floor(index) ? 2 : 1;

@@ -59,7 +59,7 @@ static void finalize(SEXP handle) {
 static size_t spacing_for(Device *device, size_t bytes, size_t live) {
   MemoryReport report;
   if (!device->report_memory(device, &report)) return LEAST_SPACING;
-  int64_t tensors = device->is_host ? 32 : 128, share = device->is_host ? 32 : 16;
+  int64_t tensors = device->is_host ? 16 : 128, share = device->is_host ? 32 : 16;
   int64_t wanted =
       larger((int64_t)live, smaller(tensors * (int64_t)bytes, (int64_t)report.total / share));
   return (size_t)larger(LEAST_SPACING, smaller(wanted, (int64_t)report.free / 2));

@@ -98,6 +98,7 @@ KERNEL void pack_b(Real *strips, Matrix b, int64_t columns, int64_t depth) {
         Real *to = strips + j * depth + k * TILE_COLUMNS;
         const Real *from = from_corner(b, k, j).data;
         if (width == TILE_COLUMNS && b.column_step == 1) {
+          if (k + ROWS_AT_ONCE < depth) prefetch_run(from + ROWS_AT_ONCE * b.row_step, 1);
           memcpy(to, from, TILE_COLUMNS * sizeof(Real));
         } else {
           for (int64_t i = 0; i < width; i++) to[i] = from[i * b.column_step];
