@@ -7,7 +7,7 @@
 #include "vulkan/groups/group.h"
 
 enum { MOST_CHOICES = 40, MOST_PARTS = 1 << 16, MOST_TASKS = 200, MOST_VIEWS = 1000 };
-enum { TUNED_GROUPS = 8 };
+enum { MOST_TASKS_IN_COMPANY = 64, TUNED_GROUPS = 8 };
 
 // What a scan knows of a value from the units after the one that it has reached.
 typedef struct {
@@ -181,7 +181,9 @@ static bool admit(const Search *search, const Unit *unit, Trial *trial) {
   const Task *tasks = tasks_of(search, unit);
   int64_t parts = trial->stage.parts;
   bool is_first = trial->tasks == 0;
-  bool has_room = is_first || (trial->tasks + unit->task_count <= MOST_TASKS &&
+  // A long loop has shared memory to itself, and the driver compiles the rest beside it.
+  bool is_large = unit->task_count > MOST_TASKS_IN_COMPANY;
+  bool has_room = is_first || (!is_large && trial->tasks + unit->task_count <= MOST_TASKS &&
                                trial->views + unit->operands.view_count <= MOST_VIEWS);
   if (unit->refusal || trial->is_full || !has_room) return false;
   if (!parts_try(tasks, unit->task_count, parts)) {
@@ -193,7 +195,7 @@ static bool admit(const Search *search, const Unit *unit, Trial *trial) {
     if (fits && cycles_of_parts(each, parts) <= TOLERANCE * unit->least + search->slack) {
       parts_keep(tasks, unit->task_count);
       count_in(search, unit, each, trial);
-      trial->is_full = overfills;
+      trial->is_full = overfills || is_large;
       return true;
     }
   }
