@@ -10,8 +10,8 @@
 #include "cpu/cpu.h"
 #include "ir/plan.h"
 
-// Long enough to bridge the gap between the kernels of a training step.
-static const double SPIN_SECONDS = 300e-6;
+// Long enough to bridge the gaps in a training step: a time loop, or the wait for a slower core.
+static const double SPIN_SECONDS = 1e-3;
 
 // A thread, and the task with the same number. The calling thread is number 0. A thread takes its
 // own task first, so from kernel to kernel it gets the same columns, which its cache still holds.
