@@ -3,6 +3,7 @@
 #include "base/ranges.h"
 #include "base/sealed_file.h"
 #include "formats/mapping.h"
+#include "cpu/spares.h"
 #include "support.h"
 
 static double through(DType dtype, double value) {
@@ -167,6 +168,23 @@ static void test_quotas(void) {
 }
 #endif
 
+static void test_spares(void) {
+  const size_t bytes = LARGE_TENSOR_BYTES;
+  spares_drop();
+  uint64_t live = memory_live_count();
+  void *first = spares_take(bytes), *second = spares_take(bytes);
+  MUST(first && second);
+  spares_give(first, bytes);
+  spares_give(second, bytes);
+  CHECK(spares_take(bytes) == second, "the latest spare is not used again");
+  void *other = spares_take(2 * bytes);
+  CHECK(memory_live_count() == live + 2, "a new block does not displace a spare");
+  spares_give(second, bytes);
+  spares_give(other, 2 * bytes);
+  spares_drop();
+  CHECK(memory_live_count() == live, "spares are left");
+}
+
 void test_base(void) {
 #ifndef _WIN32
   test_quotas();
@@ -174,6 +192,7 @@ void test_base(void) {
   test_files();
   test_half_precision();
   test_ranges();
+  test_spares();
   test_index_map();
   Shape huge = SHAPE(1 << 30, 1 << 30, 0);
   CHECK(!shape_check(&huge), "a shape whose strides overflow is accepted");

@@ -29,6 +29,18 @@ test_on("fast", "large dead results do not pile up", {
   expect_flat(peaks)
 })
 
+test_on(c("cpu", "fast"), "large results keep their values while others' memory is used again", {
+  x <- ag_tensor(matrix(1, 512, 512))
+  kept <- list()
+  for (i in 1:300) {
+    y <- x * i
+    if (i %% 50L == 0L) kept <- c(kept, y)
+  }
+  for (results in list(kept, unserialize(serialize(kept, NULL)))) {
+    expect_identical(sapply(results, \(y) unique(as.double(y))), 50 * 1:6)
+  }
+})
+
 # Buffers, since a software GPU takes too long to compute this many large results.
 test_on("gpu", "dead tensors that the engine owns do not pile up", {
   peaks <- peak_memory(device, c(500, 1500), \(x, i) ag_buffer(1024, 1024))

@@ -35,6 +35,29 @@ test_on("fast", "a tile goes through the forward and backward passes, with any c
   expect_length(tiled_kernels(ag_capture(\(x) gradients(x)[[2]]), x[, 1:500]), 0L)
 })
 
+test_on("fast", "a sum over all axes joins the tiles that feed it", {
+  table <- matrix(rnorm(36), 6)
+  weights <- ag_param(table)
+  total <- \(index) list(sum(ag_take_cols(weights, index)))
+  for (columns in c(1024, 40001)) {
+    index <- t(sample(6, columns, replace = TRUE) - 1)
+    captured <- expect_tiles_as_ops(total, index)
+    expect_identical(tiled_kernels(captured, index), c("gather", "sum"))
+    expect_lt(abs(captured(index)[[1L]] - sum(table[, index + 1])), 1e-6 * columns)
+  }
+})
+
+test_on("fast", "a bad index is found in every thread's share of many", {
+  local_threads(3L)
+  table <- ag_param(diag(6))
+  total <- ag_capture(\(index) sum(ag_take_cols(table, index)))
+  good <- rep_len(0:5 + 0, 100003)
+  expect_equal(c(total(good)), 100003)
+  for (at in c(1, 33334, 33335, 70000, 100003)) {
+    for (bad in c(-1, 6, 0.5, NA)) expect_error(total(replace(good, at, bad)), "index")
+  }
+})
+
 test_on("fast", "a tile does not see what an earlier one has written", {
   start <- matrix(rnorm(16 * 4096), 16)
   state <- ag_tensor(start)

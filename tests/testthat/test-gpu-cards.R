@@ -67,6 +67,21 @@ test_that("a MoltenVK that would multiply wrongly is refused", {
 })
 
 # A software GPU is taken to do 2.5e9 multiply-adds a second, and a submit holds 0.1 seconds.
+test_that("a card starts on a chain of ops before anything is read", {
+  seen <- on_cards("d", function(driver) {
+    ag_device("gpu")
+    x <- ag_tensor(1:4)
+    submits_for <- function(step) {
+      as.matrix(x)
+      driver("take_journal", integer(256))
+      y <- Reduce(step, 1:20, x)
+      c(sum(driver("take_journal", integer(256)) > 0L), as.double(y))
+    }
+    list(chain = submits_for(\(y, turn) y + x), apart = submits_for(\(y, turn) x + x))
+  })
+  expect_identical(seen, list(chain = c(1, 21 * 1:4), apart = c(0, 2 * 1:4)))
+})
+
 test_that("long work is spread over submits, and gives the same", {
   seen <- on_strict_driver(function(driver) {
     set.seed(1)
