@@ -21,6 +21,7 @@ typedef struct {
   Storage tables;   // the unused rest of the mapped memory for arguments too long to push
   bool specializes; // elementwise programs; each costs a pipeline, so only recordings do
   bool streams;     // each level goes to the stream on its own, with tables from there
+  double seconds;   // that the next dispatch() may take on a slow card
   int dispatch_count;
 } Encoder;
 
@@ -31,13 +32,16 @@ typedef struct {
 } Needs;
 
 // Encodes one phase of `kernels[0]`, and maybe of the kernels after it: `count` says how many the
-// level has left. Gives how many it took, or 0 on failure.
+// level has left. Gives how many it took, or 0 on failure. The encoder's `seconds` start as those
+// of the whole first kernel.
 typedef int Encode(Encoder *encoder, const Kernel *kernels, int count, int phase);
 typedef Needs Measure(const Gpu *gpu, const Kernel *kernel);
 
 Encode encode_elementwise, encode_product, encode_axis, encode_window, encode_square_sum,
     encode_cast;
 Encode encode_quantized, encode_random, encode_matrix;
+double matrix_slow_seconds(const Gpu *gpu, const Kernel *kernel);
+int64_t invocations_of_scatter(const AxisWork *axis);
 Encode encode_attention;
 Measure measure_matrix, measure_attention;
 Measure measure_elementwise, measure_product, measure_axis, measure_window, measure_square_sum;
@@ -71,17 +75,20 @@ size_t table_bytes(const Gpu *gpu, const Kernel *kernels, int count);
 // Copies `bytes`, a multiple of 16, to the tables and gives their address.
 uint64_t add_table(Encoder *encoder, const void *data, size_t bytes);
 
-// Runs `groups` workgroups in each of `layers`. There may be a few more: shaders check.
+// Runs `groups` workgroups in each of `layers`, and counts the encoder's `seconds`. Long work is
+// cut into slices that fit a submit, and the shader is told the first workgroup of each.
+enum { ARGUMENT_BYTES = PUSH_BYTES - sizeof(uint32_t) };
 bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
               int64_t groups, int layers);
 
-// The same with a pipeline that the caller keeps, and exactly `groups` if they fit one axis.
+// One command, with a pipeline that the caller keeps.
 void dispatch_pipeline(Encoder *encoder, VkPipeline pipeline, const void *arguments, size_t bytes,
                        int64_t groups, int layers);
 
 // watchdog.c
 typedef struct {
   double speed; // in CPU cores
+  double wait;  // for a load from its memory, in seconds
   int64_t processors;
 } SlowCard;
 
@@ -92,8 +99,3 @@ double slow_seconds(const Gpu *gpu, const Kernel *kernels, int count);
 
 // Call it before encoding work that may take so long. It may replace `encoder->commands`.
 bool count_work(Encoder *encoder, double seconds);
-
-// As dispatch(), but counts the kernel, and spreads a long one over several submits. `first_group`
-// points to the one of the arguments that the shader adds to the number of its workgroup.
-bool dispatch_in_slices(Encoder *encoder, const Kernel *kernel, const Variant *variant,
-                        const void *arguments, size_t bytes, uint32_t *first_group, int64_t groups);

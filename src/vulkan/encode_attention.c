@@ -7,10 +7,10 @@ enum { FOR_RESULTS, FOR_QUERIES, FOR_KEYS };
 typedef struct {
   uint64_t operands[ATTEND_G + 1], result, statistics;
   uint32_t strides[ATTEND_V + 1][3];
-  uint32_t queries, keys, samples, first_group;
+  uint32_t queries, keys, samples;
 } Arguments;
 
-_Static_assert(sizeof(Arguments) <= PUSH_BYTES, "the arguments must fit the push constants");
+_Static_assert(sizeof(Arguments) <= ARGUMENT_BYTES, "the arguments must fit the push constants");
 
 Needs measure_attention(const Gpu *gpu, const Kernel *kernel) {
   (void)gpu;
@@ -71,6 +71,6 @@ int encode_attention(Encoder *encoder, const Kernel *kernels, int count, int pha
                       (uint32_t)inputs[ATTEND_V].shape.size[1], sizes->is_causal, sizes->has_mask,
                       mask_axes, are_aligned, side, side * side}};
   int64_t blocks = divide_up(purpose == FOR_KEYS ? sizes->keys : sizes->queries, block);
-  return dispatch_in_slices(encoder, kernels, &variant, &arguments, sizeof arguments,
-                            &arguments.first_group, blocks * sizes->heads * sizes->samples);
+  return dispatch(encoder, &variant, &arguments, sizeof arguments,
+                  blocks * sizes->heads * sizes->samples, 1);
 }

@@ -85,19 +85,26 @@ static bool encode_sum(Encoder *encoder, const Kernel *kernel, Arguments argumen
 
 // Without atomics, so that the order of the additions is fixed: every lane reads all the indices,
 // and takes those of the result's slices that it owns.
-static bool encode_scatter_add(Encoder *encoder, const Kernel *kernel, Arguments arguments) {
+static int64_t lanes_of_scatter(const AxisWork *axis) {
   enum { ENOUGH_INVOCATIONS = 1 << 16, MOST_OWNED = 4096 };
+  int64_t lanes = 1;
+  while (lanes < axis->result_length && (axis->inner * axis->outer * lanes < ENOUGH_INVOCATIONS ||
+                                         axis->result_length / lanes > MOST_OWNED)) {
+    lanes *= 2;
+  }
+  return lanes;
+}
+
+int64_t invocations_of_scatter(const AxisWork *axis) {
+  return axis->inner * axis->outer * lanes_of_scatter(axis);
+}
+
+static bool encode_scatter_add(Encoder *encoder, const Kernel *kernel, Arguments arguments) {
   arguments.variant = is_long_scatter(kernel->op, DTYPE_F32, &kernel->axis);
   if (arguments.variant) arguments.lost = scratch_of(encoder, kernel);
-  int64_t lines = (int64_t)arguments.inner * arguments.outer;
-  arguments.lanes = 1;
-  while (arguments.lanes < arguments.result_length &&
-         (lines * arguments.lanes < ENOUGH_INVOCATIONS ||
-          arguments.result_length / arguments.lanes > MOST_OWNED)) {
-    arguments.lanes *= 2;
-  }
+  arguments.lanes = (uint32_t)lanes_of_scatter(&kernel->axis);
   return dispatch(encoder, &(Variant){.shader = SHADER_SCATTER_ADD}, &arguments, sizeof arguments,
-                  divide_up(lines * arguments.lanes, GROUP), 1);
+                  divide_up(invocations_of_scatter(&kernel->axis), GROUP), 1);
 }
 
 // The passes take turns with the result and the working memory, and the last writes the result.
@@ -117,8 +124,10 @@ static bool encode_argsort(Encoder *encoder, const Kernel *kernel, Arguments arg
 
 // A dispatch for each part. They write different elements, so no barrier parts them.
 static bool encode_concat(Encoder *encoder, const Kernel *kernel, Arguments arguments) {
+  double per_element = encoder->seconds / (double)kernel->outputs->count;
   for (int i = 0; i < kernel->input_count; i++, arguments.start += arguments.length) {
     const Access *part = &kernel->inputs[i];
+    encoder->seconds = per_element * (double)part->count;
     arguments.x = address_of(encoder, part);
     arguments.length = (uint32_t)(part->count / (kernel->axis.inner * kernel->axis.outer));
     if (!dispatch(encoder, &(Variant){.shader = SHADER_SLICES}, &arguments, sizeof arguments,
@@ -147,6 +156,8 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
                          .end = (uint32_t)smaller(axis->length, (phase + 1) * (int64_t)PHASE_RUN)};
   const Access *positions = kernels->input_count > 1 ? &kernels->inputs[1] : kernels->outputs;
   arguments.has_integers = positions->dtype == DTYPE_I32;
+  // The first phase of a sum does nearly all of its work.
+  if (kernels->op != OP_SUM) encoder->seconds /= measure_axis(encoder->gpu, kernels).phases;
   switch (kernels->op) {
   case OP_SUM: return encode_sum(encoder, kernels, arguments, phase);
   case OP_ARGMAX: return dispatch_lines(encoder, SHADER_REDUCE, arguments, 1);
@@ -218,9 +229,9 @@ int encode_square_sum(Encoder *encoder, const Kernel *kernels, int count, int ph
   int64_t members = kernels->outputs->count;
   struct {
     uint64_t pieces, partial, result;
-    uint32_t members, per_member;
+    uint32_t per_member;
   } arguments = {encoder->tables.address, scratch_of(encoder, kernels),
-                 address_of(encoder, kernels->outputs), (uint32_t)members, (uint32_t)pieces};
+                 address_of(encoder, kernels->outputs), (uint32_t)pieces};
   for (int64_t member = 0; member < members; member++) {
     for (int i = 0; i < kernels->input_count; i++) {
       int64_t own = kernels->inputs[i].count / members;

@@ -60,9 +60,7 @@ static bool can_share(const Code *code, const Kernel *kernel, int64_t largest, i
 
 static Shader shader_for(const Program *program) {
   for (int at = 0; at < program->length; at++) {
-    if (program->code[at].op >= OP_LGAMMA && program->code[at].op <= OP_BINOMIAL) {
-      return SHADER_SPECIAL_FUNCTIONS;
-    }
+    if (is_special_function(program->code[at].op)) return SHADER_SPECIAL_FUNCTIONS;
   }
   return SHADER_ELEMENTWISE;
 }
@@ -81,6 +79,7 @@ int encode_elementwise(Encoder *encoder, const Kernel *kernels, int count, int p
   int layers = 1;
   for (; layers < count && can_share(&code, &kernels[layers], largest, layers); layers++) {
     add_layer(encoder, &kernels[layers]);
+    encoder->seconds += slow_seconds(encoder->gpu, &kernels[layers], 1);
     largest = larger(largest, kernels[layers].outputs[0].count);
   }
   return dispatch(encoder, &variant, &arguments, sizeof arguments, divide_up(largest, GROUP),

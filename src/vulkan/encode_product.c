@@ -81,10 +81,10 @@ typedef struct {
   uint64_t a, b, result, bias, other, partial;
   uint32_t a_strides[4], b_strides[4];
   uint32_t rows, columns, depth, inner_batches, count;
-  uint32_t tiles, splits, split_depth, has_bias, has_other, first_group;
+  uint32_t tiles, splits, split_depth, has_bias, has_other;
 } Arguments;
 
-_Static_assert(sizeof(Arguments) <= PUSH_BYTES, "the arguments must fit the push constants");
+_Static_assert(sizeof(Arguments) <= ARGUMENT_BYTES, "the arguments must fit the push constants");
 
 // See A_READING in shaders/product.glsl.
 enum { RUNS_DEEP = 1, ALIGNED = 2 };
@@ -143,6 +143,6 @@ int encode_product(Encoder *encoder, const Kernel *kernels, int count, int phase
                       reading_of(arguments.a, &inputs[0], 0, product->rows, product->depth),
                       reading_of(arguments.b, &inputs[1], 1, product->columns, product->depth),
                       encoder->gpu->fragment_edge, kernels->outputs->dtype == DTYPE_F16}};
-  return dispatch_in_slices(encoder, kernels, &variant, &arguments, sizeof arguments,
-                            &arguments.first_group, schedule.tiles * schedule.splits);
+  return dispatch(encoder, &variant, &arguments, sizeof arguments, schedule.tiles * schedule.splits,
+                  1);
 }

@@ -6,7 +6,7 @@ enum { WIDTH = 64, STEP = 8 }; // as in the shader
 typedef struct {
   uint64_t a, b, partial, result;
   uint32_t a_strides[2], b_strides[2];
-  uint32_t rows, columns, depth, tiles, splits, split_depth, first_group;
+  uint32_t rows, columns, depth, tiles, splits, split_depth;
 } Arguments;
 
 static int64_t tiles_of(const Product *product) {
@@ -64,6 +64,5 @@ int encode_product_f64(Encoder *encoder, const Kernel *kernels, int count, int p
     return dispatch(encoder, &variant, &arguments, sizeof arguments,
                     divide_up(kernels->outputs->count, GROUP), 1);
   }
-  return dispatch_in_slices(encoder, kernels, &variant, &arguments, sizeof arguments,
-                            &arguments.first_group, tiles * splits);
+  return dispatch(encoder, &variant, &arguments, sizeof arguments, tiles * splits, 1);
 }

@@ -130,7 +130,7 @@ static int encode_convolution(Encoder *encoder, const Kernel *kernel, int phase)
   }
   struct {
     uint64_t a, b, result, bias, other;
-    uint32_t rows, columns, depth, layers, split_depth, first_group;
+    uint32_t rows, columns, depth, split_depth;
   } arguments = {address_of(encoder, &kernel->inputs[0]),
                  address_of(encoder, &kernel->inputs[1]),
                  is_split(kernel, &schedule) ? scratch_of(encoder, kernel)
@@ -140,9 +140,7 @@ static int encode_convolution(Encoder *encoder, const Kernel *kernel, int phase)
                  (uint32_t)schedule.rows,
                  (uint32_t)schedule.columns,
                  (uint32_t)schedule.depth,
-                 (uint32_t)schedule.layers,
-                 (uint32_t)schedule.split_depth,
-                 0};
+                 (uint32_t)schedule.split_depth};
   Variant variant = {SHADER_CONVOLUTION,
                      {division->sides[0] * division->sides[1] * division->slices, kernel->op,
                       kernel->has_bias, kernel->epilogue, division->sides[0], division->sides[1],
@@ -150,8 +148,7 @@ static int encode_convolution(Encoder *encoder, const Kernel *kernel, int phase)
                       (uint32_t)larger(schedule.periods[0], 1),
                       (uint32_t)larger(schedule.periods[1], 1), is_padded(kernel)}};
   memcpy(&variant.constants[FIRST_OF_WINDOW], &kernel->window, sizeof(Window));
-  return dispatch_in_slices(encoder, kernel, &variant, &arguments, sizeof arguments,
-                            &arguments.first_group, schedule.groups);
+  return dispatch(encoder, &variant, &arguments, sizeof arguments, schedule.groups, 1);
 }
 
 int encode_window(Encoder *encoder, const Kernel *kernels, int count, int phase) {

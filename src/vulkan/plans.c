@@ -1,30 +1,30 @@
 // Plans as commands: the kernels of a level go between the same two barriers.
+#include <math.h>
+
 #include "vulkan/grouping.h"
 
 typedef struct {
   Encode *encode;
   Measure *measure;
-  bool counts_its_work; // since it divides that among dispatches
 } Encoding;
 
 static const Encoding encoders[] = {
-    [KIND_ELEMENTWISE] = {encode_elementwise, measure_elementwise, false},
-    [KIND_PRODUCT] = {encode_product, measure_product, true},
-    [KIND_AXIS] = {encode_axis, measure_axis, false},
-    [KIND_QUANTIZED] = {encode_quantized, NULL, false},
-    [KIND_RANDOM] = {encode_random, NULL, false},
-    [KIND_MATRIX] = {encode_matrix, measure_matrix, false},
-    [KIND_WINDOW] = {encode_window, measure_window, true},
-    [KIND_ATTENTION] = {encode_attention, measure_attention, true},
-    [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum, false},
-    [KIND_CAST] = {encode_cast, NULL, false},
-    [KIND_GROUP] = {encode_group, measure_group, true},
+    [KIND_ELEMENTWISE] = {encode_elementwise, measure_elementwise},
+    [KIND_PRODUCT] = {encode_product, measure_product},
+    [KIND_AXIS] = {encode_axis, measure_axis},
+    [KIND_QUANTIZED] = {encode_quantized, NULL},
+    [KIND_RANDOM] = {encode_random, NULL},
+    [KIND_MATRIX] = {encode_matrix, measure_matrix},
+    [KIND_WINDOW] = {encode_window, measure_window},
+    [KIND_ATTENTION] = {encode_attention, measure_attention},
+    [KIND_SQUARE_SUM] = {encode_square_sum, measure_square_sum},
+    [KIND_CAST] = {encode_cast, NULL},
+    [KIND_GROUP] = {encode_group, measure_group},
 };
 
 static Encoding encoding_of(const Kernel *kernel) {
-  return kernel->outputs->dtype == DTYPE_F64
-             ? (Encoding){encode_product_f64, measure_product_f64, true}
-             : encoders[kernel->kind];
+  return kernel->outputs->dtype == DTYPE_F64 ? (Encoding){encode_product_f64, measure_product_f64}
+                                             : encoders[kernel->kind];
 }
 
 static Needs needs_of(const Gpu *gpu, const Kernel *kernel) {
@@ -75,9 +75,7 @@ void dispatch_pipeline(Encoder *encoder, VkPipeline pipeline, const void *argume
   encoder->dispatch_count++;
   vk.CmdPushConstants(encoder->commands, encoder->gpu->layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                       (uint32_t)bytes, arguments);
-  int64_t height = divide_up(groups, MOST_GROUPS_PER_AXIS);
-  vk.CmdDispatch(encoder->commands, (uint32_t)divide_up(groups, height), (uint32_t)height,
-                 (uint32_t)layers);
+  vk.CmdDispatch(encoder->commands, (uint32_t)groups, 1, (uint32_t)layers);
 }
 
 bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
@@ -86,7 +84,19 @@ bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, s
   Pipeline *pipeline = pipeline_for(encoder->gpu, variant);
   if (!pipeline || (encoder->commands && !pipelines_compile(encoder->gpu))) return false;
   pipeline->holds += encoder->holds;
-  dispatch_pipeline(encoder, pipeline->handle, arguments, bytes, groups, layers);
+  struct {
+    char arguments[ARGUMENT_BYTES];
+    uint32_t first_group;
+  } pushed = {0};
+  memcpy(pushed.arguments, arguments, bytes);
+  double each = encoder->seconds / (double)groups;
+  int64_t step = (int64_t)fmax(1, fmin(SUBMIT_SECONDS / each, MOST_GROUPS_PER_AXIS));
+  for (int64_t first = 0; first < groups; first += step) {
+    int64_t count = smaller(step, groups - first);
+    pushed.first_group = (uint32_t)first;
+    if (!count_work(encoder, each * (double)count)) return false;
+    dispatch_pipeline(encoder, pipeline->handle, &pushed, sizeof pushed, count, layers);
+  }
   return true;
 }
 
@@ -141,17 +151,9 @@ static bool encode_loop(Encoder *encoder, const Kernel *kernel) {
   return is_well;
 }
 
-// As an Encode, and counts the work.
 static int encode_phase(Encoder *encoder, const Kernel *kernels, int count, int phase) {
-  Encoding encoding = encoding_of(kernels);
-  if (!encoding.counts_its_work && phase == 0 &&
-      !count_work(encoder, slow_seconds(encoder->gpu, kernels, 1))) {
-    return 0;
-  }
-  int taken = encoding.encode(encoder, kernels, count, phase);
-  return taken > 1 && !count_work(encoder, slow_seconds(encoder->gpu, kernels + 1, taken - 1))
-             ? 0
-             : taken;
+  encoder->seconds = slow_seconds(encoder->gpu, kernels, 1);
+  return encoding_of(kernels).encode(encoder, kernels, count, phase);
 }
 
 bool encode_level(Encoder *encoder, const Kernel *kernels, int count) {

@@ -82,6 +82,30 @@ test_that("a card starts on a chain of ops before anything is read", {
   expect_identical(seen, list(chain = c(1, 21 * 1:4), apart = c(0, 2 * 1:4)))
 })
 
+test_that("any one long op is spread over submits, and gives what the CPU does", {
+  seen <- on_strict_driver(function(driver) {
+    set.seed(1)
+    x <- stats::runif(4e5, 1, 2)
+    a <- crossprod(matrix(stats::rnorm(130^2), 130)) / 130 + diag(130)
+    cases <- list(
+      list(\(x) lgamma(x + 2), x), list(\(x) order(x), as.double(sample(4e5))),
+      list(\(a) chol(a), a), list(\(a) solve(a, a[, 1:40] + 1), a),
+      list(\(a) determinant(a)$modulus, a[130:1, ])
+    )
+    ag_device("gpu")
+    vapply(cases, FUN.VALUE = c(submits = 0, error = 0), function(case) {
+      compiled <- ag_jit(case[[1L]])
+      compiled(case[[2L]])
+      driver("take_journal", integer(256))
+      found <- compiled(case[[2L]])
+      wanted <- case[[1L]](case[[2L]])
+      c(sum(driver("take_journal", integer(256)) > 0L), max(abs(found - wanted)) / max(abs(wanted)))
+    })
+  })
+  expect_gt(min(seen["submits", ]), 1)
+  expect_lt(max(seen["error", ]), 1e-4)
+})
+
 test_that("long work is spread over submits, and gives the same", {
   seen <- on_strict_driver(function(driver) {
     set.seed(1)

@@ -18,7 +18,7 @@ enum { LOAD = 3, INDEXING = 10, WAIT_CYCLES = 45, BARRIER_CYCLES = 70, USUAL_INV
 static const double ISSUED = 3.2, FETCHED = 14, DEPENDENT = 3.5;
 
 static Cost cost_of_op(Op op) {
-  if (op >= OP_LGAMMA && op <= OP_BINOMIAL) return (Cost){1000, 0, 2000};
+  if (is_special_function(op)) return (Cost){1000, 0, 2000};
   bool is_long = (op >= OP_EXP && op <= OP_SOFTPLUS && op != OP_RELU) || op == OP_POWER ||
                  op == OP_REMAINDER || op == OP_INTEGER_DIVIDE || op == OP_INTEGER_REMAINDER;
   if (is_long) return (Cost){op == OP_TANH ? 17 : 30, 0, op == OP_REMAINDER ? 40 : 10};

@@ -25,7 +25,8 @@ layout(push_constant) uniform Arguments {
   Floats q, k, v, mask, scale, y, g, result;
   Vectors statistics; // the largest score, the inverse of the total, and the mean slope
   uint strides[9];    // of q, k and v: between heads, tokens and samples
-  uint queries, keys, samples, first_group;
+  uint queries, keys, samples;
+  FIRST_GROUP;
 };
 
 // A tile has a row for each token of a block. That holds one chunk of the token's depth; an own
@@ -283,8 +284,7 @@ void go_through_queries(uint own) {
 
 void main() {
   uint blocks = ((PURPOSE == FOR_KEYS ? keys : queries) + BLOCK - 1) / BLOCK;
-  uint group = first_group + group_index(), block = group / (HEADS * samples);
-  if (block >= blocks) return;
+  uint group = group_index(), block = group / (HEADS * samples);
   head = group % HEADS, sample_index = group / HEADS % samples;
   down = gl_LocalInvocationID.x / SIDE, across = gl_LocalInvocationID.x % SIDE;
   [[unroll]] for (uint c = 0; c < CHUNKS; c++) sums[c] = mat4(0);

@@ -7,6 +7,7 @@ layout(push_constant) uniform Arguments {
   Floats x, second, result, lost;
   uint op, inner, length, result_length, outer, start, index_stride, variant;
   uint lanes, first, end, has_integers;
+  FIRST_GROUP;
 };
 
 // The index for position `j` of outer position `o`, clamped to `0..limit - 1`.

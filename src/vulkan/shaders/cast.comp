@@ -8,6 +8,7 @@ layout(local_size_x = GROUP) in;
 layout(push_constant) uniform Arguments {
   Words source, target;
   uint count, narrows, is_bf16;
+  FIRST_GROUP;
 };
 
 uint shift_to_nearest_even(uint bits, uint shift) {

@@ -14,9 +14,11 @@ BY_ADDRESS(4) buffer Words { uint at[]; };
 
 const uint GROUP = 128;
 
-// A dispatch is two-dimensional only because each dimension is limited.
-uint group_index() { return gl_WorkGroupID.x + gl_WorkGroupID.y * gl_NumWorkGroups.x; }
-uint invocation_index() { return group_index() * GROUP + gl_LocalInvocationID.x; }
+// Long work takes several dispatches. So the arguments end with the number of this one's first
+// workgroup, which dispatch() of plans.c adds.
+#define FIRST_GROUP layout(offset = 124) uint first_group
+#define group_index() (first_group + gl_WorkGroupID.x)
+#define invocation_index() (group_index() * GROUP + gl_LocalInvocationID.x)
 
 // A barrier() that also orders accesses to buffers. Use it in place of memoryBarrierBuffer(), which
 // Metal before 3.2 turns into a barrier of its own, dropping the barrier() that follows.

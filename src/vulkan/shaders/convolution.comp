@@ -23,7 +23,8 @@ SETTING(12, IS_PADDED) // so that an element may lie outside its plane
 
 layout(push_constant) uniform Arguments {
   Floats a, b, result, bias, other;
-  uint rows, columns, depth, layers, split_depth, first_group; // layers are phases, or splits
+  uint rows, columns, depth, split_depth;
+  FIRST_GROUP;
 };
 
 const bool TO_INPUT = OP == OP_CONVOLVE_TO_INPUT, TO_WEIGHT = OP == OP_CONVOLVE_TO_WEIGHT;
@@ -203,8 +204,7 @@ void write_square(mat4 square, uvec2 corner, uint slice, uint start) {
 void main() {
   const uvec2 TILE = 4 * uvec2(A_VECTORS, B_VECTORS);
   uvec2 grid = (uvec2(rows, columns) + TILE - 1) / TILE;
-  uint group = first_group + group_index(), layer = group / (grid.x * grid.y);
-  if (layer >= layers) return;
+  uint group = group_index(), layer = group / (grid.x * grid.y); // a phase, or a split
   uvec2 corner = TILE * uvec2(group / grid.y % grid.x, group % grid.y);
   uint first = TO_WEIGHT ? layer * split_depth : 0;
   uint end = TO_INPUT ? open_phase(layer) : min(first + split_depth, depth);

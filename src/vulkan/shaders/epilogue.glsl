@@ -7,7 +7,8 @@ layout(push_constant) uniform Arguments {
   Floats a, b, result, bias, other, partial;
   uvec4 a_strides, b_strides;
   uint rows, columns, depth, inner_batches, count;
-  uint tiles, splits, split_depth, has_bias, has_other, first_group;
+  uint tiles, splits, split_depth, has_bias, has_other;
+  FIRST_GROUP;
 };
 
 // At 2, each batch has a bias of its own.

@@ -1,6 +1,6 @@
 #version 460
 // Factors and solves, as in cpu/kernels/matrices.h. A workgroup takes one matrix, and its invocations
-// share each step's update.
+// share each step's update. Steps 0 to `size - 1` factor or eliminate, and the next `size` substitute.
 #include "common.glsl"
 #include "math.glsl"
 
@@ -11,7 +11,9 @@ BY_ADDRESS(4) coherent buffer Shared { float at[]; };
 layout(push_constant) uniform Arguments {
   Floats a, b;
   Shared result, work;
-  uint op, size, sides, count, is_transposed;
+  uint op, size, sides, is_transposed;
+  uint is_first, first_step, end_step; // of this dispatch
+  FIRST_GROUP;
 };
 
 #define EACH(i, count) for (uint i = gl_LocalInvocationID.x; i < (count); i += GROUP)
@@ -20,8 +22,8 @@ layout(push_constant) uniform Arguments {
 #define X(i, j) result.at[(group_index() * sides + (j)) * size + (i)]
 
 void factor() {
-  EACH(e, size * size) W(e % size, e / size) = e % size <= e / size ? A(e % size, e / size) : 0;
-  for (uint k = 0; k < size; k++) {
+  EACH(e, is_first * size * size) W(e % size, e / size) = e % size <= e / size ? A(e % size, e / size) : 0;
+  for (uint k = first_step; k < min(end_step, size); k++) {
     barrier_with_buffers();
     float root = is_greater(W(k, k), 0) ? exact_sqrt(W(k, k)) : NAN;
     uint rest = size - k - 1;
@@ -38,7 +40,7 @@ void factor() {
 float triangle(uint i, uint j) { return op == OP_SOLVE ? W(i, j) : is_transposed != 0 ? A(j, i) : A(i, j); }
 
 void substitute() {
-  for (uint done = 0; done < size; done++) {
+  for (uint done = max(first_step, size) - size; done + size < end_step; done++) {
     uint k = is_transposed != 0 ? done : size - 1 - done, rest = size - 1 - done;
     barrier_with_buffers();
     EACH(j, sides) X(k, j) = is_equal(triangle(k, k), 0) ? NAN : X(k, j) / triangle(k, k);
@@ -50,12 +52,12 @@ void substitute() {
   }
 }
 
-// Gives the logarithm of the determinant's size, and its sign.
-vec2 eliminate() {
-  vec2 determinant = vec2(0, 1);
+// Adds to the logarithm of the determinant's size, and to its sign.
+vec2 eliminate(vec2 determinant) {
   float largest_pivot = 0;
-  EACH(e, size * size) W(e % size, e / size) = A(e % size, e / size);
-  for (uint k = 0; k < size; k++) {
+  for (uint k = 0; k < first_step; k++) largest_pivot = max(largest_pivot, abs(W(k, k)));
+  EACH(e, is_first * size * size) W(e % size, e / size) = A(e % size, e / size);
+  for (uint k = first_step; k < min(end_step, size); k++) {
     barrier_with_buffers();
     uint best = k, rest = size - k - 1;
     for (uint i = k + 1; i < size; i++) best = magnitude_bits(W(i, k)) > magnitude_bits(W(best, k)) ? i : best;
@@ -88,12 +90,12 @@ vec2 eliminate() {
 }
 
 void main() {
-  if (group_index() >= count) return;
-  EACH(e, size * sides) X(e % size, e / size) = b.at[group_index() * size * sides + e];
+  EACH(e, is_first * size * sides) X(e % size, e / size) = b.at[group_index() * size * sides + e];
   if (op == OP_CHOLESKY) factor();
-  if (op == OP_SOLVE || op == OP_LOG_DETERMINANT) {
-    vec2 determinant = eliminate();
-    EACH(i, op == OP_SOLVE ? 0 : 2) result.at[2 * group_index() + i] = determinant[i];
+  if ((op == OP_SOLVE || op == OP_LOG_DETERMINANT) && first_step < size) {
+    uint at = 2 * group_index();
+    vec2 determinant = eliminate(op == OP_SOLVE || is_first != 0 ? vec2(0, 1) : vec2(result.at[at], result.at[at + 1]));
+    EACH(i, op == OP_SOLVE ? 0 : 2) result.at[at + i] = determinant[i];
   }
-  if (sides > 0) substitute();
+  substitute();
 }

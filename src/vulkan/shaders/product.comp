@@ -143,7 +143,6 @@ void write_square(uint square, uvec3 own, Work work) {
 
 void main() {
   Work work = work_of_group(uvec2(A_WIDTH, B_WIDTH));
-  if (work.split >= splits) return;
   // Neighbouring invocations form a block 8 high, whose reads of shared memory take one cycle. They
   // fill it two columns at a time.
   const uint HIGH = SIDE_DOWN < 8 ? SIDE_DOWN : 8;

@@ -28,7 +28,7 @@ struct Work {
 };
 
 Work work_of_group(uvec2 widths) {
-  uint group = first_group + group_index(), split = group / tiles, tile = group % tiles;
+  uint group = group_index(), split = group / tiles, tile = group % tiles;
   uvec2 grid = (uvec2(rows, columns) + widths - 1) / widths;
   uvec2 corner = widths * uvec2(tile % grid.x, tile / grid.x % grid.y);
   uint batch = tile / (grid.x * grid.y);

@@ -160,7 +160,6 @@ void write_fragments(uint across, uvec2 corner, uint batch) {
 
 void main() {
   Work work = work_of_group(uvec2(A_WIDTH, B_WIDTH));
-  if (work.split >= splits) return;
   uvec2 own = EDGE * uvec2(gl_SubgroupID % SIDE_DOWN * DOWN, gl_SubgroupID / SIDE_DOWN * ACROSS);
   [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++) {
     sums[i] = FRAGMENT(float, gl_MatrixUseAccumulator)(0.0);

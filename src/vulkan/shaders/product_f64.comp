@@ -12,7 +12,8 @@ BY_ADDRESS(8) buffer Doubles { double at[]; };
 layout(push_constant) uniform Arguments {
   Doubles a, b, partial, result;
   uvec2 a_strides, b_strides; // across the tile, and along the depth
-  uint rows, columns, depth, tiles, splits, split_depth, first_group;
+  uint rows, columns, depth, tiles, splits, split_depth;
+  FIRST_GROUP;
 };
 
 const uint WIDTH = 64, STEP = 8, DOWN = 16, ACROSS = GROUP / DOWN;
@@ -57,8 +58,7 @@ void write_sums(dmat4 sums, uvec2 first, uint split) {
 }
 
 void multiply_tile() {
-  uint group = first_group + group_index(), split = group / tiles, tile = group % tiles;
-  if (split >= splits) return;
+  uint group = group_index(), split = group / tiles, tile = group % tiles;
   uint tiles_down = (rows + WIDTH - 1) / WIDTH;
   uvec2 corner = WIDTH * uvec2(tile % tiles_down, tile / tiles_down);
   uvec2 own = uvec2(gl_LocalInvocationID.x % DOWN, gl_LocalInvocationID.x / DOWN);

@@ -22,6 +22,7 @@ BY_ADDRESS(16) readonly buffer Layers { Layer at[]; };
 layout(push_constant) uniform Arguments {
   Code code;
   Layers layers;
+  FIRST_GROUP;
 };
 
 #define LAYER layers.at[gl_WorkGroupID.z]

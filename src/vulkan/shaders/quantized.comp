@@ -14,6 +14,7 @@ layout(push_constant) uniform Arguments {
   Weights weights;
   Floats x, result;
   uint rows, depth, columns;
+  FIRST_GROUP;
 };
 
 const uint BLOCK = 32, PANEL_ROWS = 16, LANES = GROUP / PANEL_ROWS, MOST_COLUMNS = 8;

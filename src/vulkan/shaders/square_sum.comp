@@ -21,14 +21,14 @@ layout(push_constant) uniform Arguments {
   Pieces pieces;
   Partial partial;
   Floats result;
-  uint members, per_member;
+  uint per_member;
+  FIRST_GROUP;
 };
 
 shared bool is_last;
 
 void main() {
   uint member = group_index() / per_member, first = member * per_member;
-  if (member >= members) return;
   Floats values = pieces.at[group_index()].values;
   uint count = pieces.at[group_index()].count, lane = gl_LocalInvocationID.x;
   float total = 0;

@@ -7,6 +7,7 @@ layout(local_size_x = GROUP) in;
 layout(push_constant) uniform Arguments {
   Floats keys, result;
   uint key_count, per_key, stream, word;
+  FIRST_GROUP;
 };
 
 void main() {

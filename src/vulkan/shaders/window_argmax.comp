@@ -9,6 +9,7 @@ layout(push_constant) uniform Arguments {
   Floats x;
   Words result;
   uint count;
+  FIRST_GROUP;
 };
 
 void main() {
