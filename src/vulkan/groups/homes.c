@@ -86,14 +86,6 @@ static bool find_home(Group *group, Value *value, int64_t room, Space *shared, S
   return space_place(fits ? shared : workspace, value);
 }
 
-// Of each word that it takes, in all of the group's turns.
-static double loads_and_stores(const Task *task, const View *view) {
-  if (task->holds && view == task->views) return 1;
-  if (task->factors != 2 || view >= task->views + 2) return task->runs;
-  int across = view == task->views ? COLUMNS : ROWS; // each tile along that loads the factor again
-  return task->runs * (double)divide_up(task->sizes[across], task->tile[across]);
-}
-
 bool group_find_homes(Group *group, int64_t shared_bytes) {
   enum { RESERVED_BYTES = 64, ADDRESS_BYTES = 8 }; // for the other variables of shaders/group.comp
   int64_t room =
@@ -101,7 +93,8 @@ bool group_find_homes(Group *group, int64_t shared_bytes) {
   const Tasks *tasks = &group->list.tasks;
   for (const Task *task = tasks->items; task < tasks->items + tasks->count; task++) {
     FOR_VIEWS(view, task) {
-      view->value->uses += loads_and_stores(task, view) * (double)view_words(task, view) /
+      bool is_held = task->holds && view == task->views;
+      view->value->uses += (is_held ? 1 : task->runs) * (double)view_words(task, view) /
                            (double)words_of(view->value);
     }
   }
