@@ -87,7 +87,7 @@ ag_device_name <- function() {
 #' variables `OMP_NUM_THREADS` and `OMP_THREAD_LIMIT`. In a worker of parallel, future or mirai it
 #' starts as 1, since the other workers need the other processors.
 #'
-#' @param n_threads The most threads to use, up to 256.
+#' @param n_threads The most threads to use, up to 256. No more run than there are processors.
 #' @return The number of threads.
 #' @examples
 #' ggml_set_n_threads(ggml_get_n_threads())

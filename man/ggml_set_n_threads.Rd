@@ -10,7 +10,7 @@ ggml_set_n_threads(n_threads)
 ggml_get_n_threads()
 }
 \arguments{
-\item{n_threads}{The most threads to use, up to 256.}
+\item{n_threads}{The most threads to use, up to 256. No more run than there are processors.}
 }
 \value{
 The number of threads.

@@ -10,8 +10,9 @@
 #include "cpu/cpu.h"
 #include "ir/plan.h"
 
-// Long enough to bridge the gaps in a training step: a time loop, or the wait for a slower core.
-static const double SPIN_SECONDS = 1e-3;
+// The first bridges the gaps between the kernels of a training step. The second also bridges a time
+// loop or the wait for a slower core, but would take too much from a busy machine.
+static const double SPIN_SECONDS = 300e-6, LONG_SPIN_SECONDS = 1e-3;
 
 // A thread, and the task with the same number. The calling thread is number 0. A thread takes its
 // own task first, so from kernel to kernel it gets the same columns, which its cache still holds.
@@ -25,7 +26,7 @@ typedef struct {
 
 static struct {
   int64_t process;
-  int limit, worker_count;
+  int limit, highest_limit, processors, worker_count;
   Seat seats[MAX_THREADS];
   pthread_mutex_t mutex;
   atomic_bool is_stopping;
@@ -37,6 +38,7 @@ static struct {
   atomic_int count, unfinished;
 
   double credit, alone_until; // in seconds: see keep_score()
+  atomic_bool spins_long;
 } pool;
 
 // A forked child has none of the workers, and their lock may be held for ever.
@@ -60,6 +62,9 @@ void cpu_set_thread_count(int count) {
   adopt_process();
   if (count <= pool.worker_count) threads_stop();
   pool.limit = (int)larger(1, smaller(count, MAX_THREADS));
+  if (pool.limit <= pool.highest_limit) return; // counting the processors reads files
+  pool.highest_limit = pool.limit;
+  pool.processors = system_processor_count();
 }
 
 // Its own task, and then those of the threads that have not come yet. Gives how many it did.
@@ -80,7 +85,8 @@ static int take_tasks(const Seat *own) {
 static bool is_called(const Seat *seat) { return seat->has_task || pool.is_stopping; }
 
 static void wait_until_called(Seat *seat) {
-  for (double end = system_seconds() + SPIN_SECONDS; system_seconds() < end;) {
+  double spin = pool.spins_long ? LONG_SPIN_SECONDS : SPIN_SECONDS;
+  for (double end = system_seconds() + spin; system_seconds() < end;) {
     for (int i = 0; i < 64; i++) {
       if (is_called(seat)) return;
       system_pause();
@@ -152,6 +158,7 @@ static void keep_score(double saved, double now) {
   const double MOST_CREDIT = 0.1, MOST_DEBT = 4e-3, PAUSE_PER_DEBT = 40, LONGEST_PAUSE = 1;
   pool.alone_until = 0;
   pool.credit = fmin(pool.credit + saved, MOST_CREDIT);
+  if (pool.spins_long != (pool.credit > MOST_CREDIT / 4)) pool.spins_long = !pool.spins_long;
   if (pool.credit > -MOST_DEBT) return;
   pool.alone_until = now + fmin(PAUSE_PER_DEBT * -pool.credit, LONGEST_PAUSE);
   pool.credit = 0;
@@ -162,15 +169,17 @@ void threads_run(Task *task, const void *context, int count) {
     task(context, 0, pool.seats->workspace);
     return;
   }
-  bool are_new = pool.worker_count < count - 1;
-  if (are_new) start_workers(count - 1);
+  // Threads beyond the processors would only hold each other up.
+  int workers = (int)smaller(count, pool.processors) - 1;
+  bool are_new = pool.worker_count < workers;
+  if (are_new) start_workers(workers);
   pool.task = task;
   pool.context = context;
   pool.float_mode = float_mode();
   pool.unfinished = pool.count = count;
   for (int i = 0; i < count; i++) pool.seats[i].has_task = true;
   double called = system_seconds();
-  bool were_asleep = wake_workers(count - 1);
+  bool were_asleep = wake_workers(workers);
   double start = were_asleep ? system_seconds() : called;
   int done = take_tasks(pool.seats);
   double own = system_seconds() - start;

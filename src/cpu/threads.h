@@ -18,7 +18,8 @@ int threads_share(double cost, double worth_a_thread);
 // Whether workers are still looking for work, so that a small share costs little to hand out.
 bool threads_are_awake(void);
 
-// Runs tasks 0 to `count - 1` and returns when all are done. There is at most one per thread.
+// Runs tasks 0 to `count - 1`, at most as many as threads_share() gave, and returns when all are
+// done.
 void threads_run(Task *task, const void *context, int count);
 
 void threads_stop(void);
