@@ -5,6 +5,7 @@ Prints one CSV line per figure: peer,device,workload,microseconds.
 Limit CPU cores from outside, with taskset, so that every contender gets the same ones.
 """
 import os
+import signal
 import statistics
 import sys
 import time
@@ -61,6 +62,8 @@ def report(peer: str, device: str, name: str, call: Callable[[], Any]) -> None:
     reps = max(1, int(0.15 / (time.perf_counter() - start)))
     rounds = []
     for _ in range(7):
+        if os.environ.get("IN_TURN"):  # see in-turn.py
+            os.kill(os.getpid(), signal.SIGSTOP)
         start = time.perf_counter()
         for _ in range(reps):
             call()

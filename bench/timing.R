@@ -13,7 +13,10 @@ report <- function(peer, device, workload, call) {
   while (Sys.time() < warm) seconds(4L)
   count <- 1L # R's clock is too coarse to size a round from one short call
   while ((each <- seconds(count)) * count < 0.01) count <- count * 4L
-  rounds <- replicate(7L, seconds(max(1L, as.integer(0.15 / each))))
+  rounds <- replicate(7L, {
+    if (nzchar(Sys.getenv("IN_TURN"))) tools::pskill(Sys.getpid(), tools::SIGSTOP) # see in-turn.py
+    seconds(max(1L, as.integer(0.15 / each)))
+  })
   cat(sprintf("%s,%s,%s,%.2f\n", peer, device, workload, stats::median(rounds) * 1e6))
 }
 
