@@ -30,11 +30,14 @@ agent <- switch(workload,
   )
 )
 
-# fit() leaves the agent as it was, and only the first compiles.
-seconds <- double(3L)
-for (i in 1:3) seconds[i] <- system.time(trained <- fit(agent, steps, verbose = FALSE))[[3L]]
-running <- min(seconds[-1L])
+# fit() leaves the agent as it was, and only the first compiles. Two short fits tell how long that
+# takes: in long ones the machine's noise would hide it.
+seconds_for <- \(steps) system.time(trained <<- fit(agent, steps, verbose = FALSE))[[3L]]
+trained <- NULL
+until_it_learns <- c(ppo = 1024, `ppo-wide` = 131072, sac = 1200, dqn = 1200)[[workload]]
+compiling <- -diff(replicate(2L, seconds_for(until_it_learns)))
+running <- min(replicate(2L, seconds_for(steps)))
 cat(sprintf(
-  "%s,%d,%.2f,%.3f,%.0f,%.1f\n", workload, members, seconds[1L] - running, running,
+  "%s,%d,%.2f,%.3f,%.0f,%.1f\n", workload, members, compiling, running,
   members * steps / running, mean(evaluate(trained, 10)$return)
 ))
