@@ -1,5 +1,5 @@
 // A tensor as bytes: what saveRDS() finds in the protected slot of a handle. docs/formats.md has
-// the layout. An eager CPU result lives in such bytes, so R owns it and no finalizer is needed.
+// the layout. A small eager CPU result lives in such bytes, so R owns it and it needs no finalizer.
 // For an engine-owned tensor, an ALTREP vector makes the bytes when they are asked for.
 #include "r/glue.h"
 
