@@ -9,6 +9,9 @@ enum { GROUP = 128 };
 
 enum { MOST_GROUPS_PER_AXIS = 65535 };
 
+// The last word of the push constants is FIRST_GROUP of shaders/common.glsl.
+enum { ARGUMENT_BYTES = PUSH_BYTES - sizeof(uint32_t) };
+
 // lavapipe silently ends an invocation's loops after 65,535 iterations in all.
 enum { SOFTWARE_LOOP_LIMIT = 60000 };
 
@@ -40,8 +43,6 @@ typedef Needs Measure(const Gpu *gpu, const Kernel *kernel);
 Encode encode_elementwise, encode_product, encode_axis, encode_window, encode_square_sum,
     encode_cast;
 Encode encode_quantized, encode_random, encode_matrix;
-double matrix_slow_seconds(const Gpu *gpu, const Kernel *kernel);
-int64_t invocations_of_scatter(const AxisWork *axis);
 Encode encode_attention;
 Measure measure_matrix, measure_attention;
 Measure measure_elementwise, measure_product, measure_axis, measure_window, measure_square_sum;
@@ -49,6 +50,10 @@ Encode encode_group;
 Measure measure_group;
 Encode encode_product_f64;
 Measure measure_product_f64;
+
+// For watchdog.c.
+double matrix_slow_seconds(const Gpu *gpu, const Kernel *kernel);
+int64_t invocations_of_scatter(const AxisWork *axis);
 
 static inline uint64_t address_of(const Encoder *encoder, const Access *access) {
   return encoder->slots[access->slot].address + access->offset;
@@ -77,7 +82,6 @@ uint64_t add_table(Encoder *encoder, const void *data, size_t bytes);
 
 // Runs `groups` workgroups in each of `layers`, and counts the encoder's `seconds`. Long work is
 // cut into slices that fit a submit, and the shader is told the first workgroup of each.
-enum { ARGUMENT_BYTES = PUSH_BYTES - sizeof(uint32_t) };
 bool dispatch(Encoder *encoder, const Variant *variant, const void *arguments, size_t bytes,
               int64_t groups, int layers);
 

@@ -33,7 +33,7 @@ Needs measure_matrix(const Gpu *gpu, const Kernel *kernel) {
 
 int encode_matrix(Encoder *encoder, const Kernel *kernels, int count, int phase) {
   (void)count;
-  enum { MOST_WAITS = 20000000 }; // some seconds, which a CPU would not need
+  enum { MOST_WAITS = 20000000 }; // some seconds; the CPU is far quicker
   const Matrices *matrices = &kernels->matrices;
   if (matrices->size * waits_in_step(kernels) >
       (gpu_is_software(encoder->gpu) ? SOFTWARE_LOOP_LIMIT : MOST_WAITS)) {

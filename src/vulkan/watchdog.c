@@ -10,7 +10,7 @@ SlowCard slow_card_like(const Gpu *gpu) {
   return gpu->fragment_edge > 0 ? (SlowCard){50, 5e-7, 24} : (SlowCard){10, 5e-7, 8};
 }
 
-// Of work that a GPU has beyond a CPU's, or that kernel_nanoseconds() need not tell apart.
+// What kernel_nanoseconds() leaves out. A thin product, for one, mostly waits for its operands.
 static double further_nanoseconds(const Kernel *kernel) {
   const double READ_ELEMENT = 0.1, SPECIAL_FUNCTION = 20, SORTED_ELEMENT = 20, READ_INDEX = 0.01;
   double time = 0, written = (double)kernel->outputs->count;

@@ -2,8 +2,8 @@
 
 #include "base/ranges.h"
 #include "base/sealed_file.h"
-#include "formats/mapping.h"
 #include "cpu/spares.h"
+#include "formats/mapping.h"
 #include "support.h"
 
 static double through(DType dtype, double value) {

@@ -181,7 +181,7 @@ static bool admit(const Search *search, const Unit *unit, Trial *trial) {
   const Task *tasks = tasks_of(search, unit);
   int64_t parts = trial->stage.parts;
   bool is_first = trial->tasks == 0;
-  // A long loop has shared memory to itself, and the driver compiles the rest beside it.
+  // A large loop has shared memory to itself, and the driver compiles the rest beside it.
   bool is_large = unit->task_count > MOST_TASKS_IN_COMPANY;
   bool has_room = is_first || (!is_large && trial->tasks + unit->task_count <= MOST_TASKS &&
                                trial->views + unit->operands.view_count <= MOST_VIEWS);
