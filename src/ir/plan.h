@@ -70,7 +70,7 @@ typedef struct {
   bool is_transposed;
 } Matrices;
 
-static inline bool is_special_function(int op) { return op >= OP_LGAMMA && op <= OP_BINOMIAL; }
+static inline bool is_special_function(Op op) { return op >= OP_LGAMMA && op <= OP_BINOMIAL; }
 
 // Elimination works on a copy of each matrix.
 static inline bool eliminates(Op op) { return op == OP_SOLVE || op == OP_LOG_DETERMINANT; }
