@@ -124,3 +124,16 @@ test_on(real_devices, "an op of a value with itself gives what R does, NaN too",
     expect_all_close(f(x = x), both(x))
   }
 })
+
+test_on(real_devices, "a 0 that a compiler can foresee acts like any other", {
+  x <- matrix(c(0, 1, -2, 3, 4))
+  y <- matrix(c(Inf, -Inf, NaN, 0, 1))
+  uses <- function(x, y, choose = ag_where) {
+    zeros <- list(a = x > x, b = abs(x) <= -1, c = 1^x - 1, d = choose(x > 1, 2, 2) - 2)
+    unlist(lapply(zeros, \(zero) list(zero * y, y * zero + x, zero / y, y / zero)), FALSE)
+  }
+  for (policy in c("never", "always")) {
+    withr::local_envvar(GGMLR_GPU_GROUPS = policy)
+    expect_all_close(ag_capture(\(x, y) uses(x, y))(x = x, y = y), uses(x, y, ifelse))
+  }
+})

@@ -17,6 +17,11 @@ float quotient(float a, float b) {
   return result;
 }
 
+// A driver can tell that x > x is 0 and that 1^x is 1. In a chain it may then drop a product with
+// such a 0, though 0 times infinity is NaN, or a division by it. So op_functions.glsl hides from it
+// the results that have this mark. The other ops pass a NaN on, which it cannot rule out.
+#define HIDDEN
+
 float apply(uint op, float a, float b, float c) {
   switch (op) {
   case OP_NEGATE:           return negated(a);
@@ -41,12 +46,12 @@ float apply(uint op, float a, float b, float c) {
   case OP_MULTIPLY:         return exact_product(a, b);
   case OP_DIVIDE:           return quotient(a, b);
   case OP_REMAINDER:        return exact_remainder(a, b);
-  case OP_POWER:            return exact_power(a, b);
+  case OP_POWER:            return HIDDEN(exact_power(a, b));
   case OP_MINIMUM:          return is_greater(a, b) || is_nan(b) ? b : a;
   case OP_MAXIMUM:          return is_greater(b, a) || is_nan(b) ? b : a;
-  case OP_GREATER:          return float(is_greater(a, b));
-  case OP_GREATER_EQUAL:    return float(is_greater(a, b) || is_equal(a, b));
-  case OP_EQUAL:            return float(is_equal(a, b));
+  case OP_GREATER:          return HIDDEN(float(is_greater(a, b)));
+  case OP_GREATER_EQUAL:    return HIDDEN(float(is_greater(a, b) || is_equal(a, b)));
+  case OP_EQUAL:            return HIDDEN(float(is_equal(a, b)));
   case OP_RELU_BACKWARD:    return is_greater(b, 0) || is_nan(b) ? a : 0;
   case OP_TANH_BACKWARD:    return a * (1 - b * b);
   case OP_SIGMOID_BACKWARD: return a * (b * (1 - b));
@@ -69,7 +74,7 @@ float apply(uint op, float a, float b, float c) {
 int apply_to_bits(uint op, int a, int b, int c) {
   switch (op) {
   case OP_COPY:              return a;
-  case OP_CHOOSE:            return (a & 0x7fffffff) != 0 ? b : c;
+  case OP_CHOOSE:            return HIDDEN((a & 0x7fffffff) != 0 ? b : c);
   case OP_TO_REAL:           return floatBitsToInt(to_real(a));
   case OP_TO_INTEGER:        return to_integer(intBitsToFloat(a));
   case OP_INTEGER_ADD:       return integer_sum(a, b);
@@ -77,8 +82,8 @@ int apply_to_bits(uint op, int a, int b, int c) {
   case OP_INTEGER_MULTIPLY:  return integer_product(a, b);
   case OP_INTEGER_DIVIDE:    return integer_quotient(a, b);
   case OP_INTEGER_REMAINDER: return integer_remainder(a, b);
-  case OP_INTEGER_GREATER:   return floatBitsToInt(float(a > b && b != MISSING));
-  case OP_INTEGER_EQUAL:     return floatBitsToInt(float(a == b && b != MISSING));
+  case OP_INTEGER_GREATER:   return HIDDEN(floatBitsToInt(float(a > b && b != MISSING)));
+  case OP_INTEGER_EQUAL:     return HIDDEN(floatBitsToInt(float(a == b && b != MISSING)));
   default: return floatBitsToInt(apply(op, intBitsToFloat(a), intBitsToFloat(b), intBitsToFloat(c)));
   }
 }

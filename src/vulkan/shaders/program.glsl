@@ -29,6 +29,8 @@ layout(push_constant) uniform Arguments {
 
 uint position[MAX_AXES];
 
+uint hidden_zero() { return gl_WorkGroupID.y; } // no dispatch has a second row
+
 bool has_element() { return invocation_index() < LAYER.count; }
 
 void locate(const uint axis_count) {
