@@ -84,8 +84,7 @@
 #' @section A lost GPU:
 #' Windows, and Linux on some cards, reset a GPU that has spent two seconds on one batch of work. To
 #' avoid that, ggmlR sends work in batches that a slow card should finish in a tenth of a second. It
-#' divides a long op or loop into parts for that. The argmax or softmax of one column is never
-#' divided, which matters only beyond some tens of millions of elements.
+#' divides a long op or loop into parts for that.
 #'
 #' If a GPU is reset all the same, its tensors are lost. Each use of it is then a
 #' `ggmlR_error_device`, until R is started again. The CPU goes on working after `ag_device("cpu")`,

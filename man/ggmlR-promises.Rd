@@ -102,8 +102,7 @@ GPU, using one in the child is an error that says so. The parent is not affected
 
 Windows, and Linux on some cards, reset a GPU that has spent two seconds on one batch of work. To
 avoid that, ggmlR sends work in batches that a slow card should finish in a tenth of a second. It
-divides a long op or loop into parts for that. The argmax or softmax of one column is never
-divided, which matters only beyond some tens of millions of elements.
+divides a long op or loop into parts for that.
 
 If a GPU is reset all the same, its tensors are lost. Each use of it is then a
 \code{ggmlR_error_device}, until R is started again. The CPU goes on working after \code{ag_device("cpu")},

@@ -4,16 +4,17 @@
 
 typedef struct {
   uint64_t x, second, result;
-  uint64_t lost; // what rounding took from each total of a long scatter
+  uint64_t
+      notes; // on each piece of a long line, or what rounding took from a long scatter's totals
   uint32_t op, inner, length, result_length, outer, start, index_stride, variant;
   uint32_t lanes;        // invocations that share a line: a power of two
   uint32_t first, end;   // the part of the line that this dispatch covers, or each piece's length
   uint32_t has_integers; // its indices, or the positions that it gives, are i32
 } Arguments;
 
-// Elements per phase of a scatter or a scan, per invocation of a long sum, and in a sort's first
+// Elements per phase of a scatter or a scan, per invocation of a long line, and in a sort's first
 // runs.
-enum { PHASE_RUN = 16384, SUM_RUN = 16, SORT_RUN = 64, MERGED_RUNS = 8, MOST_PIECES = 4096 };
+enum { PHASE_RUN = 16384, LANE_RUN = 16, SORT_RUN = 64, MERGED_RUNS = 8, MOST_PIECES = 4096 };
 
 static uint32_t lanes_for(int64_t inner, int64_t length) {
   // With neighbouring lines next to each other in memory, a group reads at least 8 of them.
@@ -22,9 +23,22 @@ static uint32_t lanes_for(int64_t inner, int64_t length) {
   return lanes;
 }
 
-static int64_t pieces_of_sum(const AxisWork *axis) {
-  int64_t per_lane = axis->length / lanes_for(axis->inner, axis->length);
-  return per_lane <= 4 * (int64_t)SUM_RUN ? 1 : smaller(per_lane / SUM_RUN, MOST_PIECES);
+// A sum, an argmax or a softmax cuts a long line into pieces, each for its own workgroup. A first
+// phase then reduces each piece, and a second joins them. shaders/lanes.glsl has the same list.
+enum { WHOLE_LINES, EACH_PIECE, JOINED_PIECES };
+
+static int64_t pieces_of_line(const Kernel *kernel) {
+  Op op = kernel->op;
+  if (op != OP_SUM && op != OP_ARGMAX && op != OP_LOG_SOFTMAX && op != OP_LOG_SOFTMAX_BACKWARD) {
+    return 1;
+  }
+  int64_t per_lane = kernel->axis.length / lanes_for(kernel->axis.inner, kernel->axis.length);
+  return per_lane <= 4 * (int64_t)LANE_RUN ? 1 : smaller(per_lane / LANE_RUN, MOST_PIECES);
+}
+
+// Of one number for each piece.
+static size_t piece_bytes(const Kernel *kernel) {
+  return (size_t)(pieces_of_line(kernel) * kernel->axis.inner * kernel->axis.outer) * sizeof(float);
 }
 
 static int passes_of_sort(const AxisWork *axis) {
@@ -50,30 +64,27 @@ Needs measure_axis(const Gpu *gpu, const Kernel *kernel) {
     return (Needs){.phases = (int)larger(1, divide_up(axis->length, PHASE_RUN)),
                    .scratch_bytes = is_long ? (size_t)kernel->outputs->count * sizeof(float) : 0};
   }
-  int64_t pieces = kernel->op == OP_SUM ? pieces_of_sum(axis) : 1;
-  if (pieces == 1) return (Needs){.phases = 1};
+  if (pieces_of_line(kernel) == 1) return (Needs){.phases = 1};
   return (Needs){.phases = 2,
-                 .scratch_bytes = (size_t)(pieces * kernel->outputs->count) * sizeof(float)};
+                 .scratch_bytes = (kernel->op == OP_SUM ? 1 : 2) * piece_bytes(kernel)};
 }
 
-// Each line gives `result_length` results, one for each piece of it.
+// Each line has `result_length` pieces.
 static bool dispatch_lines(Encoder *encoder, Shader shader, Arguments arguments, int64_t pieces) {
   arguments.lanes = lanes_for(arguments.inner, arguments.length);
   arguments.result_length = (uint32_t)pieces;
   arguments.end = (uint32_t)divide_up(arguments.length, pieces);
-  int64_t loops =
-      (shader == SHADER_LOG_SOFTMAX ? 3 : 1) * (int64_t)(arguments.end / arguments.lanes);
-  if (gpu_is_software(encoder->gpu) && loops > SOFTWARE_LOOP_LIMIT) {
-    return FAIL(FAILURE_DEVICE, "an axis of %u elements is too long for a software GPU",
-                arguments.length);
-  }
   int64_t lines = (int64_t)arguments.inner * arguments.outer * pieces;
   return dispatch(encoder, &(Variant){.shader = shader}, &arguments, sizeof arguments,
                   divide_up(lines, GROUP / arguments.lanes), 1);
 }
 
-static bool encode_sum(Encoder *encoder, const Kernel *kernel, Arguments arguments, int phase) {
-  int64_t pieces = pieces_of_sum(&kernel->axis);
+// The pieces' sums or maxima make a short line for the second phase. Their positions are the notes.
+static bool encode_reduction(Encoder *encoder, const Kernel *kernel, Arguments arguments,
+                             int phase) {
+  int64_t pieces = pieces_of_line(kernel);
+  arguments.variant = pieces == 1 ? WHOLE_LINES : EACH_PIECE + phase;
+  arguments.notes = scratch_of(encoder, kernel) + piece_bytes(kernel);
   if (phase == 1) {
     arguments.x = scratch_of(encoder, kernel);
     arguments.length = (uint32_t)pieces;
@@ -81,6 +92,13 @@ static bool encode_sum(Encoder *encoder, const Kernel *kernel, Arguments argumen
     arguments.result = scratch_of(encoder, kernel);
   }
   return dispatch_lines(encoder, SHADER_REDUCE, arguments, phase == 1 ? 1 : pieces);
+}
+
+static bool encode_softmax(Encoder *encoder, const Kernel *kernel, Arguments arguments, int phase) {
+  int64_t pieces = pieces_of_line(kernel);
+  arguments.variant = pieces == 1 ? WHOLE_LINES : EACH_PIECE + phase;
+  arguments.notes = scratch_of(encoder, kernel);
+  return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, pieces);
 }
 
 // Without atomics, so that the order of the additions is fixed: every lane reads all the indices,
@@ -101,7 +119,7 @@ int64_t invocations_of_scatter(const AxisWork *axis) {
 
 static bool encode_scatter_add(Encoder *encoder, const Kernel *kernel, Arguments arguments) {
   arguments.variant = is_long_scatter(kernel->op, DTYPE_F32, &kernel->axis);
-  if (arguments.variant) arguments.lost = scratch_of(encoder, kernel);
+  if (arguments.variant) arguments.notes = scratch_of(encoder, kernel);
   arguments.lanes = (uint32_t)lanes_of_scatter(&kernel->axis);
   return dispatch(encoder, &(Variant){.shader = SHADER_SCATTER_ADD}, &arguments, sizeof arguments,
                   divide_up(invocations_of_scatter(&kernel->axis), GROUP), 1);
@@ -156,13 +174,14 @@ int encode_axis(Encoder *encoder, const Kernel *kernels, int count, int phase) {
                          .end = (uint32_t)smaller(axis->length, (phase + 1) * (int64_t)PHASE_RUN)};
   const Access *positions = kernels->input_count > 1 ? &kernels->inputs[1] : kernels->outputs;
   arguments.has_integers = positions->dtype == DTYPE_I32;
-  // The first phase of a sum does nearly all of its work.
-  if (kernels->op != OP_SUM) encoder->seconds /= measure_axis(encoder->gpu, kernels).phases;
+  // The first phase of a reduction does nearly all of its work.
+  if (kernels->op == OP_SUM || kernels->op == OP_ARGMAX) {
+    return encode_reduction(encoder, kernels, arguments, phase);
+  }
+  encoder->seconds /= measure_axis(encoder->gpu, kernels).phases;
   switch (kernels->op) {
-  case OP_SUM: return encode_sum(encoder, kernels, arguments, phase);
-  case OP_ARGMAX: return dispatch_lines(encoder, SHADER_REDUCE, arguments, 1);
   case OP_LOG_SOFTMAX:
-  case OP_LOG_SOFTMAX_BACKWARD: return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, 1);
+  case OP_LOG_SOFTMAX_BACKWARD: return encode_softmax(encoder, kernels, arguments, phase);
   case OP_CONCAT: return encode_concat(encoder, kernels, arguments);
   case OP_ADD_INTO:
   case OP_SCATTER_ADD: return encode_scatter_add(encoder, kernels, arguments);

@@ -135,3 +135,39 @@ test_that("long work is spread over submits, and gives the same", {
   expect_true(all(seen["submits", -1L] >= multiply_adds / 2.5e8))
   expect_lt(max(seen["error", ]), 1e-4)
 })
+
+test_on("gpu", "the pieces of a long column are joined, with ties and extreme values", {
+  withr::local_seed(1)
+  for (length in c(8320, 30011)) {
+    x <- matrix(round(stats::rnorm(length * 7) * 4) / 4, length)
+    x[c(5000, 8000), 1] <- 9
+    x[length, 2] <- 200
+    x[1:7000, 3] <- -Inf
+    x[, 4] <- -Inf
+    x[6000, 5] <- Inf
+    x[7000, 6] <- NaN
+    weights <- matrix(stats::rnorm(length * 7), length)
+    results <- function(x, weights) {
+      with_grad_tape({
+        logs <- ag_log_softmax(x)
+        loss <- sum(logs * weights)
+      })
+      list(
+        position = ag_argmax(x, as_tensor = TRUE), largest = ag_max(x), logs = logs,
+        slopes = ag_gradients(loss, x)
+      )
+    }
+    ag_device("cpu")
+    wanted <- lapply(results(ag_param(x), weights), as.matrix)
+    ag_device("gpu")
+    on_card <- ag_param(x)
+    expect_all_close(results(on_card, weights), wanted)
+    expect_all_close(ag_capture(\(w) results(on_card, w), list(on_card))(weights), wanted)
+  }
+})
+
+test_on("gpu", "a column of nine million elements has a maximum and a softmax", {
+  x <- replace(numeric(9e6), 8765432, 16)
+  expect_identical(ag_argmax(ag_tensor(x)), 8765431L)
+  expect_close(ag_max(ag_log_softmax(ag_tensor(x))), 16 - log(sum(exp(x))))
+})

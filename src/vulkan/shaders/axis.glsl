@@ -4,7 +4,7 @@
 layout(local_size_x = GROUP) in;
 
 layout(push_constant) uniform Arguments {
-  Floats x, second, result, lost;
+  Floats x, second, result, notes;
   uint op, inner, length, result_length, outer, start, index_stride, variant;
   uint lanes, first, end, has_integers;
   FIRST_GROUP;

@@ -3,6 +3,9 @@
 shared float lane_values[GROUP];
 shared uint lane_positions[GROUP];
 
+// The `variant` of a dispatch on lines: see encode_axis.c.
+const uint WHOLE_LINES = 0, EACH_PIECE = 1, JOINED_PIECES = 2;
+
 // Gives every lane the sum, or the largest value and the first position that holds it.
 void combine(bool sums, uint lane, uint lanes, uint spacing, inout float value,
              inout uint position) {

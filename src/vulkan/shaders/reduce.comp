@@ -25,12 +25,15 @@ void main() {
       [[unroll]] for (uint i = 0; i < AT_ONCE; i++) value += terms[i];
     }
   } else {
-    for (uint j = lane; j < stop; j += lanes) {
+    for (uint j = piece * end + lane; j < stop; j += lanes) {
       float element = x.at[line + j * inner];
       if (is_greater(element, value)) value = element, position = j;
     }
   }
   combine(op == OP_SUM, lane, lanes, inner == 1 ? 1 : per_group, value, position);
   if (lane != 0 || o >= outer) return;
-  Words(result).at[item] = op == OP_SUM ? floatBitsToUint(value) : stored_position(position);
+  if (op == OP_ARGMAX && variant == EACH_PIECE) Words(notes).at[item] = position;
+  if (op == OP_ARGMAX && variant == JOINED_PIECES) position = Words(notes).at[line + position * inner];
+  bool gives_value = op == OP_SUM || variant == EACH_PIECE;
+  Words(result).at[item] = gives_value ? floatBitsToUint(value) : stored_position(position);
 }

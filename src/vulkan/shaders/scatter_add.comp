@@ -12,15 +12,15 @@ void main() {
   if (first == 0 && op == OP_SCATTER_ADD) {
     for (uint j = lane; j < result_length; j += lanes) {
       result.at[line + j * inner] = 0;
-      if (variant == 1) lost.at[line + j * inner] = 0;
+      if (variant == 1) notes.at[line + j * inner] = 0;
     }
   }
   for (uint j = first; j < end; j++) {
     uint target = clamped_index(j, o, result_length);
     if ((target & (lanes - 1)) != lane) continue;
     uint at = line + target * inner;
-    float owed = variant == 1 ? lost.at[at] : 0;
+    float owed = variant == 1 ? notes.at[at] : 0;
     result.at[at] = compensated_sum(result.at[at], x.at[(o * length + j) * inner + i], owed);
-    if (variant == 1) lost.at[at] = owed;
+    if (variant == 1) notes.at[at] = owed;
   }
 }
