@@ -4,8 +4,7 @@
 
 typedef struct {
   uint64_t x, second, result;
-  uint64_t
-      notes; // on each piece of a long line, or what rounding took from a long scatter's totals
+  uint64_t notes; // on a long line's pieces, or what rounding took from a long scatter's totals
   uint32_t op, inner, length, result_length, outer, start, index_stride, variant;
   uint32_t lanes;        // invocations that share a line: a power of two
   uint32_t first, end;   // the part of the line that this dispatch covers, or each piece's length
