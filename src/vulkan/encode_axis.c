@@ -82,7 +82,7 @@ static bool dispatch_lines(Encoder *encoder, Shader shader, Arguments arguments,
 static bool encode_reduction(Encoder *encoder, const Kernel *kernel, Arguments arguments,
                              int phase) {
   int64_t pieces = pieces_of_line(kernel);
-  arguments.variant = pieces == 1 ? WHOLE_LINES : EACH_PIECE + phase;
+  arguments.variant = pieces == 1 ? WHOLE_LINES : EACH_PIECE + (uint32_t)phase;
   arguments.notes = scratch_of(encoder, kernel) + piece_bytes(kernel);
   if (phase == 1) {
     arguments.x = scratch_of(encoder, kernel);
@@ -95,7 +95,7 @@ static bool encode_reduction(Encoder *encoder, const Kernel *kernel, Arguments a
 
 static bool encode_softmax(Encoder *encoder, const Kernel *kernel, Arguments arguments, int phase) {
   int64_t pieces = pieces_of_line(kernel);
-  arguments.variant = pieces == 1 ? WHOLE_LINES : EACH_PIECE + phase;
+  arguments.variant = pieces == 1 ? WHOLE_LINES : EACH_PIECE + (uint32_t)phase;
   arguments.notes = scratch_of(encoder, kernel);
   return dispatch_lines(encoder, SHADER_LOG_SOFTMAX, arguments, pieces);
 }
