@@ -22,6 +22,12 @@ need_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Installs all that the R tests ask for, as a skipped test counts as a failure.
+need_test_packages() {
+  need_packages r-cran-{testthat,callr,withr,tibble,future,digest} libonnx-testdata \
+    r-cran-{data.table,readr,seuratobject,uwot} r-bioc-singlecellexperiment vulkan-validationlayers
+}
+
 # Installs these packages of conda-forge's, once, in a folder outside the checkout that the first
 # argument names, and sets $conda to it. Other versions get another folder.
 need_conda() {
