@@ -38,6 +38,7 @@ workloads <- list(
 
 for (name in names(workloads)) {
   test_on(recording_devices, paste(name, "keeps its kernels, and a replay allocates nothing"), {
+    withr::local_envvar(GGMLR_GPU_GROUPS = "never") # or a real card would join the kernels
     workload <- workloads[[name]]
     call <- workload[[1L]]()
     profile <- do.call(ag_profile, c(call, runs = 1))
@@ -51,6 +52,7 @@ for (name in names(workloads)) {
 }
 
 test_on(recording_devices, "ag_profile() describes the kernels and changes nothing", {
+  withr::local_envvar(GGMLR_GPU_GROUPS = "never")
   layer <- ag_linear(3, 5, "tanh")
   optimizer <- optimizer_adam(layer$params())
   loss <- function(x) sum(layer$forward(x * ag_rand(ag_key(), dims = c(3, 4))))
