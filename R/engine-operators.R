@@ -90,6 +90,15 @@ half_expm1 <- function(x) {
 # x less whole turns, which keeps the digits of pi * x.
 half_turns <- function(x) pi * (x - 2 * round(x / 2))
 
+# Rounds `x` where it is known to be whole, and keeps its gradient.
+whole_where <- function(is_whole, x) straight_through(ag_where(is_whole, round(x), x), x)
+
+# The plain quotient would make floor(log10(1000)) 2.
+log_to_base <- function(x, base) {
+  quotient <- ag_log(x) / log(base)
+  whole_where(base^round(quotient) == x, quotient)
+}
+
 # The formulas keep their digits near 0, and their gradients there and at the ends of the domain.
 math_functions <- list(
   abs = function(x) ag_abs(x),
@@ -118,7 +127,7 @@ math_functions <- list(
   },
   ceiling = function(x) -floor(-x),
   trunc = function(x) ag_where(x < 0, ceiling(x), floor(x)),
-  log = function(x, base) if (missing(base)) ag_log(x) else ag_log(x) / log(base),
+  log = function(x, base) if (missing(base)) ag_log(x) else log_to_base(x, base),
   log2 = function(x) log(x, 2),
   log10 = function(x) log(x, 10),
   tan = function(x) sin(x) / cos(x),
@@ -142,8 +151,9 @@ math_functions <- list(
   },
   lgamma = function(x) engine_op("lgamma", "OP_LGAMMA", x),
   gamma = function(x) {
-    is_pole <- x <= 0 & x == floor(x)
-    exp(lgamma(x)) * ag_where(is_pole, NaN, ag_where(x < 0 & floor(x / 2) * 2 != floor(x), -1, 1))
+    is_whole <- x == floor(x)
+    side <- ag_where(x <= 0 & is_whole, NaN, ag_where(x < 0 & floor(x / 2) * 2 != floor(x), -1, 1))
+    whole_where(is_whole, exp(lgamma(x)) * side)
   },
   digamma = function(x) engine_op("digamma", "OP_DIGAMMA", x),
   trigamma = function(x) engine_op("trigamma", "OP_POLYGAMMA", x, 1),

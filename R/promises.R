@@ -30,6 +30,10 @@
 #' can add up. Data that is in f32 is never narrowed to f16 on the way through an op. A product of
 #' two f16 tensors may use a GPU's matrix units, which sum in f32.
 #'
+#' `+ - * /` and `sqrt()` give the exact result if the arithmetic can hold it, so `floor(x / 41)` is
+#' never one too small at a multiple of 41. On a GPU that holds for numbers above 1e-24. Powers of
+#' two and their `log2()` are exact too, as is `log10()` of the powers of ten from 1e-10 to 1e10.
+#'
 #' NaN and infinities pass through ops as [in PyTorch][pytorch_agreement]. `NA` is a kind of NaN,
 #' and may come back as either. A GPU may drop the sign of a zero.
 #'

@@ -37,7 +37,7 @@ plain_definitions <- list(
   },
   beta = \(a, b) exp(lbeta(a, b)),
   lfactorial = \(x) lgamma(x + 1),
-  factorial = \(x) whole_if(gamma(x + 1), x),
+  factorial = \(x) gamma(x + 1),
   lchoose = function(n, k) {
     k <- round(k)
     n <- where(n < 0 & k >= 0, k - n - 1, n)
@@ -195,8 +195,6 @@ plain_helpers <- list(
     far <- (a - 0.5) * log1p(k / a) + k * (log(a + k) - 1) + stirling_rest(a + k) - stirling_rest(a)
     where(a > 100, far, lgamma(a + k) - lgamma(a))
   },
-  log_to_base = \(x, base) log(x) / log(base),
-  whole_if = \(value, x) where(x == round(x), round(value), value),
   range_element = function(turn, ends, break_unless) {
     if (length(ends) == 1L) {
       if (ends[[1L]] < 0) stop("the argument of seq_len() must not be negative")

@@ -277,6 +277,7 @@ helper_rules <- function() {
       "OP_DETACH"
     ),
     is_constant = \(x) !has_traced(x), unsupported = \() stop_compile(no_rule_problem),
+    whole_if = \(value, x) mapped(\(value, x) whole_where(x == round(x), value), list(value, x)),
     shaped_as = function(x, like) {
       if (count_of(x) == count_of(like)) {
         return(x)

@@ -242,7 +242,7 @@ math_rule <- function(name) {
   force(name)
   function(x, ...) {
     if (name == "log" && ...length() > 0L) {
-      return(defined_rule("log_to_base")(x, ...))
+      return(mapped(log_to_base, list(x, ..1)))
     }
     settings <- constant(list(...))
     type <- typeof(

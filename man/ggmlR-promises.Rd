@@ -38,6 +38,10 @@ stay in f32. So does a second copy of each parameter and target network, in whic
 can add up. Data that is in f32 is never narrowed to f16 on the way through an op. A product of
 two f16 tensors may use a GPU's matrix units, which sum in f32.
 
+\verb{+ - * /} and \code{sqrt()} give the exact result if the arithmetic can hold it, so \code{floor(x / 41)} is
+never one too small at a multiple of 41. On a GPU that holds for numbers above 1e-24. Powers of
+two and their \code{log2()} are exact too, as is \code{log10()} of the powers of ten from 1e-10 to 1e10.
+
 NaN and infinities pass through ops as \link[=pytorch_agreement]{in PyTorch}. \code{NA} is a kind of NaN,
 and may come back as either. A GPU may drop the sign of a zero.
 }

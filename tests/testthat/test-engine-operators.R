@@ -37,6 +37,45 @@ test_on(all_devices, "rounding follows R", {
   }
 })
 
+# Each `f` gets these arguments as tensors, eagerly and captured, and must give R's numbers to the
+# last bit. Any rounding error would make floor() or == wrong.
+multiples <- expand.grid(count = c(-41, 0:60), size = c(-7, 1:60, 1234.5, 2^-40, 3 * 2^60))
+exact_cases <- list(
+  "a quotient" = list(\(x, y) x / y, multiples$count * multiples$size, multiples$size),
+  "a quotient by a constant" = list(\(x, y) x / 41, 41 * 1:2000, 0),
+  "a mean" = list(\(x, y) mean(x), rep(3, 41), 0),
+  "a square root" = list(\(x, y) sqrt(x), (0:4096)^2, 0),
+  "half a power" = list(\(x, y) x^y, rep((0:200)^2, 2), rep(c(0.5, 1.5), each = 201)),
+  "a power of two" = list(\(x, y) y^x, c(-126:127, 40.5, -41), c(rep(2, 254), 4, -2)),
+  "log2()" = list(\(x, y) log2(x), 2^(-126:127), 0),
+  "log10()" = list(\(x, y) log10(x), 10^(-10:10), 0),
+  "a logarithm to a base" = list(\(x, y) log(x, y), c(9, 49, 1000, 2^29), c(3, 7, 10, 2)),
+  "gamma()" = list(\(x, y) gamma(x), 1:9, 0)
+)
+
+for (name in names(exact_cases)) {
+  test_on(real_devices, paste(name, "that is exact in R is exact"), {
+    case <- setNames(exact_cases[[name]], c("f", "x", "y"))
+    wanted <- case$f(case$x, case$y)
+    expect_close(case$f(ag_tensor(case$x), ag_tensor(case$y)), wanted, 0)
+    expect_close(ag_jit(case$f)(case$x, case$y), wanted, 0)
+    withr::local_envvar(GGMLR_GPU_GROUPS = "always")
+    expect_close(ag_capture(case$f)(x = case$x, y = case$y), wanted, 0)
+  })
+}
+
+test_on(real_devices, "a result that is rounded to be exact keeps its gradient", {
+  expect_close(gradient_at(log2, 8), 1 / (8 * log(2)))
+  expect_close(gradient_at(gamma, 4), 6 * digamma(4))
+  expect_derivative(\(x) c(factorial(x[1]), choose(x[2], 2), log(x[3], x[1])), c(3, 5, 9))
+})
+
+test_on(recording_devices, "a quotient and a root are the nearest numbers of f32", {
+  x <- as.double(ag_tensor(exp(stats::runif(5000, -20, 20))))
+  expect_close(ag_tensor(x) / ag_tensor(rev(x)), as.double(ag_tensor(x / rev(x))), 0)
+  expect_close(sqrt(ag_tensor(x)), as.double(ag_tensor(sqrt(x))), 0)
+})
+
 test_on(real_devices, "huge numbers keep their remainders and their angles", {
   x <- c(-1, 1) * (2^23 + 1) * 2^rep(c(0, 9, 25), each = 2L)
   expect_close(ag_tensor(x) %% 7, x %% 7, 0)

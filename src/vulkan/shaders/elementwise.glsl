@@ -4,19 +4,6 @@
 #include "math.glsl"
 #include "special.glsl"
 
-// Without `precise`, a driver may reorder a captured chain, and turn x - x or x + -x into 0 and
-// x / x into 1, where NaN is due.
-float exact_sum(float a, float b) { precise float result = a + b; return result; }
-float exact_product(float a, float b) { precise float result = a * b; return result; }
-float fused(float a, float b, float c) { precise float result = fma(a, b, c); return result; }
-
-// A GPU multiplies by 1 / b, which above 2^126 is subnormal and counts as 0.
-float quotient(float a, float b) {
-  float scale = magnitude_bits(b) > 253u << 23 ? 0.25 : 1;
-  precise float result = (a * scale) / (b * scale);
-  return result;
-}
-
 // A driver can tell that x > x is 0 and that 1^x is 1. In a chain it may then drop a product with
 // such a 0, though 0 times infinity is NaN, or a division by it. So op_functions.glsl hides from it
 // the results that have this mark. The other ops pass a NaN on, which it cannot rule out.

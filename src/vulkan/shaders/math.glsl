@@ -1,5 +1,6 @@
-// Functions for which GLSL's built-ins promise too little: log near 1, sin and cos, tanh of large
-// numbers, pow of negative ones, and all of them at NaN and infinity.
+// Functions for which GLSL's built-ins promise too little: the last digit of a quotient or a root,
+// log near 1, sin and cos, tanh of large numbers, pow of negative ones, and all of them at NaN and
+// infinity.
 
 float magnitude(float x) { return uintBitsToFloat(magnitude_bits(x)); }
 float negated(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u); }
@@ -15,8 +16,40 @@ float with_sign_of(float size, float x) {
   return uintBitsToFloat(magnitude_bits(size) | (floatBitsToUint(x) & 0x80000000u));
 }
 
+// Without `precise`, a driver may reorder a captured chain, and turn x - x or x + -x into 0 and
+// x / x into 1, where NaN is due.
+float exact_sum(float a, float b) { precise float result = a + b; return result; }
+float exact_product(float a, float b) { precise float result = a * b; return result; }
+float fused(float a, float b, float c) { precise float result = fma(a, b, c); return result; }
+
+// target - a b, where the two nearly cancel. Vulkan lets fma() round its product, so the factors
+// are cut into halves of 12 bits, whose products need no rounding.
+float shortfall(const float target, const float a, const float b) {
+  vec2 high = uintBitsToFloat(floatBitsToUint(vec2(a, b)) & 0xfffff000u);
+  precise vec2 low = vec2(a, b) - high;
+  float rest = fused(-high.x, low.y, fused(-high.x, high.y, target));
+  return fused(-low.x, low.y, fused(-low.x, high.y, rest));
+}
+
+// Adds a correction that is below 2^-21 of the value. A larger one comes from an infinity or an
+// underflow on the way, and is left out.
+float corrected(const float rough, const float correction) {
+  bool is_small = magnitude_bits(correction) + (21u << 23) < magnitude_bits(rough);
+  return mix(rough, exact_sum(rough, correction), is_small);
+}
+
+// A card divides by multiplying with 1 / b. That is rounded, so 41 / 41 would fall short of 1, and
+// floor() would make it 0. And above 2^126 it is subnormal and counts as 0.
+float quotient(const float a, const float b) {
+  float scale = magnitude_bits(b) > 253u << 23 ? 0.25 : 1;
+  precise float top = a * scale, bottom = b * scale, inverse = 1 / bottom, rough = top * inverse;
+  return corrected(rough, shortfall(top, rough, bottom) * inverse);
+}
+
 float exact_sqrt(const float x) {
-  return mix(mix(sqrt(x), x, x == 0 || !is_finite(x)), NAN, is_nan(x) || x < 0);
+  float rough = sqrt(x);
+  float root = corrected(rough, shortfall(x, rough, rough) * (0.5 * inversesqrt(x)));
+  return mix(mix(root, x, x == 0 || !is_finite(x)), NAN, is_nan(x) || x < 0);
 }
 
 float exact_exp(const float x) {
@@ -141,19 +174,34 @@ float exact_remainder(float a, float b) {
   return with_sign_of(size, a);
 }
 
+// For a whole p below 32 in size. By squaring, so that small powers are exact.
+float whole_power(float x, float p) {
+  float product = 1;
+  [[unroll]] for (int bit = 4; bit >= 0; bit--) {
+    product *= product * (((int(abs(p)) >> bit) & 1) == 1 ? x : 1);
+  }
+  return p < 0 ? quotient(1, product) : product;
+}
+
+// For an x of 0 or more. It is exact if x and the result are both powers of two.
+float any_power(float x, float p) {
+  bool is_power_of_two = significand_of(x) == 0x800000u && is_finite(x) && exponent_of(x) > 0;
+  float doublings = p * (exponent_of(x) - 127);
+  if (is_power_of_two && is_greater(127, abs(doublings - 0.5)) && doublings == floor(doublings)) {
+    return intBitsToFloat((int(doublings) + 127) << 23);
+  }
+  return x == 1 ? 1 : exact_exp(p * exact_log(x));
+}
+
 float exact_power(float x, float p) {
   if (is_equal(p, 0) || is_equal(x, 1)) return 1;
   if (is_nan(x) || is_nan(p)) return NAN;
   bool is_whole = !has_fraction(p) || p == floor(p);
-  if (is_whole && magnitude(p) < 32) { // by squaring, so that small powers are exact
-    float product = 1;
-    [[unroll]] for (int bit = 4; bit >= 0; bit--) {
-      product *= product * (((int(abs(p)) >> bit) & 1) == 1 ? x : 1);
-    }
-    return p < 0 ? 1 / product : product;
-  }
+  if (is_whole && magnitude(p) < 32) return whole_power(x, p);
   if (x < 0 && !is_whole && is_finite(x)) return NAN;
-  float size = magnitude(x) == 1 ? 1 : exact_exp(p * exact_log(magnitude(x)));
+  bool is_half = magnitude(p) < 16 && fract(magnitude(p)) == 0.5;
+  if (is_half) return whole_power(exact_sqrt(magnitude(x)), 2 * p);
+  float size = any_power(magnitude(x), p);
   bool is_odd = is_whole && exponent_of(p) <= 150 && (int(p) & 1) == 1;
   return is_odd ? with_sign_of(size, x) : size;
 }
