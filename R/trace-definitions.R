@@ -45,8 +45,12 @@ plain_definitions <- list(
     where(k < 0, -Inf, log_rising(n - fewer + 1, fewer) - lgamma(fewer + 1))
   },
   choose = function(n, k) {
-    negatives <- where(n < 0, round(k), pmax(round(k) - floor(n) - 1, 0))
-    whole_if(exp(lchoose(n, k)) * (1 - 2 * (negatives %% 2)), n)
+    k <- round(k)
+    negatives <- where(n < 0, k, pmax(k - floor(n) - 1, 0))
+    usual <- exp(lchoose(n, k)) * (1 - 2 * (negatives %% 2))
+    # Where that is 0 its logarithm has no slope, so the reflection formula serves.
+    reflected <- (2 * (k %% 2) - 1) * sinpi(n) / pi * beta(n + 1, k - n)
+    whole_if(where(n == round(n) & n >= 0 & n < k, reflected, usual), n) + 0 # never -0
   },
   mean = function(x, trim = 0, na.rm = FALSE, ...) {
     cut <- floor(length(x) * min(trim, 0.499999))

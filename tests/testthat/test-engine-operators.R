@@ -68,6 +68,8 @@ test_on(real_devices, "a result that is rounded to be exact keeps its gradient",
   expect_close(gradient_at(log2, 8), 1 / (8 * log(2)))
   expect_close(gradient_at(gamma, 4), 6 * digamma(4))
   expect_derivative(\(x) c(factorial(x[1]), choose(x[2], 2), log(x[3], x[1])), c(3, 5, 9))
+  expect_derivative(\(n) choose(n, c(5, 4, 2)), c(3, 0, 2))
+  expect_as_r(\(n) 1 / choose(n, 5), c(0, 1, 2, 3))
 })
 
 test_on(recording_devices, "a quotient and a root are the nearest numbers of f32", {
